@@ -1,0 +1,3 @@
+add_library(simverbs_counters INTERFACE)
+target_include_directories(simverbs_counters INTERFACE include)
+target_link_libraries(simverbs_counters INTERFACE ${CMAKE_DL_LIBS})

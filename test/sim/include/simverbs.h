@@ -1,0 +1,46 @@
+// The counters of the simulated libibverbs, for programs that run on it. See docs/simulator.md.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <cstdint>
+#include <optional>
+
+namespace braid::sim {
+
+// One port's activity in this process, since the process began.
+struct Counters {
+  uint64_t sendDoorbells;     // calls of ibv_post_send
+  uint64_t recvDoorbells;     // calls of ibv_post_recv
+  uint64_t sendRequests;      // work requests accepted by ibv_post_send
+  uint64_t recvRequests;      // work requests accepted by ibv_post_recv
+  uint64_t sendCompletions;   // entries made for send queues, errors included
+  uint64_t recvCompletions;   // entries made for receive queues, errors included
+  uint64_t errorCompletions;  // entries of either kind with a bad status
+  uint64_t bytesWritten;      // payload of this port's acknowledged RDMA writes and sends
+  uint64_t bytesReceived;     // payload that peers' writes and sends placed through this port
+  uint64_t reads;             // RDMA reads that this port completed
+  uint64_t rnrWaits;          // times that a request found no receive posted
+  uint64_t registrationsLive;
+  uint64_t registrationsTotal;
+  uint64_t registrationsRelaxed;  // of the total, those with IBV_ACCESS_RELAXED_ORDERING
+  uint64_t registrationsDmaBuf;   // of the total, those from ibv_reg_dmabuf_mr
+  uint64_t qpsLive;
+  uint64_t qpsTotal;
+  uint64_t eceSet;            // successful calls of ibv_set_ece
+  uint64_t lastTrafficClass;  // of the last queue pair to reach RTR with a global route header
+  uint64_t lastServiceLevel;  // of the last queue pair to reach RTR
+};
+
+// The counters of device `sim<port>`. Empty if the process has not loaded the simulator, or it has no such device.
+inline std::optional<Counters> readCounters(int port) {
+  void* library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (library == nullptr) return std::nullopt;
+  auto* read = reinterpret_cast<int (*)(int, Counters*)>(dlsym(library, "simverbs_read_counters"));
+  Counters counters{};
+  const bool found = read != nullptr && read(port, &counters) == 0;
+  dlclose(library);
+  return found ? std::optional(counters) : std::nullopt;
+}
+
+}  // namespace braid::sim
