@@ -1,0 +1,41 @@
+// Reads from a launcher's environment which rank this process is, and where it can meet rank 0. Pure.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "bench/options.h"
+
+namespace braid::bench {
+
+struct MeetingPlace {
+  enum Kind {
+    kLocal,  // every rank is on this host: a local socket named after the job
+    kHost,   // rank 0 is on `hosts[0]`, at the first of `ports` that is free
+    kFile,   // nobody knows where rank 0 is, so it leaves its addresses (`hosts`, if any) in one of `directories`
+  };
+  Kind kind = kLocal;
+  std::vector<std::string> hosts;
+  std::vector<int> ports;
+  std::vector<std::string> directories;
+};
+
+struct Launch {
+  std::string launcher;
+  int rank;
+  int ranks;
+  std::string job;  // equal on this job's ranks, and different from other jobs' as far as the launcher lets us tell
+  MeetingPlace place;
+};
+
+// Returns nothing if this process should start its own ranks. Throws UsageError.
+std::optional<Launch> detectLaunch(const Options& options, const Environment& environment);
+
+// The first name in one of Slurm's host lists: "gpu[07-09,12],login" gives "gpu07".
+std::string firstSlurmHost(std::string_view list);
+
+// The same on every machine and in every build, unlike std::hash.
+uint64_t fingerprint(std::string_view text);
+
+}  // namespace braid::bench

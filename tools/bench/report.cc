@@ -1,0 +1,179 @@
+#include "bench/report.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+namespace braid::bench {
+namespace {
+
+// Fields may be added within a version. None is ever renamed, removed or given another meaning.
+constexpr int kSchemaVersion = 1;
+
+constexpr const char* kColumns = "{}{:>11}  {:>12}  {:>6}  {:>6}  {:>5}  {:>12}  {:>10}  {:>10}  {:>7}\n";
+
+// In bytes a second. As in nccl-tests, the first counts a rank's share for itself and the second does not.
+double algorithmBandwidth(const Report& report, const Result& result) {
+  return static_cast<double>(result.peerBytes * report.ranks) / result.seconds;
+}
+double busBandwidth(const Report& report, const Result& result) {
+  return static_cast<double>(result.peerBytes * (report.ranks - 1)) / result.seconds;
+}
+
+// Four significant digits, down to a megabit a second.
+std::string formatGigabytes(double bytesPerSecond) {
+  const double value = bytesPerSecond / 1e9;
+  const int decimals = value > 0 ? 3 - static_cast<int>(std::floor(std::log10(value))) : 2;
+  return fmt::format("{:.{}f}", value, std::clamp(decimals, 2, 7));
+}
+
+// Rails of the same name are summed over the ranks.
+struct Shares {
+  bool fromPlugin;
+  std::vector<RailBytes> rails;
+  uint64_t sent = 0;
+
+  explicit Shares(const Report& report)
+      : fromPlugin(std::none_of(report.totals.begin(), report.totals.end(),
+                                [](const Totals& totals) { return totals.rails.empty(); })) {
+    for (const Totals& totals : report.totals) {
+      for (const RailBytes& rail : of(totals)) {
+        auto sum = std::find_if(rails.begin(), rails.end(), [&](const RailBytes& r) { return r.name == rail.name; });
+        if (sum == rails.end()) sum = rails.insert(sum, {rail.name, 0, 0});
+        sum->sent += rail.sent;
+        sum->received += rail.received;
+        sent += rail.sent;
+      }
+    }
+  }
+
+  const std::vector<RailBytes>& of(const Totals& totals) const { return fromPlugin ? totals.rails : totals.devices; }
+  double share(const RailBytes& rail) const {
+    return sent == 0 ? 0 : static_cast<double>(rail.sent) / static_cast<double>(sent);
+  }
+};
+
+using Json = nlohmann::ordered_json;
+
+Json toJson(const RailBytes& rail) {
+  return {{"name", rail.name}, {"bytes_sent", rail.sent}, {"bytes_received", rail.received}};
+}
+
+Json resultsJson(const Report& report) {
+  Json results = Json::array();
+  for (const Result& result : report.results) {
+    results.push_back({{"size_bytes", result.peerBytes * report.ranks},
+                       {"bytes_per_peer", result.peerBytes},
+                       {"chunk_bytes", result.chunkBytes},
+                       {"messages_per_iteration", result.messages},
+                       {"time_us", result.seconds * 1e6},
+                       {"algbw_bytes_per_s", algorithmBandwidth(report, result)},
+                       {"busbw_bytes_per_s", busBandwidth(report, result)},
+                       {"wrong_bytes", result.wrongBytes}});
+  }
+  return results;
+}
+
+Json ranksJson(const Report& report, const Shares& shares) {
+  Json ranks = Json::array();
+  for (size_t rank = 0; rank < report.totals.size(); ++rank) {
+    Json rails = Json::array();
+    for (const RailBytes& rail : shares.of(report.totals[rank])) rails.push_back(toJson(rail));
+    ranks.push_back({{"rank", rank},
+                     {"host", report.greetings[rank].host},
+                     {"devices", report.greetings[rank].devices},
+                     {"messages_sent", report.totals[rank].messagesSent},
+                     {"rails", rails}});
+  }
+  return ranks;
+}
+
+}  // namespace
+
+uint64_t Report::wrongBytes() const {
+  uint64_t bytes = 0;
+  for (const Result& result : results) bytes += result.wrongBytes;
+  return bytes;
+}
+
+std::string formatHeading(const Options& options, const Report& report) {
+  const Greeting& first = report.greetings.front();
+  std::string text = fmt::format("# All-to-all on host memory through {} (ncclNet v{}, {})\n",
+                                 printable(first.pluginName), first.netVersion, printable(first.pluginPath));
+  text += fmt::format("# {} ranks, {} channels, {} iterations after {} to warm up\n", report.ranks, report.channels,
+                      options.iterations, options.warmups);
+  for (int rank = 0; rank < report.ranks; ++rank) {
+    const Greeting& greeting = report.greetings[rank];
+    text += printable(fmt::format("#   rank {} on {}: {}", rank, greeting.host, fmt::join(greeting.devices, " ")));
+    text += '\n';
+  }
+  text += "#\n";
+  text += fmt::format(kColumns, '#', "size", "count", "type", "redop", "root", "time", "algbw", "busbw", "#wrong");
+  return text + fmt::format(kColumns, '#', "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "(B)");
+}
+
+std::string formatRow(const Report& report, const Result& result) {
+  return fmt::format(kColumns, ' ', result.peerBytes * report.ranks, result.peerBytes, "uint8", "none", -1,
+                     fmt::format("{:.2f}", result.seconds * 1e6), formatGigabytes(algorithmBandwidth(report, result)),
+                     formatGigabytes(busBandwidth(report, result)), result.wrongBytes);
+}
+
+std::string formatSummary(const Report& report) {
+  const Shares shares(report);
+  std::string text = shares.fromPlugin ? "#\n# Bytes sent on each rail, as the plugin counted them\n"
+                                       : "#\n# Bytes driven through each device (the plugin reported no rails)\n";
+  for (const RailBytes& rail : shares.rails) {
+    text += fmt::format("#   {:<16} {:5.1f}%  {:>14}\n", printable(rail.name), 100 * shares.share(rail), rail.sent);
+  }
+  double bandwidths = 0;
+  for (const Result& result : report.results) bandwidths += busBandwidth(report, result);
+  text += fmt::format("# Messages sent        : {} by each rank\n", report.totals.front().messagesSent);
+  text +=
+      fmt::format("# Out of bounds values : {} {}\n", report.wrongBytes(), report.wrongBytes() == 0 ? "OK" : "FAILED");
+  return text + fmt::format("# Avg bus bandwidth    : {}\n",
+                            formatGigabytes(bandwidths / static_cast<double>(report.results.size())));
+}
+
+std::string formatJson(const Options& options, const Report& report) {
+  const Shares shares(report);
+  Json rails = Json::array();
+  for (const RailBytes& rail : shares.rails) {
+    rails.push_back(toJson(rail));
+    rails.back()["share"] = shares.share(rail);
+  }
+  Json plugin;
+  if (!report.greetings.empty()) {
+    const Greeting& first = report.greetings.front();
+    plugin = {{"name", first.pluginName}, {"path", first.pluginPath}, {"net_version", first.netVersion}};
+  }
+  const auto unlessZero = [](int value) { return value == 0 ? Json() : Json(value); };
+  const Json config = {{"launcher", report.launcher},
+                       {"ranks", report.ranks},
+                       {"channels", unlessZero(report.channels)},
+                       {"iterations", options.iterations},
+                       {"warmup_iterations", options.warmups},
+                       {"buffer_bytes", options.bufferBytes},
+                       {"chunk_bytes", options.chunkBytes},
+                       {"fixed_chunk", options.fixedChunk},
+                       {"window", unlessZero(options.window)},
+                       {"fuse", options.fuse},
+                       {"idle_sleep_us", options.idleSleepUs}};
+  const Json root = {{"schema_version", kSchemaVersion},
+                     {"braid_version", BRAID_VERSION},
+                     {"collective", "alltoall"},
+                     {"ok", report.error.empty()},
+                     {"error", report.error.empty() ? Json() : Json(report.error)},
+                     {"plugin", plugin},
+                     {"config", config},
+                     {"results", resultsJson(report)},
+                     {"wrong_bytes", report.wrongBytes()},
+                     {"rails_source", report.totals.empty() ? Json() : Json(shares.fromPlugin ? "plugin" : "devices")},
+                     {"rails", rails},
+                     {"ranks", ranksJson(report, shares)}};
+  // Names are the plugin's bytes, and need not be UTF-8.
+  return root.dump(2, ' ', true, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace braid::bench

@@ -1,0 +1,37 @@
+// What a run found, as nccl-tests' table and as JSON.
+#pragma once
+
+#include "bench/wire.h"
+
+namespace braid::bench {
+
+// One size of the sweep.
+struct Result {
+  size_t peerBytes;
+  size_t chunkBytes;
+  size_t messages;  // that one rank sends in one iteration
+  double seconds;   // for one iteration
+  uint64_t wrongBytes;
+};
+
+// Filled in as the run goes, so that a failed run can report how far it got.
+struct Report {
+  std::string launcher;
+  int ranks = 0;
+  int channels = 0;
+  std::vector<Greeting> greetings;  // by rank, as are the totals
+  std::vector<Result> results;
+  std::vector<Totals> totals;
+  std::string error;
+
+  uint64_t wrongBytes() const;
+};
+
+// The table comes in three parts, so that each row can be shown as soon as it is measured.
+std::string formatHeading(const Options& options, const Report& report);
+std::string formatRow(const Report& report, const Result& result);
+std::string formatSummary(const Report& report);
+
+std::string formatJson(const Options& options, const Report& report);
+
+}  // namespace braid::bench
