@@ -1,0 +1,62 @@
+// The SIMVERBS_* variables, which docs/simulator.md describes.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "system.h"
+
+namespace braid::sim {
+
+constexpr int kMaxPorts = 16;
+constexpr int kGidTableLength = 32;
+
+enum class Link : uint8_t { kInfiniBand, kRoceIpv4, kRoceIpv6 };
+
+// A nominal speed, as ibv_port_attr encodes it.
+struct Speed {
+  uint8_t width;
+  uint8_t lane;
+};
+
+struct PortConfig {
+  uint64_t bitsPerSecond = 0;  // 0 is unlimited
+  Speed speed{};
+  Link link = Link::kInfiniBand;
+  ibv_mtu mtu = IBV_MTU_4096;
+  bool drops = false;
+};
+
+struct Config {
+  std::vector<PortConfig> ports;
+  std::string fabric;
+  std::string host;
+  std::string counters;
+  int gidOffset = 0;
+  bool isolated = false;
+  std::optional<Time> ackTimeout;
+  Time reorder = 0;
+  uint64_t seed = 0;
+  int maxQp = 0;
+  int maxCq = 0;
+  int maxCqe = 0;
+  uint32_t maxInline = 0;
+  uint64_t maxLockedBytes = 0;
+  bool ece = false;
+  bool dmaBuf = false;
+  bool quiet = false;
+
+  // Refuses a bad value or an unknown name.
+  static Config fromEnvironment();
+
+  // Says on stderr why a call or a request failed, which hardware leaves its users to guess.
+  void explain(const std::string& what) const;
+};
+
+constexpr uint32_t mtuBytes(ibv_mtu mtu) { return 128U << mtu; }
+inline std::string deviceName(size_t port) { return "sim" + std::to_string(port); }
+
+}  // namespace braid::sim

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "address.h"
+
+namespace braid::sim {
+
+constexpr uint32_t kMaxPacketBytes = 64 << 10;
+constexpr uint32_t kPsnMask = 0xffffff;
+
+// A run of consecutive MTU-sized packets of one message, or the answer to one. The payload follows it.
+// An answer is its request with the ends swapped, so it says exactly what it answers.
+struct Packet {
+  enum class Kind : uint8_t {
+    kWrite,
+    kSend,
+    kRead,
+    kAck,       // the whole message has been placed
+    kReadData,  // the bytes that a kRead asked for
+    kNotReady,  // no receive is posted: try again after rnrTimer
+    kIgnored,   // hardware would have stayed silent. Saying so spares a slow process from being taken for a dead one
+    kFailed,    // fatal, with `status`
+  };
+
+  Kind kind;
+  bool hasImmediate;
+  uint8_t rnrTimer;
+  Path path;
+  uint32_t fromQp;
+  uint32_t toQp;
+  uint32_t attempt;  // changes whenever the requester goes back, which makes earlier answers stale
+  uint32_t psn;
+  uint32_t mtu;
+  uint64_t message;  // the work request's position in its send queue
+  uint32_t total;    // the message's size
+  uint32_t offset;   // and the part of it that this packet covers
+  uint32_t length;
+  uint32_t rkey;
+  uint64_t address;
+  __be32 immediate;
+  ibv_wc_status status;
+
+  bool isRequest() const { return kind <= Kind::kRead; }
+  bool isLast() const { return offset + length == total; }
+  uint32_t payloadBytes() const { return kind < Kind::kRead || kind == Kind::kReadData ? length : 0; }
+  uint32_t nextPsn() const { return (psn + (length == 0 ? 1 : (length + mtu - 1) / mtu)) & kPsnMask; }
+
+  Packet answer(Kind with) const {
+    Packet reply = *this;
+    reply.kind = with;
+    reply.path = path.reversed();
+    std::swap(reply.fromQp, reply.toQp);
+    return reply;
+  }
+};
+
+}  // namespace braid::sim

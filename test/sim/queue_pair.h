@@ -1,0 +1,136 @@
+// A reliable connected queue pair. queue_pair.cc has its state machine, requester.cc what it sends, and responder.cc
+// what it receives. All calls need the NIC's lock.
+#pragma once
+
+#include <map>
+
+#include "fabric.h"
+#include "objects.h"
+#include "packet.h"
+
+namespace braid::sim {
+
+// Who must be woken, and when.
+using Agenda = std::multimap<Time, QueuePair*>;
+
+constexpr Seat seatOf(uint32_t qpNumber) { return qpNumber >> 16; }
+
+class QueuePair : public ibv_qp {
+ public:
+  QueuePair(ibv_pd& domain, const ibv_qp_init_attr& init, uint32_t number);
+  QueuePair(const QueuePair&) = delete;
+  QueuePair& operator=(const QueuePair&) = delete;
+  ~QueuePair();
+
+  void modify(const ibv_qp_attr& wanted, int mask);
+  void query(ibv_qp_attr& attributes, ibv_qp_init_attr& init) const;
+  ibv_ece ece() const { return {kVendorId, eceOptions_, 0}; }
+  void setEce(ibv_ece& wanted);
+  void post(const ibv_send_wr& work);
+  void post(const ibv_recv_wr& work);
+
+  // The time that this queue pair put on the agenda has come.
+  void wake();
+  void onAnswer(const Packet& packet, const std::byte* payload);
+  void onRequest(const Packet& packet, const std::byte* payload);
+  // Starts the retries if the peer's process has ended. Returns whether the peer needs watching still.
+  bool watchPeer();
+  // The peer's inbox may have room again.
+  void unblock();
+
+ private:
+  struct SendRequest {
+    uint64_t id;
+    ibv_wr_opcode opcode;
+    bool signalled;
+    __be32 immediate;
+    uint64_t address;
+    uint32_t rkey;
+    uint32_t length;
+    Time ready;
+    std::vector<ibv_sge> list;
+    std::vector<std::byte> inlined;
+  };
+
+  struct ReceiveRequest {
+    uint64_t id;
+    uint64_t length;
+    std::vector<ibv_sge> list;
+  };
+
+  // Requests are numbered as they are posted. One leaves `pending` when it finishes, but holds its slot until a
+  // completion at or after it is polled.
+  template <typename Request>
+  struct WorkQueue {
+    std::deque<Request> pending;
+    uint64_t finished = 0;
+    uint64_t released = 0;
+
+    uint64_t posted() const { return finished + pending.size(); }
+  };
+
+  enum class Phase {
+    kIdle,        // nothing to send, or a bad request waits for the ones before it
+    kBooked,      // the next packet has its time on the links
+    kBlocked,     // its time has come, but the peer's inbox is full
+    kReading,     // waits for a read's data
+    kBackingOff,  // waits to send again
+    kGivingUp,    // waits out the last retries
+  };
+
+  // queue_pair.cc
+  void requireValid(const ibv_qp_attr& wanted, int mask) const;
+  void reset();
+  void enterError();
+  void explain(const std::string& what) const;
+  void complete(ibv_cq* cq, ibv_wc completion, uint64_t* released, uint64_t upTo);
+
+  // requester.cc
+  Seat peerSeat() const { return seatOf(attributes_.dest_qp_num); }
+  bool isLoopback() const { return attributes_.dest_qp_num == qp_num && path_.local == path_.remote; }
+  bool peerIsReachable() const;
+  const SendRequest& nextRequest() const { return sends_.pending[nextMessage_ - sends_.finished]; }
+  void enter(Phase phase, Time until = kNever);
+  void bookNext();
+  void transmit();
+  Packet nextPacket() const;
+  void onReadData(const Packet& packet, const std::byte* payload);
+  void goBack(const Packet& packet, Time delay);
+  Time ackTimeouts(int count) const;
+  void giveUp();
+  void finishSend(ibv_wc_status status);
+  void failSend(ibv_wc_status status, const char* why);
+
+  // responder.cc
+  void serveWrite(const Packet& packet, const std::byte* payload);
+  void serveSend(const Packet& packet, const std::byte* payload);
+  void serveRead(const Packet& packet);
+  std::optional<std::byte*> admitRemoteAccess(const Packet& packet, unsigned right);
+  bool requireReceive(const Packet& packet);
+  void accept(const Packet& packet);
+  void reject(const Packet& packet, ibv_wc_status status, const char* why);
+  void finishReceive(ibv_wc completion);
+
+  Nic& nic_;
+  Device& device_;
+  bool signalAll_;
+  uint32_t eceOptions_;
+  ibv_qp_attr attributes_{};  // qp_state is the true state; ibv_qp::state, as in rdma-core, is the last one asked for
+  Path path_;
+
+  WorkQueue<SendRequest> sends_;
+  Phase phase_ = Phase::kIdle;
+  std::optional<Agenda::iterator> appointment_;
+  uint64_t nextMessage_ = 0;  // with attributes_.sq_psn, the next packet
+  uint32_t nextOffset_ = 0;
+  uint32_t nextLength_ = 0;
+  Time due_ = 0;  // of the latest packet booked
+  uint32_t attempt_ = 0;
+  uint64_t peerTicket_ = 0;
+  int timeouts_ = 0;
+  int rnrWaits_ = 0;
+
+  WorkQueue<ReceiveRequest> receives_;
+};
+
+}  // namespace braid::sim

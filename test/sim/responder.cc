@@ -1,0 +1,131 @@
+// The receiving half of a queue pair.
+#include "nic.h"
+
+namespace braid::sim {
+
+using Kind = Packet::Kind;
+
+void QueuePair::post(const ibv_recv_wr& work) {
+  require(attributes_.qp_state != IBV_QPS_RESET, "the queue pair is in RESET");
+  require(static_cast<uint32_t>(work.num_sge) <= attributes_.cap.max_recv_sge, "num_sge exceeds max_recv_sge");
+  require(receives_.posted() - receives_.released < attributes_.cap.max_recv_wr,
+          "the receive queue is full; a slot is free once its completion has been polled", ENOMEM);
+
+  ReceiveRequest request{work.wr_id, 0, {work.sg_list, work.sg_list + work.num_sge}};
+  for (const ibv_sge& range : request.list) request.length += range.length;
+  receives_.pending.push_back(std::move(request));
+  ++device_.counters.recvRequests;
+  if (attributes_.qp_state == IBV_QPS_ERR) finishReceive({.status = IBV_WC_WR_FLUSH_ERR});
+}
+
+void QueuePair::onRequest(const Packet& packet, const std::byte* payload) {
+  const bool listening = attributes_.qp_state == IBV_QPS_RTR || attributes_.qp_state == IBV_QPS_RTS;
+  const bool fromPeer = packet.fromQp == attributes_.dest_qp_num && packet.path.reversed() == path_;
+  if (!listening || !fromPeer || packet.psn != attributes_.rq_psn) {
+    return nic_.wire().answer(seatOf(packet.fromQp), packet.answer(Kind::kIgnored));
+  }
+  // Ends that disagree on the MTU get on until a message needs a second packet at either.
+  const uint32_t mtu = mtuBytes(attributes_.path_mtu);
+  if (packet.mtu != mtu && packet.total > std::min(packet.mtu, mtu)) {
+    return reject(packet, IBV_WC_REM_INV_REQ_ERR, "the two ends have different path MTUs");
+  }
+
+  if (packet.kind == Kind::kWrite) return serveWrite(packet, payload);
+  if (packet.kind == Kind::kSend) return serveSend(packet, payload);
+  serveRead(packet);
+}
+
+void QueuePair::serveWrite(const Packet& packet, const std::byte* payload) {
+  const std::optional<std::byte*> target = admitRemoteAccess(packet, IBV_ACCESS_REMOTE_WRITE);
+  const bool notifies = packet.hasImmediate && packet.isLast();
+  if (!target || (notifies && !requireReceive(packet))) return;
+
+  dmaCopy(*target, payload, packet.length);
+  accept(packet);
+  if (notifies) {
+    finishReceive({.opcode = IBV_WC_RECV_RDMA_WITH_IMM,
+                   .byte_len = packet.total,
+                   .imm_data = packet.immediate,
+                   .wc_flags = IBV_WC_WITH_IMM});
+  }
+}
+
+void QueuePair::serveSend(const Packet& packet, const std::byte* payload) {
+  if (!requireReceive(packet)) return;
+  const ReceiveRequest& receive = receives_.pending.front();
+  if (packet.offset + packet.length > receive.length) {
+    finishReceive({.status = IBV_WC_LOC_LEN_ERR});
+    return reject(packet, IBV_WC_REM_INV_REQ_ERR, "a send is longer than its receive");
+  }
+  if (packet.length != 0 && !nic_.memory().allows(*pd, receive.list, IBV_ACCESS_LOCAL_WRITE)) {
+    finishReceive({.status = IBV_WC_LOC_PROT_ERR});
+    return reject(packet, IBV_WC_REM_OP_ERR, "a receive's key, its domain, its bounds or its rights are wrong");
+  }
+
+  nic_.memory().scatter(*pd, receive.list, packet.offset, payload, packet.length);
+  accept(packet);
+  if (packet.isLast()) {
+    finishReceive({.opcode = IBV_WC_RECV,
+                   .byte_len = packet.total,
+                   .imm_data = packet.hasImmediate ? packet.immediate : 0,
+                   .wc_flags = packet.hasImmediate ? unsigned{IBV_WC_WITH_IMM} : 0});
+  }
+}
+
+void QueuePair::serveRead(const Packet& packet) {
+  if (attributes_.max_dest_rd_atomic == 0) return reject(packet, IBV_WC_REM_INV_REQ_ERR, "max_dest_rd_atomic is 0");
+  const std::optional<std::byte*> source = admitRemoteAccess(packet, IBV_ACCESS_REMOTE_READ);
+  if (!source) return;
+  attributes_.rq_psn = packet.nextPsn();
+  nic_.wire().answer(peerSeat(), packet.answer(Kind::kReadData),
+                     [&](std::byte* payload) { dmaCopy(payload, *source, packet.length); });
+}
+
+// Where this packet's part of a write or read is. Rejects the packet unless the whole message is allowed.
+std::optional<std::byte*> QueuePair::admitRemoteAccess(const Packet& packet, unsigned right) {
+  if ((attributes_.qp_access_flags & right) == 0) {
+    reject(packet, IBV_WC_REM_INV_REQ_ERR, "qp_access_flags forbids a peer's request");
+    return std::nullopt;
+  }
+  if (packet.total == 0) return nullptr;  // an empty message needs no key
+  std::byte* const start = nic_.memory().remote(*pd, packet.rkey, packet.address, packet.total, right);
+  if (start != nullptr) return start + packet.offset;
+  reject(packet, IBV_WC_REM_ACCESS_ERR, "a peer's remote key, its domain, its bounds or its rights are wrong");
+  return std::nullopt;
+}
+
+bool QueuePair::requireReceive(const Packet& packet) {
+  if (!receives_.pending.empty()) return true;
+  Packet answer = packet.answer(Kind::kNotReady);
+  answer.rnrTimer = attributes_.min_rnr_timer;
+  nic_.wire().answer(peerSeat(), answer);
+  return false;
+}
+
+void QueuePair::accept(const Packet& packet) {
+  attributes_.rq_psn = packet.nextPsn();
+  device_.counters.bytesReceived += packet.length;
+  if (packet.isLast()) nic_.wire().answer(peerSeat(), packet.answer(Kind::kAck));
+}
+
+void QueuePair::reject(const Packet& packet, ibv_wc_status status, const char* why) {
+  explain(why);
+  Packet answer = packet.answer(Kind::kFailed);
+  answer.status = status;
+  nic_.wire().answer(peerSeat(), answer);
+  if (isLoopback()) return;  // the answer will stop this queue pair; a flush now would hide the cause
+
+  contextOf(context).raise(
+      {{.qp = this}, status == IBV_WC_REM_ACCESS_ERR ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR});
+  enterError();
+}
+
+void QueuePair::finishReceive(ibv_wc completion) {
+  completion.wr_id = receives_.pending.front().id;
+  completion.src_qp = attributes_.dest_qp_num;
+  receives_.pending.pop_front();
+  ++device_.counters.recvCompletions;
+  complete(recv_cq, completion, &receives_.released, ++receives_.finished);
+}
+
+}  // namespace braid::sim
