@@ -1,0 +1,213 @@
+"""Runs nccl-tests, PyTorch and JAX with several ranks on one GPU, stock NCCL beside Braid.
+
+Every run must give the right values, and its counters must show that the expected transport carried the bytes.
+"""
+
+import argparse
+import importlib.util
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from gpu import evidence, mps, nccl_tests
+from gpu.cluster import Cluster
+from gpu.evidence import Network, Transport
+from rigs.rates import Mix
+from rigs.session import RIGS, Case, Failed, Session, Skipped, absolute, add_options, choose, last_line, positive
+from rigs.table import Cell, Side, amount, shares
+
+KIB, MIB = 1 << 10, 1 << 20
+MIXES = ["4gbit,2gbit,1gbit,1gbit", "2gbit,2gbit,2gbit,2gbit", "6gbit,1gbit,1gbit", "5gbit,250mbit"]
+
+NETWORKS = {
+    "tcp": Network("braid", "tcp"),
+    "verbs": Network("braid", "verbs"),
+    "v8": Network("braid", "tcp", v8_only=True),
+    "stock-ib": Network("stock", "verbs"),
+}
+
+
+@dataclass(frozen=True)
+class Perf:
+    """One run of an nccl-tests program, at each power of two from `smallest` to `largest` bytes."""
+
+    program: str
+    ranks: int
+    smallest: int
+    largest: int
+    rates: Sequence[str] = ("max", "max")
+    warmups: int = 1
+    iterations: int = 1
+    mps: bool = True
+
+    @property
+    def sizes(self) -> list[int]:
+        return [self.smallest << step for step in range((self.largest // self.smallest).bit_length())]
+
+    def bus_bytes_per_second(self, line: nccl_tests.Line) -> float:
+        return line.size * nccl_tests.CROSSINGS[self.program](self.ranks) / self.ranks / line.microseconds * 1e6
+
+
+@dataclass(frozen=True)
+class Outcome:
+    last: nccl_tests.Line
+    switch: dict[str, int]
+    payload: int
+    data: dict[str, object]
+
+
+class Suite:
+    def __init__(self, options: argparse.Namespace, cluster: Cluster) -> None:
+        self._options = options
+        self._cluster = cluster
+
+    def cases(self) -> list[Case]:
+        cases = [
+            self._check(f"smoke/{name}", net, Perf("alltoall", 2, 8, MIB, mps=False)) for name, net in NETWORKS.items()
+        ]
+        for name, network in NETWORKS.items():
+            for ranks in (2, 4, 8) if network.side == "braid" else (4,):
+                for program in nccl_tests.CROSSINGS:
+                    perf = Perf(program, ranks, 8, 256 * MIB)
+                    cases.append(self._check(f"check/{name}/{program}/{ranks}", network, perf))
+        for framework in ("torch", "jax"):
+            cases.append(Case(f"{framework}/tcp", partial(self._framework, framework, "tcp")))
+            cases.append(Case(f"{framework}/verbs", partial(self._framework, framework, "verbs"), sides=("braid",)))
+        for mix in self._options.rails or map(Mix.parse, MIXES):
+            cases.append(Case(f"rails/{mix.name}", partial(self._share_of_rails, mix)))
+        cases.append(Case("one-rail/128MiB", self._bandwidth, repeats=self._options.repeats))
+        cases.append(Case("one-rail/4KiB", self._latency, repeats=self._options.repeats))
+        return cases
+
+    def _perf(self, network: Network, perf: Perf) -> Outcome:
+        folder = self._options.nccl_tests
+        if folder is None:
+            raise Skipped("give --nccl-tests")
+        names = (folder / f"{perf.program}_perf{suffix}" for suffix in ("_mpi", ""))
+        program = next(filter(Path.exists, names), None)
+        if program is None:
+            raise Skipped(f"no {perf.program}_perf in {folder}")
+        # -a 3 reports the slowest rank. -T aborts a stuck operation, which ends its kernel more gently than a signal.
+        arguments = f"-b {perf.smallest} -e {perf.largest} -f 2 -w {perf.warmups} -n {perf.iterations} -c 1 -a 3"
+        command = [program, *arguments.split(), "-T", str(max(1, self._options.timeout // 2))]
+        output, seen = self._cluster.run(network, perf.ranks, perf.rates, command, mps=perf.mps)
+        if not re.search(rf"Rank +{perf.ranks - 1} ", output):
+            raise Failed(f"{program.name} did not join {perf.ranks} ranks; build nccl-tests with MPI=1")
+        lines = nccl_tests.read_table(output, perf.sizes)
+        payload = nccl_tests.least_payload(perf.program, perf.ranks, lines, perf.iterations)
+        data = evidence.check(network, seen, payload)
+        data["microseconds"] = {line.size: line.microseconds for line in lines}
+        data["nccl"] = "".join(re.findall(r"NCCL version (\S+)", seen.logs[0])[:1])
+        return Outcome(lines[-1], seen.switch, payload, data)
+
+    def _check(self, name: str, network: Network, perf: Perf) -> Case:
+        def measure(_: Side) -> Cell:
+            outcome = self._perf(network, perf)
+            speed = f", {perf.bus_bytes_per_second(outcome.last) / 1e9:.2f} GB/s" if perf.mps else ""
+            note = f"counted over {amount(outcome.payload)} on {network.transport}"
+            return Cell(f"0 wrong{speed}", note=note, data=outcome.data)
+
+        return Case(name, measure, sides=(network.side,))
+
+    def _framework(self, name: str, transport: Transport, side: Side) -> Cell:
+        ranks, network = 4, Network(side, transport)
+        if self._options.python is None and importlib.util.find_spec(name) is None:
+            raise Skipped(f"{sys.executable} has no {name}; see --python")
+        command = [self._options.python or sys.executable, Path(__file__).with_name(f"{name}_job.py")]
+        output, seen = self._cluster.run(network, ranks, ("max", "max"), command)
+        sent = dict(re.findall(r"rank (\d+) is right, and sent (\d+) bytes", output))
+        if len(sent) != ranks:
+            raise Failed(f"{len(sent)} of {ranks} ranks finished")
+        payload = sum(map(int, sent.values()))
+        data = evidence.check(network, seen, payload)
+        return Cell("right values", note=f"counted over {amount(payload)} on {transport}", data=data)
+
+    def _share_of_rails(self, mix: Mix, side: Side) -> Cell:
+        perf = Perf("alltoall", 4, 64 * MIB, 64 * MIB, mix.rates, warmups=3, iterations=5)
+        outcome = self._perf(Network(side, "tcp"), perf)
+        speed = perf.bus_bytes_per_second(outcome.last)
+        share = speed / mix.bytes_per_second
+        rails = shares(outcome.switch[f"rail{rail}"] for rail in range(len(mix.rates)))
+        note = f"{side} {rails}, mgmt {amount(outcome.switch['mgmt'])}"
+        return Cell(f"{share:.1%} ({speed / 1e9:.3f} GB/s)", share, note=note, data=outcome.data)
+
+    def _bandwidth(self, side: Side) -> Cell:
+        perf = Perf("alltoall", 2, 128 * MIB, 128 * MIB, ("max",), warmups=3, iterations=10)
+        outcome = self._perf(Network(side, "tcp"), perf)
+        speed = perf.bus_bytes_per_second(outcome.last) / 1e9
+        return Cell(f"{speed:.2f} GB/s", speed, note=f"median of {self._options.repeats}", data=outcome.data)
+
+    def _latency(self, side: Side) -> Cell:
+        perf = Perf("alltoall", 2, 4 * KIB, 4 * KIB, ("max",), warmups=500, iterations=3000)
+        outcome = self._perf(Network(side, "tcp"), perf)
+        time = outcome.last.microseconds
+        return Cell(f"{time:.1f} us", time, note=f"median of {self._options.repeats}", data=outcome.data)
+
+
+def nccl_folder(text: str) -> Path:
+    folders = [absolute(text)]
+    if text == "pip":
+        folders = [Path(entry, "nvidia/nccl/lib") for entry in sys.path]
+    for folder in folders:
+        if (folder / "libnccl.so.2").exists():
+            return folder
+    raise argparse.ArgumentTypeError(f"no libnccl.so.2 in {text!r}")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="test/gpu/compare", description=__doc__)
+    add_options(parser, timeout=90, budget=1800)
+    add = parser.add_argument
+    add("--nccl-tests", type=absolute, metavar="DIR", help="the programs of nccl-tests, built with MPI=1")
+    add("--nccl", type=nccl_folder, metavar="DIR", help="holds the libnccl.so.2 to use; 'pip' finds PyTorch's")
+    add("--python", metavar="PATH", help="an interpreter that has PyTorch and JAX (default: this one)")
+    add("--rails", type=Mix.parse, action="append", metavar="RATES", help="replace the mixes, as in 4gbit,1gbit")
+    add("--repeats", type=positive, default=5, metavar="N", help="runs of each one-rail case (default: %(default)s)")
+    add("--no-mps", action="store_true", help="let the ranks take turns on the GPU; timings then mean little")
+    return parser.parse_intermixed_args()
+
+
+def survey(session: Session) -> None:
+    """Stops at once if no case could run, and notes what the figures are from."""
+    options = session.options
+    for path, what in ((options.build / "libnccl-net-braid.so", "--build"), (options.nccl_tests, "--nccl-tests")):
+        if path is not None and not path.exists():
+            sys.exit(f"there is no {path}; check {what}")
+    for tool, advice in (("nvidia-smi", "this needs an NVIDIA GPU"), ("mpirun", "install openmpi-bin")):
+        if shutil.which(tool) is None:
+            sys.exit(f"there is no {tool}; {advice}")
+    if not options.no_mps and shutil.which(mps.CONTROL) is None:
+        sys.exit(f"there is no {mps.CONTROL}; add it to PATH, or give --no-mps")
+    try:
+        status, output = session.execute([RIGS / "hosts", "2", "1gbit", "bash", "-c", "$MPIRUN true"])
+        if status != 0:
+            raise Failed(last_line(output))
+        _, gpu = session.execute(["nvidia-smi", "--id=0", "--query-gpu=name,driver_version", "--format=csv,noheader"])
+    except (Failed, Skipped) as reason:
+        sys.exit(f"cannot start ranks on the test hosts: {reason}")
+    session.facts["GPU"] = f"{last_line(gpu)}; {'no ' if options.no_mps else ''}MPS"
+    session.facts["Host"] = f"{len(os.sched_getaffinity(0))} cores, Linux {os.uname().release}"
+
+
+def main() -> int:
+    options = parse_options()
+    session = Session(options)
+    cluster = Cluster(session, options.nccl)
+    cases = choose(Suite(options, cluster).cases(), options)
+    if options.list:
+        print("\n".join(case.name for case in cases))
+        return 0
+    survey(session)
+    try:
+        return session.run(cases)
+    finally:
+        cluster.mps.stop()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,104 @@
+"""Runs a job with one rank on each test host. The ranks share one GPU, so all their traffic crosses the network."""
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpu.evidence import Evidence, Network
+from gpu.mps import Mps
+from rigs import counters
+from rigs.session import RIGS, Failed, Session, Skipped, TimedOut, last_line
+
+# Both take the job's folder as $0.
+_LAUNCH = '$MPIRUN "$@"; status=$?; cat /proc/net/dev >"$0/net-dev"; exit $status'
+_RANK = 'rank=$OMPI_COMM_WORLD_RANK; NCCL_HOSTID=host$rank NCCL_DEBUG_FILE=$0/nccl-$rank.log exec "$@"'
+
+_COMPLAINT = re.compile(r"(?:NCCL WARN |Test \w+ failure |\w+Error: |error while loading |symbol lookup error).*")
+
+
+def _read(file: Path) -> str:
+    return file.read_text(errors="replace") if file.exists() else ""
+
+
+class Cluster:
+    def __init__(self, session: Session, nccl: Path | None) -> None:
+        self.mps = Mps()
+        self._session = session
+        self._nccl = nccl
+        self._hangs: set[Network] = set()
+
+    def run(
+        self, network: Network, ranks: int, rates: Sequence[str], command: Sequence[str | Path], *, mps: bool = True
+    ) -> tuple[str, Evidence]:
+        """Returns the job's output, and what its network did. The job finds a scratch folder in $JOB_FOLDER."""
+        mps = mps and not self._session.options.no_mps
+        # Killing a client of MPS can take the daemon's other clients, or the GPU, with it.
+        if mps and network in self._hangs:
+            raise Skipped("its smoke case hung, so it is not run under MPS")
+        with tempfile.TemporaryDirectory(prefix="braid-gpu-", ignore_cleanup_errors=True) as name:
+            folder = Path(name)
+            variables = [f"{key}={value}" for key, value in self._environment(network, folder).items()]
+            launch: list[str | Path] = [RIGS / "hosts", str(ranks), " ".join(rates), "bash", "-c", _LAUNCH, folder]
+            launch += ["bash", "-c", _RANK, folder, "env", *variables, *command]
+            status = None
+            try:
+                status, output = self._session.execute(launch, self.mps.environment() if mps else {})
+            except TimedOut:
+                if not mps:
+                    self._hangs.add(network)
+                raise
+            finally:
+                logs = [_read(folder / f"nccl-{rank}.log") for rank in range(ranks)]
+                self._keep(logs, in_full=status != 0)
+                if status != 0:
+                    self.mps.stop()  # the next job gets a daemon that this one cannot have harmed
+            if status != 0:
+                if not mps and "Test timeout" in output:
+                    self._hangs.add(network)
+                complaint = _COMPLAINT.search("\n".join([*logs, output]))
+                raise Failed(f"exit {status}: {last_line(complaint[0] if complaint else output)}")
+            switch = counters.switch_bytes((folder / "net-dev").read_text())
+            return output, Evidence(logs, switch, counters.simulator_total(folder / "counters", "bytesWritten"))
+
+    def _keep(self, logs: Sequence[str], *, in_full: bool) -> None:
+        for rank, log in enumerate(logs):
+            if rank > 0 and not in_full:
+                log = "\n".join(re.findall(r".*(?:NET/Braid|WARN|Using network).*", log))
+            if log:
+                self._session.log(f"NCCL's log of rank {rank}", log, limit=24_000)
+
+    def _environment(self, network: Network, folder: Path) -> dict[str, str]:
+        build: Path = self._session.options.build
+        libraries = [self._nccl] if self._nccl else []
+        variables = {
+            "JOB_FOLDER": str(folder),
+            "NCCL_NET": network.nccl_name,
+            "NCCL_NET_PLUGIN": "braid" if network.side == "braid" else "none",
+            "NCCL_SOCKET_IFNAME": "rail",
+            "NCCL_DEBUG": "INFO",
+            "NCCL_DEBUG_SUBSYS": "INIT,NET,ENV",
+            "NCCL_TESTS_DEVICE": "0",
+        }
+        if network.side == "braid":
+            libraries.append(_folder_of(build / ("v8-only" if network.v8_only else "") / "libnccl-net-braid.so"))
+            if network.transport == "verbs" or any(Path("/sys/class/infiniband").glob("*")):
+                variables["BRAID_TRANSPORT"] = network.transport
+        if network.transport == "verbs":
+            libraries.append(_folder_of(build / "sim" / "libibverbs.so.1"))
+            variables |= {
+                "SIMVERBS_PORTS": "max,max",
+                "SIMVERBS_FABRIC": str(folder / "fabric"),
+                "SIMVERBS_COUNTERS": str(folder / "counters"),
+                "NCCL_NET_GDR_LEVEL": "LOC",  # the simulator cannot reach GPU memory
+            }
+        search_path = [*map(str, libraries), os.environ.get("LD_LIBRARY_PATH", "")]
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, search_path))
+        return variables | self._session.extra_environment(network.side)
+
+
+def _folder_of(library: Path) -> Path:
+    if not library.exists():
+        raise Skipped(f"no {library}; build with BUILD_TESTING=ON")
+    return library.parent

@@ -1,0 +1,45 @@
+"""Reads the table that nccl-tests prints."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rigs.session import Failed
+
+# How many times an operation's size must cross the network, over all ranks and by any algorithm.
+CROSSINGS: dict[str, Callable[[int], int]] = {
+    "alltoall": lambda ranks: ranks - 1,
+    "all_reduce": lambda ranks: 2 * (ranks - 1),
+    "sendrecv": lambda ranks: ranks,
+}
+
+_PLACEMENT = r" +([\d.e+]+) +\S+ +\S+ +(N/A|[\d.e+]+)"  # time, algbw, busbw, #wrong
+_LINE = re.compile(rf"^ *(\d+) +\d+ +\w+ +\w+ +-?\d+{_PLACEMENT}{_PLACEMENT} *$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Line:
+    size: int
+    microseconds: float  # the mean of out of place and in place
+
+
+def read_table(output: str, sizes: Sequence[int]) -> list[Line]:
+    """Fails unless every size was run and checked, with nothing wrong."""
+    lines = []
+    for size, time, wrong, time_in_place, wrong_in_place in _LINE.findall(output):
+        if wrong == "N/A":
+            raise Failed(f"the result at {size} B was not checked")
+        for count in (wrong, wrong_in_place):
+            if count not in ("0", "N/A"):
+                raise Failed(f"{count} wrong at {size} B")
+        lines.append(Line(int(size), (float(time) + float(time_in_place)) / 2))
+    if len(lines) != len(sizes) or lines[-1].size != sizes[-1]:
+        raise Failed(f"the table has {len(lines)} lines, not {len(sizes)} that end at {sizes[-1]} B")
+    if not re.search(r"Out of bounds values *: 0 OK", output):
+        raise Failed("no line says 'Out of bounds values : 0 OK'")
+    return lines
+
+
+def least_payload(program: str, ranks: int, lines: Sequence[Line], iterations: int) -> int:
+    """Counts the timed operations and the checked one, in both placements, but no warm-up."""
+    return sum(line.size for line in lines) * CROSSINGS[program](ranks) * 2 * (iterations + 1)

@@ -1,0 +1,74 @@
+"""A GPU run must pass only when its values were right and the expected transport carried them."""
+
+import unittest
+from collections import Counter
+from dataclasses import replace
+
+from gpu import evidence, nccl_tests
+from gpu.evidence import Evidence, Network
+from rigs.session import Failed
+
+TABLE = """\
+           0             0     float    none      -1    41.20    0.00    0.00       0    40.80    0.00    0.00    N/A
+   268435456      16777216     float    none      -1  1.2e+07    0.02    0.02       0   800000    0.34    0.25    N/A
+# Out of bounds values : 0 OK
+"""
+SIZES = [8, 256 << 20]
+
+LOG = """\
+h1:7:7 [0] NCCL INFO NET/Plugin: Loaded net plugin Braid (v11)
+h1:7:7 [0] NCCL INFO NET/Braid: version 0.1.0, transport tcp, rails rail0 rail1, GPUDirect off (tcp), tuner none
+h1:7:7 [0] NCCL INFO Using network Braid
+h1:7:9 [0] NCCL INFO NET/Braid: bytes sent/received: rail0=1/1 rail1=0/0
+h1:7:9 [0] NCCL INFO NET/Braid: bytes sent/received: rail0=300/400 rail1=200/100
+"""
+TCP = Network("braid", "tcp")
+SEEN = Evidence([LOG, LOG], Counter(mgmt=9000, rail0=700, rail1=500), simulated=0)
+
+
+class TableTest(unittest.TestCase):
+    def test_reads_sizes_and_times(self) -> None:
+        lines = nccl_tests.read_table(TABLE, SIZES)
+        self.assertEqual(lines, [nccl_tests.Line(0, 41.0), nccl_tests.Line(256 << 20, 6.4e6)])
+        self.assertEqual(nccl_tests.least_payload("alltoall", 4, lines, iterations=1), (256 << 20) * 3 * 4)
+
+    def test_rejects_wrong_unchecked_and_unfinished_runs(self) -> None:
+        for old, new, reason in [
+            ("0.02       0", "0.02   1e+06", r"1e\+06 wrong"),
+            ("0.25    N/A", "0.25      3", "3 wrong"),
+            ("0.02       0", "0.02     N/A", "not checked"),
+            ("   268435456", "   134217728", "that end at"),
+            ("41.20", "oops", "has 1 lines"),
+            ("0 OK", "1 FAILED", "Out of bounds"),
+        ]:
+            with self.subTest(reason), self.assertRaisesRegex(Failed, reason):
+                nccl_tests.read_table(TABLE.replace(old, new), SIZES)
+
+
+class EvidenceTest(unittest.TestCase):
+    def test_adds_up_each_ranks_last_line(self) -> None:
+        self.assertEqual(evidence.check(TCP, SEEN, 1000)["braid_sent"], {"rail0": 600, "rail1": 400})
+        with self.assertRaisesRegex(Failed, "sent 1000 B"):
+            evidence.check(TCP, SEEN, 1001)
+
+    def test_rejects_a_rank_that_went_another_way(self) -> None:
+        for old, new, reason in [
+            ("network Braid", "network Socket", "rank 1 used Socket"),
+            ("transport tcp", "transport verbs", "rank 1 did not start"),
+            ("bytes sent", "nothing", "rank 1 logged no bytes"),
+            ("rail1=200", "mgmt=200", "rank 1 carried payload on mgmt"),
+        ]:
+            with self.subTest(reason), self.assertRaisesRegex(Failed, reason):
+                evidence.check(TCP, replace(SEEN, logs=[LOG, LOG.replace(old, new)]), 1000)
+
+    def test_rejects_a_newer_abi_in_the_v8_case(self) -> None:
+        with self.assertRaisesRegex(Failed, "v8"):
+            evidence.check(replace(TCP, v8_only=True), SEEN, 1000)
+
+    def test_believes_the_network_over_the_plugin(self) -> None:
+        with self.assertRaisesRegex(Failed, "crossed mgmt"):
+            evidence.check(TCP, replace(SEEN, switch=Counter(mgmt=1 << 20, rail0=1000)), 1000)
+        with self.assertRaisesRegex(Failed, "counted 999 B"):
+            evidence.check(TCP, replace(SEEN, switch=Counter(mgmt=9000, rail0=999)), 1000)
+        with self.assertRaisesRegex(Failed, "counted 0 B"):
+            evidence.check(Network("stock", "verbs"), replace(SEEN, logs=["Using network IB"]), 1000)
