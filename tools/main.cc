@@ -6,6 +6,7 @@
 
 #include "bench/coordinator.h"
 #include "bench/rank.h"
+#include "bench/text.h"
 #include "driver/plugin.h"
 
 namespace braid {
@@ -117,7 +118,7 @@ int main(int argc, char** argv) {
   try {
     return braid::dispatch(argc, argv);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "braid: %s\n", braid::bench::printable(error.what()).c_str());
+    braid::bench::printError(std::string("braid: ") + error.what());
     return dynamic_cast<const braid::bench::UsageError*>(&error) != nullptr ? braid::kMisused : braid::kFailed;
   }
 }

@@ -5,12 +5,11 @@
 #include <algorithm>
 #include <cstdio>
 
-#include <fmt/core.h>
-
 #include "bench/plan.h"
 #include "bench/rendezvous.h"
 #include "bench/report.h"
 #include "bench/team.h"
+#include "bench/text.h"
 
 namespace braid::bench {
 namespace {
@@ -56,12 +55,12 @@ void greet(const Options& options, Team& team, Report& report) {
   for (int rank = 1; rank < team.size(); ++rank) {
     const Greeting& other = report.greetings[rank];
     if (other.sharedOptions != first.sharedOptions) {
-      throw std::runtime_error(fmt::format("rank {} has '{}' but rank 0 has '{}'; give every rank the same flags", rank,
-                                           printable(other.sharedOptions), first.sharedOptions));
+      throw std::runtime_error(formatted("rank {} has '{}' but rank 0 has '{}'; give every rank the same flags", rank,
+                                         printable(other.sharedOptions), first.sharedOptions));
     }
     if (other.pluginName != first.pluginName) {
-      throw std::runtime_error(fmt::format("rank {} loaded {} but rank 0 loaded {}; give every rank the same plugin",
-                                           rank, printable(other.pluginName), printable(first.pluginName)));
+      throw std::runtime_error(formatted("rank {} loaded {} but rank 0 loaded {}; give every rank the same plugin",
+                                         rank, printable(other.pluginName), printable(first.pluginName)));
     }
     devices = std::min(devices, other.devices.size());
   }
@@ -115,7 +114,7 @@ void conduct(const Options& options, Team& team, Report& report) {
 void complain(std::string_view lines) {
   while (!lines.empty()) {
     const std::string_view line = lines.substr(0, lines.find('\n'));
-    fmt::print(stderr, "braid bench: {}\n", printable(line));
+    printError(formatted("braid bench: {}", line));
     lines.remove_prefix(std::min(line.size() + 1, lines.size()));
   }
 }
@@ -128,8 +127,8 @@ int run(const Options& options, const std::vector<std::string>& arguments) {
   Report report{launch ? launch->launcher : "self", launch ? launch->ranks : std::max(options.ranks, kDefaultRanks)};
   for (const RankSetting& setting : options.rankSettings) {
     if (setting.rank < report.ranks) continue;
-    throw UsageError(fmt::format("--rank-env names rank {}, but the ranks are 0 to {}; change it, or start more ranks",
-                                 setting.rank, report.ranks - 1));
+    throw UsageError(formatted("--rank-env names rank {}, but the ranks are 0 to {}; change it, or start more ranks",
+                               setting.rank, report.ranks - 1));
   }
   raiseDescriptorLimit();
   if (!launch) command.environment.emplace("NCCL_SOCKET_IFNAME", "lo");
@@ -145,7 +144,7 @@ int run(const Options& options, const std::vector<std::string>& arguments) {
                  options.timeout());
     conduct(options, *team, report);
     finished = true;
-    if (report.wrongBytes() != 0) report.error = fmt::format("{} bytes arrived wrong", report.wrongBytes());
+    if (report.wrongBytes() != 0) report.error = formatted("{} bytes arrived wrong", report.wrongBytes());
   } catch (const std::exception& error) {
     report.error = error.what();
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include <fmt/core.h>
+#include "bench/text.h"
 
 namespace braid::bench {
 namespace {
@@ -28,7 +28,7 @@ MeetingPlace parseRendezvous(const std::string& text) {
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   if (colon == std::string::npos || host.empty()) {
     throw UsageError(
-        fmt::format("--rendezvous: '{}' is not HOST:PORT; write it like node1:29600 or [fd00::1]:29600", text));
+        formatted("--rendezvous: '{}' is not HOST:PORT; write it like node1:29600 or [fd00::1]:29600", text));
   }
   return {
       MeetingPlace::kHost, {host}, {parseNumber("the port of --rendezvous", text.substr(colon + 1), 1, kHighestPort)}};
@@ -109,21 +109,21 @@ std::optional<Launch> detectLaunch(const Options& options, const Environment& en
         "WORLD_SIZE, and leave out --ranks");
   }
   if (options.ranks != 0) {
-    throw UsageError(fmt::format("--ranks starts ranks of its own, but {} has started them already; leave out --ranks",
-                                 launcher->name));
+    throw UsageError(formatted("--ranks starts ranks of its own, but {} has started them already; leave out --ranks",
+                               launcher->name));
   }
 
   Launch launch{launcher->name};
   launch.ranks = parseNumber(launcher->ranks, lookUp(environment, launcher->ranks), 2, kMostRanks);
   launch.rank = parseNumber(launcher->rank, lookUp(environment, launcher->rank), 0, launch.ranks - 1);
-  launch.job = fmt::format("{} {} {} {}", launch.ranks, lookUp(environment, launcher->job[0]),
-                           lookUp(environment, launcher->job[1]), options.job);
+  launch.job = formatted("{} {} {} {}", launch.ranks, lookUp(environment, launcher->job[0]),
+                         lookUp(environment, launcher->job[1]), options.job);
   if (!options.rendezvous.empty()) {
     launch.place = parseRendezvous(options.rendezvous);
   } else if (lookUp(environment, launcher->ranksOnHost) != std::to_string(launch.ranks)) {
     std::optional<MeetingPlace> place = launcher->place(environment, launch.job);
     if (!place) {
-      throw UsageError(fmt::format(
+      throw UsageError(formatted(
           "{} is set, but nothing says where rank 0 is; add --rendezvous HOST:PORT, with a free port on rank 0's host",
           launcher->ranks));
     }

@@ -6,7 +6,8 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
-#include <cstdio>
+
+#include "bench/text.h"
 
 namespace braid::bench {
 namespace {
@@ -40,7 +41,7 @@ void Link::stopWatching() {
 
 // No exit handlers: the plugin may have requests in flight, or hold the thread that they would wait for.
 void Link::abandon(const char* why) const {
-  dprintf(STDERR_FILENO, "braid bench: rank %d stops: %s\n", rank_, why);
+  printError(formatted("braid bench: rank {} stops: {}", rank_, why));
   _exit(1);
 }
 

@@ -1,25 +1,24 @@
 #include "bench/options.h"
 
-#include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <cmath>
 
-#include <fmt/core.h>
+#include "bench/text.h"
 
 namespace braid::bench {
 
 std::string Options::shared() const {
-  return fmt::format("-b {} -e {} -f {} -n {} -w {} --buffer {} --channels {} --window {} --chunk {}{}", minBytes,
-                     maxBytes, factor, iterations, warmups, bufferBytes, channels, window, chunkBytes,
-                     fixedChunk ? " --fixed-chunk" : "");
+  return formatted("-b {} -e {} -f {} -n {} -w {} --buffer {} --channels {} --window {} --chunk {}{}", minBytes,
+                   maxBytes, factor, iterations, warmups, bufferBytes, channels, window, chunkBytes,
+                   fixedChunk ? " --fixed-chunk" : "");
 }
 
 int parseNumber(std::string_view what, std::string_view text, int least, int most) {
   int value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   if (error != std::errc() || end != text.end() || value < least || value > most) {
-    throw UsageError(fmt::format("{} is '{}'; it must be a number from {} to {}", what, text, least, most));
+    throw UsageError(formatted("{} is '{}'; it must be a number from {} to {}", what, text, least, most));
   }
   return value;
 }
@@ -38,7 +37,7 @@ size_t parseSize(std::string_view flag, const std::string& text) {
   }
   if (error != std::errc() || next != end || std::isnan(value) || value < 1 || value > kLargest) {
     throw UsageError(
-        fmt::format("{}: '{}' is not a size from 1 byte to 1024G; write it like 4096, 64K, 16M or 1G", flag, text));
+        formatted("{}: '{}' is not a size from 1 byte to 1024G; write it like 4096, 64K, 16M or 1G", flag, text));
   }
   return static_cast<size_t>(value);
 }
@@ -48,16 +47,9 @@ RankSetting parseRankSetting(const std::string& text) {
   const size_t nameStart = std::from_chars(text.data(), text.data() + text.size(), rank).ptr - text.data() + 1;
   const size_t equals = text.find('=');
   if (rank < 0 || equals == std::string::npos || text[nameStart - 1] != ':' || equals <= nameStart) {
-    throw UsageError(fmt::format("--rank-env: '{}' is not RANK:NAME=VALUE; write it like 0:NCCL_IB_HCA=mlx5_0", text));
+    throw UsageError(formatted("--rank-env: '{}' is not RANK:NAME=VALUE; write it like 0:NCCL_IB_HCA=mlx5_0", text));
   }
   return {rank, text.substr(nameStart, equals - nameStart), text.substr(equals + 1)};
-}
-
-std::string printable(std::string_view text) {
-  std::string result(text);
-  std::replace_if(
-      result.begin(), result.end(), [](uint8_t c) { return c < 0x20 || c == 0x7f; }, '?');
-  return result;
 }
 
 }  // namespace braid::bench

@@ -72,7 +72,4 @@ size_t parseSize(std::string_view flag, const std::string& text);
 // Reads "RANK:NAME=VALUE".
 RankSetting parseRankSetting(const std::string& text);
 
-// Replaces control characters, so that a plugin's or a peer's text cannot steer a terminal or forge a line.
-std::string printable(std::string_view text);
-
 }  // namespace braid::bench

@@ -13,10 +13,9 @@
 #include <mutex>
 #include <numeric>
 
-#include <fmt/core.h>
-
 #include "bench/pattern.h"
 #include "bench/proxy.h"
+#include "bench/text.h"
 
 namespace braid::bench {
 namespace {
@@ -28,7 +27,7 @@ class Buffer {
   explicit Buffer(size_t bytes)
       : size_(bytes), data_(mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
     if (data_ != MAP_FAILED) return;
-    throw std::runtime_error(fmt::format("cannot allocate {} bytes: {}; lower -e", bytes, std::strerror(errno)));
+    throw std::runtime_error(formatted("cannot allocate {} bytes: {}; lower -e", bytes, std::strerror(errno)));
   }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -70,7 +69,7 @@ driver::Plugin loadPlugin(const Options& options) {
   try {
     return driver::Plugin(pluginPath(options), options.netVersion);
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(fmt::format("{}; check --plugin and --net-version", error.what()));
+    throw std::runtime_error(formatted("{}; check --plugin and --net-version", error.what()));
   }
 }
 
@@ -84,9 +83,7 @@ class PluginLog {
     auto log = std::make_shared<PluginLog>();
     driver::setLogSink([=](ncclDebugLogLevel level, unsigned long /*flags*/, std::string_view text) {
       if (text.ends_with('\n')) text.remove_suffix(1);
-      if (level <= shown) {
-        dprintf(STDERR_FILENO, "[%d] %s %s\n", rank, level == NCCL_LOG_WARN ? "WARN" : "INFO", printable(text).c_str());
-      }
+      if (level <= shown) printError(formatted("[{}] {} {}", rank, level == NCCL_LOG_WARN ? "WARN" : "INFO", text));
       if (auto rails = parseRailLine(text)) {
         const std::lock_guard lock(log->mutex_);
         log->rails_ = std::move(*rails);
@@ -107,7 +104,7 @@ class PluginLog {
 
 std::vector<int> fuseDevices(driver::Plugin& plugin, int count) {
   if (!plugin.hasMakeVDevice()) {
-    throw std::runtime_error(fmt::format("this ncclNet v{} plugin cannot fuse; leave out --fuse", plugin.version()));
+    throw std::runtime_error(formatted("this ncclNet v{} plugin cannot fuse; leave out --fuse", plugin.version()));
   }
   const int most = plugin.version() >= 12 ? NCCL_NET_MAX_DEVS_PER_NIC_V12 : NCCL_NET_MAX_DEVS_PER_NIC_V9;
   std::vector<int> fused;
@@ -168,7 +165,7 @@ class Rank {
     Proxy proxy(plugin, link_, rank_, ranks_, channels, devices);
     proxy.connect(sendBuffer_.bytes(), receiveBuffer_.bytes());
     for (const size_t peerBytes : sweep(options_, ranks_)) {
-      link_.announce(fmt::format("running size {}", peerBytes * ranks_));
+      link_.announce(formatted("running size {}", peerBytes * ranks_));
       const Plan plan = makePlan(options_, rank_, ranks_, channels, peerBytes);
       proxy.forecast(plan);
       uint64_t wrongBytes = 0;
@@ -214,8 +211,8 @@ class Rank {
       const Pattern::Damage damage = Pattern(peer, rank_, iteration).check(receiveBuffer_.wordsOf(layout, peer));
       wrongBytes += damage.bytes;
       if (damage.bytes == 0 || std::exchange(sawDamage_, true)) return;
-      fmt::print(stderr, "braid bench: rank {} got its first wrong byte from rank {}, at offset {} of {}\n", rank_,
-                 peer, damage.firstOffset, peerBytes);
+      printError(formatted("braid bench: rank {} got its first wrong byte from rank {}, at offset {} of {}", rank_,
+                           peer, damage.firstOffset, peerBytes));
     });
     iteration_ += burst.iterations;
     return wrongBytes;

@@ -15,7 +15,7 @@
 #include <fstream>
 #include <thread>
 
-#include <fmt/format.h>
+#include "bench/text.h"
 
 namespace braid::bench {
 namespace {
@@ -27,7 +27,7 @@ constexpr auto kRetryPause = 50ms;
 constexpr size_t kSpareCallers = 64;
 
 // The digit is the version of the conversation in wire.h.
-std::string banner(const Launch& launch) { return fmt::format("braid-bench-1-{:016x}", fingerprint(launch.job)); }
+std::string banner(const Launch& launch) { return formatted("braid-bench-1-{:016x}", fingerprint(launch.job)); }
 std::string answerPrefix(const Launch& launch) { return "joining " + banner(launch); }
 
 struct Address {
@@ -39,7 +39,7 @@ struct Address {
 
 // In the abstract namespace: no interface is involved and nothing is left behind.
 Address localAddress(const Launch& launch) {
-  const std::string name = fmt::format("{}-{}", banner(launch), getuid());
+  const std::string name = formatted("{}-{}", banner(launch), getuid());
   sockaddr_un local{AF_UNIX, {}};
   name.copy(local.sun_path + 1, name.size());
   Address address;
@@ -122,8 +122,8 @@ std::string describe(const Launch& launch) {
   const MeetingPlace& place = launch.place;
   if (place.kind == MeetingPlace::kLocal) return "this host's local socket";
   if (place.kind == MeetingPlace::kFile) return "an address left in the working or home directory";
-  if (place.ports.size() == 1) return fmt::format("{} port {}", place.hosts[0], place.ports[0]);
-  return fmt::format("{} ports {} to {}", place.hosts[0], place.ports.front(), place.ports.back());
+  if (place.ports.size() == 1) return formatted("{} port {}", place.hosts[0], place.ports[0]);
+  return formatted("{} ports {} to {}", place.hosts[0], place.ports.front(), place.ports.back());
 }
 
 constexpr const char* kAdvice =
@@ -144,12 +144,12 @@ class Reception {
       }
     } else {
       for (const std::string& host : place.hosts.empty() ? ownAddresses() : place.hosts) {
-        if (keep(listenAt(host, 0, error))) note += fmt::format("{} {}\n", host, portOf(listeners_.back()));
+        if (keep(listenAt(host, 0, error))) note += formatted("{} {}\n", host, portOf(listeners_.back()));
       }
     }
     if (listeners_.empty()) {
       throw std::runtime_error(
-          fmt::format("rank 0 cannot listen on {}: {}; {}", describe(launch), std::strerror(error), kAdvice));
+          formatted("rank 0 cannot listen on {}: {}; {}", describe(launch), std::strerror(error), kAdvice));
     }
     if (!note.empty()) leave(note, launch);
   }
@@ -181,7 +181,7 @@ class Reception {
       if (file) unlink(path.c_str());
     }
     throw std::runtime_error(
-        fmt::format("rank 0 can write its address to neither the working nor the home directory; {}", kAdvice));
+        formatted("rank 0 can write its address to neither the working nor the home directory; {}", kAdvice));
   }
 
   std::vector<Descriptor> listeners_;
@@ -272,8 +272,8 @@ std::vector<Descriptor> admitRanks(const Launch& launch, Clock::duration timeout
   for (int rank = 1; rank < launch.ranks; ++rank) {
     if (!sockets[rank]) absent.push_back(rank);
   }
-  throw std::runtime_error(fmt::format("rank {} did not join through {}; raise --timeout, or {}",
-                                       fmt::join(absent, ", rank "), describe(launch), kAdvice));
+  throw std::runtime_error(formatted("rank {} did not join through {}; raise --timeout, or {}",
+                                     joined(absent, ", rank "), describe(launch), kAdvice));
 }
 
 Descriptor joinRankZero(const Launch& launch, Clock::duration timeout) {
@@ -284,8 +284,8 @@ Descriptor joinRankZero(const Launch& launch, Clock::duration timeout) {
     }
     std::this_thread::sleep_for(kRetryPause);
   }
-  throw std::runtime_error(fmt::format("rank {} did not find this job's rank 0 through {}; raise --timeout, or {}",
-                                       launch.rank, describe(launch), kAdvice));
+  throw std::runtime_error(formatted("rank {} did not find this job's rank 0 through {}; raise --timeout, or {}",
+                                     launch.rank, describe(launch), kAdvice));
 }
 
 }  // namespace braid::bench

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fmt/format.h>
 #include <nlohmann/json.hpp>
+
+#include "bench/text.h"
 
 namespace braid::bench {
 namespace {
@@ -26,7 +27,7 @@ double busBandwidth(const Report& report, const Result& result) {
 std::string formatGigabytes(double bytesPerSecond) {
   const double value = bytesPerSecond / 1e9;
   const int decimals = value > 0 ? 3 - static_cast<int>(std::floor(std::log10(value))) : 2;
-  return fmt::format("{:.{}f}", value, std::clamp(decimals, 2, 7));
+  return formatted("{:.{}f}", value, std::clamp(decimals, 2, 7));
 }
 
 // Rails of the same name are summed over the ranks.
@@ -100,24 +101,24 @@ uint64_t Report::wrongBytes() const {
 
 std::string formatHeading(const Options& options, const Report& report) {
   const Greeting& first = report.greetings.front();
-  std::string text = fmt::format("# All-to-all on host memory through {} (ncclNet v{}, {})\n",
-                                 printable(first.pluginName), first.netVersion, printable(first.pluginPath));
-  text += fmt::format("# {} ranks, {} channels, {} iterations after {} to warm up\n", report.ranks, report.channels,
-                      options.iterations, options.warmups);
+  std::string text = formatted("# All-to-all on host memory through {} (ncclNet v{}, {})\n",
+                               printable(first.pluginName), first.netVersion, printable(first.pluginPath));
+  text += formatted("# {} ranks, {} channels, {} iterations after {} to warm up\n", report.ranks, report.channels,
+                    options.iterations, options.warmups);
   for (int rank = 0; rank < report.ranks; ++rank) {
     const Greeting& greeting = report.greetings[rank];
-    text += printable(fmt::format("#   rank {} on {}: {}", rank, greeting.host, fmt::join(greeting.devices, " ")));
+    text += printable(formatted("#   rank {} on {}: {}", rank, greeting.host, joined(greeting.devices, " ")));
     text += '\n';
   }
   text += "#\n";
-  text += fmt::format(kColumns, '#', "size", "count", "type", "redop", "root", "time", "algbw", "busbw", "#wrong");
-  return text + fmt::format(kColumns, '#', "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "(B)");
+  text += formatted(kColumns, '#', "size", "count", "type", "redop", "root", "time", "algbw", "busbw", "#wrong");
+  return text + formatted(kColumns, '#', "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "(B)");
 }
 
 std::string formatRow(const Report& report, const Result& result) {
-  return fmt::format(kColumns, ' ', result.peerBytes * report.ranks, result.peerBytes, "uint8", "none", -1,
-                     fmt::format("{:.2f}", result.seconds * 1e6), formatGigabytes(algorithmBandwidth(report, result)),
-                     formatGigabytes(busBandwidth(report, result)), result.wrongBytes);
+  return formatted(kColumns, ' ', result.peerBytes * report.ranks, result.peerBytes, "uint8", "none", -1,
+                   formatted("{:.2f}", result.seconds * 1e6), formatGigabytes(algorithmBandwidth(report, result)),
+                   formatGigabytes(busBandwidth(report, result)), result.wrongBytes);
 }
 
 std::string formatSummary(const Report& report) {
@@ -125,15 +126,15 @@ std::string formatSummary(const Report& report) {
   std::string text = shares.fromPlugin ? "#\n# Bytes sent on each rail, as the plugin counted them\n"
                                        : "#\n# Bytes driven through each device (the plugin reported no rails)\n";
   for (const RailBytes& rail : shares.rails) {
-    text += fmt::format("#   {:<16} {:5.1f}%  {:>14}\n", printable(rail.name), 100 * shares.share(rail), rail.sent);
+    text += formatted("#   {:<16} {:5.1f}%  {:>14}\n", printable(rail.name), 100 * shares.share(rail), rail.sent);
   }
   double bandwidths = 0;
   for (const Result& result : report.results) bandwidths += busBandwidth(report, result);
-  text += fmt::format("# Messages sent        : {} by each rank\n", report.totals.front().messagesSent);
+  text += formatted("# Messages sent        : {} by each rank\n", report.totals.front().messagesSent);
   text +=
-      fmt::format("# Out of bounds values : {} {}\n", report.wrongBytes(), report.wrongBytes() == 0 ? "OK" : "FAILED");
-  return text + fmt::format("# Avg bus bandwidth    : {}\n",
-                            formatGigabytes(bandwidths / static_cast<double>(report.results.size())));
+      formatted("# Out of bounds values : {} {}\n", report.wrongBytes(), report.wrongBytes() == 0 ? "OK" : "FAILED");
+  return text + formatted("# Avg bus bandwidth    : {}\n",
+                          formatGigabytes(bandwidths / static_cast<double>(report.results.size())));
 }
 
 std::string formatJson(const Options& options, const Report& report) {

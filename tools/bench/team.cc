@@ -14,7 +14,7 @@
 #include <system_error>
 #include <thread>
 
-#include <fmt/core.h>
+#include "bench/text.h"
 
 namespace braid::bench {
 namespace {
@@ -42,7 +42,7 @@ void RankCommand::execute(int rank, int ranks, const Descriptor& socket) const {
     if (setting.rank == rank) own[setting.name] = setting.value;
   }
   std::vector<std::string> variables;
-  for (const auto& [name, value] : own) variables.push_back(fmt::format("{}={}", name, value));
+  for (const auto& [name, value] : own) variables.push_back(formatted("{}={}", name, value));
 
   fcntl(socket.get(), F_SETFD, 0);
   dup2(STDERR_FILENO, STDOUT_FILENO);  // whatever a plugin prints must stay out of the report
@@ -51,7 +51,7 @@ void RankCommand::execute(int rank, int ranks, const Descriptor& socket) const {
   for (const auto& path : {std::filesystem::read_symlink("/proc/self/exe", ignored), {"/proc/self/exe"}}) {
     execve(path.c_str(), pointersTo(words).data(), pointersTo(variables).data());
   }
-  fmt::print(stderr, "braid bench: cannot start rank {}: {}\n", rank, std::strerror(errno));
+  printError(formatted("braid bench: cannot start rank {}: {}", rank, std::strerror(errno)));
   _exit(1);
 }
 
@@ -69,9 +69,9 @@ std::string Team::Child::awaitEnd(Clock::time_point deadline) {
   }
   pid_ = 0;
   if (WIFSIGNALED(status)) {
-    return fmt::format("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+    return formatted("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
   }
-  return WEXITSTATUS(status) == 0 ? "" : fmt::format("exited with status {}", WEXITSTATUS(status));
+  return WEXITSTATUS(status) == 0 ? "" : formatted("exited with status {}", WEXITSTATUS(status));
 }
 
 Team::Team(std::vector<Descriptor> sockets, const RankCommand& command, Clock::duration timeout) : timeout_(timeout) {
@@ -146,10 +146,10 @@ std::string Team::explainFailure() {
   for (int rank = 0; rank < size(); ++rank) {
     Member& member = members_[rank];
     if (member.failure) {
-      failures += fmt::format("\nrank {} failed: {}", rank, *member.failure);
+      failures += formatted("\nrank {} failed: {}", rank, *member.failure);
     } else if (member.wire.closed()) {
       const std::string end = member.child ? member.child.awaitEnd(Clock::now() + timeout_) : "";
-      deaths += fmt::format("\nrank {} {}", rank, end.empty() ? "ended before the run was over" : end);
+      deaths += formatted("\nrank {} {}", rank, end.empty() ? "ended before the run was over" : end);
     }
   }
   return (deaths + failures).substr(1);
@@ -163,12 +163,12 @@ std::string Team::explainStall() const {
     const Member& member = members_[rank];
     const Clock::duration silence = Clock::now() - member.lastHeard;
     if (silence > timeout_ / 2) {
-      silent += fmt::format("\nrank {} hangs: silent for {:.1f} s, last {}", rank, seconds(silence), member.activity);
+      silent += formatted("\nrank {} hangs: silent for {:.1f} s, last {}", rank, seconds(silence), member.activity);
     } else if (!member.step) {
-      waiting += fmt::format("\nrank {} is still {}", rank, member.activity);
+      waiting += formatted("\nrank {} is still {}", rank, member.activity);
     }
   }
-  return fmt::format("nothing moved for {:g} s (--timeout){}", seconds(timeout_), silent.empty() ? waiting : silent);
+  return formatted("nothing moved for {:g} s (--timeout){}", seconds(timeout_), silent.empty() ? waiting : silent);
 }
 
 void Team::answer(int rank, std::string_view body) { members_[rank].wire.send(Message::kStep, body); }
@@ -184,7 +184,7 @@ void Team::dismissChildren() {
   const auto deadline = Clock::now() + timeout_;
   for (int rank = 0; rank < size(); ++rank) {
     const std::string end = members_[rank].child ? members_[rank].child.awaitEnd(deadline) : "";
-    if (!end.empty()) throw std::runtime_error(fmt::format("rank {} {} after the run", rank, end));
+    if (!end.empty()) throw std::runtime_error(formatted("rank {} {} after the run", rank, end));
   }
 }
 

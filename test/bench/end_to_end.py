@@ -1,0 +1,270 @@
+"""Runs `braid bench` as a user would, on loopback. Usage: end_to_end.py BRAID PLUGIN FAULTY_PLUGIN [TEST...]"""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from pathlib import Path
+from typing import Any
+
+BRAID, PLUGIN, FAULTY_PLUGIN = sys.argv[1:4]
+SMALL = ["-b", "256K", "-e", "256K", "-n", "3", "-w", "1"]
+FAULTY = ["--plugin", FAULTY_PLUGIN]
+LIMIT_S = 60
+SKIPPED = 77
+# Whatever launched or configured the test run must not reach the job under test.
+FOREIGN = ("NCCL_", "BRAID_", "OMPI_", "PMI", "MPI_", "SLURM_", "TORCHELASTIC_", "MASTER_", "RANK", "WORLD_SIZE")
+
+
+def state_and_session(pid: str) -> tuple[str, int]:
+    try:
+        fields = Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return "Z", 0
+    return fields[0], int(fields[3])
+
+
+class Job:
+    """One command in a session of its own, so that anything it leaves behind can be found."""
+
+    def __init__(self, command: list[str], directory: str, variables: dict[str, str]) -> None:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
+        environment |= {"BRAID_TRANSPORT": "tcp", "NCCL_SOCKET_IFNAME": "lo", "WRAPPED_PLUGIN": PLUGIN}
+        environment |= {"HOME": directory} | variables
+        self.process = subprocess.Popen(
+            command,
+            cwd=directory,
+            env={name: value for name, value in environment.items() if value},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            start_new_session=True,
+        )
+        self.out = self.err = ""
+
+    def finish(self) -> int:
+        self.out, self.err = self.process.communicate(timeout=LIMIT_S)
+        return self.process.returncode
+
+    def alive(self) -> list[int]:
+        states = {int(pid): state_and_session(pid) for pid in os.listdir("/proc") if pid.isdigit()}
+        return [pid for pid, (state, session) in states.items() if session == self.process.pid and state != "Z"]
+
+    def stop(self) -> None:
+        if self.alive():
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.communicate()
+
+
+class BenchTest(unittest.TestCase):
+    def setUp(self) -> None:
+        self.directory = tempfile.mkdtemp()
+        self.addCleanup(shutil.rmtree, self.directory)
+
+    def start(self, *flags: str, launcher: str = "", **variables: str) -> Job:
+        job = Job([*launcher.split(), BRAID, "bench", *flags], self.directory, variables)
+        self.addCleanup(job.stop)
+        return job
+
+    def expect(self, job: Job, status: int, *messages: str) -> Job:
+        self.assertEqual(job.finish(), status, job.err)
+        for message in messages:
+            self.assertIn(message, job.err)
+        deadline = time.monotonic() + 5
+        while job.alive() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self.assertEqual(job.alive(), [])
+        return job
+
+    def report(self, job: Job, status: int = 0, *messages: str) -> dict[str, Any]:
+        report: dict[str, Any] = json.loads(self.expect(job, status, *messages).out)
+        self.assertEqual(report["ok"], status == 0)
+        return report
+
+
+class Runs(BenchTest):
+    def test_table_has_a_row_for_each_size_and_defaults_to_loopback(self) -> None:
+        flags = ["--ranks", "3", "-b", "8", "-e", "2M", "-f", "64", "-n", "2", "-w", "1"]
+        out = self.expect(self.start(*flags, NCCL_SOCKET_IFNAME=""), 0).out
+        rows = [line.split() for line in out.splitlines() if not line.startswith("#")]
+        self.assertEqual([row[0] for row in rows], ["0", "480", "32736", "2097120"])
+        self.assertEqual({(len(row), row[8]) for row in rows}, {(9, "0")})
+        self.assertRegex(out, r"as the plugin counted them\n# +lo +100\.0%")
+
+    def test_json_accounts_for_every_byte_and_message(self) -> None:
+        report = self.report(self.start("--json", "--ranks", "4", "-b", "4M", "-e", "4M", "-n", "3", "--buffer", "6M"))
+        (result,) = report["results"]
+        self.assertEqual((result["chunk_bytes"], result["messages_per_iteration"]), (128 << 10, 24))
+        self.assertAlmostEqual(result["busbw_bytes_per_s"] * result["time_us"] / 1e6, 3 << 20, places=2)
+        self.assertEqual([rank["messages_sent"] for rank in report["ranks"]], [24 * 8] * 4)
+        moved = 4 * 8 * (3 << 20)
+        self.assertEqual(report["rails_source"], "plugin")
+        self.assertEqual(report["rails"], [{"name": "lo", "bytes_sent": moved, "bytes_received": moved, "share": 1}])
+
+    def test_several_batches(self) -> None:
+        report = self.report(self.start(*SMALL, "--json", "--ranks", "10", "--channels", "1", "--idle-sleep", "50"))
+        self.assertEqual([rank["messages_sent"] for rank in report["ranks"]], [9 * 4] * 10)
+
+    def test_every_net_version(self) -> None:
+        for version in range(8, 13):
+            report = self.report(self.start(*SMALL, "--json", "--window", "2", "--net-version", str(version)))
+            self.assertEqual(report["plugin"]["net_version"], version)
+
+    def test_another_plugin_with_odd_names_is_reported_by_device(self) -> None:
+        report = self.report(self.start(*SMALL, *FAULTY, "--json", FAULT="foreign"))
+        self.assertEqual(report["rails_source"], "devices")
+        self.assertEqual(
+            [(rail["name"], rail["bytes_sent"]) for rail in report["rails"]], [('a"b\\c\n\ufffd{}%s', 1 << 20)]
+        )
+
+    def test_plugin_output_goes_to_stderr(self) -> None:
+        job = self.start(*SMALL, *FAULTY, "--json", "--rank-env", "1:NCCL_DEBUG=INFO", FAULT="chatter")
+        self.report(job, 0, "a line on standard output", "[0] WARN warning 7?[2J", "[1] INFO NET/Braid: version")
+        self.assertNotIn("[0] INFO", job.err)
+
+    def test_bad_flags_say_what_to_do(self) -> None:
+        for flags, message in [
+            (["-b", "12Q"], "write it like 4096"),
+            (["-b", "2M", "-e", "1M"], "lower -b or raise -e"),
+            (["--ranks", "1"], "from 2 to"),
+            (["--timeout", "0"], "give 0.1 to"),
+            (["--rank-env", "2:A=b"], "the ranks are 0 to 1"),
+            (["--rendezvous", "127.0.0.1:1"], "use mpirun"),
+            (["--nonsense"], "--help"),
+        ]:
+            self.expect(self.start(*flags), 2, message)
+
+
+class Faults(BenchTest):
+    def faulty(self, fault: str, *flags: str) -> Job:
+        return self.start(*SMALL, *FAULTY, "--json", "--ranks", "3", "--rank-env", f"1:FAULT={fault}", *flags)
+
+    def test_one_flipped_bit(self) -> None:
+        report = self.report(self.faulty("corrupt"), 1, "rank 1 got its first wrong byte")
+        self.assertEqual((report["wrong_bytes"], report["results"][0]["wrong_bytes"]), (1, 1))
+
+    def test_message_in_the_wrong_place(self) -> None:
+        self.assertGreaterEqual(self.report(self.faulty("misplace"), 1)["wrong_bytes"], 32 << 10)
+
+    def test_short_message(self) -> None:
+        self.assertRegex(self.report(self.faulty("shorten"), 1)["error"], r"reported \d+ bytes .* from rank 1")
+
+    def test_error_from_the_plugin(self) -> None:
+        self.assertRegex(self.report(self.faulty("error"), 1)["error"], "rank 1 failed: isend .* ncclSystemError")
+
+    def test_dying_rank_is_named_first(self) -> None:
+        self.assertRegex(self.report(self.faulty("die"), 1)["error"], "^rank 1 was killed by signal 9")
+
+    def test_bad_exit_after_the_run(self) -> None:
+        self.report(self.faulty("exit"), 1, "rank 1 exited with status 3")
+
+    def test_rank_stuck_in_the_plugin(self) -> None:
+        error = self.report(self.faulty("hang", "--timeout", "2"), 1)["error"]
+        self.assertRegex(error, r"^nothing moved for 2 s .*\nrank 1 hangs.*$")
+
+    def test_transfer_that_never_ends(self) -> None:
+        self.assertRegex(self.report(self.faulty("decline", "--timeout", "2"), 1)["error"], "rank 1 is still .*sending")
+
+    def test_missing_plugin(self) -> None:
+        self.report(self.start("--json", "--plugin", "/absent.so"), 1, "/absent.so", "check --plugin")
+
+    def test_ranks_end_with_the_command(self) -> None:
+        job = self.faulty("hang")
+        while len(job.alive()) < 4 and job.process.poll() is None:
+            time.sleep(0.01)
+        job.process.kill()
+        self.expect(job, -signal.SIGKILL)
+
+
+class Launched(BenchTest):
+    def reserve_ports(self, count: int) -> list[socket.socket]:
+        """Consecutive loopback ports, bound so that `braid bench` can share each one until we listen on it."""
+        for _ in range(100):
+            sockets = [socket.socket() for _ in range(count)]
+            try:
+                for offset, one in enumerate(sockets):
+                    self.addCleanup(one.close)
+                    one.bind(("127.0.0.1", sockets[0].getsockname()[1] + offset if offset else 0))
+                    one.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            except (OSError, OverflowError):
+                continue
+            return sockets
+        self.fail("no run of free ports")
+
+    def by_hand(self, port: int, rank: int, ranks: int, *flags: str) -> Job:
+        place = f"127.0.0.1:{port}"
+        return self.start(*SMALL, "--json", "--rendezvous", place, *flags, RANK=str(rank), WORLD_SIZE=str(ranks))
+
+    def free_port(self) -> int:
+        return int(self.reserve_ports(1)[0].getsockname()[1])
+
+    def test_torchrun_across_hosts_passes_a_stranger_without_a_word(self) -> None:
+        store, stranger, *_ = self.reserve_ports(9)
+        store.listen()
+        stranger.listen()
+        stranger.settimeout(LIMIT_S)
+        job = {"TORCHELASTIC_RUN_ID": "t", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1"}
+        job["MASTER_PORT"] = str(store.getsockname()[1])
+        ranks = [self.start(*SMALL, "--json", RANK=str(rank), **job) for rank in range(2)]
+        with stranger.accept()[0] as caller:
+            caller.shutdown(socket.SHUT_WR)
+            self.assertEqual(caller.recv(1), b"")
+        self.assertEqual(self.report(ranks[0])["config"]["launcher"], "torchrun")
+        self.assertEqual(self.expect(ranks[1], 0).out, "")
+
+    def test_strays_and_another_job_do_not_get_in(self) -> None:
+        port = self.free_port()
+        first = self.by_hand(port, 0, 2)
+        self.expect(self.by_hand(port, 1, 2, "--job", "other", "--timeout", "0.3"), 1, "did not find this job's rank 0")
+        for words in (b"", b"GET / HTTP/1.0\r\n\r\n" * 9):
+            stray = socket.socket()
+            self.addCleanup(stray.close)
+            while stray.connect_ex(("127.0.0.1", port)) != 0 and first.process.poll() is None:
+                time.sleep(0.01)
+            stray.sendall(words)
+        self.expect(self.by_hand(port, 1, 2), 0)
+        self.report(first)
+
+    def test_mpirun_across_hosts_meets_through_a_file_and_removes_it(self) -> None:
+        job = {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_MCA_orte_local_daemon_uri": "1.1;tcp://127.0.0.1:1"}
+        ranks = [self.start(*SMALL, "--json", OMPI_COMM_WORLD_RANK=str(rank), **job) for rank in range(2)]
+        self.assertEqual(self.report(ranks[0])["config"]["launcher"], "mpirun")
+        self.expect(ranks[1], 0)
+        self.assertEqual(os.listdir(self.directory), [])
+
+    def test_absent_rank_is_named(self) -> None:
+        self.report(self.by_hand(self.free_port(), 0, 2, "--timeout", "0.2"), 1, "rank 1 did not join")
+
+    def test_different_flags_are_refused(self) -> None:
+        port = self.free_port()
+        first, second = self.by_hand(port, 0, 2), self.by_hand(port, 1, 2, "--window", "2")
+        self.report(first, 1, "give every rank the same flags")
+        self.expect(second, 1)
+
+    def test_stuck_rank_ends_without_a_launcher_to_kill_it(self) -> None:
+        port = self.free_port()
+        ranks = [
+            self.by_hand(port, rank, 2, *FAULTY, "--rank-env", "1:FAULT=hang", "--timeout", "2") for rank in (0, 1)
+        ]
+        self.report(ranks[0], 1, "rank 1 hangs")
+        self.expect(ranks[1], 1, "rank 1 stops")
+
+
+class OpenMpi(BenchTest):
+    def test_one_host(self) -> None:
+        if shutil.which("orted") is None:
+            self.skipTest("needs Open MPI 4's mpirun")
+        mpirun = "mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo -np 3"
+        config = self.report(self.start(*SMALL, "--json", launcher=mpirun))["config"]
+        self.assertEqual((config["launcher"], config["ranks"]), ("mpirun", 3))
+
+
+if __name__ == "__main__":
+    outcome = unittest.main(argv=[sys.argv[0], *sys.argv[4:]], exit=False, verbosity=2).result
+    sys.exit(1 if not outcome.wasSuccessful() else SKIPPED if outcome.skipped else 0)
