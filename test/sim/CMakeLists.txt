@@ -13,3 +13,17 @@ target_compile_options(simverbs PRIVATE -O2 -fno-sanitize=thread)
 target_link_options(simverbs PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libibverbs.map LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 target_link_libraries(simverbs PUBLIC simverbs_counters PRIVATE Threads::Threads)
+
+# It is preloaded into programs built with any sanitizer or none, so it has none.
+add_library(simverbs-sysfs MODULE sysfs_preload.cc)
+set_target_properties(simverbs-sysfs PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+target_compile_options(simverbs-sysfs PRIVATE -fno-sanitize=all)
+target_link_options(simverbs-sysfs PRIVATE -fno-sanitize=all)
+target_link_libraries(simverbs-sysfs PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(simverbs simverbs-sysfs)
+
+add_executable(sim_test tests/device_test.cc tests/fabric_test.cc tests/harness.cc tests/transfer_test.cc)
+# Optimising the tests would take longer than running them.
+target_compile_options(sim_test PRIVATE -O0)
+target_link_libraries(sim_test PRIVATE simverbs GTest::gtest_main)
+gtest_discover_tests(sim_test TEST_PREFIX sim. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim TIMEOUT 120)
