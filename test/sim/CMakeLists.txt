@@ -25,5 +25,6 @@ add_dependencies(simverbs simverbs-sysfs)
 add_executable(sim_test tests/device_test.cc tests/fabric_test.cc tests/harness.cc tests/transfer_test.cc)
 # Optimising the tests would take longer than running them.
 target_compile_options(sim_test PRIVATE -O0)
+target_compile_definitions(sim_test PRIVATE SYSFS_PRELOAD="$<TARGET_FILE:simverbs-sysfs>")
 target_link_libraries(sim_test PRIVATE simverbs GTest::gtest_main)
 gtest_discover_tests(sim_test TEST_PREFIX sim. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim TIMEOUT 120)

@@ -42,6 +42,8 @@ int openTableFile(const std::string& directory) {
   return fd;
 }
 
+}  // namespace
+
 // One direction of a port, booked by every process that sends through it.
 class SharedTimeline {
  public:
@@ -72,8 +74,6 @@ class SharedTimeline {
   pthread_mutex_t mutex_;
   Timeline timeline_;
 };
-
-}  // namespace
 
 void Bell::ring() {
   ++rings_;

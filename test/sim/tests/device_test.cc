@@ -1,7 +1,9 @@
 // What the variables do to the devices: addresses, limits, options and counters.
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 
+#include <climits>
 #include <fstream>
 
 #include "harness.h"
@@ -81,6 +83,33 @@ TEST_F(Devices, GidTablesLookLikeLinuxs) {
   EXPECT_EQ(table, (std::vector<std::string>{"ENODATA", "fe80::5:0:1 v1", "fe80::5:0:1 v2", "::ffff:10.200.0.1 v1",
                                              "::ffff:10.200.0.1 v2", "ENODATA", "EINVAL"}));
   EXPECT_EQ(describeGid(ipv6, 5), "fd00:5:0:1::1 v2");
+}
+
+TEST_F(Devices, ThePreloadLibraryAnswersForSysfs) {
+  set("SIMVERBS_LINK", "roce");
+  void* library = dlopen(SYSFS_PRELOAD, RTLD_NOW | RTLD_LOCAL);
+  ASSERT_NE(library, nullptr) << dlerror();
+  const auto resolve = [library](const std::string& path) {
+    char resolved[PATH_MAX] = "";
+    reinterpret_cast<char* (*)(const char*, char*)>(dlsym(library, "realpath"))(path.c_str(), resolved);
+    return std::string(resolved);
+  };
+  const std::string function = resolve("/sys/class/infiniband/sim1/device");
+  EXPECT_EQ(function, "/sys/devices/pciffff:00/ffff:00:00.1");
+  EXPECT_EQ(resolve(function + "/subsystem"), "/sys/bus/pci");
+  EXPECT_EQ(resolve("/proc/.."), "/");
+
+  const auto typeOf = [library](int index) {
+    const std::string path = "/sys/class/infiniband/sim0/ports/1/gid_attrs/types/" + std::to_string(index);
+    const int fd = reinterpret_cast<int (*)(const char*, int, ...)>(dlsym(library, "open"))(path.c_str(), O_RDONLY);
+    char text[16] = "";
+    std::string result = read(fd, text, sizeof text - 1) < 0 ? strerrorname_np(errno) : text;
+    close(fd);
+    return result;
+  };
+  EXPECT_EQ(typeOf(2), "IB/RoCE v1\n");
+  EXPECT_EQ(typeOf(3), "RoCE v2\n");
+  EXPECT_EQ(typeOf(4), "EINVAL");
 }
 
 TEST_F(Devices, OnlyRoutableRoceV2CrossesRails) {
