@@ -111,6 +111,15 @@ class Runs(BenchTest):
         report = self.report(self.start(*SMALL, "--json", "--ranks", "10", "--channels", "1", "--idle-sleep", "50"))
         self.assertEqual([rank["messages_sent"] for rank in report["ranks"]], [9 * 4] * 10)
 
+    def test_channels_spread_over_devices_unless_they_are_fused(self) -> None:
+        verbs = {"BRAID_TRANSPORT": "verbs", "SIMVERBS_PORTS": "max,max,max", "SIMVERBS_FABRIC": self.directory}
+        verbs["LD_LIBRARY_PATH"] = str(Path(BRAID).parent / "sim")
+        flags = ["--json", "-b", "3M", "-e", "3M", "-n", "1", "-w", "0", "--idle-sleep", "50", *FAULTY]
+        apart = self.report(self.start(*flags, FAULT="foreign", **verbs))
+        self.assertEqual([rail["bytes_sent"] for rail in apart["ranks"][0]["rails"]], [512 << 10] * 3)
+        fused = self.report(self.start(*flags, "--fuse", **verbs))
+        self.assertEqual((fused["config"]["channels"], len(fused["ranks"][0]["devices"])), (2, 1))
+
     def test_every_net_version(self) -> None:
         for version in range(8, 13):
             report = self.report(self.start(*SMALL, "--json", "--window", "2", "--net-version", str(version)))
@@ -176,8 +185,8 @@ class Faults(BenchTest):
 
     def test_ranks_end_with_the_command(self) -> None:
         job = self.faulty("hang")
-        while len(job.alive()) < 4 and job.process.poll() is None:
-            time.sleep(0.01)
+        assert job.process.stderr
+        self.assertIn("hanging now\n", job.process.stderr)
         job.process.kill()
         self.expect(job, -signal.SIGKILL)
 

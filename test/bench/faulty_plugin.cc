@@ -26,6 +26,11 @@ std::map<void*, char*> receiveBuffers;  // by request
 
 void ignoreLine(ncclDebugLogLevel, unsigned long, const char*, int, const char*, ...) {}
 
+[[noreturn]] void hang() {
+  std::fputs("hanging now\n", stderr);
+  while (true) pause();
+}
+
 ncclResult_t init(void** context, uint64_t commId, ncclNetCommConfig_v12_t* config, ncclDebugLogger_t logger,
                   ncclProfilerCallback_t profiler) {
   if (fault == "chatter") {
@@ -49,7 +54,7 @@ ncclResult_t isend(void* comm, void* data, size_t size, int tag, void* mr, void*
     if (fault == "error") return ncclSystemError;
     if (fault == "decline") return ncclSuccess;
     if (fault == "shorten") --size;
-    if (fault == "hang") pause();
+    if (fault == "hang") hang();
   }
   const ncclResult_t result = wrapped.isend(comm, data, size, tag, mr, event, request);
   if (*request != nullptr) ++sends;
