@@ -2,8 +2,8 @@
 
     tidy.py BUILD JOBS FILE...
 
-Most of clang-tidy's time goes into the system headers, which a bundle of files pays for once. A bundle can only pass
-its files. Those that it objects to, often for a private name that two of them use, are judged alone.
+Most of clang-tidy's time goes into the system headers, which a bundle of files pays for once. A bundle that does not
+compile, usually because two of its files use one private name, is split.
 """
 
 import json
@@ -16,7 +16,8 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-BUNDLE_FILES = 12
+BUNDLE_FILES = 32
+PARSE_ONLY = "--checks=-*,readability-misplaced-array-index"  # clang-tidy insists on one check
 
 
 def bundles(build: Path, sources: Iterable[Path]) -> list[list[Path]]:
@@ -32,22 +33,23 @@ def bundles(build: Path, sources: Iterable[Path]) -> list[list[Path]]:
     return sorted(groups, key=len, reverse=True)
 
 
+def clang_tidy(build: Path, files: Sequence[Path], *options: str) -> "subprocess.CompletedProcess[str]":
+    compiler = ["-w", "-ferror-limit=0", *(f"-include{file}" for file in files[:-1])]  # the build reports warnings
+    command = ["clang-tidy", "--quiet", "-p", str(build), *options, *(f"--extra-arg={word}" for word in compiler)]
+    return subprocess.run([*command, str(files[-1])], capture_output=True, text=True, errors="replace", check=False)
+
+
 def findings(build: Path, files: Sequence[Path]) -> str:
-    command = ["clang-tidy", "--quiet", "-p", str(build), str(files[-1]), "--extra-arg=-ferror-limit=0"]
-    command += ["--extra-arg=-Wno-unknown-warning-option", *(f"--extra-arg=-include{file}" for file in files[:-1])]
-    run = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if len(files) > 1 and (trial := clang_tidy(build, files, PARSE_ONLY)).returncode != 0:
+        blamed = {Path(path) for path in re.findall(r"^(/.+?):\d+:\d+: error: ", trial.stdout, re.MULTILINE)}
+        apart = [file for file in files if file in blamed]
+        if len(apart) in (0, len(files)):
+            apart = list(files[::2])
+        return findings(build, [file for file in files if file not in apart]) + findings(build, apart)
+    run = clang_tidy(build, files)
     if run.returncode == 0:
         return ""
-    if len(files) == 1:
-        return run.stdout + run.stderr or f"{files[0]}: clang-tidy ended with status {run.returncode}\n"
-    blamed = {Path(path).resolve() for path in re.findall(r"^(/.+?):\d+:\d+: error: ", run.stdout, re.MULTILINE)}
-    rest = [file for file in files if file not in blamed]
-    if len(rest) == len(files):  # a header is at fault, so halve the bundle
-        rest = rest[: len(rest) // 2]
-        parts = [rest, [file for file in files if file not in rest]]
-    else:
-        parts = [rest, *([file] for file in files if file in blamed)]
-    return "".join(findings(build, part) for part in parts if part)
+    return run.stdout + run.stderr or f"{files[-1]}: clang-tidy ended with status {run.returncode}\n"
 
 
 def main() -> int:

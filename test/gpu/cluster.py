@@ -82,12 +82,13 @@ class Cluster:
             "NCCL_TESTS_DEVICE": "0",
         }
         if network.side == "braid":
-            libraries.append(_folder_of(build / ("v8-only" if network.v8_only else "") / "libnccl-net-braid.so"))
+            libraries.append(_built(build / ("v8-only" if network.v8_only else "") / "libnccl-net-braid.so").parent)
             if network.transport == "verbs" or any(Path("/sys/class/infiniband").glob("*")):
                 variables["BRAID_TRANSPORT"] = network.transport
         if network.transport == "verbs":
-            libraries.append(_folder_of(build / "sim" / "libibverbs.so.1"))
+            libraries.append(_built(build / "sim" / "libibverbs.so.1").parent)
             variables |= {
+                "LD_PRELOAD": str(_built(build / "sim" / "libsimverbs-sysfs.so")),  # NCCL looks its NICs up in sysfs
                 "SIMVERBS_PORTS": "max,max",
                 "SIMVERBS_FABRIC": str(folder / "fabric"),
                 "SIMVERBS_COUNTERS": str(folder / "counters"),
@@ -98,7 +99,7 @@ class Cluster:
         return variables | self._session.extra_environment(network.side)
 
 
-def _folder_of(library: Path) -> Path:
+def _built(library: Path) -> Path:
     if not library.exists():
         raise Skipped(f"no {library}; build with BUILD_TESTING=ON")
-    return library.parent
+    return library
