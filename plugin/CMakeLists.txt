@@ -1,0 +1,88 @@
+# spdlog, fmt and verbs.h are used as headers alone, so that the plugin needs only glibc to load.
+find_path(SPDLOG_INCLUDE spdlog/logger.h DOC "spdlog's headers (libspdlog-dev)" REQUIRED)
+find_path(FMT_INCLUDE fmt/format.h DOC "fmt's headers (libfmt-dev)" REQUIRED)
+find_path(VERBS_INCLUDE infiniband/verbs.h DOC "rdma-core's headers (libibverbs-dev)" REQUIRED)
+
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(braid_engine STATIC
+  base/address.cc
+  base/environment.cc
+  base/error.cc
+  base/event_loop.cc
+  base/log.cc
+  base/named_routes.cc
+  base/nccl_settings.cc
+  base/settings.cc
+  base/system.cc
+  base/text.cc
+  topology/cores.cc
+  topology/gid.cc
+  topology/interfaces.cc
+  topology/name_filter.cc
+  topology/pci.cc
+  route/meter.cc
+  route/pairing.cc
+  route/slicer.cc
+  tcp/express.cc
+  tcp/lane.cc
+  tcp/lanes.cc
+  tcp/socket.cc
+  tcp/worker_pool.cc
+  verbs/bundle.cc
+  verbs/flusher.cc
+  verbs/library.cc
+  verbs/nic.cc
+  verbs/port.cc
+  verbs/queue_pair.cc
+  verbs/receive_lanes.cc
+  verbs/send_lanes.cc
+  net/connection.cc
+  net/dispatcher.cc
+  net/receiver.cc
+  net/sender.cc
+  handshake/answerer.cc
+  handshake/channel.cc
+  handshake/dialer.cc
+  handshake/doorway.cc
+  handshake/handle.cc
+  handshake/host.cc
+  handshake/messages.cc
+  handshake/route_search.cc
+  handshake/services.cc
+  handshake/streams.cc
+  handshake/tcp_search.cc
+  handshake/verbs_search.cc
+  engine/devices.cc
+  engine/engine.cc
+)
+target_include_directories(braid_engine PUBLIC .)
+target_include_directories(braid_engine SYSTEM PUBLIC ${SPDLOG_INCLUDE} ${FMT_INCLUDE} ${VERBS_INCLUDE})
+target_compile_definitions(braid_engine PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL)
+set_source_files_properties(engine/engine.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
+target_link_libraries(braid_engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(braid_tables OBJECT nccl/net_calls.cc nccl/net_tables.cc nccl/process.cc)
+target_link_libraries(braid_tables PUBLIC braid_engine nccl_abi)
+
+function(add_plugin target folder versions)
+  list(TRANSFORM versions REPLACE ".+" "ncclNetPlugin_v\\0" OUTPUT_VARIABLE symbols)
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
+  file(CONFIGURE OUTPUT ${script} CONTENT "{ global: ${symbols}; local: *; };\n")
+
+  add_library(${target} MODULE)
+  target_link_libraries(${target} PRIVATE braid_tables)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME nccl-net-braid LIBRARY_OUTPUT_DIRECTORY ${folder} LINK_DEPENDS ${script})
+  # NCCL closes and reopens plugins, and the engine's threads must outlive that.
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script} LINKER:-z,nodelete)
+  if(NOT BRAID_SANITIZE)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs LINKER:--gc-sections)
+  endif()
+endfunction()
+
+add_plugin(nccl-net-braid ${PROJECT_BINARY_DIR} "${BRAID_NET_VERSIONS}")
+if(BUILD_TESTING)
+  add_plugin(nccl-net-braid-v8 ${PROJECT_BINARY_DIR}/v8-only 8)
+endif()

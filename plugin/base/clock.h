@@ -1,0 +1,27 @@
+#pragma once
+
+#include <chrono>
+
+namespace braid {
+
+using Duration = std::chrono::nanoseconds;
+using Time = std::chrono::time_point<std::chrono::steady_clock, Duration>;
+
+constexpr double toSeconds(Duration duration) { return static_cast<double>(duration.count()) * 1e-9; }
+constexpr Duration fromSeconds(double seconds) { return Duration(static_cast<Duration::rep>(seconds * 1e9)); }
+
+// The data path reads the time only through this, so that tests can run it in virtual time.
+class Clock {
+ public:
+  virtual Time now() const = 0;
+
+ protected:
+  ~Clock() = default;
+};
+
+class SteadyClock final : public Clock {
+ public:
+  Time now() const override { return std::chrono::steady_clock::now(); }
+};
+
+}  // namespace braid

@@ -1,0 +1,23 @@
+#include "base/error.h"
+
+#include <sys/resource.h>
+
+#include <cerrno>
+#include <system_error>
+
+namespace braid {
+
+std::string describeErrno(int code) {
+  std::string description = std::generic_category().message(code);
+  if (rlimit limit{}; code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    description += text(" (the limit is {}; raise it with `ulimit -n`, or lower BRAID_LANES)", limit.rlim_cur);
+  }
+  return description;
+}
+
+void throwErrno(const char* action) {
+  const int code = errno;
+  throw Error(Fault::kSystem, "cannot {}: {}", action, describeErrno(code));
+}
+
+}  // namespace braid

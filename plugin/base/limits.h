@@ -1,0 +1,35 @@
+// The sizes that both ends of a connection rely on. Changing one changes the protocol version.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace braid {
+
+inline constexpr uint16_t kProtocolVersion = 1;
+
+// NCCL's promise: 32 receives on a connection, of 8 buffers each.
+inline constexpr uint32_t kMaxReceives = 32;
+inline constexpr uint32_t kMaxBuffersPerReceive = 8;
+inline constexpr uint32_t kMaxMessages = kMaxReceives * kMaxBuffersPerReceive;
+
+// `test` reports sizes as int.
+inline constexpr size_t kMaxMessageBytes = INT32_MAX;
+
+inline constexpr uint32_t kMaxRoutes = 8;
+inline constexpr uint32_t kMaxLanesPerRoute = 8;
+inline constexpr uint32_t kMaxLanes = kMaxRoutes * kMaxLanesPerRoute;
+inline constexpr uint32_t kMaxSlicesPerLane = 64;
+inline constexpr uint32_t kMaxBatch = 32;
+
+// An LL128 line must not be cut.
+inline constexpr uint32_t kSliceAlignment = 128;
+inline constexpr uint32_t kMaxSliceBytes = 1 << 20;
+
+// Eager messages leave before their buffer is advertised. What is ahead of the adverts fits the smallest default TCP
+// receive window, so it reaches the peer's kernel even if the sender exits before the peer reads.
+inline constexpr uint32_t kMaxEagerBytes = 16 << 10;
+inline constexpr uint32_t kEagerWindowMessages = 16;
+inline constexpr uint32_t kEagerWindowBytes = 60 << 10;
+
+}  // namespace braid

@@ -1,0 +1,51 @@
+#include "base/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/base_sink.h>
+
+#include <mutex>
+#include <unordered_set>
+
+namespace braid {
+namespace {
+
+class ForwardingSink final : public spdlog::sinks::base_sink<std::mutex> {
+ public:
+  explicit ForwardingSink(Log::Sink target) : sink_(std::move(target)) {}
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    sink_(message.level >= spdlog::level::warn ? Severity::kWarning : Severity::kInfo,
+          "NET/Braid: " + printable({message.payload.data(), message.payload.size()}));
+  }
+  void flush_() override {}
+
+  Log::Sink sink_;
+};
+
+}  // namespace
+
+// The logger stays out of spdlog's registry, which belongs to the host program.
+struct Log::State {
+  explicit State(Sink sink) : logger("braid", std::make_shared<ForwardingSink>(std::move(sink))) {}
+
+  spdlog::logger logger;
+  std::mutex mutex;
+  std::unordered_set<std::string> said;
+};
+
+Log::Log(Sink sink) : state_(std::make_unique<State>(std::move(sink))) {}
+
+Log::~Log() = default;
+
+void Log::warnOnce(const std::string& line) {
+  const std::lock_guard lock(state_->mutex);
+  if (state_->said.insert(line).second) write(Severity::kWarning, line);
+}
+
+void Log::write(Severity severity, const std::string& line) {
+  state_->logger.log(severity == Severity::kWarning ? spdlog::level::warn : spdlog::level::info,
+                     spdlog::string_view_t(line));
+}
+
+}  // namespace braid

@@ -1,0 +1,44 @@
+// The log: spdlog, writing to whatever sink the host program gave.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/text.h"
+
+namespace braid {
+
+enum class Severity { kInfo, kWarning };
+
+class Log {
+ public:
+  using Sink = std::function<void(Severity, const std::string& line)>;
+
+  explicit Log(Sink sink);
+  ~Log();
+  Log(const Log&) = delete;
+  Log& operator=(const Log&) = delete;
+
+  template <typename... Args>
+  void info(fmt::format_string<Args...> pattern, Args&&... args) {
+    write(Severity::kInfo, formatPacked(pattern, fmt::make_format_args(args...)));
+  }
+
+  template <typename... Args>
+  void warn(fmt::format_string<Args...> pattern, Args&&... args) {
+    write(Severity::kWarning, formatPacked(pattern, fmt::make_format_args(args...)));
+  }
+
+  // For what every connection to a peer would otherwise repeat.
+  void warnOnce(const std::string& line);
+
+ private:
+  struct State;
+
+  void write(Severity severity, const std::string& line);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace braid

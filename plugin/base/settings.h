@@ -1,0 +1,54 @@
+// The BRAID_* variables. They are declared in one table, in settings.cc.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/address.h"
+#include "base/environment.h"
+#include "base/limits.h"
+#include "base/log.h"
+
+namespace braid {
+
+enum class TransportChoice { kAuto, kVerbs, kTcp };
+enum class Weighting { kMeasured, kNominal, kEqual };
+enum class Borrowing { kOff, kNear, kAll };
+
+// One entry of BRAID_ROUTES: the local end of a route.
+struct NamedRoute {
+  std::string entry;  // as written, for errors
+  std::string device;
+  std::optional<int> port;
+  std::optional<int> gidIndex;
+  std::optional<Address> address;
+  std::optional<double> weight;
+  std::optional<int> lanes;
+};
+
+struct Settings {
+  // Throws on a bad value, and warns of unknown names.
+  static Settings read(const Environment& environment, Log& log);
+  static std::vector<std::string_view> names();
+
+  TransportChoice transport = TransportChoice::kAuto;
+  std::vector<NamedRoute> routes;
+  std::optional<int> lanes;
+  Weighting weighting = Weighting::kMeasured;
+  Borrowing borrowing = Borrowing::kNear;
+  bool slicing = true;
+  int batch = 8;
+  std::optional<int> tcpWorkers;
+  int tcpEagerBytes = kMaxEagerBytes;
+  bool gpuDirect = true;
+  bool registrationCache = true;
+  int connectTimeoutMs = 60'000;
+  int probeTimeoutMs = 10'000;
+  std::string verbsLibrary = "libibverbs.so.1";
+  std::string sysfsRoot = "/sys";
+};
+
+}  // namespace braid

@@ -1,0 +1,107 @@
+#include "engine/engine.h"
+
+namespace braid {
+namespace {
+
+// Nothing on the fast path waits for a tick: it serves callers that have stopped calling, and finds peers that left.
+constexpr auto kTickPeriod = std::chrono::milliseconds(10);
+
+}  // namespace
+
+Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& clock)
+    : clock_(clock),
+      services_(environment, std::move(sink)),
+      devices_(services_.host, services_.nccl),
+      doorway_(services_) {
+  log().info("version {}, {}, tuner none", BRAID_VERSION, services_.host.summary());
+  doorway_.open();
+  services_.loop.spawn([this] { return tickForEver(); });
+}
+
+Engine::~Engine() { services_.loop.stop(); }
+
+Engine::ListenerId Engine::listen(const Client* client, int device, std::span<std::byte, Handle::kBytes> handle) {
+  Handle made;
+  auto invitation = doorway_.invite(services_.introduce(devices_.at(device).rails), made);
+  made.store(handle);
+  const std::lock_guard lock(pendingMutex_);
+  listeners_[++lastListener_] = {client, std::move(invitation)};
+  return lastListener_;
+}
+
+void Engine::closeListener(ListenerId listener) {
+  const std::lock_guard lock(pendingMutex_);
+  listeners_.erase(listener);
+}
+
+Sender* Engine::connect(const Client* client, int device, std::span<const std::byte, Handle::kBytes> handle,
+                        int trafficClass) {
+  const Handle peer = Handle::load(handle);
+  std::unique_lock lock(pendingMutex_);
+  auto pending = dials_.extract(peer.secret);  // it stays out if it has ended, well or badly
+  if (!pending) {
+    const Introduction mine = services_.introduce(devices_.at(device).rails);
+    dials_[peer.secret] = {client, dial(services_, peer, mine, trafficClass)};
+    return nullptr;
+  }
+  auto established = pending.mapped().state->take();
+  if (!established) {
+    dials_.insert(std::move(pending));
+    return nullptr;
+  }
+  lock.unlock();
+  return adopt(std::make_unique<Sender>(std::move(*established), services_.settings.slicing, clock_));
+}
+
+Receiver* Engine::accept(ListenerId listener) {
+  std::unique_lock lock(pendingMutex_);
+  const auto found = listeners_.find(listener);
+  if (found == listeners_.end()) throw Error(Fault::kUsage, "accept was called on a closed listener");
+  auto established = found->second.state->outcome.take();
+  lock.unlock();
+  return established ? adopt(std::make_unique<Receiver>(std::move(*established))) : nullptr;
+}
+
+template <typename T>
+T* Engine::adopt(std::unique_ptr<T> connection) {
+  T* const plain = connection.get();
+  const std::lock_guard lock(connectionsMutex_);
+  connections_[plain] = std::move(connection);
+  return plain;
+}
+
+void Engine::close(Connection* connection) {
+  std::unique_lock lock(connectionsMutex_);
+  const auto closing = connections_.extract(connection);
+  if (!closing) throw Error(Fault::kUsage, "a connection was closed twice");
+  const bool last = connections_.empty();
+  lock.unlock();
+  connection->drain();
+  if (last) reportBytes();
+}
+
+void Engine::forget(const Client* client) {
+  const auto isTheirs = [&](const auto& entry) { return entry.second.client == client; };
+  const std::lock_guard lock(pendingMutex_);
+  std::erase_if(listeners_, isTheirs);
+  std::erase_if(dials_, isTheirs);
+}
+
+void Engine::prepareForExit() {
+  const std::lock_guard lock(connectionsMutex_);
+  for (const auto& entry : connections_) entry.second->drain();
+  if (!connections_.empty()) reportBytes();
+}
+
+void Engine::reportBytes() { log().info("bytes sent/received: {}", services_.host.byteCounts()); }
+
+Task<> Engine::tickForEver() {
+  while (true) {
+    co_await services_.loop.sleep(kTickPeriod);
+    const Time now = clock_.now();
+    const std::lock_guard lock(connectionsMutex_);
+    for (const auto& entry : connections_) entry.second->tick(now);
+  }
+}
+
+}  // namespace braid

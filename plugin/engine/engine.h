@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "engine/devices.h"
+#include "handshake/dialer.h"
+#include "handshake/doorway.h"
+#include "net/receiver.h"
+#include "net/sender.h"
+
+namespace braid {
+
+// One NCCL communicator's view of the engine.
+struct Client {
+  int trafficClass = -1;
+};
+
+// All of Braid's networking for one process. It knows nothing of NCCL's ABI, and any thread may call it.
+class Engine {
+ public:
+  using ListenerId = uint64_t;
+
+  Engine(const Environment& environment, Log::Sink sink, const Clock& clock);
+  ~Engine();
+
+  Devices& devices() { return devices_; }
+  Log& log() { return services_.log; }
+
+  ListenerId listen(const Client* client, int device, std::span<std::byte, Handle::kBytes> handle);
+  void closeListener(ListenerId listener);
+
+  // Both return null until the handshake is over; the caller asks again.
+  Sender* connect(const Client* client, int device, std::span<const std::byte, Handle::kBytes> handle,
+                  int trafficClass);
+  Receiver* accept(ListenerId listener);
+
+  void close(Connection* connection);
+
+  // Drops the listeners and half-built connections of a client, which NCCL never closes.
+  void forget(const Client* client);
+
+  // For a process that exits with open connections.
+  void prepareForExit();
+
+ private:
+  template <typename T>
+  struct Pending {
+    const Client* client = nullptr;
+    std::shared_ptr<T> state;
+  };
+
+  template <typename T>
+  T* adopt(std::unique_ptr<T> connection);
+  void reportBytes();
+  Task<> tickForEver();
+
+  const Clock& clock_;
+  Services services_;
+  Devices devices_;
+  Doorway doorway_;
+
+  std::mutex pendingMutex_;
+  std::map<ListenerId, Pending<Invitation>> listeners_;
+  std::map<Secret, Pending<Dialing>> dials_;
+  ListenerId lastListener_ = 0;
+
+  std::mutex connectionsMutex_;
+  std::unordered_map<Connection*, std::unique_ptr<Connection>> connections_;
+};
+
+}  // namespace braid

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "base/event_loop.h"
+#include "handshake/messages.h"
+#include "tcp/socket.h"
+
+namespace braid {
+
+// Whole reads and writes for tasks. They never read past what they ask for, since lanes take the stream over.
+Task<> writeAll(EventLoop& loop, const tcp::Socket& socket, std::span<const std::byte> bytes);
+Task<> readAll(EventLoop& loop, const tcp::Socket& socket, std::span<std::byte> bytes, Time deadline);
+
+// Handshake messages on a stream. A peer that is busy or stopped may take for ever; keep-alives find a dead host.
+class Channel {
+ public:
+  struct Received {
+    MessageType type;
+    Reader body;
+  };
+
+  Channel(EventLoop& loop, tcp::Socket socket) : loop_(loop), socket_(std::move(socket)) { socket_.keepAlive(true); }
+
+  template <typename Message>
+  Task<> send(const Message& message) {
+    return sendFrame(frameOf(message));
+  }
+
+  // Throws the peer's Refusal.
+  Task<Received> receiveAny();
+
+  template <typename Message>
+  Task<Message> receive() {
+    Received received = co_await receiveAny();
+    if (received.type != Message::kType) throw Error(Fault::kRemote, "a handshake message came out of turn");
+    co_return Message::read(received.body);
+  }
+
+  // Tells the peer why this end gives up, if the stream takes it at once.
+  void refuse(const Error& error) noexcept;
+
+  const tcp::Socket& socket() const { return socket_; }
+  tcp::Socket release();
+
+ private:
+  struct Header {
+    uint32_t type;
+    uint32_t length;
+  };
+
+  template <typename Message>
+  static std::vector<std::byte> frameOf(const Message& message) {
+    Writer body;
+    message.write(body);
+    Writer frame;
+    frame.put(static_cast<uint32_t>(Message::kType));
+    frame.putList(body.bytes());
+    return frame.bytes();
+  }
+
+  Task<> sendFrame(std::vector<std::byte> frame);
+
+  EventLoop& loop_;
+  tcp::Socket socket_;
+};
+
+}  // namespace braid

@@ -1,0 +1,105 @@
+#include "handshake/doorway.h"
+
+#include "base/system.h"
+#include "handshake/channel.h"
+
+namespace braid {
+namespace {
+
+using namespace std::chrono_literals;
+
+// For a stranger that says nothing. A real peer that was this slow dials again.
+constexpr auto kGreetingTimeout = 5s;
+constexpr auto kPauseAfterError = 100ms;
+
+}  // namespace
+
+Doorway::Doorway(Services& services) : services_(services) {
+  const Host& host = services.host;
+  std::optional<Error> failure;
+  for (size_t endpoint = 0; endpoint < host.endpoints().size(); ++endpoint) {
+    const Rail& rail = host.railOf(endpoint);
+    if (rail.isRdma()) continue;
+    try {
+      auto socket = tcp::Socket::listen({rail.device, host.endpoints()[endpoint].subnet.address}, services.nccl);
+      const uint16_t port = socket.localAddress().port;
+      doors_.push_back({endpoint, std::move(socket), port});
+    } catch (const Error& error) {
+      services.log.warn("{} takes no connections: {}", rail.name, error.what());
+      failure = error;
+    }
+  }
+  if (doors_.empty()) throw Error(*failure);
+}
+
+void Doorway::open() {
+  for (const Door& door : doors_) services_.loop.spawn([this, &door] { return acceptAll(door.socket); });
+}
+
+std::shared_ptr<Invitation> Doorway::invite(Introduction mine, Handle& handle) {
+  for (const bool home : {true, false}) {
+    for (const Door& door : doors_) {
+      EndpointInfo& endpoint = mine.endpoints[door.endpoint];
+      endpoint.port = door.port;
+      if ((endpoint.role == Role::kHome) == home) handle.addresses.push_back({endpoint.subnet.address, door.port});
+    }
+  }
+  fillRandom(handle.secret);
+  auto invitation = std::make_shared<Invitation>();
+  invitation->mine = std::move(mine);
+
+  const std::lock_guard lock(mutex_);
+  std::erase_if(invitations_, [](const auto& entry) { return entry.second.expired(); });
+  invitations_[handle.secret] = invitation;
+  return invitation;
+}
+
+std::shared_ptr<Invitation> Doorway::find(const Secret& secret) {
+  const std::lock_guard lock(mutex_);
+  const auto found = invitations_.find(secret);
+  return found == invitations_.end() ? nullptr : found->second.lock();
+}
+
+Task<> Doorway::acceptAll(const tcp::Socket& listener) {
+  while (true) {
+    co_await services_.loop.readable(listener.fd(), Time::max());
+    try {
+      while (auto accepted = listener.accept()) {
+        services_.loop.spawn(
+            [this, socket = std::make_shared<tcp::Socket>(std::move(*accepted))] { return admit(socket); });
+      }
+      continue;
+    } catch (const std::exception& error) {
+      services_.log.warnOnce(error.what());
+    }
+    co_await services_.loop.sleep(kPauseAfterError);
+  }
+}
+
+Task<> Doorway::admit(std::shared_ptr<tcp::Socket> socket) {
+  EventLoop& loop = services_.loop;
+  const Time deadline = EventLoop::now() + kGreetingTimeout;
+  try {
+    Greeting greeting;
+    const auto bytes = std::as_writable_bytes(std::span(&greeting, 1));
+    co_await readAll(loop, *socket, bytes.first(sizeof(Signature)), deadline);
+    if (!greeting.signature.isBraid()) co_return;
+    std::shared_ptr<Invitation> invitation;
+    if (greeting.signature.version == kProtocolVersion) {
+      co_await readAll(loop, *socket, bytes.subspan(sizeof(Signature)), deadline);
+      if (greeting.ticket <= kMaxTicket) invitation = find(greeting.secret);
+    }
+    const Verdict verdict{.admitted = invitation != nullptr};
+    co_await writeAll(loop, *socket, std::as_bytes(std::span(&verdict, 1)));
+    if (!invitation) co_return;
+    if (greeting.ticket == kFirstStream) {
+      co_await answer(services_, std::move(*socket), invitation);
+    } else {
+      invitation->lanes[greeting.ticket] = std::move(*socket);
+    }
+  } catch (const std::exception&) {
+    co_return;  // a stranger, or a dialer that will report the failure itself
+  }
+}
+
+}  // namespace braid

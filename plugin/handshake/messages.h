@@ -1,0 +1,106 @@
+// The handshake. The dialer will send and the answerer will receive.
+//
+//   every stream   Greeting ->  <- Verdict
+//   first stream   Introduction ->  <- Introduction
+//                  VerbsOffer ->  <- VerbsAnswer, or a stream for each TCP lane: in rounds, until routes are proven
+//                  Commit ->  <- Ready
+//
+// Either side may send a Refusal instead of its next message.
+#pragma once
+
+#include "base/settings.h"
+#include "handshake/codec.h"
+#include "handshake/handle.h"
+#include "route/pairing.h"
+#include "verbs/queue_pair.h"
+#include "verbs/wire.h"
+
+namespace braid {
+
+// Names a TCP lane or a verbs route that the dialer may later commit to.
+using Ticket = uint32_t;
+inline constexpr Ticket kFirstStream = 0;
+inline constexpr Ticket kMaxTicket = 1024;
+
+struct Greeting {
+  Signature signature = Signature::ours();
+  Secret secret{};
+  Ticket ticket = kFirstStream;
+};
+
+struct Verdict {
+  Signature signature = Signature::ours();
+  uint32_t admitted = 0;
+};
+
+enum class MessageType : uint32_t { kRefusal = 1, kIntroduction, kVerbsOffer, kVerbsAnswer, kCommit, kReady };
+
+struct Refusal {
+  static constexpr auto kType = MessageType::kRefusal;
+  void write(Writer& writer) const;
+  static Refusal read(Reader& reader);
+
+  Fault fault = Fault::kRemote;
+  std::string reason;
+};
+
+struct Introduction {
+  static constexpr auto kType = MessageType::kIntroduction;
+  void write(Writer& writer) const;
+  static Introduction read(Reader& reader);
+
+  bool hasRdma() const { return !endpoints.empty() && endpoints.front().link != Link::kIp; }
+
+  std::string host;
+  std::string kernel;  // equal for ranks that share a machine's cores, even from different containers
+  uint64_t process = 0;
+  bool forbidsTcp = false;
+  uint32_t eagerBytes = 0;
+  std::vector<EndpointInfo> endpoints;
+};
+
+struct VerbsOffer {
+  struct Route {
+    Ticket ticket = 0;
+    Pair pair;  // `local` is the dialer's
+    std::vector<verbs::QueuePairInfo> lanes;
+  };
+
+  static constexpr auto kType = MessageType::kVerbsOffer;
+  void write(Writer& writer) const;
+  static VerbsOffer read(Reader& reader);
+
+  uint8_t serviceLevel = 0;
+  uint8_t trafficClass = 0;
+  std::vector<Route> routes;
+};
+
+struct VerbsAnswer {
+  struct Route {
+    std::vector<verbs::QueuePairInfo> lanes;  // empty if it failed
+    Refusal failure;
+  };
+
+  static constexpr auto kType = MessageType::kVerbsAnswer;
+  void write(Writer& writer) const;
+  static VerbsAnswer read(Reader& reader);
+
+  std::vector<Route> routes;
+};
+
+struct Commit {
+  static constexpr auto kType = MessageType::kCommit;
+  void write(Writer& writer) const;
+  static Commit read(Reader& reader);
+
+  std::optional<verbs::RingAddress> ring;   // set for verbs
+  std::vector<std::vector<Ticket>> routes;  // one ticket for a verbs route, one for each lane of a TCP route
+};
+
+struct Ready {
+  static constexpr auto kType = MessageType::kReady;
+  void write(Writer& /*writer*/) const {}
+  static Ready read(Reader& /*reader*/) { return {}; }
+};
+
+}  // namespace braid

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+namespace braid {
+
+// Carries a handshake's result from the background thread to the caller that polls for it.
+template <typename T>
+class Outcome {
+ public:
+  void succeed(T value) {
+    const std::lock_guard lock(mutex_);
+    value_.emplace(std::move(value));
+  }
+
+  void fail(const std::exception_ptr& failure) {
+    const std::lock_guard lock(mutex_);
+    failure_ = failure;
+  }
+
+  std::optional<T> take() {
+    const std::lock_guard lock(mutex_);
+    if (failure_) std::rethrow_exception(failure_);
+    return std::exchange(value_, std::nullopt);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::optional<T> value_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace braid

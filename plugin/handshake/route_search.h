@@ -1,0 +1,82 @@
+// Finding the routes of a new connection by trying them.
+#pragma once
+
+#include <list>
+
+#include "handshake/channel.h"
+#include "handshake/services.h"
+#include "handshake/streams.h"
+#include "net/connection.h"
+
+namespace braid {
+
+// A handshake under way, as the dialer sees it.
+struct Call {
+  Services& services;
+  Channel& channel;
+  const FirstStream& first;
+  const Secret& secret;
+  const Introduction& mine;
+  const Introduction& theirs;
+  int trafficClass = -1;
+  Ticket lastTicket = kFirstStream;
+};
+
+// Tries pairs of endpoints in rounds. A subclass builds and probes the lanes of its transport.
+class RouteSearch {
+ public:
+  virtual ~RouteSearch() = default;
+
+  // True if there is a route. Throws if there is none because a host ran out of something.
+  Task<bool> run();
+
+  // Tells the peer which routes stay, and waits for it to be ready.
+  virtual Task<Established<SendLanes>> commit() = 0;
+
+  // Each pair that failed, and why.
+  const std::string& failures() const { return failures_; }
+
+ protected:
+  struct Trial {
+    Pair pair;
+    uint32_t lanes = 1;
+    std::vector<Ticket> tickets;
+    std::unique_ptr<verbs::Bundle> bundle;
+    std::vector<tcp::Socket> sockets;
+    std::optional<Error> failure;
+  };
+
+  RouteSearch(Call& call, bool rdma);
+
+  // Gives each trial its lanes, or a failure.
+  virtual Task<> attempt(std::vector<Trial*> trials) = 0;
+  virtual uint32_t defaultLanes(size_t routes) const = 0;
+
+  // Dead pairs get all of the probe timeout while nothing works, and a fifth of it after that.
+  void startPatience();
+  void noteSuccess();
+  const Time& patience() const { return patience_; }
+
+  std::vector<RouteUse> routeUses() const;
+
+  Call& call_;
+  std::list<Trial> trials_;
+  std::vector<Trial*> chosen_;  // the home route first
+
+ private:
+  Route& routeOf(Pair pair) const;
+  void record(const Trial& trial);
+  void warnOfMismatch() const;
+
+  const bool rdma_;
+  Pairing pairing_;
+  Time patience_{};
+  bool anySuccess_ = false;
+  std::string failures_;
+  std::optional<Error> shortage_;
+};
+
+std::unique_ptr<RouteSearch> searchVerbs(Call& call);
+std::unique_ptr<RouteSearch> searchTcp(Call& call);
+
+}  // namespace braid

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <set>
+
+#include "base/event_loop.h"
+#include "handshake/host.h"
+#include "handshake/messages.h"
+#include "route/route_table.h"
+#include "tcp/socket.h"
+#include "tcp/worker_pool.h"
+#include "topology/cores.h"
+#include "verbs/bundle.h"
+
+namespace braid {
+
+// What all handshakes of a process work with.
+class Services {
+ public:
+  Services(const Environment& environment, Log::Sink sink);
+
+  // This host, for a connection on the rails `home`. Its IP endpoints still lack their ports.
+  Introduction introduce(std::span<const size_t> home) const;
+
+  // For the background thread. A peer on this machine takes its share of the cores.
+  void meet(const Introduction& peer);
+
+  // One end of a verbs route.
+  verbs::Bundle::Spec bundleSpec(size_t endpoint, const EndpointInfo& local, const Introduction& peer,
+                                 const EndpointInfo& remote) const;
+
+  // The counters of the interface that a stream is on.
+  RailBytes& bytesOf(const tcp::Socket& socket);
+
+  Duration probeTimeout() const { return std::chrono::milliseconds(settings.probeTimeoutMs); }
+
+  // Until when to retry resolving a peer's address. One dead route of several must not hold up the rest for long.
+  Time retryDeadline(size_t offered) const { return EventLoop::now() + probeTimeout() / (offered == 1 ? 1 : 5); }
+
+  Log log;
+  const Settings settings;
+  const NcclSettings nccl;
+  Host host;
+  RouteTable routes;
+
+ private:
+  int workersFor(size_t ranksOnMachine) const;
+
+  const Cores cores_;
+  const std::string hostName_;
+  const std::string kernel_;
+  uint64_t process_ = 0;
+  std::set<uint64_t> neighbours_;
+
+ public:
+  tcp::WorkerPool pool;
+  EventLoop loop;  // last, so that its tasks end first
+};
+
+}  // namespace braid

@@ -1,0 +1,113 @@
+#include "handshake/streams.h"
+
+#include <cerrno>
+
+#include "handshake/channel.h"
+
+namespace braid {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Long enough for a lost SYN to be sent again, so that the best address wins unless it is dead.
+constexpr auto kStagger = 2s;
+constexpr auto kDeadlineCheck = 50ms;
+
+// Trying the same address again would not help.
+struct Rejection : Error {
+  using Error::Error;
+};
+
+void checkVerdict(const Verdict& verdict) {
+  if (!verdict.signature.isBraid()) throw Rejection(Fault::kRemote, "what listens there is not Braid");
+  if (verdict.signature.version != kProtocolVersion) {
+    throw Rejection(Fault::kUsage, "the peer has protocol version {}, not {}; install one Braid on all hosts",
+                    verdict.signature.version, kProtocolVersion);
+  }
+  if (verdict.admitted == 0) {
+    throw Rejection(Fault::kRemote,
+                    "the peer does not know the handle's secret; it has stopped listening, or the "
+                    "handle is from another job");
+  }
+}
+
+struct Race {
+  std::optional<FirstStream> winner;
+  std::string failures;
+  Fault fault = Fault::kRemote;
+  size_t running = 0;
+  bool news = false;
+};
+
+std::string interfaceTowards(const Host& host, const Address& peer) {
+  for (size_t endpoint = 0; endpoint < host.endpoints().size(); ++endpoint) {
+    const Rail& rail = host.railOf(endpoint);
+    if (!rail.isRdma() && host.endpoints()[endpoint].subnet.contains(peer)) return rail.device;
+  }
+  return host.rails()[host.rdmaRails()].device;
+}
+
+Task<> enter(Services& services, SocketAddress peer, Secret secret, Time deadline, Race& race) {
+  const tcp::Source source{.interface = interfaceTowards(services.host, peer.address)};
+  const Greeting greeting{.secret = secret};
+  ++race.running;
+  for (int retries = 0;; ++retries) {
+    const auto pause = std::chrono::milliseconds(services.nccl.socketRetrySleepMs) * (retries + 1);
+    try {
+      tcp::Socket socket = co_await openStream(services, source, peer, greeting, deadline, Time::max());
+      if (!race.winner) race.winner = FirstStream{std::move(socket), peer, source.interface};
+      break;
+    } catch (const Error& error) {
+      const bool final = error.fault() != Fault::kRemote || dynamic_cast<const Rejection*>(&error) != nullptr;
+      if (final || retries >= services.nccl.socketRetries || EventLoop::now() + pause >= deadline) {
+        appendItem(race.failures, text("{}: {}", peer.toString(), error.what()), "; ");
+        if (error.fault() != Fault::kRemote) race.fault = error.fault();
+        break;
+      }
+    }
+    co_await services.loop.sleep(pause);
+  }
+  --race.running;
+  race.news = true;
+}
+
+}  // namespace
+
+Task<tcp::Socket> openStream(Services& services, tcp::Source source, SocketAddress peer, Greeting greeting,
+                             const Time& connectBy, Time answerBy) {
+  tcp::Socket socket = tcp::Socket::connect(source, peer, services.nccl);
+  for (bool settled = false; !settled;) {
+    settled = co_await services.loop.writable(socket.fd(), std::min(connectBy, EventLoop::now() + kDeadlineCheck));
+    if (!settled && EventLoop::now() >= connectBy) {
+      throw Error(Fault::kRemote, "no answer came; check NCCL_SOCKET_IFNAME and the firewall");
+    }
+  }
+  // The peer listened before it made the handle, so there is no point in waiting for it to start.
+  const int code = socket.connectError();
+  if (code == ECONNREFUSED) throw Rejection(Fault::kRemote, "{}; the peer has exited", describeErrno(code));
+  if (code != 0) throw Error(Fault::kRemote, "{}; check NCCL_SOCKET_IFNAME and the routes", describeErrno(code));
+
+  socket.keepAlive(true);
+  co_await writeAll(services.loop, socket, std::as_bytes(std::span(&greeting, 1)));
+  Verdict verdict;
+  co_await readAll(services.loop, socket, std::as_writable_bytes(std::span(&verdict, 1)), answerBy);
+  checkVerdict(verdict);
+  socket.keepAlive(false);
+  co_return socket;
+}
+
+Task<FirstStream> reach(Services& services, const Handle& handle) {
+  const Time deadline = EventLoop::now() + std::chrono::milliseconds(services.settings.connectTimeoutMs);
+  Race race;
+  std::vector<Task<>> entries;
+  while (!race.winner) {
+    const bool more = entries.size() < handle.addresses.size();
+    if (!more && race.running == 0) throw Error(race.fault, "cannot reach the peer at {}", race.failures);
+    race.news = false;
+    if (more) entries.push_back(enter(services, handle.addresses[entries.size()], handle.secret, deadline, race));
+    co_await services.loop.until(race.news, more ? EventLoop::now() + kStagger : Time::max());
+  }
+  co_return std::move(*race.winner);
+}
+
+}  // namespace braid

@@ -1,0 +1,96 @@
+#include "handshake/route_search.h"
+#include "tcp/lanes.h"
+
+namespace braid {
+namespace {
+
+// One stream is limited by the cores at its ends, and in clouds by a cap on each flow.
+constexpr size_t kLanesPerConnection = 4;
+
+class TcpSearch final : public RouteSearch {
+ public:
+  explicit TcpSearch(Call& call) : RouteSearch(call, /*rdma=*/false) {}
+
+  Task<Established<SendLanes>> commit() override {
+    if (chosen_.empty()) co_await followFirstStream();
+    Services& services = call_.services;
+    Established<SendLanes> established{.peer = call_.theirs.host,
+                                       .traits = tcp::traits(std::min(call_.mine.eagerBytes, call_.theirs.eagerBytes)),
+                                       .routes = routeUses(),
+                                       .eagerBytes = &services.bytesOf(call_.channel.socket())};
+    Commit commit;
+    tcp::RouteSockets sockets;
+    for (Trial* trial : chosen_) {
+      commit.routes.push_back(trial->tickets);
+      sockets.push_back(std::move(trial->sockets));
+    }
+    co_await call_.channel.send(commit);
+    co_await call_.channel.receive<Ready>();
+    established.lanes = tcp::makeSendLanes(call_.channel.release(), std::move(sockets), services.pool);
+    co_return established;
+  }
+
+ private:
+  uint32_t defaultLanes(size_t routes) const override { return std::max<size_t>(1, kLanesPerConnection / routes); }
+
+  Task<> attempt(std::vector<Trial*> trials) override {
+    startPatience();
+    std::vector<Task<>> proofs;
+    for (Trial* trial : trials) {
+      const EndpointInfo& remote = call_.theirs.endpoints[trial->pair.remote];
+      const tcp::Source source{call_.services.host.railOf(trial->pair.local).device,
+                               call_.mine.endpoints[trial->pair.local].subnet.address};
+      proofs.push_back(openLanes(*trial, source, {remote.subnet.address, remote.port}));
+    }
+    for (Task<>& proof : proofs) co_await proof;
+  }
+
+  // A route works if any of its lanes comes up.
+  Task<> openLanes(Trial& trial, tcp::Source source, SocketAddress peer) {
+    const Time answerBy = EventLoop::now() + std::chrono::milliseconds(call_.services.settings.connectTimeoutMs);
+    const Ticket firstTicket = call_.lastTicket + 1;
+    std::vector<Task<tcp::Socket>> streams;
+    for (uint32_t lane = 0; lane < trial.lanes; ++lane) {
+      const Greeting greeting{.secret = call_.secret, .ticket = ++call_.lastTicket};
+      streams.push_back(openStream(call_.services, source, peer, greeting, patience(), answerBy));
+    }
+    for (uint32_t lane = 0; lane < trial.lanes; ++lane) {
+      try {
+        tcp::Socket socket = co_await streams[lane];
+        trial.sockets.push_back(std::move(socket));
+        trial.tickets.push_back(firstTicket + lane);
+        noteSuccess();
+      } catch (const Error& error) {
+        trial.failure = error;
+      }
+    }
+    if (!trial.sockets.empty()) trial.failure.reset();
+  }
+
+  // No rail reaches the peer by itself, yet the kernel's routing did. NCCL's own transport would go that way.
+  Task<> followFirstStream() {
+    const auto homeOf = [](const Introduction& host) {
+      const auto found = std::find_if(host.endpoints.begin(), host.endpoints.end(), [](const EndpointInfo& endpoint) {
+        return endpoint.link == Link::kIp && endpoint.role == Role::kHome;
+      });
+      return found == host.endpoints.end() ? 0 : static_cast<uint32_t>(found - host.endpoints.begin());
+    };
+    Trial& trial = trials_.emplace_back();
+    trial.pair = {homeOf(call_.mine), homeOf(call_.theirs)};
+    trial.lanes = call_.services.settings.lanes.value_or(defaultLanes(1));
+    startPatience();
+    const tcp::Source source{.interface = call_.first.interface};
+    co_await openLanes(trial, source, call_.first.peer);
+    if (trial.failure)
+      throw Error(trial.failure->fault(), "no TCP route works: {}; {}", failures(), trial.failure->what());
+    call_.services.log.warnOnce(text("no rail of {} reaches {} by itself, so the kernel chooses the way: {}",
+                                     call_.mine.host, call_.theirs.host, failures()));
+    chosen_.push_back(&trial);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<RouteSearch> searchTcp(Call& call) { return std::make_unique<TcpSearch>(call); }
+
+}  // namespace braid

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/limits.h"
+
+namespace braid {
+
+// Bit i stands for route i of a connection.
+using RouteMask = uint32_t;
+inline constexpr RouteMask kAllRoutes = (1U << kMaxRoutes) - 1;
+
+// What the caller asks to register.
+struct MemoryRange {
+  std::byte* data = nullptr;
+  size_t size = 0;
+  bool onGpu = false;
+  int dmaBuf = -1;  // valid only during the call
+  uint64_t dmaBufOffset = 0;
+};
+
+// Memory that is registered with one connection.
+struct Memory {
+  virtual ~Memory() = default;
+
+  bool covers(const std::byte* data, size_t size) const {
+    const auto address = reinterpret_cast<uintptr_t>(data);
+    return address >= begin && address <= end && size <= end - address;
+  }
+
+  uintptr_t begin = 0;
+  uintptr_t end = UINTPTR_MAX;
+  RouteMask routes = kAllRoutes;  // those that may touch it
+  std::array<uint32_t, kMaxRoutes> localKeys{};
+  std::array<uint32_t, kMaxRoutes> remoteKeys{};
+};
+
+}  // namespace braid

@@ -1,0 +1,99 @@
+#include "nccl/process.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace braid::nccl {
+namespace {
+
+// The engine is never destroyed: NCCL's threads may still be calling it while the process exits.
+std::atomic<Engine*> theEngine{nullptr};
+std::atomic<ncclDebugLogger_t> theLogger{nullptr};
+constexpr SteadyClock kClock;
+std::mutex attachMutex;
+int clients = 0;
+pid_t owner = 0;
+
+void writeLine(Severity severity, const std::string& line) {
+  const ncclDebugLogger_t logger = theLogger.load();
+  // The library stays loaded when NCCL is not.
+  if (Dl_info where; logger == nullptr || ::dladdr(reinterpret_cast<void*>(logger), &where) == 0) return;
+  if (severity == Severity::kWarning) {
+    logger(NCCL_LOG_WARN, NCCL_ALL, "braid", 0, "%s", line.c_str());
+  } else {
+    logger(NCCL_LOG_INFO, NCCL_INIT | NCCL_NET, "braid", 0, "%s", line.c_str());
+  }
+}
+
+void atExit() {
+  // A forked child has the parent's connections, but none of its threads.
+  if (::getpid() == owner) guarded([] { engine().prepareForExit(); });
+}
+
+Engine* makeEngine() {
+  try {
+    return new Engine(Environment::ofProcess(), writeLine, kClock);
+  } catch (const Error& error) {
+    // NCCL goes on with its own transports, and by default shows no warning.
+    if (std::getenv("NCCL_DEBUG") == nullptr) {
+      std::fprintf(stderr, "Braid cannot start: %s\n", printable(error.what()).c_str());
+    }
+    throw;
+  }
+}
+
+void warn(const char* what) noexcept {
+  try {
+    writeLine(Severity::kWarning, "NET/Braid: " + printable(what));
+  } catch (const std::bad_alloc&) {
+    return;  // the result code must do
+  }
+}
+
+}  // namespace
+
+void attach(ncclDebugLogger_t logger, bool counted) {
+  const std::lock_guard lock(attachMutex);
+  theLogger = logger;
+  if (theEngine.load() == nullptr) {
+    theEngine = makeEngine();
+    owner = ::getpid();
+    std::atexit(atExit);
+  } else if (::getpid() != owner) {
+    throw Error(Fault::kUsage, "Braid was started before this process was forked; start workers with spawn instead");
+  }
+  if (clients == 0) engine().devices().uncountFused();
+  if (counted) ++clients;
+}
+
+void detach() {
+  const std::lock_guard lock(attachMutex);
+  --clients;
+}
+
+Engine& engine() {
+  Engine* const made = theEngine.load(std::memory_order_acquire);
+  if (made == nullptr) throw Error(Fault::kUsage, "init must succeed before any other call");
+  return *made;
+}
+
+ncclResult_t reportFailure() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    warn(error.what());
+    if (error.fault() == Fault::kUsage) return ncclInvalidUsage;
+    return error.fault() == Fault::kRemote ? ncclRemoteError : ncclSystemError;
+  } catch (const std::exception& error) {
+    warn(error.what());
+    return ncclSystemError;
+  } catch (...) {
+    warn("an exception of unknown type");
+    return ncclInternalError;
+  }
+}
+
+}  // namespace braid::nccl

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "net/dispatcher.h"
+#include "net/request_pool.h"
+
+namespace braid {
+
+// The sending end. It matches each message to the oldest advertised buffer with its tag.
+class Sender final : public Connection, SendLanes::Observer {
+ public:
+  Sender(Established<SendLanes> established, bool maySplit, const Clock& clock);
+  ~Sender() override { lanes_->halt(); }
+
+  // Null means "later": no buffer is advertised for it yet.
+  Request* send(std::span<const std::byte> message, int tag, const Memory* memory);
+
+ private:
+  struct Offer {
+    Advert advert;
+    bool taken = true;
+  };
+
+  Request* start(std::span<const std::byte> message, int tag, const Memory* memory);
+  std::optional<Sequence> findOffer(int tag, size_t size) const;
+  const Advert& takeOffer(Sequence buffer);
+  Request* sendEager(std::span<const std::byte> message, int tag, std::optional<Sequence> buffer);
+  Request* sendSliced(std::span<const std::byte> message, const Memory* memory, Sequence buffer);
+  Send& newSend(size_t size);
+
+  void onAdvert(const Advert& advert) override;
+  void onDelivered(uint32_t route, uint32_t lane, uint32_t slices) override {
+    dispatcher_.onDelivered(route, lane, slices);
+  }
+
+  Lanes& lanes() override { return *lanes_; }
+  void advance() override;
+  void tend(bool neglected) override;
+  bool busy() const override { return dispatcher_.busy() || !eagerFlushed_; }
+  bool uses(const Memory& memory) const override;
+  void retire(Request& request, int* sizes) override;
+  void onHalt() override { dispatcher_.abandon(); }
+
+  const std::unique_ptr<SendLanes> lanes_;
+  const uint32_t eagerLimit_;
+  RailBytes* const eagerBytes_;
+  Dispatcher dispatcher_;
+  RequestPool<Send, kMaxMessages> sends_;
+
+  std::array<Offer, kMaxMessages> offers_;
+  Sequence oldestOffer_ = 0;
+  Sequence nextOffer_ = 0;
+  std::vector<int> tagsAhead_;  // of eager messages whose adverts are still to come
+  bool eagerFlushed_ = true;
+};
+
+}  // namespace braid

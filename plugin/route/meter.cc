@@ -1,0 +1,63 @@
+#include "route/meter.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace braid {
+namespace {
+
+// The past fades over this time or over several fillings of the queue, whichever is longer, and never in few samples.
+constexpr double kMemorySeconds = 0.05;
+constexpr double kMemoryQueues = 4;
+constexpr double kMostForgotten = 1.0 / 16;
+
+// Nominal speed may be wrong a thousandfold, so a new route starts with little.
+constexpr double kFirstAllowance = 128 << 10;
+
+// A route that was left idle this long gets a slice to show what it can do now.
+constexpr double kStaleSeconds = 0.1;
+constexpr double kStaleBytes = 128 << 10;
+
+double secondsBetween(Time from, Time to) { return std::max(0.0, toSeconds(to - from)); }
+
+}  // namespace
+
+void Meter::queue(uint64_t bytes, Time now) {
+  const std::lock_guard lock(mutex_);
+  if (backlog_ == 0) busySince_ = now;
+  backlog_ += bytes;
+}
+
+void Meter::deliver(uint64_t bytes, Time now) {
+  const std::lock_guard lock(mutex_);
+  const double memory = std::max(kMemorySeconds, kMemoryQueues * static_cast<double>(backlog_) / rate());
+  const double kept = 1 - std::min(secondsBetween(lastDelivery_, now) / memory, kMostForgotten);
+  recentBytes_ = recentBytes_ * kept + static_cast<double>(bytes);
+  recentSeconds_ = recentSeconds_ * kept + secondsBetween(busySince_, now);
+  backlog_ -= bytes;
+  busySince_ = lastDelivery_ = std::max(busySince_, now);
+}
+
+void Meter::withdraw(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  backlog_ -= bytes;
+}
+
+Meter::Reading Meter::read(Time now) const {
+  const std::lock_guard lock(mutex_);
+  Reading reading{.rate = rate()};
+  if (backlog_ == 0) {
+    reading.stale = secondsBetween(lastDelivery_, now) > std::max(kStaleSeconds, kStaleBytes / reading.rate);
+    return reading;
+  }
+  // Silence is evidence too: the rate is at most what it would be if everything arrived now.
+  const auto backlog = static_cast<double>(backlog_);
+  const double silence = secondsBetween(busySince_, now);
+  if (silence > 0) reading.rate = std::min(reading.rate, (recentBytes_ + backlog) / (recentSeconds_ + silence));
+  // A route that is late is expected to be as late again.
+  reading.wait = std::abs(backlog / rate() - silence);
+  reading.full = backlog >= kFirstAllowance + recentBytes_;
+  return reading;
+}
+
+}  // namespace braid

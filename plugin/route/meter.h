@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+
+#include "base/clock.h"
+
+namespace braid {
+
+// What a route delivers: bytes acknowledged over the time that it had any to deliver. All connections on the route
+// share it. The time includes the round trip, so an under-used route looks slow but shows a short wait, and gets more.
+class Meter {
+ public:
+  struct Reading {
+    double rate = 0;    // bytes per second
+    double wait = 0;    // seconds until the bytes that it holds are delivered
+    bool full = false;  // it holds more than it has lately shown that it can deliver
+    bool stale = false;
+  };
+
+  explicit Meter(double nominalRate) : nominalRate_(nominalRate) {}
+
+  void queue(uint64_t bytes, Time now);
+  void deliver(uint64_t bytes, Time now);
+  void withdraw(uint64_t bytes);
+
+  Reading read(Time now) const;
+
+ private:
+  double rate() const { return recentSeconds_ > 0 ? recentBytes_ / recentSeconds_ : nominalRate_; }
+
+  const double nominalRate_;
+  mutable std::mutex mutex_;
+  uint64_t backlog_ = 0;
+  Time busySince_{};  // the last delivery, or the end of the idle time after it
+  Time lastDelivery_{};
+  double recentBytes_ = 0;
+  double recentSeconds_ = 0;
+};
+
+}  // namespace braid

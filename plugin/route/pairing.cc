@@ -1,0 +1,83 @@
+#include "route/pairing.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/limits.h"
+
+namespace braid {
+namespace {
+
+// Each round with a dead pair in it costs a timeout.
+constexpr int kMaxRounds = 8;
+constexpr int kMaxRoundsWithRoute = 4;
+
+// An endpoint's place among those of its link layer.
+size_t position(std::span<const EndpointInfo> all, size_t index) {
+  return std::count_if(all.begin(), all.begin() + static_cast<ptrdiff_t>(index),
+                       [&](const EndpointInfo& other) { return other.link == all[index].link; });
+}
+
+}  // namespace
+
+Pairing::Pairing(std::span<const EndpointInfo> local, std::span<const EndpointInfo> remote, bool rdma,
+                 const Test& failedBefore)
+    : local_(local) {
+  for (uint32_t l = 0; l < local.size(); ++l) {
+    for (uint32_t r = 0; r < remote.size(); ++r) {
+      const EndpointInfo& mine = local[l];
+      const EndpointInfo& theirs = remote[r];
+      if ((mine.link != Link::kIp) != rdma || mine.link != theirs.link) continue;
+      if (mine.subnet.address.isV4() != theirs.subnet.address.isV4()) continue;
+      const bool spare = mine.role == Role::kLastResort || theirs.role == Role::kLastResort;
+      untried_.push_back({{l, r}, spare || failedBefore({l, r}), mine.subnet.contains(theirs.subnet.address)});
+    }
+  }
+  const auto doubt = [&](const Candidate& candidate) {
+    const EndpointInfo& mine = local[candidate.pair.local];
+    const EndpointInfo& theirs = remote[candidate.pair.remote];
+    return std::tuple(!candidate.sameSubnet, mine.role != Role::kHome || theirs.role != Role::kHome,
+                      mine.far || theirs.far,
+                      position(local, candidate.pair.local) != position(remote, candidate.pair.remote), mine.role,
+                      theirs.role, -mine.subnet.address.commonPrefix(theirs.subnet.address));
+  };
+  std::stable_sort(untried_.begin(), untried_.end(),
+                   [&](const Candidate& a, const Candidate& b) { return doubt(a) < doubt(b); });
+}
+
+std::vector<Pair> Pairing::nextRound() {
+  if (++rounds_ > (proven_.empty() ? kMaxRounds : kMaxRoundsWithRoute)) return {};
+  if (onlyLastResort_ && !proven_.empty()) return {};
+  auto round = takeDisjoint(/*lastResort=*/false, /*shareRemote=*/false);
+  // Two fused ports may face a single one of twice their speed.
+  if (round.empty() && !proven_.empty()) round = takeDisjoint(/*lastResort=*/false, /*shareRemote=*/true);
+  if (round.empty() && proven_.empty()) {
+    onlyLastResort_ = true;
+    round = takeDisjoint(/*lastResort=*/true, /*shareRemote=*/false);
+  }
+  return round;
+}
+
+std::vector<Pair> Pairing::takeDisjoint(bool lastResort, bool shareRemote) {
+  std::vector<Pair> taken = proven_;
+  std::erase_if(untried_, [&](const Candidate& candidate) {
+    if (candidate.lastResort != lastResort || taken.size() == kMaxRoutes) return false;
+    if (shareRemote && !(candidate.sameSubnet && local_[candidate.pair.local].role == Role::kHome)) return false;
+    const bool clashes = std::any_of(taken.begin(), taken.end(), [&](Pair other) {
+      return other.local == candidate.pair.local || (!shareRemote && other.remote == candidate.pair.remote);
+    });
+    if (!clashes) taken.push_back(candidate.pair);
+    return !clashes;
+  });
+  return {taken.begin() + static_cast<ptrdiff_t>(proven_.size()), taken.end()};
+}
+
+std::vector<Pair> Pairing::routes() const {
+  std::vector<Pair> found = proven_;
+  std::stable_sort(found.begin(), found.end(),
+                   [&](Pair a, Pair b) { return local_[a.local].role < local_[b.local].role; });
+  if (onlyLastResort_ && found.size() > 1) found.resize(1);
+  return found;
+}
+
+}  // namespace braid

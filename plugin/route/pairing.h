@@ -1,0 +1,74 @@
+// Which of two hosts' endpoints to try together. Only a probe decides whether they reach each other.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/address.h"
+#include "topology/rail.h"
+
+namespace braid {
+
+// What an endpoint is to one connection.
+enum class Role : uint8_t {
+  kHome,        // NCCL chose its rail
+  kBorrowed,    // may carry data beside those
+  kLastResort,  // used only if nothing else reaches the peer
+};
+
+// An endpoint as one host describes it to the other.
+struct EndpointInfo {
+  std::string label() const { return name + " (" + subnet.address.toString() + ")"; }
+
+  std::string name;
+  Link link = Link::kIp;
+  Subnet subnet;
+  Role role = Role::kHome;
+  bool far = false;  // on another PCIe root port than the home rail
+  uint16_t port = 0;
+  uint16_t lid = 0;
+  uint8_t mtu = 0;  // ibv_mtu
+};
+
+struct Pair {
+  uint32_t local = 0;
+  uint32_t remote = 0;
+
+  bool operator==(const Pair&) const = default;
+};
+
+// Proposes pairs in rounds, likeliest first, each endpoint once in a round.
+class Pairing {
+ public:
+  using Test = std::function<bool(Pair)>;
+
+  // Pairs that `failedBefore` are proposed only if nothing else works.
+  Pairing(std::span<const EndpointInfo> local, std::span<const EndpointInfo> remote, bool rdma,
+          const Test& failedBefore);
+
+  // Empty when the search is over.
+  std::vector<Pair> nextRound();
+  void prove(Pair pair) { proven_.push_back(pair); }
+
+  // The routes found, the home rail's first.
+  std::vector<Pair> routes() const;
+
+ private:
+  struct Candidate {
+    Pair pair;
+    bool lastResort = false;
+    bool sameSubnet = false;
+  };
+
+  std::vector<Pair> takeDisjoint(bool lastResort, bool shareRemote);
+
+  std::span<const EndpointInfo> local_;
+  std::vector<Candidate> untried_;
+  std::vector<Pair> proven_;
+  int rounds_ = 0;
+  bool onlyLastResort_ = false;
+};
+
+}  // namespace braid

@@ -1,0 +1,114 @@
+// The two ends of one TCP lane. Workers move the bytes; the connection's thread only hands slices over.
+#pragma once
+
+#include <exception>
+#include <optional>
+
+#include "base/ring.h"
+#include "lane/lanes.h"
+#include "tcp/frames.h"
+#include "tcp/socket.h"
+#include "tcp/worker_pool.h"
+
+namespace braid::tcp {
+
+class Lane : public WorkerPool::Stream {
+ public:
+  void start(WorkerPool& pool) { membership_.emplace(pool, *this, socket_.fd()); }
+  void halt();
+
+ protected:
+  explicit Lane(Socket socket) : socket_(std::move(socket)) {}
+  ~Lane() = default;
+
+  virtual void move() = 0;
+  void kick() { membership_->kick(); }
+
+  // Null while the lane works. What was handed over before a failure is visible once the failure is.
+  std::exception_ptr failure() const { return failed_.load(std::memory_order_acquire) ? failure_ : nullptr; }
+
+  const Socket socket_;
+
+ private:
+  void pump() noexcept final;
+
+  std::exception_ptr failure_;
+  std::atomic<bool> failed_{false};
+  std::optional<WorkerPool::Membership> membership_;
+};
+
+class OutboundLane final : public Lane {
+ public:
+  explicit OutboundLane(Socket socket) : Lane(std::move(socket)) {}
+  ~OutboundLane() { halt(); }
+
+  void post(std::span<const Slice> chain);
+  bool busy() const { return posted_ != reported_; }
+
+  // How many more slices the peer has acknowledged. Throws if the rest never will be.
+  uint32_t takeDelivered();
+
+ private:
+  void move() override;
+  bool writeSlice();
+  void readAcknowledgements();
+
+  uint32_t posted_ = 0;
+  uint32_t reported_ = 0;
+  Handoff<Slice, kMaxSlicesPerLane> queue_;
+  std::atomic<uint32_t> acknowledged_{0};
+
+  // The pump's own.
+  std::optional<Slice> writing_;
+  size_t written_ = 0;
+  uint32_t finished_ = 0;
+};
+
+// The buffers that a connection's lanes may write to.
+class Targets {
+ public:
+  void open(Sequence buffer, const Advert& advert);
+  void close(Sequence buffer);
+
+  // Where a slice goes. Throws unless all of it lies in an open buffer.
+  std::byte* locate(const SliceFrame& frame) const;
+
+ private:
+  static constexpr uint64_t kClosed = UINT64_MAX;
+
+  struct Target {
+    std::atomic<uint64_t> identity{kClosed};  // the sequence above the capacity
+    std::atomic<uint64_t> address{0};
+  };
+
+  std::array<Target, kMaxMessages> targets_;
+};
+
+class InboundLane final : public Lane {
+ public:
+  InboundLane(Socket socket, const Targets& targets) : Lane(std::move(socket)), targets_(targets) {}
+  ~InboundLane() { halt(); }
+
+  // Throws if the stream broke inside a slice, or carried a bad one.
+  bool takeArrival(Arrival& arrival);
+
+ private:
+  void move() override;
+  bool readFrame();
+  bool readPayload();
+  void acknowledge();
+
+  const Targets& targets_;
+  Handoff<Arrival, 2 * kMaxSlicesPerLane> arrivals_;
+  std::atomic<bool> blocked_{false};  // `arrivals_` was full
+
+  // The pump's own.
+  SliceFrame frame_{};
+  size_t frameBytes_ = 0;
+  std::optional<Arrival> reading_;
+  std::span<std::byte> unread_;
+  size_t owed_ = 0;
+  bool ended_ = false;
+};
+
+}  // namespace braid::tcp

@@ -1,0 +1,214 @@
+#include "tcp/lanes.h"
+
+#include <cstring>
+#include <thread>
+
+#include "base/error.h"
+#include "lane/lifeline.h"
+#include "tcp/express.h"
+#include "tcp/lane.h"
+
+namespace braid::tcp {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Counted from the last eager message, so closing many connections to a dead peer waits once.
+constexpr auto kDrainTime = 1s;
+
+template <typename Frame>
+std::span<const std::byte> bytesOf(const Frame& frame) {
+  return std::as_bytes(std::span(&frame, 1));
+}
+
+template <typename Frame>
+bool peek(std::span<const std::byte> bytes, Frame& frame) {
+  if (bytes.size() < sizeof frame) return false;
+  std::memcpy(&frame, bytes.data(), sizeof frame);
+  return true;
+}
+
+// What both directions share.
+template <typename Interface, typename LaneType>
+class Streams : public Interface {
+ public:
+  ~Streams() override { Streams::halt(); }
+
+  std::unique_ptr<Memory> registerMemory(const MemoryRange& range) final {
+    if (range.onGpu) {
+      throw Error(Fault::kUsage,
+                  "it runs over TCP, which cannot reach GPU memory; give both hosts a working RDMA route, or set "
+                  "BRAID_GPUDIRECT=off on this one");
+    }
+    return std::make_unique<Memory>();
+  }
+
+  void halt() final {
+    for (auto& route : routes_) {
+      for (auto& lane : route) lane->halt();
+    }
+    hangUp(express_.socket().descriptor());
+  }
+
+ protected:
+  Streams(Socket express, size_t inboxBytes, WorkerPool& pool)
+      : express_(std::move(express), inboxBytes), pool_(pool) {}
+
+  template <typename... Extra>
+  void startLanes(RouteSockets routes, const Extra&... extra) {
+    for (auto& sockets : routes) {
+      auto& lanes = routes_.emplace_back();
+      for (Socket& socket : sockets) {
+        lanes.emplace_back(std::make_unique<LaneType>(std::move(socket), extra...))->start(pool_);
+      }
+    }
+  }
+
+  Express express_;
+  WorkerPool& pool_;
+  std::vector<std::vector<std::unique_ptr<LaneType>>> routes_;
+};
+
+class SendStreams final : public Streams<SendLanes, OutboundLane> {
+ public:
+  SendStreams(Socket express, RouteSockets routes, WorkerPool& pool)
+      : Streams(std::move(express), 2 * kMaxMessages * sizeof(ReportFrame), pool) {
+    startLanes(std::move(routes));
+  }
+
+  void post(uint32_t route, uint32_t lane, std::span<const Slice> chain) override {
+    inFlight_ += chain.size();
+    routes_[route][lane]->post(chain);
+  }
+
+  bool sendEager(const EagerMessage& message) override {
+    const auto length = static_cast<uint32_t>(message.payload.size());
+    if (unplaced_.full() || unplacedBytes_ + length > kEagerWindowBytes) return false;
+    express_.send(bytesOf(EagerFrame{message.tag, message.notBefore, length}), message.payload);
+    if (express_.broken()) throw Error(Fault::kRemote, "the peer closed the connection; see its log for the cause");
+    unplaced_.push(length);
+    unplacedBytes_ += length;
+    lastEager_ = std::chrono::steady_clock::now();
+    return true;
+  }
+
+  void pollAdverts(Observer& observer) override {
+    express_.flush();
+    const auto bytes = express_.receive();
+    size_t used = 0;
+    for (ReportFrame frame{}; peek(bytes.subspan(used), frame); used += sizeof frame) {
+      if (frame.kind == ReportFrame::kAdvert) {
+        observer.onAdvert({.capacity = frame.value, .tag = frame.tag});
+      } else if (frame.kind == ReportFrame::kEagerPlaced && frame.value - placed_ <= unplaced_.size()) {
+        for (; placed_ != frame.value; ++placed_) unplacedBytes_ -= unplaced_.pop();
+      } else {
+        throw Error(Fault::kRemote, "the peer sent a malformed report");
+      }
+    }
+    express_.consume(used);
+  }
+
+  void pollDeliveries(Observer& observer) override {
+    if (inFlight_ == 0) return;
+    pool_.assist();
+    for (uint32_t route = 0; route < routes_.size(); ++route) {
+      for (uint32_t lane = 0; lane < routes_[route].size(); ++lane) {
+        const uint32_t delivered = routes_[route][lane]->takeDelivered();
+        if (delivered == 0) continue;
+        inFlight_ -= delivered;
+        observer.onDelivered(route, lane, delivered);
+      }
+    }
+  }
+
+  bool flushEager() override { return express_.flush(); }
+
+  // A lane with slices in flight ends by itself, and its last acknowledgement may still be on the way.
+  bool peerLeft() override { return inFlight_ == 0 && hasHungUp(express_.socket().descriptor()); }
+
+  // A report that meets a closed socket resets it, and that discards what the kernel still holds.
+  void drain() override {
+    const Socket& socket = express_.socket();
+    while (!unplaced_.empty() && (!express_.flush() || socket.unacknowledged() != 0) &&
+           !hasHungUp(socket.descriptor()) && std::chrono::steady_clock::now() < lastEager_ + kDrainTime) {
+      std::this_thread::sleep_for(200us);
+    }
+    express_.consume(express_.receive().size());
+  }
+
+ private:
+  uint32_t inFlight_ = 0;
+  Ring<uint32_t, kEagerWindowMessages> unplaced_;  // the lengths of eager messages
+  uint32_t unplacedBytes_ = 0;
+  uint32_t placed_ = 0;
+  std::chrono::steady_clock::time_point lastEager_;
+};
+
+class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
+ public:
+  ReceiveStreams(Socket express, RouteSockets routes, WorkerPool& pool)
+      : Streams(std::move(express), kEagerWindowBytes + kEagerWindowMessages * sizeof(EagerFrame), pool) {
+    startLanes(std::move(routes), targets_);
+  }
+  ~ReceiveStreams() override { halt(); }  // before the targets go
+
+  void open(Sequence buffer, const Advert& advert) override {
+    targets_.open(buffer, advert);
+    express_.append(bytesOf(ReportFrame{ReportFrame::kAdvert, advert.capacity, advert.tag}));
+  }
+
+  void close(Sequence buffer) override { targets_.close(buffer); }
+
+  bool publish(uint32_t eagerPlaced) override {
+    if (std::exchange(reportedPlaced_, eagerPlaced) != eagerPlaced) {
+      express_.append(bytesOf(ReportFrame{ReportFrame::kEagerPlaced, eagerPlaced, 0}));
+    }
+    return express_.flush();
+  }
+
+  void poll(Observer& observer) override {
+    pollEager(observer);
+    pool_.assist();
+    for (uint32_t route = 0; route < routes_.size(); ++route) {
+      for (auto& lane : routes_[route]) {
+        for (Arrival arrival; lane->takeArrival(arrival);) observer.onArrival(route, arrival);
+      }
+    }
+  }
+
+  bool peerLeft() override { return hasHungUp(express_.socket().descriptor()); }
+
+ private:
+  void pollEager(Observer& observer) {
+    const auto bytes = express_.receive();
+    size_t used = 0;
+    for (EagerFrame frame{}; peek(bytes.subspan(used), frame); used += sizeof frame + frame.length) {
+      if (frame.length > kMaxEagerBytes) {
+        throw Error(Fault::kRemote, "the peer sent an eager message of {} bytes", frame.length);
+      }
+      if (bytes.size() - used - sizeof frame < frame.length) break;
+      observer.onEager({frame.tag, frame.notBefore, bytes.subspan(used + sizeof frame, frame.length)});
+    }
+    express_.consume(used);
+  }
+
+  Targets targets_;
+  uint32_t reportedPlaced_ = 0;
+};
+
+}  // namespace
+
+// Slices stay small enough for one large message to keep several workers busy.
+LaneTraits traits(uint32_t eagerBytes) {
+  return {.maxSliceBytes = 256 << 10, .sliceCost = 15us, .batch = 1, .eagerBytes = eagerBytes};
+}
+
+std::unique_ptr<SendLanes> makeSendLanes(Socket express, RouteSockets routes, WorkerPool& pool) {
+  return std::make_unique<SendStreams>(std::move(express), std::move(routes), pool);
+}
+
+std::unique_ptr<ReceiveLanes> makeReceiveLanes(Socket express, RouteSockets routes, WorkerPool& pool) {
+  return std::make_unique<ReceiveStreams>(std::move(express), std::move(routes), pool);
+}
+
+}  // namespace braid::tcp

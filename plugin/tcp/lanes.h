@@ -1,0 +1,21 @@
+// A connection's lanes, when they are TCP streams.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "lane/lanes.h"
+#include "tcp/socket.h"
+#include "tcp/worker_pool.h"
+
+namespace braid::tcp {
+
+// For each route, its lanes' sockets.
+using RouteSockets = std::vector<std::vector<Socket>>;
+
+LaneTraits traits(uint32_t eagerBytes);
+
+std::unique_ptr<SendLanes> makeSendLanes(Socket express, RouteSockets routes, WorkerPool& pool);
+std::unique_ptr<ReceiveLanes> makeReceiveLanes(Socket express, RouteSockets routes, WorkerPool& pool);
+
+}  // namespace braid::tcp

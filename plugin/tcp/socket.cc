@@ -1,0 +1,171 @@
+#include "tcp/socket.h"
+
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace braid::tcp {
+namespace {
+
+class NativeAddress {
+ public:
+  NativeAddress(const SocketAddress& from, const std::string& interface) {
+    if (from.address.isV4()) {
+      v4_ = {.sin_family = AF_INET, .sin_port = htons(from.port)};
+      std::memcpy(&v4_.sin_addr, &from.address.bytes[12], sizeof v4_.sin_addr);
+      return;
+    }
+    v6_ = {.sin6_family = AF_INET6, .sin6_port = htons(from.port)};
+    std::memcpy(&v6_.sin6_addr, from.address.bytes.data(), sizeof v6_.sin6_addr);
+    if (from.address.isLinkLocal()) v6_.sin6_scope_id = if_nametoindex(interface.c_str());
+  }
+
+  const sockaddr* get() const {
+    return isV4() ? reinterpret_cast<const sockaddr*>(&v4_) : reinterpret_cast<const sockaddr*>(&v6_);
+  }
+  socklen_t size() const { return isV4() ? sizeof v4_ : sizeof v6_; }
+
+ private:
+  bool isV4() const { return v4_.sin_family == AF_INET; }
+
+  sockaddr_in v4_{};
+  sockaddr_in6 v6_{};
+};
+
+void setOption(const Descriptor& fd, int level, int name, int value) {
+  ::setsockopt(fd.get(), level, name, &value, sizeof value);
+}
+
+Descriptor openSocket(int family, int type) {
+  Descriptor fd(::socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!fd) throwErrno("create a socket");
+  return fd;
+}
+
+// Accepted sockets inherit these options from the listener.
+Descriptor openStream(int family, const NcclSettings& nccl) {
+  Descriptor fd = openSocket(family, SOCK_STREAM);
+  setOption(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  if (nccl.socketSendBuffer > 0) setOption(fd, SOL_SOCKET, SO_SNDBUF, nccl.socketSendBuffer);
+  if (nccl.socketReceiveBuffer > 0) setOption(fd, SOL_SOCKET, SO_RCVBUF, nccl.socketReceiveBuffer);
+  return fd;
+}
+
+void bindTo(const Descriptor& fd, const Source& source) {
+  const NativeAddress local({*source.address, 0}, source.interface);
+  if (::bind(fd.get(), local.get(), local.size()) != 0) {
+    const int code = errno;
+    throw Error(Fault::kSystem, "cannot bind to {} on {}: {}", source.address->toString(), source.interface,
+                describeErrno(code));
+  }
+}
+
+SocketAddress addressOf(const Descriptor& fd) {
+  sockaddr_in6 name{};  // the port lies at the same offset in both families
+  socklen_t size = sizeof name;
+  if (::getsockname(fd.get(), reinterpret_cast<sockaddr*>(&name), &size) != 0) throwErrno("read a socket's address");
+  return {Address::fromSocket(reinterpret_cast<const sockaddr&>(name)), ntohs(name.sin6_port)};
+}
+
+// Connecting a datagram socket sends nothing, and shows the kernel's choice of source.
+bool isKernelsChoice(const Address& source, const NativeAddress& peer) {
+  const Descriptor scout = openSocket(source.family(), SOCK_DGRAM);
+  return ::connect(scout.get(), peer.get(), peer.size()) == 0 && addressOf(scout).address == source;
+}
+
+size_t transferred(ssize_t count) {
+  if (count >= 0) return count;
+  const int code = errno;
+  if (code == EAGAIN || code == EINTR) return 0;
+  throw Error(code == EFAULT ? Fault::kUsage : Fault::kRemote, "a TCP stream failed: {}", describeErrno(code));
+}
+
+size_t received(ssize_t count) {
+  if (count == 0) throw Error(Fault::kRemote, "the peer closed the connection; see its log for the cause");
+  return transferred(count);
+}
+
+msghdr messageOf(std::span<const iovec> parts) {
+  return {.msg_iov = const_cast<iovec*>(parts.data()), .msg_iovlen = parts.size()};
+}
+
+}  // namespace
+
+Socket Socket::listen(const Source& source, const NcclSettings& nccl) {
+  Descriptor fd = openStream(source.address->family(), nccl);
+  bindTo(fd, source);
+  if (::listen(fd.get(), 16384) != 0) throwErrno("listen");
+  return Socket(std::move(fd));
+}
+
+Socket Socket::connect(const Source& source, const SocketAddress& peer, const NcclSettings& nccl) {
+  Socket socket(openStream(peer.address.family(), nccl));
+  const NativeAddress remote(peer, source.interface);
+  if (source.address) {
+    // The source address alone does not choose the way out. Binding to the device does, but drops replies that come
+    // back on another, so it is kept for where it is needed.
+    if (!isKernelsChoice(*source.address, remote)) {
+      ::setsockopt(socket.fd(), SOL_SOCKET, SO_BINDTODEVICE, source.interface.c_str(), source.interface.size());
+    }
+    setOption(socket.fd_, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    bindTo(socket.fd_, source);
+  }
+  if (::connect(socket.fd(), remote.get(), remote.size()) != 0 && errno != EINPROGRESS) socket.earlyError_ = errno;
+  return socket;
+}
+
+int Socket::connectError() const {
+  int code = earlyError_;
+  socklen_t size = sizeof code;
+  if (code == 0 && ::getsockopt(fd(), SOL_SOCKET, SO_ERROR, &code, &size) != 0) return errno;
+  return code;
+}
+
+std::optional<Socket> Socket::accept() const {
+  Descriptor client(::accept4(fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (client) return Socket(std::move(client));
+  if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return std::nullopt;
+  throwErrno("accept a connection");
+}
+
+size_t Socket::send(std::span<const iovec> parts) const {
+  const msghdr message = messageOf(parts);
+  return transferred(::sendmsg(fd(), &message, MSG_NOSIGNAL));
+}
+
+size_t Socket::receive(std::span<const iovec> parts) const {
+  msghdr message = messageOf(parts);
+  return received(::recvmsg(fd(), &message, 0));
+}
+
+size_t Socket::send(std::span<const std::byte> bytes) const {
+  return transferred(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+}
+
+size_t Socket::receive(std::span<std::byte> bytes) const {
+  return received(::recv(fd(), bytes.data(), bytes.size(), 0));
+}
+
+size_t Socket::unacknowledged() const {
+  int bytes = 0;
+  return ::ioctl(fd(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
+}
+
+void Socket::keepAlive(bool on) const {
+  setOption(fd_, SOL_SOCKET, SO_KEEPALIVE, on ? 1 : 0);
+  if (!on) return;
+  setOption(fd_, IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  setOption(fd_, IPPROTO_TCP, TCP_KEEPINTVL, 5);
+  setOption(fd_, IPPROTO_TCP, TCP_KEEPCNT, 6);
+}
+
+SocketAddress Socket::localAddress() const { return addressOf(fd_); }
+
+}  // namespace braid::tcp

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/descriptor.h"
+
+namespace braid::tcp {
+
+// The process's threads for bulk TCP. Any worker serves any stream that has work, and one stream has one worker at a
+// time. With no workers, the callers do the same work in assist().
+class WorkerPool {
+  struct Slot;
+
+ public:
+  class Stream {
+   public:
+    // Moves bytes until it would block.
+    virtual void pump() noexcept = 0;
+
+   protected:
+    ~Stream() = default;
+  };
+
+  // Has a stream pumped whenever its socket is ready. Once this is destroyed, no pump runs.
+  class Membership {
+   public:
+    Membership(WorkerPool& pool, Stream& stream, int fd);
+    ~Membership();
+    Membership(const Membership&) = delete;
+    Membership& operator=(const Membership&) = delete;
+
+    // Has the stream pumped soon.
+    void kick();
+
+   private:
+    WorkerPool& pool_;
+    Slot& slot_;
+    int fd_;
+  };
+
+  explicit WorkerPool(int workers);
+  ~WorkerPool();
+
+  // The pool starts with its first stream, and only shrinks.
+  void shrinkTo(int workers);
+  int workers() const { return workers_.load(std::memory_order_relaxed); }
+
+  void assist() {
+    if (workers() == 0) serve(kEventsForCaller, 0);
+  }
+
+ private:
+  static constexpr int kEventsForCaller = 16;
+
+  // Slots are reused but never freed, so a late event causes at worst a needless pump.
+  struct Slot {
+    void run();
+
+    alignas(64) std::atomic<uint32_t> requests{0};  // whoever raises it from 0 pumps until it is 0 again
+    std::mutex mutex;
+    Stream* stream = nullptr;
+  };
+
+  Slot& takeSlot();
+  void giveBack(Slot& slot);
+  bool watch(int operation, int fd, Slot& slot);
+  bool serve(int maxEvents, int timeoutMs);
+  void work(int index);
+
+  Descriptor epoll_;
+  Descriptor stop_;
+  std::atomic<int> workers_;
+  std::mutex mutex_;
+  std::deque<Slot> slots_;
+  std::vector<Slot*> freeSlots_;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace braid::tcp

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid {
+
+// NCCL's syntax for NCCL_IB_HCA and NCCL_SOCKET_IFNAME: [^][=]name[:port[:rail[:plane]]],...
+// A name is a prefix unless the list starts with '='. '^' inverts the list.
+class NameFilter {
+ public:
+  static constexpr int kAny = -1;
+
+  struct Entry {
+    std::string name;
+    int port = kAny;
+    int rail = kAny;
+    int plane = kAny;
+  };
+
+  explicit NameFilter(std::string_view list);
+
+  // The entry that lets this port in, or a blank one if it needs none.
+  std::optional<Entry> admit(std::string_view name, int port = kAny) const;
+
+ private:
+  std::vector<Entry> entries_;
+  bool inverted_ = false;
+  bool exact_ = false;
+};
+
+}  // namespace braid

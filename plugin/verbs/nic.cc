@@ -1,0 +1,102 @@
+#include "verbs/nic.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/error.h"
+
+namespace braid::verbs {
+namespace {
+
+std::string adviceOnRegistration(int code, bool onGpu) {
+  if (onGpu) return "; check that nvidia-peermem or DMA-BUF works for this NIC, or set BRAID_GPUDIRECT=off";
+  rlimit limit{};
+  if ((code != ENOMEM && code != EPERM && code != EAGAIN) || ::getrlimit(RLIMIT_MEMLOCK, &limit) != 0) return "";
+  if (limit.rlim_cur == RLIM_INFINITY) return "; locked memory is unlimited, so the host or the NIC is out of memory";
+  return text(
+      "; the limit on locked memory is {} bytes: raise it with `ulimit -l unlimited`, or in a container with "
+      "`--ulimit memlock=-1`",
+      limit.rlim_cur);
+}
+
+}  // namespace
+
+std::pair<uintptr_t, uintptr_t> pagesOf(const MemoryRange& range) {
+  const auto page = static_cast<uintptr_t>(::sysconf(_SC_PAGESIZE));
+  const auto address = reinterpret_cast<uintptr_t>(range.data);
+  return {address / page * page, (address + range.size + page - 1) / page * page};
+}
+
+Nic::Nic(const Library& library, ibv_device* device, RegistrationPolicy policy)
+    : library_(library), policy_(policy), name_(device->name) {
+  context_ = {library_.openDevice(device), {library_.closeDevice}};
+  if (!context_) throwErrno("open the device");
+  if (library_.queryDevice(context(), &limits_) != 0) throwErrno("query the device");
+  domain_ = {library_.allocPd(context()), {library_.deallocPd}};
+  if (!domain_) throwErrno("allocate a protection domain");
+  hasDmaBuf_ = probeDmaBuf();
+}
+
+// Only a driver that knows DMA-BUF gets as far as finding the descriptor bad.
+bool Nic::probeDmaBuf() const {
+  if (library_.regDmaBufMr == nullptr) return false;
+  errno = 0;
+  const Owned<ibv_mr> region(library_.regDmaBufMr(domain(), 0, 0, 0, -1, 0), {library_.deregMr});
+  return errno != EOPNOTSUPP && errno != EPROTONOSUPPORT && errno != ENOSYS;
+}
+
+std::shared_ptr<const ibv_mr> Nic::registerPayload(const MemoryRange& range) {
+  const Extent pages = pagesOf(range);
+  if (!policy_.cache) return registerPages(range, pages);
+
+  const std::lock_guard lock(mutex_);
+  std::erase_if(cache_, [](const auto& entry) { return entry.second.expired(); });
+  // Only the same pages match. A larger region would outlive its owner's memory for the sake of this smaller one.
+  if (auto cached = cache_[pages].lock()) return cached;
+  std::shared_ptr<const ibv_mr> region = registerPages(range, pages);
+  cache_[pages] = region;
+  return region;
+}
+
+Owned<ibv_mr> Nic::registerPages(const MemoryRange& range, Extent pages) const {
+  const size_t size = pages.second - pages.first;
+  auto* start = reinterpret_cast<void*>(pages.first);
+  int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+  const bool relaxed = policy_.relaxedOrdering && library_.regMrIova2 != nullptr;
+  if (relaxed) access |= IBV_ACCESS_RELAXED_ORDERING;
+
+  if (range.dmaBuf >= 0) {
+    // The offset is that of the data; NCCL passes 0 with a descriptor that starts at the data's page.
+    const uint64_t lead = reinterpret_cast<uintptr_t>(range.data) - pages.first;
+    const uint64_t offset = range.dmaBufOffset - std::min(lead, range.dmaBufOffset);
+    return own(library_.regDmaBufMr(domain(), offset, size, pages.first, range.dmaBuf, access), size, range.onGpu);
+  }
+  return own(relaxed ? library_.regMrIova2(domain(), start, size, pages.first, access)
+                     : library_.regMr(domain(), start, size, access),
+             size, range.onGpu);
+}
+
+Owned<ibv_mr> Nic::registerOrdered(void* data, size_t size, int access) const {
+  return own(library_.regMr(domain(), data, size, access), size, /*onGpu=*/false);
+}
+
+Owned<ibv_mr> Nic::own(ibv_mr* region, size_t size, bool onGpu) const {
+  if (region != nullptr) return {region, {library_.deregMr}};
+  const int code = errno;
+  throw Error(Fault::kSystem, "cannot register {} bytes of {} memory with {}: {}{}", size, onGpu ? "GPU" : "host",
+              name_, describeErrno(code), adviceOnRegistration(code, onGpu));
+}
+
+Owned<ibv_cq> Nic::createCompletionQueue(size_t entries) const {
+  ibv_cq* queue = library_.createCq(context(), static_cast<int>(entries), nullptr, nullptr, 0);
+  if (queue != nullptr) return {queue, {library_.destroyCq}};
+  const int code = errno;
+  throw Error(Fault::kSystem,
+              "cannot create a completion queue on {}: {}; it allows {} of them (max_cq), and they count as locked "
+              "memory (`ulimit -l`)",
+              name_, describeErrno(code), limits_.max_cq);
+}
+
+}  // namespace braid::verbs

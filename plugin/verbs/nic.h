@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "lane/memory.h"
+#include "verbs/library.h"
+
+namespace braid::verbs {
+
+// A verbs object, with the library's function that destroys it.
+template <typename T>
+struct Destroyer {
+  void operator()(T* object) const { destroy(object); }
+  int (*destroy)(T*) = nullptr;
+};
+template <typename T>
+using Owned = std::unique_ptr<T, Destroyer<T>>;
+
+struct RegistrationPolicy {
+  bool relaxedOrdering = true;
+  bool cache = true;
+};
+
+// An open RDMA device, with its protection domain and the memory registered there.
+class Nic {
+ public:
+  Nic(const Library& library, ibv_device* device, RegistrationPolicy policy);
+
+  // For the caller's buffers. A region is shared while anyone holds it and no longer, because addresses are reused.
+  std::shared_ptr<const ibv_mr> registerPayload(const MemoryRange& range);
+
+  // For Braid's own memory, where the order of writes matters.
+  Owned<ibv_mr> registerOrdered(void* data, size_t size, int access) const;
+
+  Owned<ibv_cq> createCompletionQueue(size_t entries) const;
+
+  const Library& library() const { return library_; }
+  ibv_context* context() const { return context_.get(); }
+  ibv_pd* domain() const { return domain_.get(); }
+  const std::string& name() const { return name_; }
+  const ibv_device_attr& limits() const { return limits_; }
+  bool hasDmaBuf() const { return hasDmaBuf_; }
+
+ private:
+  using Extent = std::pair<uintptr_t, uintptr_t>;
+
+  bool probeDmaBuf() const;
+  Owned<ibv_mr> own(ibv_mr* region, size_t size, bool onGpu) const;
+  Owned<ibv_mr> registerPages(const MemoryRange& range, Extent pages) const;
+
+  const Library library_;
+  const RegistrationPolicy policy_;
+  const std::string name_;
+  Owned<ibv_context> context_;
+  Owned<ibv_pd> domain_;
+  ibv_device_attr limits_{};
+  bool hasDmaBuf_ = false;
+
+  std::mutex mutex_;
+  std::map<Extent, std::weak_ptr<const ibv_mr>> cache_;
+};
+
+// The whole pages that hold a range.
+std::pair<uintptr_t, uintptr_t> pagesOf(const MemoryRange& range);
+
+}  // namespace braid::verbs

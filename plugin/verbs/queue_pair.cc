@@ -1,0 +1,134 @@
+#include "verbs/queue_pair.h"
+
+#include <cerrno>
+#include <cstring>
+#include <thread>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace braid::verbs {
+namespace {
+
+constexpr uint32_t kPacketNumberMask = (1 << 24) - 1;
+constexpr uint8_t kNotReadyDelay = 12;  // 0.64 ms
+constexpr uint8_t kRetryForEver = 7;
+
+ibv_ah_attr addressOf(const Port& port, const Path& path) {
+  ibv_ah_attr address{};
+  address.port_num = static_cast<uint8_t>(port.rail.port);
+  address.sl = path.serviceLevel;
+  if (port.rail.link == Link::kInfiniBand) {
+    // The subnet is the 16 bits that follow the floating LID.
+    const bool sameSubnet = std::memcmp(&path.localGid.bytes[6], &path.remoteGid.bytes[6], 2) == 0;
+    const uint16_t floating = floatingLid(path.remoteGid);
+    address.dlid = sameSubnet || floating == 0 ? path.remoteLid : floating;
+    if (sameSubnet && (port.attributes.flags & IBV_QPF_GRH_REQUIRED) == 0) return address;
+  } else {
+    address.grh.traffic_class = path.trafficClass;
+  }
+  // The flow label stays 0, so RoCE v2 takes its source port from the queue pair numbers and lanes hash apart.
+  address.is_global = 1;
+  address.grh.sgid_index = static_cast<uint8_t>(path.gidIndex);
+  address.grh.hop_limit = 255;
+  std::memcpy(address.grh.dgid.raw, path.remoteGid.bytes.data(), sizeof address.grh.dgid.raw);
+  return address;
+}
+
+}  // namespace
+
+QueuePair::QueuePair(const Port& port, ibv_cq* completions, const Shape& shape, const NcclSettings& nccl)
+    : port_(&port), nccl_(&nccl) {
+  const Nic& nic = *port.nic;
+  ibv_qp_init_attr request{
+      .send_cq = completions,
+      .recv_cq = completions,
+      .cap = {.max_send_wr = shape.sends, .max_recv_wr = shape.receives, .max_send_sge = 1, .max_recv_sge = 1},
+      .qp_type = IBV_QPT_RC};
+  queuePair_ = {nic.library().createQp(nic.domain(), &request), {nic.library().destroyQp}};
+  if (!queuePair_) {
+    const int code = errno;
+    throw Error(Fault::kSystem,
+                "cannot create a queue pair on {}: {}; it allows {} of them (max_qp), and they count as locked memory "
+                "(`ulimit -l`); BRAID_LANES=1 needs fewer",
+                nic.name(), describeErrno(code), nic.limits().max_qp);
+  }
+  modify({.qp_state = IBV_QPS_INIT,
+          .qp_access_flags = static_cast<unsigned>(shape.remoteAccess),
+          .pkey_index = static_cast<uint16_t>(nccl.partitionKeyIndex),
+          .port_num = static_cast<uint8_t>(port.rail.port)},
+         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "INIT", Time::min());
+
+  // Numbers are reused, so a random start keeps a former queue pair's stray packets out.
+  info_.number = queuePair_->qp_num;
+  fillRandom(std::as_writable_bytes(std::span(&info_.firstPacket, 1)));
+  info_.firstPacket &= kPacketNumberMask;
+  if (nccl.ece != 0) queryEce();
+}
+
+void QueuePair::connect(const Path& path, const QueuePairInfo& remote, Time deadline) {
+  negotiateEce(remote);
+  modify({.qp_state = IBV_QPS_RTR,
+          .path_mtu = path.mtu,
+          .rq_psn = remote.firstPacket & kPacketNumberMask,
+          .dest_qp_num = remote.number,
+          .ah_attr = addressOf(*port_, path),
+          .max_dest_rd_atomic = 1,
+          .min_rnr_timer = kNotReadyDelay},
+         IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+             IBV_QP_MIN_RNR_TIMER,
+         "RTR", deadline);
+  modify({.qp_state = IBV_QPS_RTS,
+          .sq_psn = info_.firstPacket,
+          .max_rd_atomic = 1,
+          .timeout = static_cast<uint8_t>(std::min(nccl_->timeout, 31)),
+          .retry_cnt = static_cast<uint8_t>(std::min(nccl_->retryCount, 7)),
+          .rnr_retry = kRetryForEver},
+         IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC,
+         "RTS", deadline);
+  if (info_.hasEce != 0) queryEce();
+}
+
+void QueuePair::negotiateEce(const QueuePairInfo& remote) {
+  ibv_ece options = remote.ece;
+  const bool agreed =
+      info_.hasEce != 0 && remote.hasEce != 0 && port_->nic->library().setEce(queuePair_.get(), &options) == 0;
+  info_.hasEce = agreed ? 1 : 0;
+}
+
+void QueuePair::queryEce() {
+  const Library& library = port_->nic->library();
+  const bool known =
+      library.queryEce != nullptr && library.setEce != nullptr && library.queryEce(queuePair_.get(), &info_.ece) == 0;
+  info_.hasEce = known ? 1 : 0;
+}
+
+void QueuePair::modify(ibv_qp_attr attributes, int mask, const char* state, Time deadline) {
+  for (int retries = 0;; ++retries) {
+    const int code = port_->nic->library().modifyQp(queuePair_.get(), &attributes, mask);
+    if (code == 0) return;
+    const auto pause = std::chrono::milliseconds(nccl_->modifyRetrySleepMs);
+    if (code != ETIMEDOUT || retries == nccl_->modifyRetries || std::chrono::steady_clock::now() + pause > deadline) {
+      const bool unreachable = code == ETIMEDOUT || code == EHOSTUNREACH || code == ENETUNREACH;
+      throw Error(unreachable ? Fault::kRemote : Fault::kSystem, "cannot move a queue pair on {} to {}: {}",
+                  port_->rail.name, state, describeErrno(code));
+    }
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+void QueuePair::send(ibv_send_wr& chain) const {
+  ibv_send_wr* refused = nullptr;
+  if (const int code = ibv_post_send(queuePair_.get(), &chain, &refused); code != 0) {
+    throw Error(Fault::kSystem, "cannot post a send on {}: {}", port_->rail.name, describeErrno(code));
+  }
+}
+
+void QueuePair::receive(ibv_recv_wr& chain) const {
+  ibv_recv_wr* refused = nullptr;
+  if (const int code = ibv_post_recv(queuePair_.get(), &chain, &refused); code != 0) {
+    throw Error(Fault::kSystem, "cannot post a receive on {}: {}", port_->rail.name, describeErrno(code));
+  }
+}
+
+}  // namespace braid::verbs

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "base/clock.h"
+#include "base/nccl_settings.h"
+#include "verbs/port.h"
+
+namespace braid::verbs {
+
+// What the peer must know to connect to a queue pair.
+struct QueuePairInfo {
+  uint32_t number = 0;
+  uint32_t firstPacket = 0;
+  uint32_t hasEce = 0;
+  ibv_ece ece{};
+};
+
+// The way from a local port to a remote one.
+struct Path {
+  int gidIndex = 0;
+  Address localGid;
+  Address remoteGid;
+  uint16_t remoteLid = 0;
+  ibv_mtu mtu = IBV_MTU_1024;
+  uint8_t serviceLevel = 0;
+  uint8_t trafficClass = 0;
+};
+
+// A reliable connected queue pair.
+class QueuePair {
+ public:
+  struct Shape {
+    uint32_t sends = 1;
+    uint32_t receives = 1;
+    int remoteAccess = 0;
+  };
+
+  QueuePair(const Port& port, ibv_cq* completions, const Shape& shape, const NcclSettings& nccl);
+
+  // May block for seconds while the kernel resolves the peer. Retries that until `deadline`.
+  void connect(const Path& path, const QueuePairInfo& remote, Time deadline);
+
+  // After connect(), this holds the ECE options that both ends have.
+  const QueuePairInfo& info() const { return info_; }
+
+  void send(ibv_send_wr& chain) const;
+  void receive(ibv_recv_wr& chain) const;
+
+ private:
+  void negotiateEce(const QueuePairInfo& remote);
+  void queryEce();
+  void modify(ibv_qp_attr attributes, int mask, const char* state, Time deadline);
+
+  const Port* port_;
+  const NcclSettings* nccl_;
+  Owned<ibv_qp> queuePair_;
+  QueuePairInfo info_;
+};
+
+}  // namespace braid::verbs
