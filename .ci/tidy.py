@@ -46,7 +46,7 @@ def findings(build: Path, files: Sequence[Path]) -> str:
         if len(apart) in (0, len(files)):
             apart = list(files[::2])
         return findings(build, [file for file in files if file not in apart]) + findings(build, apart)
-    run = clang_tidy(build, files)
+    run = clang_tidy(build, files, "--checks=-bugprone-suspicious-include")  # which is how bundles are made
     if run.returncode == 0:
         return ""
     return run.stdout + run.stderr or f"{files[-1]}: clang-tidy ended with status {run.returncode}\n"
