@@ -54,7 +54,6 @@ const Device& Devices::at(int index) const {
 }
 
 int Devices::fuse(std::span<const int> members) {
-  if (members.size() > 1 && !mayFuse_) throw Error(Fault::kUsage, "NCCL_IB_MERGE_NICS=0 forbids fusing devices");
   const std::lock_guard lock(mutex_);
   Device fused;
   for (const int member : members) {

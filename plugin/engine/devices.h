@@ -30,6 +30,7 @@ class Devices {
   int count() const;
   const Device& at(int index) const;
 
+  bool mayFuse() const { return mayFuse_; }
   int fuse(std::span<const int> members);
 
   // An NCCL that has loaded the plugin anew would take fused devices for physical ones, and one that has not still

@@ -1,5 +1,7 @@
 #include "nccl/net_calls.h"
 
+#include <dlfcn.h>
+
 namespace braid::nccl {
 namespace {
 
@@ -34,6 +36,14 @@ std::span<const ReceiveBuffer> gather(int count, void** data, Size* sizes, const
   return std::span(buffers).first(count);
 }
 
+// NCCL fuses all virtual NICs by default, then drops the fused device from its topology for want of a PCI parent, and
+// is left with no network. Callers without CUDA, such as `braid bench`, have no topology.
+bool wouldBeLost(std::span<const int> members) {
+  const auto isVirtual = [](int member) { return engine().devices().at(member).pciPath.empty(); };
+  return std::any_of(members.begin(), members.end(), isVirtual) &&
+         ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+}
+
 }  // namespace
 
 ncclResult_t init(void** context, int trafficClass, ncclDebugLogger_t logger) {
@@ -57,6 +67,21 @@ ncclResult_t finalize(void* context) {
 
 ncclResult_t devices(int* count) {
   return guarded([&] { *count = engine().devices().count(); });
+}
+
+ncclResult_t fuse(int* device, int count, std::span<const int> members) {
+  const char* declined = nullptr;
+  const ncclResult_t result = guarded([&] {
+    if (count < 1 || std::cmp_greater(count, members.size())) {
+      throw Error(Fault::kUsage, "cannot fuse {} devices: name 1 to {}", count, members.size());
+    }
+    members = members.first(count);
+    if (count > 1 && !engine().devices().mayFuse()) declined = "NCCL_IB_MERGE_NICS is 0";
+    if (wouldBeLost(members)) declined = "they are not on PCI";
+    if (declined != nullptr) return engine().log().info("{} devices stay unfused, because {}", count, declined);
+    *device = engine().devices().fuse(members);
+  });
+  return declined != nullptr ? ncclInvalidUsage : result;
 }
 
 ncclResult_t listen(void* context, int device, void* handle, void** listener) {

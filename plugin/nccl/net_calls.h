@@ -27,14 +27,12 @@ ncclResult_t closeListen(void* listener);
 template <typename Size>
 ncclResult_t irecv(void* receiver, int count, void** data, Size* sizes, int* tags, void** memories, void** request);
 
+// `members` has room for the most that the caller's version allows.
+ncclResult_t fuse(int* device, int count, std::span<const int> members);
+
 template <typename Members>
 ncclResult_t makeVDevice(int* device, Members* members) {
-  return guarded([&] {
-    if (members->ndevs < 1 || static_cast<size_t>(members->ndevs) > std::size(members->devs)) {
-      throw Error(Fault::kUsage, "cannot fuse {} devices: the most is {}", members->ndevs, std::size(members->devs));
-    }
-    *device = engine().devices().fuse({members->devs, static_cast<size_t>(members->ndevs)});
-  });
+  return fuse(device, members->ndevs, members->devs);
 }
 
 template <typename Properties>
