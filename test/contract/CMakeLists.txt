@@ -1,0 +1,27 @@
+add_executable(contract_test
+  harness/comms.cc harness/fabric.cc harness/host.cc harness/log.cc harness/main.cc harness/payload.cc
+  harness/traffic.cc harness/wait.cc
+  abi_test.cc connect_test.cc handshake_test.cc library_test.cc memory_test.cc messages_test.cc
+  routes_test.cc settings_test.cc teardown_test.cc verbs_test.cc)
+target_include_directories(contract_test PRIVATE .)
+# The tests spend their time in the plugin and in memcpy, so optimising them would only slow the build.
+target_compile_options(contract_test PRIVATE -O0)
+target_compile_definitions(contract_test PRIVATE
+  PLUGIN_PATH="${PROJECT_BINARY_DIR}/libnccl-net-braid.so"
+  V8_PLUGIN_PATH="${PROJECT_BINARY_DIR}/v8-only/libnccl-net-braid.so"
+  SIMULATOR_PATH="${PROJECT_BINARY_DIR}/sim/libibverbs.so.1"
+  PLUGIN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(contract_test PRIVATE braid_driver simverbs_counters GTest::gtest)
+add_dependencies(contract_test nccl-net-braid nccl-net-braid-v8 simverbs)
+
+gtest_discover_tests(contract_test TEST_PREFIX contract. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                     PROPERTIES LABELS contract)
+
+# A rig is set up once for the whole suite.
+set(rigs ${PROJECT_SOURCE_DIR}/test/rigs)
+add_test(NAME contract.soft_roce
+         COMMAND ${rigs}/run-in-vm sh -c [[rails max max && exec "$0" --rig=soft-roce]] $<TARGET_FILE:contract_test>)
+add_test(NAME contract.tcp_rails COMMAND ${rigs}/hosts 2 "4gbit 2gbit 1gbit" $<TARGET_FILE:contract_test> --rig=hosts)
+set_tests_properties(contract.soft_roce PROPERTIES LABELS "contract;vm" SKIP_RETURN_CODE 77 PROCESSORS 2
+                                                   ENVIRONMENT VM_TIMEOUT=540)
+set_tests_properties(contract.tcp_rails PROPERTIES LABELS "contract;hosts" SKIP_RETURN_CODE 77)
