@@ -1,5 +1,6 @@
 // Which rail carries what: weights, borrowing, slicing and lanes. Shares of bytes are compared, never times.
 #include "harness/traffic.h"
+#include "harness/wait.h"
 
 namespace braid::contract {
 namespace {
@@ -35,10 +36,10 @@ TEST_P(Routes, ALargeMessageIsSlicedByWeight) {
 
 TEST_P(Routes, WithoutSlicingAMessageTakesOneRail) {
   const HostSpec spec = first().with(weighted(rails(), {1, 1})).with({{"BRAID_SLICING", "off"}});
-  const Log log = run(spec, looping(stream(3, kMiB)));
+  const Log log = run(spec, looping(stream(3, 2 * kMiB)));  // more than the largest slice
   EXPECT_GT(log.bytesByRail()[rails()[0]].sent, 0U);
   EXPECT_GT(log.bytesByRail()[rails()[1]].sent, 0U);
-  for (const auto& [rail, bytes] : log.bytesByRail()) EXPECT_EQ(bytes.sent % kMiB, 0U) << rail;
+  for (const auto& [rail, bytes] : log.bytesByRail()) EXPECT_EQ(bytes.sent % (2 * kMiB), 0U) << rail;
 }
 
 TEST_P(Routes, EqualWeightsUseEveryRailAlike) {
@@ -109,20 +110,28 @@ TEST(Lanes, AreTwoForEachRouteUnlessSet) {
 
 TEST(Lanes, CanBeSetForEachRoute) { expectLanes({{"BRAID_ROUTES", "sim0 lanes=1, sim1 lanes=5"}}, 1, 5); }
 
-TEST(Lanes, GrowFewerUnderTheNicsLimitsThenFailWithTheirName) {
-  run(simulatedHost({{"SIMVERBS_MAX_CQ", "64"}, {"SIMVERBS_MAX_QP", "256"}, {"SIMVERBS_QUIET", "1"}}), [] {
+// Connections open until the NIC has no more of what `variable` limits.
+void expectErrorAtLimit(const std::string& variable, const std::string& resource) {
+  SCOPED_TRACE(variable);
+  run(simulatedHost({{variable, "37"}, {"SIMVERBS_QUIET", "1"}}), [&] {
     Net net;
     std::vector<Loop> loops;
-    const auto openUpTo = [&](size_t count) {
-      while (loops.size() < count) loops.push_back(connectLoop(net));
+    const auto exhaust = [&] {
+      while (loops.size() < 100) loops.push_back(connectLoop(net));
     };
-    openUpTo(50);  // 100 comms
-    EXPECT_NE(resultOf([&] { openUpTo(129); }), ncclSuccess);
-    EXPECT_GT(loops.size(), 64U) << "two lanes for each comm fit only 64 loops";
-    EXPECT_TRUE(host::log().warns({"sim0", "queue pair", "256"}));
-    transfer(loops.front(), sample());
+    EXPECT_NE(resultOf(exhaust), ncclSuccess);
+    EXPECT_TRUE(host::log().warns({"sim0", resource, " 37 "}));
+    ASSERT_FALSE(loops.empty());
     transfer(loops.back(), sample());
+    loops.clear();
+    waitFor("every queue pair to be freed", [] { return host::count(&Counters::qpsLive) == 0; });
+    transfer(connectLoop(net), sample());
   });
+}
+
+TEST(Lanes, TheNicsLimitsGiveAnErrorThatNamesThemAndLeakNothing) {
+  expectErrorAtLimit("SIMVERBS_MAX_QP", "queue pair");
+  expectErrorAtLimit("SIMVERBS_MAX_CQ", "completion queue");
 }
 
 // The sender's counters for a stream that saturates its one lane.

@@ -62,7 +62,9 @@ class OnFabric : public testing::TestWithParam<Fabric> {
 }  // namespace braid::contract
 
 // Declares a suite whose tests, `Suite.Test/fabric`, run on each of the fabrics.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define SUITE_ON(Suite, fabrics)                        \
   using Suite = OnFabric;                               \
   GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite); \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(fabrics), testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
