@@ -7,6 +7,11 @@
 
 namespace braid {
 
+Error Error::from(const std::exception& caught) {
+  const auto* ours = dynamic_cast<const Error*>(&caught);
+  return ours != nullptr ? *ours : Error(Fault::kSystem, "{}", caught.what());
+}
+
 std::string describeErrno(int code) {
   std::string description = std::generic_category().message(code);
   if (rlimit limit{}; code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {

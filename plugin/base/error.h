@@ -1,7 +1,7 @@
 // Failures that end an operation for good. "Not yet" is a return value, never an exception.
 #pragma once
 
-#include <stdexcept>
+#include <exception>
 #include <string>
 
 #include "base/text.h"
@@ -15,16 +15,25 @@ enum class Fault {
   kRemote,  // the peer or the fabric
 };
 
-class Error : public std::runtime_error {
+// A copy shares nothing with its original, so it can be handed to another thread.
+class Error : public std::exception {
  public:
   template <typename... Args>
   Error(Fault fault, fmt::format_string<Args...> pattern, Args&&... args)
-      : std::runtime_error(formatPacked(pattern, fmt::make_format_args(args...))), fault_(fault) {}
+      : fault_(fault), what_(formatPacked(pattern, fmt::make_format_args(args...))) {}
+
+  // Any other exception, such as bad_alloc, is this host's fault.
+  static Error from(const std::exception& caught);
+
+  // The same failure, with "<context>: " before its text.
+  Error within(std::string_view context) const { return {fault_, "{}: {}", context, what_}; }
 
   Fault fault() const { return fault_; }
+  const char* what() const noexcept override { return what_.c_str(); }
 
  private:
   Fault fault_;
+  std::string what_;
 };
 
 // strerror, followed by the limit and the fix where the cause is a limit of this host.

@@ -140,13 +140,10 @@ Task<> answer(Services& services, tcp::Socket socket, std::shared_ptr<Invitation
     Answerer answerer(services, channel, *invitation, theirs);
     Established<ReceiveLanes> established = co_await answerer.run();
     invitation->outcome.succeed(std::move(established));
-  } catch (const Error& error) {
+  } catch (const std::exception& caught) {
+    const Error error = Error::from(caught);
     channel.refuse(error);
-    if (ours)
-      invitation->outcome.fail(
-          std::make_exception_ptr(Error(error.fault(), "accepting {}: {}", theirs.host, error.what())));
-  } catch (...) {
-    if (ours) invitation->outcome.fail(std::current_exception());
+    if (ours) invitation->outcome.fail(error.within("accepting " + theirs.host));
   }
   if (ours) invitation->lanes.clear();
 }

@@ -14,7 +14,8 @@ namespace braid {
 
 // No padding that could leak, and no value that is not valid.
 template <typename T>
-concept PlainBytes = std::has_unique_object_representations_v<T> && !std::is_same_v<T, bool> && (!std::is_enum_v<T> || std::is_same_v<T, std::byte>);
+concept PlainBytes = std::has_unique_object_representations_v<T> && !std::is_same_v<T, bool> &&
+                     (!std::is_enum_v<T> || std::is_same_v<T, std::byte>);
 
 class Writer {
  public:

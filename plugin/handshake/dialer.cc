@@ -49,11 +49,10 @@ Task<> converse(Services& services, Handle handle, Introduction mine, int traffi
     Call call{services, *channel, first, handle.secret, mine, theirs, trafficClass};
     Established<SendLanes> established = co_await negotiate(call);
     outcome->succeed(std::move(established));
-  } catch (const Error& error) {
+  } catch (const std::exception& caught) {
+    const Error error = Error::from(caught);
     if (channel) channel->refuse(error);
-    outcome->fail(std::make_exception_ptr(Error(error.fault(), "connecting to {}: {}", theirs.host, error.what())));
-  } catch (...) {
-    outcome->fail(std::current_exception());
+    outcome->fail(error.within("connecting to " + theirs.host));
   }
 }
 

@@ -10,7 +10,10 @@ using namespace std::chrono_literals;
 
 // For a stranger that says nothing. A real peer that was this slow dials again.
 constexpr auto kGreetingTimeout = 5s;
+
+// Descriptors that strangers hold may come back. If none does, the peers would wait in the backlog for ever.
 constexpr auto kPauseAfterError = 100ms;
+constexpr int kErrorsBeforeGivingUp = 20;
 
 }  // namespace
 
@@ -60,17 +63,25 @@ std::shared_ptr<Invitation> Doorway::find(const Secret& secret) {
   return found == invitations_.end() ? nullptr : found->second.lock();
 }
 
+void Doorway::failAll(const Error& failure) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& entry : invitations_) {
+    if (const auto invitation = entry.second.lock()) invitation->outcome.fail(failure);
+  }
+}
+
 Task<> Doorway::acceptAll(const tcp::Socket& listener) {
-  while (true) {
+  for (int errors = 0;;) {
     co_await services_.loop.readable(listener.fd(), Time::max());
     try {
       while (auto accepted = listener.accept()) {
-        services_.loop.spawn(
-            [this, socket = std::make_shared<tcp::Socket>(std::move(*accepted))] { return admit(socket); });
+        errors = 0;
+        auto socket = std::make_shared<tcp::Socket>(std::move(*accepted));
+        services_.loop.spawn([this, socket] { return admit(socket); });
       }
       continue;
-    } catch (const std::exception& error) {
-      services_.log.warnOnce(error.what());
+    } catch (const std::exception& caught) {
+      if (++errors >= kErrorsBeforeGivingUp) failAll(Error::from(caught));
     }
     co_await services_.loop.sleep(kPauseAfterError);
   }

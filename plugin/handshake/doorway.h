@@ -26,6 +26,7 @@ class Doorway {
   Task<> acceptAll(const tcp::Socket& listener);
   Task<> admit(std::shared_ptr<tcp::Socket> socket);
   std::shared_ptr<Invitation> find(const Secret& secret);
+  void failAll(const Error& failure);
 
   Services& services_;
   std::vector<Door> doors_;

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <exception>
 #include <mutex>
 #include <optional>
 #include <utility>
+
+#include "base/error.h"
 
 namespace braid {
 
@@ -16,21 +17,21 @@ class Outcome {
     value_.emplace(std::move(value));
   }
 
-  void fail(const std::exception_ptr& failure) {
+  void fail(const Error& failure) {
     const std::lock_guard lock(mutex_);
     failure_ = failure;
   }
 
   std::optional<T> take() {
     const std::lock_guard lock(mutex_);
-    if (failure_) std::rethrow_exception(failure_);
+    if (failure_ && !value_) throw Error(*failure_);
     return std::exchange(value_, std::nullopt);
   }
 
  private:
   std::mutex mutex_;
   std::optional<T> value_;
-  std::exception_ptr failure_;
+  std::optional<Error> failure_;
 };
 
 }  // namespace braid

@@ -3,10 +3,6 @@
 namespace braid {
 namespace {
 
-// Another rail belongs to another GPU's traffic, and a far one also crosses the root complex.
-constexpr double kBorrowedHandicap = 1.2;
-constexpr double kFarHandicap = 2;
-
 size_t countUsable(const Introduction& host, bool rdma) {
   return std::count_if(host.endpoints.begin(), host.endpoints.end(), [&](const EndpointInfo& endpoint) {
     return (endpoint.link != Link::kIp) == rdma && endpoint.role != Role::kLastResort;

@@ -17,7 +17,7 @@ Memory* Connection::registerMemory(const MemoryRange& range) {
   try {
     memory = lanes().registerMemory(range);
   } catch (const Error& error) {
-    throw Error(error.fault(), "{}: {}", title_, error.what());
+    throw error.within(title_);
   }
   const std::lock_guard lock(mutex_);
   return memories_.emplace_back(std::move(memory)).get();
@@ -41,8 +41,8 @@ bool Connection::test(Request& request, int* sizes) {
     try {
       advance();
       if (!request.done) throwIfPeerLeft();
-    } catch (const Error& error) {
-      fail(error);
+    } catch (const std::exception& caught) {
+      fail(caught);
     }
   }
   if (!request.done) {
@@ -63,10 +63,8 @@ void Connection::tick(Time now) {
       if (neglected) advance();
       tend(neglected);
       watchPeer(now);
-    } catch (const Error& error) {
-      fail(error);
-    } catch (const std::exception& error) {
-      fail(Error(Fault::kSystem, "{}", error.what()));
+    } catch (const std::exception& caught) {
+      fail(caught);
     }
   }
   if (failure_ || (neglected && !busy())) watched_.store(false, std::memory_order_relaxed);
@@ -96,10 +94,10 @@ void Connection::throwOversized(size_t size, int tag, size_t capacity) {
               size, tag, capacity);
 }
 
-void Connection::fail(const Error& cause) {
+void Connection::fail(const std::exception& cause) {
   lanes().halt();
   onHalt();
-  failure_ = Error(cause.fault(), "{}: {}", title_, cause.what());
+  failure_ = Error::from(cause).within(title_);
 }
 
 }  // namespace braid

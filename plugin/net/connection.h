@@ -15,6 +15,10 @@
 
 namespace braid {
 
+// Another rail belongs to another GPU's traffic, and a far one also crosses the root complex.
+inline constexpr double kBorrowedHandicap = 1.1;
+inline constexpr double kFarHandicap = 2;
+
 // One route of one connection.
 struct RouteUse {
   RailBytes* bytes = nullptr;
@@ -75,8 +79,8 @@ class Connection {
     throwIfFailed();
     try {
       return body();
-    } catch (const Error& error) {
-      fail(error);
+    } catch (const std::exception& caught) {
+      fail(caught);
       throw Error(*failure_);
     }
   }
@@ -101,7 +105,7 @@ class Connection {
   void throwIfFailed() const {
     if (failure_) throw Error(*failure_);
   }
-  void fail(const Error& cause);
+  void fail(const std::exception& cause);
   void watchPeer(Time now);
 
   const std::string title_;

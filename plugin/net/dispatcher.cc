@@ -9,6 +9,8 @@ namespace {
 // A route with less than this ahead of it could run dry while a chain waits.
 constexpr double kBusySeconds = 50e-6;
 
+constexpr double kClearlyFaster = 1.3;
+
 // Smaller slices would show the meter only the route's latency.
 bool isMetered(uint32_t length) { return length >= kMinSliceBytes; }
 
@@ -45,6 +47,7 @@ bool Dispatcher::cut(Send& send, Time now) {
       if (index != shares.main && shares.bytes[index] != 0) addSlice(index, send, shares.bytes[index], now);
     }
     addSlice(shares.main, send, shares.bytes[shares.main], now);
+    if (!rules_.maySplit) send.routes = 1U << shares.main;
   }
   return true;
 }
@@ -53,14 +56,16 @@ bool Dispatcher::plan(const Send& send, uint32_t bytes, Time now, Shares& shares
   if (std::has_single_bit(send.routes) || !isMetered(bytes)) {
     shares.main = std::countr_zero(send.routes);
     shares.bytes[shares.main] = bytes;
-    return routes_[shares.main].hasRoom();
+    if (!routes_[shares.main].hasRoom()) return false;
+  } else {
+    std::array<Bid, kMaxRoutes> bids;
+    for (size_t index = 0; index < routes_.size(); ++index) {
+      if ((send.routes >> index & 1) != 0) bids[index] = bidOf(routes_[index], now);
+    }
+    favourHome(bids);
+    if (!share(bytes, std::span(bids).first(routes_.size()), rules_, shares)) return false;
   }
-  std::array<Bid, kMaxRoutes> bids;
-  for (size_t index = 0; index < routes_.size(); ++index) {
-    if ((send.routes >> index & 1) != 0) bids[index] = bidOf(routes_[index], now);
-  }
-  if (!share(bytes, std::span(bids).first(routes_.size()), rules_, shares)) return false;
-  if (routes_.front().use.fixedRate) chargeFixedRates(send, shares);
+  if (routes_.front().use.fixedRate) chargeFixedRates(shares);
   return true;
 }
 
@@ -68,19 +73,31 @@ Bid Dispatcher::bidOf(const Route& route, Time now) const {
   if (route.use.fixedRate) return {*route.use.fixedRate, route.virtualWait, !route.hasRoom()};
   const Meter::Reading reading = route.use.meter->read(now);
   // Only our own slices can hold us up: another connection may be waiting for a peer that waits for this one.
-  return {.rate = reading.rate / route.use.handicap,
-          .wait = reading.wait * route.use.handicap,
+  return {.rate = reading.rate,
+          .wait = reading.wait,
           .full = !route.hasRoom() || (reading.full && route.meteredBytes != 0),
           .wantsProbe = reading.stale};
 }
 
-void Dispatcher::chargeFixedRates(const Send& send, const Shares& shares) {
-  double least = routes_[shares.main].virtualWait + shares.bytes[shares.main] / *routes_[shares.main].use.fixedRate;
+// A connection stays at home while that delivers about as well as the others. On a slower home that would only make
+// it lag behind its siblings, and NCCL waits for the last of them.
+void Dispatcher::favourHome(std::span<Bid> bids) const {
+  for (size_t index = 1; index < routes_.size(); ++index) {
+    const RouteUse& use = routes_[index].use;
+    if (use.fixedRate || bids[index].rate > kClearlyFaster * bids.front().rate) continue;
+    bids[index].rate /= use.handicap;
+    bids[index].wait *= use.handicap;
+  }
+}
+
+// Only the differences between the waits matter.
+void Dispatcher::chargeFixedRates(const Shares& shares) {
   for (size_t index = 0; index < routes_.size(); ++index) {
     routes_[index].virtualWait += shares.bytes[index] / *routes_[index].use.fixedRate;
-    if ((send.routes >> index & 1) != 0) least = std::min(least, routes_[index].virtualWait);
   }
-  for (Route& route : routes_) route.virtualWait = std::max(0.0, route.virtualWait - least);
+  double least = routes_.front().virtualWait;
+  for (const Route& route : routes_) least = std::min(least, route.virtualWait);
+  for (Route& route : routes_) route.virtualWait -= least;
 }
 
 void Dispatcher::addSlice(uint32_t index, Send& send, uint32_t length, Time now) {

@@ -76,7 +76,8 @@ class Dispatcher {
   bool cut(Send& send, Time now);
   bool plan(const Send& send, uint32_t bytes, Time now, Shares& shares);
   Bid bidOf(const Route& route, Time now) const;
-  void chargeFixedRates(const Send& send, const Shares& shares);
+  void favourHome(std::span<Bid> bids) const;
+  void chargeFixedRates(const Shares& shares);
   void addSlice(uint32_t index, Send& send, uint32_t length, Time now);
   bool shouldHold(const Route& route, Time now) const;
   void post(uint32_t index);

@@ -1,15 +1,19 @@
 #include "route/meter.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace braid {
 namespace {
 
 // The past fades over this time or over several fillings of the queue, whichever is longer, and never in few samples.
 constexpr double kMemorySeconds = 0.05;
-constexpr double kMemoryQueues = 4;
-constexpr double kMostForgotten = 1.0 / 16;
+constexpr double kMemoryQueues = 8;
+constexpr double kMostForgotten = 1.0 / 32;
+
+// Acknowledgements wait behind the peer's own data and come in bursts, so the backlog is a noisy sign of the queue
+// ahead. Steering by it makes the two directions starve each other. So the time at which the route falls free is
+// reckoned from its rate, and one queue's worth of deliveries corrects only this much of the difference.
+constexpr double kCorrection = 0.3;
 
 // Nominal speed may be wrong a thousandfold, so a new route starts with little.
 constexpr double kFirstAllowance = 128 << 10;
@@ -26,21 +30,29 @@ void Meter::queue(uint64_t bytes, Time now) {
   const std::lock_guard lock(mutex_);
   if (backlog_ == 0) busySince_ = now;
   backlog_ += bytes;
+  freeAt_ = std::max(freeAt_, now) + timeFor(bytes);
 }
 
 void Meter::deliver(uint64_t bytes, Time now) {
   const std::lock_guard lock(mutex_);
   const double memory = std::max(kMemorySeconds, kMemoryQueues * static_cast<double>(backlog_) / rate());
+  const double correction =
+      recentSeconds_ > 0 ? kCorrection * static_cast<double>(bytes) / static_cast<double>(backlog_) : 1;
   const double kept = 1 - std::min(secondsBetween(lastDelivery_, now) / memory, kMostForgotten);
   recentBytes_ = recentBytes_ * kept + static_cast<double>(bytes);
   recentSeconds_ = recentSeconds_ * kept + secondsBetween(busySince_, now);
   backlog_ -= bytes;
   busySince_ = lastDelivery_ = std::max(busySince_, now);
+
+  const Time latest = now + timeFor(backlog_);
+  const Time reckoned = std::clamp(freeAt_, now, latest);
+  freeAt_ = reckoned + fromSeconds(correction * toSeconds(latest - reckoned));
 }
 
 void Meter::withdraw(uint64_t bytes) {
   const std::lock_guard lock(mutex_);
   backlog_ -= bytes;
+  if (backlog_ == 0) freeAt_ = {};
 }
 
 Meter::Reading Meter::read(Time now) const {
@@ -55,7 +67,7 @@ Meter::Reading Meter::read(Time now) const {
   const double silence = secondsBetween(busySince_, now);
   if (silence > 0) reading.rate = std::min(reading.rate, (recentBytes_ + backlog) / (recentSeconds_ + silence));
   // A route that is late is expected to be as late again.
-  reading.wait = std::abs(backlog / rate() - silence);
+  reading.wait = std::max(secondsBetween(now, freeAt_), silence - backlog / rate());
   reading.full = backlog >= kFirstAllowance + recentBytes_;
   return reading;
 }

@@ -28,12 +28,14 @@ class Meter {
 
  private:
   double rate() const { return recentSeconds_ > 0 ? recentBytes_ / recentSeconds_ : nominalRate_; }
+  Duration timeFor(uint64_t bytes) const { return fromSeconds(static_cast<double>(bytes) / rate()); }
 
   const double nominalRate_;
   mutable std::mutex mutex_;
   uint64_t backlog_ = 0;
   Time busySince_{};  // the last delivery, or the end of the idle time after it
   Time lastDelivery_{};
+  Time freeAt_{};
   double recentBytes_ = 0;
   double recentSeconds_ = 0;
 };

@@ -7,7 +7,7 @@ namespace braid {
 namespace {
 
 // A route helps only if its queue is clearly shorter. Busy routes with level queues so take whole messages in turn.
-constexpr double kClearlyShorter = 0.85;
+constexpr double kClearlyShorter = 0.95;
 
 uint32_t alignDown(double bytes) { return static_cast<uint32_t>(bytes) / kSliceAlignment * kSliceAlignment; }
 

@@ -24,8 +24,8 @@ void Lane::pump() noexcept {
   if (failed_.load(std::memory_order_relaxed)) return;
   try {
     move();
-  } catch (...) {
-    failure_ = std::current_exception();
+  } catch (const std::exception& caught) {
+    failure_ = Error::from(caught);
     failed_.store(true, std::memory_order_release);
   }
 }
@@ -40,9 +40,9 @@ void OutboundLane::post(std::span<const Slice> chain) {
 }
 
 uint32_t OutboundLane::takeDelivered() {
-  const std::exception_ptr failed = failure();
+  const Error* failed = failure();
   const uint32_t delivered = acknowledged_.load(std::memory_order_acquire) - reported_;
-  if (delivered == 0 && failed && busy()) std::rethrow_exception(failed);
+  if (delivered == 0 && failed != nullptr && busy()) throw Error(*failed);
   reported_ += delivered;
   return delivered;
 }
@@ -110,9 +110,9 @@ std::byte* Targets::locate(const SliceFrame& frame) const {
 }
 
 bool InboundLane::takeArrival(Arrival& arrival) {
-  const std::exception_ptr failed = failure();
+  const Error* failed = failure();
   if (arrivals_.pop(arrival)) return true;
-  if (failed) std::rethrow_exception(failed);
+  if (failed != nullptr) throw Error(*failed);
   if (blocked_.load(std::memory_order_relaxed)) kick();
   return false;
 }

@@ -1,9 +1,9 @@
 // The two ends of one TCP lane. Workers move the bytes; the connection's thread only hands slices over.
 #pragma once
 
-#include <exception>
 #include <optional>
 
+#include "base/error.h"
 #include "base/ring.h"
 #include "lane/lanes.h"
 #include "tcp/frames.h"
@@ -25,14 +25,14 @@ class Lane : public WorkerPool::Stream {
   void kick() { membership_->kick(); }
 
   // Null while the lane works. What was handed over before a failure is visible once the failure is.
-  std::exception_ptr failure() const { return failed_.load(std::memory_order_acquire) ? failure_ : nullptr; }
+  const Error* failure() const { return failed_.load(std::memory_order_acquire) ? &*failure_ : nullptr; }
 
   const Socket socket_;
 
  private:
   void pump() noexcept final;
 
-  std::exception_ptr failure_;
+  std::optional<Error> failure_;
   std::atomic<bool> failed_{false};
   std::optional<WorkerPool::Membership> membership_;
 };
