@@ -90,7 +90,7 @@ class Answerer {
     verbs::Bundles bundles;
     for (const auto& tickets : commit.routes) {
       Offered offered = redeem(offered_, tickets.front());
-      established.routes.push_back({.bytes = &services_.host.bytesOf(offered.endpoint)});
+      established.routes.push_back(services_.use(offered.endpoint, offered.bundle->spec().path.remoteGid));
       bundles.push_back(std::move(offered.bundle));
     }
     auto lanes = std::make_unique<verbs::ReceiveQueues>(std::move(bundles), *commit.ring);
@@ -105,12 +105,12 @@ class Answerer {
     Established<ReceiveLanes> established{
         .peer = theirs_.host,
         .traits = tcp::traits(std::min(invitation_.mine.eagerBytes, theirs_.eagerBytes)),
-        .eagerBytes = &services_.bytesOf(channel_.socket())};
+        .eagerBytes = services_.use(channel_.socket()).bytes};
     tcp::RouteSockets routes;
     for (const auto& tickets : commit.routes) {
       auto& sockets = routes.emplace_back();
       for (const Ticket ticket : tickets) sockets.push_back(redeem(invitation_.lanes, ticket));
-      established.routes.push_back({.bytes = &services_.bytesOf(sockets.front())});
+      established.routes.push_back(services_.use(sockets.front()));
     }
     co_await channel_.send(kReady);
     established.lanes = tcp::makeReceiveLanes(channel_.release(), std::move(routes), services_.pool);

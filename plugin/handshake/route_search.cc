@@ -17,9 +17,7 @@ RouteSearch::RouteSearch(Call& call, bool rdma)
       }) {}
 
 Route& RouteSearch::routeOf(Pair pair) const {
-  Services& services = call_.services;
-  return services.routes.between(pair.local, call_.theirs.endpoints[pair.remote].subnet.address,
-                                 services.host.railOf(pair.local).nominalBytesPerSecond());
+  return call_.services.routeTo(pair.local, call_.theirs.endpoints[pair.remote].subnet.address);
 }
 
 Task<bool> RouteSearch::run() {
@@ -101,9 +99,7 @@ std::vector<RouteUse> RouteSearch::routeUses() const {
   for (const Trial* trial : chosen_) {
     const Pair pair = trial->pair;
     const EndpointInfo& local = call_.mine.endpoints[pair.local];
-    RouteUse& use = uses.emplace_back();
-    use.bytes = &services.host.bytesOf(pair.local);
-    use.meter = &routeOf(pair).meter;
+    RouteUse& use = uses.emplace_back(services.use(pair.local, call_.theirs.endpoints[pair.remote].subnet.address));
     use.lanes = trial->bundle ? trial->bundle->laneCount() : trial->sockets.size();
     if (local.role != Role::kHome) use.handicap = kBorrowedHandicap;
     if (local.far || call_.theirs.endpoints[pair.remote].far) use.handicap = kFarHandicap;

@@ -55,14 +55,22 @@ verbs::Bundle::Spec Services::bundleSpec(size_t endpoint, const EndpointInfo& lo
           .label = text("{} to {} on {}", local.label(), remote.label(), peer.host)};
 }
 
-RailBytes& Services::bytesOf(const tcp::Socket& socket) {
+Route& Services::routeTo(size_t endpoint, const Address& remote) {
+  return routes_.between(endpoint, remote, host.railOf(endpoint).nominalBytesPerSecond());
+}
+
+RouteUse Services::use(size_t endpoint, const Address& remote) {
+  return {.bytes = &host.bytesOf(endpoint), .meter = &routeTo(endpoint, remote).meter};
+}
+
+RouteUse Services::use(const tcp::Socket& socket) {
   const Address address = socket.localAddress().address;
   std::optional<size_t> chosen;
   for (size_t endpoint = 0; endpoint < host.endpoints().size(); ++endpoint) {
     if (host.railOf(endpoint).isRdma()) continue;
     if (!chosen || host.endpoints()[endpoint].subnet.address == address) chosen = endpoint;
   }
-  return host.bytesOf(*chosen);
+  return use(*chosen, socket.peerAddress().address);
 }
 
 }  // namespace braid

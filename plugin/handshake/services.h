@@ -5,6 +5,7 @@
 #include "base/event_loop.h"
 #include "handshake/host.h"
 #include "handshake/messages.h"
+#include "net/connection.h"
 #include "route/route_table.h"
 #include "tcp/socket.h"
 #include "tcp/worker_pool.h"
@@ -28,8 +29,11 @@ class Services {
   verbs::Bundle::Spec bundleSpec(size_t endpoint, const EndpointInfo& local, const Introduction& peer,
                                  const EndpointInfo& remote) const;
 
-  // The counters of the interface that a stream is on.
-  RailBytes& bytesOf(const tcp::Socket& socket);
+  Route& routeTo(size_t endpoint, const Address& remote);
+
+  // The counters and the meter of a route, or of the route that a stream is on.
+  RouteUse use(size_t endpoint, const Address& remote);
+  RouteUse use(const tcp::Socket& socket);
 
   Duration probeTimeout() const { return std::chrono::milliseconds(settings.probeTimeoutMs); }
 
@@ -40,7 +44,6 @@ class Services {
   const Settings settings;
   const NcclSettings nccl;
   Host host;
-  RouteTable routes;
 
  private:
   int workersFor(size_t ranksOnMachine) const;
@@ -50,6 +53,7 @@ class Services {
   const std::string kernel_;
   uint64_t process_ = 0;
   std::set<uint64_t> neighbours_;
+  RouteTable routes_;
 
  public:
   tcp::WorkerPool pool;

@@ -17,7 +17,7 @@ class TcpSearch final : public RouteSearch {
     Established<SendLanes> established{.peer = call_.theirs.host,
                                        .traits = tcp::traits(std::min(call_.mine.eagerBytes, call_.theirs.eagerBytes)),
                                        .routes = routeUses(),
-                                       .eagerBytes = &services.bytesOf(call_.channel.socket())};
+                                       .eagerBytes = services.use(call_.channel.socket()).bytes};
     Commit commit;
     tcp::RouteSockets sockets;
     for (Trial* trial : chosen_) {

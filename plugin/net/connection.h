@@ -22,8 +22,8 @@ inline constexpr double kFarHandicap = 2;
 // One route of one connection.
 struct RouteUse {
   RailBytes* bytes = nullptr;
-  // The rest is the sender's.
   Meter* meter = nullptr;
+  // The rest is the sender's.
   uint32_t lanes = 1;
   double handicap = 1;              // how much sooner than the home route it must finish to be chosen
   std::optional<double> fixedRate;  // replaces the meter's

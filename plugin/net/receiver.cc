@@ -101,6 +101,7 @@ void Receiver::onArrival(uint32_t route, const Arrival& arrival) {
                 slot.buffer.size);
   }
   routes_[route].bytes->received.fetch_add(arrival.length, std::memory_order_relaxed);
+  if (routes_.size() > 1) routes_[route].meter->hear(arrival.length);
   senderHasQueue_ = arrival.queued;
   if (slot.total != 0 && slot.slices == slot.total) fill(slot);
 }

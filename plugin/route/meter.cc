@@ -15,6 +15,10 @@ constexpr double kMostForgotten = 1.0 / 32;
 // reckoned from its rate, and one queue's worth of deliveries corrects only this much of the difference.
 constexpr double kCorrection = 0.3;
 
+// For the same reason a route seems slow to the end that uses it less, which then uses it less still. What the other
+// end delivers meanwhile shows what the route can do. The bound is for a route that really is slower one way.
+constexpr double kMostCredit = 1.3;
+
 // Nominal speed may be wrong a thousandfold, so a new route starts with little.
 constexpr double kFirstAllowance = 128 << 10;
 
@@ -40,6 +44,7 @@ void Meter::deliver(uint64_t bytes, Time now) {
       recentSeconds_ > 0 ? kCorrection * static_cast<double>(bytes) / static_cast<double>(backlog_) : 1;
   const double kept = 1 - std::min(secondsBetween(lastDelivery_, now) / memory, kMostForgotten);
   recentBytes_ = recentBytes_ * kept + static_cast<double>(bytes);
+  recentHeard_ *= kept;
   recentSeconds_ = recentSeconds_ * kept + secondsBetween(busySince_, now);
   backlog_ -= bytes;
   busySince_ = lastDelivery_ = std::max(busySince_, now);
@@ -55,6 +60,13 @@ void Meter::withdraw(uint64_t bytes) {
   if (backlog_ == 0) freeAt_ = {};
 }
 
+void Meter::hear(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (backlog_ != 0) recentHeard_ += static_cast<double>(bytes);
+}
+
+double Meter::creditedBytes() const { return std::clamp(recentHeard_, recentBytes_, kMostCredit * recentBytes_); }
+
 Meter::Reading Meter::read(Time now) const {
   const std::lock_guard lock(mutex_);
   Reading reading{.rate = rate()};
@@ -65,7 +77,7 @@ Meter::Reading Meter::read(Time now) const {
   // Silence is evidence too: the rate is at most what it would be if everything arrived now.
   const auto backlog = static_cast<double>(backlog_);
   const double silence = secondsBetween(busySince_, now);
-  if (silence > 0) reading.rate = std::min(reading.rate, (recentBytes_ + backlog) / (recentSeconds_ + silence));
+  if (silence > 0) reading.rate = std::min(reading.rate, (creditedBytes() + backlog) / (recentSeconds_ + silence));
   // A route that is late is expected to be as late again.
   reading.wait = std::max(secondsBetween(now, freeAt_), silence - backlog / rate());
   reading.full = backlog >= kFirstAllowance + recentBytes_;

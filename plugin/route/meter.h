@@ -24,10 +24,14 @@ class Meter {
   void deliver(uint64_t bytes, Time now);
   void withdraw(uint64_t bytes);
 
+  // Bytes that came the other way.
+  void hear(uint64_t bytes);
+
   Reading read(Time now) const;
 
  private:
-  double rate() const { return recentSeconds_ > 0 ? recentBytes_ / recentSeconds_ : nominalRate_; }
+  double creditedBytes() const;
+  double rate() const { return recentSeconds_ > 0 ? creditedBytes() / recentSeconds_ : nominalRate_; }
   Duration timeFor(uint64_t bytes) const { return fromSeconds(static_cast<double>(bytes) / rate()); }
 
   const double nominalRate_;
@@ -37,6 +41,7 @@ class Meter {
   Time lastDelivery_{};
   Time freeAt_{};
   double recentBytes_ = 0;
+  double recentHeard_ = 0;
   double recentSeconds_ = 0;
 };
 

@@ -67,10 +67,10 @@ void bindTo(const Descriptor& fd, const Source& source) {
   }
 }
 
-SocketAddress addressOf(const Descriptor& fd) {
+SocketAddress addressOf(const Descriptor& fd, decltype(::getsockname)* end = ::getsockname) {
   sockaddr_in6 name{};  // the port lies at the same offset in both families
   socklen_t size = sizeof name;
-  if (::getsockname(fd.get(), reinterpret_cast<sockaddr*>(&name), &size) != 0) throwErrno("read a socket's address");
+  if (end(fd.get(), reinterpret_cast<sockaddr*>(&name), &size) != 0) throwErrno("read a socket's address");
   return {Address::fromSocket(reinterpret_cast<const sockaddr&>(name)), ntohs(name.sin6_port)};
 }
 
@@ -167,5 +167,7 @@ void Socket::keepAlive(bool on) const {
 }
 
 SocketAddress Socket::localAddress() const { return addressOf(fd_); }
+
+SocketAddress Socket::peerAddress() const { return addressOf(fd_, ::getpeername); }
 
 }  // namespace braid::tcp

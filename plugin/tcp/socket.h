@@ -42,6 +42,7 @@ class Socket {
   size_t unacknowledged() const;
   void keepAlive(bool on) const;
   SocketAddress localAddress() const;
+  SocketAddress peerAddress() const;
 
   int fd() const { return fd_.get(); }
   const Descriptor& descriptor() const { return fd_; }
