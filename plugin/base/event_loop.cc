@@ -18,9 +18,23 @@ Descriptor makeEvent() {
   return event;
 }
 
-struct JoiningThread {
-  ~JoiningThread() { thread.join(); }
-  std::thread thread;
+// Counted for as long as it runs, also when its task is cancelled.
+class Worker {
+ public:
+  Worker(int& count, std::function<void()> body)
+      : count_(count), thread_(startThread("braid-blocking", std::move(body))) {
+    ++count_;
+  }
+  ~Worker() {
+    thread_.join();
+    --count_;
+  }
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+
+ private:
+  int& count_;
+  std::thread thread_;
 };
 
 }  // namespace
@@ -58,21 +72,19 @@ void EventLoop::stop() {
 Task<> EventLoop::offload(std::function<void()> call) {
   while (offloaded_ == kMaxOffloaded) co_await sleep(std::chrono::milliseconds(1));
   const Descriptor finished = makeEvent();
-  std::exception_ptr failure;
+  std::optional<Error> failure;
   {
-    const JoiningThread worker{startThread("braid-blocking", [&] {
+    const Worker worker(offloaded_, [&] {
       try {
         call();
-      } catch (...) {
-        failure = std::current_exception();
+      } catch (const std::exception& caught) {
+        failure = Error::from(caught);
       }
       eventfd_write(finished.get(), 1);
-    })};
-    ++offloaded_;
+    });
     co_await readable(finished.get(), Time::max());
-    --offloaded_;
   }
-  if (failure) std::rethrow_exception(failure);
+  if (failure) throw Error(*failure);
 }
 
 void EventLoop::run() {

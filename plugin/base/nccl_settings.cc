@@ -41,6 +41,7 @@ constexpr Number kNumbers[] = {
     {"NCCL_IB_DEVICE_PCI_ORDER", &NcclSettings::pciOrder, INT_MIN, INT_MAX},
     {"NCCL_IB_MQP_RETRY_CNT", &NcclSettings::modifyRetries, 0, INT_MAX},
     {"NCCL_IB_MQP_RETRY_SLEEP_MSEC", &NcclSettings::modifyRetrySleepMs, 0, INT_MAX},
+    {"NCCL_IB_MQP_RETRY_ALL", &NcclSettings::modifyRetryAll, INT_MIN, INT_MAX},
 };
 
 void readNumber(const Environment& environment, const Number& number, NcclSettings& settings, Log& log) {

@@ -48,6 +48,7 @@ struct NcclSettings {
   int pciOrder = 1;
   int modifyRetries = 34;
   int modifyRetrySleepMs = 100;
+  int modifyRetryAll = 0;
 };
 
 }  // namespace braid

@@ -46,7 +46,7 @@ struct Settings {
   bool gpuDirect = true;
   bool registrationCache = true;
   int connectTimeoutMs = 60'000;
-  int probeTimeoutMs = 10'000;
+  int probeTimeoutMs = 25'000;  // a fifth of it outlasts one retransmission at NCCL's default timeout
   std::string verbsLibrary = "libibverbs.so.1";
   std::string sysfsRoot = "/sys";
 };

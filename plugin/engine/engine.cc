@@ -5,6 +5,7 @@ namespace {
 
 // Nothing on the fast path waits for a tick: it serves callers that have stopped calling, and finds peers that left.
 constexpr auto kTickPeriod = std::chrono::milliseconds(10);
+constexpr auto kSweepPeriod = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -16,6 +17,8 @@ Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& cloc
   log().info("version {}, {}, tuner none", BRAID_VERSION, services_.host.summary());
   doorway_.open();
   services_.loop.spawn([this] { return tickForEver(); });
+  services_.loop.spawn([this] { return sweepDialsForEver(); });
+  for (verbs::Nic* nic : services_.host.nics()) services_.loop.spawn([this, nic] { return watch(*nic); });
 }
 
 Engine::~Engine() { services_.loop.stop(); }
@@ -31,7 +34,7 @@ Engine::ListenerId Engine::listen(const Client* client, int device, std::span<st
 
 void Engine::closeListener(ListenerId listener) {
   const std::lock_guard lock(pendingMutex_);
-  listeners_.erase(listener);
+  if (const auto closed = listeners_.extract(listener)) closed.mapped().state->withdrawn = true;
 }
 
 Sender* Engine::connect(const Client* client, int device, std::span<const std::byte, Handle::kBytes> handle,
@@ -50,6 +53,7 @@ Sender* Engine::connect(const Client* client, int device, std::span<const std::b
     return nullptr;
   }
   lock.unlock();
+  established->lanes->confirm();
   return adopt(std::make_unique<Sender>(std::move(*established), services_.settings.slicing, clock_));
 }
 
@@ -83,6 +87,9 @@ void Engine::close(Connection* connection) {
 void Engine::forget(const Client* client) {
   const auto isTheirs = [&](const auto& entry) { return entry.second.client == client; };
   const std::lock_guard lock(pendingMutex_);
+  for (const auto& entry : listeners_) {
+    if (isTheirs(entry)) entry.second.state->withdrawn = true;
+  }
   std::erase_if(listeners_, isTheirs);
   std::erase_if(dials_, isTheirs);
 }
@@ -94,6 +101,28 @@ void Engine::prepareForExit() {
 }
 
 void Engine::reportBytes() { log().info("bytes sent/received: {}", services_.host.byteCounts()); }
+
+// NCCL never comes back for a dial that lost to another. Its listener closes, and that is the sign to let go.
+Task<> Engine::sweepDialsForEver() {
+  const auto hasNoPeer = [](Established<SendLanes>& established) {
+    try {
+      return established.lanes->peerLeft();
+    } catch (const Error&) {
+      return true;
+    }
+  };
+  while (true) {
+    co_await services_.loop.sleep(kSweepPeriod);
+    const std::lock_guard lock(pendingMutex_);
+    std::erase_if(dials_, [&](const auto& entry) { return entry.second.state->holds(hasNoPeer); });
+  }
+}
+
+Task<> Engine::watch(verbs::Nic& nic) {
+  do {
+    co_await services_.loop.readable(nic.eventDescriptor(), Time::max());
+  } while (nic.takeEvents(log()));
+}
 
 Task<> Engine::tickForEver() {
   while (true) {

@@ -53,6 +53,8 @@ class Engine {
   template <typename T>
   T* adopt(std::unique_ptr<T> connection);
   void reportBytes();
+  Task<> sweepDialsForEver();
+  Task<> watch(verbs::Nic& nic);
   Task<> tickForEver();
 
   const Clock& clock_;

@@ -72,13 +72,14 @@ class Answerer {
       auto bundle =
           std::make_unique<verbs::Bundle>(verbs::Bundle::End::kReceiver, spec, route.lanes.size(), services_.nccl);
       const bool needsFlush = !spec.far && services_.host.hasGpuDirect(services_.host.endpoints()[endpoint].rail);
-      const Time retryUntil = services_.retryDeadline(offer.routes.size());
+      const Duration patience = services_.retryTime(offer.routes.size());
       const std::function<void()> connect = [&] {
-        bundle->connect(route.lanes, retryUntil);
-        if (needsFlush) bundle->addLoopback(retryUntil);
+        bundle->connect(route.lanes, patience);
+        if (needsFlush) bundle->addLoopback(patience);
       };
       co_await services_.loop.offload(connect);
       answer.lanes = bundle->info();
+      answer.scratch = bundle->nic().scratch();
       offered_[route.ticket] = {endpoint, std::move(bundle)};
     } catch (const Error& error) {
       answer.failure = {error.fault(), error.what()};
@@ -94,7 +95,7 @@ class Answerer {
       bundles.push_back(std::move(offered.bundle));
     }
     auto lanes = std::make_unique<verbs::ReceiveQueues>(std::move(bundles), *commit.ring);
-    co_await channel_.send(kReady);
+    co_await awaitConfirmation();
     lanes->adoptLifeline(channel_.release().release());
     established.lanes = std::move(lanes);
     co_return established;
@@ -112,12 +113,22 @@ class Answerer {
       for (const Ticket ticket : tickets) sockets.push_back(redeem(invitation_.lanes, ticket));
       established.routes.push_back(services_.use(sockets.front()));
     }
-    co_await channel_.send(kReady);
+    co_await awaitConfirmation();
     established.lanes = tcp::makeReceiveLanes(channel_.release(), std::move(routes), services_.pool);
     co_return established;
   }
 
-  static constexpr Ready kReady{};
+  // Up to 2.26, NCCL dials several listeners for one shared connection and keeps whichever is ready first. Accepting
+  // only what it has taken makes both ends keep the same one.
+  Task<> awaitConfirmation() {
+    const Ready ready;
+    co_await channel_.send(ready);
+    std::array<std::byte, 1> mark;
+    while (channel_.socket().receive(mark) == 0) {
+      if (invitation_.withdrawn) throw Error(Fault::kRemote, "the listener was closed");
+      co_await services_.loop.readable(channel_.socket().fd(), EventLoop::now() + std::chrono::milliseconds(200));
+    }
+  }
 
   Services& services_;
   Channel& channel_;

@@ -12,6 +12,7 @@ namespace braid {
 struct Invitation {
   Introduction mine;
   Outcome<Established<ReceiveLanes>> outcome;
+  std::atomic<bool> withdrawn{false};
 
   // The background thread's.
   bool claimed = false;

@@ -156,6 +156,12 @@ Subnet Host::subnetOf(Link link, const Address& gid, std::span<const InterfaceAd
   return {gid, static_cast<uint8_t>(gid.isV4() ? Address::kV4Prefix + nccl_.subnetPrefixLength : 64)};
 }
 
+std::set<verbs::Nic*> Host::nics() const {
+  std::set<verbs::Nic*> all;
+  for (const verbs::Port& port : ports_) all.insert(port.nic.get());
+  return all;
+}
+
 bool Host::hasDmaBuf(size_t rail) const {
   return settings_.gpuDirect && rail < rdmaRails() && ports_[rail].nic->hasDmaBuf();
 }

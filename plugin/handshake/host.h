@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,7 @@ class Host {
   const verbs::Port& portOf(size_t endpoint) const { return ports_[endpoints_[endpoint].rail]; }
   RailBytes& bytesOf(size_t endpoint) { return bytes_[endpoints_[endpoint].rail]; }
 
+  std::set<verbs::Nic*> nics() const;
   size_t rdmaRails() const { return ports_.size(); }
   const std::string& whyNoRdma() const { return whyNoRdma_; }
   bool hasPeerMemory() const { return hasPeerMemory_; }

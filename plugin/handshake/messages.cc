@@ -100,6 +100,7 @@ void VerbsAnswer::write(Writer& writer) const {
   writer.put(static_cast<uint32_t>(routes.size()));
   for (const Route& route : routes) {
     writer.putList(route.lanes);
+    writer.put(route.scratch);
     route.failure.write(writer);
   }
 }
@@ -109,6 +110,7 @@ VerbsAnswer VerbsAnswer::read(Reader& reader) {
   answer.routes.resize(reader.getBetween(1, kMaxRoutes, "the number of routes"));
   for (Route& route : answer.routes) {
     route.lanes = reader.getList<verbs::QueuePairInfo>(0, kMaxLanesPerRoute, "the number of lanes");
+    route.scratch = reader.get<verbs::RemoteAddress>();
     route.failure = Refusal::read(reader);
   }
   return answer;
@@ -123,7 +125,7 @@ void Commit::write(Writer& writer) const {
 
 Commit Commit::read(Reader& reader) {
   Commit commit;
-  if (getChoice(reader, true, "a transport")) commit.ring = reader.get<verbs::RingAddress>();
+  if (getChoice(reader, true, "a transport")) commit.ring = reader.get<verbs::RemoteAddress>();
   commit.routes.resize(reader.getBetween(1, kMaxRoutes, "the number of routes"));
   for (auto& tickets : commit.routes) {
     tickets = reader.getList<Ticket>(1, commit.ring ? 1 : kMaxLanesPerRoute, "the number of tickets");

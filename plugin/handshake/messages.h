@@ -4,6 +4,7 @@
 //   first stream   Introduction ->  <- Introduction
 //                  VerbsOffer ->  <- VerbsAnswer, or a stream for each TCP lane: in rounds, until routes are proven
 //                  Commit ->  <- Ready
+//                  one byte ->, when NCCL takes the connection
 //
 // Either side may send a Refusal instead of its next message.
 #pragma once
@@ -78,6 +79,7 @@ struct VerbsOffer {
 struct VerbsAnswer {
   struct Route {
     std::vector<verbs::QueuePairInfo> lanes;  // empty if it failed
+    verbs::RemoteAddress scratch;             // for the probe
     Refusal failure;
   };
 
@@ -93,8 +95,8 @@ struct Commit {
   void write(Writer& writer) const;
   static Commit read(Reader& reader);
 
-  std::optional<verbs::RingAddress> ring;   // set for verbs
-  std::vector<std::vector<Ticket>> routes;  // one ticket for a verbs route, one for each lane of a TCP route
+  std::optional<verbs::RemoteAddress> ring;  // set for verbs
+  std::vector<std::vector<Ticket>> routes;   // one ticket for a verbs route, one for each lane of a TCP route
 };
 
 struct Ready {

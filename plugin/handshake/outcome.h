@@ -22,6 +22,12 @@ class Outcome {
     failure_ = failure;
   }
 
+  template <typename Test>
+  bool holds(Test test) {
+    const std::lock_guard lock(mutex_);
+    return value_ && test(*value_);
+  }
+
   std::optional<T> take() {
     const std::lock_guard lock(mutex_);
     if (failure_ && !value_) throw Error(*failure_);

@@ -37,8 +37,8 @@ Task<bool> RouteSearch::run() {
     for (const Trial* trial : trials) record(*trial);
   }
   for (const Pair pair : pairing_.routes()) {
-    chosen_.push_back(
-        &*std::find_if(trials_.begin(), trials_.end(), [&](const Trial& one) { return one.pair == pair; }));
+    chosen_.push_back(&*std::find_if(trials_.begin(), trials_.end(),
+                                     [&](const Trial& one) { return one.pair == pair && !one.failure; }));
   }
   if (chosen_.empty() && shortage_) throw Error(*shortage_);
   if (!chosen_.empty()) warnOfMismatch();
@@ -55,7 +55,7 @@ void RouteSearch::record(const Trial& trial) {
                   call_.theirs.endpoints[trial.pair.remote].label(), trial.failure->what()),
              "; ");
   if (trial.failure->fault() == Fault::kRemote) {
-    routeOf(trial.pair).shunnedUntil = EventLoop::now() + std::chrono::minutes(1);
+    routeOf(trial.pair).shunnedUntil = EventLoop::now() + std::chrono::minutes(10);
   } else {
     shortage_ = trial.failure;
   }

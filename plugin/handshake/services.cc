@@ -44,7 +44,7 @@ void Services::meet(const Introduction& peer) {
 }
 
 verbs::Bundle::Spec Services::bundleSpec(size_t endpoint, const EndpointInfo& local, const Introduction& peer,
-                                         const EndpointInfo& remote) const {
+                                         const EndpointInfo& remote) {
   return {.port = &host.portOf(endpoint),
           .path = {.gidIndex = host.endpoints()[endpoint].gidIndex,
                    .localGid = local.subnet.address,
@@ -52,7 +52,8 @@ verbs::Bundle::Spec Services::bundleSpec(size_t endpoint, const EndpointInfo& lo
                    .remoteLid = remote.lid,
                    .mtu = static_cast<ibv_mtu>(std::min(local.mtu, remote.mtu))},
           .far = local.far,
-          .label = text("{} to {} on {}", local.label(), remote.label(), peer.host)};
+          .label = text("{} to {} on {}", local.label(), remote.label(), peer.host),
+          .log = &log};
 }
 
 Route& Services::routeTo(size_t endpoint, const Address& remote) {

@@ -27,7 +27,7 @@ class Services {
 
   // One end of a verbs route.
   verbs::Bundle::Spec bundleSpec(size_t endpoint, const EndpointInfo& local, const Introduction& peer,
-                                 const EndpointInfo& remote) const;
+                                 const EndpointInfo& remote);
 
   Route& routeTo(size_t endpoint, const Address& remote);
 
@@ -37,8 +37,10 @@ class Services {
 
   Duration probeTimeout() const { return std::chrono::milliseconds(settings.probeTimeoutMs); }
 
-  // Until when to retry resolving a peer's address. One dead route of several must not hold up the rest for long.
-  Time retryDeadline(size_t offered) const { return EventLoop::now() + probeTimeout() / (offered == 1 ? 1 : 5); }
+  // How long to retry resolving a peer's address. One dead route of several must not hold up the rest for long.
+  Duration retryTime(size_t offered) const {
+    return offered == 1 ? std::chrono::milliseconds(settings.connectTimeoutMs) : probeTimeout() / 5;
+  }
 
   Log log;
   const Settings settings;

@@ -32,6 +32,9 @@ class VerbsSearch final : public RouteSearch {
   // Two lanes take two paths through a fabric, and both ports of a bond.
   uint32_t defaultLanes(size_t /*routes*/) const override {
     const int asked = call_.services.nccl.queuePairs;
+    if (asked > static_cast<int>(kMaxLanesPerRoute)) {
+      call_.services.log.warnOnce(text("NCCL_IB_QPS_PER_CONNECTION={} is cut to {}", asked, kMaxLanesPerRoute));
+    }
     return asked == 0 ? 2 : std::min<uint32_t>(asked, kMaxLanesPerRoute);
   }
 
@@ -51,7 +54,7 @@ class VerbsSearch final : public RouteSearch {
 
   // As in NCCL, the communicator's traffic class stands in for both variables, and the dialer's choice holds.
   VerbsOffer makeOffer(const std::vector<Trial*>& trials) {
-    const Services& services = call_.services;
+    Services& services = call_.services;
     const auto choose = [&](int variable, int most) {
       const int value = variable >= 0 ? variable : call_.trafficClass;
       return static_cast<uint8_t>(value >= 0 && value <= most ? value : 0);
@@ -79,14 +82,16 @@ class VerbsSearch final : public RouteSearch {
     verbs::Bundle& bundle = *trial.bundle;
     try {
       if (answer.lanes.empty()) throw Error(answer.failure.fault, "the peer says: {}", answer.failure.reason);
-      const Time retryUntil = call_.services.retryDeadline(routes);
-      const std::function<void()> connect = [&] { bundle.connect(answer.lanes, retryUntil); };
+      const Duration retryTime = call_.services.retryTime(routes);
+      const std::function<void()> connect = [&] { bundle.connect(answer.lanes, retryTime); };
       co_await loop.offload(connect);
-      bundle.probe();
+      bundle.probe(answer.scratch);
       const Time deadline = EventLoop::now() + call_.services.probeTimeout() / 5;
       for (Duration pause = 50us; !bundle.probed(); pause = std::min<Duration>(2 * pause, 10ms)) {
         if (EventLoop::now() >= std::max(deadline, patience())) {
-          throw Error(Fault::kRemote, "the queue pairs came up but a probe got no answer; check the link and the GIDs");
+          throw Error(
+              Fault::kRemote,
+              "the queue pairs came up but a probe got no answer; check the link, the GIDs and the switches' MTU");
         }
         co_await loop.sleep(pause);
       }

@@ -88,6 +88,9 @@ class SendLanes : public Lanes {
     ~Observer() = default;
   };
 
+  // Tells the peer that the caller has taken this connection, before anything else is sent.
+  virtual void confirm() {}
+
   // One chain. A lane holds kMaxSlicesPerLane.
   virtual void post(uint32_t route, uint32_t lane, std::span<const Slice> chain) = 0;
 

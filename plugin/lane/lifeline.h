@@ -8,6 +8,9 @@
 
 namespace braid {
 
+// One byte, which an idle socket always takes. If the peer has gone, hasHungUp() will tell.
+inline void sendConfirmation(const Descriptor& socket) { ::send(socket.get(), "!", 1, MSG_NOSIGNAL); }
+
 inline bool hasHungUp(const Descriptor& socket) {
   pollfd state{socket.get(), POLLRDHUP, 0};
   return ::poll(&state, 1, 0) > 0;

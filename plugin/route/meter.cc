@@ -22,7 +22,7 @@ constexpr double kMostCredit = 1.3;
 // Nominal speed may be wrong a thousandfold, so a new route starts with little.
 constexpr double kFirstAllowance = 128 << 10;
 
-// A route that was left idle this long gets a slice to show what it can do now.
+// A route that was left idle this long gets a slice to show what it can do now, which counts for as much as its past.
 constexpr double kStaleSeconds = 0.1;
 constexpr double kStaleBytes = 128 << 10;
 
@@ -42,7 +42,8 @@ void Meter::deliver(uint64_t bytes, Time now) {
   const double memory = std::max(kMemorySeconds, kMemoryQueues * static_cast<double>(backlog_) / rate());
   const double correction =
       recentSeconds_ > 0 ? kCorrection * static_cast<double>(bytes) / static_cast<double>(backlog_) : 1;
-  const double kept = 1 - std::min(secondsBetween(lastDelivery_, now) / memory, kMostForgotten);
+  const bool probe = bytes == backlog_ && secondsBetween(lastDelivery_, busySince_) > kStaleSeconds;
+  const double kept = probe ? 0.5 : 1 - std::min(secondsBetween(lastDelivery_, now) / memory, kMostForgotten);
   recentBytes_ = recentBytes_ * kept + static_cast<double>(bytes);
   recentHeard_ *= kept;
   recentSeconds_ = recentSeconds_ * kept + secondsBetween(busySince_, now);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "base/limits.h"
 
@@ -9,7 +10,7 @@ namespace braid {
 namespace {
 
 // Each round with a dead pair in it costs a timeout.
-constexpr int kMaxRounds = 8;
+constexpr int kMaxRounds = 10;
 constexpr int kMaxRoundsWithRoute = 4;
 
 // An endpoint's place among those of its link layer.
@@ -51,6 +52,9 @@ std::vector<Pair> Pairing::nextRound() {
   auto round = takeDisjoint(/*lastResort=*/false, /*shareRemote=*/false);
   // Two fused ports may face a single one of twice their speed.
   if (round.empty() && !proven_.empty()) round = takeDisjoint(/*lastResort=*/false, /*shareRemote=*/true);
+  // A busy fabric can fail a whole round. Alone, the likeliest pair gets all the patience that NCCL would give it.
+  if (rounds_ == 1 && round.size() > 1) secondChance_ = round.front();
+  if (round.empty() && proven_.empty() && secondChance_) return {*std::exchange(secondChance_, std::nullopt)};
   if (round.empty() && proven_.empty()) {
     onlyLastResort_ = true;
     round = takeDisjoint(/*lastResort=*/true, /*shareRemote=*/false);

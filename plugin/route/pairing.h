@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -67,6 +68,7 @@ class Pairing {
   std::span<const EndpointInfo> local_;
   std::vector<Candidate> untried_;
   std::vector<Pair> proven_;
+  std::optional<Pair> secondChance_;
   int rounds_ = 0;
   bool onlyLastResort_ = false;
 };

@@ -68,13 +68,16 @@ void addHelpers(uint32_t bytes, std::span<const Bid> bids, double sliceCost, Sha
   }
 }
 
+// A probe is as large as the route could deliver in time, so those of an underrated route grow.
 void addProbes(std::span<const Bid> bids, Shares& shares) {
+  const double finish = bids[shares.main].wait + shares.bytes[shares.main] / bids[shares.main].rate;
   for (size_t route = 0; route < bids.size(); ++route) {
     const Bid& bid = bids[route];
     if (!bid.wantsProbe || bid.rate <= 0 || bid.full || shares.bytes[route] != 0) continue;
     if (shares.bytes[shares.main] < 4 * kMinSliceBytes) return;
-    shares.bytes[route] = kMinSliceBytes;
-    shares.bytes[shares.main] -= kMinSliceBytes;
+    const double inTime = std::min<double>(bid.rate * finish, shares.bytes[shares.main] / 2.0);
+    shares.bytes[route] = std::max(kMinSliceBytes, alignDown(inTime));
+    shares.bytes[shares.main] -= shares.bytes[route];
   }
 }
 

@@ -76,6 +76,8 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
     startLanes(std::move(routes));
   }
 
+  void confirm() override { sendConfirmation(express_.socket().descriptor()); }
+
   void post(uint32_t route, uint32_t lane, std::span<const Slice> chain) override {
     inFlight_ += chain.size();
     routes_[route][lane]->post(chain);

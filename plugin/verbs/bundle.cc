@@ -22,7 +22,7 @@ Bundle::Bundle(End end, Spec spec, uint32_t lanes, const NcclSettings& nccl) : s
   // Room for every request, since a failing queue pair completes the unsignalled ones too.
   size_t entries = kFlushReads;
   for (uint32_t lane = 0; lane < lanes; ++lane) entries += shapeOf(end, lane).sends + shapeOf(end, lane).receives;
-  completions_ = nic().createCompletionQueue(entries);
+  completions_ = nic().createCompletionQueue(entries, broken_);
   for (uint32_t lane = 0; lane < lanes; ++lane) {
     lanes_.emplace_back(*spec_.port, completions_.get(), shapeOf(end, lane), nccl);
   }
@@ -35,16 +35,19 @@ std::vector<QueuePairInfo> Bundle::info() const {
   return all;
 }
 
-void Bundle::connect(std::span<const QueuePairInfo> remote, Time deadline) {
+void Bundle::connect(std::span<const QueuePairInfo> remote, Duration patience) {
+  const Time deadline = std::chrono::steady_clock::now() + patience;
   if (remote.size() != lanes_.size()) {
     throw Error(Fault::kRemote, "the peer answered {} queue pairs with {}", lanes_.size(), remote.size());
   }
   for (size_t lane = 0; lane < lanes_.size(); ++lane) lanes_[lane].connect(spec_.path, remote[lane], deadline);
 }
 
-void Bundle::probe() {
+void Bundle::probe(RemoteAddress scratch) {
+  ibv_sge packet = nic().scratchPiece(128U << spec_.path.mtu);
   for (const QueuePair& lane : lanes_) {
-    ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+    ibv_send_wr write{.sg_list = &packet, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+    write.wr.rdma = {scratch.address, static_cast<uint32_t>(scratch.key)};
     lane.send(write);
     ++probesOut_;
   }
@@ -55,7 +58,8 @@ bool Bundle::probed() {
   return probesOut_ == 0;
 }
 
-void Bundle::addLoopback(Time deadline) {
+void Bundle::addLoopback(Duration patience) {
+  const Time deadline = std::chrono::steady_clock::now() + patience;
   loopback_.emplace(*spec_.port, completions_.get(), QueuePair::Shape{kFlushReads, 1, IBV_ACCESS_REMOTE_READ}, nccl_);
   Path path = spec_.path;
   path.remoteGid = path.localGid;
@@ -77,6 +81,12 @@ void Bundle::throwFailed(const ibv_wc& completion) const {
               silent ? "; check that the peer is running and that the link is up" : "");
 }
 
+void checkHealth(const Bundles& routes) {
+  for (const auto& route : routes) {
+    if (route->broken()) throw Error(Fault::kSystem, "{} has failed; see the kernel's log", route->nic().name());
+  }
+}
+
 std::unique_ptr<Memory> registerOn(const Bundles& routes, const MemoryRange& range) {
   auto regions = std::make_unique<Regions>();
   std::tie(regions->begin, regions->end) = pagesOf(range);
@@ -88,7 +98,14 @@ std::unique_ptr<Memory> registerOn(const Bundles& routes, const MemoryRange& ran
   for (size_t route = 0; route < routes.size(); ++route) {
     Nic& nic = routes[route]->nic();
     if ((range.onGpu && routes[route]->spec().far) || (range.dmaBuf >= 0 && !nic.hasDmaBuf())) continue;
-    const ibv_mr& region = *regions->held.emplace_back(nic.registerPayload(range));
+    try {
+      regions->held.push_back(nic.registerPayload(range));
+    } catch (const Error& error) {
+      if (regions->routes == 0) throw;
+      routes[route]->spec().log->warnOnce(text("some buffers will do without {}: {}", nic.name(), error.what()));
+      continue;
+    }
+    const ibv_mr& region = *regions->held.back();
     regions->routes |= 1U << route;
     regions->localKeys[route] = region.lkey;
     regions->remoteKeys[route] = region.rkey;

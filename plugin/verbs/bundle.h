@@ -23,21 +23,22 @@ class Bundle {
     Path path;
     bool far = false;  // this end must not touch GPU memory
     std::string label;
+    Log* log = nullptr;
   };
 
   Bundle(End end, Spec spec, uint32_t lanes, const NcclSettings& nccl);
 
   std::vector<QueuePairInfo> info() const;
 
-  // May block for seconds.
-  void connect(std::span<const QueuePairInfo> remote, Time deadline);
+  // May block for seconds, and retries for `patience`.
+  void connect(std::span<const QueuePairInfo> remote, Duration patience);
 
-  // Sends an empty write on every lane. probed() is true once the peer's NIC has acknowledged them all.
-  void probe();
+  // Sends one full-size packet on every lane. probed() is true once the peer's NIC has acknowledged them all.
+  void probe(RemoteAddress scratch);
   bool probed();
 
   // Adds a queue pair that is connected to itself, for reading GPU memory back. May block.
-  void addLoopback(Time deadline);
+  void addLoopback(Duration patience);
 
   // Hands each new completion to `handle`, and throws at one that failed.
   template <typename Handler>
@@ -57,6 +58,7 @@ class Bundle {
   // Once a queue pair is destroyed, the NIC moves nothing more for it.
   void halt();
 
+  bool broken() const { return broken_ || nic().failed(); }
   const Spec& spec() const { return spec_; }
   Nic& nic() const { return *spec_.port->nic; }
   uint32_t laneCount() const { return lanes_.size(); }
@@ -69,6 +71,7 @@ class Bundle {
 
   Spec spec_;
   const NcclSettings& nccl_;
+  std::atomic<bool> broken_{false};
   Owned<ibv_cq> completions_;
   std::vector<QueuePair> lanes_;
   std::optional<QueuePair> loopback_;
@@ -76,6 +79,9 @@ class Bundle {
 };
 
 using Bundles = std::vector<std::unique_ptr<Bundle>>;
+
+// Throws if a NIC or a completion queue has failed.
+void checkHealth(const Bundles& routes);
 
 // Registers memory on every route that may touch it.
 std::unique_ptr<Memory> registerOn(const Bundles& routes, const MemoryRange& range);

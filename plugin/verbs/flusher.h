@@ -9,10 +9,10 @@ namespace braid::verbs {
 // keeps it behind earlier writes. So a flush reads through every NIC that has delivered since its own last read.
 class Flusher {
  public:
-  explicit Flusher(const Bundles& routes);
+  explicit Flusher(const Bundles& routes) : routes_(routes), reading_(routes.size()) {}
 
   void onSlice(uint32_t route) { unflushed_ |= 1U << route; }
-  void onRead(uint32_t route) { readers_[route].tickets.pop(); }
+  void onRead(uint32_t route) { reading_[route].pop(); }
 
   // The caller has at most kMaxReceives flushes under way. A flush also waits for all earlier ones, which may cover
   // its slices.
@@ -20,17 +20,10 @@ class Flusher {
   bool finished(uint64_t ticket) const;
 
  private:
-  struct alignas(4096) Sink {
-    std::byte byte;
-  };
-  struct Reader {
-    Owned<ibv_mr> sinkRegion;
-    Ring<uint64_t, kMaxReceives> tickets;
-  };
+  using Tickets = Ring<uint64_t, kMaxReceives>;
 
   const Bundles& routes_;
-  std::unique_ptr<Sink> sink_;
-  std::vector<Reader> readers_;
+  std::vector<Tickets> reading_;  // for each route
   RouteMask unflushed_ = 0;
   uint64_t lastTicket_ = 0;
 };

@@ -35,6 +35,9 @@ Library Library::load(const std::string& file) {
   require(library.modifyQp, "ibv_modify_qp");
   require(library.destroyQp, "ibv_destroy_qp");
   require(library.forkInit, "ibv_fork_init");
+  require(library.getAsyncEvent, "ibv_get_async_event");
+  require(library.ackAsyncEvent, "ibv_ack_async_event");
+  require(library.eventText, "ibv_event_type_str");
   require(library.statusText, "ibv_wc_status_str");
   find(library.regMrIova2, "ibv_reg_mr_iova2", "IBVERBS_1.8");
   find(library.queryEce, "ibv_query_ece", "IBVERBS_1.10");

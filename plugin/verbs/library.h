@@ -29,6 +29,9 @@ struct Library {
   int (*modifyQp)(ibv_qp*, ibv_qp_attr*, int);
   int (*destroyQp)(ibv_qp*);
   int (*forkInit)();
+  int (*getAsyncEvent)(ibv_context*, ibv_async_event*);
+  void (*ackAsyncEvent)(ibv_async_event*);
+  const char* (*eventText)(ibv_event_type);
   const char* (*statusText)(ibv_wc_status);
 
   // Null in older releases.

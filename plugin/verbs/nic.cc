@@ -1,7 +1,7 @@
 #include "verbs/nic.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <cerrno>
 
@@ -24,7 +24,7 @@ std::string adviceOnRegistration(int code, bool onGpu) {
 }  // namespace
 
 std::pair<uintptr_t, uintptr_t> pagesOf(const MemoryRange& range) {
-  const auto page = static_cast<uintptr_t>(::sysconf(_SC_PAGESIZE));
+  const size_t page = pageBytes();
   const auto address = reinterpret_cast<uintptr_t>(range.data);
   return {address / page * page, (address + range.size + page - 1) / page * page};
 }
@@ -36,7 +36,21 @@ Nic::Nic(const Library& library, ibv_device* device, RegistrationPolicy policy)
   if (library_.queryDevice(context(), &limits_) != 0) throwErrno("query the device");
   domain_ = {library_.allocPd(context()), {library_.deallocPd}};
   if (!domain_) throwErrno("allocate a protection domain");
+  scratchRegion_ = registerOrdered(scratch_.get(), kScratchBytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
   hasDmaBuf_ = probeDmaBuf();
+  ::fcntl(eventDescriptor(), F_SETFL, O_NONBLOCK);
+}
+
+bool Nic::takeEvents(Log& log) {
+  ibv_async_event event{};
+  if (library_.getAsyncEvent(context(), &event) != 0) return errno == EAGAIN || errno == EINTR;
+  const ibv_event_type type = event.event_type;
+  // Destroying a queue waits for the acknowledgement, so its flag is still there.
+  if (type == IBV_EVENT_CQ_ERR) *static_cast<std::atomic<bool>*>(event.element.cq->cq_context) = true;
+  if (type == IBV_EVENT_DEVICE_FATAL) failed_ = true;
+  library_.ackAsyncEvent(&event);
+  if (type != IBV_EVENT_COMM_EST) log.warnOnce(text("{} reports: {}", name_, library_.eventText(type)));
+  return true;
 }
 
 // Only a driver that knows DMA-BUF gets as far as finding the descriptor bad.
@@ -89,8 +103,8 @@ Owned<ibv_mr> Nic::own(ibv_mr* region, size_t size, bool onGpu) const {
               name_, describeErrno(code), adviceOnRegistration(code, onGpu));
 }
 
-Owned<ibv_cq> Nic::createCompletionQueue(size_t entries) const {
-  ibv_cq* queue = library_.createCq(context(), static_cast<int>(entries), nullptr, nullptr, 0);
+Owned<ibv_cq> Nic::createCompletionQueue(size_t entries, std::atomic<bool>& broken) const {
+  ibv_cq* queue = library_.createCq(context(), static_cast<int>(entries), &broken, nullptr, 0);
   if (queue != nullptr) return {queue, {library_.destroyCq}};
   const int code = errno;
   throw Error(Fault::kSystem,

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
 
+#include "base/log.h"
 #include "lane/memory.h"
 #include "verbs/library.h"
+#include "verbs/own_pages.h"
 
 namespace braid::verbs {
 
@@ -17,6 +20,11 @@ struct Destroyer {
 };
 template <typename T>
 using Owned = std::unique_ptr<T, Destroyer<T>>;
+
+struct RemoteAddress {
+  uint64_t address = 0;
+  uint64_t key = 0;
+};
 
 struct RegistrationPolicy {
   bool relaxedOrdering = true;
@@ -34,7 +42,19 @@ class Nic {
   // For Braid's own memory, where the order of writes matters.
   Owned<ibv_mr> registerOrdered(void* data, size_t size, int access) const;
 
-  Owned<ibv_cq> createCompletionQueue(size_t entries) const;
+  // `broken` is set if the queue fails. It must outlive the queue.
+  Owned<ibv_cq> createCompletionQueue(size_t entries, std::atomic<bool>& broken) const;
+
+  // The largest packet's worth of memory whose contents don't matter: for probes, and for flushes to read into.
+  static constexpr uint32_t kScratchBytes = 4096;
+  RemoteAddress scratch() const { return {reinterpret_cast<uintptr_t>(scratch_.get()), scratchRegion_->rkey}; }
+  ibv_sge scratchPiece(uint32_t bytes) const { return {scratch().address, bytes, scratchRegion_->lkey}; }
+
+  // A failed NIC or completion queue may complete nothing more, and says so only by an event.
+  // takeEvents() is for when the descriptor is readable; false means that no more can come.
+  int eventDescriptor() const { return context_->async_fd; }
+  bool takeEvents(Log& log);
+  bool failed() const { return failed_; }
 
   const Library& library() const { return library_; }
   ibv_context* context() const { return context_.get(); }
@@ -55,6 +75,10 @@ class Nic {
   const std::string name_;
   Owned<ibv_context> context_;
   Owned<ibv_pd> domain_;
+  const OwnPages<std::array<std::byte, kScratchBytes>> scratch_ =
+      makeOnOwnPages<std::array<std::byte, kScratchBytes>>();
+  Owned<ibv_mr> scratchRegion_;
+  std::atomic<bool> failed_{false};
   ibv_device_attr limits_{};
   bool hasDmaBuf_ = false;
 

@@ -107,8 +107,9 @@ void QueuePair::modify(ibv_qp_attr attributes, int mask, const char* state, Time
   for (int retries = 0;; ++retries) {
     const int code = port_->nic->library().modifyQp(queuePair_.get(), &attributes, mask);
     if (code == 0) return;
-    const auto pause = std::chrono::milliseconds(nccl_->modifyRetrySleepMs);
-    if (code != ETIMEDOUT || retries == nccl_->modifyRetries || std::chrono::steady_clock::now() + pause > deadline) {
+    const auto pause = std::chrono::milliseconds(nccl_->modifyRetrySleepMs) * (retries + 1);
+    const bool passing = code == ETIMEDOUT || nccl_->modifyRetryAll != 0;
+    if (!passing || retries == nccl_->modifyRetries || std::chrono::steady_clock::now() + pause > deadline) {
       const bool unreachable = code == ETIMEDOUT || code == EHOSTUNREACH || code == ENETUNREACH;
       throw Error(unreachable ? Fault::kRemote : Fault::kSystem, "cannot move a queue pair on {} to {}: {}",
                   port_->rail.name, state, describeErrno(code));

@@ -14,7 +14,7 @@ constexpr uint32_t kAdvertSignalPeriod = Bundle::kAdvertWrites / 2;
 
 }  // namespace
 
-ReceiveQueues::ReceiveQueues(Bundles routes, RingAddress peerRing)
+ReceiveQueues::ReceiveQueues(Bundles routes, RemoteAddress peerRing)
     : routes_(std::move(routes)),
       flusher_(routes_),
       ringRegion_(routes_.front()->nic().registerOrdered(ring_.get(), sizeof(AdvertRing), IBV_ACCESS_LOCAL_WRITE)),
@@ -97,7 +97,10 @@ void ReceiveQueues::onImmediate(uint32_t route, const ibv_wc& completion, Observ
   observer.onArrival(route, arrival);
 }
 
-bool ReceiveQueues::peerLeft() { return hasHungUp(lifeline_); }
+bool ReceiveQueues::peerLeft() {
+  checkHealth(routes_);
+  return hasHungUp(lifeline_);
+}
 
 void ReceiveQueues::halt() {
   for (const auto& route : routes_) route->halt();

@@ -10,7 +10,7 @@ namespace braid::verbs {
 // Writes adverts into the peer's ring, and learns of slices from their immediates.
 class ReceiveQueues final : public ReceiveLanes {
  public:
-  ReceiveQueues(Bundles routes, RingAddress peerRing);
+  ReceiveQueues(Bundles routes, RemoteAddress peerRing);
   ~ReceiveQueues() override { halt(); }
 
   void adoptLifeline(Descriptor socket) { lifeline_ = std::move(socket); }
@@ -34,9 +34,9 @@ class ReceiveQueues final : public ReceiveLanes {
   std::array<std::array<uint8_t, kMaxLanesPerRoute>, kMaxRoutes> receivesUsed_{};
 
   // A copy of the peer's ring, to write from.
-  const std::unique_ptr<AdvertRing> ring_ = std::make_unique<AdvertRing>();
+  const OwnPages<AdvertRing> ring_ = makeOnOwnPages<AdvertRing>();
   const Owned<ibv_mr> ringRegion_;
-  const RingAddress peerRing_;
+  const RemoteAddress peerRing_;
   Sequence opened_ = 0;
   Sequence published_ = 0;
   uint32_t writesPosted_ = 0;

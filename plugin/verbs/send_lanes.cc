@@ -58,6 +58,8 @@ SendQueues::SendQueues(Bundles routes, const NcclSettings& nccl)
   }
 }
 
+void SendQueues::confirm() { sendConfirmation(lifeline_); }
+
 void SendQueues::post(uint32_t route, uint32_t lane, std::span<const Slice> slices) {
   Chain chain;
   for (const Slice& slice : slices) {
@@ -92,7 +94,10 @@ void SendQueues::pollDeliveries(Observer& observer) {
   }
 }
 
-bool SendQueues::peerLeft() { return hasHungUp(lifeline_); }
+bool SendQueues::peerLeft() {
+  checkHealth(routes_);
+  return hasHungUp(lifeline_);
+}
 
 void SendQueues::halt() {
   for (const auto& route : routes_) route->halt();

@@ -15,10 +15,11 @@ class SendQueues final : public SendLanes {
   ~SendQueues() override { halt(); }
 
   // For the peer, which writes adverts on the first route.
-  RingAddress ringAddress() const { return {reinterpret_cast<uintptr_t>(ring_.get()), ringRegion_->rkey}; }
+  RemoteAddress ringAddress() const { return {reinterpret_cast<uintptr_t>(ring_.get()), ringRegion_->rkey}; }
   void adoptLifeline(Descriptor socket) { lifeline_ = std::move(socket); }
 
   std::unique_ptr<Memory> registerMemory(const MemoryRange& range) override { return registerOn(routes_, range); }
+  void confirm() override;
   void post(uint32_t route, uint32_t lane, std::span<const Slice> chain) override;
   void pollAdverts(Observer& observer) override;
   void pollDeliveries(Observer& observer) override;
@@ -27,7 +28,7 @@ class SendQueues final : public SendLanes {
 
  private:
   const Bundles routes_;
-  const std::unique_ptr<AdvertRing> ring_ = std::make_unique<AdvertRing>();
+  const OwnPages<AdvertRing> ring_ = makeOnOwnPages<AdvertRing>();
   const Owned<ibv_mr> ringRegion_;
   Descriptor lifeline_;
   Sequence nextAdvert_ = 0;

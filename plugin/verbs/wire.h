@@ -76,14 +76,8 @@ class alignas(64) SealedAdvert {
   Words words_{};
 };
 
-// Whole pages, since fork protection hides all of a registered page from a child.
-struct alignas(4096) AdvertRing {
+struct AdvertRing {
   std::array<SealedAdvert, kMaxMessages> entries;
-};
-
-struct RingAddress {
-  uint64_t address = 0;
-  uint64_t key = 0;
 };
 
 }  // namespace braid::verbs
