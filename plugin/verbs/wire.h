@@ -66,7 +66,7 @@ class alignas(64) SealedAdvert {
   static uint64_t pack(uint32_t low, uint32_t high) { return uint64_t{high} << 32 | low; }
 
   static uint64_t sealOf(const Words& words) {
-    uint64_t seal = 0;
+    uint64_t seal = 1;  // so that blank memory is not sealed
     for (size_t i = 0; i + 1 < words.size(); ++i) seal = std::rotl((seal ^ words[i]) * 0x9e3779b97f4a7c15, 29);
     return seal;
   }

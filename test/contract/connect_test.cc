@@ -71,6 +71,21 @@ TEST_P(Connect, SurplusListenersCloseUnconnected) {
   EXPECT_TRUE(log.hasNoWarning());
 }
 
+// Up to 2.26, NCCL dials one listener for each rank that shares a comm, and never comes back for the slower dials.
+TEST_P(Connect, OnlyTheDialThatIsTakenIsAccepted) {
+  run(first(), [] {
+    Net net;
+    expectNoLeak(2, [&] {
+      Listener loser(net);
+      Listener winner(net);
+      Handle abandoned = loser.handle();
+      ASSERT_FALSE(tryConnect(net, abandoned));
+      const Loop loop = connectLoop(net, winner);
+      keepPolling([&] { ASSERT_FALSE(loser.tryAccept()); }, milliseconds(100));
+    });
+  });
+}
+
 // NCCL never closes these, and it frees the handle that it was retrying with.
 TEST_P(Connect, HalfBuiltConnectionsCanBeAbandoned) {
   run(first(), [] {

@@ -1,0 +1,12 @@
+add_executable(unit_test
+  handshake_format_test.cc
+  model_network.cc
+  route_test.cc
+  settings_test.cc
+  tcp_peer_test.cc
+  topology_test.cc
+  weights_test.cc
+)
+target_compile_definitions(unit_test PRIVATE SETTINGS_MANUAL="${PROJECT_SOURCE_DIR}/docs/settings.md")
+target_link_libraries(unit_test PRIVATE braid_engine GTest::gmock_main)
+gtest_discover_tests(unit_test TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit TIMEOUT 120)

@@ -1,0 +1,63 @@
+// Real senders and receivers on a made-up network, in virtual time. No payload is copied.
+//
+// Each rail of each host has a first-in, first-out queue in each direction, which acknowledgements and adverts share
+// with the data. That is how a shaped interface or a switch port behaves, and it couples the two directions.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "net/receiver.h"
+#include "net/sender.h"
+
+namespace braid::test {
+
+struct ModelSpec {
+  int hosts = 2;
+  std::vector<double> megabits;  // for each rail
+  int channels = 4;
+  uint32_t window = 8;
+  uint32_t batch = 8;
+  uint32_t chunk = 128 << 10;
+  Duration delay = std::chrono::microseconds(10);
+};
+
+class ModelNetwork final : public Clock {
+ public:
+  explicit ModelNetwork(ModelSpec spec);
+  ~ModelNetwork();
+
+  Time now() const override { return now_; }
+  void setRate(size_t rail, double megabits) { spec_.megabits[rail] = megabits; }
+
+  // Runs all-to-all as NCCL's proxy does, and returns the share of the rails' sum that it reached.
+  double allToAll(size_t bytesPerPeer, int iterations);
+
+  uint64_t messages = 0;
+  uint64_t chains = 0;
+  uint64_t advertWrites = 0;
+
+ private:
+  struct Link;
+  struct Flow;
+  class Sending;
+  class Receiving;
+
+  // Calls `arrived` when the bytes have crossed the rail.
+  void transmit(int from, int to, size_t rail, size_t bytes, std::function<void()> arrived);
+  void connect(int from, int to, int channel);
+  bool drive(Flow& flow);
+
+  ModelSpec spec_;
+  Time now_{std::chrono::seconds(1)};
+  std::multimap<Time, std::function<void()>> events_;
+  std::map<std::tuple<int, size_t, bool>, Time> busyUntil_;
+  std::map<std::tuple<int, int, size_t>, Meter> meters_;
+  std::deque<RailBytes> bytes_;
+  std::vector<std::unique_ptr<Flow>> flows_;
+};
+
+}  // namespace braid::test

@@ -1,0 +1,148 @@
+// A sender and a receiver on real TCP lanes, each facing a peer that breaks the protocol.
+#include <poll.h>
+
+#include <thread>
+
+#include "expect_error.h"
+#include "net/receiver.h"
+#include "net/sender.h"
+#include "tcp/frames.h"
+#include "tcp/lanes.h"
+
+namespace braid::test {
+namespace {
+
+class TcpPeer : public ::testing::Test {
+ protected:
+  // Our end of a new stream; `theirs` becomes the other.
+  static tcp::Socket openStream(tcp::Socket& theirs) {
+    const auto listener = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
+    theirs = tcp::Socket::connect({}, listener.localAddress(), {});
+    pollfd waiting{listener.fd(), POLLIN, 0};
+    ::poll(&waiting, 1, 5000);
+    return listener.accept().value();
+  }
+
+  template <typename LanesType, typename Make>
+  Established<LanesType> establish(Make make) {
+    tcp::RouteSockets routes(1);
+    routes[0].push_back(openStream(lane_));
+    return {"peer",
+            make(openStream(express_), std::move(routes), pool_),
+            tcp::traits(kMaxEagerBytes),
+            {{&bytes_, &meter_}},
+            &bytes_};
+  }
+
+  template <typename Frame>
+  static void write(const tcp::Socket& socket, const Frame& frame, size_t payload = 0) {
+    socket.send(std::as_bytes(std::span(&frame, 1)));
+    socket.send(std::vector<std::byte>(payload, std::byte{1}));
+  }
+
+  template <typename Poll>
+  static std::string failureOf(Poll poll) {
+    return errorOf([&] {
+      for (int round = 0; round < 5000 && !poll(); ++round) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    });
+  }
+
+  // Posts the first 64 bytes of the buffer, and checks that nothing lands beyond them.
+  template <typename Misbehave>
+  std::string receiveFrom(Misbehave misbehave) {
+    Receiver receiver(establish<ReceiveLanes>(tcp::makeReceiveLanes));
+    const ReceiveBuffer posted{buffer_.data(), 64, 7, &memory_};
+    Request* request = receiver.receive({&posted, 1});
+    misbehave();
+    std::string failure = failureOf([&] { return receiver.test(*request, nullptr); });
+    EXPECT_EQ(std::count(buffer_.begin() + 64, buffer_.end(), std::byte{0}), buffer_.size() - 64);
+    return failure;
+  }
+
+  template <typename Misbehave>
+  std::string sendTo(Misbehave misbehave) {
+    Sender sender(establish<SendLanes>(tcp::makeSendLanes), true, clock_);
+    misbehave();
+    Request* request = nullptr;
+    return failureOf([&] {
+      if (request == nullptr) request = sender.send(buffer_, 7, &memory_);
+      return request != nullptr && sender.test(*request, nullptr);
+    });
+  }
+
+  tcp::WorkerPool pool_{0};
+  SteadyClock clock_;
+  RailBytes bytes_;
+  Meter meter_{1e9};
+  Memory memory_;
+  std::vector<std::byte> buffer_ = std::vector<std::byte>(20'000);
+  tcp::Socket lane_;
+  tcp::Socket express_;
+};
+
+TEST_F(TcpPeer, AProperSliceIsTaken) {
+  EXPECT_EQ(receiveFrom([&] { write(lane_, tcp::SliceFrame{0, 0, 64, 1}, 64); }), "(no error)");
+  EXPECT_EQ(buffer_[63], std::byte{1});
+}
+
+TEST_F(TcpPeer, SlicesOutsideAPostedBufferAreRefused) {
+  const auto slice = [&](tcp::SliceFrame frame) { return receiveFrom([&] { write(lane_, frame, 65); }); };
+  EXPECT_THAT(slice({0, 0, 65, 1}), HasSubstr("65 bytes at offset 0 for a buffer of 64"));
+  EXPECT_THAT(slice({0, UINT32_MAX, 2, 1}), HasSubstr("for a buffer of 64"));
+  EXPECT_THAT(slice({1, 0, 1, 1}), HasSubstr("buffer 1, which is not posted"));
+  EXPECT_THAT(slice({kMaxMessages, 0, 1, 1}), HasSubstr("not posted"));
+}
+
+TEST_F(TcpPeer, SlicesThatDoNotAddUpAreRefused) {
+  const auto twice = [&](tcp::SliceFrame frame) {
+    return receiveFrom([&] {
+      write(lane_, frame, frame.length);
+      write(lane_, frame, frame.length);
+    });
+  };
+  EXPECT_THAT(twice({0, 0, 40, 0}), HasSubstr("don't fit"));
+  EXPECT_THAT(twice({0, 0, 1, 3}), HasSubstr("don't fit"));
+}
+
+TEST_F(TcpPeer, AStreamThatEndsInsideASliceIsAnError) {
+  const auto leave = [&] {
+    write(lane_, tcp::SliceFrame{0, 0, 64, 1}, 10);
+    lane_ = {};
+  };
+  EXPECT_THAT(receiveFrom(leave), HasSubstr("connection from peer: the peer closed"));
+}
+
+TEST_F(TcpPeer, BadEagerMessagesAreRefused) {
+  const auto eager = [&](tcp::EagerFrame frame, uint32_t count = 1) {
+    return receiveFrom([&] {
+      for (uint32_t i = 0; i < count; ++i) write(express_, frame, std::min(frame.length, 65U));
+    });
+  };
+  EXPECT_THAT(eager({7, 0, kMaxEagerBytes + 1}), HasSubstr("eager message of 16385 bytes"));
+  EXPECT_THAT(eager({7, 0, 65}), HasSubstr("met a buffer of 64"));
+  EXPECT_THAT(eager({7, 2, 1}), HasSubstr("not posted"));
+  EXPECT_THAT(eager({8, 0, 1}, kEagerWindowMessages + 1), HasSubstr("more eager messages than it may"));
+}
+
+TEST_F(TcpPeer, BadReportsAreRefused) {
+  const auto report = [&](tcp::ReportFrame frame, uint32_t count = 1) {
+    return sendTo([&] {
+      for (uint32_t i = 0; i < count; ++i) write(express_, frame);
+    });
+  };
+  EXPECT_THAT(report({9, 0, 0}), HasSubstr("malformed report"));
+  EXPECT_THAT(report({tcp::ReportFrame::kEagerPlaced, 1, 0}), HasSubstr("malformed report"));
+  EXPECT_THAT(report({tcp::ReportFrame::kAdvert, UINT32_MAX, 7}), HasSubstr("advertised a buffer of"));
+  EXPECT_THAT(report({tcp::ReportFrame::kAdvert, 1, 8}, kMaxMessages + 1), HasSubstr("too many buffers"));
+}
+
+TEST_F(TcpPeer, AnAcknowledgementOfNothingIsRefused) {
+  const auto overAcknowledge = [&] {
+    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 20'000, 7});
+    write(lane_, uint16_t{0});
+  };
+  EXPECT_THAT(sendTo(overAcknowledge), HasSubstr("acknowledged a slice that was not sent"));
+}
+
+}  // namespace
+}  // namespace braid::test
