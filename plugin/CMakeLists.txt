@@ -28,6 +28,7 @@ add_library(braid_engine STATIC
   tcp/express.cc
   tcp/lane.cc
   tcp/lanes.cc
+  tcp/options.cc
   tcp/socket.cc
   tcp/worker_pool.cc
   verbs/bundle.cc

@@ -55,7 +55,7 @@ Parser number(Member Settings::*member, int least, int most) {
   };
 }
 
-Parser path(std::string Settings::*member) {
+Parser anyText(std::string Settings::*member) {
   return [=](std::string_view value, Settings& settings) { settings.*member = value; };
 }
 
@@ -73,12 +73,13 @@ std::vector<Variable> table() {
       {"BRAID_BATCH", number(&Settings::batch, 1, kMaxBatch)},
       {"BRAID_TCP_WORKERS", number(&Settings::tcpWorkers, 0, 64)},
       {"BRAID_TCP_EAGER_BYTES", number(&Settings::tcpEagerBytes, 0, kMaxEagerBytes)},
+      {"BRAID_TCP_CONGESTION", anyText(&Settings::tcpCongestion)},
       {"BRAID_GPUDIRECT", onOrOff(&Settings::gpuDirect)},
       {"BRAID_REGISTRATION_CACHE", onOrOff(&Settings::registrationCache)},
       {"BRAID_CONNECT_TIMEOUT_MS", number(&Settings::connectTimeoutMs, 1, kDayMs)},
       {"BRAID_PROBE_TIMEOUT_MS", number(&Settings::probeTimeoutMs, 1, kDayMs)},
-      {"BRAID_VERBS_LIBRARY", path(&Settings::verbsLibrary)},
-      {"BRAID_SYSFS_ROOT", path(&Settings::sysfsRoot)},
+      {"BRAID_VERBS_LIBRARY", anyText(&Settings::verbsLibrary)},
+      {"BRAID_SYSFS_ROOT", anyText(&Settings::sysfsRoot)},
   };
 }
 

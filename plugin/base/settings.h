@@ -43,6 +43,7 @@ struct Settings {
   int batch = 8;
   std::optional<int> tcpWorkers;
   int tcpEagerBytes = kMaxEagerBytes;
+  std::string tcpCongestion = "auto";
   bool gpuDirect = true;
   bool registrationCache = true;
   int connectTimeoutMs = 60'000;

@@ -24,7 +24,7 @@ Doorway::Doorway(Services& services) : services_(services) {
     const Rail& rail = host.railOf(endpoint);
     if (rail.isRdma()) continue;
     try {
-      auto socket = tcp::Socket::listen({rail.device, host.endpoints()[endpoint].subnet.address}, services.nccl);
+      auto socket = tcp::Socket::listen({rail.device, host.endpoints()[endpoint].subnet.address}, services.tcpOptions);
       const uint16_t port = socket.localAddress().port;
       doors_.push_back({endpoint, std::move(socket), port});
     } catch (const Error& error) {

@@ -15,6 +15,7 @@ Services::Services(const Environment& environment, Log::Sink sink)
     : log(std::move(sink)),
       settings(Settings::read(environment, log)),
       nccl(NcclSettings::read(environment, log)),
+      tcpOptions(tcp::Options::choose(settings, nccl)),
       host(settings, nccl, log),
       cores_(Cores::ofProcess(environment, settings.sysfsRoot)),
       hostName_(hostName()),

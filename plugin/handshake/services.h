@@ -45,6 +45,7 @@ class Services {
   Log log;
   const Settings settings;
   const NcclSettings nccl;
+  const tcp::Options tcpOptions;
   Host host;
 
  private:

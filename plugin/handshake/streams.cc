@@ -75,7 +75,7 @@ Task<> enter(Services& services, SocketAddress peer, Secret secret, Time deadlin
 
 Task<tcp::Socket> openStream(Services& services, tcp::Source source, SocketAddress peer, Greeting greeting,
                              const Time& connectBy, Time answerBy) {
-  tcp::Socket socket = tcp::Socket::connect(source, peer, services.nccl);
+  tcp::Socket socket = tcp::Socket::connect(source, peer, services.tcpOptions);
   for (bool settled = false; !settled;) {
     settled = co_await services.loop.writable(socket.fd(), std::min(connectBy, EventLoop::now() + kDeadlineCheck));
     if (!settled && EventLoop::now() >= connectBy) {

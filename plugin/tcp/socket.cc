@@ -39,22 +39,15 @@ class NativeAddress {
   sockaddr_in6 v6_{};
 };
 
-void setOption(const Descriptor& fd, int level, int name, int value) {
-  ::setsockopt(fd.get(), level, name, &value, sizeof value);
-}
-
 Descriptor openSocket(int family, int type) {
   Descriptor fd(::socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!fd) throwErrno("create a socket");
   return fd;
 }
 
-// Accepted sockets inherit these options from the listener.
-Descriptor openStream(int family, const NcclSettings& nccl) {
+Descriptor openStream(int family, const Options& options) {
   Descriptor fd = openSocket(family, SOCK_STREAM);
-  setOption(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-  if (nccl.socketSendBuffer > 0) setOption(fd, SOL_SOCKET, SO_SNDBUF, nccl.socketSendBuffer);
-  if (nccl.socketReceiveBuffer > 0) setOption(fd, SOL_SOCKET, SO_RCVBUF, nccl.socketReceiveBuffer);
+  options.applyTo(fd);
   return fd;
 }
 
@@ -98,15 +91,15 @@ msghdr messageOf(std::span<const iovec> parts) {
 
 }  // namespace
 
-Socket Socket::listen(const Source& source, const NcclSettings& nccl) {
-  Descriptor fd = openStream(source.address->family(), nccl);
+Socket Socket::listen(const Source& source, const Options& options) {
+  Descriptor fd = openStream(source.address->family(), options);
   bindTo(fd, source);
   if (::listen(fd.get(), 16384) != 0) throwErrno("listen");
   return Socket(std::move(fd));
 }
 
-Socket Socket::connect(const Source& source, const SocketAddress& peer, const NcclSettings& nccl) {
-  Socket socket(openStream(peer.address.family(), nccl));
+Socket Socket::connect(const Source& source, const SocketAddress& peer, const Options& options) {
+  Socket socket(openStream(peer.address.family(), options));
   const NativeAddress remote(peer, source.interface);
   if (source.address) {
     // The source address alone does not choose the way out. Binding to the device does, but drops replies that come

@@ -8,7 +8,7 @@
 
 #include "base/address.h"
 #include "base/descriptor.h"
-#include "base/nccl_settings.h"
+#include "tcp/options.h"
 
 namespace braid::tcp {
 
@@ -23,10 +23,10 @@ class Socket {
  public:
   Socket() = default;
 
-  static Socket listen(const Source& source, const NcclSettings& nccl);
+  static Socket listen(const Source& source, const Options& options);
 
   // Starts to connect. The socket turns writable when connectError() has the outcome.
-  static Socket connect(const Source& source, const SocketAddress& peer, const NcclSettings& nccl);
+  static Socket connect(const Source& source, const SocketAddress& peer, const Options& options);
   int connectError() const;
 
   // Nothing if no client is waiting.

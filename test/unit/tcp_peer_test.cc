@@ -1,4 +1,6 @@
 // A sender and a receiver on real TCP lanes, each facing a peer that breaks the protocol.
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 
 #include <thread>
@@ -79,6 +81,20 @@ class TcpPeer : public ::testing::Test {
   tcp::Socket lane_;
   tcp::Socket express_;
 };
+
+TEST(TcpOptions, GiveStreamsTheChosenCongestionControlAndNeverBbrByDefault) {
+  const auto controlWith = [](const char* setting) {
+    const auto options = tcp::Options::choose({.tcpCongestion = setting}, {});
+    const auto socket = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, options);
+    std::array<char, 17> name{};
+    socklen_t size = name.size() - 1;
+    ::getsockopt(socket.fd(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
+    return std::string(name.data());
+  };
+  EXPECT_EQ(controlWith("Reno"), "reno");
+  EXPECT_NE(controlWith("auto"), "bbr");
+  EXPECT_THAT(errorOf([&] { controlWith("fastest"); }), AllOf(HasSubstr("BRAID_TCP_CONGESTION"), HasSubstr("reno")));
+}
 
 TEST_F(TcpPeer, AProperSliceIsTaken) {
   EXPECT_EQ(receiveFrom([&] { write(lane_, tcp::SliceFrame{0, 0, 64, 1}, 64); }), "(no error)");
