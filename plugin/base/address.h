@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include <array>
-#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -26,7 +25,8 @@ struct Address {
   int commonPrefix(const Address& other) const;
   std::string toString() const;
 
-  auto operator<=>(const Address&) const = default;
+  bool operator==(const Address&) const = default;
+  bool operator<(const Address& other) const { return bytes < other.bytes; }
 
   std::array<uint8_t, 16> bytes{};
 };

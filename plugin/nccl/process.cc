@@ -12,15 +12,21 @@ namespace {
 // The engine is never destroyed: NCCL's threads may still be calling it while the process exits.
 std::atomic<Engine*> theEngine{nullptr};
 std::atomic<ncclDebugLogger_t> theLogger{nullptr};
+std::atomic<bool> loggerCameInLibrary{false};
 constexpr SteadyClock kClock;
 std::mutex attachMutex;
 int clients = 0;
 pid_t owner = 0;
 
+bool isInLibrary(ncclDebugLogger_t logger) {
+  Dl_info where;
+  return ::dladdr(reinterpret_cast<void*>(logger), &where) != 0;
+}
+
 void writeLine(Severity severity, const std::string& line) {
   const ncclDebugLogger_t logger = theLogger.load();
-  // The library stays loaded when NCCL is not.
-  if (Dl_info where; logger == nullptr || ::dladdr(reinterpret_cast<void*>(logger), &where) == 0) return;
+  // Braid stays loaded when NCCL does not.
+  if (logger == nullptr || (loggerCameInLibrary && !isInLibrary(logger))) return;
   if (severity == Severity::kWarning) {
     logger(NCCL_LOG_WARN, NCCL_ALL, "braid", 0, "%s", line.c_str());
   } else {
@@ -29,6 +35,7 @@ void writeLine(Severity severity, const std::string& line) {
 }
 
 void atExit() {
+  if (!loggerCameInLibrary) theLogger = nullptr;  // an interpreter's callback, which is gone by now
   // A forked child has the parent's connections, but none of its threads.
   if (::getpid() == owner) guarded([] { engine().prepareForExit(); });
 }
@@ -58,6 +65,7 @@ void warn(const char* what) noexcept {
 void attach(ncclDebugLogger_t logger, bool counted) {
   const std::lock_guard lock(attachMutex);
   theLogger = logger;
+  loggerCameInLibrary = isInLibrary(logger);
   if (theEngine.load() == nullptr) {
     theEngine = makeEngine();
     owner = ::getpid();

@@ -71,8 +71,9 @@ void Connection::tick(Time now) {
 }
 
 void Connection::drain() {
-  const std::lock_guard lock(mutex_);
-  if (!failure_) lanes().drain();
+  // A signal handler may call exit() on a thread that is inside a data call.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock && !failure_) lanes().drain();
 }
 
 void Connection::watchPeer(Time now) {

@@ -130,7 +130,7 @@ void ModelNetwork::connect(int from, int to, int channel) {
       Established<ReceiveLanes>{"model", std::make_unique<Receiving>(*this, flow.link), traits, routes});
 }
 
-void ModelNetwork::transmit(int from, int to, size_t rail, size_t bytes, std::function<void()> arrived) {
+void ModelNetwork::transmit(int from, int to, size_t rail, size_t bytes, const std::function<void()>& arrived) {
   const auto cross = [this, rail](int host, bool out, size_t size) {
     Time& busy = busyUntil_[{host, rail, out}];
     return busy = std::max(busy, now_) + fromSeconds(static_cast<double>(size) * 8e-6 / spec_.megabits[rail]);

@@ -47,7 +47,7 @@ class ModelNetwork final : public Clock {
   class Receiving;
 
   // Calls `arrived` when the bytes have crossed the rail.
-  void transmit(int from, int to, size_t rail, size_t bytes, std::function<void()> arrived);
+  void transmit(int from, int to, size_t rail, size_t bytes, const std::function<void()>& arrived);
   void connect(int from, int to, int channel);
   bool drive(Flow& flow);
 
