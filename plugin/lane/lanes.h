@@ -53,7 +53,8 @@ struct EagerMessage {
 
 struct LaneTraits {
   uint32_t maxSliceBytes = kMaxSliceBytes;
-  Duration sliceCost{};  // what one more slice must save to be worth it
+  Duration sliceCost{};         // what one more slice must save to be worth it
+  bool lanesShareWire = false;  // one lane alone can fill the route
   uint32_t batch = 1;
   uint32_t eagerBytes = 0;  // 0: no eager messages
 };

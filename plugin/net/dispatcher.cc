@@ -10,6 +10,7 @@ namespace {
 constexpr double kBusySeconds = 50e-6;
 
 constexpr double kClearlyFaster = 1.3;
+constexpr uint32_t kMostFollowers = 32;
 
 // Smaller slices would show the meter only the route's latency.
 bool isMetered(uint32_t length) { return length >= kMinSliceBytes; }
@@ -135,23 +136,31 @@ bool Dispatcher::shouldHold(const Route& route, Time now) const {
   return route.heldCount < std::min(traits_.batch, route.posted) && now < route.holdUntil;
 }
 
-void Dispatcher::post(uint32_t index) {
-  Route& route = routes_[index];
+// The emptiest lane, and among equals the next in turn. But two slices that share the wire finish together, and with
+// no third behind them the wire then idles. So a second slice usually follows the first.
+uint32_t Dispatcher::chooseLane(Route& route) const {
+  const bool follows = traits_.lanesShareWire && route.posted == 1 && route.heldCount == 1 &&
+                       !route.lanes[route.lastLane].flights.empty() && ++route.followers % kMostFollowers != 0;
+  if (follows) return route.lastLane;
   const auto count = static_cast<uint32_t>(route.lanes.size());
   uint32_t emptiest = (route.lastLane + 1) % count;
   for (uint32_t lane = 0; lane < count; ++lane) {
     if (route.lanes[lane].bytes < route.lanes[emptiest].bytes) emptiest = lane;
   }
-  route.lastLane = emptiest;
+  return route.lastLane = emptiest;
+}
 
+void Dispatcher::post(uint32_t index) {
+  Route& route = routes_[index];
+  const uint32_t lane = chooseLane(route);
   const auto chain = std::span(route.held).first(std::exchange(route.heldCount, 0));
   for (size_t i = 0; i < chain.size(); ++i) {
-    route.lanes[emptiest].flights.push({route.heldSends[i], chain[i].length});
-    route.lanes[emptiest].bytes += chain[i].length;
+    route.lanes[lane].flights.push({route.heldSends[i], chain[i].length});
+    route.lanes[lane].bytes += chain[i].length;
   }
   route.posted += chain.size();
   heldRoutes_ &= ~(1U << index);
-  lanes_.post(index, emptiest, chain);
+  lanes_.post(index, lane, chain);
 }
 
 void Dispatcher::onDelivered(uint32_t index, uint32_t laneIndex, uint32_t slices) {

@@ -62,6 +62,7 @@ class Dispatcher {
     RouteUse use;
     std::vector<Lane> lanes;
     uint32_t lastLane = 0;
+    uint32_t followers = 0;
     uint32_t posted = 0;
     uint64_t meteredBytes = 0;
     double virtualWait = 0;  // with a fixed rate: how far it is ahead of its share
@@ -80,6 +81,7 @@ class Dispatcher {
   void chargeFixedRates(const Shares& shares);
   void addSlice(uint32_t index, Send& send, uint32_t length, Time now);
   bool shouldHold(const Route& route, Time now) const;
+  uint32_t chooseLane(Route& route) const;
   void post(uint32_t index);
 
   SendLanes& lanes_;

@@ -45,7 +45,9 @@ class Chain {
 
 }  // namespace
 
-LaneTraits traits(uint32_t batch) { return {.sliceCost = std::chrono::microseconds(1), .batch = batch}; }
+LaneTraits traits(uint32_t batch) {
+  return {.sliceCost = std::chrono::microseconds(1), .lanesShareWire = true, .batch = batch};
+}
 
 SendQueues::SendQueues(Bundles routes, const NcclSettings& nccl)
     : routes_(std::move(routes)),
