@@ -4,9 +4,12 @@
 
 #include "harness/fabric.h"
 
-// A host's first report must end it: the test may kill it before it would exit with one.
+// A host's first report must end it: the test may kill it before it would exit with one. GCC's sanitizers
+// guess the size of a loaded library's thread-local storage from its address, and crash when they guess wrong.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
-extern "C" const char* __tsan_default_options() { return "halt_on_error=1:atexit_sleep_ms=0"; }
+extern "C" const char* __tsan_default_options() { return "halt_on_error=1:atexit_sleep_ms=0:intercept_tls_get_addr=0"; }
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" const char* __asan_default_options() { return "intercept_tls_get_addr=0"; }
 
 int main(int argc, char** argv) {
   using braid::contract::Rig;
