@@ -49,7 +49,10 @@ void EventLoop::Wait::await_suspend(std::coroutine_handle<> task) {
   queue_ = &loop_.waiting_;
 }
 
-EventLoop::EventLoop() : wakeup_(makeEvent()), thread_(startThread("braid-events", [this] { run(); })) {}
+EventLoop::EventLoop(const Clock& clock, std::optional<Stepped> stepped)
+    : clock_(clock), stepped_(stepped), wakeup_(makeEvent()) {
+  if (!stepped_) thread_ = startThread("braid-events", [this] { run(); });
+}
 
 EventLoop::~EventLoop() { stop(); }
 
@@ -60,16 +63,20 @@ void EventLoop::spawn(std::function<Task<>()> start) {
 }
 
 void EventLoop::stop() {
-  if (!thread_.joinable()) return;
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
   eventfd_write(wakeup_.get(), 1);
-  thread_.join();
+  if (thread_.joinable()) thread_.join();
+  tasks_.clear();
 }
 
 Task<> EventLoop::offload(std::function<void()> call) {
+  if (stepped_) {
+    co_await sleep(stepped_->blockingCall);
+    co_return call();
+  }
   while (offloaded_ == kMaxOffloaded) co_await sleep(std::chrono::milliseconds(1));
   const Descriptor finished = makeEvent();
   std::optional<Error> failure;
@@ -89,16 +96,28 @@ Task<> EventLoop::offload(std::function<void()> call) {
 
 void EventLoop::run() {
   while (startSpawned()) {
-    awaitEvents();
-    // One task may cancel another, whose wait then leaves this list.
-    while (!runnable_.empty()) {
-      Wait* wait = runnable_.front();
-      runnable_.pop_front();
-      wait->queue_ = nullptr;
-      wait->task_.resume();
-    }
+    awaitEvents(std::chrono::minutes(1));
+    resumeRunnable();
   }
-  tasks_.clear();
+}
+
+void EventLoop::step() {
+  while (startSpawned()) {
+    awaitEvents(Duration(0));
+    if (!resumeRunnable()) return;
+  }
+}
+
+// True if there were any. One task may cancel another, whose wait then leaves the list.
+bool EventLoop::resumeRunnable() {
+  const bool any = !runnable_.empty();
+  while (!runnable_.empty()) {
+    Wait* wait = runnable_.front();
+    runnable_.pop_front();
+    wait->queue_ = nullptr;
+    wait->task_.resume();
+  }
+  return any;
 }
 
 bool EventLoop::startSpawned() {
@@ -114,10 +133,10 @@ bool EventLoop::startSpawned() {
 }
 
 // Only handshakes under way wait here, so poll's linear cost does not grow with the open connections.
-void EventLoop::awaitEvents() {
+void EventLoop::awaitEvents(Duration longest) {
   std::vector<pollfd> watched{{wakeup_.get(), POLLIN, 0}};
   const Time start = now();
-  Time earliest = start + std::chrono::minutes(1);
+  Time earliest = start + longest;
   for (const Wait* wait : waiting_) {
     if (wait->fd_ >= 0) watched.push_back({wait->fd_, wait->events_, 0});
     earliest = std::min(earliest, wait->flagged() ? start : wait->deadline_);

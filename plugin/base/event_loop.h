@@ -5,6 +5,7 @@
 #include <functional>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -46,10 +47,18 @@ class EventLoop {
     std::list<Wait*>::iterator position_;
   };
 
-  EventLoop();
+  // For virtual time. The loop has no thread, and runs only in step().
+  struct Stepped {
+    Duration blockingCall{};  // the time that offload() takes
+  };
+
+  EventLoop(const Clock& clock, std::optional<Stepped> stepped);
   ~EventLoop();
 
-  static Time now() { return std::chrono::steady_clock::now(); }
+  Time now() const { return clock_.now(); }
+
+  // Of a stepped loop: runs the tasks that need not wait.
+  void step();
 
   // From any thread: starts a task on the loop, which keeps it to its end. The task must catch its own errors.
   void spawn(std::function<Task<>()> start);
@@ -69,8 +78,11 @@ class EventLoop {
  private:
   void run();
   bool startSpawned();
-  void awaitEvents();
+  void awaitEvents(Duration longest);
+  bool resumeRunnable();
 
+  const Clock& clock_;
+  const std::optional<Stepped> stepped_;
   Descriptor wakeup_;
   std::mutex mutex_;
   std::vector<std::function<Task<>()>> spawned_;

@@ -9,9 +9,10 @@ constexpr auto kSweepPeriod = std::chrono::seconds(1);
 
 }  // namespace
 
-Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& clock)
+Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& clock,
+               std::optional<EventLoop::Stepped> stepped)
     : clock_(clock),
-      services_(environment, std::move(sink)),
+      services_(environment, std::move(sink), clock, stepped),
       devices_(services_.host, services_.nccl),
       doorway_(services_) {
   log().info("version {}, {}, tuner none", BRAID_VERSION, services_.host.summary());
@@ -70,14 +71,17 @@ template <typename T>
 T* Engine::adopt(std::unique_ptr<T> connection) {
   T* const plain = connection.get();
   const std::lock_guard lock(connectionsMutex_);
-  connections_[plain] = std::move(connection);
+  connections_.push_back(std::move(connection));
   return plain;
 }
 
 void Engine::close(Connection* connection) {
   std::unique_lock lock(connectionsMutex_);
-  const auto closing = connections_.extract(connection);
-  if (!closing) throw Error(Fault::kUsage, "a connection was closed twice");
+  const auto found = std::find_if(connections_.begin(), connections_.end(),
+                                  [&](const auto& open) { return open.get() == connection; });
+  if (found == connections_.end()) throw Error(Fault::kUsage, "a connection was closed twice");
+  const std::unique_ptr<Connection> closing = std::move(*found);
+  connections_.erase(found);
   const bool last = connections_.empty();
   lock.unlock();
   connection->drain();
@@ -96,7 +100,7 @@ void Engine::forget(const Client* client) {
 
 void Engine::prepareForExit() {
   const std::lock_guard lock(connectionsMutex_);
-  for (const auto& entry : connections_) entry.second->drain();
+  for (const auto& connection : connections_) connection->drain();
   if (!connections_.empty()) reportBytes();
 }
 
@@ -129,7 +133,7 @@ Task<> Engine::tickForEver() {
     co_await services_.loop.sleep(kTickPeriod);
     const Time now = clock_.now();
     const std::lock_guard lock(connectionsMutex_);
-    for (const auto& entry : connections_) entry.second->tick(now);
+    for (const auto& connection : connections_) connection->tick(now);
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <map>
-#include <unordered_map>
+#include <vector>
 
 #include "engine/devices.h"
 #include "handshake/dialer.h"
@@ -21,11 +21,18 @@ class Engine {
  public:
   using ListenerId = uint64_t;
 
-  Engine(const Environment& environment, Log::Sink sink, const Clock& clock);
+  Engine(const Environment& environment, Log::Sink sink, const Clock& clock,
+         std::optional<EventLoop::Stepped> stepped = std::nullopt);
   ~Engine();
 
   Devices& devices() { return devices_; }
   Log& log() { return services_.log; }
+
+  // Does the background work of an engine that was made without a thread.
+  void step() { services_.loop.step(); }
+
+  // NCCL's forecast of how many peers will send at once.
+  void expect(int peers) { expectedPeers_ = peers; }
 
   ListenerId listen(const Client* client, int device, std::span<std::byte, Handle::kBytes> handle);
   void closeListener(ListenerId listener);
@@ -68,7 +75,8 @@ class Engine {
   ListenerId lastListener_ = 0;
 
   std::mutex connectionsMutex_;
-  std::unordered_map<Connection*, std::unique_ptr<Connection>> connections_;
+  std::vector<std::unique_ptr<Connection>> connections_;  // oldest first, so that a simulation repeats
+  std::atomic<int> expectedPeers_{0};
 };
 
 }  // namespace braid

@@ -126,7 +126,7 @@ class Answerer {
     std::array<std::byte, 1> mark;
     while (channel_.socket().receive(mark) == 0) {
       if (invitation_.withdrawn) throw Error(Fault::kRemote, "the listener was closed");
-      co_await services_.loop.readable(channel_.socket().fd(), EventLoop::now() + std::chrono::milliseconds(200));
+      co_await services_.loop.readable(channel_.socket().fd(), services_.loop.now() + std::chrono::milliseconds(200));
     }
   }
 

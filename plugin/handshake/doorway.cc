@@ -89,7 +89,7 @@ Task<> Doorway::acceptAll(const tcp::Socket& listener) {
 
 Task<> Doorway::admit(std::shared_ptr<tcp::Socket> socket) {
   EventLoop& loop = services_.loop;
-  const Time deadline = EventLoop::now() + kGreetingTimeout;
+  const Time deadline = loop.now() + kGreetingTimeout;
   try {
     Greeting greeting;
     const auto bytes = std::as_writable_bytes(std::span(&greeting, 1));

@@ -13,7 +13,7 @@ size_t countUsable(const Introduction& host, bool rdma) {
 
 RouteSearch::RouteSearch(Call& call, bool rdma)
     : call_(call), rdma_(rdma), pairing_(call.mine.endpoints, call.theirs.endpoints, rdma, [this](Pair pair) {
-        return EventLoop::now() < routeOf(pair).shunnedUntil;
+        return call_.services.loop.now() < routeOf(pair).shunnedUntil;
       }) {}
 
 Route& RouteSearch::routeOf(Pair pair) const {
@@ -55,7 +55,7 @@ void RouteSearch::record(const Trial& trial) {
                   call_.theirs.endpoints[trial.pair.remote].label(), trial.failure->what()),
              "; ");
   if (trial.failure->fault() == Fault::kRemote) {
-    routeOf(trial.pair).shunnedUntil = EventLoop::now() + std::chrono::minutes(10);
+    routeOf(trial.pair).shunnedUntil = call_.services.loop.now() + std::chrono::minutes(10);
   } else {
     shortage_ = trial.failure;
   }
@@ -85,12 +85,12 @@ void RouteSearch::warnOfMismatch() const {
 void RouteSearch::startPatience() {
   const Duration timeout = call_.services.probeTimeout();
   const bool firstRound = failures_.empty() && !anySuccess_;
-  patience_ = EventLoop::now() + (firstRound ? timeout : timeout / 5);
+  patience_ = call_.services.loop.now() + (firstRound ? timeout : timeout / 5);
 }
 
 void RouteSearch::noteSuccess() {
   anySuccess_ = true;
-  patience_ = std::min(patience_, EventLoop::now() + call_.services.probeTimeout() / 5);
+  patience_ = std::min(patience_, call_.services.loop.now() + call_.services.probeTimeout() / 5);
 }
 
 std::vector<RouteUse> RouteSearch::routeUses() const {

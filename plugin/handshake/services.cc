@@ -11,7 +11,8 @@ constexpr int kMostWorkers = 8;
 
 }  // namespace
 
-Services::Services(const Environment& environment, Log::Sink sink)
+Services::Services(const Environment& environment, Log::Sink sink, const Clock& clock,
+                   std::optional<EventLoop::Stepped> stepped)
     : log(std::move(sink)),
       settings(Settings::read(environment, log)),
       nccl(NcclSettings::read(environment, log)),
@@ -20,7 +21,8 @@ Services::Services(const Environment& environment, Log::Sink sink)
       cores_(Cores::ofProcess(environment, settings.sysfsRoot)),
       hostName_(hostName()),
       kernel_(readLine("/proc/sys/kernel/random/boot_id").value_or(hostName_)),
-      pool(workersFor(1)) {
+      pool(workersFor(1)),
+      loop(clock, stepped) {
   fillRandom(std::as_writable_bytes(std::span(&process_, 1)));
 }
 

@@ -17,7 +17,8 @@ namespace braid {
 // What all handshakes of a process work with.
 class Services {
  public:
-  Services(const Environment& environment, Log::Sink sink);
+  Services(const Environment& environment, Log::Sink sink, const Clock& clock,
+           std::optional<EventLoop::Stepped> stepped);
 
   // This host, for a connection on the rails `home`. Its IP endpoints still lack their ports.
   Introduction introduce(std::span<const size_t> home) const;

@@ -59,7 +59,7 @@ Task<> enter(Services& services, SocketAddress peer, Secret secret, Time deadlin
       break;
     } catch (const Error& error) {
       const bool final = error.fault() != Fault::kRemote || dynamic_cast<const Rejection*>(&error) != nullptr;
-      if (final || retries >= services.nccl.socketRetries || EventLoop::now() + pause >= deadline) {
+      if (final || retries >= services.nccl.socketRetries || services.loop.now() + pause >= deadline) {
         appendItem(race.failures, text("{}: {}", peer.toString(), error.what()), "; ");
         if (error.fault() != Fault::kRemote) race.fault = error.fault();
         break;
@@ -77,8 +77,8 @@ Task<tcp::Socket> openStream(Services& services, tcp::Source source, SocketAddre
                              const Time& connectBy, Time answerBy) {
   tcp::Socket socket = tcp::Socket::connect(source, peer, services.tcpOptions);
   for (bool settled = false; !settled;) {
-    settled = co_await services.loop.writable(socket.fd(), std::min(connectBy, EventLoop::now() + kDeadlineCheck));
-    if (!settled && EventLoop::now() >= connectBy) {
+    settled = co_await services.loop.writable(socket.fd(), std::min(connectBy, services.loop.now() + kDeadlineCheck));
+    if (!settled && services.loop.now() >= connectBy) {
       throw Error(Fault::kRemote, "no answer came; check NCCL_SOCKET_IFNAME and the firewall");
     }
   }
@@ -97,7 +97,7 @@ Task<tcp::Socket> openStream(Services& services, tcp::Source source, SocketAddre
 }
 
 Task<FirstStream> reach(Services& services, const Handle& handle) {
-  const Time deadline = EventLoop::now() + std::chrono::milliseconds(services.settings.connectTimeoutMs);
+  const Time deadline = services.loop.now() + std::chrono::milliseconds(services.settings.connectTimeoutMs);
   Race race;
   std::vector<Task<>> entries;
   while (!race.winner) {
@@ -105,7 +105,7 @@ Task<FirstStream> reach(Services& services, const Handle& handle) {
     if (!more && race.running == 0) throw Error(race.fault, "cannot reach the peer at {}", race.failures);
     race.news = false;
     if (more) entries.push_back(enter(services, handle.addresses[entries.size()], handle.secret, deadline, race));
-    co_await services.loop.until(race.news, more ? EventLoop::now() + kStagger : Time::max());
+    co_await services.loop.until(race.news, more ? services.loop.now() + kStagger : Time::max());
   }
   co_return std::move(*race.winner);
 }

@@ -47,7 +47,8 @@ class TcpSearch final : public RouteSearch {
 
   // A route works if any of its lanes comes up.
   Task<> openLanes(Trial& trial, tcp::Source source, SocketAddress peer) {
-    const Time answerBy = EventLoop::now() + std::chrono::milliseconds(call_.services.settings.connectTimeoutMs);
+    const Time answerBy =
+        call_.services.loop.now() + std::chrono::milliseconds(call_.services.settings.connectTimeoutMs);
     const Ticket firstTicket = call_.lastTicket + 1;
     std::vector<Task<tcp::Socket>> streams;
     for (uint32_t lane = 0; lane < trial.lanes; ++lane) {

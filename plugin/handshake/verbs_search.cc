@@ -86,9 +86,9 @@ class VerbsSearch final : public RouteSearch {
       const std::function<void()> connect = [&] { bundle.connect(answer.lanes, retryTime); };
       co_await loop.offload(connect);
       bundle.probe(answer.scratch);
-      const Time deadline = EventLoop::now() + call_.services.probeTimeout() / 5;
+      const Time deadline = loop.now() + call_.services.probeTimeout() / 5;
       for (Duration pause = 50us; !bundle.probed(); pause = std::min<Duration>(2 * pause, 10ms)) {
-        if (EventLoop::now() >= std::max(deadline, patience())) {
+        if (loop.now() >= std::max(deadline, patience())) {
           throw Error(
               Fault::kRemote,
               "the queue pairs came up but a probe got no answer; check the link, the GIDs and the switches' MTU");
