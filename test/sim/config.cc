@@ -160,6 +160,7 @@ Config Config::fromEnvironment() {
   config.maxCqe = variables.number("SIMVERBS_MAX_CQE", 4194303, 4194303);
   config.maxInline = variables.number("SIMVERBS_MAX_INLINE", 512, 4096);
   config.maxLockedBytes = variables.number("SIMVERBS_MAX_LOCKED_BYTES", UINT64_MAX, UINT64_MAX);
+  config.srq = variables.flag("SIMVERBS_SRQ", true);
   config.ece = variables.flag("SIMVERBS_ECE", true);
   config.dmaBuf = variables.flag("SIMVERBS_DMABUF", false);
   config.quiet = variables.flag("SIMVERBS_QUIET", false);

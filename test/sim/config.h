@@ -45,6 +45,7 @@ struct Config {
   int maxCqe = 0;
   uint32_t maxInline = 0;
   uint64_t maxLockedBytes = 0;
+  bool srq = false;
   bool ece = false;
   bool dmaBuf = false;
   bool quiet = false;

@@ -22,6 +22,12 @@ Device makeDevice(Nic& nic, uint8_t host, uint8_t index, Counters& counters) {
   return device;
 }
 
+void uncount(const CompletionQueue& cq) {
+  Counters& counters = deviceOf(cq.context).counters;
+  --counters.cqsLive;
+  counters.pinnedBytes -= queueBytes(cq.cqe, kCompletionBytes);
+}
+
 }  // namespace
 
 Nic::Nic(Config config, std::span<Counters, kMaxPorts> counters)
@@ -59,18 +65,20 @@ void Nic::close(Context& context) {
   if (!context.domains.empty() || !context.cqs.empty()) config_.explain("a device was closed with objects still on it");
   std::erase_if(qps_, [&context](const auto& entry) { return entry.second.context == &context; });
   for (Region* region : memory_.regionsOf(context)) deregister(*region);
-  deviceOf(&context).cqs -= context.cqs.size();
+  while (!context.srqs.empty()) destroy(context.srqs.front());
+  for (const CompletionQueue& cq : context.cqs) uncount(cq);
   contexts_.remove_if([&context](const Context& other) { return &other == &context; });
 }
 
 void Nic::deallocate(Domain& domain) {
-  require(domain.users == 0, "the domain still has regions or queue pairs", EBUSY);
+  require(domain.users == 0, "the domain still has regions or queues", EBUSY);
   contextOf(domain.context).domains.remove_if([&domain](const Domain& other) { return &other == &domain; });
 }
 
 Region& Nic::adopt(Region& region) {
   Counters& counters = deviceOf(region.context).counters;
   ++static_cast<Domain*>(region.pd)->users;
+  counters.pinnedBytes += region.lockedBytes;
   ++counters.registrationsLive;
   ++counters.registrationsTotal;
   counters.registrationsRelaxed += (region.access & IBV_ACCESS_RELAXED_ORDERING) != 0;
@@ -80,15 +88,18 @@ Region& Nic::adopt(Region& region) {
 
 void Nic::deregister(Region& region) {
   --static_cast<Domain*>(region.pd)->users;
-  --deviceOf(region.context).counters.registrationsLive;
+  Counters& counters = deviceOf(region.context).counters;
+  counters.pinnedBytes -= region.lockedBytes;
+  --counters.registrationsLive;
   memory_.remove(region);
 }
 
 CompletionQueue& Nic::createCq(Context& context, int entries, void* cookie) {
-  Device& device = deviceOf(&context);
+  Counters& counters = deviceOf(&context).counters;
   require(entries > 0 && entries <= config_.maxCqe, "the size must be from 1 to SIMVERBS_MAX_CQE");
-  require(device.cqs < config_.maxCq, "SIMVERBS_MAX_CQ is reached", ENOMEM);
-  ++device.cqs;
+  require(counters.cqsLive < static_cast<uint64_t>(config_.maxCq), "SIMVERBS_MAX_CQ is reached", ENOMEM);
+  ++counters.cqsLive;
+  counters.pinnedBytes += queueBytes(entries, kCompletionBytes);
   return context.cqs.emplace_back(ibv_cq{&context, nullptr, cookie, 0, entries});
 }
 
@@ -96,8 +107,27 @@ void Nic::destroy(CompletionQueue& cq, Lock& lock) {
   require(cq.users == 0, "a queue pair still uses the completion queue", EBUSY);
   Context& context = contextOf(cq.context);
   settleEvents(context, static_cast<ibv_cq*>(&cq), lock);
-  --deviceOf(&context).cqs;
+  uncount(cq);
   context.cqs.remove_if([&cq](const CompletionQueue& other) { return &other == &cq; });
+}
+
+SharedReceiveQueue& Nic::createSrq(Domain& domain, const ibv_srq_init_attr& init) {
+  const ibv_srq_attr& wanted = init.attr;
+  Context& context = contextOf(domain.context);
+  require(wanted.max_wr != 0 && wanted.max_wr <= kMaxQueueDepth, "max_wr must be from 1 to max_srq_wr");
+  require(wanted.max_sge <= kMaxSge, "max_sge exceeds max_srq_sge");
+  require(context.srqs.size() < kMaxSrqs, "max_srq is reached", ENOMEM);
+  ++domain.users;
+  deviceOf(&context).counters.pinnedBytes += queueBytes(wanted.max_wr, kReceiveRequestBytes);
+  return context.srqs.emplace_back(
+      SharedReceiveQueue{{&context, init.srq_context, &domain}, {wanted.max_wr, wanted.max_sge}});
+}
+
+void Nic::destroy(SharedReceiveQueue& srq) {
+  require(srq.users == 0, "a queue pair still uses the shared receive queue", EBUSY);
+  --static_cast<Domain*>(srq.pd)->users;
+  deviceOf(srq.context).counters.pinnedBytes -= queueBytes(srq.receives.depth, kReceiveRequestBytes);
+  contextOf(srq.context).srqs.remove_if([&srq](const SharedReceiveQueue& other) { return &other == &srq; });
 }
 
 QueuePair& Nic::createQp(Domain& domain, const ibv_qp_init_attr& init) {

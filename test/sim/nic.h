@@ -33,6 +33,8 @@ class Nic {
   void deregister(Region& region);
   CompletionQueue& createCq(Context& context, int entries, void* cookie);
   void destroy(CompletionQueue& cq, Lock& lock);
+  SharedReceiveQueue& createSrq(Domain& domain, const ibv_srq_init_attr& init);
+  void destroy(SharedReceiveQueue& srq);
   QueuePair& createQp(Domain& domain, const ibv_qp_init_attr& init);
   void destroy(QueuePair& qp, Lock& lock);
   std::optional<ibv_async_event> takeEvent(Context& context);

@@ -6,10 +6,25 @@
 
 namespace braid::sim {
 
-void CompletionQueue::add(const ibv_wc& completion, uint64_t* released, uint64_t upTo) {
+void ReceiveQueue::post(const ibv_recv_wr& work) {
+  require(static_cast<uint32_t>(work.num_sge) <= maxSge, "num_sge exceeds the receive queue's limit");
+  require(slotsInUse < depth, "the receive queue is full; a slot is free once its completion has been polled", ENOMEM);
+  ReceiveRequest request{work.wr_id, 0, {work.sg_list, work.sg_list + work.num_sge}};
+  for (const ibv_sge& range : request.list) request.length += range.length;
+  pending.push_back(std::move(request));
+  ++slotsInUse;
+}
+
+ReceiveRequest ReceiveQueue::take() {
+  ReceiveRequest request = std::move(pending.front());
+  pending.pop_front();
+  return request;
+}
+
+void CompletionQueue::add(const ibv_wc& completion, uint32_t* slotsInUse, uint32_t slots) {
   if (overrun_) return;
   if (entries_.size() < static_cast<size_t>(cqe)) {
-    entries_.push_back({completion, released, upTo});
+    entries_.push_back({completion, slotsInUse, slots});
   } else {
     overrun_ = true;
     deviceOf(context).nic.config().explain("a completion queue of " + std::to_string(cqe) + " entries overran");
@@ -24,14 +39,18 @@ int CompletionQueue::take(int count, ibv_wc* completions) {
   for (; taken < count && !entries_.empty(); entries_.pop_front()) {
     const Entry& entry = entries_.front();
     completions[taken++] = entry.completion;
-    *entry.released = entry.upTo;
+    *entry.slotsInUse -= entry.slots;
   }
   hasNews_ = !entries_.empty();
   return taken;
 }
 
 void CompletionQueue::purge(uint32_t qpNumber) {
-  std::erase_if(entries_, [qpNumber](const Entry& entry) { return entry.completion.qp_num == qpNumber; });
+  std::erase_if(entries_, [qpNumber](const Entry& entry) {
+    if (entry.completion.qp_num != qpNumber) return false;
+    *entry.slotsInUse -= entry.slots;
+    return true;
+  });
 }
 
 Context::Context(Device& owner) : ibv_context{}, eventCount_(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE)) {

@@ -4,6 +4,7 @@
 #include <simverbs.h>
 
 #include <atomic>
+#include <bit>
 #include <deque>
 #include <list>
 
@@ -16,9 +17,18 @@ class QueuePair;
 
 constexpr uint32_t kMaxQueueDepth = 32768;
 constexpr uint32_t kMaxSge = 30;
+constexpr int kMaxSrqs = 4096;
 constexpr uint8_t kMaxReads = 16;
 constexpr uint32_t kMaxMessageBytes = 1U << 30;
 constexpr uint32_t kVendorId = 0x51b5;
+
+// What mlx5 pins for a queue.
+constexpr uint64_t queueBytes(uint32_t depth, uint64_t entryBytes) {
+  return depth == 0 ? 0 : std::bit_ceil(depth) * entryBytes;
+}
+constexpr uint64_t kCompletionBytes = 64;
+constexpr uint64_t kSendRequestBytes = 64;
+constexpr uint64_t kReceiveRequestBytes = 16;
 
 struct Device : ibv_device {
   Nic& nic;
@@ -26,10 +36,31 @@ struct Device : ibv_device {
   const PortConfig& config;
   AddressTable addresses;
   Counters& counters;
-  int cqs = 0;
 };
 
 struct Domain : ibv_pd {
+  int users = 0;
+};
+
+struct ReceiveRequest {
+  uint64_t id;
+  uint64_t length;
+  std::vector<ibv_sge> list;
+};
+
+// The receives of one queue pair, or those that several share.
+struct ReceiveQueue {
+  void post(const ibv_recv_wr& work);
+  ReceiveRequest take();
+
+  uint32_t depth = 0;
+  uint32_t maxSge = 0;
+  uint32_t slotsInUse = 0;  // a request holds its slot until its completion is polled or purged
+  std::deque<ReceiveRequest> pending;
+};
+
+struct SharedReceiveQueue : ibv_srq {
+  ReceiveQueue receives;
   int users = 0;
 };
 
@@ -37,8 +68,8 @@ class CompletionQueue : public ibv_cq {
  public:
   explicit CompletionQueue(const ibv_cq& visible) : ibv_cq(visible) {}
 
-  // Polling the entry will set `*released` to `upTo`: only then may the work queue's slots be used again.
-  void add(const ibv_wc& completion, uint64_t* released, uint64_t upTo);
+  // Polling or purging the entry frees `slots` of its work queue.
+  void add(const ibv_wc& completion, uint32_t* slotsInUse, uint32_t slots);
   // Negative once the queue has overrun.
   int take(int count, ibv_wc* completions);
   void purge(uint32_t qpNumber);
@@ -50,8 +81,8 @@ class CompletionQueue : public ibv_cq {
  private:
   struct Entry {
     ibv_wc completion;
-    uint64_t* released;
-    uint64_t upTo;
+    uint32_t* slotsInUse;
+    uint32_t slots;
   };
 
   std::deque<Entry> entries_;
@@ -70,6 +101,7 @@ class Context : public ibv_context {
 
   std::list<Domain> domains;
   std::list<CompletionQueue> cqs;
+  std::list<SharedReceiveQueue> srqs;
 
  private:
   Descriptor eventCount_;

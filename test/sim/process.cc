@@ -27,6 +27,9 @@ constexpr std::pair<const char*, uint64_t Counters::*> kCounterFields[] = {
     {"eceSet", &Counters::eceSet},
     {"lastTrafficClass", &Counters::lastTrafficClass},
     {"lastServiceLevel", &Counters::lastServiceLevel},
+    {"cqsLive", &Counters::cqsLive},
+    {"pinnedBytes", &Counters::pinnedBytes},
+    {"lastFlowLabel", &Counters::lastFlowLabel},
 };
 static_assert(std::size(kCounterFields) * sizeof(uint64_t) == sizeof(Counters));
 

@@ -54,28 +54,35 @@ void copyMasked(ibv_qp_attr& to, const ibv_qp_attr& from, int mask) {
 }
 
 CompletionQueue& queueOf(ibv_cq* cq) { return *static_cast<CompletionQueue*>(cq); }
+SharedReceiveQueue& queueOf(ibv_srq* srq) { return *static_cast<SharedReceiveQueue*>(srq); }
 
 }  // namespace
 
 QueuePair::QueuePair(ibv_pd& domain, const ibv_qp_init_attr& init, uint32_t number)
     : ibv_qp{domain.context, init.qp_context, &domain, init.send_cq,  init.recv_cq,
-             nullptr,        number,          number,  IBV_QPS_RESET, IBV_QPT_RC},
+             init.srq,       number,          number,  IBV_QPS_RESET, IBV_QPT_RC},
       nic_(deviceOf(context).nic),
       device_(deviceOf(context)),
       signalAll_(init.sq_sig_all != 0),
-      eceOptions_(kEceOptions) {
-  const ibv_qp_cap& cap = init.cap;
-  require(init.qp_type == IBV_QPT_RC && init.srq == nullptr, "only RC without an SRQ is simulated", EOPNOTSUPP);
+      eceOptions_(kEceOptions),
+      receives_(srq != nullptr ? queueOf(srq).receives : ownReceives_) {
+  ibv_qp_cap cap = init.cap;
+  if (srq != nullptr) cap.max_recv_wr = cap.max_recv_sge = 0;
+  require(init.qp_type == IBV_QPT_RC, "only RC is simulated", EOPNOTSUPP);
+  require(srq == nullptr || srq->context == context, "the shared receive queue must belong to the domain's context");
   require(send_cq != nullptr && recv_cq != nullptr && send_cq->context == context && recv_cq->context == context,
           "both completion queues must belong to the domain's context");
   require(cap.max_send_wr <= kMaxQueueDepth && cap.max_recv_wr <= kMaxQueueDepth, "a queue exceeds max_qp_wr");
   require(cap.max_send_sge <= kMaxSge && cap.max_recv_sge <= kMaxSge, "a list exceeds max_sge");
   require(cap.max_inline_data <= nic_.config().maxInline, "max_inline_data exceeds SIMVERBS_MAX_INLINE");
   attributes_.cap = cap;
+  ownReceives_ = {cap.max_recv_wr, cap.max_recv_sge};
 
   ++static_cast<Domain*>(pd)->users;
   ++queueOf(send_cq).users;
   ++queueOf(recv_cq).users;
+  if (srq != nullptr) ++queueOf(srq).users;
+  device_.counters.pinnedBytes += pinnedBytes();
   ++device_.counters.qpsLive;
   ++device_.counters.qpsTotal;
 }
@@ -85,7 +92,14 @@ QueuePair::~QueuePair() {
   --static_cast<Domain*>(pd)->users;
   --queueOf(send_cq).users;
   --queueOf(recv_cq).users;
+  if (srq != nullptr) --queueOf(srq).users;
+  device_.counters.pinnedBytes -= pinnedBytes();
   --device_.counters.qpsLive;
+}
+
+uint64_t QueuePair::pinnedBytes() const {
+  return queueBytes(attributes_.cap.max_send_wr, kSendRequestBytes) +
+         queueBytes(attributes_.cap.max_recv_wr, kReceiveRequestBytes);
 }
 
 void QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
@@ -99,12 +113,15 @@ void QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
   if (mask & IBV_QP_AV) {
     path_ = device_.addresses.resolve(wanted.ah_attr);
     device_.counters.lastServiceLevel = wanted.ah_attr.sl;
-    if (wanted.ah_attr.is_global) device_.counters.lastTrafficClass = wanted.ah_attr.grh.traffic_class;
+    if (wanted.ah_attr.is_global) {
+      device_.counters.lastTrafficClass = wanted.ah_attr.grh.traffic_class;
+      device_.counters.lastFlowLabel = wanted.ah_attr.grh.flow_label;
+    }
   }
   if (mask & IBV_QP_SQ_PSN) attempt_ = nic_.newAttempt();
   copyMasked(attributes_, wanted, mask);
-  state = attributes_.qp_state = to;
   if (to == IBV_QPS_ERR) enterError();
+  state = attributes_.qp_state = to;
   if (to == IBV_QPS_RESET) reset();
 }
 
@@ -127,7 +144,7 @@ void QueuePair::requireValid(const ibv_qp_attr& wanted, int mask) const {
 void QueuePair::query(ibv_qp_attr& attributes, ibv_qp_init_attr& init) const {
   attributes = attributes_;
   attributes.cur_qp_state = attributes_.qp_state;
-  init = {qp_context, send_cq, recv_cq, nullptr, attributes_.cap, IBV_QPT_RC, signalAll_};
+  init = {qp_context, send_cq, recv_cq, srq, attributes_.cap, IBV_QPT_RC, signalAll_};
 }
 
 void QueuePair::setEce(ibv_ece& wanted) {
@@ -144,31 +161,33 @@ void QueuePair::reset() {
   queueOf(recv_cq).purge(qp_num);
   attributes_ = {.cap = attributes_.cap};
   sends_ = {};
-  receives_ = {};
+  if (std::exchange(receiving_, std::nullopt)) --receives_.slotsInUse;
+  ownReceives_ = {attributes_.cap.max_recv_wr, attributes_.cap.max_recv_sge};
   nextMessage_ = nextOffset_ = timeouts_ = rnrWaits_ = 0;
   due_ = 0;
   peerTicket_ = 0;
 }
 
 void QueuePair::enterError() {
-  attributes_.qp_state = IBV_QPS_ERR;
+  if (std::exchange(attributes_.qp_state, IBV_QPS_ERR) == IBV_QPS_ERR) return;
   enter(Phase::kIdle);
   while (!sends_.pending.empty()) finishSend(IBV_WC_WR_FLUSH_ERR);
-  while (!receives_.pending.empty()) finishReceive({.status = IBV_WC_WR_FLUSH_ERR});
+  flushReceives();
+  if (srq != nullptr) contextOf(context).raise({{.qp = this}, IBV_EVENT_QP_LAST_WQE_REACHED});
 }
 
 void QueuePair::explain(const std::string& what) const {
   nic_.config().explain(std::string(device_.name) + " queue pair " + std::to_string(qp_num) + ": " + what);
 }
 
-void QueuePair::complete(ibv_cq* cq, ibv_wc completion, uint64_t* released, uint64_t upTo) {
+void QueuePair::complete(ibv_cq* cq, ibv_wc completion, uint32_t* slotsInUse, uint32_t slots) {
   if (completion.status != IBV_WC_SUCCESS) {
     // Only these fields are defined after an error. The opcode is spoilt so that nobody comes to rely on it.
     completion = {completion.wr_id, completion.status, static_cast<ibv_wc_opcode>(0x7f)};
     ++device_.counters.errorCompletions;
   }
   completion.qp_num = qp_num;
-  queueOf(cq).add(completion, released, upTo);
+  queueOf(cq).add(completion, slotsInUse, slots);
 }
 
 }  // namespace braid::sim

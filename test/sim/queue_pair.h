@@ -52,19 +52,13 @@ class QueuePair : public ibv_qp {
     std::vector<std::byte> inlined;
   };
 
-  struct ReceiveRequest {
-    uint64_t id;
-    uint64_t length;
-    std::vector<ibv_sge> list;
-  };
-
   // Requests are numbered as they are posted. One leaves `pending` when it finishes, but holds its slot until a
   // completion at or after it is polled.
-  template <typename Request>
-  struct WorkQueue {
-    std::deque<Request> pending;
+  struct SendQueue {
+    std::deque<SendRequest> pending;
     uint64_t finished = 0;
-    uint64_t released = 0;
+    uint64_t reported = 0;
+    uint32_t slotsInUse = 0;
 
     uint64_t posted() const { return finished + pending.size(); }
   };
@@ -83,7 +77,8 @@ class QueuePair : public ibv_qp {
   void reset();
   void enterError();
   void explain(const std::string& what) const;
-  void complete(ibv_cq* cq, ibv_wc completion, uint64_t* released, uint64_t upTo);
+  void complete(ibv_cq* cq, ibv_wc completion, uint32_t* slotsInUse, uint32_t slots);
+  uint64_t pinnedBytes() const;
 
   // requester.cc
   Seat peerSeat() const { return seatOf(attributes_.dest_qp_num); }
@@ -110,6 +105,7 @@ class QueuePair : public ibv_qp {
   void accept(const Packet& packet);
   void reject(const Packet& packet, ibv_wc_status status, const char* why);
   void finishReceive(ibv_wc completion);
+  void flushReceives();
 
   Nic& nic_;
   Device& device_;
@@ -118,7 +114,7 @@ class QueuePair : public ibv_qp {
   ibv_qp_attr attributes_{};  // qp_state is the true state; ibv_qp::state, as in rdma-core, is the last one asked for
   Path path_;
 
-  WorkQueue<SendRequest> sends_;
+  SendQueue sends_;
   Phase phase_ = Phase::kIdle;
   std::optional<Agenda::iterator> appointment_;
   uint64_t nextMessage_ = 0;  // with attributes_.sq_psn, the next packet
@@ -130,7 +126,9 @@ class QueuePair : public ibv_qp {
   int timeouts_ = 0;
   int rnrWaits_ = 0;
 
-  WorkQueue<ReceiveRequest> receives_;
+  ReceiveQueue ownReceives_;
+  ReceiveQueue& receives_;
+  std::optional<ReceiveRequest> receiving_;  // taken by the message that is arriving
 };
 
 }  // namespace braid::sim

@@ -49,7 +49,7 @@ void QueuePair::post(const ibv_send_wr& work) {
   require(work.opcode != IBV_WR_RDMA_READ || (!inlined && attributes_.max_rd_atomic != 0),
           "a read needs a max_rd_atomic, and cannot be inline");
   require(static_cast<uint32_t>(work.num_sge) <= cap.max_send_sge, "num_sge exceeds max_send_sge");
-  require(sends_.posted() - sends_.released < cap.max_send_wr,
+  require(sends_.slotsInUse < cap.max_send_wr,
           "the send queue is full; a slot is free once a completion at or after it has been polled", ENOMEM);
 
   SendRequest request{work.wr_id,
@@ -73,6 +73,7 @@ void QueuePair::post(const ibv_send_wr& work) {
   }
 
   sends_.pending.push_back(std::move(request));
+  ++sends_.slotsInUse;
   ++device_.counters.sendRequests;
   if (attributes_.qp_state == IBV_QPS_ERR) {
     finishSend(IBV_WC_WR_FLUSH_ERR);
@@ -247,8 +248,8 @@ void QueuePair::finishSend(ibv_wc_status status) {
                                  : kind == Kind::kSend ? IBV_WC_SEND
                                                        : IBV_WC_RDMA_WRITE;
     ++counters.sendCompletions;
-    complete(send_cq, {request.id, status, opcode, 0, kind == Kind::kRead ? request.length : 0}, &sends_.released,
-             sends_.finished);
+    complete(send_cq, {request.id, status, opcode, 0, kind == Kind::kRead ? request.length : 0}, &sends_.slotsInUse,
+             sends_.finished - std::exchange(sends_.reported, sends_.finished));
   }
   sends_.pending.pop_front();
   timeouts_ = rnrWaits_ = 0;

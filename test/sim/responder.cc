@@ -7,15 +7,10 @@ using Kind = Packet::Kind;
 
 void QueuePair::post(const ibv_recv_wr& work) {
   require(attributes_.qp_state != IBV_QPS_RESET, "the queue pair is in RESET");
-  require(static_cast<uint32_t>(work.num_sge) <= attributes_.cap.max_recv_sge, "num_sge exceeds max_recv_sge");
-  require(receives_.posted() - receives_.released < attributes_.cap.max_recv_wr,
-          "the receive queue is full; a slot is free once its completion has been polled", ENOMEM);
-
-  ReceiveRequest request{work.wr_id, 0, {work.sg_list, work.sg_list + work.num_sge}};
-  for (const ibv_sge& range : request.list) request.length += range.length;
-  receives_.pending.push_back(std::move(request));
+  require(srq == nullptr, "the queue pair has a shared receive queue");
+  ownReceives_.post(work);
   ++device_.counters.recvRequests;
-  if (attributes_.qp_state == IBV_QPS_ERR) finishReceive({.status = IBV_WC_WR_FLUSH_ERR});
+  if (attributes_.qp_state == IBV_QPS_ERR) flushReceives();
 }
 
 void QueuePair::onRequest(const Packet& packet, const std::byte* payload) {
@@ -52,17 +47,18 @@ void QueuePair::serveWrite(const Packet& packet, const std::byte* payload) {
 
 void QueuePair::serveSend(const Packet& packet, const std::byte* payload) {
   if (!requireReceive(packet)) return;
-  const ReceiveRequest& receive = receives_.pending.front();
+  const ReceiveRequest& receive = *receiving_;
+  const ibv_pd& domain = srq != nullptr ? *srq->pd : *pd;
   if (packet.offset + packet.length > receive.length) {
     finishReceive({.status = IBV_WC_LOC_LEN_ERR});
     return reject(packet, IBV_WC_REM_INV_REQ_ERR, "a send is longer than its receive");
   }
-  if (packet.length != 0 && !nic_.memory().allows(*pd, receive.list, IBV_ACCESS_LOCAL_WRITE)) {
+  if (packet.length != 0 && !nic_.memory().allows(domain, receive.list, IBV_ACCESS_LOCAL_WRITE)) {
     finishReceive({.status = IBV_WC_LOC_PROT_ERR});
     return reject(packet, IBV_WC_REM_OP_ERR, "a receive's key, its domain, its bounds or its rights are wrong");
   }
 
-  nic_.memory().scatter(*pd, receive.list, packet.offset, payload, packet.length);
+  nic_.memory().scatter(domain, receive.list, packet.offset, payload, packet.length);
   accept(packet);
   if (packet.isLast()) {
     finishReceive({.opcode = IBV_WC_RECV,
@@ -95,7 +91,8 @@ std::optional<std::byte*> QueuePair::admitRemoteAccess(const Packet& packet, uns
 }
 
 bool QueuePair::requireReceive(const Packet& packet) {
-  if (!receives_.pending.empty()) return true;
+  if (!receiving_ && !receives_.pending.empty()) receiving_ = receives_.take();
+  if (receiving_) return true;
   Packet answer = packet.answer(Kind::kNotReady);
   answer.rnrTimer = attributes_.min_rnr_timer;
   nic_.wire().answer(peerSeat(), answer);
@@ -121,11 +118,19 @@ void QueuePair::reject(const Packet& packet, ibv_wc_status status, const char* w
 }
 
 void QueuePair::finishReceive(ibv_wc completion) {
-  completion.wr_id = receives_.pending.front().id;
+  completion.wr_id = receiving_->id;
   completion.src_qp = attributes_.dest_qp_num;
-  receives_.pending.pop_front();
+  receiving_.reset();
   ++device_.counters.recvCompletions;
-  complete(recv_cq, completion, &receives_.released, ++receives_.finished);
+  complete(recv_cq, completion, &receives_.slotsInUse, 1);
+}
+
+// A shared queue keeps its requests for the other queue pairs.
+void QueuePair::flushReceives() {
+  while (receiving_ || !ownReceives_.pending.empty()) {
+    if (!receiving_) receiving_ = ownReceives_.take();
+    finishReceive({.status = IBV_WC_WR_FLUSH_ERR});
+  }
 }
 
 }  // namespace braid::sim

@@ -77,6 +77,18 @@ int postRecv(ibv_qp* qp, ibv_recv_wr* work, ibv_recv_wr** refused) {
   return postChain("ibv_post_recv", qp, work, refused, &Counters::recvDoorbells);
 }
 
+int postSrqRecv(ibv_srq* srq, ibv_recv_wr* work, ibv_recv_wr** refused) {
+  const int result = locked("ibv_post_srq_recv", srq->context, [&](Nic&) {
+    Counters& counters = deviceOf(srq->context).counters;
+    ++counters.recvDoorbells;
+    for (; work != nullptr; work = work->next, ++counters.recvRequests) {
+      static_cast<SharedReceiveQueue*>(srq)->receives.post(*work);
+    }
+  });
+  if (result != 0) *refused = work;
+  return result;
+}
+
 int pollCq(ibv_cq* cq, int count, ibv_wc* completions) noexcept {
   return deviceOf(cq->context).nic.poll(*static_cast<CompletionQueue*>(cq), count, completions);
 }
@@ -112,6 +124,7 @@ ibv_context* ibv_open_device(ibv_device* device) {
     Context& context = Process::instance().open(*static_cast<Device*>(device));
     context.ops.post_send = postSend;
     context.ops.post_recv = postRecv;
+    context.ops.post_srq_recv = postSrqRecv;
     context.ops.poll_cq = pollCq;
     context.ops.req_notify_cq = refuseNotification;
     return &context;
@@ -143,6 +156,9 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
                  .max_qp_rd_atom = kMaxReads,
                  .max_res_rd_atom = kMaxReads * config.maxQp,
                  .max_qp_init_rd_atom = kMaxReads,
+                 .max_srq = config.srq ? kMaxSrqs : 0,
+                 .max_srq_wr = config.srq ? int{kMaxQueueDepth} : 0,
+                 .max_srq_sge = config.srq ? int{kMaxSge} : 0,
                  .max_pkeys = 1,
                  .phys_port_cnt = 1};
   return 0;
@@ -263,6 +279,15 @@ int ibv_destroy_cq(ibv_cq* cq) {
                 [&](Nic& nic, Nic::Lock& lock) { nic.destroy(*static_cast<CompletionQueue*>(cq), lock); });
 }
 
+ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* init) {
+  if (!configOf(pd->context).srq) return failWith(EOPNOTSUPP), nullptr;
+  return locked(__func__, pd->context, [&](Nic& nic) { return &nic.createSrq(*static_cast<Domain*>(pd), *init); });
+}
+
+int ibv_destroy_srq(ibv_srq* srq) {
+  return locked(__func__, srq->context, [&](Nic& nic) { nic.destroy(*static_cast<SharedReceiveQueue*>(srq)); });
+}
+
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* init) {
   return locked(__func__, pd->context, [&](Nic& nic) { return &nic.createQp(*static_cast<Domain*>(pd), *init); });
 }
@@ -317,6 +342,7 @@ const char* ibv_wc_status_str(ibv_wc_status status) {
 
 const char* ibv_event_type_str(ibv_event_type type) {
   if (type == IBV_EVENT_CQ_ERR) return "completion queue overrun";
+  if (type == IBV_EVENT_QP_LAST_WQE_REACHED) return "last WQE reached";
   if (type == IBV_EVENT_QP_ACCESS_ERR) return "access violation by a peer";
   return type == IBV_EVENT_QP_REQ_ERR ? "invalid request from a peer" : "an event that is not simulated";
 }

@@ -11,9 +11,9 @@ namespace braid::sim {
 // One port's activity in this process, since the process began.
 struct Counters {
   uint64_t sendDoorbells;     // calls of ibv_post_send
-  uint64_t recvDoorbells;     // calls of ibv_post_recv
+  uint64_t recvDoorbells;     // calls of ibv_post_recv and ibv_post_srq_recv
   uint64_t sendRequests;      // work requests accepted by ibv_post_send
-  uint64_t recvRequests;      // work requests accepted by ibv_post_recv
+  uint64_t recvRequests;      // work requests accepted by those two
   uint64_t sendCompletions;   // entries made for send queues, errors included
   uint64_t recvCompletions;   // entries made for receive queues, errors included
   uint64_t errorCompletions;  // entries of either kind with a bad status
@@ -30,6 +30,9 @@ struct Counters {
   uint64_t eceSet;            // successful calls of ibv_set_ece
   uint64_t lastTrafficClass;  // of the last queue pair to reach RTR with a global route header
   uint64_t lastServiceLevel;  // of the last queue pair to reach RTR
+  uint64_t cqsLive;
+  uint64_t pinnedBytes;    // live regions in whole pages, and the memory of live queues as mlx5 would size it
+  uint64_t lastFlowLabel;  // like lastTrafficClass
 };
 
 // The counters of device `sim<port>`. Empty if the process has not loaded the simulator, or it has no such device.

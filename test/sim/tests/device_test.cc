@@ -239,7 +239,8 @@ TEST_F(Devices, CountersAreWrittenAtExit) {
                       R"("bytesWritten": 100, "bytesReceived": 100, "reads": 1, "rnrWaits": 0, )"
                       R"("registrationsLive": 0, "registrationsTotal": 1, "registrationsRelaxed": 1, )"
                       R"("registrationsDmaBuf": 0, "qpsLive": 0, "qpsTotal": 2, "eceSet": 0, )"
-                      R"("lastTrafficClass": 106, "lastServiceLevel": 3})"),
+                      R"("lastTrafficClass": 106, "lastServiceLevel": 3, "cqsLive": 0, )"
+                      R"("pinnedBytes": 0, "lastFlowLabel": 0})"),
             std::string::npos)
       << text;
 }

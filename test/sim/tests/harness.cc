@@ -31,8 +31,8 @@ ibv_context* openDevice(int index) {
   return context;
 }
 
-ibv_qp* createQp(ibv_pd* pd, ibv_cq* cq, uint32_t depth) {
-  ibv_qp_init_attr init{nullptr, cq, cq, nullptr, {depth, depth, 3, 3, 64}, IBV_QPT_RC, 0};
+ibv_qp* createQp(ibv_pd* pd, ibv_cq* cq, const Options& options) {
+  ibv_qp_init_attr init{nullptr, cq, cq, options.srq, {options.depth, options.depth, 3, 3, 64}, IBV_QPT_RC, 0};
   return ibv_create_qp(pd, &init);
 }
 
@@ -88,7 +88,7 @@ ibv_sge Buffer::sge(size_t offset, uint32_t length) const {
 End::End(const Port& port, const Options& wanted)
     : options(wanted),
       cq(own(ibv_create_cq(port.context.get(), options.cqEntries, nullptr, nullptr, 0), ibv_destroy_cq, "create_cq")),
-      qp(own(createQp(port.pd.get(), cq.get(), options.depth), ibv_destroy_qp, "ibv_create_qp")) {
+      qp(own(createQp(port.pd.get(), cq.get(), options), ibv_destroy_qp, "ibv_create_qp")) {
   ibv_qp_attr init{.qp_state = IBV_QPS_INIT, .qp_access_flags = options.access, .port_num = 1};
   check(ibv_modify_qp(qp.get(), &init, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) == 0,
         "the move to INIT");
@@ -107,7 +107,7 @@ ibv_qp_attr End::rtrAttributes(const EndAddress& peer) const {
           .path_mtu = options.mtu,
           .rq_psn = options.receivePsn,
           .dest_qp_num = peer.qp,
-          .ah_attr = {.grh = {peer.gid, 0, static_cast<uint8_t>(options.gidIndex), 64, 106},
+          .ah_attr = {.grh = {peer.gid, options.flowLabel, static_cast<uint8_t>(options.gidIndex), 64, 106},
                       .dlid = peer.lid,
                       .sl = 3,
                       .is_global = options.gidIndex >= 0,

@@ -75,6 +75,8 @@ struct Options {
   uint8_t timeout = 10;  // 4.2 ms
   uint8_t retries = 3;
   uint8_t rnrRetries = 7;
+  uint32_t flowLabel = 0;
+  ibv_srq* srq = nullptr;
 };
 
 struct EndAddress {

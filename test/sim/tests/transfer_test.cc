@@ -55,6 +55,49 @@ TEST_F(Transfer, ImmediateConsumesAReceiveAndReportsTheLength) {
   EXPECT_EQ(std::tuple(empty.wr_id, empty.byte_len, empty.imm_data), std::tuple(8U, 0U, 43U));
 }
 
+TEST_F(Transfer, QueuePairsShareAReceiveQueue) {
+  ibv_srq_init_attr init{.attr = {.max_wr = 2}};
+  const Owned<ibv_srq> srq(ibv_create_srq(port.pd.get(), &init), ibv_destroy_srq);
+  ASSERT_NE(srq, nullptr);
+  const auto receive = [&](uint64_t id) {
+    ibv_recv_wr request{id};
+    ibv_recv_wr* refused = nullptr;
+    return ibv_post_srq_recv(srq.get(), &request, &refused);
+  };
+  Pair first(port, port, {}, {.srq = srq.get()});
+  Pair second(port, port, {}, {.srq = srq.get()});
+  const Work notify{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
+  EXPECT_EQ(first.b.receive(), EINVAL);
+  EXPECT_EQ(ibv_destroy_srq(srq.get()), EBUSY);
+  ASSERT_EQ(receive(1), 0);
+  ASSERT_EQ(receive(2), 0);
+
+  ASSERT_EQ(first.a.run(notify), IBV_WC_SUCCESS);
+  ASSERT_EQ(first.b.moveTo(IBV_QPS_ERR), 0);
+  ibv_async_event event{};
+  ASSERT_EQ(ibv_get_async_event(port.context.get(), &event), 0);
+  EXPECT_EQ(event.event_type, IBV_EVENT_QP_LAST_WQE_REACHED);
+  ibv_ack_async_event(&event);
+
+  ASSERT_EQ(second.a.run(notify), IBV_WC_SUCCESS);
+  EXPECT_EQ(receive(3), ENOMEM);
+  EXPECT_EQ(second.b.next().wr_id, 2U);
+  EXPECT_EQ(receive(3), 0);
+  EXPECT_EQ(receive(4), ENOMEM);
+  first.b.qp.reset();
+  EXPECT_EQ(receive(4), 0);
+}
+
+TEST_F(Transfer, CountsPinnedMemory) {
+  const Counters before = counters();
+  {
+    const End end(port, {.depth = 100, .cqEntries = 200});
+    EXPECT_EQ(counters().cqsLive, before.cqsLive + 1);
+    EXPECT_EQ(counters().pinnedBytes, before.pinnedBytes + 128 * (64 + 16) + 256 * 64);
+  }
+  EXPECT_EQ(counters().pinnedBytes, before.pinnedBytes);
+}
+
 TEST_F(Transfer, SendGathersAndScatters) {
   ASSERT_EQ(pair.b.receive(0, {target.sge(0, 70001), target.sge(70001, 230000)}), 0);
   ASSERT_EQ(pair.a.run({IBV_WR_SEND, {source.sge(0, 5), {}, source.sge(5, 299996)}}), IBV_WC_SUCCESS);
