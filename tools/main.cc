@@ -24,6 +24,8 @@ class BenchCommand {
     addSize("-e,--maxbytes", options_.maxBytes, "Last size (32M)");
     addNumber("-f,--stepfactor", options_.factor, 2, 1 << 20, "Factor from one size to the next (2)");
     addNumber("-n,--iters", options_.iterations, 1, 1'000'000, "Timed iterations at each size (20)");
+    app_.add_option("--duration", options_.durationSeconds, "Run each size for this long with no pause, instead of -n")
+        ->type_name("SECONDS");
     addNumber("-w,--warmup_iters", options_.warmups, 0, 1'000'000, "Untimed iterations before them (5)");
     addSize("--buffer", options_.bufferBytes, "Bytes a rank may send between two checks (64M)");
 
@@ -50,6 +52,7 @@ class BenchCommand {
     app_.add_option("--timeout", options_.timeoutSeconds, "Fail when nothing moves for this long (60)")
         ->type_name("SECONDS");
     app_.add_flag("--json", options_.json, "Print JSON instead of the table");
+    addNumber("--progress", options_.progressMs, 10, 60'000, "Add to the JSON the bytes received in every N ms");
 
     // Hidden: the coordinator starts each rank with its number, the count of ranks and a socket.
     app_.add_option("--as-rank", asRank_)->expected(3)->group("");
@@ -88,6 +91,14 @@ class BenchCommand {
     if (std::isnan(options_.timeoutSeconds) || options_.timeoutSeconds < 0.1 || options_.timeoutSeconds > 1e6) {
       throw bench::UsageError("--timeout is out of range; give 0.1 to 1000000 seconds");
     }
+    if (app_.count("--duration") != 0) {
+      if (std::isnan(options_.durationSeconds) || options_.durationSeconds < 0.1 || options_.durationSeconds > 1e6) {
+        throw bench::UsageError("--duration is out of range; give 0.1 to 1000000 seconds");
+      }
+      if (app_.count("-n") != 0) throw bench::UsageError("--duration takes the place of -n; give one of them");
+    }
+    if (options_.progressMs != 0 && !options_.json)
+      throw bench::UsageError("--progress is not in the table; add --json");
     for (const std::string& text : rankSettings_) options_.rankSettings.push_back(bench::parseRankSetting(text));
   }
 

@@ -107,6 +107,29 @@ class Runs(BenchTest):
         self.assertEqual(report["rails_source"], "plugin")
         self.assertEqual(report["rails"], [{"name": "lo", "bytes_sent": moved, "bytes_received": moved, "share": 1}])
 
+    def test_duration_and_progress_account_for_every_byte_on_the_monotonic_clock(self) -> None:
+        # A chunk that is no multiple of 8 makes messages share the words that are checked.
+        flags = ["--json", "--ranks", "3", "-b", "768K", "-e", "768K", "-w", "1", "--chunk", "10001"]
+        before = time.monotonic_ns()
+        report = self.report(self.start(*flags, "--duration", "0.5", "--progress", "20", "--idle-sleep", "50"))
+        after, interval = time.monotonic_ns(), 20_000_000
+        (result,) = report["results"]
+        self.assertEqual(
+            [report["config"][key] for key in ("iterations", "duration_s", "progress_ms")], [None, 0.5, 20]
+        )
+        self.assertGreater(result["iterations"] * result["time_us"], 0.4e6)
+        for rank in report["ranks"]:
+            start, received = rank["progress"]["start_ns"], rank["progress"]["bytes_received"]
+            self.assertEqual(sum(received), (1 + result["iterations"]) * (512 << 10))
+            self.assertEqual(start % interval, 0)
+            self.assertGreater(len(received), 20)
+            self.assertTrue(before - interval < start < after - (len(received) - 1) * interval)
+
+    def test_progress_of_a_counted_run(self) -> None:
+        ranks = self.report(self.start(*SMALL, "--json", "--progress", "10"))["ranks"]
+        self.assertEqual([sum(rank["progress"]["bytes_received"]) for rank in ranks], [4 * (128 << 10)] * 2)
+        self.assertIsNone(self.report(self.start(*SMALL, "--json"))["ranks"][0]["progress"])
+
     def test_several_batches(self) -> None:
         report = self.report(self.start(*SMALL, "--json", "--ranks", "10", "--channels", "1", "--idle-sleep", "50"))
         self.assertEqual([rank["messages_sent"] for rank in report["ranks"]], [9 * 4] * 10)
@@ -143,6 +166,9 @@ class Runs(BenchTest):
             (["-b", "2M", "-e", "1M"], "lower -b or raise -e"),
             (["--ranks", "1"], "from 2 to"),
             (["--timeout", "0"], "give 0.1 to"),
+            (["--duration", "0"], "give 0.1 to"),
+            (["--duration", "1", "-n", "3"], "give one of them"),
+            (["--progress", "50"], "add --json"),
             (["--rank-env", "2:A=b"], "the ranks are 0 to 1"),
             (["--rendezvous", "127.0.0.1:1"], "use mpirun"),
             (["--nonsense"], "--help"),
@@ -160,6 +186,12 @@ class Faults(BenchTest):
 
     def test_message_in_the_wrong_place(self) -> None:
         self.assertGreaterEqual(self.report(self.faulty("misplace"), 1)["wrong_bytes"], 32 << 10)
+
+    def test_a_run_bounded_in_time_still_checks_every_byte(self) -> None:
+        flags = [*FAULTY, "--json", "-b", "256K", "-e", "256K", "-w", "0", "--duration", "0.5"]
+        report = self.report(self.start(*flags, "--rank-env", "1:FAULT=corrupt"), 1, "rank 1 got its first wrong byte")
+        self.assertEqual(report["wrong_bytes"], 1)
+        self.report(self.start(*flags, "--rank-env", "1:FAULT=misplace"), 1, "got its first wrong byte")
 
     def test_short_message(self) -> None:
         self.assertRegex(self.report(self.faulty("shorten"), 1)["error"], r"reported \d+ bytes .* from rank 1")

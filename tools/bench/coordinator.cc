@@ -77,21 +77,44 @@ void relayHandles(Team& team) {
   }
 }
 
-// A burst lasts as long as its slowest rank: a sender can finish while its bytes are still in a socket's buffer.
-Result measure(const Options& options, Team& team, int channels, size_t peerBytes) {
-  const Plan plan = makePlan(options, 0, team.size(), channels, peerBytes);
-  Result result{peerBytes, plan.chunkBytes, plan.messagesSent(), 0, 0};
-  const auto barrier = [&] {
+void awaitStart(Team& team) {
+  for (int step = 0; step < 2; ++step) {  // the buffers are filled, and then every rank is awake
     team.gather();
     team.answerAll();
-  };
+  }
+}
+
+// A burst lasts as long as its slowest rank: a sender can finish while its bytes are still in a socket's buffer.
+double awaitSeconds(Team& team) {
+  const std::vector<int64_t> nanoseconds = gather<int64_t>(team);
+  team.answerAll();
+  return static_cast<double>(*std::max_element(nanoseconds.begin(), nanoseconds.end())) / 1e9;
+}
+
+// Tells the ranks, as they begin each iteration, whether it is the last. Returns how many there were.
+uint64_t iterateFor(std::chrono::duration<double> duration, Team& team) {
+  const auto start = Clock::now();
+  uint64_t iterations = 0;
+  for (bool last = false; !last; ++iterations) {
+    team.gather();
+    last = Clock::now() - start >= duration;
+    team.answerAll(encode(last));
+  }
+  return iterations;
+}
+
+Result measure(const Options& options, Team& team, int channels, size_t peerBytes) {
+  const Plan plan = makePlan(options, 0, team.size(), channels, peerBytes);
+  Result result{peerBytes, plan.chunkBytes, plan.messagesSent(), 0, 0, static_cast<uint64_t>(options.iterations)};
   for (const Burst& burst : makeBursts(options, team.size(), peerBytes)) {
-    barrier();  // the buffers are filled
-    barrier();  // and every rank is awake
-    const std::vector<int64_t> nanoseconds = gather<int64_t>(team);
-    team.answerAll();
-    const auto slowest = static_cast<double>(*std::max_element(nanoseconds.begin(), nanoseconds.end()));
-    if (burst.timed) result.seconds += slowest / 1e9 / options.iterations;
+    awaitStart(team);
+    const double seconds = awaitSeconds(team);
+    if (burst.timed) result.seconds += seconds / options.iterations;
+  }
+  if (options.durationSeconds > 0) {
+    awaitStart(team);
+    result.iterations = iterateFor(std::chrono::duration<double>(options.durationSeconds), team);
+    result.seconds = awaitSeconds(team) / static_cast<double>(result.iterations);
   }
   for (const uint64_t bytes : gather<uint64_t>(team)) result.wrongBytes += bytes;
   team.answerAll();

@@ -93,9 +93,13 @@ std::string Link::awaitAnswer(bool spin) {
   return std::exchange(answer_, std::nullopt).value_or("");
 }
 
+void Link::beginStep(std::string_view body) { wire_.send(Message::kStep, body); }
+
+std::string Link::endStep() { return awaitAnswer(false); }
+
 std::string Link::step(std::string_view body) {
-  wire_.send(Message::kStep, body);
-  return awaitAnswer(false);
+  beginStep(body);
+  return endStep();
 }
 
 void Link::lineUp() {

@@ -17,7 +17,10 @@ class Link {
 
   // Gives this rank's part in a step, and returns the answer once every rank has given its own.
   std::string step(std::string_view body = {});
-  // The same, but it keeps the CPU, so that all ranks leave within microseconds of each other.
+  // The two halves of a step, for a rank that has work to do in between.
+  void beginStep(std::string_view body);
+  std::string endStep();
+  // A step that keeps the CPU, so that all ranks leave within microseconds of each other.
   void lineUp();
   // The last step. Returns the status to exit with.
   int leave(std::string_view body);

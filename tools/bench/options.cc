@@ -9,9 +9,11 @@
 namespace braid::bench {
 
 std::string Options::shared() const {
-  return formatted("-b {} -e {} -f {} -n {} -w {} --buffer {} --channels {} --window {} --chunk {}{}", minBytes,
+  return formatted("-b {} -e {} -f {} -n {} -w {} --buffer {} --channels {} --window {} --chunk {}{}{}{}", minBytes,
                    maxBytes, factor, iterations, warmups, bufferBytes, channels, window, chunkBytes,
-                   fixedChunk ? " --fixed-chunk" : "");
+                   fixedChunk ? " --fixed-chunk" : "",
+                   durationSeconds > 0 ? formatted(" --duration {}", durationSeconds) : "",
+                   progressMs > 0 ? formatted(" --progress {}", progressMs) : "");
 }
 
 int parseNumber(std::string_view what, std::string_view text, int least, int most) {

@@ -37,6 +37,7 @@ struct Options {
   int iterations = 20;
   int warmups = 5;
   size_t bufferBytes = size_t{64} << 20;
+  double durationSeconds = 0;  // unless 0, takes the place of `iterations`
 
   // How the plugin is driven. 0 leaves a value to NCCL's rule.
   std::string plugin;
@@ -55,6 +56,7 @@ struct Options {
   std::vector<RankSetting> rankSettings;
   double timeoutSeconds = 60;
   bool json = false;
+  int progressMs = 0;
 
   Clock::duration timeout() const {
     return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(timeoutSeconds));

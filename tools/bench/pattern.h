@@ -16,8 +16,9 @@ class Pattern {
   }
 
   // Makes every byte wrong, so that one which is never delivered cannot be right by chance.
-  void spoil(std::span<uint64_t> words) const {
-    for (size_t i = 0; i < words.size(); ++i) words[i] = ~word(i);
+  // Here and in `check`, `words` may be a part of the pattern that begins at word `first`.
+  void spoil(std::span<uint64_t> words, size_t first = 0) const {
+    for (size_t i = 0; i < words.size(); ++i) words[i] = ~word(first + i);
   }
 
   struct Damage {
@@ -25,11 +26,11 @@ class Pattern {
     size_t firstOffset = 0;
   };
 
-  Damage check(std::span<const uint64_t> words) const {
+  Damage check(std::span<const uint64_t> words, size_t first = 0) const {
     Damage damage;
     for (size_t i = 0; i < words.size(); ++i) {
-      size_t offset = i * sizeof(uint64_t);
-      for (uint64_t difference = words[i] ^ word(i); difference != 0; difference >>= 8, ++offset) {
+      size_t offset = (first + i) * sizeof(uint64_t);
+      for (uint64_t difference = words[i] ^ word(first + i); difference != 0; difference >>= 8, ++offset) {
         if ((difference & 0xff) != 0 && damage.bytes++ == 0) damage.firstOffset = offset;
       }
     }

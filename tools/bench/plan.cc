@@ -100,6 +100,7 @@ std::vector<Burst> makeBursts(const Options& options, int ranks, size_t peerByte
   const size_t fit = std::max<size_t>(options.bufferBytes / std::max<size_t>(peerBytes * (ranks - 1), 1), 1);
   std::vector<Burst> bursts;
   for (const bool timed : {false, true}) {
+    if (timed && options.durationSeconds > 0) break;  // such a run has no pauses, so only its warm-up is in bursts
     for (int left = timed ? options.iterations : options.warmups; left > 0; left -= bursts.back().iterations) {
       bursts.push_back({static_cast<int>(std::min<size_t>(left, fit)), timed});
     }

@@ -154,6 +154,7 @@ bool Proxy::testOldest(Connection& connection, const Stream& stream) {
                                        expected, connection.peer));
   }
   connection.bytesMoved += expected;
+  if (!connection.sends) (*onArrival_)({stream.peer, stream.offset + (connection.done - 1) * chunkBytes_, expected});
   return true;
 }
 
@@ -181,9 +182,10 @@ bool Proxy::advance(Cursor& cursor) {
   return progressed;
 }
 
-void Proxy::exchange(const Plan& plan, const Layout& layout) {
+void Proxy::exchange(const Plan& plan, const Layout& layout, const OnArrival& onArrival) {
   chunkBytes_ = plan.chunkBytes;
   layout_ = layout;
+  onArrival_ = &onArrival;
   for (int channel = 0; channel < channels_; ++channel) {
     cursors_.push_back({&plan.receives[channel], channel, false});
     cursors_.push_back({&plan.sends[channel], channel, true});

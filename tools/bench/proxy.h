@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -28,6 +29,14 @@ struct Layout {
   size_t offsetOf(int peer) const { return start + (peer < rank ? peer : peer - 1) * peerBytes; }
 };
 
+// A receive that has completed. A stream's messages arrive in order.
+struct Arrival {
+  int peer;
+  size_t offset;  // in the bytes from that peer
+  size_t bytes;
+};
+using OnArrival = std::function<void(const Arrival&)>;
+
 // Nothing is closed on destruction: after a failure the process exits, and after success `close` reports errors.
 class Proxy {
  public:
@@ -38,7 +47,7 @@ class Proxy {
   // Tells the plugin what traffic is coming.
   void forecast(const Plan& plan);
   // Runs one all-to-all to its end.
-  void exchange(const Plan& plan, const Layout& layout);
+  void exchange(const Plan& plan, const Layout& layout, const OnArrival& onArrival);
   void close();
 
   uint64_t messagesSent() const { return messagesSent_; }
@@ -98,6 +107,7 @@ class Proxy {
   // The all-to-all under way.
   size_t chunkBytes_ = 0;
   Layout layout_{};
+  const OnArrival* onArrival_ = nullptr;
   std::vector<Cursor> cursors_;
 };
 

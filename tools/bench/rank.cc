@@ -21,6 +21,8 @@ namespace braid::bench {
 namespace {
 
 constexpr const char* kBraidLibrary = "libnccl-net-braid.so";
+// The parts of the buffers that --duration uses in turn. With two, one iteration's bytes never pass for the next's.
+constexpr int kSteadySlots = 2;
 
 class Buffer {
  public:
@@ -47,6 +49,7 @@ class Buffer {
 size_t bufferBytes(const Options& options, int ranks) {
   size_t bytes = 1;
   for (const size_t peerBytes : sweep(options, ranks)) {
+    if (options.durationSeconds > 0) bytes = std::max(bytes, kSteadySlots * peerBytes * (ranks - 1));
     for (const Burst& burst : makeBursts(options, ranks, peerBytes)) {
       bytes = std::max(bytes, burst.iterations * peerBytes * (ranks - 1));
     }
@@ -172,12 +175,13 @@ class Rank {
       for (const Burst& burst : makeBursts(options_, ranks_, peerBytes)) {
         wrongBytes += runBurst(proxy, plan, burst, peerBytes);
       }
+      if (options_.durationSeconds > 0) wrongBytes += runSteadily(proxy, plan, peerBytes);
       link_.step(encode(wrongBytes));
     }
     proxy.close();
     link_.announce("finalising the plugin");
     require(plugin.finalize(), "finalize");
-    return {proxy.messagesSent(), proxy.bytesByDevice(), log->rails()};
+    return {proxy.messagesSent(), proxy.bytesByDevice(), log->rails(), std::move(progress_)};
   }
 
  private:
@@ -193,28 +197,70 @@ class Rank {
     }
   }
 
-  // Returns the count of wrong bytes. The steps keep one rank's filling and checking out of another's timing.
-  uint64_t runBurst(Proxy& proxy, const Plan& plan, const Burst& burst, size_t peerBytes) {
+  // The steps keep one rank's filling out of another's timing.
+  void prepare(const Burst& burst, size_t peerBytes) {
     forEachPeer(burst, peerBytes, "filling its buffers", [&](const Layout& layout, int peer, uint64_t iteration) {
       Pattern(rank_, peer, iteration).fill(sendBuffer_.wordsOf(layout, peer));
       Pattern(peer, rank_, iteration).spoil(receiveBuffer_.wordsOf(layout, peer));
     });
     link_.step();
     link_.lineUp();
+  }
 
+  void noteProgress(const Arrival& arrival) {
+    if (options_.progressMs == 0) return;
+    progress_.add(Clock::now(), std::chrono::milliseconds(options_.progressMs), arrival.bytes);
+  }
+
+  // Returns the count of wrong bytes, as do the next two.
+  uint64_t reportDamage(const Pattern::Damage& damage, int peer, size_t peerBytes) {
+    if (damage.bytes != 0 && !std::exchange(sawDamage_, true)) {
+      printError(formatted("braid bench: rank {} got its first wrong byte from rank {}, at offset {} of {}", rank_,
+                           peer, damage.firstOffset, peerBytes));
+    }
+    return damage.bytes;
+  }
+
+  uint64_t runBurst(Proxy& proxy, const Plan& plan, const Burst& burst, size_t peerBytes) {
+    const OnArrival onArrival = [&](const Arrival& arrival) { noteProgress(arrival); };
+    prepare(burst, peerBytes);
     const auto start = Clock::now();
-    for (int slot = 0; slot < burst.iterations; ++slot) proxy.exchange(plan, layoutOf(slot, peerBytes));
+    for (int slot = 0; slot < burst.iterations; ++slot) proxy.exchange(plan, layoutOf(slot, peerBytes), onArrival);
     link_.step(encode(std::chrono::nanoseconds(Clock::now() - start).count()));
 
     uint64_t wrongBytes = 0;
     forEachPeer(burst, peerBytes, "checking its buffers", [&](const Layout& layout, int peer, uint64_t iteration) {
       const Pattern::Damage damage = Pattern(peer, rank_, iteration).check(receiveBuffer_.wordsOf(layout, peer));
-      wrongBytes += damage.bytes;
-      if (damage.bytes == 0 || std::exchange(sawDamage_, true)) return;
-      printError(formatted("braid bench: rank {} got its first wrong byte from rank {}, at offset {} of {}", rank_,
-                           peer, damage.firstOffset, peerBytes));
+      wrongBytes += reportDamage(damage, peer, peerBytes);
     });
     iteration_ += burst.iterations;
+    return wrongBytes;
+  }
+
+  // Iterates until --duration is over. Each message is checked and spoiled as it arrives, so the rails never rest.
+  uint64_t runSteadily(Proxy& proxy, const Plan& plan, size_t peerBytes) {
+    int slot = 0;
+    uint64_t wrongBytes = 0;
+    const OnArrival onArrival = [&](const Arrival& arrival) {
+      noteProgress(arrival);
+      const Pattern pattern(arrival.peer, rank_, iteration_ + slot);
+      const size_t first = arrival.offset / sizeof(uint64_t);
+      // A word that two messages share goes with the second.
+      const size_t count = (arrival.offset + arrival.bytes) / sizeof(uint64_t) - first;
+      const auto words = receiveBuffer_.wordsOf(layoutOf(slot, peerBytes), arrival.peer).subspan(first, count);
+      wrongBytes += reportDamage(pattern.check(words, first), arrival.peer, peerBytes);
+      pattern.spoil(words, first);
+    };
+    prepare({kSteadySlots, true}, peerBytes);
+    const auto start = Clock::now();
+    for (bool last = false; !last; slot = (slot + 1) % kSteadySlots) {
+      // The ranks must agree on the last iteration. They do so while it runs.
+      link_.beginStep({});
+      proxy.exchange(plan, layoutOf(slot, peerBytes), onArrival);
+      last = decode<bool>(link_.endStep());
+    }
+    link_.step(encode(std::chrono::nanoseconds(Clock::now() - start).count()));
+    iteration_ += kSteadySlots;
     return wrongBytes;
   }
 
@@ -226,6 +272,7 @@ class Rank {
   Buffer receiveBuffer_;
   uint64_t iteration_ = 0;  // counted over the whole run
   bool sawDamage_ = false;
+  Progress progress_;
 };
 
 }  // namespace

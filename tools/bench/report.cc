@@ -69,12 +69,18 @@ Json resultsJson(const Report& report) {
                        {"bytes_per_peer", result.peerBytes},
                        {"chunk_bytes", result.chunkBytes},
                        {"messages_per_iteration", result.messages},
+                       {"iterations", result.iterations},
                        {"time_us", result.seconds * 1e6},
                        {"algbw_bytes_per_s", algorithmBandwidth(report, result)},
                        {"busbw_bytes_per_s", busBandwidth(report, result)},
                        {"wrong_bytes", result.wrongBytes}});
   }
   return results;
+}
+
+Json toJson(const Progress& progress) {
+  if (progress.bytes.empty()) return {};
+  return {{"start_ns", progress.startNs}, {"bytes_received", progress.bytes}};
 }
 
 Json ranksJson(const Report& report, const Shares& shares) {
@@ -86,7 +92,8 @@ Json ranksJson(const Report& report, const Shares& shares) {
                      {"host", report.greetings[rank].host},
                      {"devices", report.greetings[rank].devices},
                      {"messages_sent", report.totals[rank].messagesSent},
-                     {"rails", rails}});
+                     {"rails", rails},
+                     {"progress", toJson(report.totals[rank].progress)}});
   }
   return ranks;
 }
@@ -103,8 +110,10 @@ std::string formatHeading(const Options& options, const Report& report) {
   const Greeting& first = report.greetings.front();
   std::string text = formatted("# All-to-all on host memory through {} (ncclNet v{}, {})\n",
                                printable(first.pluginName), first.netVersion, printable(first.pluginPath));
+  const bool steady = options.durationSeconds > 0;
   text += formatted("# {} ranks, {} channels, {} iterations after {} to warm up\n", report.ranks, report.channels,
-                    options.iterations, options.warmups);
+                    steady ? formatted("{:g} s of", options.durationSeconds) : std::to_string(options.iterations),
+                    options.warmups);
   for (int rank = 0; rank < report.ranks; ++rank) {
     const Greeting& greeting = report.greetings[rank];
     text += printable(formatted("#   rank {} on {}: {}", rank, greeting.host, joined(greeting.devices, " ")));
@@ -150,17 +159,20 @@ std::string formatJson(const Options& options, const Report& report) {
     plugin = {{"name", first.pluginName}, {"path", first.pluginPath}, {"net_version", first.netVersion}};
   }
   const auto unlessZero = [](int value) { return value == 0 ? Json() : Json(value); };
+  const bool steady = options.durationSeconds > 0;
   const Json config = {{"launcher", report.launcher},
                        {"ranks", report.ranks},
                        {"channels", unlessZero(report.channels)},
-                       {"iterations", options.iterations},
+                       {"iterations", steady ? Json() : Json(options.iterations)},
+                       {"duration_s", steady ? Json(options.durationSeconds) : Json()},
                        {"warmup_iterations", options.warmups},
                        {"buffer_bytes", options.bufferBytes},
                        {"chunk_bytes", options.chunkBytes},
                        {"fixed_chunk", options.fixedChunk},
                        {"window", unlessZero(options.window)},
                        {"fuse", options.fuse},
-                       {"idle_sleep_us", options.idleSleepUs}};
+                       {"idle_sleep_us", options.idleSleepUs},
+                       {"progress_ms", unlessZero(options.progressMs)}};
   const Json root = {{"schema_version", kSchemaVersion},
                      {"braid_version", BRAID_VERSION},
                      {"collective", "alltoall"},

@@ -12,6 +12,7 @@ struct Result {
   size_t messages;  // that one rank sends in one iteration
   double seconds;   // for one iteration
   uint64_t wrongBytes;
+  uint64_t iterations;  // those that were timed
 };
 
 // Filled in as the run goes, so that a failed run can report how far it got.

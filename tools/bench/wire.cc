@@ -56,6 +56,13 @@ std::optional<Message> Wire::receive() {
   return std::nullopt;
 }
 
+void Progress::add(Clock::time_point when, std::chrono::nanoseconds interval, uint64_t received) {
+  const int64_t number = when.time_since_epoch() / interval;
+  if (bytes.empty()) startNs = number * interval.count();
+  bytes.resize(number - startNs / interval.count() + 1);
+  bytes.back() += received;
+}
+
 bool waitFor(int fd, short events, Clock::duration limit) {
   pollfd entry{fd, events, 0};
   const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(limit).count();

@@ -172,12 +172,23 @@ struct RailBytes {
   void fields(auto& visit) { visit(name, sent, received); }
 };
 
+// The payload of the receives that completed in each interval of --progress.
+struct Progress {
+  int64_t startNs = 0;  // of the first interval, on the rank's monotonic clock
+  std::vector<uint64_t> bytes;
+
+  // Intervals start at multiples of their length, so that those of ranks which share a clock line up.
+  void add(Clock::time_point when, std::chrono::nanoseconds interval, uint64_t received);
+  void fields(auto& visit) { visit(startNs, bytes); }
+};
+
 struct Totals {
   uint64_t messagesSent;
   std::vector<RailBytes> devices;  // what the benchmark drove through each device
   std::vector<RailBytes> rails;    // what the plugin logged, if it did
+  Progress progress;
 
-  void fields(auto& visit) { visit(messagesSent, devices, rails); }
+  void fields(auto& visit) { visit(messagesSent, devices, rails, progress); }
 };
 
 }  // namespace braid::bench
