@@ -5,11 +5,13 @@ Every run must give the right values, and its counters must show that the expect
 
 import argparse
 import importlib.util
+import itertools
 import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,11 +20,26 @@ from gpu import evidence, mps, nccl_tests
 from gpu.cluster import Cluster
 from gpu.evidence import Network, Transport
 from rigs.rates import Mix
-from rigs.session import RIGS, Case, Failed, Session, Skipped, absolute, add_options, choose, last_line, positive
+from rigs.session import (
+    RIGS,
+    Case,
+    Failed,
+    Session,
+    Skipped,
+    absolute,
+    add_options,
+    choose,
+    last_line,
+    median_and_worst_share,
+    positive,
+)
 from rigs.table import Cell, Side, amount, shares
 
 KIB, MIB = 1 << 10, 1 << 20
 MIXES = ["4gbit,2gbit,1gbit,1gbit", "2gbit,2gbit,2gbit,2gbit", "6gbit,1gbit,1gbit", "5gbit,250mbit"]
+INCAST_RAIL = Mix(("300mbit",))
+# nccl-tests rounds each peer's share down to 16 B, so a size of a few bytes would send nothing.
+SMALL_SIZES = {"256B": 256, "4KiB": 4 * KIB, "64KiB": 64 * KIB, "1MiB": MIB}
 
 NETWORKS = {
     "tcp": Network("braid", "tcp"),
@@ -34,7 +51,7 @@ NETWORKS = {
 
 @dataclass(frozen=True)
 class Perf:
-    """One run of an nccl-tests program, at each power of two from `smallest` to `largest` bytes."""
+    """One run of an nccl-tests program, from `smallest` to `largest` bytes in steps of `factor`."""
 
     program: str
     ranks: int
@@ -44,10 +61,13 @@ class Perf:
     warmups: int = 1
     iterations: int = 1
     mps: bool = True
+    factor: int = 2
+    queue: str | None = None  # of the rails' shapers
 
     @property
     def sizes(self) -> list[int]:
-        return [self.smallest << step for step in range((self.largest // self.smallest).bit_length())]
+        sizes = (self.smallest * self.factor**step for step in itertools.count())
+        return list(itertools.takewhile(lambda size: size <= self.largest, sizes))
 
     def bus_bytes_per_second(self, line: nccl_tests.Line) -> float:
         return line.size * nccl_tests.CROSSINGS[self.program](self.ranks) / self.ranks / line.microseconds * 1e6
@@ -55,16 +75,21 @@ class Perf:
 
 @dataclass(frozen=True)
 class Outcome:
-    last: nccl_tests.Line
+    lines: Sequence[nccl_tests.Line]
     switch: dict[str, int]
     payload: int
     data: dict[str, object]
+
+    @property
+    def last(self) -> nccl_tests.Line:
+        return self.lines[-1]
 
 
 class Suite:
     def __init__(self, options: argparse.Namespace, cluster: Cluster) -> None:
         self._options = options
         self._cluster = cluster
+        self._shared_runs: dict[tuple[Perf, Side], list[Outcome]] = defaultdict(list)
 
     def cases(self) -> list[Case]:
         cases = [
@@ -82,6 +107,12 @@ class Suite:
             cases.append(Case(f"rails/{mix.name}", partial(self._share_of_rails, mix)))
         cases.append(Case("one-rail/128MiB", self._bandwidth, repeats=self._options.repeats))
         cases.append(Case("one-rail/4KiB", self._latency, repeats=self._options.repeats))
+        cases.append(Case("incast", self._incast, repeats=self._options.repeats, summarise=median_and_worst_share))
+        for ranks in (4, 8):
+            small = Perf("alltoall", ranks, 256, MIB, ("max",), warmups=20, iterations=200, factor=16)
+            cases += [self._many_peers(name, small, size) for name, size in SMALL_SIZES.items()]
+            large = Perf("alltoall", ranks, 128 * MIB, 128 * MIB, ("max",), warmups=2, iterations=5)
+            cases.append(self._many_peers("128MiB", large, large.largest))
         return cases
 
     def _perf(self, network: Network, perf: Perf) -> Outcome:
@@ -93,9 +124,10 @@ class Suite:
         if program is None:
             raise Skipped(f"no {perf.program}_perf in {folder}")
         # -a 3 reports the slowest rank. -T aborts a stuck operation, which ends its kernel more gently than a signal.
-        arguments = f"-b {perf.smallest} -e {perf.largest} -f 2 -w {perf.warmups} -n {perf.iterations} -c 1 -a 3"
+        arguments = f"-b {perf.smallest} -e {perf.largest} -f {perf.factor} -w {perf.warmups} -n {perf.iterations}"
+        arguments += " -c 1 -a 3"
         command = [program, *arguments.split(), "-T", str(max(1, self._options.timeout // 2))]
-        output, seen = self._cluster.run(network, perf.ranks, perf.rates, command, mps=perf.mps)
+        output, seen = self._cluster.run(network, perf.ranks, perf.rates, command, mps=perf.mps, queue=perf.queue)
         if not re.search(rf"Rank +{perf.ranks - 1} ", output):
             raise Failed(f"{program.name} did not join {perf.ranks} ranks; build nccl-tests with MPI=1")
         lines = nccl_tests.read_table(output, perf.sizes)
@@ -103,7 +135,7 @@ class Suite:
         data = evidence.check(network, seen, payload)
         data["microseconds"] = {line.size: line.microseconds for line in lines}
         data["nccl"] = "".join(re.findall(r"NCCL version (\S+)", seen.logs[0])[:1])
-        return Outcome(lines[-1], seen.switch, payload, data)
+        return Outcome(lines, seen.switch, payload, data)
 
     def _check(self, name: str, network: Network, perf: Perf) -> Case:
         def measure(_: Side) -> Cell:
@@ -148,6 +180,31 @@ class Suite:
         time = outcome.last.microseconds
         return Cell(f"{time:.1f} us", time, note=f"median of {self._options.repeats}", data=outcome.data)
 
+    def _incast(self, side: Side) -> Cell:
+        perf = Perf("alltoall", 6, 24 * MIB, 24 * MIB, INCAST_RAIL.rates, iterations=3, queue="1ms")
+        outcome = self._perf(Network(side, "tcp"), perf)
+        share = perf.bus_bytes_per_second(outcome.last) / INCAST_RAIL.bytes_per_second
+        return Cell(f"{share:.1%}", share, note=f"of line rate, median of {self._options.repeats}", data=outcome.data)
+
+    def _many_peers(self, name: str, perf: Perf, size: int) -> Case:
+        """The cases of one `perf` share its runs: the first to need a further run makes it."""
+        turns: dict[Side, Iterator[int]] = defaultdict(itertools.count)
+
+        def measure(side: Side) -> Cell:
+            runs, turn = self._shared_runs[perf, side], next(turns[side])
+            if turn == len(runs):
+                runs.append(self._perf(Network(side, "tcp"), perf))
+            line = runs[turn].lines[perf.sizes.index(size)]
+            time = line.microseconds
+            text = (
+                f"{time:.1f} us"
+                if size < MIB
+                else f"{time / 1e3:.2f} ms, {perf.bus_bytes_per_second(line) / 1e9:.2f} GB/s"
+            )
+            return Cell(text, time, note=f"median of {self._options.repeats}", data=dict(runs[turn].data))
+
+        return Case(f"many-peers/{perf.ranks}/{name}", measure, repeats=self._options.repeats)
+
 
 def nccl_folder(text: str) -> Path:
     folders = [absolute(text)]
@@ -167,7 +224,7 @@ def parse_options() -> argparse.Namespace:
     add("--nccl", type=nccl_folder, metavar="DIR", help="holds the libnccl.so.2 to use; 'pip' finds PyTorch's")
     add("--python", metavar="PATH", help="an interpreter that has PyTorch and JAX (default: this one)")
     add("--rails", type=Mix.parse, action="append", metavar="RATES", help="replace the mixes, as in 4gbit,1gbit")
-    add("--repeats", type=positive, default=5, metavar="N", help="runs of each one-rail case (default: %(default)s)")
+    add("--repeats", type=positive, default=5, metavar="N", help="runs for each median (default: %(default)s)")
     add("--no-mps", action="store_true", help="let the ranks take turns on the GPU; timings then mean little")
     return parser.parse_intermixed_args()
 

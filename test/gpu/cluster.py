@@ -30,7 +30,14 @@ class Cluster:
         self._hangs: set[Network] = set()
 
     def run(
-        self, network: Network, ranks: int, rates: Sequence[str], command: Sequence[str | Path], *, mps: bool = True
+        self,
+        network: Network,
+        ranks: int,
+        rates: Sequence[str],
+        command: Sequence[str | Path],
+        *,
+        mps: bool = True,
+        queue: str | None = None,
     ) -> tuple[str, Evidence]:
         """Returns the job's output, and what its network did. The job finds a scratch folder in $JOB_FOLDER."""
         mps = mps and not self._session.options.no_mps
@@ -40,7 +47,8 @@ class Cluster:
         with tempfile.TemporaryDirectory(prefix="braid-gpu-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
             variables = [f"{key}={value}" for key, value in self._environment(network, folder).items()]
-            launch: list[str | Path] = [RIGS / "hosts", str(ranks), " ".join(rates), "bash", "-c", _LAUNCH, folder]
+            launch: list[str | Path] = ["env", f"QUEUE={queue}"] if queue else []
+            launch += [RIGS / "hosts", str(ranks), " ".join(rates), "bash", "-c", _LAUNCH, folder]
             launch += ["bash", "-c", _RANK, folder, "env", *variables, *command]
             status = None
             try:

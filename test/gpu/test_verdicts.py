@@ -1,10 +1,15 @@
 """A GPU run must pass only when its values were right and the expected transport carried them."""
 
+import argparse
 import unittest
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from unittest import mock
 
 from gpu import evidence, nccl_tests
+from gpu.cases import Suite
 from gpu.evidence import Evidence, Network
 from rigs.session import Failed
 
@@ -43,6 +48,34 @@ class TableTest(unittest.TestCase):
         ]:
             with self.subTest(reason), self.assertRaisesRegex(Failed, reason):
                 nccl_tests.read_table(TABLE.replace(old, new), SIZES)
+
+
+class TimingTest(unittest.TestCase):
+    def setUp(self) -> None:
+        self.cluster = mock.Mock()
+        self.cluster.run.side_effect = self.pretend
+        options = argparse.Namespace(nccl_tests=mock.MagicMock(), rails=None, repeats=2, timeout=90)
+        options.nccl_tests.__truediv__.return_value = Path(__file__)
+        self.cases = {case.name: case for case in Suite(options, self.cluster).cases()}
+
+    def pretend(
+        self, _network: Network, ranks: int, _rates: object, command: Sequence[str], **_: object
+    ) -> tuple[str, Evidence]:
+        """A job in which each byte of the size takes as many microseconds as there have been runs."""
+        size, largest, factor = (int(command[command.index(flag) + 1]) for flag in ("-b", "-e", "-f"))
+        output = f"# Rank {ranks - 1} \n# Out of bounds values : 0 OK\n"
+        while size <= largest:
+            output += f"{size} 1 float none -1" + f" {size * self.cluster.run.call_count} 0 0 0" * 2 + "\n"
+            size *= factor
+        return output, Evidence(["Using network Socket"] * ranks, Counter(rail0=1 << 40), simulated=0)
+
+    def test_small_sizes_share_runs_but_repeats_do_not(self) -> None:
+        times = [self.cases[f"many-peers/8/{size}"].measure("stock").value for size in ("256B", "256B", "1MiB", "1MiB")]
+        self.assertEqual(times, [256, 2 * 256, 1 << 20, 2 << 20])
+
+    def test_incast_is_a_share_of_line_rate_behind_shallow_queues(self) -> None:
+        self.assertAlmostEqual(self.cases["incast"].measure("stock").value or 0, 5 / 6 * 8 / 300)
+        self.assertEqual(self.cluster.run.call_args.kwargs["queue"], "1ms")
 
 
 class EvidenceTest(unittest.TestCase):

@@ -1,4 +1,4 @@
-"""Byte counts that come from the network itself, so that no plugin is taken at its word."""
+"""Counts that come from the network itself, so that no plugin is taken at its word."""
 
 import json
 import re
@@ -12,6 +12,14 @@ def switch_bytes(proc_net_dev: str) -> Counter[str]:
     for rail, size in re.findall(r"^\s*h\d+(?:m|r(\d+)):\s*(\d+)", proc_net_dev, re.MULTILINE):
         sent[f"rail{rail}" if rail else "mgmt"] += int(size)
     return sent
+
+
+def shaper_drops(qdiscs: str) -> int:
+    """The packets that all shapers dropped, from the output of `tc -s qdisc show`."""
+    counts = re.findall(r"^qdisc tbf .*\n Sent .*\(dropped (\d+),", qdiscs, re.MULTILINE)
+    if not counts:
+        raise ValueError("tc listed no shaper")
+    return sum(map(int, counts))
 
 
 def simulator_total(folder: Path, counter: str) -> int:

@@ -37,12 +37,29 @@ class Skipped(Exception):
     """One side of a case cannot run here."""
 
 
+def median_cell(cells: Sequence[Cell]) -> Cell:
+    values = [cell.value for cell in cells if cell.value is not None]
+    if len(values) < 2:
+        return cells[-1]
+    middle = next(cell for cell in cells if cell.value == statistics.median_low(values))
+    middle.data["values"] = values
+    return middle
+
+
+def median_and_worst_share(cells: Sequence[Cell]) -> Cell:
+    shares = [cell.value or 0 for cell in cells]
+    middle = median_cell(cells)
+    middle.text = f"{middle.value:.1%}, worst {min(shares):.1%}"
+    return middle
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
     measure: Callable[[Side], Cell]
     sides: tuple[Side, ...] = BOTH
-    repeats: int = 1  # the sides take turns, and each reports its median run
+    repeats: int = 1  # the sides take turns
+    summarise: Callable[[Sequence[Cell]], Cell] = median_cell  # of one side's runs
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -91,15 +108,6 @@ def choose(cases: Sequence[Case], options: argparse.Namespace) -> list[Case]:
         and not any(matches(case.name, pattern) for pattern in options.skip)
         and options.only in (None, *case.sides)
     ]
-
-
-def median_cell(cells: Sequence[Cell]) -> Cell:
-    values = [cell.value for cell in cells if cell.value is not None]
-    if len(values) < 2:
-        return cells[-1]
-    middle = next(cell for cell in cells if cell.value == statistics.median_low(values))
-    middle.data["values"] = values
-    return middle
 
 
 def _end_group(process: "subprocess.Popen[bytes]") -> None:
@@ -198,7 +206,7 @@ class Session:
                 if not cells or cells[-1].status == "passed":
                     cells.append(self._run_side(case, side))
         final = {
-            side: median_cell(cells) if cells[-1].status == "passed" else cells[-1] for side, cells in runs.items()
+            side: case.summarise(cells) if cells[-1].status == "passed" else cells[-1] for side, cells in runs.items()
         }
         return Row(case.name, final, round(time.monotonic() - start, 1))
 

@@ -11,7 +11,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from rigs.session import Case, Failed, Session, Skipped, TimedOut, add_options, choose
+from rigs.session import Case, Failed, Session, Skipped, TimedOut, add_options, choose, median_and_worst_share
 from rigs.table import Cell, Side
 
 
@@ -49,6 +49,10 @@ class SessionTest(unittest.TestCase):
         self.assertEqual((status, printed.getvalue().splitlines()[-1]), (1, "1 passed, 1 failed, 0 skipped"))
         self.assertEqual(order, ["stock", "braid"] * 3)
         self.assertEqual(json.loads((self.out / "results.json").read_text())["results"][1]["ratio"], 6 / 2)
+
+    def test_reports_the_median_and_the_worst_share(self) -> None:
+        cell = median_and_worst_share([Cell("", share, note=str(share)) for share in (0.9, 0.5, 0.7)])
+        self.assertEqual((cell.text, cell.value, cell.note), ("70.0%, worst 50.0%", 0.7, "0.7"))
 
     def test_a_timeout_ends_children_that_ignore_sigterm(self) -> None:
         with socket.socket(socket.AF_UNIX) as listener:
