@@ -3,13 +3,15 @@ target_include_directories(simverbs_counters INTERFACE include)
 target_link_libraries(simverbs_counters INTERFACE ${CMAKE_DL_LIBS})
 
 add_library(simverbs SHARED
-  address.cc config.cc fabric.cc memory.cc nic.cc objects.cc process.cc queue_pair.cc requester.cc responder.cc
-  verbs.cc wire.cc)
+  address.cc config.cc fabric.cc live_flow.cc live_medium.cc memory.cc nic.cc objects.cc process.cc queue_pair.cc
+  requester.cc responder.cc verbs.cc wire.cc
+  virtual/adapter.cc virtual/network.cc virtual/port.cc virtual/topology.cc)
+target_include_directories(simverbs PRIVATE .)
 set_target_properties(simverbs PROPERTIES
   OUTPUT_NAME ibverbs SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libibverbs.map)
 # ThreadSanitizer cannot see a NIC's reads and writes, so it must not see these.
-target_compile_options(simverbs PRIVATE -O2 -fno-sanitize=thread)
+target_compile_options(simverbs PRIVATE -O2 -fno-semantic-interposition -fno-sanitize=thread)
 target_link_options(simverbs PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libibverbs.map LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 target_link_libraries(simverbs PUBLIC simverbs_counters PRIVATE Threads::Threads)

@@ -49,6 +49,7 @@ struct Config {
   bool ece = false;
   bool dmaBuf = false;
   bool quiet = false;
+  bool checksPages = true;  // too slow for thousands of registrations in one process
 
   // Refuses a bad value or an unknown name.
   static Config fromEnvironment();

@@ -1,27 +1,28 @@
-// All simulated devices of a process, and the thread that works for them.
+// All simulated devices of a process, and the verbs objects on them.
 #pragma once
 
 #include <condition_variable>
 #include <mutex>
 #include <set>
-#include <thread>
 
 #include "memory.h"
 #include "queue_pair.h"
-#include "wire.h"
 
 namespace braid::sim {
 
 // One lock covers every object and every copy, so memory is safe from the NIC once a call that revokes it returns.
-// Only lock(), config(), devices() and poll() may be called without it.
+// Only the calls that take it, config(), devices() and poll() may be called without it.
 class Nic {
  public:
   using Lock = std::unique_lock<std::mutex>;
 
-  Nic(Config config, std::span<Counters, kMaxPorts> counters);
-  ~Nic();
+  // The first two, and the counters, one for each port, must outlive it.
+  Nic(const Config& config, Medium& medium, std::span<const Address> ports, std::span<Counters> counters,
+      uint8_t keySalt);
 
   Lock lock();
+  Lock tryLock() { return {mutex_, std::try_to_lock}; }
+  bool callersWait() const { return callersWaiting_ != 0; }
   const Config& config() const { return config_; }
   std::vector<Device>& devices() { return devices_; }
 
@@ -40,57 +41,29 @@ class Nic {
   std::optional<ibv_async_event> takeEvent(Context& context);
   void acknowledge(const ibv_async_event& event);
   int poll(CompletionQueue& cq, int count, ibv_wc* completions);
-  // Wakes the thread if the agenda now starts earlier than it meant to wake.
-  void rearm();
 
   // For queue pairs.
   Memory& memory() { return memory_; }
-  Fabric& fabric() { return fabric_; }
-  Wire& wire() { return wire_; }
-  Agenda& agenda() { return agenda_; }
+  Medium& medium() { return medium_; }
   Time reorderDelay();
   uint32_t newAttempt() { return ++lastAttempt_; }
-  void noteBlocked(uint32_t qpNumber) { blocked_.push_back(qpNumber); }
-  void watchPeers();
-  bool peerIsPresent(Seat seat, uint64_t ticket);
 
  private:
-  void run();
-  void work();
-  void deliver(const Packet& packet, const std::byte* payload);
-  void checkPeers();
-  Time nextDeadline() const;
-  QueuePair* findQp(uint32_t number);
   void settleEvents(Context& context, const void* object, Lock& lock);
 
-  const Config config_;
-  Fabric fabric_;
-  Bell& bell_;
-  Wire wire_;
+  const Config& config_;
+  Medium& medium_;
   Memory memory_;
-  Agenda agenda_;
   std::vector<Device> devices_;
   std::list<Context> contexts_;
-  std::unordered_map<uint32_t, QueuePair> qps_;
-  std::vector<uint32_t> blocked_;
-  std::map<uint64_t, bool> presence_;  // by ticket, during one check
+  std::unordered_map<const QueuePair*, std::unique_ptr<QueuePair>> qps_;
   std::multiset<const void*> unacknowledged_;
   uint64_t random_;
   uint32_t lastAttempt_ = 0;
-  uint16_t lastQpIndex_ = 0;
-  bool moreMail_ = false;
-  bool stopping_ = false;
-  Time nextPeerCheck_ = kNever;
-  Time threadWakesAt_ = kNever;
-
-  // Let a poller see, without the lock, that there is nothing to do.
-  std::atomic<uint32_t> ringsSeen_ = 0;
-  std::atomic<Time> deadline_ = kNever;
 
   std::atomic<int> callersWaiting_ = 0;
   std::mutex mutex_;
   std::condition_variable acknowledged_;
-  std::thread thread_;
 };
 
 }  // namespace braid::sim

@@ -32,6 +32,7 @@ constexpr uint64_t kReceiveRequestBytes = 16;
 
 struct Device : ibv_device {
   Nic& nic;
+  uint8_t host;
   uint8_t index;
   const PortConfig& config;
   AddressTable addresses;

@@ -18,6 +18,7 @@ struct Packet {
     kReadData,  // the bytes that a kRead asked for
     kNotReady,  // no receive is posted: try again after rnrTimer
     kIgnored,   // hardware would have stayed silent. Saying so spares a slow process from being taken for a dead one
+    kLost,      // a switch dropped this request: go back to it
     kFailed,    // fatal, with `status`
   };
 

@@ -3,6 +3,8 @@
 #include <cinttypes>
 #include <cstdio>
 
+#include "virtual/network.h"
+
 namespace braid::sim {
 namespace {
 
@@ -44,18 +46,28 @@ Process* Process::current_ = [] {
 
 Process& Process::instance() { return *current_; }
 
-ibv_device** Process::listDevices(int* count) {
-  const std::lock_guard held(mutex_);
-  if (nic_ == nullptr) {
+Nic& Process::liveNic() {
+  if (live_ == nullptr) {
     Config config = Config::fromEnvironment();
     if (!config.counters.empty()) makeDirectory(config.counters);
-    nic_ = std::make_unique<Nic>(std::move(config), counters_);
-    portCount_ = std::max(portCount_, nic_->devices().size());
-    counterDirectory_ = nic_->config().counters;
+    counterDirectory_ = config.counters;
+    live_ = std::make_unique<LiveMedium>(std::move(config), counters_);
+    portCount_ = std::max(portCount_, live_->nic().devices().size());
   }
-  std::vector<Device>& devices = nic_->devices();
+  return live_->nic();
+}
+
+void Process::setNetwork(VirtualNetwork* network) {
+  const std::lock_guard held(mutex_);
+  require(network == nullptr || (network_ == nullptr && live_ == nullptr), "the process already has devices", EBUSY);
+  network_ = network;
+}
+
+ibv_device** Process::listDevices(int* count) {
+  const std::lock_guard held(mutex_);
+  std::vector<Device>& devices = (network_ != nullptr ? network_->shownNic() : liveNic()).devices();
   auto** list = new ibv_device* [devices.size() + 1] {};
-  for (Device& device : devices) list[device.index] = &device;
+  for (size_t i = 0; i < devices.size(); ++i) list[i] = &devices[i];
   if (count != nullptr) *count = devices.size();
   holders_.insert(list);
   return list;
@@ -64,15 +76,16 @@ ibv_device** Process::listDevices(int* count) {
 void Process::freeList(ibv_device** list) {
   const std::lock_guard held(mutex_);
   holders_.erase(list);
-  if (holders_.empty()) nic_.reset();
+  if (holders_.empty()) live_.reset();
   delete[] list;
 }
 
 Context& Process::open(Device& device) {
   const std::lock_guard held(mutex_);
-  require(&device.nic == nic_.get(), "the device is a parent process's; call ibv_get_device_list again", ENODEV);
-  const Nic::Lock nicHeld = nic_->lock();
-  Context& context = nic_->open(device);
+  require(network_ != nullptr || (live_ != nullptr && &device.nic == &live_->nic()),
+          "the device is a parent process's; call ibv_get_device_list again", ENODEV);
+  const Nic::Lock nicHeld = device.nic.lock();
+  Context& context = device.nic.open(device);
   holders_.insert(&context);
   return context;
 }
@@ -81,24 +94,25 @@ void Process::close(Context& context) {
   const std::lock_guard held(mutex_);
   require(holders_.erase(&context) != 0, "this process has no such open device");
   {
-    const Nic::Lock nicHeld = nic_->lock();
-    nic_->close(context);
+    Nic& nic = deviceOf(&context).nic;
+    const Nic::Lock nicHeld = nic.lock();
+    nic.close(context);
   }
-  if (holders_.empty()) nic_.reset();
+  if (holders_.empty()) live_.reset();
 }
 
 std::optional<Counters> Process::counters(int port) {
   const std::lock_guard held(mutex_);
   if (static_cast<size_t>(port) >= portCount_) return std::nullopt;
-  const Nic::Lock nicHeld = nic_ ? nic_->lock() : Nic::Lock();
+  const Nic::Lock nicHeld = live_ ? live_->nic().lock() : Nic::Lock();
   return counters_[port];
 }
 
 void Process::atExit() {
   const std::lock_guard held(mutex_);
-  const Nic::Lock nicHeld = nic_ ? nic_->lock() : Nic::Lock();
+  const Nic::Lock nicHeld = live_ ? live_->nic().lock() : Nic::Lock();
   if (!counterDirectory_.empty()) writeCounters();
-  if (nic_) unlink(nic_->wire().inboxPath().c_str());
+  if (live_) unlink(live_->inboxPath().c_str());
 }
 
 void Process::writeCounters() const {

@@ -1,9 +1,11 @@
 // The simulator's only global: the NIC while the process uses it, and the counters, which outlast it.
 #pragma once
 
-#include "nic.h"
+#include "live_medium.h"
 
 namespace braid::sim {
+
+class VirtualNetwork;
 
 class Process {
  public:
@@ -16,19 +18,24 @@ class Process {
   Context& open(Device& device);
   void close(Context& context);
 
+  // While there is one, device lists come from it.
+  void setNetwork(VirtualNetwork* network);
+
   std::optional<Counters> counters(int port);
   // Writes the counter file and removes the inbox. The NIC runs on, since other threads may be using it.
   void atExit();
 
  private:
   explicit Process(Process* parent) : parent_(parent) {}
+  Nic& liveNic();
   void writeCounters() const;
 
   static Process* current_;
 
   [[maybe_unused]] Process* parent_;  // its thread is gone, so it cannot be destroyed; this shows that it is no leak
   std::mutex mutex_;
-  std::unique_ptr<Nic> nic_;
+  std::unique_ptr<LiveMedium> live_;
+  VirtualNetwork* network_ = nullptr;
   std::set<const void*> holders_;
   std::array<Counters, kMaxPorts> counters_{};
   size_t portCount_ = 0;

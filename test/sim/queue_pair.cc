@@ -58,11 +58,12 @@ SharedReceiveQueue& queueOf(ibv_srq* srq) { return *static_cast<SharedReceiveQue
 
 }  // namespace
 
-QueuePair::QueuePair(ibv_pd& domain, const ibv_qp_init_attr& init, uint32_t number)
-    : ibv_qp{domain.context, init.qp_context, &domain, init.send_cq,  init.recv_cq,
-             init.srq,       number,          number,  IBV_QPS_RESET, IBV_QPT_RC},
+QueuePair::QueuePair(ibv_pd& domain, const ibv_qp_init_attr& init)
+    : ibv_qp{domain.context, init.qp_context, &domain, init.send_cq, init.recv_cq, init.srq, 0, 0,
+             IBV_QPS_RESET,  IBV_QPT_RC},
       nic_(deviceOf(context).nic),
       device_(deviceOf(context)),
+      flow_(nic_.medium().openFlow(*this)),
       signalAll_(init.sq_sig_all != 0),
       eceOptions_(kEceOptions),
       receives_(srq != nullptr ? queueOf(srq).receives : ownReceives_) {
@@ -75,6 +76,7 @@ QueuePair::QueuePair(ibv_pd& domain, const ibv_qp_init_attr& init, uint32_t numb
   require(cap.max_send_wr <= kMaxQueueDepth && cap.max_recv_wr <= kMaxQueueDepth, "a queue exceeds max_qp_wr");
   require(cap.max_send_sge <= kMaxSge && cap.max_recv_sge <= kMaxSge, "a list exceeds max_sge");
   require(cap.max_inline_data <= nic_.config().maxInline, "max_inline_data exceeds SIMVERBS_MAX_INLINE");
+  handle = qp_num = flow_->number();
   attributes_.cap = cap;
   ownReceives_ = {cap.max_recv_wr, cap.max_recv_sge};
 
@@ -112,6 +114,7 @@ void QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
 
   if (mask & IBV_QP_AV) {
     path_ = device_.addresses.resolve(wanted.ah_attr);
+    flow_->connect(path_, wanted.dest_qp_num, wanted.ah_attr.grh.flow_label);
     device_.counters.lastServiceLevel = wanted.ah_attr.sl;
     if (wanted.ah_attr.is_global) {
       device_.counters.lastTrafficClass = wanted.ah_attr.grh.traffic_class;
@@ -164,8 +167,6 @@ void QueuePair::reset() {
   if (std::exchange(receiving_, std::nullopt)) --receives_.slotsInUse;
   ownReceives_ = {attributes_.cap.max_recv_wr, attributes_.cap.max_recv_sge};
   nextMessage_ = nextOffset_ = timeouts_ = rnrWaits_ = 0;
-  due_ = 0;
-  peerTicket_ = 0;
 }
 
 void QueuePair::enterError() {

@@ -2,22 +2,14 @@
 // what it receives. All calls need the NIC's lock.
 #pragma once
 
-#include <map>
-
-#include "fabric.h"
+#include "medium.h"
 #include "objects.h"
-#include "packet.h"
 
 namespace braid::sim {
 
-// Who must be woken, and when.
-using Agenda = std::multimap<Time, QueuePair*>;
-
-constexpr Seat seatOf(uint32_t qpNumber) { return qpNumber >> 16; }
-
 class QueuePair : public ibv_qp {
  public:
-  QueuePair(ibv_pd& domain, const ibv_qp_init_attr& init, uint32_t number);
+  QueuePair(ibv_pd& domain, const ibv_qp_init_attr& init);
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
   ~QueuePair();
@@ -29,14 +21,16 @@ class QueuePair : public ibv_qp {
   void post(const ibv_send_wr& work);
   void post(const ibv_recv_wr& work);
 
-  // The time that this queue pair put on the agenda has come.
+  // For the medium.
   void wake();
-  void onAnswer(const Packet& packet, const std::byte* payload);
-  void onRequest(const Packet& packet, const std::byte* payload);
-  // Starts the retries if the peer's process has ended. Returns whether the peer needs watching still.
-  bool watchPeer();
-  // The peer's inbox may have room again.
-  void unblock();
+  // A write's payload is null if the medium left it behind.
+  void receive(const Packet& packet, const std::byte* payload) {
+    packet.isRequest() ? onRequest(packet, payload) : onAnswer(packet, payload);
+  }
+  // Copies out the payload of the packet that is being sent.
+  void fill(std::byte* payload) const;
+  bool needsPeer() const { return !sends_.pending.empty() && phase_ != Phase::kGivingUp; }
+  void giveUp();
 
  private:
   struct SendRequest {
@@ -65,8 +59,7 @@ class QueuePair : public ibv_qp {
 
   enum class Phase {
     kIdle,        // nothing to send, or a bad request waits for the ones before it
-    kBooked,      // the next packet has its time on the links
-    kBlocked,     // its time has come, but the peer's inbox is full
+    kBooked,      // the next packet waits for its turn on the links
     kReading,     // waits for a read's data
     kBackingOff,  // waits to send again
     kGivingUp,    // waits out the last retries
@@ -81,22 +74,21 @@ class QueuePair : public ibv_qp {
   uint64_t pinnedBytes() const;
 
   // requester.cc
-  Seat peerSeat() const { return seatOf(attributes_.dest_qp_num); }
   bool isLoopback() const { return attributes_.dest_qp_num == qp_num && path_.local == path_.remote; }
-  bool peerIsReachable() const;
   const SendRequest& nextRequest() const { return sends_.pending[nextMessage_ - sends_.finished]; }
   void enter(Phase phase, Time until = kNever);
   void bookNext();
   void transmit();
   Packet nextPacket() const;
+  void onAnswer(const Packet& packet, const std::byte* payload);
   void onReadData(const Packet& packet, const std::byte* payload);
   void goBack(const Packet& packet, Time delay);
   Time ackTimeouts(int count) const;
-  void giveUp();
   void finishSend(ibv_wc_status status);
   void failSend(ibv_wc_status status, const char* why);
 
   // responder.cc
+  void onRequest(const Packet& packet, const std::byte* payload);
   void serveWrite(const Packet& packet, const std::byte* payload);
   void serveSend(const Packet& packet, const std::byte* payload);
   void serveRead(const Packet& packet);
@@ -109,6 +101,7 @@ class QueuePair : public ibv_qp {
 
   Nic& nic_;
   Device& device_;
+  Flow::Handle flow_;
   bool signalAll_;
   uint32_t eceOptions_;
   ibv_qp_attr attributes_{};  // qp_state is the true state; ibv_qp::state, as in rdma-core, is the last one asked for
@@ -116,13 +109,10 @@ class QueuePair : public ibv_qp {
 
   SendQueue sends_;
   Phase phase_ = Phase::kIdle;
-  std::optional<Agenda::iterator> appointment_;
   uint64_t nextMessage_ = 0;  // with attributes_.sq_psn, the next packet
   uint32_t nextOffset_ = 0;
   uint32_t nextLength_ = 0;
-  Time due_ = 0;  // of the latest packet booked
   uint32_t attempt_ = 0;
-  uint64_t peerTicket_ = 0;
   int timeouts_ = 0;
   int rnrWaits_ = 0;
 

@@ -1,5 +1,4 @@
-// The sending half of a queue pair. It books one packet at a time on the links, and the next when that one leaves,
-// so the queue pairs of a port take turns, whichever processes they are in.
+// The sending half of a queue pair.
 #include <algorithm>
 
 #include "nic.h"
@@ -9,14 +8,6 @@ namespace {
 
 using Kind = Packet::Kind;
 
-// A packet takes about this long on its slower link: a balance between fine sharing and few wake-ups.
-constexpr Time kPacketTime = 250 * kMicrosecond;
-// The switch's buffer: a queue pair that waits for one of its two links may be this far ahead on the other.
-constexpr Time kBuffering = 2 * kMillisecond;
-// How late the NIC thread may be and still make up all that it missed.
-constexpr Time kCatchUp = 200 * kMillisecond;
-// Hardware interleaves by the MTU, so a message this small doesn't wait for the others' long packets.
-constexpr uint32_t kOvertakingBytes = 512;
 constexpr uint8_t kRetryForever = 7;
 
 bool hasImmediate(ibv_wr_opcode opcode) {
@@ -26,11 +17,6 @@ bool hasImmediate(ibv_wr_opcode opcode) {
 Kind kindOf(ibv_wr_opcode opcode) {
   if (opcode == IBV_WR_RDMA_READ) return Kind::kRead;
   return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM ? Kind::kSend : Kind::kWrite;
-}
-
-uint32_t packetBytes(uint64_t bitsPerSecond, uint32_t mtu) {
-  if (bitsPerSecond == 0) return kMaxPacketBytes;
-  return std::clamp<uint64_t>(bitsPerSecond / 8 * kPacketTime / kSecond / mtu * mtu, mtu, kMaxPacketBytes);
 }
 
 // InfiniBand's encoding: 10, 20, 30, 40, 60, 80, 120 µs and so on, with 0 as the longest.
@@ -59,7 +45,7 @@ void QueuePair::post(const ibv_send_wr& work) {
                       work.wr.rdma.remote_addr,
                       work.wr.rdma.rkey,
                       0,
-                      now() + nic_.reorderDelay(),
+                      nic_.medium().now() + nic_.reorderDelay(),
                       {work.sg_list, work.sg_list + work.num_sge}};
   uint64_t length = 0;
   for (const ibv_sge& range : request.list) length += range.length;
@@ -83,8 +69,7 @@ void QueuePair::post(const ibv_send_wr& work) {
 }
 
 void QueuePair::enter(Phase phase, Time until) {
-  if (appointment_) nic_.agenda().erase(*std::exchange(appointment_, std::nullopt));
-  if (until != kNever) appointment_ = nic_.agenda().emplace(until, this);
+  flow_->wakeAt(until);
   phase_ = phase;
 }
 
@@ -96,29 +81,14 @@ void QueuePair::wake() {
   bookNext();
 }
 
-void QueuePair::unblock() {
-  if (phase_ == Phase::kBlocked) enter(Phase::kBooked, due_);
-}
-
-bool QueuePair::peerIsReachable() const { return isLoopback() || nic_.fabric().reaches(path_, peerSeat()); }
-
 void QueuePair::bookNext() {
   if (nextMessage_ == sends_.posted()) return enter(Phase::kIdle);
-  if (!peerIsReachable()) return giveUp();
+  if (!flow_->peerIsReachable()) return giveUp();
 
   const SendRequest& request = nextRequest();
-  const uint64_t rate = isLoopback() ? 0 : nic_.fabric().bitsPerSecond(path_);
-  nextLength_ = std::min(request.length - nextOffset_, packetBytes(rate, mtuBytes(attributes_.path_mtu)));
-  if (rate == 0) {
-    due_ = std::max({due_, request.ready, now()});
-  } else {
-    const Time ready = std::max({request.ready, due_ - kBuffering, now() - kCatchUp});
-    Time carried =
-        nic_.fabric().book(request.opcode == IBV_WR_RDMA_READ ? path_.reversed() : path_, nextLength_, ready);
-    if (request.length <= kOvertakingBytes) carried = std::max(ready, carried - kBuffering);
-    due_ = std::max(due_, carried);
-  }
-  enter(Phase::kBooked, due_);
+  nextLength_ = flow_->book({request.length, request.length - nextOffset_, mtuBytes(attributes_.path_mtu),
+                             request.opcode == IBV_WR_RDMA_READ, request.ready});
+  phase_ = Phase::kBooked;
 }
 
 Packet QueuePair::nextPacket() const {
@@ -152,23 +122,20 @@ void QueuePair::transmit() {
     return failSend(IBV_WC_LOC_PROT_ERR, "a local key, its domain, its bounds or its rights are wrong");
   }
 
-  peerTicket_ = nic_.fabric().member(peerSeat()).ticket;
-  nic_.watchPeers();
-  const Wire::Result result = nic_.wire().send(peerSeat(), packet, [this](std::byte* payload) {
-    const SendRequest& source = nextRequest();
-    if (source.inlined.empty()) return nic_.memory().gather(*pd, source.list, nextOffset_, payload, nextLength_);
-    dmaCopy(payload, source.inlined.data() + nextOffset_, nextLength_);
-  });
-  if (result == Wire::Result::kGone) return giveUp();
-  if (result == Wire::Result::kFull) {
-    nic_.noteBlocked(qp_num);
-    return enter(Phase::kBlocked);
-  }
+  const Flow::Result result = flow_->send(packet);
+  if (result == Flow::Result::kGone) return giveUp();
+  if (result == Flow::Result::kFull) return;
 
   attributes_.sq_psn = packet.nextPsn();
   nextOffset_ = packet.isLast() ? 0 : nextOffset_ + nextLength_;
   nextMessage_ += packet.isLast();
   packet.kind == Kind::kRead ? enter(Phase::kReading) : bookNext();
+}
+
+void QueuePair::fill(std::byte* payload) const {
+  const SendRequest& source = nextRequest();
+  if (source.inlined.empty()) return nic_.memory().gather(*pd, source.list, nextOffset_, payload, nextLength_);
+  dmaCopy(payload, source.inlined.data() + nextOffset_, nextLength_);
 }
 
 void QueuePair::onAnswer(const Packet& packet, const std::byte* payload) {
@@ -186,6 +153,8 @@ void QueuePair::onAnswer(const Packet& packet, const std::byte* payload) {
         return failSend(IBV_WC_RNR_RETRY_EXC_ERR, "the peer has posted no receive");
       }
       return goBack(packet, rnrDelay(packet.rnrTimer));
+    case Kind::kLost:
+      return goBack(packet, 0);
     case Kind::kIgnored:
       if (timeouts_ == attributes_.retry_cnt || ackTimeouts(1) == kNever) {
         attempt_ = nic_.newAttempt();
@@ -214,8 +183,7 @@ void QueuePair::goBack(const Packet& packet, Time delay) {
   attributes_.sq_psn = packet.psn;
   nextMessage_ = packet.message;
   nextOffset_ = packet.offset;
-  due_ = now() + delay;
-  enter(Phase::kBackingOff, due_);
+  enter(Phase::kBackingOff, nic_.medium().now() + delay);
 }
 
 Time QueuePair::ackTimeouts(int count) const {
@@ -226,14 +194,7 @@ Time QueuePair::ackTimeouts(int count) const {
 // No retry can succeed, so it only remains to take as long as they would.
 void QueuePair::giveUp() {
   const Time wait = ackTimeouts(attributes_.retry_cnt + 1 - timeouts_);
-  enter(Phase::kGivingUp, wait == kNever ? kNever : now() + wait);
-}
-
-bool QueuePair::watchPeer() {
-  if (sends_.pending.empty() || phase_ == Phase::kGivingUp) return false;
-  if (peerTicket_ == 0 || nic_.peerIsPresent(peerSeat(), peerTicket_)) return true;
-  giveUp();
-  return false;
+  enter(Phase::kGivingUp, wait == kNever ? kNever : nic_.medium().now() + wait);
 }
 
 void QueuePair::finishSend(ibv_wc_status status) {

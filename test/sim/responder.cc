@@ -17,7 +17,7 @@ void QueuePair::onRequest(const Packet& packet, const std::byte* payload) {
   const bool listening = attributes_.qp_state == IBV_QPS_RTR || attributes_.qp_state == IBV_QPS_RTS;
   const bool fromPeer = packet.fromQp == attributes_.dest_qp_num && packet.path.reversed() == path_;
   if (!listening || !fromPeer || packet.psn != attributes_.rq_psn) {
-    return nic_.wire().answer(seatOf(packet.fromQp), packet.answer(Kind::kIgnored));
+    return flow_->answer(packet.answer(Kind::kIgnored), nullptr);
   }
   // Ends that disagree on the MTU get on until a message needs a second packet at either.
   const uint32_t mtu = mtuBytes(attributes_.path_mtu);
@@ -35,7 +35,7 @@ void QueuePair::serveWrite(const Packet& packet, const std::byte* payload) {
   const bool notifies = packet.hasImmediate && packet.isLast();
   if (!target || (notifies && !requireReceive(packet))) return;
 
-  dmaCopy(*target, payload, packet.length);
+  if (payload != nullptr) dmaCopy(*target, payload, packet.length);
   accept(packet);
   if (notifies) {
     finishReceive({.opcode = IBV_WC_RECV_RDMA_WITH_IMM,
@@ -73,8 +73,7 @@ void QueuePair::serveRead(const Packet& packet) {
   const std::optional<std::byte*> source = admitRemoteAccess(packet, IBV_ACCESS_REMOTE_READ);
   if (!source) return;
   attributes_.rq_psn = packet.nextPsn();
-  nic_.wire().answer(peerSeat(), packet.answer(Kind::kReadData),
-                     [&](std::byte* payload) { dmaCopy(payload, *source, packet.length); });
+  flow_->answer(packet.answer(Kind::kReadData), *source);
 }
 
 // Where this packet's part of a write or read is. Rejects the packet unless the whole message is allowed.
@@ -95,21 +94,21 @@ bool QueuePair::requireReceive(const Packet& packet) {
   if (receiving_) return true;
   Packet answer = packet.answer(Kind::kNotReady);
   answer.rnrTimer = attributes_.min_rnr_timer;
-  nic_.wire().answer(peerSeat(), answer);
+  flow_->answer(answer, nullptr);
   return false;
 }
 
 void QueuePair::accept(const Packet& packet) {
   attributes_.rq_psn = packet.nextPsn();
   device_.counters.bytesReceived += packet.length;
-  if (packet.isLast()) nic_.wire().answer(peerSeat(), packet.answer(Kind::kAck));
+  if (packet.isLast()) flow_->answer(packet.answer(Kind::kAck), nullptr);
 }
 
 void QueuePair::reject(const Packet& packet, ibv_wc_status status, const char* why) {
   explain(why);
   Packet answer = packet.answer(Kind::kFailed);
   answer.status = status;
-  nic_.wire().answer(peerSeat(), answer);
+  flow_->answer(answer, nullptr);
   if (isLoopback()) return;  // the answer will stop this queue pair; a flush now would hide the cause
 
   contextOf(context).raise(

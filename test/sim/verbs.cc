@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "process.h"
+#include "virtual/network.h"
 
 // The header wraps these in inline functions that call the symbols defined here.
 #undef ibv_query_port
@@ -60,10 +61,10 @@ int postChain(const char* call, ibv_qp* qp, Work* work, Work** refused, uint64_t
     try {
       for (; work != nullptr; work = work->next) static_cast<QueuePair*>(qp)->post(*work);
     } catch (...) {
-      nic.rearm();
+      nic.medium().ringDoorbell();
       throw;
     }
-    nic.rearm();
+    nic.medium().ringDoorbell();
   });
   if (result != 0) *refused = work;
   return result;
@@ -240,7 +241,7 @@ int ibv_dealloc_pd(ibv_pd* pd) {
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access) {
   Nic& nic = deviceOf(pd->context).nic;
   return guarded("ibv_reg_mr", nic.config(), [&] {
-    requirePinnable(address, length, access);
+    if (nic.config().checksPages) requirePinnable(address, length, access);
     const Nic::Lock lock = nic.lock();
     return &nic.adopt(nic.memory().add(*pd, address, length, iova, access));
   });
@@ -352,6 +353,10 @@ int simverbs_read_counters(int port, Counters* counters) {
   if (!found) return ENODEV;
   *counters = *found;
   return 0;
+}
+
+Network* simverbs_make_network(const NetworkOptions* options) {
+  return guarded(__func__, Config{}, [&] { return new VirtualNetwork(*options); });
 }
 
 }  // extern "C"

@@ -10,7 +10,7 @@
 #include <map>
 
 #include "fabric.h"
-#include "packet.h"
+#include "medium.h"
 
 namespace braid::sim {
 
@@ -21,7 +21,7 @@ class Wire {
   using Fill = std::function<void(std::byte* payload)>;
   using Deliver = std::function<void(const Packet& packet, const std::byte* payload)>;
 
-  enum class Result { kSent, kFull, kGone };
+  using Result = Flow::Result;
 
   Wire(const Config& config, Fabric& fabric);
 
