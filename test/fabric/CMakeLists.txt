@@ -1,0 +1,14 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_library(braid_cluster STATIC
+  bounds.cc braid_side.cc cluster.cc job.cc proxy.cc schedule.cc ${PROJECT_SOURCE_DIR}/tools/bench/plan.cc)
+target_include_directories(braid_cluster PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/tools)
+target_compile_definitions(braid_cluster PUBLIC SIMVERBS_LIBRARY="$<TARGET_FILE:simverbs>")
+target_link_libraries(braid_cluster PUBLIC braid_engine simverbs)
+
+add_executable(braid-fabric campaign.cc main.cc report.cc scenarios.cc stock_side.cc trial.cc)
+# Optimising these would take longer than running them.
+set_source_files_properties(campaign.cc main.cc report.cc scenarios.cc trial.cc PROPERTIES COMPILE_OPTIONS -O0)
+target_link_libraries(braid-fabric PRIVATE braid_cluster nccl_abi CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_target_properties(braid-fabric PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "engine/engine.h"
+#include "plugin.h"
+
+namespace braid::fabric {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::microseconds kBlockingCall{200};
+
+class NetworkClock final : public Clock {
+ public:
+  explicit NetworkClock(const sim::Network& network) : elapsed_(network.clock()) {}
+  Time now() const override { return Time(kUptime + elapsed_); }
+
+ private:
+  // No real clock is near 0, which code may use for "long ago".
+  static constexpr std::chrono::hours kUptime{1};
+
+  const Nanoseconds& elapsed_;
+};
+
+// The PCI tree of a GPU server: each root port has a switch, with a few NICs below it.
+class MadeUpSysfs {
+ public:
+  explicit MadeUpSysfs(int nicsPerRootPort) : root_(fs::temp_directory_path() / "braid-fabric-XXXXXX") {
+    if (mkdtemp(root_.data()) == nullptr) throwErrno("make a temporary directory");
+    for (int nic = 0; nic < kMostNics; ++nic) {
+      const int bus = nic / nicsPerRootPort * nicsPerRootPort * kBusesPerNic;
+      const int slot = nic % nicsPerRootPort;
+      const fs::path device = text(
+          "{}/devices/pci0000:{:02x}/0000:{:02x}:01.0/0000:{:02x}:00.0/0000:{:02x}:{:02x}.0/"
+          "0000:{:02x}:00.0",
+          root_, bus, bus, bus + 1, bus + 2, slot, bus + 3 + slot);
+      const fs::path entry = text("{}/class/infiniband/sim{}", root_, nic);
+      fs::create_directories(device);
+      fs::create_directories(entry);
+      fs::create_directory_symlink(device, entry / "device");
+    }
+  }
+  MadeUpSysfs(const MadeUpSysfs&) = delete;
+  MadeUpSysfs& operator=(const MadeUpSysfs&) = delete;
+  ~MadeUpSysfs() {
+    std::error_code ignored;
+    fs::remove_all(root_, ignored);
+  }
+
+  const std::string& root() const { return root_; }
+
+ private:
+  static constexpr int kMostNics = 16;
+  static constexpr int kBusesPerNic = 8;
+
+  std::string root_;
+};
+
+class BraidPlugin final : public Plugin {
+ public:
+  BraidPlugin(const sim::Network& network, std::vector<int> nics, const Environment& environment, Log::Sink sink)
+      : nics_(std::move(nics)),
+        clock_(network),
+        engine_(environment, std::move(sink), clock_, EventLoop::Stepped{.blockingCall = kBlockingCall}) {}
+
+  void* listen(int nic, Handle& handle) override {
+    return reinterpret_cast<void*>(engine_.listen(&client_, deviceOf(nic), handle));
+  }
+
+  void* connect(int nic, Handle& handle) override {
+    return static_cast<Connection*>(engine_.connect(&client_, deviceOf(nic), handle, client_.trafficClass));
+  }
+
+  void* accept(void* listener) override {
+    const auto id = reinterpret_cast<Engine::ListenerId>(listener);
+    Connection* const connection = engine_.accept(id);
+    if (connection != nullptr) engine_.closeListener(id);
+    return connection;
+  }
+
+  void* registerMemory(void* connection, std::span<std::byte> range) override {
+    return as<Connection>(connection).registerMemory({range.data(), range.size()});
+  }
+
+  void expect(int peers) override { engine_.expect(peers); }
+
+  void* send(void* connection, const Buffer& message) override {
+    return as<Sender>(connection).send({message.data, message.size}, message.tag, memoryOf(message));
+  }
+
+  void* receive(void* connection, std::span<const Buffer> group) override {
+    std::array<ReceiveBuffer, kLargestGroup> buffers;
+    std::transform(group.begin(), group.end(), buffers.begin(), [](const Buffer& buffer) {
+      return ReceiveBuffer{buffer.data, buffer.size, buffer.tag, memoryOf(buffer)};
+    });
+    return as<Receiver>(connection).receive(std::span(buffers).first(group.size()));
+  }
+
+  bool test(void* request, std::span<int, kLargestGroup> sizes) override {
+    Request& tested = *static_cast<Request*>(request);
+    return tested.connection->test(tested, sizes.data());
+  }
+
+  void step() override { engine_.step(); }
+
+ private:
+  template <typename T>
+  static T& as(void* connection) {
+    return static_cast<T&>(*static_cast<Connection*>(connection));
+  }
+  static const Memory* memoryOf(const Buffer& buffer) { return static_cast<const Memory*>(buffer.memory); }
+  int deviceOf(int nic) const { return std::find(nics_.begin(), nics_.end(), nic) - nics_.begin(); }
+
+  const std::vector<int> nics_;
+  const Client client_;
+  const NetworkClock clock_;
+  Engine engine_;
+};
+
+Log::Sink sinkFor(const sim::Network& network, size_t rank, bool verbose) {
+  return [&network, rank, verbose](Severity severity, const std::string& line) {
+    if (!verbose && severity != Severity::kWarning) return;
+    std::fputs(text("{:10.3f} ms rank {}: {}\n", toSeconds(network.clock()) * 1e3, rank, line).c_str(), stderr);
+  };
+}
+
+}  // namespace
+
+Side braidSide(Variables variables, bool verbose) {
+  variables.insert(
+      {{"BRAID_VERBS_LIBRARY", SIMVERBS_LIBRARY}, {"BRAID_TRANSPORT", "verbs"}, {"NCCL_SOCKET_IFNAME", "lo"}});
+  return [variables = std::move(variables), verbose](sim::Network& network, const Placement& placement) {
+    const MadeUpSysfs sysfs(placement.nicsPerRootPort);  // an engine reads it only as it starts
+    Plugins plugins;
+    for (const Seat& seat : placement.seats) {
+      const auto neighbours = std::count_if(placement.seats.begin(), placement.seats.end(),
+                                            [&](const Seat& other) { return other.host == seat.host; });
+      Variables own = variables;
+      own.insert({{"BRAID_SYSFS_ROOT", sysfs.root()}, {"LOCAL_WORLD_SIZE", std::to_string(neighbours)}});
+
+      std::vector<sim::NicId> nics(seat.nics.size());
+      for (size_t i = 0; i < nics.size(); ++i) nics[i] = {seat.host, seat.nics[i]};
+      const std::span<const sim::Counters> counters = network.startProcess(nics);
+      plugins.push_back(std::make_unique<BraidPlugin>(network, seat.nics, Environment(std::move(own)),
+                                                      sinkFor(network, plugins.size(), verbose)));
+      for (size_t i = 0; i < nics.size(); ++i) plugins.back()->counters[seat.nics[i]] = &counters[i];
+    }
+    return plugins;
+  };
+}
+
+}  // namespace braid::fabric

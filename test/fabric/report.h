@@ -1,0 +1,12 @@
+#pragma once
+
+#include "campaign.h"
+
+namespace braid::fabric {
+
+// The median and the worst of each figure over the seeds that ran to their end, and the errors of the others.
+std::string formatTable(const std::string& scenario, const SideChoice& side, const std::vector<Outcome>& outcomes);
+// The same on one line, with every seed's value. A time that never came is null.
+std::string formatJson(const std::string& scenario, const SideChoice& side, const std::vector<Outcome>& outcomes);
+
+}  // namespace braid::fabric
