@@ -12,3 +12,14 @@ add_executable(braid-fabric campaign.cc main.cc report.cc scenarios.cc stock_sid
 set_source_files_properties(campaign.cc main.cc report.cc scenarios.cc trial.cc PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(braid-fabric PRIVATE braid_cluster nccl_abi CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(braid-fabric PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_executable(fabric_test tests/cluster_test.cc tests/random_traffic.cc)
+target_compile_options(fabric_test PRIVATE -O0)
+target_compile_definitions(fabric_test PRIVATE FABRIC_SEEDS=$<IF:$<BOOL:${BRAID_SANITIZE}>,8,30>)
+target_link_libraries(fabric_test PRIVATE braid_cluster GTest::gtest_main)
+gtest_discover_tests(fabric_test TEST_PREFIX fabric. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim TIMEOUT 120)
+
+add_test(NAME fabric.Command.ReportsAScenario
+         COMMAND braid-fabric incast --seeds 2 --jobs 2 --peer-bytes 64KiB --warm-up 100 --timed 100)
+set_tests_properties(fabric.Command.ReportsAScenario PROPERTIES
+  LABELS sim TIMEOUT 120 PASS_REGULAR_EXPRESSION "throughput +median +[1-9]" FAIL_REGULAR_EXPRESSION FAILED)

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "random.h"
 
 namespace braid::fabric {
 namespace {
@@ -18,6 +17,8 @@ constexpr Nanoseconds kDeadlock = 5s;
 // A cluster that has been still for this long is polled rarely, or a deadlock would take minutes to report.
 constexpr Nanoseconds kStill = 100ms;
 constexpr Nanoseconds kStillPollPeriod = 1ms;
+// With fixed phases, a short iteration would lock to a whole number of poll periods.
+constexpr uint64_t kSweepsInPhase = 128;
 // Well within a listening socket's backlog.
 constexpr size_t kHandshakesAtOnce = 512;
 
@@ -40,9 +41,12 @@ Cluster::Cluster(const sim::NetworkOptions& options, Placement placement, const 
       placement_(std::move(placement)),
       plugins_(side(*network_, placement_)),
       pollPeriod_(pollPeriod),
-      nextSteps_(plugins_.size()) {
-  Random random(~options.seed);
-  for (int rank = 0; rank < size(); ++rank) turns_.push_back({Nanoseconds(random.below(pollPeriod.count())), rank});
+      random_(~options.seed),
+      nextSteps_(plugins_.size()) {}
+
+void Cluster::drawPhases() {
+  turns_.clear();
+  for (int rank = 0; rank < size(); ++rank) turns_.push_back({Nanoseconds(random_.below(pollPeriod_.count())), rank});
   std::stable_sort(turns_.begin(), turns_.end(), [](const Turn& a, const Turn& b) { return a.phase < b.phase; });
 }
 
@@ -79,6 +83,7 @@ void Cluster::connectTogether(std::span<Link> links) {
 }
 
 void Cluster::sweep(const std::function<void(int)>& visit) {
+  if (sweeps_++ % kSweepsInPhase == 0) drawPhases();
   const Nanoseconds start = now_;
   for (const Turn& turn : turns_) {
     network_->advanceTo(start + turn.phase);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plugin.h"
+#include "random.h"
 
 namespace braid::fabric {
 
@@ -43,13 +44,16 @@ class Cluster {
   };
 
   void connectTogether(std::span<Link> links);
+  void drawPhases();
 
   const std::unique_ptr<sim::Network> network_;
   const Nanoseconds& now_;
   const Placement placement_;
   const Plugins plugins_;
   const Nanoseconds pollPeriod_;
+  Random random_;
   std::vector<Turn> turns_;
+  uint64_t sweeps_ = 0;
   std::vector<Nanoseconds> nextSteps_;
   Nanoseconds lastProgress_{};
 };
