@@ -22,27 +22,38 @@ add_library(braid_engine STATIC
   topology/interfaces.cc
   topology/name_filter.cc
   topology/pci.cc
+  route/gate.cc
+  route/lane_budget.cc
+  route/lane_set.cc
   route/meter.cc
   route/pairing.cc
   route/slicer.cc
+  route/window.cc
   tcp/express.cc
   tcp/lane.cc
   tcp/lanes.cc
+  tcp/loss.cc
   tcp/options.cc
   tcp/socket.cc
   tcp/worker_pool.cc
   verbs/bundle.cc
+  verbs/completion_queue.cc
   verbs/flusher.cc
+  verbs/lane.cc
   verbs/library.cc
   verbs/nic.cc
   verbs/port.cc
   verbs/queue_pair.cc
   verbs/receive_lanes.cc
+  verbs/registry.cc
   verbs/send_lanes.cc
+  net/admission.cc
   net/connection.cc
   net/dispatcher.cc
+  net/outlet.cc
   net/receiver.cc
   net/sender.cc
+  handshake/annex.cc
   handshake/answerer.cc
   handshake/channel.cc
   handshake/dialer.cc
@@ -53,7 +64,9 @@ add_library(braid_engine STATIC
   handshake/route_search.cc
   handshake/services.cc
   handshake/streams.cc
+  handshake/supplier.cc
   handshake/tcp_search.cc
+  handshake/verbs_link.cc
   handshake/verbs_search.cc
   engine/devices.cc
   engine/engine.cc

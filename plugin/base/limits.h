@@ -6,7 +6,7 @@
 
 namespace braid {
 
-inline constexpr uint16_t kProtocolVersion = 1;
+inline constexpr uint16_t kProtocolVersion = 2;
 
 // NCCL's promise: 32 receives on a connection, of 8 buffers each.
 inline constexpr uint32_t kMaxReceives = 32;
@@ -24,7 +24,14 @@ inline constexpr uint32_t kMaxBatch = 32;
 
 // An LL128 line must not be cut.
 inline constexpr uint32_t kSliceAlignment = 128;
-inline constexpr uint32_t kMaxSliceBytes = 1 << 20;
+inline constexpr uint32_t kMaxSliceBytes = 512 << 10;
+
+// A sender asks for credit, and spends it, in whole units. A message up to kMaxFreeBytes needs none.
+using Credit = uint32_t;
+inline constexpr uint32_t kCreditBytes = 1 << 10;
+inline constexpr uint32_t kMaxFreeBytes = 16 << 10;
+inline constexpr Credit kMaxCredit = kMaxSlicesPerLane * (kMaxSliceBytes / kCreditBytes);  // asked for, on one route
+constexpr Credit creditFor(uint32_t bytes) { return (bytes + kCreditBytes - 1) / kCreditBytes; }
 
 // Eager messages leave before their buffer is advertised. What is ahead of the adverts fits the smallest default TCP
 // receive window, so it reaches the peer's kernel even if the sender exits before the peer reads.

@@ -19,7 +19,7 @@ class Ring {
   bool empty() const { return head_ == tail_; }
   bool full() const { return size() == Capacity; }
 
-  T& operator[](size_t index) { return items_[(head_ + index) % Capacity]; }
+  T& front() { return items_[head_ % Capacity]; }
   const T& front() const { return items_[head_ % Capacity]; }
 
   void push(const T& item) {

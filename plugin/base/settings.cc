@@ -61,6 +61,19 @@ Parser anyText(std::string Settings::*member) {
 
 void routeList(std::string_view value, Settings& settings) { settings.routes = parseNamedRoutes(value); }
 
+void groupWidth(std::string_view value, Settings& settings) {
+  constexpr int kWidest = 1024;
+  const std::string word = lowercase(value);
+  const auto width = parseInteger(value);
+  if (word == "off" || word == "false" || word == "no" || width == 0) {
+    settings.groups.on = false;
+  } else if (width && *width > 0 && *width <= kWidest) {
+    settings.groups.width = static_cast<int>(*width);
+  } else if (word != "auto" && word != "on" && word != "true" && word != "yes") {
+    throw Error(Fault::kUsage, "use auto, off, or a number of peers from 1 to {}", kWidest);
+  }
+}
+
 std::vector<Variable> table() {
   constexpr int kDayMs = 86'400'000;
   return {
@@ -68,7 +81,9 @@ std::vector<Variable> table() {
       {"BRAID_ROUTES", routeList},
       {"BRAID_LANES", number(&Settings::lanes, 1, kMaxLanesPerRoute)},
       {"BRAID_WEIGHTS", oneOf(&Settings::weighting, {"measured", "nominal", "equal"})},
-      {"BRAID_BORROW", oneOf(&Settings::borrowing, {"off", "near", "all"})},
+      {"BRAID_BORROW", oneOf(&Settings::borrowing, {"auto", "off", "near", "all"})},
+      {"BRAID_GROUPS", groupWidth},
+      {"BRAID_REPATH", onOrOff(&Settings::repath)},
       {"BRAID_SLICING", onOrOff(&Settings::slicing)},
       {"BRAID_BATCH", number(&Settings::batch, 1, kMaxBatch)},
       {"BRAID_TCP_WORKERS", number(&Settings::tcpWorkers, 0, 64)},

@@ -16,7 +16,12 @@ namespace braid {
 
 enum class TransportChoice { kAuto, kVerbs, kTcp };
 enum class Weighting { kMeasured, kNominal, kEqual };
-enum class Borrowing { kOff, kNear, kAll };
+enum class Borrowing { kAuto, kOff, kNear, kAll };
+
+struct Groups {
+  bool on = true;
+  std::optional<int> width;  // unset: it adapts
+};
 
 // One entry of BRAID_ROUTES: the local end of a route.
 struct NamedRoute {
@@ -38,7 +43,9 @@ struct Settings {
   std::vector<NamedRoute> routes;
   std::optional<int> lanes;
   Weighting weighting = Weighting::kMeasured;
-  Borrowing borrowing = Borrowing::kNear;
+  Borrowing borrowing = Borrowing::kAuto;
+  Groups groups;
+  bool repath = true;
   bool slicing = true;
   int batch = 8;
   std::optional<int> tcpWorkers;

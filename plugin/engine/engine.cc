@@ -64,7 +64,7 @@ Receiver* Engine::accept(ListenerId listener) {
   if (found == listeners_.end()) throw Error(Fault::kUsage, "accept was called on a closed listener");
   auto established = found->second.state->outcome.take();
   lock.unlock();
-  return established ? adopt(std::make_unique<Receiver>(std::move(*established))) : nullptr;
+  return established ? adopt(std::make_unique<Receiver>(std::move(*established), clock_)) : nullptr;
 }
 
 template <typename T>
@@ -104,7 +104,12 @@ void Engine::prepareForExit() {
   if (!connections_.empty()) reportBytes();
 }
 
-void Engine::reportBytes() { log().info("bytes sent/received: {}", services_.host.byteCounts()); }
+void Engine::reportBytes() {
+  log().info("bytes sent/received: {}", services_.host.byteCounts());
+  const uint64_t added = services_.lanesAdded;
+  const uint64_t replaced = services_.lanesReplaced;
+  if (added + replaced != 0) log().info("lanes added/replaced: {}/{}", added, replaced);
+}
 
 // NCCL never comes back for a dial that lost to another. Its listener closes, and that is the sign to let go.
 Task<> Engine::sweepDialsForEver() {

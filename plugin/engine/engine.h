@@ -32,7 +32,7 @@ class Engine {
   void step() { services_.loop.step(); }
 
   // NCCL's forecast of how many peers will send at once.
-  void expect(int peers) { expectedPeers_ = peers; }
+  void expect(int peers) { services_.expect(peers); }
 
   ListenerId listen(const Client* client, int device, std::span<std::byte, Handle::kBytes> handle);
   void closeListener(ListenerId listener);
@@ -76,7 +76,6 @@ class Engine {
 
   std::mutex connectionsMutex_;
   std::vector<std::unique_ptr<Connection>> connections_;  // oldest first, so that a simulation repeats
-  std::atomic<int> expectedPeers_{0};
 };
 
 }  // namespace braid

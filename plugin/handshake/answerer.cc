@@ -1,6 +1,6 @@
 #include "handshake/answerer.h"
 
-#include "handshake/channel.h"
+#include "handshake/annex.h"
 #include "tcp/lanes.h"
 #include "verbs/receive_lanes.h"
 #include "verbs/send_lanes.h"
@@ -18,10 +18,16 @@ T redeem(std::map<Ticket, T>& held, Ticket ticket) {
 class Answerer {
  public:
   Answerer(Services& services, Channel& channel, Invitation& invitation, const Introduction& theirs)
-      : services_(services), channel_(channel), invitation_(invitation), theirs_(theirs) {}
+      : services_(services),
+        channel_(channel),
+        invitation_(invitation),
+        theirs_(theirs),
+        reserved_(std::in_place, services.budget(invitation.mine.hasRdma() && theirs.hasRdma())) {}
 
   Task<Established<ReceiveLanes>> run() {
-    co_await channel_.send(invitation_.mine);
+    Introduction mine = invitation_.mine;
+    mine.extraLanes = reserved_->resize(theirs_.extraLanes, theirs_.lanesWereSet);
+    co_await channel_.send(mine);
     while (true) {
       Channel::Received received = co_await channel_.receiveAny();
       if (received.type == MessageType::kVerbsOffer) {
@@ -29,6 +35,8 @@ class Answerer {
         co_await answerOffer(offer);
       } else if (received.type == MessageType::kCommit) {
         const Commit commit = Commit::read(received.body);
+        reserved_.reset();
+        for (const Pair pair : commit.standby) check(pair, commit.ring.has_value());
         if (commit.ring) co_return co_await commitVerbs(commit);
         co_return co_await commitTcp(commit);
       } else {
@@ -39,62 +47,61 @@ class Answerer {
 
  private:
   struct Offered {
-    size_t endpoint = 0;
+    Pair pair;
     std::unique_ptr<verbs::Bundle> bundle;
   };
 
-  Task<> answerOffer(const VerbsOffer& offer) {
+  void check(Pair pair, bool rdma) const {
     const auto& mine = invitation_.mine.endpoints;
-    for (const VerbsOffer::Route& route : offer.routes) {
-      const auto [dialers, ours] = route.pair;
-      if (dialers >= theirs_.endpoints.size() || ours >= mine.size() || mine[ours].link == Link::kIp ||
-          mine[ours].link != theirs_.endpoints[dialers].link) {
-        throw Error(Fault::kRemote, "the peer offered a route between endpoints that don't exist or don't match");
-      }
+    const auto [dialers, ours] = pair;
+    if (dialers >= theirs_.endpoints.size() || ours >= mine.size() || (mine[ours].link != Link::kIp) != rdma ||
+        mine[ours].link != theirs_.endpoints[dialers].link) {
+      throw Error(Fault::kRemote, "the peer offered a route between endpoints that don't exist or don't match");
     }
-    VerbsAnswer answer;
-    answer.routes.resize(offer.routes.size());
-    std::vector<Task<>> connecting;
-    for (size_t i = 0; i < offer.routes.size(); ++i)
-      connecting.push_back(connect(offer, offer.routes[i], answer.routes[i]));
-    for (Task<>& task : connecting) co_await task;
-    co_await channel_.send(answer);
   }
 
-  Task<> connect(const VerbsOffer& offer, const VerbsOffer::Route& route, VerbsAnswer::Route& answer) {
-    const size_t endpoint = route.pair.remote;
-    auto spec = services_.bundleSpec(endpoint, invitation_.mine.endpoints[endpoint], theirs_,
-                                     theirs_.endpoints[route.pair.local]);
-    const int advertClass = services_.nccl.advertTrafficClass;
-    spec.path.serviceLevel = offer.serviceLevel;
-    spec.path.trafficClass = advertClass >= 0 ? advertClass : offer.trafficClass;
-    try {
-      auto bundle =
-          std::make_unique<verbs::Bundle>(verbs::Bundle::End::kReceiver, spec, route.lanes.size(), services_.nccl);
-      const bool needsFlush = !spec.far && services_.host.hasGpuDirect(services_.host.endpoints()[endpoint].rail);
-      const Duration patience = services_.retryTime(offer.routes.size());
-      const std::function<void()> connect = [&] {
-        bundle->connect(route.lanes, patience);
-        if (needsFlush) bundle->addLoopback(patience);
-      };
-      co_await services_.loop.offload(connect);
-      answer.lanes = bundle->info();
-      answer.scratch = bundle->nic().scratch();
-      offered_[route.ticket] = {endpoint, std::move(bundle)};
-    } catch (const Error& error) {
-      answer.failure = {error.fault(), error.what()};
+  verbs::Bundle::Spec specOf(Pair pair) const {
+    return services_.bundleSpec(pair.remote, invitation_.mine.endpoints[pair.remote], theirs_,
+                                theirs_.endpoints[pair.local]);
+  }
+
+  RouteUse useOf(Pair pair, uint32_t lanes) const {
+    RouteUse use = services_.use(pair.remote, theirs_.endpoints[pair.local].subnet.address);
+    use.lanes = lanes;
+    return use;
+  }
+
+  Task<> answerOffer(const VerbsOffer& offer) {
+    for (const VerbsOffer::Route& route : offer.routes) check(route.pair, /*rdma=*/true);
+    VerbsAnswer answer;
+    answer.routes.resize(offer.routes.size());
+    std::vector<Task<std::unique_ptr<verbs::Bundle>>> connecting;
+    for (size_t i = 0; i < offer.routes.size(); ++i) {
+      connecting.push_back(
+          answerRoute(services_, specOf(offer.routes[i].pair), offer, offer.routes[i], 0, answer.routes[i]));
     }
+    for (size_t i = 0; i < offer.routes.size(); ++i) {
+      auto bundle = co_await connecting[i];
+      if (bundle) offered_[offer.routes[i].ticket] = {offer.routes[i].pair, std::move(bundle)};
+    }
+    co_await channel_.send(answer);
   }
 
   Task<Established<ReceiveLanes>> commitVerbs(const Commit& commit) {
     Established<ReceiveLanes> established{.peer = theirs_.host, .traits = verbs::traits(services_.settings.batch)};
     verbs::Bundles bundles;
-    for (const auto& tickets : commit.routes) {
-      Offered offered = redeem(offered_, tickets.front());
-      established.routes.push_back(services_.use(offered.endpoint, offered.bundle->spec().path.remoteGid));
+    std::vector<VerbsRoute> routes;
+    const auto add = [&](Offered offered) {
+      established.routes.push_back(useOf(offered.pair, offered.bundle->laneCount()));
+      routes.push_back({offered.pair, offered.bundle->spec()});
       bundles.push_back(std::move(offered.bundle));
+    };
+    for (const auto& tickets : commit.routes) add(redeem(offered_, tickets.front()));
+    for (const Pair pair : commit.standby) {
+      add({pair, std::make_unique<verbs::Bundle>(verbs::Bundle::End::kReceiver, specOf(pair), 0, services_.nccl)});
     }
     auto lanes = std::make_unique<verbs::ReceiveQueues>(std::move(bundles), *commit.ring);
+    attach(established, std::make_shared<Annex>(services_, established.routes, std::move(routes), lanes->growth()));
     co_await awaitConfirmation();
     lanes->adoptLifeline(channel_.release().release());
     established.lanes = std::move(lanes);
@@ -111,11 +118,22 @@ class Answerer {
     for (const auto& tickets : commit.routes) {
       auto& sockets = routes.emplace_back();
       for (const Ticket ticket : tickets) sockets.push_back(redeem(invitation_.lanes, ticket));
-      established.routes.push_back(services_.use(sockets.front()));
+      established.routes.emplace_back(services_.use(sockets.front())).lanes = sockets.size();
     }
+    for (const Pair pair : commit.standby) established.routes.push_back(useOf(pair, 0));
+    routes.resize(established.routes.size());
+    const auto nursery = std::make_shared<Nursery<tcp::Socket>>();
+    attach(established, std::make_shared<Annex>(services_, established.routes, nursery));
     co_await awaitConfirmation();
-    established.lanes = tcp::makeReceiveLanes(channel_.release(), std::move(routes), services_.pool);
+    established.lanes = tcp::makeReceiveLanes(channel_.release(), std::move(routes), nursery, services_.pool);
     co_return established;
+  }
+
+  void attach(Established<ReceiveLanes>& established, const std::shared_ptr<Annex>& annex) {
+    std::erase_if(services_.annexes, [](const auto& entry) { return entry.second.expired(); });
+    services_.annexes[invitation_.secret] = annex;
+    established.annex = annex;
+    established.peerId = theirs_.process;
   }
 
   // Up to 2.26, NCCL dials several listeners for one shared connection and keeps whichever is ready first. Accepting
@@ -134,6 +152,7 @@ class Answerer {
   Channel& channel_;
   Invitation& invitation_;
   const Introduction& theirs_;
+  std::optional<LaneBudget::Share> reserved_;  // until it is known what the connection takes
   std::map<Ticket, Offered> offered_;
 };
 

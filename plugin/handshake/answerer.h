@@ -11,6 +11,7 @@ namespace braid {
 // One call of NCCL's `listen`: a secret that admits one peer.
 struct Invitation {
   Introduction mine;
+  Secret secret{};
   Outcome<Established<ReceiveLanes>> outcome;
   std::atomic<bool> withdrawn{false};
 

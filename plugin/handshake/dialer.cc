@@ -43,6 +43,7 @@ Task<> converse(Services& services, Handle handle, Introduction mine, int traffi
   try {
     FirstStream first = co_await reach(services, handle);
     channel.emplace(services.loop, std::move(first.socket));
+    wishForLanes(services, mine);
     co_await channel->send(mine);
     theirs = co_await channel->receive<Introduction>();
     services.meet(theirs);

@@ -1,6 +1,7 @@
 #include "handshake/doorway.h"
 
 #include "base/system.h"
+#include "handshake/annex.h"
 #include "handshake/channel.h"
 
 namespace braid {
@@ -50,6 +51,7 @@ std::shared_ptr<Invitation> Doorway::invite(Introduction mine, Handle& handle) {
   fillRandom(handle.secret);
   auto invitation = std::make_shared<Invitation>();
   invitation->mine = std::move(mine);
+  invitation->secret = handle.secret;
 
   const std::lock_guard lock(mutex_);
   std::erase_if(invitations_, [](const auto& entry) { return entry.second.expired(); });
@@ -96,12 +98,16 @@ Task<> Doorway::admit(std::shared_ptr<tcp::Socket> socket) {
     co_await readAll(loop, *socket, bytes.first(sizeof(Signature)), deadline);
     if (!greeting.signature.isBraid()) co_return;
     std::shared_ptr<Invitation> invitation;
+    std::shared_ptr<Annex> annex;
     if (greeting.signature.version == kProtocolVersion) {
       co_await readAll(loop, *socket, bytes.subspan(sizeof(Signature)), deadline);
       if (greeting.ticket <= kMaxTicket) invitation = find(greeting.secret);
+      const auto known = services_.annexes.find(greeting.secret);
+      if (greeting.ticket == kLaterLane && known != services_.annexes.end()) annex = known->second.lock();
     }
-    const Verdict verdict{.admitted = invitation != nullptr};
+    const Verdict verdict{.admitted = invitation || annex};
     co_await writeAll(loop, *socket, std::as_bytes(std::span(&verdict, 1)));
+    if (annex) co_await annex->extend(std::move(*socket));
     if (!invitation) co_return;
     if (greeting.ticket == kFirstStream) {
       co_await answer(services_, std::move(*socket), invitation);

@@ -182,9 +182,10 @@ std::vector<EndpointInfo> Host::describeEndpoints(std::span<const size_t> home) 
       info.far = std::none_of(home.begin(), home.end(),
                               [&](size_t other) { return isNear(rails_[other].pciPath, rail.pciPath); });
     }
-    const bool lent = settings_.borrowing == Borrowing::kAll ||
-                      (settings_.borrowing == Borrowing::kNear && (!info.far || endpoint.named));
-    info.role = atHome ? Role::kHome : lent ? Role::kBorrowed : Role::kLastResort;
+    const Borrowing borrowing = settings_.borrowing;
+    const bool lent = borrowing == Borrowing::kAll || (borrowing != Borrowing::kOff && (!info.far || endpoint.named));
+    const Role spare = borrowing == Borrowing::kAuto ? Role::kStandby : Role::kLastResort;
+    info.role = atHome ? Role::kHome : lent ? Role::kBorrowed : spare;
   }
   return all;
 }

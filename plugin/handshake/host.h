@@ -19,6 +19,7 @@ class Host {
 
   const std::vector<Rail>& rails() const { return rails_; }
   const std::vector<Endpoint>& endpoints() const { return endpoints_; }
+  const std::vector<verbs::Port>& ports() const { return ports_; }
   const Rail& railOf(size_t endpoint) const { return rails_[endpoints_[endpoint].rail]; }
   const verbs::Port& portOf(size_t endpoint) const { return ports_[endpoints_[endpoint].rail]; }
   RailBytes& bytesOf(size_t endpoint) { return bytes_[endpoints_[endpoint].rail]; }

@@ -56,6 +56,8 @@ void Introduction::write(Writer& writer) const {
   writer.put(process);
   putChoice(writer, forbidsTcp);
   writer.put(eagerBytes);
+  writer.put(extraLanes);
+  putChoice(writer, lanesWereSet);
   writer.put(static_cast<uint32_t>(endpoints.size()));
   for (const EndpointInfo& endpoint : endpoints) putEndpoint(writer, endpoint);
 }
@@ -67,6 +69,8 @@ Introduction Introduction::read(Reader& reader) {
   introduction.process = reader.get<uint64_t>();
   introduction.forbidsTcp = getChoice(reader, true, "a transport");
   introduction.eagerBytes = reader.getBetween(0, kMaxEagerBytes, "the eager limit");
+  introduction.extraLanes = reader.getBetween(0, kMaxLanes - 1, "the number of extra lanes");
+  introduction.lanesWereSet = getChoice(reader, true, "a choice of lanes");
   introduction.endpoints.resize(reader.getBetween(1, kMaxEndpoints, "the number of endpoints"));
   for (EndpointInfo& endpoint : introduction.endpoints) endpoint = getEndpoint(reader);
   return introduction;
@@ -75,6 +79,7 @@ Introduction Introduction::read(Reader& reader) {
 void VerbsOffer::write(Writer& writer) const {
   putChoice(writer, serviceLevel);
   writer.put(trafficClass);
+  writer.put(flowLabel);
   writer.put(static_cast<uint32_t>(routes.size()));
   for (const Route& route : routes) {
     writer.put(route.ticket);
@@ -87,6 +92,7 @@ VerbsOffer VerbsOffer::read(Reader& reader) {
   VerbsOffer offer;
   offer.serviceLevel = getChoice<uint8_t>(reader, 15, "a service level");
   offer.trafficClass = reader.get<uint8_t>();
+  offer.flowLabel = reader.getBetween(0, verbs::kMaxFlowLabel, "a flow label");
   offer.routes.resize(reader.getBetween(1, kMaxRoutes, "the number of routes"));
   for (Route& route : offer.routes) {
     route.ticket = reader.getBetween(1, kMaxTicket, "a ticket");
@@ -121,6 +127,7 @@ void Commit::write(Writer& writer) const {
   if (ring) writer.put(*ring);
   writer.put(static_cast<uint32_t>(routes.size()));
   for (const auto& tickets : routes) writer.putList(tickets);
+  writer.putList(standby);
 }
 
 Commit Commit::read(Reader& reader) {
@@ -130,7 +137,17 @@ Commit Commit::read(Reader& reader) {
   for (auto& tickets : commit.routes) {
     tickets = reader.getList<Ticket>(1, commit.ring ? 1 : kMaxLanesPerRoute, "the number of tickets");
   }
+  commit.standby = reader.getList<Pair>(0, kMaxRoutes - commit.routes.size(), "the number of routes on standby");
   return commit;
+}
+
+void Extension::write(Writer& writer) const {
+  writer.put(route);
+  writer.put(lane);
+}
+
+Extension Extension::read(Reader& reader) {
+  return {reader.getBetween(0, kMaxRoutes - 1, "a route"), reader.getBetween(0, kMaxLanesPerRoute - 1, "a lane")};
 }
 
 }  // namespace braid

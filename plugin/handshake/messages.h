@@ -5,6 +5,8 @@
 //                  VerbsOffer ->  <- VerbsAnswer, or a stream for each TCP lane: in rounds, until routes are proven
 //                  Commit ->  <- Ready
 //                  one byte ->, when NCCL takes the connection
+//   a later lane   Extension ->, and for verbs VerbsOffer ->  <- VerbsAnswer, then Ready ->
+//                  <- Ready; a TCP lane is this very stream
 //
 // Either side may send a Refusal instead of its next message.
 #pragma once
@@ -22,6 +24,7 @@ namespace braid {
 using Ticket = uint32_t;
 inline constexpr Ticket kFirstStream = 0;
 inline constexpr Ticket kMaxTicket = 1024;
+inline constexpr Ticket kLaterLane = kMaxTicket + 1;
 
 struct Greeting {
   Signature signature = Signature::ours();
@@ -34,7 +37,15 @@ struct Verdict {
   uint32_t admitted = 0;
 };
 
-enum class MessageType : uint32_t { kRefusal = 1, kIntroduction, kVerbsOffer, kVerbsAnswer, kCommit, kReady };
+enum class MessageType : uint32_t {
+  kRefusal = 1,
+  kIntroduction,
+  kVerbsOffer,
+  kVerbsAnswer,
+  kCommit,
+  kReady,
+  kExtension
+};
 
 struct Refusal {
   static constexpr auto kType = MessageType::kRefusal;
@@ -57,6 +68,8 @@ struct Introduction {
   uint64_t process = 0;
   bool forbidsTcp = false;
   uint32_t eagerBytes = 0;
+  uint32_t extraLanes = 0;    // beyond the first: those that the dialer would like, or that the answerer can spare
+  bool lanesWereSet = false;  // by the dialer's user
   std::vector<EndpointInfo> endpoints;
 };
 
@@ -73,6 +86,7 @@ struct VerbsOffer {
 
   uint8_t serviceLevel = 0;
   uint8_t trafficClass = 0;
+  uint32_t flowLabel = 0;
   std::vector<Route> routes;
 };
 
@@ -97,6 +111,17 @@ struct Commit {
 
   std::optional<verbs::RemoteAddress> ring;  // set for verbs
   std::vector<std::vector<Ticket>> routes;   // one ticket for a verbs route, one for each lane of a TCP route
+  std::vector<Pair> standby;                 // routes that follow those, and have no lanes yet
+};
+
+// The place of a lane that joins a connection under way.
+struct Extension {
+  static constexpr auto kType = MessageType::kExtension;
+  void write(Writer& writer) const;
+  static Extension read(Reader& reader);
+
+  uint32_t route = 0;
+  uint32_t lane = 0;
 };
 
 struct Ready {

@@ -6,6 +6,7 @@
 #include "handshake/channel.h"
 #include "handshake/services.h"
 #include "handshake/streams.h"
+#include "handshake/supplier.h"
 #include "net/connection.h"
 
 namespace braid {
@@ -50,31 +51,44 @@ class RouteSearch {
 
   // Gives each trial its lanes, or a failure.
   virtual Task<> attempt(std::vector<Trial*> trials) = 0;
-  virtual uint32_t defaultLanes(size_t routes) const = 0;
+  // Whether the fabric may hash this endpoint's lanes onto different paths.
+  virtual bool isHashed(size_t endpoint) const = 0;
 
   // Dead pairs get all of the probe timeout while nothing works, and a fifth of it after that.
   void startPatience();
   void noteSuccess();
   const Time& patience() const { return patience_; }
 
-  std::vector<RouteUse> routeUses() const;
+  uint32_t lanesFor(Pair pair, size_t routes) const;
+
+  // Ends the search. The result has the chosen routes, and then those on standby.
+  std::vector<RouteUse> settle();
 
   Call& call_;
   std::list<Trial> trials_;
   std::vector<Trial*> chosen_;  // the home route first
+  std::vector<Pair> standby_;
 
  private:
   Route& routeOf(Pair pair) const;
   void record(const Trial& trial);
   void warnOfMismatch() const;
+  size_t mostRoutes() const;
+  RouteUse useOf(Pair pair, uint32_t lanes) const;
+  Duty dutyOf(Pair pair, uint32_t lanes) const;
 
   const bool rdma_;
+  std::optional<LaneBudget::Share> reserved_;  // until it is known what the connection takes
+  const uint32_t mostLanes_;
   Pairing pairing_;
   Time patience_{};
   bool anySuccess_ = false;
   std::string failures_;
   std::optional<Error> shortage_;
 };
+
+// Says in the dialer's introduction how many lanes it would open.
+void wishForLanes(Services& services, Introduction& mine);
 
 std::unique_ptr<RouteSearch> searchVerbs(Call& call);
 std::unique_ptr<RouteSearch> searchTcp(Call& call);

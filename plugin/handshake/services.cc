@@ -1,5 +1,7 @@
 #include "handshake/services.h"
 
+#include <sys/resource.h>
+
 #include "base/system.h"
 
 namespace braid {
@@ -8,6 +10,17 @@ namespace {
 // The program's own thread and NCCL's proxy both spin.
 constexpr int kSpinningThreads = 2;
 constexpr int kMostWorkers = 8;
+
+// What each packet carries beside its payload: RoCE v2's headers with Ethernet's framing. InfiniBand's are fewer.
+constexpr double kPacketOverhead = 82;
+
+// A TCP connection has its first stream beside its lane.
+constexpr uint32_t kFirstDescriptors = 2;
+
+uint64_t mostDescriptors() {
+  rlimit limit{};
+  return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
+}
 
 }  // namespace
 
@@ -21,9 +34,33 @@ Services::Services(const Environment& environment, Log::Sink sink, const Clock& 
       cores_(Cores::ofProcess(environment, settings.sysfsRoot)),
       hostName_(hostName()),
       kernel_(readLine("/proc/sys/kernel/random/boot_id").value_or(hostName_)),
+      queuePairs_([this] { return mostQueuePairs(); }, 1),
+      descriptors_(mostDescriptors, kFirstDescriptors),
       pool(workersFor(1)),
       loop(clock, stepped) {
   fillRandom(std::as_writable_bytes(std::span(&process_, 1)));
+  for (size_t rail = 0; settings.groups.on && rail < host.rails().size(); ++rail)
+    gates_.emplace_back(shareOf(rail), settings.groups.width);
+}
+
+// Processes don't coordinate their gates. Each starts from its even share of the rail, and measures the rest.
+Window::Rail Services::shareOf(size_t rail) const {
+  const Rail& facts = host.rails()[rail];
+  const auto rails = static_cast<int>(facts.isRdma() ? host.rdmaRails() : host.rails().size() - host.rdmaRails());
+  const int sharers = std::max(1, cores_.launchedTogether / rails);
+  const double payload = facts.isRdma() ? 128 << host.ports()[rail].attributes.active_mtu : 0;
+  const double efficiency = facts.isRdma() ? payload / (payload + kPacketOverhead) : 1;
+  return {facts.nominalBytesPerSecond() * efficiency / sharers, facts.isRdma(), sharers};
+}
+
+uint64_t Services::mostQueuePairs() const {
+  int most = INT32_MAX;
+  for (const verbs::Port& port : host.ports()) most = std::min(most, port.nic->limits().max_qp);
+  return most;
+}
+
+void Services::expect(int peers) {
+  for (Gate& gate : gates_) gate.expect(peers);
 }
 
 int Services::workersFor(size_t ranksOnMachine) const {
@@ -64,7 +101,9 @@ Route& Services::routeTo(size_t endpoint, const Address& remote) {
 }
 
 RouteUse Services::use(size_t endpoint, const Address& remote) {
-  return {.bytes = &host.bytesOf(endpoint), .meter = &routeTo(endpoint, remote).meter};
+  return {.bytes = &host.bytesOf(endpoint),
+          .meter = &routeTo(endpoint, remote).meter,
+          .gate = gates_.empty() ? nullptr : &gates_[host.endpoints()[endpoint].rail]};
 }
 
 RouteUse Services::use(const tcp::Socket& socket) {

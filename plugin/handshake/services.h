@@ -6,6 +6,7 @@
 #include "handshake/host.h"
 #include "handshake/messages.h"
 #include "net/connection.h"
+#include "route/lane_budget.h"
 #include "route/route_table.h"
 #include "tcp/socket.h"
 #include "tcp/worker_pool.h"
@@ -13,6 +14,8 @@
 #include "verbs/bundle.h"
 
 namespace braid {
+
+class Annex;
 
 // What all handshakes of a process work with.
 class Services {
@@ -32,9 +35,14 @@ class Services {
 
   Route& routeTo(size_t endpoint, const Address& remote);
 
-  // The counters and the meter of a route, or of the route that a stream is on.
+  // The counters, the meter and the gate of a route, or of the route that a stream is on.
   RouteUse use(size_t endpoint, const Address& remote);
   RouteUse use(const tcp::Socket& socket);
+
+  LaneBudget& budget(bool rdma) { return rdma ? queuePairs_ : descriptors_; }
+
+  // NCCL's forecast of how many peers will send at once.
+  void expect(int peers);
 
   Duration probeTimeout() const { return std::chrono::milliseconds(settings.probeTimeoutMs); }
 
@@ -49,7 +57,16 @@ class Services {
   const tcp::Options tcpOptions;
   Host host;
 
+  // Lanes that this process has opened, and replaced, as a sender under way.
+  std::atomic<uint64_t> lanesAdded{0};
+  std::atomic<uint64_t> lanesReplaced{0};
+
+  // The background thread's: the connections that take more lanes, by their handles' secrets.
+  std::map<Secret, std::weak_ptr<Annex>> annexes;
+
  private:
+  Window::Rail shareOf(size_t rail) const;
+  uint64_t mostQueuePairs() const;
   int workersFor(size_t ranksOnMachine) const;
 
   const Cores cores_;
@@ -58,6 +75,9 @@ class Services {
   uint64_t process_ = 0;
   std::set<uint64_t> neighbours_;
   RouteTable routes_;
+  std::deque<Gate> gates_;  // for each rail, unless groups are off
+  LaneBudget queuePairs_;
+  LaneBudget descriptors_;
 
  public:
   tcp::WorkerPool pool;

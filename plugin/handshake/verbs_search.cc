@@ -4,22 +4,30 @@
 namespace braid {
 namespace {
 
-using namespace std::chrono_literals;
-
 class VerbsSearch final : public RouteSearch {
  public:
   explicit VerbsSearch(Call& call) : RouteSearch(call, /*rdma=*/true) {}
 
   Task<Established<SendLanes>> commit() override {
     Established<SendLanes> established{
-        .peer = call_.theirs.host, .traits = verbs::traits(call_.services.settings.batch), .routes = routeUses()};
-    Commit commit;
+        .peer = call_.theirs.host, .traits = verbs::traits(call_.services.settings.batch), .routes = settle()};
+    Commit commit{.standby = standby_};
     verbs::Bundles bundles;
+    std::vector<VerbsRoute> routes;
     for (Trial* trial : chosen_) {
       commit.routes.push_back(trial->tickets);
+      routes.push_back({trial->pair, trial->bundle->spec()});
       bundles.push_back(std::move(trial->bundle));
     }
+    for (const Pair pair : standby_) {
+      routes.push_back({pair, specOf(pair)});
+      bundles.push_back(
+          std::make_unique<verbs::Bundle>(verbs::Bundle::End::kSender, routes.back().spec, 0, call_.services.nccl));
+    }
     auto lanes = std::make_unique<verbs::SendQueues>(std::move(bundles), call_.services.nccl);
+    established.supply =
+        supplyQueuePairs(call_.services, call_.secret, established.routes, {{call_.first.interface}, call_.first.peer},
+                         std::move(routes), lanes->growth());
     commit.ring = lanes->ringAddress();
     co_await call_.channel.send(commit);
     co_await call_.channel.receive<Ready>();
@@ -29,13 +37,13 @@ class VerbsSearch final : public RouteSearch {
   }
 
  private:
-  // Two lanes take two paths through a fabric, and both ports of a bond.
-  uint32_t defaultLanes(size_t /*routes*/) const override {
-    const int asked = call_.services.nccl.queuePairs;
-    if (asked > static_cast<int>(kMaxLanesPerRoute)) {
-      call_.services.log.warnOnce(text("NCCL_IB_QPS_PER_CONNECTION={} is cut to {}", asked, kMaxLanesPerRoute));
-    }
-    return asked == 0 ? 2 : std::min<uint32_t>(asked, kMaxLanesPerRoute);
+  // InfiniBand routes by address, and RoCE v1 has no ports to hash.
+  bool isHashed(size_t endpoint) const override {
+    const Host& host = call_.services.host;
+    const auto& gids = host.portOf(endpoint).gids;
+    return host.railOf(endpoint).link == Link::kRoce && std::any_of(gids.begin(), gids.end(), [&](const Gid& gid) {
+             return gid.index == host.endpoints()[endpoint].gidIndex && gid.roceVersion != 1;
+           });
   }
 
   Task<> attempt(std::vector<Trial*> trials) override {
@@ -53,21 +61,28 @@ class VerbsSearch final : public RouteSearch {
   }
 
   // As in NCCL, the communicator's traffic class stands in for both variables, and the dialer's choice holds.
+  uint8_t classFor(int variable, int most) const {
+    const int value = variable >= 0 ? variable : call_.trafficClass;
+    return static_cast<uint8_t>(value >= 0 && value <= most ? value : 0);
+  }
+  uint8_t serviceLevel() const { return classFor(call_.services.nccl.serviceLevel, 15); }
+  uint8_t trafficClass() const { return classFor(call_.services.nccl.trafficClass, 255); }
+
+  verbs::Bundle::Spec specOf(Pair pair) const {
+    auto spec = call_.services.bundleSpec(pair.local, call_.mine.endpoints[pair.local], call_.theirs,
+                                          call_.theirs.endpoints[pair.remote]);
+    spec.path.serviceLevel = serviceLevel();
+    spec.path.trafficClass = trafficClass();
+    return spec;
+  }
+
   VerbsOffer makeOffer(const std::vector<Trial*>& trials) {
-    Services& services = call_.services;
-    const auto choose = [&](int variable, int most) {
-      const int value = variable >= 0 ? variable : call_.trafficClass;
-      return static_cast<uint8_t>(value >= 0 && value <= most ? value : 0);
-    };
-    VerbsOffer offer{choose(services.nccl.serviceLevel, 15), choose(services.nccl.trafficClass, 255)};
+    VerbsOffer offer{serviceLevel(), trafficClass()};
     for (Trial* trial : trials) {
       const Pair pair = trial->pair;
-      auto spec = services.bundleSpec(pair.local, call_.mine.endpoints[pair.local], call_.theirs,
-                                      call_.theirs.endpoints[pair.remote]);
-      spec.path.serviceLevel = offer.serviceLevel;
-      spec.path.trafficClass = offer.trafficClass;
       try {
-        trial->bundle = std::make_unique<verbs::Bundle>(verbs::Bundle::End::kSender, spec, trial->lanes, services.nccl);
+        trial->bundle = std::make_unique<verbs::Bundle>(verbs::Bundle::End::kSender, specOf(pair), trial->lanes,
+                                                        call_.services.nccl);
         trial->tickets = {++call_.lastTicket};
         offer.routes.push_back({call_.lastTicket, pair, trial->bundle->info()});
       } catch (const Error& error) {
@@ -78,23 +93,8 @@ class VerbsSearch final : public RouteSearch {
   }
 
   Task<> prove(Trial& trial, const VerbsAnswer::Route& answer, size_t routes) {
-    EventLoop& loop = call_.services.loop;
-    verbs::Bundle& bundle = *trial.bundle;
     try {
-      if (answer.lanes.empty()) throw Error(answer.failure.fault, "the peer says: {}", answer.failure.reason);
-      const Duration retryTime = call_.services.retryTime(routes);
-      const std::function<void()> connect = [&] { bundle.connect(answer.lanes, retryTime); };
-      co_await loop.offload(connect);
-      bundle.probe(answer.scratch);
-      const Time deadline = loop.now() + call_.services.probeTimeout() / 5;
-      for (Duration pause = 50us; !bundle.probed(); pause = std::min<Duration>(2 * pause, 10ms)) {
-        if (loop.now() >= std::max(deadline, patience())) {
-          throw Error(
-              Fault::kRemote,
-              "the queue pairs came up but a probe got no answer; check the link, the GIDs and the switches' MTU");
-        }
-        co_await loop.sleep(pause);
-      }
+      co_await proveRoute(call_.services, *trial.bundle, answer, call_.services.retryTime(routes), patience());
       noteSuccess();
     } catch (const Error& error) {
       trial.failure = error;

@@ -1,4 +1,4 @@
-// What the protocol needs of verbs and of TCP: each moves slices one way and adverts the other, and no more.
+// What the protocol needs of verbs and of TCP: each moves slices one way and adverts the other, and credit.
 // A connection calls its lanes from one thread at a time. Any call may throw; only halt() and drain() follow then.
 #pragma once
 
@@ -18,6 +18,7 @@ struct Advert {
   uint64_t address = 0;
   uint32_t capacity = 0;
   int32_t tag = 0;
+  bool prepaid = false;  // it may be filled without credit
   RouteMask routes = kAllRoutes;
   std::array<uint32_t, kMaxRoutes> keys{};
 };
@@ -32,6 +33,7 @@ struct Slice {
   uint32_t length = 0;
   uint32_t total = 0;   // on a message's last slice, how many it has; otherwise 0
   bool queued = false;  // it joined a long queue, so the receiver need not hurry with adverts
+  bool paid = false;    // it spends credit
 };
 
 // A slice, or only the word of how many there are, as the receiver learns of it.
@@ -41,6 +43,7 @@ struct Arrival {
   uint32_t length = 0;
   uint32_t total = 0;
   bool queued = false;
+  bool paid = false;
 };
 
 // A small message that travels without waiting for its advert. It belongs in the first empty buffer that has its tag
@@ -84,16 +87,25 @@ class SendLanes : public Lanes {
     virtual void onAdvert(const Advert& advert) = 0;
     // The lane's oldest `slices` are in the peer's memory.
     virtual void onDelivered(uint32_t route, uint32_t lane, uint32_t slices) = 0;
+    virtual void onGrant(uint32_t route, Credit credit) = 0;
+    // An order from the LaneSupply has been met, or has failed and left that place empty.
+    virtual void onLane(uint32_t route, uint32_t lane, bool open) = 0;
 
    protected:
     ~Observer() = default;
   };
 
   // Tells the peer that the caller has taken this connection, before anything else is sent.
-  virtual void confirm() {}
+  virtual void confirm() = 0;
 
   // One chain. A lane holds kMaxSlicesPerLane.
   virtual void post(uint32_t route, uint32_t lane, std::span<const Slice> chain) = 0;
+
+  // False while what this route shares with other connections is full.
+  virtual bool hasRoom(uint32_t /*route*/) const { return true; }
+
+  // Credit is asked for and granted on a route's first lane, which is never replaced. False: try again later.
+  virtual bool ask(uint32_t route, Credit credit) = 0;
 
   // Copies the message, or returns false if the eager window is full.
   virtual bool sendEager(const EagerMessage& /*message*/) { return false; }
@@ -110,6 +122,7 @@ class ReceiveLanes : public Lanes {
    public:
     virtual void onArrival(uint32_t route, const Arrival& arrival) = 0;
     virtual void onEager(const EagerMessage& message) = 0;
+    virtual void onAsk(uint32_t route, Credit credit) = 0;
 
    protected:
     ~Observer() = default;
@@ -121,6 +134,12 @@ class ReceiveLanes : public Lanes {
 
   // Sends the prepared adverts, and how many eager messages have ever been placed. False: try again later.
   virtual bool publish(uint32_t eagerPlaced) = 0;
+
+  // Returns how much of it has left.
+  virtual Credit grant(uint32_t route, Credit credit) = 0;
+
+  // Whether packets were lost on the route since the last call, where that can be known. It is slow.
+  virtual bool sawLoss(uint32_t /*route*/) { return false; }
 
   virtual void poll(Observer& observer) = 0;
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -11,6 +13,11 @@ namespace braid {
 // Bit i stands for route i of a connection.
 using RouteMask = uint32_t;
 inline constexpr RouteMask kAllRoutes = (1U << kMaxRoutes) - 1;
+
+template <typename Visit>
+void forEachRoute(RouteMask routes, Visit visit) {
+  for (; routes != 0; routes &= routes - 1) visit(static_cast<uint32_t>(std::countr_zero(routes)));
+}
 
 // What the caller asks to register.
 struct MemoryRange {
@@ -32,7 +39,9 @@ struct Memory {
 
   uintptr_t begin = 0;
   uintptr_t end = UINTPTR_MAX;
-  RouteMask routes = kAllRoutes;  // those that may touch it
+  bool onGpu = false;
+  // Those that may touch it. A route that opens later joins once its keys are in place.
+  std::atomic<RouteMask> routes = kAllRoutes;
   std::array<uint32_t, kMaxRoutes> localKeys{};
   std::array<uint32_t, kMaxRoutes> remoteKeys{};
 };

@@ -65,6 +65,12 @@ ncclResult_t finalize(void* context) {
   });
 }
 
+ncclResult_t setNetAttr(void* /*context*/, ncclNetAttr_v11_t* forecast) {
+  return guarded([&] {
+    if (forecast != nullptr) engine().expect(forecast->recvCommAttr.maxConcurrentPeers);
+  });
+}
+
 ncclResult_t devices(int* count) {
   return guarded([&] { *count = engine().devices().count(); });
 }

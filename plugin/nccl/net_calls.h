@@ -10,6 +10,7 @@ namespace braid::nccl {
 // `context` is null before v11.
 ncclResult_t init(void** context, int trafficClass, ncclDebugLogger_t logger);
 ncclResult_t finalize(void* context);
+ncclResult_t setNetAttr(void* context, ncclNetAttr_v11_t* forecast);
 ncclResult_t devices(int* count);
 ncclResult_t listen(void* context, int device, void* handle, void** listener);
 ncclResult_t connect(void* context, int device, int trafficClass, void* handle, void** sender);

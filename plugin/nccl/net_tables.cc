@@ -87,6 +87,7 @@ constexpr Table makeTable() {
     table.listen = listen;
     table.connect = connect11;
     table.finalize = finalize;
+    table.setNetAttr = setNetAttr;
   }
   return table;
 }

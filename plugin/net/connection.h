@@ -10,6 +10,9 @@
 
 #include "base/error.h"
 #include "lane/lanes.h"
+#include "lane/supply.h"
+#include "route/gate.h"
+#include "route/lane_set.h"
 #include "route/meter.h"
 #include "topology/rail.h"
 
@@ -19,12 +22,23 @@ namespace braid {
 inline constexpr double kBorrowedHandicap = 1.1;
 inline constexpr double kFarHandicap = 2;
 
+// When a route carries data.
+enum class Duty : uint8_t {
+  kHome,
+  kAlways,
+  kRelief,     // while a home route lags
+  kFarRelief,  // the same, if it is also clearly the faster, and never for GPU memory
+};
+
 // One route of one connection.
 struct RouteUse {
   RailBytes* bytes = nullptr;
   Meter* meter = nullptr;
+  Gate* gate = nullptr;  // the receiver's; null with groups off
   // The rest is the sender's.
-  uint32_t lanes = 1;
+  uint32_t lanes = 1;  // 0 on standby
+  LaneSet::Rules laneRules;
+  Duty duty = Duty::kHome;
   double handicap = 1;              // how much sooner than the home route it must finish to be chosen
   std::optional<double> fixedRate;  // replaces the meter's
 };
@@ -37,6 +51,9 @@ struct Established {
   LaneTraits traits;
   std::vector<RouteUse> routes;
   RailBytes* eagerBytes = nullptr;
+  std::shared_ptr<LaneSupply> supply;  // the sender's
+  std::shared_ptr<void> annex;         // the receiver's: it takes more lanes for as long as it keeps this
+  uint64_t peerId = 0;                 // the receiver's: equal for all connections from one process
 };
 
 class Connection;

@@ -22,12 +22,14 @@ void copyInOrder(std::byte* to, std::span<const std::byte> from) {
 
 }  // namespace
 
-Receiver::Receiver(Established<ReceiveLanes> established)
+Receiver::Receiver(Established<ReceiveLanes> established, const Clock& clock)
     : Connection("connection from " + established.peer),
       lanes_(std::move(established.lanes)),
       traits_(established.traits),
       routes_(std::move(established.routes)),
-      eagerBytes_(established.eagerBytes) {}
+      eagerBytes_(established.eagerBytes),
+      annex_(std::move(established.annex)),
+      admission_(*lanes_, routes_, established.peerId, clock) {}
 
 Request* Receiver::receive(std::span<const ReceiveBuffer> buffers) {
   return call([&]() -> Request* {
@@ -43,18 +45,17 @@ Request* Receiver::receive(std::span<const ReceiveBuffer> buffers) {
 }
 
 void Receiver::open(const ReceiveBuffer& buffer, Receive& owner, uint32_t position) {
-  Advert advert{.address = reinterpret_cast<uintptr_t>(buffer.data),
-                .capacity = static_cast<uint32_t>(std::min(buffer.size, kMaxMessageBytes)),
-                .tag = buffer.tag};
+  Advert advert{.address = reinterpret_cast<uintptr_t>(buffer.data), .capacity = buffer.capacity(), .tag = buffer.tag};
   if (buffer.memory != nullptr) {
-    advert.routes = buffer.memory->routes;
-    advert.keys = buffer.memory->remoteKeys;
+    advert.routes = buffer.memory->routes.load(std::memory_order_acquire);
+    forEachRoute(advert.routes, [&](uint32_t route) { advert.keys[route] = buffer.memory->remoteKeys[route]; });
   } else if (buffer.size != 0) {
     throw Error(Fault::kUsage, "a buffer of {} bytes has no registered memory", buffer.size);
   }
+  advert.prepaid = admission_.open(advert.capacity);
   mixedTags_ = unfilled_ != 0 && (mixedTags_ || buffer.tag != slots_[(next_ - 1) % kMaxMessages].buffer.tag);
   Slot& slot = slots_[next_ % kMaxMessages];
-  slot = {.owner = &owner, .position = position, .sequence = next_++, .buffer = buffer};
+  slot = {.owner = &owner, .position = position, .sequence = next_++, .buffer = buffer, .prepaid = advert.prepaid};
   ++unfilled_;
   lanes_->open(slot.sequence, advert);
   unpublished_.any = true;
@@ -95,13 +96,13 @@ void Receiver::onArrival(uint32_t route, const Arrival& arrival) {
   slot.bytes += arrival.length;
   slot.slices += arrival.slices;
   if (arrival.total != 0) slot.total = arrival.total;
-  if (secondTotal || slot.bytes > std::min(slot.buffer.size, kMaxMessageBytes) ||
-      (slot.total != 0 && slot.slices > slot.total)) {
+  if (secondTotal || slot.bytes > slot.buffer.capacity() || (slot.total != 0 && slot.slices > slot.total)) {
     throw Error(Fault::kRemote, "the peer's slices ({}, of {} bytes) don't fit a buffer of {}", slot.slices, slot.bytes,
                 slot.buffer.size);
   }
   routes_[route].bytes->received.fetch_add(arrival.length, std::memory_order_relaxed);
   if (routes_.size() > 1) routes_[route].meter->hear(arrival.length);
+  if (arrival.paid) admission_.onPaid(route, arrival.length);
   senderHasQueue_ = arrival.queued;
   if (slot.total != 0 && slot.slices == slot.total) fill(slot);
 }
@@ -111,6 +112,7 @@ void Receiver::fill(Slot& slot) {
   owner.sizes[slot.position] = static_cast<int>(slot.bytes);
   owner.done = --owner.unfilled == 0;
   lanes_->close(slot.sequence);
+  admission_.close(slot.buffer.capacity(), slot.prepaid);
   if (--unfilled_ == 0) senderHasQueue_ = false;
   while (oldest_ != next_ && slots_[oldest_ % kMaxMessages].owner == nullptr) ++oldest_;
 }
@@ -130,6 +132,7 @@ void Receiver::publish() {
 
 void Receiver::advance() {
   lanes_->poll(*this);
+  admission_.advance();
   while (!flushes_.empty() && lanes_->flushed(flushes_.front()->ticket)) {
     Receive* flush = flushes_.pop();
     flush->done = true;
@@ -141,6 +144,7 @@ void Receiver::advance() {
 // A small buffer's advert goes out at last for a sender whose eager window is full, or whose message is too large.
 void Receiver::tend(bool neglected) {
   if (unpublished_.any && (neglected || traits_.eagerBytes != 0)) publish();
+  admission_.tend(neglected);
 }
 
 Request* Receiver::flush(std::span<const ReceiveBuffer> buffers) {

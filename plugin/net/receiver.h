@@ -1,13 +1,15 @@
 #pragma once
 
 #include "base/ring.h"
-#include "net/connection.h"
+#include "net/admission.h"
 #include "net/eager_stash.h"
 #include "net/request_pool.h"
 
 namespace braid {
 
 struct ReceiveBuffer {
+  uint32_t capacity() const { return static_cast<uint32_t>(std::min(size, kMaxMessageBytes)); }
+
   std::byte* data = nullptr;
   size_t size = 0;
   int tag = 0;
@@ -17,7 +19,7 @@ struct ReceiveBuffer {
 // The receiving end. It advertises buffers, and counts slices into them.
 class Receiver final : public Connection, ReceiveLanes::Observer {
  public:
-  explicit Receiver(Established<ReceiveLanes> established);
+  Receiver(Established<ReceiveLanes> established, const Clock& clock);
   ~Receiver() override { lanes_->halt(); }
 
   // One request for up to 8 messages. Null means "later".
@@ -41,6 +43,7 @@ class Receiver final : public Connection, ReceiveLanes::Observer {
     uint32_t position = 0;     // among the owner's buffers
     Sequence sequence = 0;
     ReceiveBuffer buffer;
+    bool prepaid = false;
     uint64_t bytes = 0;
     uint32_t slices = 0;
     uint32_t total = 0;  // 0 until the sender has said
@@ -54,18 +57,22 @@ class Receiver final : public Connection, ReceiveLanes::Observer {
 
   void onArrival(uint32_t route, const Arrival& arrival) override;
   void onEager(const EagerMessage& message) override;
+  void onAsk(uint32_t route, Credit credit) override { admission_.onAsk(route, credit); }
 
   Lanes& lanes() override { return *lanes_; }
   void advance() override;
   void tend(bool neglected) override;
-  bool busy() const override { return oldest_ != next_ || !flushes_.empty() || unpublished_.any; }
+  bool busy() const override { return oldest_ != next_ || !flushes_.empty() || unpublished_.any || admission_.owes(); }
   bool uses(const Memory& memory) const override;
   void retire(Request& request, int* sizes) override;
+  void onHalt() override { admission_.leave(); }
 
   const std::unique_ptr<ReceiveLanes> lanes_;
   const LaneTraits traits_;
   const std::vector<RouteUse> routes_;
   RailBytes* const eagerBytes_;
+  const std::shared_ptr<void> annex_;
+  Admission admission_;
   RequestPool<Receive, kMaxReceives> receives_;
   RequestPool<Receive, kMaxReceives> flushRequests_;
   Ring<Receive*, kMaxReceives> flushes_;

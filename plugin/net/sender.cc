@@ -13,9 +13,10 @@ const Memory kNoMemory;
 Sender::Sender(Established<SendLanes> established, bool maySplit, const Clock& clock)
     : Connection("connection to " + established.peer),
       lanes_(std::move(established.lanes)),
+      supply_(std::move(established.supply)),
       eagerLimit_(established.traits.eagerBytes),
       eagerBytes_(established.eagerBytes),
-      dispatcher_(*lanes_, established.traits, established.routes, maySplit, clock) {
+      dispatcher_(*lanes_, supply_.get(), established.traits, established.routes, maySplit, clock) {
   tagsAhead_.reserve(kEagerWindowMessages);
 }
 
@@ -72,12 +73,12 @@ Request* Sender::sendEager(std::span<const std::byte> message, int tag, std::opt
 
 Request* Sender::sendSliced(std::span<const std::byte> message, const Memory* memory, Sequence buffer) {
   const Advert& advert = takeOffer(buffer);
-  RouteMask routes = dispatcher_.allRoutes();
+  RouteMask routes = dispatcher_.openRoutes();
   if (!message.empty()) {
     if (memory == nullptr || !memory->covers(message.data(), message.size())) {
       throw Error(Fault::kUsage, "a message of {} bytes lies outside its registered memory", message.size());
     }
-    routes &= memory->routes & advert.routes;
+    routes &= memory->routes.load(std::memory_order_acquire) & advert.routes;
     if (routes == 0) throw Error(Fault::kUsage, "no route reaches both ends' GPU memory; set BRAID_GPUDIRECT=off");
   }
   Send& send = newSend(message.size());

@@ -31,6 +31,8 @@ class Sender final : public Connection, SendLanes::Observer {
   void onDelivered(uint32_t route, uint32_t lane, uint32_t slices) override {
     dispatcher_.onDelivered(route, lane, slices);
   }
+  void onGrant(uint32_t route, Credit credit) override { dispatcher_.onGrant(route, credit); }
+  void onLane(uint32_t route, uint32_t lane, bool open) override { dispatcher_.onLane(route, lane, open); }
 
   Lanes& lanes() override { return *lanes_; }
   void advance() override;
@@ -41,6 +43,7 @@ class Sender final : public Connection, SendLanes::Observer {
   void onHalt() override { dispatcher_.abandon(); }
 
   const std::unique_ptr<SendLanes> lanes_;
+  const std::shared_ptr<LaneSupply> supply_;
   const uint32_t eagerLimit_;
   RailBytes* const eagerBytes_;
   Dispatcher dispatcher_;

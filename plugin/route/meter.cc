@@ -26,13 +26,21 @@ constexpr double kFirstAllowance = 128 << 10;
 constexpr double kStaleSeconds = 0.1;
 constexpr double kStaleBytes = 128 << 10;
 
+// A route that has begun to borrow carries less, and so seems a little better. It must do clearly better to stop.
+constexpr double kLagsBelow = 0.45;
+constexpr double kRecoversAbove = 0.7;
+constexpr double kLeastEvidenceBytes = 4 << 20;
+
 double secondsBetween(Time from, Time to) { return std::max(0.0, toSeconds(to - from)); }
 
 }  // namespace
 
 void Meter::queue(uint64_t bytes, Time now) {
   const std::lock_guard lock(mutex_);
-  if (backlog_ == 0) busySince_ = now;
+  if (backlog_ == 0) {
+    busySince_ = now;
+    siblings_.fetch_add(1, std::memory_order_relaxed);
+  }
   backlog_ += bytes;
   freeAt_ = std::max(freeAt_, now) + timeFor(bytes);
 }
@@ -47,7 +55,9 @@ void Meter::deliver(uint64_t bytes, Time now) {
   recentBytes_ = recentBytes_ * kept + static_cast<double>(bytes);
   recentHeard_ *= kept;
   recentSeconds_ = recentSeconds_ * kept + secondsBetween(busySince_, now);
-  backlog_ -= bytes;
+  recentDue_ = recentDue_ * kept + dueIn(secondsBetween(busySince_, now));
+  lagging_ = lags(recentBytes_, recentDue_);
+  takeOff(bytes);
   busySince_ = lastDelivery_ = std::max(busySince_, now);
 
   const Time latest = now + timeFor(backlog_);
@@ -57,8 +67,20 @@ void Meter::deliver(uint64_t bytes, Time now) {
 
 void Meter::withdraw(uint64_t bytes) {
   const std::lock_guard lock(mutex_);
-  backlog_ -= bytes;
+  if (bytes != 0) takeOff(bytes);
   if (backlog_ == 0) freeAt_ = {};
+}
+
+void Meter::takeOff(uint64_t bytes) {
+  backlog_ -= bytes;
+  if (backlog_ == 0) siblings_.fetch_sub(1, std::memory_order_relaxed);
+}
+
+// For a route that is busy, and so among the siblings.
+double Meter::dueIn(double seconds) const { return seconds * nominalRate_ / siblings_.load(std::memory_order_relaxed); }
+
+bool Meter::lags(double delivered, double due) const {
+  return lagging_ ? delivered < kRecoversAbove * due : due > kLeastEvidenceBytes && delivered < kLagsBelow * due;
 }
 
 void Meter::hear(uint64_t bytes) {
@@ -70,7 +92,7 @@ double Meter::creditedBytes() const { return std::clamp(recentHeard_, recentByte
 
 Meter::Reading Meter::read(Time now) const {
   const std::lock_guard lock(mutex_);
-  Reading reading{.rate = rate()};
+  Reading reading{.rate = rate(), .lagging = lagging_};
   if (backlog_ == 0) {
     reading.stale = secondsBetween(lastDelivery_, now) > std::max(kStaleSeconds, kStaleBytes / reading.rate);
     return reading;
@@ -82,6 +104,7 @@ Meter::Reading Meter::read(Time now) const {
   // A route that is late is expected to be as late again.
   reading.wait = std::max(secondsBetween(now, freeAt_), silence - backlog / rate());
   reading.full = backlog >= kFirstAllowance + recentBytes_;
+  reading.lagging |= lags(recentBytes_ + backlog, recentDue_ + dueIn(silence));
   return reading;
 }
 

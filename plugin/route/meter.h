@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 
@@ -16,9 +17,13 @@ class Meter {
     double wait = 0;    // seconds until the bytes that it holds are delivered
     bool full = false;  // it holds more than it has lately shown that it can deliver
     bool stale = false;
+    bool lagging = false;  // it delivers far less than its even share of the rail's nominal speed
   };
 
-  explicit Meter(double nominalRate) : nominalRate_(nominalRate) {}
+  // How many of a rail's routes have something to deliver.
+  using BusyRoutes = std::atomic<uint32_t>;
+
+  Meter(double nominalRate, BusyRoutes& siblings) : nominalRate_(nominalRate), siblings_(siblings) {}
 
   void queue(uint64_t bytes, Time now);
   void deliver(uint64_t bytes, Time now);
@@ -30,11 +35,15 @@ class Meter {
   Reading read(Time now) const;
 
  private:
+  void takeOff(uint64_t bytes);
+  double dueIn(double seconds) const;
+  bool lags(double delivered, double due) const;
   double creditedBytes() const;
   double rate() const { return recentSeconds_ > 0 ? creditedBytes() / recentSeconds_ : nominalRate_; }
   Duration timeFor(uint64_t bytes) const { return fromSeconds(static_cast<double>(bytes) / rate()); }
 
   const double nominalRate_;
+  BusyRoutes& siblings_;
   mutable std::mutex mutex_;
   uint64_t backlog_ = 0;
   Time busySince_{};  // the last delivery, or the end of the idle time after it
@@ -43,6 +52,8 @@ class Meter {
   double recentBytes_ = 0;
   double recentHeard_ = 0;
   double recentSeconds_ = 0;
+  double recentDue_ = 0;  // the bytes that an even share would have come to
+  bool lagging_ = false;
 };
 
 }  // namespace braid

@@ -4,8 +4,6 @@
 #include <tuple>
 #include <utility>
 
-#include "base/limits.h"
-
 namespace braid {
 namespace {
 
@@ -22,16 +20,17 @@ size_t position(std::span<const EndpointInfo> all, size_t index) {
 }  // namespace
 
 Pairing::Pairing(std::span<const EndpointInfo> local, std::span<const EndpointInfo> remote, bool rdma,
-                 const Test& failedBefore)
-    : local_(local) {
+                 const Test& failedBefore, size_t mostRoutes)
+    : local_(local), mostRoutes_(mostRoutes) {
   for (uint32_t l = 0; l < local.size(); ++l) {
     for (uint32_t r = 0; r < remote.size(); ++r) {
       const EndpointInfo& mine = local[l];
       const EndpointInfo& theirs = remote[r];
       if ((mine.link != Link::kIp) != rdma || mine.link != theirs.link) continue;
       if (mine.subnet.address.isV4() != theirs.subnet.address.isV4()) continue;
-      const bool spare = mine.role == Role::kLastResort || theirs.role == Role::kLastResort;
-      untried_.push_back({{l, r}, spare || failedBefore({l, r}), mine.subnet.contains(theirs.subnet.address)});
+      const Role role = failedBefore({l, r}) ? Role::kLastResort : std::max(mine.role, theirs.role);
+      untried_.push_back(
+          {{l, r}, role >= Role::kStandby, mine.subnet.contains(theirs.subnet.address), role != Role::kLastResort});
     }
   }
   const auto doubt = [&](const Candidate& candidate) {
@@ -65,7 +64,7 @@ std::vector<Pair> Pairing::nextRound() {
 std::vector<Pair> Pairing::takeDisjoint(bool lastResort, bool shareRemote) {
   std::vector<Pair> taken = proven_;
   std::erase_if(untried_, [&](const Candidate& candidate) {
-    if (candidate.lastResort != lastResort || taken.size() == kMaxRoutes) return false;
+    if (candidate.lastResort != lastResort || taken.size() == mostRoutes_) return false;
     if (shareRemote && !(candidate.sameSubnet && local_[candidate.pair.local].role == Role::kHome)) return false;
     const bool clashes = std::any_of(taken.begin(), taken.end(), [&](Pair other) {
       return other.local == candidate.pair.local || (!shareRemote && other.remote == candidate.pair.remote);
@@ -82,6 +81,20 @@ std::vector<Pair> Pairing::routes() const {
                    [&](Pair a, Pair b) { return local_[a.local].role < local_[b.local].role; });
   if (onlyLastResort_ && found.size() > 1) found.resize(1);
   return found;
+}
+
+std::vector<Pair> Pairing::standby() const {
+  std::vector<Pair> taken = routes();
+  const auto open = static_cast<ptrdiff_t>(taken.size());
+  for (const Candidate& candidate : untried_) {
+    const auto clashes = [&](Pair other) {
+      return other.local == candidate.pair.local || other.remote == candidate.pair.remote;
+    };
+    if (candidate.mayStandBy && taken.size() < kMaxRoutes && std::none_of(taken.begin(), taken.end(), clashes)) {
+      taken.push_back(candidate.pair);
+    }
+  }
+  return {taken.begin() + open, taken.end()};
 }
 
 }  // namespace braid

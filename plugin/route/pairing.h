@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/address.h"
+#include "base/limits.h"
 #include "topology/rail.h"
 
 namespace braid {
@@ -16,6 +17,7 @@ namespace braid {
 enum class Role : uint8_t {
   kHome,        // NCCL chose its rail
   kBorrowed,    // may carry data beside those
+  kStandby,     // may too, but is opened only when the home route lags, or as a last resort
   kLastResort,  // used only if nothing else reaches the peer
 };
 
@@ -45,9 +47,9 @@ class Pairing {
  public:
   using Test = std::function<bool(Pair)>;
 
-  // Pairs that `failedBefore` are proposed only if nothing else works.
+  // Pairs that `failedBefore` are proposed only if nothing else works. Beyond `mostRoutes`, pairs stay on standby.
   Pairing(std::span<const EndpointInfo> local, std::span<const EndpointInfo> remote, bool rdma,
-          const Test& failedBefore);
+          const Test& failedBefore, size_t mostRoutes = kMaxRoutes);
 
   // Empty when the search is over.
   std::vector<Pair> nextRound();
@@ -56,16 +58,21 @@ class Pairing {
   // The routes found, the home rail's first.
   std::vector<Pair> routes() const;
 
+  // Untried pairs that could open beside them later.
+  std::vector<Pair> standby() const;
+
  private:
   struct Candidate {
     Pair pair;
     bool lastResort = false;
     bool sameSubnet = false;
+    bool mayStandBy = false;
   };
 
   std::vector<Pair> takeDisjoint(bool lastResort, bool shareRemote);
 
   std::span<const EndpointInfo> local_;
+  const size_t mostRoutes_;
   std::vector<Candidate> untried_;
   std::vector<Pair> proven_;
   std::optional<Pair> secondChance_;

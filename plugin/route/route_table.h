@@ -10,7 +10,7 @@ namespace braid {
 
 // What the process has learnt about a local and a remote address, for all connections between them.
 struct Route {
-  explicit Route(double nominalRate) : meter(nominalRate) {}
+  Route(double nominalRate, Meter::BusyRoutes& siblings) : meter(nominalRate, siblings) {}
 
   Meter meter;
   Time shunnedUntil{};  // after a failed probe, so that not every connection waits for it
@@ -20,10 +20,11 @@ struct Route {
 class RouteTable {
  public:
   Route& between(size_t localEndpoint, const Address& remote, double nominalRate) {
-    return routes_.try_emplace({localEndpoint, remote}, nominalRate).first->second;
+    return routes_.try_emplace({localEndpoint, remote}, nominalRate, busy_[localEndpoint]).first->second;
   }
 
  private:
+  std::map<size_t, Meter::BusyRoutes> busy_;
   std::map<std::tuple<size_t, Address>, Route> routes_;
 };
 

@@ -11,6 +11,7 @@ namespace braid {
 
 // Smaller slices are all overhead, and measure a route's latency instead of its rate.
 inline constexpr uint32_t kMinSliceBytes = 4 << 10;
+constexpr bool isMetered(uint32_t bytes) { return bytes >= kMinSliceBytes; }
 
 // A route's terms for the next bytes.
 struct Bid {

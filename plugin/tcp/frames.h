@@ -1,7 +1,8 @@
 // What TCP streams carry after the handshake.
 //
-// A lane carries a SliceFrame and its payload for each slice, and one byte back when the slice is in place.
-// The handshake's stream carries an EagerFrame and its payload for each eager message, and ReportFrames back.
+// A lane carries a SliceFrame and its payload for each slice, and a zero byte back when the slice is in place. Any
+// other byte that comes back is so much credit. The handshake's stream carries an EagerFrame and its payload for each
+// eager message, and ReportFrames back.
 #pragma once
 
 #include <bit>
@@ -12,10 +13,14 @@ namespace braid::tcp {
 static_assert(std::endian::native == std::endian::little);
 
 struct SliceFrame {
+  enum Kind : uint32_t { kFree = 0, kPaid = 1, kNoSlice = 2 };
+
   uint32_t buffer;
   uint32_t offset;
   uint32_t length;
   uint32_t total;
+  uint32_t kind;
+  uint32_t asks;  // for more credit
 };
 
 struct EagerFrame {
@@ -25,7 +30,7 @@ struct EagerFrame {
 };
 
 struct ReportFrame {
-  enum Kind : uint32_t { kAdvert = 1, kEagerPlaced = 2 };
+  enum Kind : uint32_t { kAdvert = 1, kEagerPlaced = 2, kPrepaidAdvert = 3 };
 
   uint32_t kind;
   uint32_t value;  // the buffer's capacity, or how many eager messages have ever been placed

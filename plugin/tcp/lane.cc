@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "lane/lifeline.h"
+#include "tcp/loss.h"
 
 namespace braid::tcp {
 namespace {
@@ -47,41 +48,63 @@ uint32_t OutboundLane::takeDelivered() {
   return delivered;
 }
 
-void OutboundLane::move() {
-  bool wrote = false;
-  do {
-    readAcknowledgements();
-    wrote = writeSlice();
-  } while (wrote);
+void OutboundLane::ask(Credit credit) {
+  unasked_ += credit;
+  kick();
 }
 
-// True if a slice was finished.
-bool OutboundLane::writeSlice() {
-  if (Slice next; !writing_ && queue_.pop(next)) writing_ = next;
-  if (!writing_) return false;
-  const SliceFrame frame{writing_->buffer, writing_->offset, writing_->length, writing_->total};
+void OutboundLane::move() {
+  do {
+    readAnswers();
+  } while ((writing_ || startFrame()) && writeFrame());
+}
+
+bool OutboundLane::startFrame() {
+  const Credit asks = unasked_.exchange(0);
+  ungranted_ += asks;
+  if (Slice slice; queue_.pop(slice)) {
+    writing_ = {
+        slice.buffer, slice.offset, slice.length, slice.total, slice.paid ? SliceFrame::kPaid : SliceFrame::kFree,
+        asks};
+    payload_ = slice.source;
+  } else if (asks != 0) {
+    writing_ = {.kind = SliceFrame::kNoSlice, .asks = asks};
+  }
+  return writing_.has_value();
+}
+
+// True if it is finished.
+bool OutboundLane::writeFrame() {
+  const SliceFrame& frame = *writing_;
   while (written_ < sizeof frame + frame.length) {
     const std::array parts{restOf(&frame, sizeof frame, written_),
-                           restOf(writing_->source, frame.length, std::max(written_, sizeof frame) - sizeof frame)};
+                           restOf(payload_, frame.length, std::max(written_, sizeof frame) - sizeof frame)};
     const size_t count = socket_.send(parts);
     if (count == 0) return false;
     written_ += count;
   }
+  if (frame.kind != SliceFrame::kNoSlice) ++finished_;
   writing_.reset();
   written_ = 0;
-  ++finished_;
   return true;
 }
 
 // Reads until it would block, since an end of stream behind the last byte makes no event of its own.
-void OutboundLane::readAcknowledgements() {
-  std::array<std::byte, kMaxSlicesPerLane> marks;
-  for (uint32_t acknowledged = acknowledged_.load(std::memory_order_relaxed); acknowledged != finished_;) {
-    const size_t count = socket_.receive(marks);
-    if (count == 0) return;
-    if (count > finished_ - acknowledged)
+void OutboundLane::readAnswers() {
+  std::array<std::byte, 2 * kMaxSlicesPerLane> marks;
+  for (uint32_t acknowledged = acknowledged_.load(std::memory_order_relaxed);
+       acknowledged != finished_ || ungranted_ != 0;) {
+    const auto answers = std::span(marks).first(socket_.receive(marks));
+    if (answers.empty()) return;
+    const auto slices = static_cast<uint32_t>(std::count(answers.begin(), answers.end(), std::byte{0}));
+    Credit credit = 0;
+    for (const std::byte mark : answers) credit += std::to_integer<Credit>(mark);
+    if (slices > finished_ - acknowledged)
       throw Error(Fault::kRemote, "the peer acknowledged a slice that was not sent");
-    acknowledged += count;
+    if (credit > ungranted_) throw Error(Fault::kRemote, "the peer granted credit that was not asked for");
+    ungranted_ -= credit;
+    granted_ += credit;
+    acknowledged += slices;
     acknowledged_.store(acknowledged, std::memory_order_release);
   }
 }
@@ -117,9 +140,38 @@ bool InboundLane::takeArrival(Arrival& arrival) {
   return false;
 }
 
+bool InboundLane::takeLeftover(Arrival& arrival) {
+  if (arrivals_.pop(arrival)) return true;
+  if (!reading_ || !unread_.empty()) return false;
+  arrival = *std::exchange(reading_, std::nullopt);
+  return true;
+}
+
+// From the connection's thread, beside the pump's acknowledgements: each byte stands alone.
+Credit InboundLane::grant(Credit credit) {
+  constexpr Credit kMostInMark = UINT8_MAX;
+  std::array<std::byte, 64> marks;
+  marks.fill(std::byte{kMostInMark});
+  credit = std::min<Credit>(credit, marks.size() * kMostInMark);
+  const size_t count = (credit + kMostInMark - 1) / kMostInMark;
+  marks[count - 1] = static_cast<std::byte>(credit - (count - 1) * kMostInMark);
+  try {
+    return std::min<Credit>(credit, socket_.send(std::span(marks).first(count)) * kMostInMark);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::kRemote) throw;
+    return credit;  // the sender has left, which is an error only if it leaves requests unmet
+  }
+}
+
+bool InboundLane::sawLoss() {
+  const uint32_t before = std::exchange(outOfOrder_, segmentsOutOfOrder(socket_.descriptor()));
+  return outOfOrder_ != before;
+}
+
 void InboundLane::move() {
   acknowledge();
   while (reading_ || readFrame()) {
+    if (!reading_) continue;
     if (!readPayload()) return;
     const bool handedOver = arrivals_.push(*reading_);
     blocked_.store(!handedOver, std::memory_order_relaxed);
@@ -140,9 +192,15 @@ bool InboundLane::readFrame() {
       ended_ = true;  // between slices, a sender is free to leave
     }
   }
-  unread_ = {targets_.locate(frame_), frame_.length};
-  reading_ = {.slot = frame_.buffer % kMaxMessages, .slices = 1, .length = frame_.length, .total = frame_.total};
   frameBytes_ = 0;
+  if (frame_.asks != 0) asked_ += frame_.asks;
+  if (frame_.kind == SliceFrame::kNoSlice) return true;
+  unread_ = {targets_.locate(frame_), frame_.length};
+  reading_ = {.slot = frame_.buffer % kMaxMessages,
+              .slices = 1,
+              .length = frame_.length,
+              .total = frame_.total,
+              .paid = frame_.kind == SliceFrame::kPaid};
   if (unread_.empty()) {
     ++owed_;
     acknowledge();

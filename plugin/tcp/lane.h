@@ -48,18 +48,26 @@ class OutboundLane final : public Lane {
   // How many more slices the peer has acknowledged. Throws if the rest never will be.
   uint32_t takeDelivered();
 
+  void ask(Credit credit);
+  Credit takeGranted() { return granted_.load(std::memory_order_relaxed) == 0 ? 0 : granted_.exchange(0); }
+
  private:
   void move() override;
-  bool writeSlice();
-  void readAcknowledgements();
+  bool startFrame();
+  bool writeFrame();
+  void readAnswers();
 
   uint32_t posted_ = 0;
   uint32_t reported_ = 0;
   Handoff<Slice, kMaxSlicesPerLane> queue_;
   std::atomic<uint32_t> acknowledged_{0};
+  std::atomic<Credit> unasked_{0};
+  std::atomic<Credit> granted_{0};
 
   // The pump's own.
-  std::optional<Slice> writing_;
+  std::optional<SliceFrame> writing_;
+  const std::byte* payload_ = nullptr;
+  uint64_t ungranted_ = 0;
   size_t written_ = 0;
   uint32_t finished_ = 0;
 };
@@ -91,6 +99,15 @@ class InboundLane final : public Lane {
 
   // Throws if the stream broke inside a slice, or carried a bad one.
   bool takeArrival(Arrival& arrival);
+  // After halt().
+  bool takeLeftover(Arrival& arrival);
+
+  Credit takeAsked() { return asked_.load(std::memory_order_relaxed) == 0 ? 0 : asked_.exchange(0); }
+  // Returns how much of it has left.
+  Credit grant(Credit credit);
+
+  // Whether segments have come out of order since the last call. On one path, that means that some were lost.
+  bool sawLoss();
 
  private:
   void move() override;
@@ -101,6 +118,8 @@ class InboundLane final : public Lane {
   const Targets& targets_;
   Handoff<Arrival, 2 * kMaxSlicesPerLane> arrivals_;
   std::atomic<bool> blocked_{false};  // `arrivals_` was full
+  std::atomic<Credit> asked_{0};
+  uint32_t outOfOrder_ = 0;
 
   // The pump's own.
   SliceFrame frame_{};

@@ -44,35 +44,51 @@ class Streams : public Interface {
   }
 
   void halt() final {
-    for (auto& route : routes_) {
-      for (auto& lane : route) lane->halt();
-    }
+    forEachLane([](uint32_t /*route*/, uint32_t /*place*/, LaneType& lane) { lane.halt(); });
     hangUp(express_.socket().descriptor());
   }
 
  protected:
-  Streams(Socket express, size_t inboxBytes, WorkerPool& pool)
-      : express_(std::move(express), inboxBytes), pool_(pool) {}
+  Streams(Socket express, size_t inboxBytes, NewSockets nursery, WorkerPool& pool)
+      : express_(std::move(express), inboxBytes), nursery_(std::move(nursery)), pool_(pool) {}
 
   template <typename... Extra>
   void startLanes(RouteSockets routes, const Extra&... extra) {
-    for (auto& sockets : routes) {
-      auto& lanes = routes_.emplace_back();
-      for (Socket& socket : sockets) {
-        lanes.emplace_back(std::make_unique<LaneType>(std::move(socket), extra...))->start(pool_);
+    routes_.resize(routes.size());
+    for (size_t route = 0; route < routes.size(); ++route) {
+      for (Socket& socket : routes[route]) startLane(route, routes_[route].size(), std::move(socket), extra...);
+    }
+  }
+
+  template <typename... Extra>
+  void startLane(size_t route, size_t lane, Socket socket, const Extra&... extra) {
+    (placeOf(route, lane) = std::make_unique<LaneType>(std::move(socket), extra...))->start(pool_);
+  }
+
+  std::unique_ptr<LaneType>& placeOf(size_t route, size_t lane) {
+    if (lane >= routes_[route].size()) routes_[route].resize(lane + 1);
+    return routes_[route][lane];
+  }
+
+  template <typename Visit>
+  void forEachLane(Visit visit) {
+    for (uint32_t route = 0; route < routes_.size(); ++route) {
+      for (uint32_t lane = 0; lane < routes_[route].size(); ++lane) {
+        if (routes_[route][lane]) visit(route, lane, *routes_[route][lane]);
       }
     }
   }
 
   Express express_;
+  const NewSockets nursery_;
   WorkerPool& pool_;
-  std::vector<std::vector<std::unique_ptr<LaneType>>> routes_;
+  std::vector<std::vector<std::unique_ptr<LaneType>>> routes_;  // a place may be empty
 };
 
 class SendStreams final : public Streams<SendLanes, OutboundLane> {
  public:
-  SendStreams(Socket express, RouteSockets routes, WorkerPool& pool)
-      : Streams(std::move(express), 2 * kMaxMessages * sizeof(ReportFrame), pool) {
+  SendStreams(Socket express, RouteSockets routes, NewSockets nursery, WorkerPool& pool)
+      : Streams(std::move(express), 2 * kMaxMessages * sizeof(ReportFrame), std::move(nursery), pool) {
     startLanes(std::move(routes));
   }
 
@@ -81,6 +97,12 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
   void post(uint32_t route, uint32_t lane, std::span<const Slice> chain) override {
     inFlight_ += chain.size();
     routes_[route][lane]->post(chain);
+  }
+
+  bool ask(uint32_t route, Credit credit) override {
+    ungranted_ += credit;
+    routes_[route].front()->ask(credit);
+    return true;
   }
 
   bool sendEager(const EagerMessage& message) override {
@@ -99,8 +121,9 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
     const auto bytes = express_.receive();
     size_t used = 0;
     for (ReportFrame frame{}; peek(bytes.subspan(used), frame); used += sizeof frame) {
-      if (frame.kind == ReportFrame::kAdvert) {
-        observer.onAdvert({.capacity = frame.value, .tag = frame.tag});
+      if (frame.kind == ReportFrame::kAdvert || frame.kind == ReportFrame::kPrepaidAdvert) {
+        observer.onAdvert(
+            {.capacity = frame.value, .tag = frame.tag, .prepaid = frame.kind == ReportFrame::kPrepaidAdvert});
       } else if (frame.kind == ReportFrame::kEagerPlaced && frame.value - placed_ <= unplaced_.size()) {
         for (; placed_ != frame.value; ++placed_) unplacedBytes_ -= unplaced_.pop();
       } else {
@@ -111,16 +134,23 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
   }
 
   void pollDeliveries(Observer& observer) override {
-    if (inFlight_ == 0) return;
+    nursery_->empty([&](auto& entry) {
+      placeOf(entry.route, entry.lane).reset();
+      if (entry.made) startLane(entry.route, entry.lane, std::move(*entry.made));
+      observer.onLane(entry.route, entry.lane, entry.made.has_value());
+    });
+    if (inFlight_ == 0 && ungranted_ == 0) return;
     pool_.assist();
-    for (uint32_t route = 0; route < routes_.size(); ++route) {
-      for (uint32_t lane = 0; lane < routes_[route].size(); ++lane) {
-        const uint32_t delivered = routes_[route][lane]->takeDelivered();
-        if (delivered == 0) continue;
+    forEachLane([&](uint32_t route, uint32_t place, OutboundLane& lane) {
+      if (const uint32_t delivered = lane.takeDelivered(); delivered != 0) {
         inFlight_ -= delivered;
-        observer.onDelivered(route, lane, delivered);
+        observer.onDelivered(route, place, delivered);
       }
-    }
+      if (const Credit credit = lane.takeGranted(); credit != 0) {
+        ungranted_ -= credit;
+        observer.onGrant(route, credit);
+      }
+    });
   }
 
   bool flushEager() override { return express_.flush(); }
@@ -140,6 +170,7 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
 
  private:
   uint32_t inFlight_ = 0;
+  uint64_t ungranted_ = 0;
   Ring<uint32_t, kEagerWindowMessages> unplaced_;  // the lengths of eager messages
   uint32_t unplacedBytes_ = 0;
   uint32_t placed_ = 0;
@@ -148,15 +179,17 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
 
 class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
  public:
-  ReceiveStreams(Socket express, RouteSockets routes, WorkerPool& pool)
-      : Streams(std::move(express), kEagerWindowBytes + kEagerWindowMessages * sizeof(EagerFrame), pool) {
+  ReceiveStreams(Socket express, RouteSockets routes, NewSockets nursery, WorkerPool& pool)
+      : Streams(std::move(express), kEagerWindowBytes + kEagerWindowMessages * sizeof(EagerFrame), std::move(nursery),
+                pool) {
     startLanes(std::move(routes), targets_);
   }
   ~ReceiveStreams() override { halt(); }  // before the targets go
 
   void open(Sequence buffer, const Advert& advert) override {
     targets_.open(buffer, advert);
-    express_.append(bytesOf(ReportFrame{ReportFrame::kAdvert, advert.capacity, advert.tag}));
+    express_.append(bytesOf(
+        ReportFrame{advert.prepaid ? ReportFrame::kPrepaidAdvert : ReportFrame::kAdvert, advert.capacity, advert.tag}));
   }
 
   void close(Sequence buffer) override { targets_.close(buffer); }
@@ -168,14 +201,28 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
     return express_.flush();
   }
 
+  Credit grant(uint32_t route, Credit credit) override { return routes_[route].front()->grant(credit); }
+
+  bool sawLoss(uint32_t route) override {
+    bool lost = false;
+    for (const auto& lane : routes_[route]) lost |= lane && lane->sawLoss();
+    return lost;
+  }
+
   void poll(Observer& observer) override {
     pollEager(observer);
-    pool_.assist();
-    for (uint32_t route = 0; route < routes_.size(); ++route) {
-      for (auto& lane : routes_[route]) {
-        for (Arrival arrival; lane->takeArrival(arrival);) observer.onArrival(route, arrival);
+    nursery_->empty([&](auto& entry) {
+      if (const auto& replaced = placeOf(entry.route, entry.lane)) {
+        replaced->halt();
+        for (Arrival arrival; replaced->takeLeftover(arrival);) observer.onArrival(entry.route, arrival);
       }
-    }
+      startLane(entry.route, entry.lane, std::move(*entry.made), targets_);
+    });
+    pool_.assist();
+    forEachLane([&](uint32_t route, uint32_t /*place*/, InboundLane& lane) {
+      for (Arrival arrival; lane.takeArrival(arrival);) observer.onArrival(route, arrival);
+      if (const Credit credit = lane.takeAsked(); credit != 0) observer.onAsk(route, credit);
+    });
   }
 
   bool peerLeft() override { return hasHungUp(express_.socket().descriptor()); }
@@ -205,12 +252,13 @@ LaneTraits traits(uint32_t eagerBytes) {
   return {.maxSliceBytes = 256 << 10, .sliceCost = 15us, .batch = 1, .eagerBytes = eagerBytes};
 }
 
-std::unique_ptr<SendLanes> makeSendLanes(Socket express, RouteSockets routes, WorkerPool& pool) {
-  return std::make_unique<SendStreams>(std::move(express), std::move(routes), pool);
+std::unique_ptr<SendLanes> makeSendLanes(Socket express, RouteSockets routes, NewSockets nursery, WorkerPool& pool) {
+  return std::make_unique<SendStreams>(std::move(express), std::move(routes), std::move(nursery), pool);
 }
 
-std::unique_ptr<ReceiveLanes> makeReceiveLanes(Socket express, RouteSockets routes, WorkerPool& pool) {
-  return std::make_unique<ReceiveStreams>(std::move(express), std::move(routes), pool);
+std::unique_ptr<ReceiveLanes> makeReceiveLanes(Socket express, RouteSockets routes, NewSockets nursery,
+                                               WorkerPool& pool) {
+  return std::make_unique<ReceiveStreams>(std::move(express), std::move(routes), std::move(nursery), pool);
 }
 
 }  // namespace braid::tcp

@@ -1,22 +1,20 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <span>
 #include <vector>
 
-#include "verbs/queue_pair.h"
+#include "verbs/lane.h"
 
 namespace braid::verbs {
 
-// The queue pairs of one connection on one route, at one end, with their completion queue.
+// The queue pairs of one connection on one route, at one end. A route on standby has none.
 class Bundle {
  public:
   enum class End { kSender, kReceiver };
 
   // A slice takes at most a plain write, its immediate, and its message's total.
   static constexpr uint32_t kRequestsPerSlice = 3;
-  static constexpr uint32_t kReceivesPerLane = 256;
-  static constexpr uint32_t kAdvertWrites = 512;  // on the receiver's first lane
 
   struct Spec {
     const Port* port = nullptr;
@@ -26,11 +24,16 @@ class Bundle {
     Log* log = nullptr;
   };
 
-  Bundle(End end, Spec spec, uint32_t lanes, const NcclSettings& nccl);
+  // Makes lanes for the places from `first` on. It makes fewer if the NIC runs out, and throws only if that leaves
+  // none.
+  Bundle(End end, Spec spec, uint32_t lanes, const NcclSettings& nccl, uint32_t first = 0);
 
   std::vector<QueuePairInfo> info() const;
 
-  // May block for seconds, and retries for `patience`.
+  // Before connect().
+  void relabel(uint32_t flowLabel) { spec_.path.flowLabel = flowLabel; }
+
+  // Drops the lanes that the peer has no match for. May block for seconds, and retries for `patience`.
   void connect(std::span<const QueuePairInfo> remote, Duration patience);
 
   // Sends one full-size packet on every lane. probed() is true once the peer's NIC has acknowledged them all.
@@ -40,50 +43,66 @@ class Bundle {
   // Adds a queue pair that is connected to itself, for reading GPU memory back. May block.
   void addLoopback(Duration patience);
 
-  // Hands each new completion to `handle`, and throws at one that failed.
+  // Hands each new completion to `handle`, with its lane's place, and throws at one that failed.
   template <typename Handler>
   void poll(Handler handle) {
-    std::array<ibv_wc, 16> batch;
-    int count = 0;
-    do {
-      count = ibv_poll_cq(completions_.get(), batch.size(), batch.data());
-      if (count < 0) throwPollFailure();
-      for (const ibv_wc& completion : std::span(batch).first(count)) {
+    const CompletionQueue* polled = nullptr;
+    const auto serve = [&](uint32_t place, Lane* lane) {
+      if (lane == nullptr) return;
+      if (std::exchange(polled, &lane->completions()) != &lane->completions()) lane->completions().poll();
+      lane->take([&](const ibv_wc& completion) {
         if (completion.status != IBV_WC_SUCCESS) throwFailed(completion);
-        handle(completion);
-      }
-    } while (count == static_cast<int>(batch.size()));
+        handle(place, completion);
+      });
+    };
+    for (uint32_t place = 0; place < lanes_.size(); ++place) serve(place, lanes_[place].get());
+    serve(0, loopback_.get());
   }
+
+  // Empties a place, and hands on what its lane had received.
+  template <typename Handler>
+  void vacate(uint32_t place, Handler handle) {
+    if (place >= lanes_.size() || !lanes_[place]) return;
+    const std::unique_ptr<Lane> lane = std::move(lanes_[place]);
+    lane->stop();
+    lane->take([&](const ibv_wc& completion) {
+      if (completion.status == IBV_WC_SUCCESS) handle(place, completion);
+    });
+  }
+
+  // Moves the one lane of `donor` to an empty place.
+  void adopt(uint32_t place, Bundle& donor);
 
   // Once a queue pair is destroyed, the NIC moves nothing more for it.
   void halt();
 
-  bool broken() const { return broken_ || nic().failed(); }
+  bool broken() const;
   const Spec& spec() const { return spec_; }
   Nic& nic() const { return *spec_.port->nic; }
   uint32_t laneCount() const { return lanes_.size(); }
-  const QueuePair& lane(uint32_t index) const { return lanes_[index]; }
-  const QueuePair* loopback() const { return loopback_ ? &*loopback_ : nullptr; }
+  bool isOpen() const { return !lanes_.empty() && lanes_.front(); }
+  Lane& lane(uint32_t place) const { return *lanes_[place]; }
+  Lane* loopback() const { return loopback_.get(); }
+
+  // Whether each lane's completion queue can take another chain.
+  bool hasRoom() const {
+    return std::all_of(lanes_.begin(), lanes_.end(),
+                       [](const auto& lane) { return !lane || lane->completions().hasRoom(); });
+  }
+
+  // A note of 32 bits on the first lane. False: try again later.
+  bool tell(uint32_t immediate) const;
 
  private:
-  [[noreturn]] void throwPollFailure() const;
   [[noreturn]] void throwFailed(const ibv_wc& completion) const;
 
   Spec spec_;
   const NcclSettings& nccl_;
-  std::atomic<bool> broken_{false};
-  Owned<ibv_cq> completions_;
-  std::vector<QueuePair> lanes_;
-  std::optional<QueuePair> loopback_;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+  std::unique_ptr<Lane> loopback_;
   uint32_t probesOut_ = 0;
 };
 
 using Bundles = std::vector<std::unique_ptr<Bundle>>;
-
-// Throws if a NIC or a completion queue has failed.
-void checkHealth(const Bundles& routes);
-
-// Registers memory on every route that may touch it.
-std::unique_ptr<Memory> registerOn(const Bundles& routes, const MemoryRange& range);
 
 }  // namespace braid::verbs

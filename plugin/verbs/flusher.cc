@@ -7,12 +7,12 @@ namespace braid::verbs {
 uint64_t Flusher::start(const std::byte* data, const Memory& memory) {
   ++lastTicket_;
   for (size_t route = 0; route < routes_.size(); ++route) {
-    const QueuePair* loopback = routes_[route]->loopback();
+    Lane* loopback = routes_[route]->loopback();
     if (loopback == nullptr || ((unflushed_ & memory.routes) >> route & 1) == 0) continue;
     ibv_sge sink = routes_[route]->nic().scratchPiece(1);
-    ibv_send_wr read{.sg_list = &sink, .num_sge = 1, .opcode = IBV_WR_RDMA_READ, .send_flags = IBV_SEND_SIGNALED};
+    ibv_send_wr read{.sg_list = &sink, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
     read.wr.rdma = {reinterpret_cast<uintptr_t>(data), memory.remoteKeys[route]};
-    loopback->send(read);
+    loopback->send({&read, 1}, 0);
     reading_[route].push(lastTicket_);
     unflushed_ &= ~(1U << route);
   }

@@ -31,6 +31,8 @@ Library Library::load(const std::string& file) {
   require(library.deregMr, "ibv_dereg_mr");
   require(library.createCq, "ibv_create_cq");
   require(library.destroyCq, "ibv_destroy_cq");
+  require(library.createSrq, "ibv_create_srq");
+  require(library.destroySrq, "ibv_destroy_srq");
   require(library.createQp, "ibv_create_qp");
   require(library.modifyQp, "ibv_modify_qp");
   require(library.destroyQp, "ibv_destroy_qp");

@@ -25,6 +25,8 @@ struct Library {
   int (*deregMr)(ibv_mr*);
   ibv_cq* (*createCq)(ibv_context*, int, void*, ibv_comp_channel*, int);
   int (*destroyCq)(ibv_cq*);
+  ibv_srq* (*createSrq)(ibv_pd*, ibv_srq_init_attr*);
+  int (*destroySrq)(ibv_srq*);
   ibv_qp* (*createQp)(ibv_pd*, ibv_qp_init_attr*);
   int (*modifyQp)(ibv_qp*, ibv_qp_attr*, int);
   int (*destroyQp)(ibv_qp*);

@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "base/error.h"
+#include "verbs/completion_queue.h"
 
 namespace braid::verbs {
 namespace {
@@ -47,9 +48,11 @@ bool Nic::takeEvents(Log& log) {
   const ibv_event_type type = event.event_type;
   // Destroying a queue waits for the acknowledgement, so its flag is still there.
   if (type == IBV_EVENT_CQ_ERR) *static_cast<std::atomic<bool>*>(event.element.cq->cq_context) = true;
+  if (type == IBV_EVENT_SRQ_ERR) *static_cast<std::atomic<bool>*>(event.element.srq->srq_context) = true;
   if (type == IBV_EVENT_DEVICE_FATAL) failed_ = true;
   library_.ackAsyncEvent(&event);
-  if (type != IBV_EVENT_COMM_EST) log.warnOnce(text("{} reports: {}", name_, library_.eventText(type)));
+  const bool routine = type == IBV_EVENT_COMM_EST || type == IBV_EVENT_QP_LAST_WQE_REACHED;
+  if (!routine) log.warnOnce(text("{} reports: {}", name_, library_.eventText(type)));
   return true;
 }
 
@@ -103,14 +106,16 @@ Owned<ibv_mr> Nic::own(ibv_mr* region, size_t size, bool onGpu) const {
               name_, describeErrno(code), adviceOnRegistration(code, onGpu));
 }
 
-Owned<ibv_cq> Nic::createCompletionQueue(size_t entries, std::atomic<bool>& broken) const {
-  ibv_cq* queue = library_.createCq(context(), static_cast<int>(entries), &broken, nullptr, 0);
-  if (queue != nullptr) return {queue, {library_.destroyCq}};
-  const int code = errno;
-  throw Error(Fault::kSystem,
-              "cannot create a completion queue on {}: {}; it allows {} of them (max_cq), and they count as locked "
-              "memory (`ulimit -l`)",
-              name_, describeErrno(code), limits_.max_cq);
+std::shared_ptr<CompletionQueue> Nic::completionsFor(uint32_t receives) {
+  const std::lock_guard lock(queuesMutex_);
+  std::erase_if(queues_, [](const auto& queue) { return queue.expired(); });
+  for (const auto& known : queues_) {
+    if (auto queue = known.lock(); queue && !queue->broken() && queue->reserveReceives(receives)) return queue;
+  }
+  auto queue = std::make_shared<CompletionQueue>(*this);
+  queue->reserveReceives(receives);
+  queues_.push_back(queue);
+  return queue;
 }
 
 }  // namespace braid::verbs

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "base/log.h"
 #include "lane/memory.h"
@@ -31,6 +32,8 @@ struct RegistrationPolicy {
   bool cache = true;
 };
 
+class CompletionQueue;
+
 // An open RDMA device, with its protection domain and the memory registered there.
 class Nic {
  public:
@@ -42,8 +45,8 @@ class Nic {
   // For Braid's own memory, where the order of writes matters.
   Owned<ibv_mr> registerOrdered(void* data, size_t size, int access) const;
 
-  // `broken` is set if the queue fails. It must outlive the queue.
-  Owned<ibv_cq> createCompletionQueue(size_t entries, std::atomic<bool>& broken) const;
+  // A completion queue with room for one more queue pair that needs so many receives.
+  std::shared_ptr<CompletionQueue> completionsFor(uint32_t receives);
 
   // The largest packet's worth of memory whose contents don't matter: for probes, and for flushes to read into.
   static constexpr uint32_t kScratchBytes = 4096;
@@ -84,6 +87,9 @@ class Nic {
 
   std::mutex mutex_;
   std::map<Extent, std::weak_ptr<const ibv_mr>> cache_;
+
+  std::mutex queuesMutex_;
+  std::vector<std::weak_ptr<CompletionQueue>> queues_;
 };
 
 // The whole pages that hold a range.

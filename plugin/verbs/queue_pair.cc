@@ -27,8 +27,8 @@ ibv_ah_attr addressOf(const Port& port, const Path& path) {
   } else {
     address.grh.traffic_class = path.trafficClass;
   }
-  // The flow label stays 0, so RoCE v2 takes its source port from the queue pair numbers and lanes hash apart.
   address.is_global = 1;
+  address.grh.flow_label = path.flowLabel;
   address.grh.sgid_index = static_cast<uint8_t>(path.gidIndex);
   address.grh.hop_limit = 255;
   std::memcpy(address.grh.dgid.raw, path.remoteGid.bytes.data(), sizeof address.grh.dgid.raw);
@@ -37,20 +37,24 @@ ibv_ah_attr addressOf(const Port& port, const Path& path) {
 
 }  // namespace
 
-QueuePair::QueuePair(const Port& port, ibv_cq* completions, const Shape& shape, const NcclSettings& nccl)
+QueuePair::QueuePair(const Port& port, ibv_cq* completions, ibv_srq* receives, const Shape& shape,
+                     const NcclSettings& nccl)
     : port_(&port), nccl_(&nccl) {
   const Nic& nic = *port.nic;
-  ibv_qp_init_attr request{
-      .send_cq = completions,
-      .recv_cq = completions,
-      .cap = {.max_send_wr = shape.sends, .max_recv_wr = shape.receives, .max_send_sge = 1, .max_recv_sge = 1},
-      .qp_type = IBV_QPT_RC};
+  ibv_qp_init_attr request{.send_cq = completions,
+                           .recv_cq = completions,
+                           .srq = receives,
+                           .cap = {.max_send_wr = shape.sends,
+                                   .max_recv_wr = receives != nullptr ? 0 : std::max(shape.receives, 1U),
+                                   .max_send_sge = 1,
+                                   .max_recv_sge = receives != nullptr ? 0U : 1},
+                           .qp_type = IBV_QPT_RC};
   queuePair_ = {nic.library().createQp(nic.domain(), &request), {nic.library().destroyQp}};
   if (!queuePair_) {
     const int code = errno;
     throw Error(Fault::kSystem,
                 "cannot create a queue pair on {}: {}; it allows {} of them (max_qp), and they count as locked memory "
-                "(`ulimit -l`); BRAID_LANES=1 needs fewer",
+                "(`ulimit -l`); each connection needs one",
                 nic.name(), describeErrno(code), nic.limits().max_qp);
   }
   modify({.qp_state = IBV_QPS_INIT,
@@ -125,11 +129,9 @@ void QueuePair::send(ibv_send_wr& chain) const {
   }
 }
 
-void QueuePair::receive(ibv_recv_wr& chain) const {
-  ibv_recv_wr* refused = nullptr;
-  if (const int code = ibv_post_recv(queuePair_.get(), &chain, &refused); code != 0) {
-    throw Error(Fault::kSystem, "cannot post a receive on {}: {}", port_->rail.name, describeErrno(code));
-  }
+void QueuePair::stop() const {
+  ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
+  port_->nic->library().modifyQp(queuePair_.get(), &attributes, IBV_QP_STATE);  // a NIC that refuses has stopped too
 }
 
 }  // namespace braid::verbs

@@ -14,6 +14,8 @@ struct QueuePairInfo {
   ibv_ece ece{};
 };
 
+inline constexpr uint32_t kMaxFlowLabel = (1 << 20) - 1;
+
 // The way from a local port to a remote one.
 struct Path {
   int gidIndex = 0;
@@ -23,6 +25,7 @@ struct Path {
   ibv_mtu mtu = IBV_MTU_1024;
   uint8_t serviceLevel = 0;
   uint8_t trafficClass = 0;
+  uint32_t flowLabel = 0;  // RoCE v2 takes its source port from this, or if it is 0, from the queue pair numbers
 };
 
 // A reliable connected queue pair.
@@ -34,7 +37,7 @@ class QueuePair {
     int remoteAccess = 0;
   };
 
-  QueuePair(const Port& port, ibv_cq* completions, const Shape& shape, const NcclSettings& nccl);
+  QueuePair(const Port& port, ibv_cq* completions, ibv_srq* receives, const Shape& shape, const NcclSettings& nccl);
 
   // May block for seconds while the kernel resolves the peer. Retries that until `deadline`.
   void connect(const Path& path, const QueuePairInfo& remote, Time deadline);
@@ -43,7 +46,11 @@ class QueuePair {
   const QueuePairInfo& info() const { return info_; }
 
   void send(ibv_send_wr& chain) const;
-  void receive(ibv_recv_wr& chain) const;
+
+  // After this, the NIC takes nothing more for it.
+  void stop() const;
+
+  ibv_qp& get() const { return *queuePair_; }
 
  private:
   void negotiateEce(const QueuePairInfo& remote);

@@ -1,7 +1,5 @@
 #include "verbs/send_lanes.h"
 
-#include "lane/lifeline.h"
-
 namespace braid::verbs {
 namespace {
 
@@ -20,12 +18,7 @@ class Chain {
 
   void notify(Immediate immediate) { append(immediate); }
 
-  ibv_send_wr& finish(uint64_t id) {
-    ibv_send_wr& last = requests_[requestCount_ - 1];
-    last.wr_id = id;
-    last.send_flags = IBV_SEND_SIGNALED;
-    return requests_.front();
-  }
+  std::span<ibv_send_wr> requests() { return std::span(requests_).first(requestCount_); }
 
  private:
   ibv_send_wr& append(std::optional<Immediate> immediate) {
@@ -50,7 +43,7 @@ LaneTraits traits(uint32_t batch) {
 }
 
 SendQueues::SendQueues(Bundles routes, const NcclSettings& nccl)
-    : routes_(std::move(routes)),
+    : Queues(std::move(routes)),
       ringRegion_(routes_.front()->nic().registerOrdered(ring_.get(), sizeof(AdvertRing),
                                                          IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)) {
   for (size_t route = 0; route < routes_.size(); ++route) {
@@ -60,13 +53,12 @@ SendQueues::SendQueues(Bundles routes, const NcclSettings& nccl)
   }
 }
 
-void SendQueues::confirm() { sendConfirmation(lifeline_); }
-
 void SendQueues::post(uint32_t route, uint32_t lane, std::span<const Slice> slices) {
   Chain chain;
   for (const Slice& slice : slices) {
     const uint32_t slot = slice.buffer % kMaxMessages;
-    const Immediate arrived{slice.total == 1 ? Immediate::kWhole : Immediate::kPart, slice.queued, slot, slice.length};
+    const Immediate arrived{slice.total == 1 ? Immediate::kWhole : Immediate::kPart, slice.length, slot, slice.queued,
+                            slice.paid};
     // Switches spread the packets of a plain write over many paths, but not those of a write with an immediate.
     if (slice.length > adaptiveAbove_[route]) {
       chain.write(slice, std::nullopt);
@@ -74,10 +66,16 @@ void SendQueues::post(uint32_t route, uint32_t lane, std::span<const Slice> slic
     } else {
       chain.write(slice, arrived);
     }
-    if (slice.total > 1) chain.notify({Immediate::kTotal, slice.queued, slot, slice.total});
+    if (slice.total > 1) chain.notify({Immediate::kTotal, slice.total, slot, slice.queued});
   }
-  routes_[route]->lane(lane).send(chain.finish(uint64_t{lane} << 32 | slices.size()));
+  routes_[route]->lane(lane).send(chain.requests(), slices.size());
   ++chainsOut_[route];
+}
+
+bool SendQueues::ask(uint32_t route, Credit credit) {
+  if (!routes_[route]->tell(Immediate{Immediate::kCredit, credit}.encode())) return false;
+  asked_[route] += credit;
+  return true;
 }
 
 void SendQueues::pollAdverts(Observer& observer) {
@@ -87,23 +85,27 @@ void SendQueues::pollAdverts(Observer& observer) {
 }
 
 void SendQueues::pollDeliveries(Observer& observer) {
+  growth_.nursery->empty([&](auto& entry) {
+    routes_[entry.route]->vacate(entry.lane, [](uint32_t /*lane*/, const ibv_wc& /*completion*/) {});
+    if (entry.made) routes_[entry.route]->adopt(entry.lane, **entry.made);
+    observer.onLane(entry.route, entry.lane, entry.made.has_value());
+  });
   for (uint32_t route = 0; route < routes_.size(); ++route) {
-    if (chainsOut_[route] == 0) continue;
-    routes_[route]->poll([&](const ibv_wc& completion) {
-      --chainsOut_[route];
-      observer.onDelivered(route, completion.wr_id >> 32, static_cast<uint32_t>(completion.wr_id));
+    if (chainsOut_[route] == 0 && asked_[route] == 0) continue;
+    routes_[route]->poll([&](uint32_t lane, const ibv_wc& completion) {
+      if (completion.opcode == IBV_WC_RDMA_WRITE) {
+        --chainsOut_[route];
+        return observer.onDelivered(route, lane, Lane::cookieOf(completion));
+      }
+      const Immediate grant = Immediate::decode(completion.imm_data);
+      if (completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM || grant.kind != Immediate::kCredit ||
+          grant.value > asked_[route]) {
+        throw Error(Fault::kRemote, "the peer granted credit that was not asked for");
+      }
+      asked_[route] -= grant.value;
+      observer.onGrant(route, grant.value);
     });
   }
-}
-
-bool SendQueues::peerLeft() {
-  checkHealth(routes_);
-  return hasHungUp(lifeline_);
-}
-
-void SendQueues::halt() {
-  for (const auto& route : routes_) route->halt();
-  hangUp(lifeline_);
 }
 
 }  // namespace braid::verbs

@@ -14,24 +14,29 @@ namespace braid::verbs {
 // The 32 bits of a write's immediate. They carry the length, because adaptive routing sends them in an empty write.
 struct Immediate {
   enum Kind : uint32_t {
-    kWhole = 0,  // a message of one slice; `value` is its length
-    kPart = 1,   // one of several slices; `value` is its length
-    kTotal = 2,  // no data; `value` is how many slices the message has
+    kWhole = 0,   // a message of one slice; `value` is its length
+    kPart = 1,    // one of several slices; `value` is its length
+    kTotal = 2,   // no data; `value` is how many slices the message has
+    kCredit = 3,  // no data; `value` is credit that the sender asks for, or that the receiver grants
   };
 
-  static constexpr uint32_t kValueBits = 21;
-  static_assert(kMaxSliceBytes < 1U << kValueBits && kMaxMessages == 1U << 8);
+  static constexpr uint32_t kValueBits = 20;
+  static constexpr uint32_t kMaxValue = (1U << kValueBits) - 1;
+  static_assert(kMaxSliceBytes <= kMaxValue && kMaxCredit <= kMaxValue && kMaxMessages == 1U << 8);
 
   static Immediate decode(uint32_t networkOrder) {
     const uint32_t bits = ntohl(networkOrder);
-    return {bits >> 30, (bits >> 29 & 1) != 0, bits >> kValueBits & 0xff, bits & ((1U << kValueBits) - 1)};
+    return {bits >> 30, bits & kMaxValue, bits >> kValueBits & 0xff, (bits >> 29 & 1) != 0, (bits >> 28 & 1) != 0};
   }
-  uint32_t encode() const { return htonl(kind << 30 | uint32_t{queued} << 29 | slot << kValueBits | value); }
+  uint32_t encode() const {
+    return htonl(kind << 30 | uint32_t{queued} << 29 | uint32_t{paid} << 28 | slot << kValueBits | value);
+  }
 
-  uint32_t kind;
-  bool queued;
-  uint32_t slot;
-  uint32_t value;
+  uint32_t kind = kWhole;
+  uint32_t value = 0;
+  uint32_t slot = 0;
+  bool queued = false;
+  bool paid = false;
 };
 
 // One entry of the ring in the sender's memory, into which the receiver writes adverts. The seal covers the contents
@@ -41,7 +46,7 @@ class alignas(64) SealedAdvert {
  public:
   void store(Sequence buffer, const Advert& advert) {
     words_ = {advert.address, pack(advert.capacity, static_cast<uint32_t>(advert.tag)),
-              pack(advert.routes, buffer + 1)};
+              pack(advert.routes | (advert.prepaid ? kPrepaid : 0), buffer + 1)};
     std::memcpy(&words_[kKeysWord], advert.keys.data(), sizeof advert.keys);
     words_.back() = sealOf(words_);
   }
@@ -52,7 +57,7 @@ class alignas(64) SealedAdvert {
     for (size_t i = 0; i < words.size(); ++i) words[i] = read(i);
     if (words.back() != sealOf(words)) return false;
     advert = {words[0], static_cast<uint32_t>(words[1]), static_cast<int32_t>(words[1] >> 32),
-              static_cast<RouteMask>(words[kSequenceWord])};
+              (words[kSequenceWord] & kPrepaid) != 0, static_cast<RouteMask>(words[kSequenceWord] & kAllRoutes)};
     std::memcpy(advert.keys.data(), &words[kKeysWord], sizeof advert.keys);
     return true;
   }
@@ -61,6 +66,7 @@ class alignas(64) SealedAdvert {
   using Words = std::array<uint64_t, 8>;
   static constexpr size_t kSequenceWord = 2;
   static constexpr size_t kKeysWord = 3;
+  static constexpr uint32_t kPrepaid = 1U << kMaxRoutes;
   static_assert(sizeof(Advert::keys) == 4 * sizeof(uint64_t));
 
   static uint64_t pack(uint32_t low, uint32_t high) { return uint64_t{high} << 32 | low; }

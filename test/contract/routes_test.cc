@@ -131,7 +131,6 @@ void expectErrorAtLimit(const std::string& variable, const std::string& resource
 
 TEST(Lanes, TheNicsLimitsGiveAnErrorThatNamesThemAndLeakNothing) {
   expectErrorAtLimit("SIMVERBS_MAX_QP", "queue pair");
-  expectErrorAtLimit("SIMVERBS_MAX_CQ", "completion queue");
 }
 
 // The sender's counters for a stream that saturates its one lane.

@@ -7,7 +7,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
 endif()
 
 find_package(Python3 3.10 COMPONENTS Interpreter)
-foreach(module rigs.test_session gpu.test_verdicts)
+foreach(module rigs.test_session rigs.test_figures gpu.test_verdicts)
   if(Python3_FOUND)
     add_test(NAME ${module} COMMAND Python3::Interpreter -B -m unittest ${module}
              WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/test)

@@ -37,11 +37,12 @@ void expectRobust(const Message& message) {
 }
 
 TEST(Messages, SurviveTheWireAndRefuseDamage) {
-  expectRobust(
-      Introduction{"h1", "kernel", 7, true, 128, {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}}});
-  expectRobust(VerbsOffer{3, 104, {{1, {0, 1}, {{5, 6}, {7, 8}}}}});
+  expectRobust(Introduction{
+      "h1", "kernel", 7, true, 128, 3, true, {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}}});
+  expectRobust(VerbsOffer{3, 104, 77, {{1, {0, 1}, {{5, 6}, {7, 8}}}}});
   expectRobust(VerbsAnswer{{{{{5, 6}}, {1, 2}, {}}, {{}, {}, {Fault::kSystem, "no room"}}}});
-  expectRobust(Commit{verbs::RemoteAddress{1, 2}, {{1}, {2}}});
+  expectRobust(Commit{verbs::RemoteAddress{1, 2}, {{1}, {2}}, {{2, 3}}});
+  expectRobust(Extension{7, 1});
 }
 
 TEST(Messages, RefuseCountsBeyondTheLimits) {
@@ -76,8 +77,8 @@ TEST(SealedAdvert, IsTakenOnlyWholeAndInItsOwnLap) {
   Advert advert;
   EXPECT_FALSE(old.load(0, advert));
   EXPECT_FALSE(old.load(UINT32_MAX, advert));
-  old.store(UINT32_MAX - kMaxMessages, {1, 2, 3, 1, {1, 2, 3, 4, 5, 6, 7, 8}});
-  fresh.store(UINT32_MAX, {4, 5, -6, 3, {9, 8, 7, 6, 5, 4, 3, 2}});
+  old.store(UINT32_MAX - kMaxMessages, {1, 2, 3, false, 1, {1, 2, 3, 4, 5, 6, 7, 8}});
+  fresh.store(UINT32_MAX, {4, 5, -6, true, 3, {9, 8, 7, 6, 5, 4, 3, 2}});
   EXPECT_FALSE(old.load(UINT32_MAX, advert));
 
   for (unsigned landed = 0; landed < 256; ++landed) {
@@ -88,6 +89,8 @@ TEST(SealedAdvert, IsTakenOnlyWholeAndInItsOwnLap) {
     EXPECT_EQ(std::bit_cast<verbs::SealedAdvert>(words).load(UINT32_MAX, advert), landed == 255) << landed;
   }
   EXPECT_EQ(advert.tag, -6);
+  EXPECT_TRUE(advert.prepaid);
+  EXPECT_EQ(advert.routes, 3);
   EXPECT_EQ(advert.keys.back(), 2);
 }
 

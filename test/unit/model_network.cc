@@ -44,6 +44,9 @@ class ModelNetwork::Sending final : public Unregistered<SendLanes> {
  public:
   Sending(ModelNetwork& network, Link& link) : network_(network), link_(link) {}
 
+  void confirm() override {}
+  bool ask(uint32_t /*route*/, Credit /*credit*/) override { throw std::logic_error("the model has no gates"); }
+
   void post(uint32_t route, uint32_t lane, std::span<const Slice> chain) override {
     ++network_.chains;
     const size_t rail = link_.rails[route];
@@ -88,6 +91,8 @@ class ModelNetwork::Receiving final : public Unregistered<ReceiveLanes> {
     return true;
   }
 
+  Credit grant(uint32_t /*route*/, Credit /*credit*/) override { throw std::logic_error("the model has no gates"); }
+
   void poll(Observer& observer) override {
     for (const auto& arrival : std::exchange(link_.arrivals, {})) observer.onArrival(arrival.first, arrival.second);
   }
@@ -116,18 +121,20 @@ void ModelNetwork::connect(int from, int to, int channel) {
     const size_t rail = (channel + route) % bytes_.size();
     flow.link.rails.push_back(rail);
     routes.push_back({.bytes = &bytes_[rail],
-                      .meter = &meters_.try_emplace({from, to, rail}, kNominalRate).first->second,
+                      .meter = &meters_.try_emplace({from, to, rail}, kNominalRate, busyRoutes_).first->second,
                       .lanes = 2,
+                      .duty = route == 0 ? Duty::kHome : Duty::kAlways,
                       .handicap = route == 0 ? 1 : kBorrowedHandicap});
   }
   const LaneTraits traits{.sliceCost = std::chrono::microseconds(1), .batch = spec_.batch};
   flow.sender = std::make_unique<Sender>(
       Established<SendLanes>{"model", std::make_unique<Sending>(*this, flow.link), traits, routes}, true, *this);
   for (size_t route = 0; route < routes.size(); ++route) {
-    routes[route].meter = &meters_.try_emplace({to, from, flow.link.rails[route]}, kNominalRate).first->second;
+    routes[route].meter =
+        &meters_.try_emplace({to, from, flow.link.rails[route]}, kNominalRate, busyRoutes_).first->second;
   }
   flow.receiver = std::make_unique<Receiver>(
-      Established<ReceiveLanes>{"model", std::make_unique<Receiving>(*this, flow.link), traits, routes});
+      Established<ReceiveLanes>{"model", std::make_unique<Receiving>(*this, flow.link), traits, routes}, *this);
 }
 
 void ModelNetwork::transmit(int from, int to, size_t rail, size_t bytes, const std::function<void()>& arrived) {

@@ -30,7 +30,7 @@ class TcpPeer : public ::testing::Test {
     tcp::RouteSockets routes(1);
     routes[0].push_back(openStream(lane_));
     return {"peer",
-            make(openStream(express_), std::move(routes), pool_),
+            make(openStream(express_), std::move(routes), std::make_shared<Nursery<tcp::Socket>>(), pool_),
             tcp::traits(kMaxEagerBytes),
             {{&bytes_, &meter_}},
             &bytes_};
@@ -52,7 +52,7 @@ class TcpPeer : public ::testing::Test {
   // Posts the first 64 bytes of the buffer, and checks that nothing lands beyond them.
   template <typename Misbehave>
   std::string receiveFrom(Misbehave misbehave) {
-    Receiver receiver(establish<ReceiveLanes>(tcp::makeReceiveLanes));
+    Receiver receiver(establish<ReceiveLanes>(tcp::makeReceiveLanes), clock_);
     const ReceiveBuffer posted{buffer_.data(), 64, 7, &memory_};
     Request* request = receiver.receive({&posted, 1});
     misbehave();
@@ -75,7 +75,8 @@ class TcpPeer : public ::testing::Test {
   tcp::WorkerPool pool_{0};
   SteadyClock clock_;
   RailBytes bytes_;
-  Meter meter_{1e9};
+  Meter::BusyRoutes siblings_;
+  Meter meter_{1e9, siblings_};
   Memory memory_;
   std::vector<std::byte> buffer_ = std::vector<std::byte>(20'000);
   tcp::Socket lane_;
@@ -154,7 +155,7 @@ TEST_F(TcpPeer, BadReportsAreRefused) {
 
 TEST_F(TcpPeer, AnAcknowledgementOfNothingIsRefused) {
   const auto overAcknowledge = [&] {
-    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 20'000, 7});
+    write(express_, tcp::ReportFrame{tcp::ReportFrame::kPrepaidAdvert, 20'000, 7});
     write(lane_, uint16_t{0});
   };
   EXPECT_THAT(sendTo(overAcknowledge), HasSubstr("acknowledged a slice that was not sent"));

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "net/connection.h"
+#include "route/lane_budget.h"
+
+namespace braid {
+
+// The places for lanes that one end of a connection has paid for out of the budget.
+class Places {
+ public:
+  Places(LaneBudget& budget, std::span<const RouteUse> routes) : share_(budget) {
+    uint32_t lanes = 0;
+    for (size_t route = 0; route < routes.size(); ++route) {
+      paid_[route] = (1U << routes[route].lanes) - 1;
+      lanes += routes[route].lanes;
+    }
+    share_.resize(lanes - 1, /*asked=*/true);
+  }
+
+  bool has(uint32_t route, uint32_t lane) const { return (paid_[route] >> lane & 1) != 0; }
+
+  // False if the budget has nothing left.
+  bool take(uint32_t route, uint32_t lane) {
+    if (has(route, lane)) return true;
+    const uint32_t wanted = share_.extras() + 1;
+    if (share_.resize(wanted) != wanted) return false;
+    paid_[route] |= 1U << lane;
+    return true;
+  }
+
+ private:
+  LaneBudget::Share share_;
+  std::array<uint32_t, kMaxRoutes> paid_{};
+};
+
+}  // namespace braid

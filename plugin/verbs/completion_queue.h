@@ -1,0 +1,80 @@
+#pragma once
+
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "verbs/nic.h"
+
+namespace braid::verbs {
+
+// A completion queue that all of a NIC's connections share. Whoever polls it sorts the completions into their queue
+// pairs' inboxes, and replaces the receives that were used.
+//
+// It must never overrun. A quarter of it is for receives: one shared receive queue, or on a NIC without those, as many
+// queue pairs' own as fit. Another quarter is for sends under way, and the rest for held chains and for errors.
+class CompletionQueue {
+ public:
+  // The `wr_id` of every receive. They carry no buffer, so they are all alike.
+  static constexpr uint64_t kReceive = UINT64_MAX;
+
+  class Inbox {
+   public:
+    bool occupied() const { return occupied_.load(std::memory_order_relaxed); }
+
+   private:
+    friend class CompletionQueue;
+
+    std::atomic<bool> occupied_{false};
+    ibv_qp* queuePair_ = nullptr;
+    uint32_t receivesUsed_ = 0;
+    bool flooded_ = false;
+    std::vector<ibv_wc> completions_;
+  };
+
+  explicit CompletionQueue(const Nic& nic);
+
+  ibv_cq* get() const { return queue_.get(); }
+  ibv_srq* sharedReceives() const { return sharedReceives_.get(); }
+  bool broken() const { return broken_.load(std::memory_order_relaxed); }
+
+  // For a queue pair's own receives. False if they don't fit.
+  bool reserveReceives(uint32_t count);
+  void releaseReceives(uint32_t count);
+
+  bool hasRoom() const { return sends_.load(std::memory_order_relaxed) < quarter_; }
+  void charge(uint32_t sends) { sends_.fetch_add(sends, std::memory_order_relaxed); }
+  void refund(uint32_t sends) { sends_.fetch_sub(sends, std::memory_order_relaxed); }
+
+  // Also gives the queue pair its `receives`, if they are not shared.
+  void join(Inbox& inbox, ibv_qp& queuePair, uint32_t receives);
+  // Sorts what has come, for the last time.
+  void leave(Inbox& inbox);
+
+  // Does nothing while another thread is at it.
+  void poll() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (lock) sort();
+  }
+
+  // Replaces the contents of `taken`. False if the peer has sent more than any connection may leave unread.
+  bool collect(Inbox& inbox, std::vector<ibv_wc>& taken);
+
+ private:
+  void sort();
+  void deliver(const ibv_wc& completion);
+  int postReceives(ibv_qp* queuePair) const;
+
+  const uint32_t quarter_;
+  std::atomic<bool> broken_{false};
+  Owned<ibv_cq> queue_;
+  Owned<ibv_srq> sharedReceives_;
+  std::atomic<uint32_t> ownReceives_{0};
+  std::atomic<uint32_t> sends_{0};
+
+  std::mutex mutex_;
+  std::unordered_map<uint32_t, Inbox*> inboxes_;  // by queue pair number
+  uint32_t sharedReceivesUsed_ = 0;
+};
+
+}  // namespace braid::verbs
