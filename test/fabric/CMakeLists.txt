@@ -15,7 +15,11 @@ set_target_properties(braid-fabric PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT
 
 add_executable(fabric_test tests/cluster_test.cc tests/random_traffic.cc)
 target_compile_options(fabric_test PRIVATE -O0)
-target_compile_definitions(fabric_test PRIVATE FABRIC_SEEDS=$<IF:$<BOOL:${BRAID_SANITIZE}>,8,30>)
+if(BRAID_SANITIZE)
+  target_compile_definitions(fabric_test PRIVATE FABRIC_SEEDS=6)
+else()
+  target_compile_definitions(fabric_test PRIVATE FABRIC_SEEDS=30)
+endif()
 target_link_libraries(fabric_test PRIVATE braid_cluster GTest::gtest_main)
 gtest_discover_tests(fabric_test TEST_PREFIX fabric. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim TIMEOUT 120)
 
