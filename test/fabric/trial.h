@@ -36,8 +36,7 @@ struct Setup {
 
 class Trial {
  public:
-  Trial(TrialOptions wanted, Side side, bool stock)
-      : options(std::move(wanted)), isStock(stock), side_(std::move(side)) {}
+  Trial(const TrialOptions& wanted, Side side, bool stock) : options(wanted), isStock(stock), side_(std::move(side)) {}
 
   // Hosts under one leaf, with one NIC and `ranksPerHost` ranks each, and no traffic.
   Setup setup(int hosts, int ranksPerHost = 1) const;

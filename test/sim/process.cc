@@ -57,10 +57,15 @@ Nic& Process::liveNic() {
   return live_->nic();
 }
 
-void Process::setNetwork(VirtualNetwork* network) {
+void Process::attach(VirtualNetwork& network) {
   const std::lock_guard held(mutex_);
-  require(network == nullptr || (network_ == nullptr && live_ == nullptr), "the process already has devices", EBUSY);
-  network_ = network;
+  require(network_ == nullptr && live_ == nullptr, "the process already has devices", EBUSY);
+  network_ = &network;
+}
+
+void Process::detachNetwork() {
+  const std::lock_guard held(mutex_);
+  network_ = nullptr;
 }
 
 ibv_device** Process::listDevices(int* count) {

@@ -19,7 +19,8 @@ class Process {
   void close(Context& context);
 
   // While there is one, device lists come from it.
-  void setNetwork(VirtualNetwork* network);
+  void attach(VirtualNetwork& network);
+  void detachNetwork();
 
   std::optional<Counters> counters(int port);
   // Writes the counter file and removes the inbox. The NIC runs on, since other threads may be using it.

@@ -13,10 +13,16 @@ using namespace std::chrono_literals;
 
 // A run sets each of these, for all its ranks, with a chance of one in three.
 const std::vector<std::pair<std::string, std::vector<std::string>>> kSettings{
-    {"BRAID_LANES", {"1", "2", "4", "8"}},    {"BRAID_WEIGHTS", {"measured", "nominal", "equal"}},
-    {"BRAID_BORROW", {"off", "near", "all"}}, {"BRAID_SLICING", {"off", "on"}},
-    {"BRAID_BATCH", {"1", "2", "32"}},        {"BRAID_REGISTRATION_CACHE", {"off", "on"}},
-    {"NCCL_IB_ADAPTIVE_ROUTING", {"0", "1"}}, {"NCCL_IB_USE_INLINE", {"0", "1"}},
+    {"BRAID_LANES", {"1", "2", "4", "8"}},
+    {"BRAID_WEIGHTS", {"measured", "nominal", "equal"}},
+    {"BRAID_BORROW", {"auto", "off", "near", "all"}},
+    {"BRAID_GROUPS", {"auto", "off", "1", "2"}},
+    {"BRAID_REPATH", {"off", "on"}},
+    {"BRAID_SLICING", {"off", "on"}},
+    {"BRAID_BATCH", {"1", "2", "32"}},
+    {"BRAID_REGISTRATION_CACHE", {"off", "on"}},
+    {"NCCL_IB_ADAPTIVE_ROUTING", {"0", "1"}},
+    {"NCCL_IB_USE_INLINE", {"0", "1"}},
 };
 
 Variables drawSettings(Random& random) {
@@ -65,8 +71,8 @@ void changeALink(Random& random, sim::Network& network, const sim::NetworkOption
   }
 }
 
-// Returns the virtual time at its end.
-Nanoseconds runRandomJob(uint64_t seed) {
+// Returns the virtual time at its end, and the bytes that took one of the spines.
+std::pair<int64_t, uint64_t> runRandomJob(uint64_t seed) {
   Random random(seed);
   const sim::NetworkOptions options = drawNetwork(random, seed);
   const Placement placement = drawPlacement(random, options);
@@ -96,7 +102,7 @@ Nanoseconds runRandomJob(uint64_t seed) {
   }
   cluster.network().advanceTo(cluster.now() + 100ms);
   traffic->requireNoStrayWrite();
-  return cluster.now();
+  return {cluster.now().count(), cluster.network().bytesToSpine(0, 0)};
 }
 
 uint64_t numberFrom(const char* variable, uint64_t usual) {
@@ -111,7 +117,16 @@ TEST(RandomJobs, FinishWithEveryByteInPlace) {
   }
 }
 
-TEST(RandomJobs, RepeatExactly) { EXPECT_EQ(runRandomJob(1), runRandomJob(1)); }
+TEST(RandomJobs, RepeatExactly) {
+  // One with a choice of spines, so that the hashes matter.
+  uint64_t seed = 1;
+  for (;; ++seed) {
+    Random random(seed);
+    const sim::NetworkOptions network = drawNetwork(random, seed);
+    if (network.leaves > 1 && network.spines > 1 && !network.wiredByRail) break;
+  }
+  EXPECT_EQ(runRandomJob(seed), runRandomJob(seed));
+}
 
 struct TwoHosts : testing::Test {
   sim::NetworkOptions options{.hosts = 2};

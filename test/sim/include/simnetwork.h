@@ -63,7 +63,7 @@ struct NicId {
   int host = 0;
   int nic = 0;
 
-  auto operator<=>(const NicId&) const = default;
+  bool operator<(const NicId& other) const { return host != other.host ? host < other.host : nic < other.nic; }
 };
 
 struct NetworkStatistics {

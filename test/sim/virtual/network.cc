@@ -36,10 +36,10 @@ Config configFor(const NetworkOptions& options) {
 
 VirtualNetwork::VirtualNetwork(const NetworkOptions& options)
     : config_(configFor(options)), world_(options), topology_(world_) {
-  Process::instance().setNetwork(this);
+  Process::instance().attach(*this);
 }
 
-VirtualNetwork::~VirtualNetwork() { Process::instance().setNetwork(nullptr); }
+VirtualNetwork::~VirtualNetwork() { Process::instance().detachNetwork(); }
 
 Nic& VirtualNetwork::shownNic() {
   require(!processes_.empty(), "the network has no process yet; call startProcess", ENODEV);
