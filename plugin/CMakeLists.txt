@@ -22,12 +22,15 @@ add_library(braid_engine STATIC
   topology/interfaces.cc
   topology/name_filter.cc
   topology/pci.cc
+  route/caution.cc
   route/gate.cc
   route/lane_budget.cc
   route/lane_set.cc
   route/meter.cc
   route/pairing.cc
+  route/rail_load.cc
   route/slicer.cc
+  route/spray.cc
   route/window.cc
   tcp/express.cc
   tcp/lane.cc
@@ -74,6 +77,7 @@ add_library(braid_engine STATIC
 target_include_directories(braid_engine PUBLIC .)
 target_include_directories(braid_engine SYSTEM PUBLIC ${SPDLOG_INCLUDE} ${FMT_INCLUDE} ${VERBS_INCLUDE})
 target_compile_definitions(braid_engine PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL)
+set_source_files_properties(tcp/loss.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(engine/engine.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 

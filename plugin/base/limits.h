@@ -33,6 +33,13 @@ inline constexpr uint32_t kMaxFreeBytes = 16 << 10;
 inline constexpr Credit kMaxCredit = kMaxSlicesPerLane * (kMaxSliceBytes / kCreditBytes);  // asked for, on one route
 constexpr Credit creditFor(uint32_t bytes) { return (bytes + kCreditBytes - 1) / kCreditBytes; }
 
+// How many connections are busy on a rail. Where processes share the rail, each counts its own for all of them.
+using Crowd = uint16_t;
+inline constexpr Crowd kUngated = 0;  // a small buffer, or groups are off
+inline constexpr Crowd kPrepaid = 1;
+inline constexpr Crowd kCongested = UINT16_MAX - 1;  // always ask, and spray
+inline constexpr Crowd kAlwaysAsk = UINT16_MAX;
+
 // Eager messages leave before their buffer is advertised. What is ahead of the adverts fits the smallest default TCP
 // receive window, so it reaches the peer's kernel even if the sender exits before the peer reads.
 inline constexpr uint32_t kMaxEagerBytes = 16 << 10;

@@ -83,6 +83,7 @@ std::vector<Variable> table() {
       {"BRAID_WEIGHTS", oneOf(&Settings::weighting, {"measured", "nominal", "equal"})},
       {"BRAID_BORROW", oneOf(&Settings::borrowing, {"auto", "off", "near", "all"})},
       {"BRAID_GROUPS", groupWidth},
+      {"BRAID_SPRAY", onOrOff(&Settings::spray)},
       {"BRAID_REPATH", onOrOff(&Settings::repath)},
       {"BRAID_SLICING", onOrOff(&Settings::slicing)},
       {"BRAID_BATCH", number(&Settings::batch, 1, kMaxBatch)},

@@ -45,6 +45,7 @@ struct Settings {
   Weighting weighting = Weighting::kMeasured;
   Borrowing borrowing = Borrowing::kAuto;
   Groups groups;
+  bool spray = true;
   bool repath = true;
   bool slicing = true;
   int batch = 8;

@@ -137,6 +137,7 @@ Task<> Engine::tickForEver() {
   while (true) {
     co_await services_.loop.sleep(kTickPeriod);
     const Time now = clock_.now();
+    services_.relaxCautions(now);
     const std::lock_guard lock(connectionsMutex_);
     for (const auto& connection : connections_) connection->tick(now);
   }

@@ -183,6 +183,7 @@ RouteUse RouteSearch::useOf(Pair pair, uint32_t lanes) const {
   if (local.far || remote.far) use.handicap = kFarHandicap;
 
   LaneSet::Rules& rules = use.laneRules;
+  rules.spray = services.settings.spray && rdma_ && isHashed(pair.local);
   rules.repath = services.settings.repath && isHashed(pair.local);
   rules.wanted = rules.most =
       use.duty == Duty::kFarRelief ? 1 : lanesWanted(services, pair.local, chosen_.size() + standby_.size());

@@ -34,6 +34,7 @@ Services::Services(const Environment& environment, Log::Sink sink, const Clock& 
       cores_(Cores::ofProcess(environment, settings.sysfsRoot)),
       hostName_(hostName()),
       kernel_(readLine("/proc/sys/kernel/random/boot_id").value_or(hostName_)),
+      cautions_(host.rails().size()),
       queuePairs_([this] { return mostQueuePairs(); }, 1),
       descriptors_(mostDescriptors, kFirstDescriptors),
       pool(workersFor(1)),
@@ -44,19 +45,23 @@ Services::Services(const Environment& environment, Log::Sink sink, const Clock& 
 }
 
 // Processes don't coordinate their gates. Each starts from its even share of the rail, and measures the rest.
-Window::Rail Services::shareOf(size_t rail) const {
+Window::Rail Services::shareOf(size_t rail) {
   const Rail& facts = host.rails()[rail];
   const auto rails = static_cast<int>(facts.isRdma() ? host.rdmaRails() : host.rails().size() - host.rdmaRails());
   const int sharers = std::max(1, cores_.launchedTogether / rails);
   const double payload = facts.isRdma() ? 128 << host.ports()[rail].attributes.active_mtu : 0;
   const double efficiency = facts.isRdma() ? payload / (payload + kPacketOverhead) : 1;
-  return {facts.nominalBytesPerSecond() * efficiency / sharers, facts.isRdma(), sharers};
+  return {facts.nominalBytesPerSecond() * efficiency / sharers, sharers, facts.isRdma() ? nullptr : &cautions_[rail]};
 }
 
 uint64_t Services::mostQueuePairs() const {
   int most = INT32_MAX;
   for (const verbs::Port& port : host.ports()) most = std::min(most, port.nic->limits().max_qp);
   return most;
+}
+
+void Services::relaxCautions(Time now) {
+  for (Caution& caution : cautions_) caution.relax(now);
 }
 
 void Services::expect(int peers) {
@@ -97,7 +102,8 @@ verbs::Bundle::Spec Services::bundleSpec(size_t endpoint, const EndpointInfo& lo
 }
 
 Route& Services::routeTo(size_t endpoint, const Address& remote) {
-  return routes_.between(endpoint, remote, host.railOf(endpoint).nominalBytesPerSecond());
+  return routes_.between(endpoint, remote, host.railOf(endpoint).nominalBytesPerSecond(),
+                         shareOf(host.endpoints()[endpoint].rail));
 }
 
 RouteUse Services::use(size_t endpoint, const Address& remote) {

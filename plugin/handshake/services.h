@@ -44,6 +44,8 @@ class Services {
   // NCCL's forecast of how many peers will send at once.
   void expect(int peers);
 
+  void relaxCautions(Time now);
+
   Duration probeTimeout() const { return std::chrono::milliseconds(settings.probeTimeoutMs); }
 
   // How long to retry resolving a peer's address. One dead route of several must not hold up the rest for long.
@@ -65,7 +67,7 @@ class Services {
   std::map<Secret, std::weak_ptr<Annex>> annexes;
 
  private:
-  Window::Rail shareOf(size_t rail) const;
+  Window::Rail shareOf(size_t rail);
   uint64_t mostQueuePairs() const;
   int workersFor(size_t ranksOnMachine) const;
 
@@ -74,6 +76,7 @@ class Services {
   const std::string kernel_;
   uint64_t process_ = 0;
   std::set<uint64_t> neighbours_;
+  std::deque<Caution> cautions_;  // for each rail
   RouteTable routes_;
   std::deque<Gate> gates_;  // for each rail, unless groups are off
   LaneBudget queuePairs_;

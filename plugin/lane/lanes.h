@@ -18,7 +18,7 @@ struct Advert {
   uint64_t address = 0;
   uint32_t capacity = 0;
   int32_t tag = 0;
-  bool prepaid = false;  // it may be filled without credit
+  Crowd crowd = kAlwaysAsk;  // a sender whose own rail is as crowded needs no credit
   RouteMask routes = kAllRoutes;
   std::array<uint32_t, kMaxRoutes> keys{};
 };
@@ -58,6 +58,7 @@ struct LaneTraits {
   uint32_t maxSliceBytes = kMaxSliceBytes;
   Duration sliceCost{};         // what one more slice must save to be worth it
   bool lanesShareWire = false;  // one lane alone can fill the route
+  bool sharesQueue = false;     // a rail's lanes wait in one queue that can overflow, where a NIC's would take turns
   uint32_t batch = 1;
   uint32_t eagerBytes = 0;  // 0: no eager messages
 };
@@ -107,6 +108,11 @@ class SendLanes : public Lanes {
   // Credit is asked for and granted on a route's first lane, which is never replaced. False: try again later.
   virtual bool ask(uint32_t route, Credit credit) = 0;
 
+  // For lanes that share a queue: whether packets were lost on the route since the last call, which is slow to find
+  // out, and passing this end's level of caution to the peer with the next slice.
+  virtual bool sawLoss(uint32_t /*route*/) { return false; }
+  virtual void reportCaution(uint32_t /*route*/, uint32_t /*level*/) {}
+
   // Copies the message, or returns false if the eager window is full.
   virtual bool sendEager(const EagerMessage& /*message*/) { return false; }
   // True once all copies are with the kernel.
@@ -123,6 +129,7 @@ class ReceiveLanes : public Lanes {
     virtual void onArrival(uint32_t route, const Arrival& arrival) = 0;
     virtual void onEager(const EagerMessage& message) = 0;
     virtual void onAsk(uint32_t route, Credit credit) = 0;
+    virtual void onCaution(uint32_t route, uint32_t level) = 0;
 
    protected:
     ~Observer() = default;
@@ -137,9 +144,6 @@ class ReceiveLanes : public Lanes {
 
   // Returns how much of it has left.
   virtual Credit grant(uint32_t route, Credit credit) = 0;
-
-  // Whether packets were lost on the route since the last call, where that can be known. It is slow.
-  virtual bool sawLoss(uint32_t /*route*/) { return false; }
 
   virtual void poll(Observer& observer) = 0;
 

@@ -3,9 +3,9 @@
 namespace braid {
 
 Admission::Admission(ReceiveLanes& lanes, const std::vector<RouteUse>& routes, uint64_t peer, const Clock& clock)
-    : lanes_(lanes), clock_(clock), routes_(routes.size()) {
+    : lanes_(lanes), clock_(clock), outbound_(routes.front().meter->rail()), routes_(routes.size()) {
   for (size_t route = 0; route < routes.size(); ++route) {
-    if (Gate* gate = routes[route].gate) routes_[route].claim = std::make_unique<Gate::Claim>(*gate, peer);
+    if (Gate* gate = routes[route].gate) routes_[route] = {std::make_unique<Gate::Claim>(*gate, peer), gate->caution()};
   }
 }
 
@@ -14,11 +14,16 @@ Gate::Claim& Admission::claim(uint32_t route) {
   return *routes_[route].claim;
 }
 
+Crowd Admission::open(uint32_t capacity) {
+  if (!counts(capacity)) return kUngated;
+  const Crowd crowd = claim(0).open(capacity);
+  return crowd > kPrepaid && outbound_.congested(clock_.now()) ? kCongested : crowd;
+}
+
 void Admission::onAsk(uint32_t route, Credit credit) {
   if (!claim(route).ask(credit, clock_.now()))
     throw Error(Fault::kRemote, "the peer asks for more credit than it can use");
   asking_ |= 1U << route;
-  askedLately_ |= 1U << route;
 }
 
 void Admission::passGrants(Credit (Gate::Claim::*collect)(Time)) {
@@ -31,16 +36,13 @@ void Admission::passGrants(Credit (Gate::Claim::*collect)(Time)) {
   });
 }
 
-void Admission::tend(bool neglected) {
-  if (neglected) passGrants(&Gate::Claim::collectAll);
-  forEachRoute(std::exchange(askedLately_, 0), [&](uint32_t route) {
-    if (lanes_.sawLoss(route)) claim(route).noteLoss();
-  });
+void Admission::onCaution(uint32_t route, uint32_t level) {
+  if (Caution* caution = routes_[route].caution) caution->onReport(level, clock_.now());
 }
 
 void Admission::leave() {
   for (Route& route : routes_) route = {};
-  asking_ = askedLately_ = 0;
+  asking_ = 0;
 }
 
 }  // namespace braid

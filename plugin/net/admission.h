@@ -12,22 +12,29 @@ class Admission {
  public:
   Admission(ReceiveLanes& lanes, const std::vector<RouteUse>& routes, uint64_t peer, const Clock& clock);
 
-  // True if the buffer may be filled without credit. Buffers count against the home rail, whichever way they are
+  // Buffers count against the home rail, whichever way they are
   // filled.
-  bool open(uint32_t capacity) { return !counts(capacity) || claim(0).open(capacity); }
+  Crowd open(uint32_t capacity);
   void close(uint32_t capacity, bool prepaid) {
     if (counts(capacity)) claim(0).close(capacity, prepaid);
   }
 
   void onAsk(uint32_t route, Credit credit);
-  void onPaid(uint32_t route, uint32_t bytes) { claim(route).spend(creditFor(bytes), clock_.now()); }
+  void onCaution(uint32_t route, uint32_t level);
+  void onArrival(uint32_t route, const Arrival& arrival) {
+    if (arrival.paid) {
+      claim(route).spend(creditFor(arrival.length), clock_.now());
+    } else if (counts(arrival.length)) {
+      claim(route).hear(arrival.length);
+    }
+  }
 
   bool owes() const { return asking_ != 0; }
   void advance() {
     if (owes()) passGrants(&Gate::Claim::collect);
   }
-  // From the background thread.
-  void tend(bool neglected);
+  // For a caller that has stopped polling.
+  void admitAll() { passGrants(&Gate::Claim::collectAll); }
 
   // Gives up its place.
   void leave();
@@ -35,6 +42,7 @@ class Admission {
  private:
   struct Route {
     std::unique_ptr<Gate::Claim> claim;
+    Caution* caution = nullptr;
     Credit unsent = 0;
   };
 
@@ -44,9 +52,9 @@ class Admission {
 
   ReceiveLanes& lanes_;
   const Clock& clock_;
+  const RailLoad& outbound_;  // of the home rail
   std::vector<Route> routes_;
   RouteMask asking_ = 0;
-  RouteMask askedLately_ = 0;
 };
 
 }  // namespace braid

@@ -27,7 +27,7 @@ enum class Duty : uint8_t {
   kHome,
   kAlways,
   kRelief,     // while a home route lags
-  kFarRelief,  // the same, if it is also clearly the faster, and never for GPU memory
+  kFarRelief,  // the same, and never for GPU memory
 };
 
 // One route of one connection.

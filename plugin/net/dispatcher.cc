@@ -9,6 +9,9 @@ namespace {
 
 constexpr double kClearlyFaster = 1.3;
 
+// What waits in an outlet cannot change its route if that one slows down.
+constexpr uint64_t kMostBoundAhead = 64 << 10;
+
 // With less than this waiting, a route lags for want of work.
 constexpr uint64_t kBackloggedBytes = 128 << 10;
 
@@ -23,12 +26,14 @@ Dispatcher::Dispatcher(SendLanes& lanes, LaneSupply* supply, const LaneTraits& t
     if (routes[route].lanes != 0) open_ |= 1U << route;
     if (routes[route].duty == Duty::kHome) home_ |= 1U << route;
     if (routes[route].duty >= Duty::kRelief) relief_ |= 1U << route;
+    if (routes[route].duty == Duty::kFarRelief) far_ |= 1U << route;
   }
 }
 
 void Dispatcher::add(Send& send) {
   ++unfinished_;
-  uncut_.push(&send);
+  const bool overtakes = !uncut_.empty() && send.size <= kMaxFreeBytes && cut(send, clock_.now());
+  if (!overtakes) uncut_.push(&send);
   resume();
 }
 
@@ -74,7 +79,7 @@ bool Dispatcher::plan(const Send& send, uint32_t bytes, Time now, Shares& shares
   } else {
     std::array<Bid, kMaxRoutes> bids;
     forEachRoute(routes, [&](uint32_t route) { bids[route] = bidOf(route, now); });
-    favourHome(bids);
+    favourHome(bids, routes);
     if (!share(bytes, std::span(bids).first(outlets_.size()), rules_, shares)) return false;
   }
   if (outlets_.front().use().fixedRate) chargeFixedRates(shares);
@@ -92,9 +97,7 @@ bool Dispatcher::callsForRelief(const Send& send, Time now) {
     backlogged |= outlets_[route].meteredBytes() >= kBackloggedBytes;
   });
   if (!backlogged) return lagging;
-  forEachRoute(relief_ & ~open_, [&](uint32_t route) {
-    if (!send.memory->onGpu || outlets_[route].use().duty != Duty::kFarRelief) outlets_[route].open(now);
-  });
+  forEachRoute(relief_ & ~open_ & ~(send.memory->onGpu ? far_ : 0), [&](uint32_t route) { outlets_[route].open(now); });
   return true;
 }
 
@@ -105,19 +108,23 @@ Bid Dispatcher::bidOf(uint32_t route, Time now) const {
   // Only our own slices can hold us up: another connection may be waiting for a peer that waits for this one.
   return {.rate = reading.rate,
           .wait = reading.wait,
-          .full = !outlet.hasRoom() || (reading.full && outlet.meteredBytes() != 0),
+          .full = !outlet.hasRoom() || outlet.backlogBytes() >= kMostBoundAhead ||
+                  (reading.full && outlet.meteredBytes() != 0),
           .wantsProbe = reading.stale};
 }
 
 // A connection stays at home while that delivers about as well as the others. On a slower home that would only make
-// it lag behind its siblings, and NCCL waits for the last of them.
-void Dispatcher::favourHome(std::span<Bid> bids) const {
-  for (size_t route = 1; route < outlets_.size(); ++route) {
+// it lag behind its siblings, and NCCL waits for the last of them. But a connection that spreads over the whole host
+// finds every rail full of its own GPU's traffic, so it spares them all alike.
+void Dispatcher::favourHome(std::span<Bid> bids, RouteMask routes) const {
+  const bool spreads = (routes & far_) != 0;
+  forEachRoute(routes & ~1U, [&](uint32_t route) {
     const RouteUse& use = outlets_[route].use();
-    if (use.fixedRate || bids[route].rate > kClearlyFaster * bids.front().rate) continue;
-    bids[route].rate /= use.handicap;
-    bids[route].wait *= use.handicap;
-  }
+    if (use.fixedRate || (!spreads && bids[route].rate > kClearlyFaster * bids.front().rate)) return;
+    const double handicap = spreads && use.duty != Duty::kHome ? kFarHandicap : use.handicap;
+    bids[route].rate /= handicap;
+    bids[route].wait *= handicap;
+  });
 }
 
 // Only the differences between the waits matter.

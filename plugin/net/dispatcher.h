@@ -26,6 +26,10 @@ class Dispatcher {
     if (!uncut_.empty() || waiting_ != 0) resume();
   }
 
+  void tend() {
+    for (Outlet& outlet : outlets_) outlet.tend(clock_.now());
+  }
+
   // Takes what will never be delivered off the shared meters.
   void abandon();
 
@@ -38,7 +42,7 @@ class Dispatcher {
   bool plan(const Send& send, uint32_t bytes, Time now, Shares& shares);
   bool callsForRelief(const Send& send, Time now);
   Bid bidOf(uint32_t route, Time now) const;
-  void favourHome(std::span<Bid> bids) const;
+  void favourHome(std::span<Bid> bids, RouteMask routes) const;
   void chargeFixedRates(const Shares& shares);
 
   const uint32_t maxSliceBytes_;
@@ -48,6 +52,7 @@ class Dispatcher {
   RouteMask open_ = 0;
   RouteMask home_ = 0;
   RouteMask relief_ = 0;
+  RouteMask far_ = 0;
   RouteMask waiting_ = 0;
   uint32_t unfinished_ = 0;
   std::array<double, kMaxRoutes> virtualWaits_{};  // with fixed rates: how far each route is ahead of its share

@@ -1,6 +1,7 @@
 #include "net/outlet.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "route/slicer.h"
 
@@ -9,6 +10,13 @@ namespace {
 
 // A route with less than this ahead of it could run dry while a chain waits.
 constexpr double kBusySeconds = 50e-6;
+
+// Connections start and end at slightly different times at the two ends.
+constexpr double kCrowdSlack = 1.25;
+
+constexpr double kSlicesInShare = 4;
+constexpr double kRounding = 0.5;
+constexpr uint32_t kSmallestPacedSlice = 32 << 10;
 
 // Credit is only advice: the buffer is ours already. So a receiver that is stopped holds up its senders for this long,
 // and no order of calls can make them wait for each other.
@@ -26,33 +34,63 @@ Outlet::Outlet(SendLanes& lanes, LaneSupply* supply, const LaneTraits& traits, u
       flights_(use.lanes) {}
 
 void Outlet::add(Send& send, uint32_t length, Time now) {
-  const Piece piece{&send, send.cutBytes, length};
-  send.cutBytes += length;
   const bool metered = isMetered(length);
-  const bool free = send.advert.prepaid || length <= kMaxFreeBytes;
-  const bool mayHold = free && metered && traits_.batch > 1 && posted_ != 0 && !laneSet_.uneven();
+  if (metered && meteredBytes_ == 0) rail().onConnectionBusy(use_.bytes->sent.load(std::memory_order_relaxed), now);
+  if (send.advert.crowd == kCongested) rail().onPeersCongestion(now);
+  const bool small = length <= kMaxFreeBytes;
+  const Piece piece{&send, std::exchange(send.cutBytes, send.cutBytes + length), length,
+                    !small && needsCredit(send, now)};
+  const bool waits = piece.paid || (!small && isPaced(send, now));
+  const bool mayHold = !waits && metered && traits_.batch > 1 && posted_ != 0;
   const double wait = mayHold ? use_.meter->read(now).wait : 0;
   if (metered) {
     use_.meter->queue(length, now);
     meteredBytes_ += length;
   }
 
-  if (!free) {
-    if (unpaid_.empty()) patienceEnds_ = now + kPatience;
-    unpaid_.push(piece);
-    unasked_ += creditFor(length);
+  watchesForLoss_ |= traits_.sharesQueue && send.advert.crowd != kUngated;
+  metCrowd_ |= send.advert.crowd > kPrepaid;
+  if (waits) {
+    if (backlog_.empty()) patienceEnds_ = now + kPatience;
+    backlog_.push(piece);
+    backlogBytes_ += length;
+    if (piece.paid) unasked_ += creditFor(length);
     return;
   }
   const bool queued = wait >= kBusySeconds;
   if (heldCount_ == 0 || !queued) holdUntil_ = queued ? now + fromSeconds(wait / 2) : now;
-  release(piece, metered, /*paid=*/false, queued, now);
+  hold(piece, {&send, length, metered, /*paced=*/false, now}, queued);
+  if (!shouldHold(now)) post(now, /*spraying=*/false);
+}
+
+bool Outlet::needsCredit(const Send& send, Time now) const {
+  const Crowd theirs = send.advert.crowd;
+  return theirs > kPrepaid && (theirs >= kCongested || theirs > kCrowdSlack * rail().crowd() || sprays(now));
+}
+
+bool Outlet::sprays(Time now) const { return laneSet_.maySpray() && rail().sprays(now); }
+
+bool Outlet::isPaced(const Send& send, Time now) const {
+  return traits_.sharesQueue ? send.advert.crowd != kUngated && rail().caution().level() != 0 : sprays(now);
+}
+
+// The length of the next paced slice, or 0 if this connection has its share of the rail's window in flight.
+uint32_t Outlet::allowance() const {
+  const double share = traits_.sharesQueue ? static_cast<double>(rail().window()) / rail().busyConnections()
+                                           : use_.meter->nominalRate() * laneSet_.sprayHorizon() / rail().crowd();
+  const uint32_t slice = std::bit_floor(
+      static_cast<uint32_t>(std::clamp<double>(share / kSlicesInShare, kSmallestPacedSlice, kMaxSliceBytes)));
+  // One slice may always be in flight, so no connection waits for another.
+  const bool fits =
+      static_cast<double>(pacedBytes_) + kRounding * slice < share && (!traits_.sharesQueue || rail().hasRoom());
+  return fits || pacedBytes_ == 0 ? slice : 0;
 }
 
 void Outlet::advance(Time now) {
   if (const Credit credit = std::min(unasked_, kMaxCredit); credit != 0 && lanes_.ask(route_, credit))
     unasked_ -= credit;
-  spendCredit(now);
-  if (heldCount_ != 0 && !shouldHold(now)) post(now);
+  if (!backlog_.empty()) drainBacklog(now);
+  if (heldCount_ != 0 && !shouldHold(now)) post(now, /*spraying=*/false);
 }
 
 void Outlet::onGrant(Credit credit, Time now) {
@@ -60,28 +98,35 @@ void Outlet::onGrant(Credit credit, Time now) {
   patienceEnds_ = now + kPatience;
 }
 
-void Outlet::spendCredit(Time now) {
-  const bool impatient = now >= patienceEnds_;
-  while (!unpaid_.empty() && (credit_ > 0 || impatient) && heldCount_ + posted_ < kMaxSlicesPerLane &&
-         lanes_.hasRoom(route_)) {
-    Piece& rest = unpaid_.front();
+void Outlet::drainBacklog(Time now) {
+  while (!backlog_.empty()) {
+    Piece& rest = backlog_.front();
     Piece piece = rest;
-    if (!impatient && credit_ < creditFor(rest.length)) piece.length = static_cast<uint32_t>(credit_) * kCreditBytes;
-    credit_ -= creditFor(piece.length);
+    if (piece.paid && now < patienceEnds_ && needsCredit(*piece.send, now)) {
+      piece.length = std::clamp<int64_t>(credit_ * kCreditBytes, 0, piece.length);
+    }
+    const bool paced = isPaced(*piece.send, now);
+    if (paced) piece.length = std::min(piece.length, allowance());
+    if (piece.length == 0 || heldCount_ + posted_ == kMaxSlicesPerLane || !lanes_.hasRoom(route_)) return;
+
+    if (piece.paid) credit_ -= creditFor(piece.length);
+    if (paced) pacedBytes_ += piece.length;
+    if (paced && traits_.sharesQueue) rail().onPaced(piece.length);
+    backlogBytes_ -= piece.length;
     rest.offset += piece.length;
     rest.length -= piece.length;
-    if (rest.length == 0) unpaid_.pop();
-    holdUntil_ = now;
-    release(piece, /*metered=*/true, /*paid=*/true, /*queued=*/false, now);
+    if (rest.length == 0) backlog_.pop();
+    hold(piece, {piece.send, piece.length, /*metered=*/true, paced, now}, /*queued=*/false);
+    post(now, paced && !traits_.sharesQueue);
   }
 }
 
-void Outlet::release(const Piece& piece, bool metered, bool paid, bool queued, Time now) {
+void Outlet::hold(const Piece& piece, const Flight& flight, bool queued) {
   Send& send = *piece.send;
   send.releasedBytes += piece.length;
   ++send.slices;
   ++send.undelivered;
-  heldFlights_[heldCount_] = {&send, piece.length, metered};
+  heldFlights_[heldCount_] = flight;
   held_[heldCount_++] = {.source = send.data + piece.offset,
                          .target = send.advert.address + piece.offset,
                          .localKey = send.memory->localKeys[route_],
@@ -91,19 +136,19 @@ void Outlet::release(const Piece& piece, bool metered, bool paid, bool queued, T
                          .length = piece.length,
                          .total = send.releasedBytes == send.size ? send.slices : 0,
                          .queued = queued,
-                         .paid = paid};
-  if (!shouldHold(now)) post(now);
+                         .paid = piece.paid};
 }
 
 // A chain grows no longer than what is in flight, so a window settles into two chains that take turns on the wire.
 bool Outlet::shouldHold(Time now) const { return heldCount_ < std::min(traits_.batch, posted_) && now < holdUntil_; }
 
-void Outlet::post(Time now) {
+void Outlet::post(Time now, bool spraying) {
   const uint32_t count = std::exchange(heldCount_, 0);
   uint32_t bytes = 0;
   for (const Flight& flight : std::span(heldFlights_).first(count)) bytes += flight.length;
   // Two slices that share the wire finish together, and with no third behind them the wire then idles.
-  const uint32_t lane = laneSet_.choose(bytes, traits_.lanesShareWire && posted_ == 1 && count == 1);
+  const bool follows = traits_.lanesShareWire && posted_ == 1 && count == 1;
+  const uint32_t lane = spraying ? laneSet_.chooseForSpray(bytes) : laneSet_.choose(follows);
   for (const Flight& flight : std::span(heldFlights_).first(count)) flights_[lane].push(flight);
   posted_ += count;
   laneSet_.onPosted(lane, count, bytes, now);
@@ -118,6 +163,7 @@ uint32_t Outlet::onDelivered(uint32_t lane, uint32_t slices, Time now) {
     const Flight flight = flights_[lane].pop();
     bytes += flight.length;
     if (flight.metered) metered += flight.length;
+    onLanded(lane, flight, now);
     Send& send = *flight.send;
     if (--send.undelivered == 0 && send.releasedBytes == send.size) {
       send.done = true;
@@ -126,12 +172,54 @@ uint32_t Outlet::onDelivered(uint32_t lane, uint32_t slices, Time now) {
     }
   }
   posted_ -= slices;
-  meteredBytes_ -= metered;
+  takeOff(metered);
   if (metered != 0) use_.meter->deliver(metered, now);
-  use_.bytes->sent.fetch_add(bytes, std::memory_order_relaxed);
+  const uint64_t sent = use_.bytes->sent.fetch_add(bytes, std::memory_order_relaxed) + bytes;
+  if (metered != 0) rail().onProgress(sent, now);
   laneSet_.onDelivered(lane, slices, bytes, now);
+  if (laneSet_.isDueForReview()) review(now);
   orderLane(now);
   return finished;
+}
+
+void Outlet::onLanded(uint32_t lane, const Flight& flight, Time now) {
+  const double roundTrip = toSeconds(now - flight.releasedAt);
+  if (flight.paced) pacedBytes_ -= flight.length;
+  if (!traits_.sharesQueue) {
+    if (flight.paced) laneSet_.onSprayed(lane, roundTrip);
+    return;
+  }
+  if (flight.paced) rail().onPacedGone(flight.length);
+  if (flight.metered) rail().onDelivered(flight.length, roundTrip, now);
+}
+
+void Outlet::tend(Time now) {
+  if (!watchesForLoss_) return;
+  watchesForLoss_ = meteredBytes_ != 0;
+  Caution& caution = rail().caution();
+  if (lanes_.sawLoss(route_)) caution.onLoss(now);
+  const uint32_t episodes = caution.episodes();
+  if (std::exchange(episodesReported_, episodes) != episodes) lanes_.reportCaution(route_, caution.level());
+}
+
+void Outlet::review(Time now) {
+  const bool spraying = sprays(now);
+  const bool isShort = rail().fallsShort();
+  const bool uneven = laneSet_.review(spraying, isShort, now);
+  // Spraying among many peers falls a little short by itself, so that is no reason to go on.
+  const bool congested = std::exchange(metCrowd_, false) && isShort && !spraying;
+  if ((uneven || congested) && laneSet_.maySpray()) rail().onCongestion(now);
+}
+
+void Outlet::abandon() {
+  use_.meter->withdraw(meteredBytes_);
+  takeOff(meteredBytes_);
+  if (traits_.sharesQueue) rail().onPacedGone(std::exchange(pacedBytes_, 0));
+}
+
+void Outlet::takeOff(uint64_t metered) {
+  meteredBytes_ -= metered;
+  if (metered != 0 && meteredBytes_ == 0) rail().onConnectionIdle();
 }
 
 void Outlet::open(Time now) {

@@ -16,43 +16,58 @@ class Outlet {
   const RouteUse& use() const { return use_; }
   bool isOpen() const { return laneSet_.isOpen(); }
   // Any one lane can then take all of the route's slices.
-  bool hasRoom() const { return unpaid_.size() + heldCount_ + posted_ < kMaxSlicesPerLane && lanes_.hasRoom(route_); }
+  bool hasRoom() const { return backlog_.size() + heldCount_ + posted_ < kMaxSlicesPerLane && lanes_.hasRoom(route_); }
+  uint64_t backlogBytes() const { return backlogBytes_; }
   uint64_t meteredBytes() const { return meteredBytes_; }
 
   // Takes the message's next `length` bytes.
   void add(Send& send, uint32_t length, Time now);
 
   // Whether advance() has something to come back to.
-  bool waits() const { return heldCount_ != 0 || !unpaid_.empty() || unasked_ != 0; }
+  bool waits() const { return heldCount_ != 0 || !backlog_.empty() || unasked_ != 0; }
   void advance(Time now);
 
   void onGrant(Credit credit, Time now);
   // Returns how many messages that finishes.
   uint32_t onDelivered(uint32_t lane, uint32_t slices, Time now);
 
+  // From the background thread.
+  void tend(Time now);
+
   void open(Time now);
   void onLane(uint32_t lane, bool open, Time now);
 
   // Takes what will never be delivered off the shared meter.
-  void abandon() { use_.meter->withdraw(std::exchange(meteredBytes_, 0)); }
+  void abandon();
 
  private:
   struct Piece {
     Send* send = nullptr;
     uint32_t offset = 0;
     uint32_t length = 0;
+    bool paid = false;  // credit has been asked for it
   };
 
   struct Flight {
     Send* send = nullptr;
     uint32_t length = 0;
     bool metered = false;
+    bool paced = false;
+    Time releasedAt{};
   };
 
-  void spendCredit(Time now);
-  void release(const Piece& piece, bool metered, bool paid, bool queued, Time now);
+  bool needsCredit(const Send& send, Time now) const;
+  void takeOff(uint64_t metered);
+  bool sprays(Time now) const;
+  bool isPaced(const Send& send, Time now) const;
+  uint32_t allowance() const;
+  RailLoad& rail() const { return use_.meter->rail(); }
+  void drainBacklog(Time now);
+  void hold(const Piece& piece, const Flight& flight, bool queued);
   bool shouldHold(Time now) const;
-  void post(Time now);
+  void post(Time now, bool spraying);
+  void onLanded(uint32_t lane, const Flight& flight, Time now);
+  void review(Time now);
   void orderLane(Time now);
 
   SendLanes& lanes_;
@@ -63,15 +78,20 @@ class Outlet {
   LaneSet laneSet_;
   uint64_t meteredBytes_ = 0;
 
+  uint64_t backlogBytes_ = 0;
   Credit unasked_ = 0;
-  int64_t credit_ = 0;  // below zero once the receiver has been silent for too long
+  int64_t credit_ = 0;  // below zero after slices have left without waiting for it
   Time patienceEnds_{};
   uint32_t heldCount_ = 0;
   Time holdUntil_{};
   uint32_t posted_ = 0;
+  uint64_t pacedBytes_ = 0;  // in flight
+  bool metCrowd_ = false;    // at the receiver, since the last review
+  bool watchesForLoss_ = false;
+  uint32_t episodesReported_ = 0;
 
   std::vector<Ring<Flight, kMaxSlicesPerLane>> flights_;  // for each lane
-  Ring<Piece, kMaxSlicesPerLane> unpaid_;
+  Ring<Piece, kMaxSlicesPerLane> backlog_;                // what waits for credit, or for room in a window
   std::array<Slice, kMaxBatch> held_;
   std::array<Flight, kMaxBatch> heldFlights_;
 };

@@ -52,10 +52,14 @@ void Receiver::open(const ReceiveBuffer& buffer, Receive& owner, uint32_t positi
   } else if (buffer.size != 0) {
     throw Error(Fault::kUsage, "a buffer of {} bytes has no registered memory", buffer.size);
   }
-  advert.prepaid = admission_.open(advert.capacity);
+  advert.crowd = admission_.open(advert.capacity);
   mixedTags_ = unfilled_ != 0 && (mixedTags_ || buffer.tag != slots_[(next_ - 1) % kMaxMessages].buffer.tag);
   Slot& slot = slots_[next_ % kMaxMessages];
-  slot = {.owner = &owner, .position = position, .sequence = next_++, .buffer = buffer, .prepaid = advert.prepaid};
+  slot = {.owner = &owner,
+          .position = position,
+          .sequence = next_++,
+          .buffer = buffer,
+          .prepaid = advert.crowd <= kPrepaid};
   ++unfilled_;
   lanes_->open(slot.sequence, advert);
   unpublished_.any = true;
@@ -102,7 +106,7 @@ void Receiver::onArrival(uint32_t route, const Arrival& arrival) {
   }
   routes_[route].bytes->received.fetch_add(arrival.length, std::memory_order_relaxed);
   if (routes_.size() > 1) routes_[route].meter->hear(arrival.length);
-  if (arrival.paid) admission_.onPaid(route, arrival.length);
+  admission_.onArrival(route, arrival);
   senderHasQueue_ = arrival.queued;
   if (slot.total != 0 && slot.slices == slot.total) fill(slot);
 }
@@ -144,7 +148,7 @@ void Receiver::advance() {
 // A small buffer's advert goes out at last for a sender whose eager window is full, or whose message is too large.
 void Receiver::tend(bool neglected) {
   if (unpublished_.any && (neglected || traits_.eagerBytes != 0)) publish();
-  admission_.tend(neglected);
+  if (neglected) admission_.admitAll();
 }
 
 Request* Receiver::flush(std::span<const ReceiveBuffer> buffers) {

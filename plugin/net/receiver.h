@@ -58,6 +58,7 @@ class Receiver final : public Connection, ReceiveLanes::Observer {
   void onArrival(uint32_t route, const Arrival& arrival) override;
   void onEager(const EagerMessage& message) override;
   void onAsk(uint32_t route, Credit credit) override { admission_.onAsk(route, credit); }
+  void onCaution(uint32_t route, uint32_t level) override { admission_.onCaution(route, level); }
 
   Lanes& lanes() override { return *lanes_; }
   void advance() override;

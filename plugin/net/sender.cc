@@ -117,7 +117,10 @@ void Sender::advance() {
   dispatcher_.advance();
 }
 
-void Sender::tend(bool /*neglected*/) { eagerFlushed_ = lanes_->flushEager(); }
+void Sender::tend(bool /*neglected*/) {
+  eagerFlushed_ = lanes_->flushEager();
+  dispatcher_.tend();
+}
 
 bool Sender::uses(const Memory& memory) const {
   const auto& all = sends_.all();

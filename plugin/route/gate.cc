@@ -10,13 +10,14 @@ namespace {
 // A whole chunk of NCCL's where the window allows, since each grant is a message and may split a slice.
 constexpr Credit kLargestQuantum = creditFor(128 << 10);
 constexpr Credit kSmallestQuantum = creditFor(32 << 10);
-constexpr uint64_t kLeastQuantaInWindow = 4;
+constexpr uint64_t kLeastQuantaInWindow = 16;
 
 // A peer is overdue after this many usual turnarounds without progress.
 constexpr double kLeaseTurnarounds = 4;
 constexpr double kFirstTurnaround = 5e-3;
 constexpr double kTurnaroundGain = 1.0 / 8;
-constexpr double kLongestSample = 8;  // in usual turnarounds: a peer that was stopped says nothing of the others
+const double kLongestSample =
+    knob("kLongestSample", 8);  // in usual turnarounds: a peer that was stopped says nothing of the others
 
 // A sender that tires of waiting sends, and asks again for its next slices, so this is far above kMaxCredit.
 constexpr Credit kMostUnanswered = Credit{1} << 31;
@@ -37,6 +38,7 @@ Gate::Claim::~Claim() {
   gate_.hold(*this, -held_, peer_.since);
   gate_.prepaid_ -= prepaid_;
   peer_.buffers -= buffers_;
+  if (buffers_ != 0) --gate_.claimsExpected_;
   if (buffers_ != 0 && peer_.buffers == 0) --gate_.peersExpected_;
   peer_.wanted -= wanted_;
   peer_.claims.remove(this);
@@ -46,30 +48,34 @@ Gate::Claim::~Claim() {
   gate_.nextOverdue_ = Time::min();  // so that the next to look finds the room
 }
 
-bool Gate::Claim::open(uint32_t capacity) {
+Crowd Gate::Claim::open(uint32_t capacity) {
   const std::lock_guard lock(gate_.mutex_);
-  ++buffers_;
+  if (buffers_++ == 0) ++gate_.claimsExpected_;
   if (peer_.buffers++ == 0) ++gate_.peersExpected_;
   // The first of many peers also seems alone, for a moment.
   const bool alone =
       gate_.peersExpected_ == 1 && (gate_.lastServed_ == &peer_ || !gate_.expectsMany_.load(std::memory_order_relaxed));
   const Credit credit = creditFor(capacity);
   const bool fits = !gate_.fixedWidth_ && gate_.line_.empty() && gate_.prepaid_ + credit <= gate_.room();
-  if (!alone && !fits) return false;
+  if (!alone && !fits && (gate_.fixedWidth_ || !gate_.window_.unlimited())) return gate_.crowd();
   prepaid_ += credit;
   gate_.prepaid_ += credit;
-  return true;
+  return kPrepaid;
+}
+
+Crowd Gate::crowd() const {
+  if (fixedWidth_) return kAlwaysAsk;
+  return std::clamp<uint64_t>(uint64_t{claimsExpected_} * rail_.sharers, kPrepaid + 1, kCongested - 1);
 }
 
 void Gate::Claim::close(uint32_t capacity, bool prepaid) {
   const std::lock_guard lock(gate_.mutex_);
-  --buffers_;
+  if (--buffers_ == 0) --gate_.claimsExpected_;
   if (--peer_.buffers == 0) --gate_.peersExpected_;
   gate_.lastServed_ = &peer_;
   if (!prepaid) return;
   prepaid_ -= creditFor(capacity);
   gate_.prepaid_ -= creditFor(capacity);
-  if (gate_.load_ != 0) gate_.window_.onArrival(capacity, 0, false);
 }
 
 bool Gate::Claim::ask(Credit credit, Time now) {
@@ -87,7 +93,8 @@ void Gate::Claim::spend(Credit credit, Time now) {
   const std::lock_guard lock(gate_.mutex_);
   const double busy = gate_.load_ != 0 ? std::max(0.0, toSeconds(now - gate_.countedUntil_)) : 0;
   gate_.countedUntil_ = std::max(gate_.countedUntil_, now);
-  if (gate_.load_ != 0) gate_.window_.onArrival(uint64_t{credit} * kCreditBytes, busy, !gate_.line_.empty());
+  const uint64_t bytes = uint64_t{credit} * kCreditBytes + gate_.heard_.exchange(0, std::memory_order_relaxed);
+  if (gate_.load_ != 0) gate_.window_.onArrival(bytes, busy, !gate_.line_.empty());
   if (held_ > 0 && std::exchange(peer_.fresh, false)) gate_.noteTurnaround(toSeconds(now - peer_.since));
 
   gate_.hold(*this, -int64_t{credit}, now);
@@ -97,11 +104,6 @@ void Gate::Claim::spend(Credit credit, Time now) {
   }
   gate_.lineUp(peer_);
   gate_.admit(now);
-}
-
-void Gate::Claim::noteLoss() {
-  const std::lock_guard lock(gate_.mutex_);
-  gate_.window_.onLoss();
 }
 
 Credit Gate::Claim::collect(Time now) {
@@ -186,7 +188,10 @@ void Gate::hold(Claim& claim, int64_t change, Time now) {
   const int64_t counted = std::max<int64_t>(claim.held_ + change, 0) - std::max<int64_t>(claim.held_, 0);
   claim.held_ += change;
   if (peer.held == 0 && counted > 0) {
-    if (load_ == 0) countedUntil_ = now;
+    if (load_ == 0) {
+      countedUntil_ = now;
+      heard_.store(0, std::memory_order_relaxed);
+    }
     peer.since = now;
     peer.fresh = true;
     peer.inGroup.goToBack(group_);

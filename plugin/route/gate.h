@@ -18,6 +18,8 @@ namespace braid {
 // stops counting, and that peer gets no more until it has caught up.
 //
 // A buffer is prepaid, and needs no asking, if its peer is the only one expected or if the window has room for it.
+// Nor need a sender ask whose NIC takes turns among as many connections as this rail hears from. Such senders cannot
+// overfill it together, and in an even all-to-all any waiting at all is time lost.
 class Gate {
   struct Peer;
 
@@ -30,14 +32,15 @@ class Gate {
     Claim(const Claim&) = delete;
     Claim& operator=(const Claim&) = delete;
 
-    // A buffer that is too large to be free. True if it is prepaid.
-    bool open(uint32_t capacity);
+    // A buffer that is too large to be free.
+    Crowd open(uint32_t capacity);
     void close(uint32_t capacity, bool prepaid);
 
     // False if the peer has asked for more than it may.
     bool ask(Credit credit, Time now);
     void spend(Credit credit, Time now);
-    void noteLoss();
+    // Bytes that came without credit.
+    void hear(uint32_t bytes) { gate_.heard_.fetch_add(bytes, std::memory_order_relaxed); }
 
     // Takes the credit that has been granted since the last call.
     Credit collect(Time now);
@@ -62,7 +65,9 @@ class Gate {
   };
 
   // With no `fixedWidth`, the window decides how many peers are admitted.
-  Gate(const Window::Rail& rail, std::optional<int> fixedWidth) : fixedWidth_(fixedWidth), window_(rail) {}
+  Gate(const Window::Rail& rail, std::optional<int> fixedWidth) : rail_(rail), fixedWidth_(fixedWidth), window_(rail) {}
+
+  Caution* caution() const { return rail_.caution; }
 
   // NCCL's forecast of how many peers will send at once.
   void expect(int peers) { expectsMany_.store(peers > 1, std::memory_order_relaxed); }
@@ -104,10 +109,13 @@ class Gate {
   void hold(Claim& claim, int64_t change, Time now);
   void lineUp(Peer& peer);
   void noteTurnaround(double seconds);
+  Crowd crowd() const;
   uint64_t room() const;
   Credit quantum() const;
 
+  const Window::Rail rail_;
   const std::optional<int> fixedWidth_;
+  std::atomic<uint64_t> heard_{0};
   std::atomic<bool> expectsMany_{false};
   std::atomic<Time> nextOverdue_{Time::max()};
 
@@ -120,6 +128,7 @@ class Gate {
   uint64_t prepaid_ = 0;
   uint64_t turns_ = 0;
   uint32_t peersExpected_ = 0;  // those with open buffers
+  uint32_t claimsExpected_ = 0;
   const Peer* lastServed_ = nullptr;
   Time countedUntil_{};
   std::optional<double> turnaround_;

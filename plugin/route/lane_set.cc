@@ -1,8 +1,7 @@
 #include "route/lane_set.h"
 
 #include <algorithm>
-#include <limits>
-#include <span>
+#include <bit>
 #include <utility>
 
 namespace braid {
@@ -13,14 +12,14 @@ using namespace std::chrono_literals;
 // A lane's past fades over this many of its bytes. Less than a sample would show only its latency.
 constexpr double kMemoryBytes = 1 << 20;
 constexpr uint64_t kLeastSampleBytes = 16 << 10;
+constexpr uint64_t kReviewBytes = 1 << 20;
 
-// Smaller differences are noise.
-constexpr double kAsGood = 0.8;
-constexpr double kSlow = 0.6;
+// Of the best lane's speed. Weights spread much further than rates do, since they are what keeps the rates level.
+constexpr double kUneven = 0.6;
+constexpr double kSlowRate = 0.5;
+constexpr double kSlowWeight = 0.15;
+constexpr uint32_t kStrikes = 4;
 
-constexpr uint64_t kReviewBytes = 2 << 20;
-constexpr uint32_t kStrikes = 3;
-constexpr uint64_t kLongestRest = 32;  // in chains: a lane that is passed over must still be measured
 constexpr uint32_t kMostFollowers = 32;
 
 // Where no path is better than another, changes must die down.
@@ -30,41 +29,19 @@ constexpr Duration kLongestPause = 60s;
 
 }  // namespace
 
-LaneSet::LaneSet(uint32_t open, const Rules& rules) : rules_(rules), places_(open), active_(open) {
-  for (uint32_t lane = 0; lane < open; ++lane) lanes_[lane].state = State::kActive;
+LaneSet::LaneSet(uint32_t open, const Rules& rules) : rules_(rules), active_((1U << open) - 1) {
+  for (uint32_t lane = 0; lane < open; ++lane) lanes_[lane].state = State::kOpen;
 }
 
-double LaneSet::bestRate() const {
-  double best = 0;
-  for (const Lane& lane : std::span(lanes_).first(places_)) {
-    if (lane.state == State::kActive && lane.measured()) best = std::max(best, lane.rate());
+uint32_t LaneSet::choose(bool follows) {
+  if (follows && isActive(last_) && lanes_[last_].slices != 0 && ++followers_ % kMostFollowers != 0) return last_;
+  const uint32_t places = std::bit_width(active_);
+  std::optional<uint32_t> emptiest;
+  for (uint32_t step = 1; step <= places; ++step) {  // among equals, the next in turn
+    const uint32_t lane = (last_ + step) % places;
+    if (isActive(lane) && (!emptiest || lanes_[lane].backlog < lanes_[*emptiest].backlog)) emptiest = lane;
   }
-  return best;
-}
-
-uint32_t LaneSet::choose(uint32_t bytes, bool follows) {
-  const Lane& previous = lanes_[last_];
-  if (follows && !uneven_ && previous.state == State::kActive && previous.slices != 0 &&
-      ++followers_ % kMostFollowers != 0) {
-    return last_;
-  }
-  const double best = bestRate();
-  double earliest = std::numeric_limits<double>::infinity();
-  uint32_t chosen = 0;
-  for (uint32_t step = 1; step <= places_; ++step) {  // among equals, the next in turn
-    const uint32_t index = (last_ + step) % places_;
-    const Lane& lane = lanes_[index];
-    if (lane.state != State::kActive) continue;
-    const double speed = lane.measured() ? std::min(1.0, lane.rate() / (kAsGood * best)) : 1;
-    const bool rested = lane.slices == 0 && turns_ - lane.lastTurn > kLongestRest;
-    const double finish = rested ? 0 : static_cast<double>(lane.backlog + bytes) / speed;
-    if (finish < earliest) {
-      earliest = finish;
-      chosen = index;
-    }
-  }
-  lanes_[chosen].lastTurn = ++turns_;
-  return last_ = chosen;
+  return last_ = emptiest.value_or(0);
 }
 
 void LaneSet::advanceShare(Time now) {
@@ -93,34 +70,50 @@ void LaneSet::onDelivered(uint32_t index, uint32_t slices, uint64_t bytes, Time 
   lane.recentBytes = lane.recentBytes * kept + static_cast<double>(bytes);
   lane.recentShare = lane.recentShare * kept + taken;
   unreviewedBytes_ += bytes;
-  if (unreviewedBytes_ >= kReviewBytes) review(now);
 }
 
-void LaneSet::review(Time now) {
+bool LaneSet::isDueForReview() const { return unreviewedBytes_ >= kReviewBytes; }
+
+LaneSet::Speeds LaneSet::speeds(bool spraying) const {
+  Speeds speeds{};
+  for (uint32_t index = 0; index < lanes_.size(); ++index) {
+    const Lane& lane = lanes_[index];
+    if (isActive(index) && lane.recentShare > 0)
+      speeds[index] = spraying ? spray_.weight(index) : lane.recentBytes / lane.recentShare;
+  }
+  const double best = *std::max_element(speeds.begin(), speeds.end());
+  for (double& speed : speeds) speed = speed == 0 ? 1 : speed / best;
+  return speeds;
+}
+
+bool LaneSet::review(bool spraying, bool routeIsShort, Time now) {
   unreviewedBytes_ = 0;
-  const double best = bestRate();
-  std::optional<uint32_t> slowest;
-  uneven_ = false;
-  for (uint32_t index = 0; index < places_; ++index) {
-    Lane& lane = lanes_[index];
-    if (lane.state != State::kActive || !lane.measured()) continue;
-    uneven_ |= lane.rate() < kAsGood * best;
-    lane.strikes = lane.rate() < kSlow * best ? lane.strikes + 1 : 0;
-    if (lane.strikes >= kStrikes && (!slowest || lane.rate() < lanes_[*slowest].rate())) slowest = index;
+  const Speeds speed = speeds(spraying);
+  for (uint32_t lane = 0; lane < lanes_.size(); ++lane) {
+    lanes_[lane].strikes = speed[lane] < (spraying ? kSlowWeight : kSlowRate) ? lanes_[lane].strikes + 1 : 0;
   }
-  if (changing_ || now < nextChange_) return;
-  if (active_ < rules_.wanted || (slowest && active_ < rules_.most)) {
+  const auto slowest = static_cast<uint32_t>(std::min_element(speed.begin(), speed.end()) - speed.begin());
+  const bool uneven = speed[slowest] < kUneven && (spraying || routeIsShort);
+  const bool staysSlow = uneven && lanes_[slowest].strikes >= kStrikes;
+  if (changing_ || now < nextChange_) return uneven;
+
+  const auto lanes = static_cast<uint32_t>(std::popcount(active_));
+  if (lanes < rules_.wanted || (lanes < rules_.most && (spraying ? uneven : staysSlow))) {
     changing_ = freePlace();
-  } else if (slowest && rules_.repath) {
-    // The first lane stays, for adverts and credit, so its successor needs another place.
-    changing_ = *slowest == 0 ? freePlace() : slowest;
-    if (!changing_) return;
-    lanes_[*slowest].state = *slowest == 0 ? State::kRetired : State::kDraining;
-    --active_;
-    pause_ = std::clamp(2 * pause_, kShortestPause, kLongestPause);
-  } else if (!uneven_) {
-    pause_ /= 2;
+  } else if (staysSlow && rules_.repath) {
+    replace(slowest);
+  } else if (!uneven) {
+    pause_ -= pause_ / 16;
   }
+  return uneven;
+}
+
+// The first lane stays open, for adverts and credit, so its successor needs another place.
+void LaneSet::replace(uint32_t lane) {
+  changing_ = lane == 0 ? freePlace() : lane;
+  if (!changing_) return;
+  active_ &= ~(1U << lane);
+  pause_ = std::clamp(2 * pause_, kShortestPause, kLongestPause);
 }
 
 std::optional<uint32_t> LaneSet::freePlace() const {
@@ -137,15 +130,15 @@ std::optional<uint32_t> LaneSet::takeWish() {
   if (!changing_) return std::nullopt;
   Lane& lane = lanes_[*changing_];
   if (lane.state == State::kOrdered || lane.slices != 0) return std::nullopt;
-  lane = {.state = State::kOrdered, .lastTurn = turns_};
+  lane = {.state = State::kOrdered};
   return changing_;
 }
 
 void LaneSet::onOrder(uint32_t lane, bool open, Time now) {
-  lanes_[lane].state = open ? State::kActive : State::kClosed;
+  lanes_[lane].state = open ? State::kOpen : State::kClosed;
   if (open) {
-    ++active_;
-    places_ = std::max(places_, lane + 1);
+    active_ |= 1U << lane;
+    spray_.onNewLane(lane);
   } else {
     pause_ = std::clamp(2 * pause_, kPauseAfterFailure, kLongestPause);
   }

@@ -22,12 +22,17 @@ constexpr double kMostCredit = 1.3;
 // Nominal speed may be wrong a thousandfold, so a new route starts with little.
 constexpr double kFirstAllowance = 128 << 10;
 
+// A route's rate also rises as other peers finish and leave it their part of the rail, so a rise must be the larger.
+constexpr double kSuddenFall = 2.5;
+constexpr double kSuddenRise = 5;
+constexpr double kShortestLap = 128 << 10;
+
 // A route that was left idle this long gets a slice to show what it can do now, which counts for as much as its past.
 constexpr double kStaleSeconds = 0.1;
 constexpr double kStaleBytes = 128 << 10;
 
 // A route that has begun to borrow carries less, and so seems a little better. It must do clearly better to stop.
-constexpr double kLagsBelow = 0.45;
+constexpr double kLagsBelow = 0.35;
 constexpr double kRecoversAbove = 0.7;
 constexpr double kLeastEvidenceBytes = 4 << 20;
 
@@ -39,7 +44,7 @@ void Meter::queue(uint64_t bytes, Time now) {
   const std::lock_guard lock(mutex_);
   if (backlog_ == 0) {
     busySince_ = now;
-    siblings_.fetch_add(1, std::memory_order_relaxed);
+    rail_.onRouteBusy();
   }
   backlog_ += bytes;
   freeAt_ = std::max(freeAt_, now) + timeFor(bytes);
@@ -56,6 +61,7 @@ void Meter::deliver(uint64_t bytes, Time now) {
   recentHeard_ *= kept;
   recentSeconds_ = recentSeconds_ * kept + secondsBetween(busySince_, now);
   recentDue_ = recentDue_ * kept + dueIn(secondsBetween(busySince_, now));
+  watchForChange(static_cast<double>(bytes), secondsBetween(busySince_, now));
   lagging_ = lags(recentBytes_, recentDue_);
   takeOff(bytes);
   busySince_ = lastDelivery_ = std::max(busySince_, now);
@@ -63,6 +69,21 @@ void Meter::deliver(uint64_t bytes, Time now) {
   const Time latest = now + timeFor(backlog_);
   const Time reckoned = std::clamp(freeAt_, now, latest);
   freeAt_ = reckoned + fromSeconds(correction * toSeconds(latest - reckoned));
+}
+
+// The long memory keeps the weights steady. It is dropped if a whole queue has gone at a very different rate.
+void Meter::watchForChange(double bytes, double seconds) {
+  lap_.bytes += bytes;
+  lap_.seconds += seconds;
+  if (lap_.bytes < lap_.length) return;
+  const double expected = lap_.rateBefore * lap_.seconds;
+  if (expected > 0 && (lap_.bytes * kSuddenFall < expected || lap_.bytes > kSuddenRise * expected)) {
+    recentDue_ *= lap_.seconds / recentSeconds_;
+    recentBytes_ = lap_.bytes;
+    recentSeconds_ = lap_.seconds;
+    recentHeard_ = 0;
+  }
+  lap_ = {.length = std::max(kShortestLap, static_cast<double>(backlog_)), .rateBefore = rate()};
 }
 
 void Meter::withdraw(uint64_t bytes) {
@@ -73,11 +94,11 @@ void Meter::withdraw(uint64_t bytes) {
 
 void Meter::takeOff(uint64_t bytes) {
   backlog_ -= bytes;
-  if (backlog_ == 0) siblings_.fetch_sub(1, std::memory_order_relaxed);
+  if (backlog_ == 0) rail_.onRouteIdle();
 }
 
-// For a route that is busy, and so among the siblings.
-double Meter::dueIn(double seconds) const { return seconds * nominalRate_ / siblings_.load(std::memory_order_relaxed); }
+// For a route that is busy, and so counts among the rail's.
+double Meter::dueIn(double seconds) const { return seconds * nominalRate_ / rail_.busyRoutes(); }
 
 bool Meter::lags(double delivered, double due) const {
   return lagging_ ? delivered < kRecoversAbove * due : due > kLeastEvidenceBytes && delivered < kLagsBelow * due;

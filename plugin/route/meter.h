@@ -1,10 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <mutex>
 
 #include "base/clock.h"
+#include "route/rail_load.h"
 
 namespace braid {
 
@@ -20,10 +20,9 @@ class Meter {
     bool lagging = false;  // it delivers far less than its even share of the rail's nominal speed
   };
 
-  // How many of a rail's routes have something to deliver.
-  using BusyRoutes = std::atomic<uint32_t>;
+  Meter(double nominalRate, RailLoad& rail) : nominalRate_(nominalRate), rail_(rail) {}
 
-  Meter(double nominalRate, BusyRoutes& siblings) : nominalRate_(nominalRate), siblings_(siblings) {}
+  RailLoad& rail() const { return rail_; }
 
   void queue(uint64_t bytes, Time now);
   void deliver(uint64_t bytes, Time now);
@@ -34,7 +33,10 @@ class Meter {
 
   Reading read(Time now) const;
 
+  double nominalRate() const { return nominalRate_; }
+
  private:
+  void watchForChange(double bytes, double seconds);
   void takeOff(uint64_t bytes);
   double dueIn(double seconds) const;
   bool lags(double delivered, double due) const;
@@ -43,7 +45,7 @@ class Meter {
   Duration timeFor(uint64_t bytes) const { return fromSeconds(static_cast<double>(bytes) / rate()); }
 
   const double nominalRate_;
-  BusyRoutes& siblings_;
+  RailLoad& rail_;
   mutable std::mutex mutex_;
   uint64_t backlog_ = 0;
   Time busySince_{};  // the last delivery, or the end of the idle time after it
@@ -54,6 +56,14 @@ class Meter {
   double recentSeconds_ = 0;
   double recentDue_ = 0;  // the bytes that an even share would have come to
   bool lagging_ = false;
+
+  // The delivery of one queue.
+  struct {
+    double length = 0;
+    double bytes = 0;
+    double seconds = 0;
+    double rateBefore = 0;
+  } lap_;
 };
 
 }  // namespace braid

@@ -20,7 +20,8 @@ struct SliceFrame {
   uint32_t length;
   uint32_t total;
   uint32_t kind;
-  uint32_t asks;  // for more credit
+  uint32_t asks;     // for more credit
+  uint32_t caution;  // the sender's level, after it has lost packets; otherwise 0
 };
 
 struct EagerFrame {
@@ -30,11 +31,12 @@ struct EagerFrame {
 };
 
 struct ReportFrame {
-  enum Kind : uint32_t { kAdvert = 1, kEagerPlaced = 2, kPrepaidAdvert = 3 };
+  enum Kind : uint32_t { kAdvert = 1, kEagerPlaced = 2 };
 
   uint32_t kind;
   uint32_t value;  // the buffer's capacity, or how many eager messages have ever been placed
   int32_t tag;
+  uint32_t crowd;
 };
 
 }  // namespace braid::tcp

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "lane/lifeline.h"
-#include "tcp/loss.h"
 
 namespace braid::tcp {
 namespace {
@@ -70,6 +69,7 @@ bool OutboundLane::startFrame() {
   } else if (asks != 0) {
     writing_ = {.kind = SliceFrame::kNoSlice, .asks = asks};
   }
+  if (writing_) writing_->caution = takeAll(caution_);
   return writing_.has_value();
 }
 
@@ -163,11 +163,6 @@ Credit InboundLane::grant(Credit credit) {
   }
 }
 
-bool InboundLane::sawLoss() {
-  const uint32_t before = std::exchange(outOfOrder_, segmentsOutOfOrder(socket_.descriptor()));
-  return outOfOrder_ != before;
-}
-
 void InboundLane::move() {
   acknowledge();
   while (reading_ || readFrame()) {
@@ -193,6 +188,7 @@ bool InboundLane::readFrame() {
     }
   }
   frameBytes_ = 0;
+  if (frame_.caution != 0) caution_ = frame_.caution;
   if (frame_.asks != 0) asked_ += frame_.asks;
   if (frame_.kind == SliceFrame::kNoSlice) return true;
   unread_ = {targets_.locate(frame_), frame_.length};

@@ -7,6 +7,7 @@
 #include "base/ring.h"
 #include "lane/lanes.h"
 #include "tcp/frames.h"
+#include "tcp/loss.h"
 #include "tcp/socket.h"
 #include "tcp/worker_pool.h"
 
@@ -20,6 +21,10 @@ class Lane : public WorkerPool::Stream {
  protected:
   explicit Lane(Socket socket) : socket_(std::move(socket)) {}
   ~Lane() = default;
+
+  static uint32_t takeAll(std::atomic<uint32_t>& count) {
+    return count.load(std::memory_order_relaxed) == 0 ? 0 : count.exchange(0);
+  }
 
   virtual void move() = 0;
   void kick() { membership_->kick(); }
@@ -48,8 +53,12 @@ class OutboundLane final : public Lane {
   // How many more slices the peer has acknowledged. Throws if the rest never will be.
   uint32_t takeDelivered();
 
+  bool sawLoss() { return losses_.sawLoss(socket_.descriptor()); }
+  // With the next frame.
+  void reportCaution(uint32_t level) { caution_ = level; }
+
   void ask(Credit credit);
-  Credit takeGranted() { return granted_.load(std::memory_order_relaxed) == 0 ? 0 : granted_.exchange(0); }
+  Credit takeGranted() { return takeAll(granted_); }
 
  private:
   void move() override;
@@ -59,6 +68,8 @@ class OutboundLane final : public Lane {
 
   uint32_t posted_ = 0;
   uint32_t reported_ = 0;
+  LossWatch losses_;
+  std::atomic<uint32_t> caution_{0};
   Handoff<Slice, kMaxSlicesPerLane> queue_;
   std::atomic<uint32_t> acknowledged_{0};
   std::atomic<Credit> unasked_{0};
@@ -102,12 +113,10 @@ class InboundLane final : public Lane {
   // After halt().
   bool takeLeftover(Arrival& arrival);
 
-  Credit takeAsked() { return asked_.load(std::memory_order_relaxed) == 0 ? 0 : asked_.exchange(0); }
+  Credit takeAsked() { return takeAll(asked_); }
+  uint32_t takeCaution() { return takeAll(caution_); }
   // Returns how much of it has left.
   Credit grant(Credit credit);
-
-  // Whether segments have come out of order since the last call. On one path, that means that some were lost.
-  bool sawLoss();
 
  private:
   void move() override;
@@ -119,7 +128,7 @@ class InboundLane final : public Lane {
   Handoff<Arrival, 2 * kMaxSlicesPerLane> arrivals_;
   std::atomic<bool> blocked_{false};  // `arrivals_` was full
   std::atomic<Credit> asked_{0};
-  uint32_t outOfOrder_ = 0;
+  std::atomic<uint32_t> caution_{0};
 
   // The pump's own.
   SliceFrame frame_{};

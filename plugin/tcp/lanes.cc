@@ -105,6 +105,14 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
     return true;
   }
 
+  bool sawLoss(uint32_t route) override {
+    bool lost = false;
+    for (const auto& lane : routes_[route]) lost |= lane && lane->sawLoss();
+    return lost;
+  }
+
+  void reportCaution(uint32_t route, uint32_t level) override { routes_[route].front()->reportCaution(level); }
+
   bool sendEager(const EagerMessage& message) override {
     const auto length = static_cast<uint32_t>(message.payload.size());
     if (unplaced_.full() || unplacedBytes_ + length > kEagerWindowBytes) return false;
@@ -121,9 +129,8 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
     const auto bytes = express_.receive();
     size_t used = 0;
     for (ReportFrame frame{}; peek(bytes.subspan(used), frame); used += sizeof frame) {
-      if (frame.kind == ReportFrame::kAdvert || frame.kind == ReportFrame::kPrepaidAdvert) {
-        observer.onAdvert(
-            {.capacity = frame.value, .tag = frame.tag, .prepaid = frame.kind == ReportFrame::kPrepaidAdvert});
+      if (frame.kind == ReportFrame::kAdvert) {
+        observer.onAdvert({.capacity = frame.value, .tag = frame.tag, .crowd = static_cast<Crowd>(frame.crowd)});
       } else if (frame.kind == ReportFrame::kEagerPlaced && frame.value - placed_ <= unplaced_.size()) {
         for (; placed_ != frame.value; ++placed_) unplacedBytes_ -= unplaced_.pop();
       } else {
@@ -188,8 +195,7 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
 
   void open(Sequence buffer, const Advert& advert) override {
     targets_.open(buffer, advert);
-    express_.append(bytesOf(
-        ReportFrame{advert.prepaid ? ReportFrame::kPrepaidAdvert : ReportFrame::kAdvert, advert.capacity, advert.tag}));
+    express_.append(bytesOf(ReportFrame{ReportFrame::kAdvert, advert.capacity, advert.tag, advert.crowd}));
   }
 
   void close(Sequence buffer) override { targets_.close(buffer); }
@@ -202,12 +208,6 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
   }
 
   Credit grant(uint32_t route, Credit credit) override { return routes_[route].front()->grant(credit); }
-
-  bool sawLoss(uint32_t route) override {
-    bool lost = false;
-    for (const auto& lane : routes_[route]) lost |= lane && lane->sawLoss();
-    return lost;
-  }
 
   void poll(Observer& observer) override {
     pollEager(observer);
@@ -222,6 +222,7 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
     forEachLane([&](uint32_t route, uint32_t /*place*/, InboundLane& lane) {
       for (Arrival arrival; lane.takeArrival(arrival);) observer.onArrival(route, arrival);
       if (const Credit credit = lane.takeAsked(); credit != 0) observer.onAsk(route, credit);
+      if (const uint32_t level = lane.takeCaution(); level != 0) observer.onCaution(route, level);
     });
   }
 
@@ -249,7 +250,7 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
 
 // Slices stay small enough for one large message to keep several workers busy.
 LaneTraits traits(uint32_t eagerBytes) {
-  return {.maxSliceBytes = 256 << 10, .sliceCost = 15us, .batch = 1, .eagerBytes = eagerBytes};
+  return {.maxSliceBytes = 256 << 10, .sliceCost = 15us, .sharesQueue = true, .batch = 1, .eagerBytes = eagerBytes};
 }
 
 std::unique_ptr<SendLanes> makeSendLanes(Socket express, RouteSockets routes, NewSockets nursery, WorkerPool& pool) {

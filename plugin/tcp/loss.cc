@@ -1,17 +1,48 @@
-// Apart from the other socket calls, because only the kernel's header has this field, and it clashes with glibc's.
+// Apart from the other socket calls, because only the kernel's header has these fields, and it clashes with glibc's.
 #include "tcp/loss.h"
 
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-namespace braid::tcp {
+#include <algorithm>
+#include <cstddef>
+#include <utility>
 
-uint32_t segmentsOutOfOrder(const Descriptor& socket) {
+namespace braid::tcp {
+namespace {
+
+constexpr int kRoundTripsToReport = 3;
+
+bool raise(int64_t& most, int64_t value) { return value > std::exchange(most, std::max(most, value)); }
+
+}  // namespace
+
+bool LossWatch::sawLoss(const Descriptor& socket) {
   tcp_info info{};
   socklen_t size = sizeof info;
-  ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
-  return info.tcpi_rcv_ooopack;
+  if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
+      size < offsetof(tcp_info, tcpi_reord_seen))
+    return false;
+
+  // With nothing in flight to clock it, what the interface's queue refused would wait 200 ms. This option retries now.
+  if (info.tcpi_unacked == 0 && info.tcpi_notsent_bytes != 0) {
+    const int on = 1;
+    ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  }
+
+  // Reordering and late acknowledgements also make TCP send again. The peer reports those as duplicates, in time.
+  const Time now = std::chrono::steady_clock::now();
+  bool lost = false;
+  if (now >= resentAt_ + kRoundTripsToReport * std::chrono::microseconds(info.tcpi_rtt)) {
+    lost = raise(lost_, std::exchange(resent_, info.tcpi_total_retrans) - info.tcpi_dsack_dups);
+    resentAt_ = now;
+  }
+
+  // What the interface's queue refused counts as sent, and is then sent once more as if it were new.
+  const int64_t inFlight = int64_t{info.tcpi_unacked} * info.tcpi_snd_mss;
+  const auto unaccounted = static_cast<int64_t>(info.tcpi_bytes_sent - info.tcpi_bytes_retrans - info.tcpi_bytes_acked);
+  return raise(refused_, unaccounted - inFlight) || lost;
 }
 
 }  // namespace braid::tcp

@@ -2,11 +2,22 @@
 
 #include <cstdint>
 
+#include "base/clock.h"
 #include "base/descriptor.h"
 
 namespace braid::tcp {
 
-// How many segments a socket has received out of order. Always 0 before Linux 5.4.
-uint32_t segmentsOutOfOrder(const Descriptor& socket);
+// Finds out from a sending socket's counters whether a queue has overflowed: a switch's, or this host's own.
+class LossWatch {
+ public:
+  // Since the last call. Always false before Linux 4.19. It also restarts a stream that the loss has stalled.
+  bool sawLoss(const Descriptor& socket);
+
+ private:
+  int64_t resent_ = 0;
+  Time resentAt_{};
+  int64_t lost_ = 0;
+  int64_t refused_ = 0;
+};
 
 }  // namespace braid::tcp

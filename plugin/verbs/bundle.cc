@@ -1,5 +1,7 @@
 #include "verbs/bundle.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace braid::verbs {
@@ -55,7 +57,8 @@ void Bundle::probe(RemoteAddress scratch) {
 }
 
 bool Bundle::probed() {
-  poll([&](uint32_t /*place*/, const ibv_wc& completion) {
+  for (const auto& lane : lanes_) lane->completions().poll();
+  take([&](uint32_t /*place*/, const ibv_wc& completion) {
     if (completion.opcode != IBV_WC_RDMA_WRITE) throw Error(Fault::kRemote, "the peer used a lane before it was ready");
     --probesOut_;
   });

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -43,20 +42,24 @@ class Bundle {
   // Adds a queue pair that is connected to itself, for reading GPU memory back. May block.
   void addLoopback(Duration patience);
 
-  // Hands each new completion to `handle`, with its lane's place, and throws at one that failed.
+  // Visits each lane with its place. The loopback counts as the first.
+  template <typename Visit>
+  void forEachLane(Visit visit) const {
+    for (uint32_t place = 0; place < lanes_.size(); ++place) {
+      if (lanes_[place]) visit(place, *lanes_[place]);
+    }
+    if (loopback_) visit(0, *loopback_);
+  }
+
+  // Hands each sorted completion to `handle`, with its lane's place, and throws at one that failed.
   template <typename Handler>
-  void poll(Handler handle) {
-    const CompletionQueue* polled = nullptr;
-    const auto serve = [&](uint32_t place, Lane* lane) {
-      if (lane == nullptr) return;
-      if (std::exchange(polled, &lane->completions()) != &lane->completions()) lane->completions().poll();
-      lane->take([&](const ibv_wc& completion) {
+  void take(Handler handle) {
+    forEachLane([&](uint32_t place, Lane& lane) {
+      lane.take([&](const ibv_wc& completion) {
         if (completion.status != IBV_WC_SUCCESS) throwFailed(completion);
         handle(place, completion);
       });
-    };
-    for (uint32_t place = 0; place < lanes_.size(); ++place) serve(place, lanes_[place].get());
-    serve(0, loopback_.get());
+    });
   }
 
   // Empties a place, and hands on what its lane had received.
@@ -66,7 +69,7 @@ class Bundle {
     const std::unique_ptr<Lane> lane = std::move(lanes_[place]);
     lane->stop();
     lane->take([&](const ibv_wc& completion) {
-      if (completion.status == IBV_WC_SUCCESS) handle(place, completion);
+      if (completion.status == IBV_WC_SUCCESS) handle(completion);
     });
   }
 
@@ -83,12 +86,6 @@ class Bundle {
   bool isOpen() const { return !lanes_.empty() && lanes_.front(); }
   Lane& lane(uint32_t place) const { return *lanes_[place]; }
   Lane* loopback() const { return loopback_.get(); }
-
-  // Whether each lane's completion queue can take another chain.
-  bool hasRoom() const {
-    return std::all_of(lanes_.begin(), lanes_.end(),
-                       [](const auto& lane) { return !lane || lane->completions().hasRoom(); });
-  }
 
   // A note of 32 bits on the first lane. False: try again later.
   bool tell(uint32_t immediate) const;

@@ -73,6 +73,12 @@ void CompletionQueue::join(Inbox& inbox, ibv_qp& queuePair, uint32_t receives) {
   inboxes_[queuePair.qp_num] = &inbox;
 }
 
+void CompletionQueue::attach(Inbox& inbox, Bell bell) {
+  const std::lock_guard lock(mutex_);
+  inbox.bell_ = bell;
+  bell.ring();
+}
+
 void CompletionQueue::leave(Inbox& inbox) {
   const std::lock_guard lock(mutex_);
   if (inbox.queuePair_ == nullptr) return;
@@ -112,7 +118,9 @@ void CompletionQueue::deliver(const ibv_wc& completion) {
   if (ownReceive && ++inbox.receivesUsed_ % kRefill == 0) postReceives(inbox.queuePair_);
   inbox.flooded_ |= inbox.completions_.size() == kMostUnread;
   if (!inbox.flooded_) inbox.completions_.push_back(completion);
+  if (inbox.occupied()) return;
   inbox.occupied_.store(true, std::memory_order_relaxed);
+  inbox.bell_.ring();
 }
 
 }  // namespace braid::verbs

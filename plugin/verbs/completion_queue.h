@@ -18,6 +18,16 @@ class CompletionQueue {
   // The `wr_id` of every receive. They carry no buffer, so they are all alike.
   static constexpr uint64_t kReceive = UINT64_MAX;
 
+  // Tells a connection which of its routes have completions, so that an idle poll reads one word.
+  struct Bell {
+    void ring() const {
+      if (routes != nullptr) routes->fetch_or(route, std::memory_order_release);
+    }
+
+    std::atomic<RouteMask>* routes = nullptr;
+    RouteMask route = 0;
+  };
+
   class Inbox {
    public:
     bool occupied() const { return occupied_.load(std::memory_order_relaxed); }
@@ -26,6 +36,7 @@ class CompletionQueue {
     friend class CompletionQueue;
 
     std::atomic<bool> occupied_{false};
+    Bell bell_;
     ibv_qp* queuePair_ = nullptr;
     uint32_t receivesUsed_ = 0;
     bool flooded_ = false;
@@ -48,6 +59,8 @@ class CompletionQueue {
 
   // Also gives the queue pair its `receives`, if they are not shared.
   void join(Inbox& inbox, ibv_qp& queuePair, uint32_t receives);
+  // Also rings it, for what has come already.
+  void attach(Inbox& inbox, Bell bell);
   // Sorts what has come, for the last time.
   void leave(Inbox& inbox);
 

@@ -22,6 +22,8 @@ class Lane {
   QueuePair& queuePair() { return queuePair_; }
   CompletionQueue& completions() const { return *place_.queue; }
 
+  void attach(CompletionQueue::Bell bell) { completions().attach(inbox_, bell); }
+
   // A chain of linked requests that ends in one completion, which brings `cookie` back.
   void send(std::span<ibv_send_wr> chain, uint32_t cookie);
   static uint32_t cookieOf(const ibv_wc& completion) { return static_cast<uint32_t>(completion.wr_id); }

@@ -40,16 +40,11 @@ Credit ReceiveQueues::grant(uint32_t route, Credit credit) {
 }
 
 void ReceiveQueues::poll(Observer& observer) {
-  const auto handlerFor = [&](uint32_t route) {
-    return [this, route, &observer](uint32_t /*lane*/, const ibv_wc& completion) {
-      onCompletion(route, completion, observer);
-    };
+  const auto handle = [&](uint32_t route, uint32_t /*lane*/, const ibv_wc& completion) {
+    onCompletion(route, completion, observer);
   };
-  growth_.nursery->empty([&](auto& entry) {
-    routes_[entry.route]->vacate(entry.lane, handlerFor(entry.route));
-    routes_[entry.route]->adopt(entry.lane, **entry.made);
-  });
-  for (uint32_t route = 0; route < routes_.size(); ++route) routes_[route]->poll(handlerFor(route));
+  adoptNewLanes(handle, [](uint32_t /*route*/, uint32_t /*lane*/, bool /*open*/) {});
+  pollRoutes(kAllRoutes, handle);
 }
 
 void ReceiveQueues::onCompletion(uint32_t route, const ibv_wc& completion, Observer& observer) {

@@ -70,11 +70,13 @@ void SendQueues::post(uint32_t route, uint32_t lane, std::span<const Slice> slic
   }
   routes_[route]->lane(lane).send(chain.requests(), slices.size());
   ++chainsOut_[route];
+  awaited_ |= 1U << route;
 }
 
 bool SendQueues::ask(uint32_t route, Credit credit) {
   if (!routes_[route]->tell(Immediate{Immediate::kCredit, credit}.encode())) return false;
   asked_[route] += credit;
+  awaited_ |= 1U << route;
   return true;
 }
 
@@ -85,27 +87,27 @@ void SendQueues::pollAdverts(Observer& observer) {
 }
 
 void SendQueues::pollDeliveries(Observer& observer) {
-  growth_.nursery->empty([&](auto& entry) {
-    routes_[entry.route]->vacate(entry.lane, [](uint32_t /*lane*/, const ibv_wc& /*completion*/) {});
-    if (entry.made) routes_[entry.route]->adopt(entry.lane, **entry.made);
-    observer.onLane(entry.route, entry.lane, entry.made.has_value());
-  });
-  for (uint32_t route = 0; route < routes_.size(); ++route) {
-    if (chainsOut_[route] == 0 && asked_[route] == 0) continue;
-    routes_[route]->poll([&](uint32_t lane, const ibv_wc& completion) {
-      if (completion.opcode == IBV_WC_RDMA_WRITE) {
-        --chainsOut_[route];
-        return observer.onDelivered(route, lane, Lane::cookieOf(completion));
-      }
-      const Immediate grant = Immediate::decode(completion.imm_data);
-      if (completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM || grant.kind != Immediate::kCredit ||
-          grant.value > asked_[route]) {
-        throw Error(Fault::kRemote, "the peer granted credit that was not asked for");
-      }
-      asked_[route] -= grant.value;
-      observer.onGrant(route, grant.value);
-    });
+  const auto handle = [&](uint32_t route, uint32_t lane, const ibv_wc& completion) {
+    onCompletion(route, lane, completion, observer);
+  };
+  adoptNewLanes(handle, [&](uint32_t route, uint32_t lane, bool open) { observer.onLane(route, lane, open); });
+  pollRoutes(awaited_, handle);
+}
+
+void SendQueues::onCompletion(uint32_t route, uint32_t lane, const ibv_wc& completion, Observer& observer) {
+  if (completion.opcode == IBV_WC_RDMA_WRITE) {
+    --chainsOut_[route];
+    observer.onDelivered(route, lane, Lane::cookieOf(completion));
+  } else {
+    const Immediate grant = Immediate::decode(completion.imm_data);
+    if (completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM || grant.kind != Immediate::kCredit ||
+        grant.value > asked_[route]) {
+      throw Error(Fault::kRemote, "the peer granted credit that was not asked for");
+    }
+    asked_[route] -= grant.value;
+    observer.onGrant(route, grant.value);
   }
+  if (chainsOut_[route] == 0 && asked_[route] == 0) awaited_ &= ~(1U << route);
 }
 
 }  // namespace braid::verbs

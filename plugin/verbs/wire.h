@@ -46,7 +46,7 @@ class alignas(64) SealedAdvert {
  public:
   void store(Sequence buffer, const Advert& advert) {
     words_ = {advert.address, pack(advert.capacity, static_cast<uint32_t>(advert.tag)),
-              pack(advert.routes | (advert.prepaid ? kPrepaid : 0), buffer + 1)};
+              pack(advert.routes | uint32_t{advert.crowd} << kCrowdShift, buffer + 1)};
     std::memcpy(&words_[kKeysWord], advert.keys.data(), sizeof advert.keys);
     words_.back() = sealOf(words_);
   }
@@ -57,7 +57,8 @@ class alignas(64) SealedAdvert {
     for (size_t i = 0; i < words.size(); ++i) words[i] = read(i);
     if (words.back() != sealOf(words)) return false;
     advert = {words[0], static_cast<uint32_t>(words[1]), static_cast<int32_t>(words[1] >> 32),
-              (words[kSequenceWord] & kPrepaid) != 0, static_cast<RouteMask>(words[kSequenceWord] & kAllRoutes)};
+              static_cast<Crowd>(words[kSequenceWord] >> kCrowdShift),
+              static_cast<RouteMask>(words[kSequenceWord] & kAllRoutes)};
     std::memcpy(advert.keys.data(), &words[kKeysWord], sizeof advert.keys);
     return true;
   }
@@ -66,7 +67,7 @@ class alignas(64) SealedAdvert {
   using Words = std::array<uint64_t, 8>;
   static constexpr size_t kSequenceWord = 2;
   static constexpr size_t kKeysWord = 3;
-  static constexpr uint32_t kPrepaid = 1U << kMaxRoutes;
+  static constexpr uint32_t kCrowdShift = 16;
   static_assert(sizeof(Advert::keys) == 4 * sizeof(uint64_t));
 
   static uint64_t pack(uint32_t low, uint32_t high) { return uint64_t{high} << 32 | low; }

@@ -77,8 +77,8 @@ TEST(SealedAdvert, IsTakenOnlyWholeAndInItsOwnLap) {
   Advert advert;
   EXPECT_FALSE(old.load(0, advert));
   EXPECT_FALSE(old.load(UINT32_MAX, advert));
-  old.store(UINT32_MAX - kMaxMessages, {1, 2, 3, false, 1, {1, 2, 3, 4, 5, 6, 7, 8}});
-  fresh.store(UINT32_MAX, {4, 5, -6, true, 3, {9, 8, 7, 6, 5, 4, 3, 2}});
+  old.store(UINT32_MAX - kMaxMessages, {1, 2, 3, kPrepaid, 1, {1, 2, 3, 4, 5, 6, 7, 8}});
+  fresh.store(UINT32_MAX, {4, 5, -6, 28, 3, {9, 8, 7, 6, 5, 4, 3, 2}});
   EXPECT_FALSE(old.load(UINT32_MAX, advert));
 
   for (unsigned landed = 0; landed < 256; ++landed) {
@@ -89,7 +89,7 @@ TEST(SealedAdvert, IsTakenOnlyWholeAndInItsOwnLap) {
     EXPECT_EQ(std::bit_cast<verbs::SealedAdvert>(words).load(UINT32_MAX, advert), landed == 255) << landed;
   }
   EXPECT_EQ(advert.tag, -6);
-  EXPECT_TRUE(advert.prepaid);
+  EXPECT_EQ(advert.crowd, 28);
   EXPECT_EQ(advert.routes, 3);
   EXPECT_EQ(advert.keys.back(), 2);
 }

@@ -121,7 +121,7 @@ void ModelNetwork::connect(int from, int to, int channel) {
     const size_t rail = (channel + route) % bytes_.size();
     flow.link.rails.push_back(rail);
     routes.push_back({.bytes = &bytes_[rail],
-                      .meter = &meters_.try_emplace({from, to, rail}, kNominalRate, busyRoutes_).first->second,
+                      .meter = &meters_.try_emplace({from, to, rail}, kNominalRate, load_).first->second,
                       .lanes = 2,
                       .duty = route == 0 ? Duty::kHome : Duty::kAlways,
                       .handicap = route == 0 ? 1 : kBorrowedHandicap});
@@ -130,8 +130,7 @@ void ModelNetwork::connect(int from, int to, int channel) {
   flow.sender = std::make_unique<Sender>(
       Established<SendLanes>{"model", std::make_unique<Sending>(*this, flow.link), traits, routes}, true, *this);
   for (size_t route = 0; route < routes.size(); ++route) {
-    routes[route].meter =
-        &meters_.try_emplace({to, from, flow.link.rails[route]}, kNominalRate, busyRoutes_).first->second;
+    routes[route].meter = &meters_.try_emplace({to, from, flow.link.rails[route]}, kNominalRate, load_).first->second;
   }
   flow.receiver = std::make_unique<Receiver>(
       Established<ReceiveLanes>{"model", std::make_unique<Receiving>(*this, flow.link), traits, routes}, *this);

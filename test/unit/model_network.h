@@ -55,7 +55,7 @@ class ModelNetwork final : public Clock {
   Time now_{std::chrono::seconds(1)};
   std::multimap<Time, std::function<void()>> events_;
   std::map<std::tuple<int, size_t, bool>, Time> busyUntil_;
-  Meter::BusyRoutes busyRoutes_;
+  RailLoad load_{{}};
   std::map<std::tuple<int, int, size_t>, Meter> meters_;
   std::deque<RailBytes> bytes_;
   std::vector<std::unique_ptr<Flow>> flows_;

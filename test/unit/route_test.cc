@@ -14,8 +14,8 @@ using namespace std::chrono_literals;
 constexpr Time kStart{1h};
 
 TEST(Meter, CountsOnlyTheTimeThatTheRouteHadWork) {
-  Meter::BusyRoutes siblings;
-  Meter meter(1e10, siblings);
+  RailLoad load({});
+  Meter meter(1e10, load);
   EXPECT_EQ(meter.read(kStart).rate, 1e10);
   for (Time now = kStart; now < kStart + 1s; now += 10ms) {
     meter.queue(100'000, now);
@@ -27,8 +27,8 @@ TEST(Meter, CountsOnlyTheTimeThatTheRouteHadWork) {
 }
 
 TEST(Meter, LearnsFromSilence) {
-  Meter::BusyRoutes siblings;
-  Meter meter(1e10, siblings);
+  RailLoad load({});
+  Meter meter(1e10, load);
   meter.queue(1'000'000, kStart);
   const Meter::Reading reading = meter.read(kStart + 1s);
   EXPECT_LE(reading.rate, 1e6 + 1);

@@ -75,8 +75,9 @@ class TcpPeer : public ::testing::Test {
   tcp::WorkerPool pool_{0};
   SteadyClock clock_;
   RailBytes bytes_;
-  Meter::BusyRoutes siblings_;
-  Meter meter_{1e9, siblings_};
+  Caution caution_;
+  RailLoad load_{{.caution = &caution_}};
+  Meter meter_{1e9, load_};
   Memory memory_;
   std::vector<std::byte> buffer_ = std::vector<std::byte>(20'000);
   tcp::Socket lane_;
@@ -155,7 +156,7 @@ TEST_F(TcpPeer, BadReportsAreRefused) {
 
 TEST_F(TcpPeer, AnAcknowledgementOfNothingIsRefused) {
   const auto overAcknowledge = [&] {
-    write(express_, tcp::ReportFrame{tcp::ReportFrame::kPrepaidAdvert, 20'000, 7});
+    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 20'000, 7});
     write(lane_, uint16_t{0});
   };
   EXPECT_THAT(sendTo(overAcknowledge), HasSubstr("acknowledged a slice that was not sent"));

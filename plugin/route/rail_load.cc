@@ -1,0 +1,57 @@
+#include "route/rail_load.h"
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+// A stretch of work ends when the rail falls idle. In a short one, the round trips at its start and end would weigh in.
+// One that is cut off must be long enough to outweigh what is half done, since a NIC works on all its queues at once.
+constexpr uint64_t kShortestStretch = 8 << 20;
+constexpr uint64_t kLongestStretch = 64 << 20;
+constexpr double kShortBelow = 0.88;
+
+constexpr auto kCongestionLasts = std::chrono::milliseconds(500);
+constexpr auto kFollowingLasts = std::chrono::milliseconds(20);
+
+}  // namespace
+
+void RailLoad::onConnectionBusy(uint64_t sent, Time now) {
+  if (connections_.fetch_add(1, std::memory_order_relaxed) != 0) return;
+  busySince_.store(now, std::memory_order_relaxed);
+  startStretch(sent, now);
+}
+
+void RailLoad::startStretch(uint64_t sent, Time now) {
+  stretchStart_.store(now, std::memory_order_relaxed);
+  sentAtStart_.store(sent, std::memory_order_relaxed);
+}
+
+void RailLoad::onProgress(uint64_t sent, Time now) {
+  const uint64_t start = sentAtStart_.load(std::memory_order_relaxed);
+  if (sent < start + (busyConnections() == 0 ? kShortestStretch : kLongestStretch)) return;
+  const double seconds = toSeconds(now - stretchStart_.load(std::memory_order_relaxed));
+  short_.store(static_cast<double>(sent - start) < kShortBelow * rail_.fullRate * seconds, std::memory_order_relaxed);
+  startStretch(sent, now);
+}
+
+void RailLoad::onCongestion(Time now) {
+  congestedUntil_.store(now + kCongestionLasts, std::memory_order_relaxed);
+  spraysUntil_.store(now + kCongestionLasts, std::memory_order_relaxed);
+}
+
+void RailLoad::onPeersCongestion(Time now) {
+  if (spraysUntil_.load(std::memory_order_relaxed) < now + kFollowingLasts)
+    spraysUntil_.store(now + kFollowingLasts, std::memory_order_relaxed);
+}
+
+void RailLoad::onDelivered(uint64_t bytes, double roundTrip, Time now) {
+  const std::lock_guard lock(mutex_);
+  const Time from = std::max(countedUntil_, busySince_.load(std::memory_order_relaxed));
+  countedUntil_ = std::max(from, now);
+  window_.onTurnaround(roundTrip);
+  window_.onArrival(bytes, toSeconds(countedUntil_ - from), /*limited=*/true);
+  windowBytes_.store(window_.bytes(), std::memory_order_relaxed);
+}
+
+}  // namespace braid

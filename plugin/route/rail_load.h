@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+#include "base/clock.h"
+#include "route/window.h"
+
+namespace braid {
+
+// What this process is sending on a local endpoint.
+class RailLoad {
+ public:
+  explicit RailLoad(const Window::Rail& rail) : rail_(rail), window_(rail), windowBytes_(window_.bytes()) {}
+
+  // Routes that have something to deliver.
+  void onRouteBusy() { routes_.fetch_add(1, std::memory_order_relaxed); }
+  void onRouteIdle() { routes_.fetch_sub(1, std::memory_order_relaxed); }
+  uint32_t busyRoutes() const { return routes_.load(std::memory_order_relaxed); }
+
+  // The same for connections.
+  void onConnectionBusy(uint64_t sent, Time now);
+  void onConnectionIdle() { connections_.fetch_sub(1, std::memory_order_relaxed); }
+  uint32_t busyConnections() const { return connections_.load(std::memory_order_relaxed); }
+  // Other processes on the rail are taken to be as busy.
+  uint32_t crowd() const { return busyConnections() * rail_.sharers; }
+
+  // Whether the rail's last long stretch of work went clearly slower than it should.
+  bool fallsShort() const { return short_.load(std::memory_order_relaxed); }
+  // After each delivery. `sent` is all that the rail has delivered.
+  void onProgress(uint64_t sent, Time now);
+
+  // Its connections spray together, since one that filled the NIC's queue would hide the fabric's from all. It also
+  // follows a congested peer: ranks that hold back would lose their share to those that do not.
+  void onCongestion(Time now);
+  void onPeersCongestion(Time now);
+  bool congested(Time now) const { return now < congestedUntil_.load(std::memory_order_relaxed); }
+  bool sprays(Time now) const { return now < spraysUntil_.load(std::memory_order_relaxed); }
+
+  // For TCP, whose streams wait in one queue: how many bytes all connections together may have in flight.
+  Caution& caution() const { return *rail_.caution; }
+  uint64_t window() const { return windowBytes_.load(std::memory_order_relaxed); }
+  bool hasRoom() const { return paced_.load(std::memory_order_relaxed) < window(); }
+  void onPaced(uint64_t bytes) { paced_.fetch_add(bytes, std::memory_order_relaxed); }
+  void onPacedGone(uint64_t bytes) { paced_.fetch_sub(bytes, std::memory_order_relaxed); }
+  // Of any slice, paced or not.
+  void onDelivered(uint64_t bytes, double roundTrip, Time now);
+
+ private:
+  void startStretch(uint64_t sent, Time now);
+
+  const Window::Rail rail_;
+  std::atomic<uint32_t> routes_{0};
+  std::atomic<uint32_t> connections_{0};
+  std::atomic<Time> busySince_{};
+  // Threads may race for these, at the price of one wrong verdict.
+  std::atomic<Time> stretchStart_{};
+  std::atomic<uint64_t> sentAtStart_{0};
+  std::atomic<bool> short_{false};
+
+  std::atomic<Time> congestedUntil_{};
+  std::atomic<Time> spraysUntil_{};
+  std::atomic<uint64_t> paced_{0};
+
+  std::mutex mutex_;
+  Time countedUntil_{};
+  Window window_;
+  std::atomic<uint64_t> windowBytes_;
+};
+
+}  // namespace braid
