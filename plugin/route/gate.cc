@@ -16,8 +16,8 @@ constexpr uint64_t kLeastQuantaInWindow = 16;
 constexpr double kLeaseTurnarounds = 4;
 constexpr double kFirstTurnaround = 5e-3;
 constexpr double kTurnaroundGain = 1.0 / 8;
-const double kLongestSample =
-    knob("kLongestSample", 8);  // in usual turnarounds: a peer that was stopped says nothing of the others
+// In usual turnarounds: a peer that was stopped says nothing of the others.
+constexpr double kLongestSample = 8;
 
 // A sender that tires of waiting sends, and asks again for its next slices, so this is far above kMaxCredit.
 constexpr Credit kMostUnanswered = Credit{1} << 31;
