@@ -1,7 +1,11 @@
+#include <deque>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "expect_error.h"
+#include "route/lane_budget.h"
+#include "route/lane_set.h"
 #include "route/meter.h"
 #include "route/pairing.h"
 #include "route/slicer.h"
@@ -36,6 +40,190 @@ TEST(Meter, LearnsFromSilence) {
   EXPECT_TRUE(reading.full);
   meter.withdraw(1'000'000);
   EXPECT_EQ(meter.read(kStart + 1s).wait, 0);
+}
+
+// A route that always has a full queue.
+struct BusyMeter : testing::Test {
+  static constexpr double kRate = 1e9;
+  static constexpr uint64_t kSlice = 128 << 10;
+  static constexpr int kSlicesInQueue = 8;
+
+  BusyMeter() { meter.queue(kSlicesInQueue * kSlice, now); }
+
+  Meter::Reading after(int queues, double rate) {
+    for (int slice = 0; slice < queues * kSlicesInQueue; ++slice) {
+      now += fromSeconds(kSlice / rate);
+      meter.deliver(kSlice, now);
+      meter.queue(kSlice, now);
+    }
+    return meter.read(now);
+  }
+
+  Time now = kStart;
+  RailLoad load{{}};
+  Meter meter{kRate, load};
+};
+
+TEST_F(BusyMeter, FollowsASuddenFallAndRiseWithinAFewQueues) {
+  EXPECT_NEAR(after(200, kRate).rate, kRate, kRate / 100);
+  EXPECT_LT(after(2, kRate / 10).rate, kRate / 5);
+  after(200, kRate / 10);
+  EXPECT_GT(after(3, kRate).rate, kRate / 2);
+}
+
+TEST_F(BusyMeter, LagsWhileItDeliversFarLessThanItShould) {
+  EXPECT_FALSE(after(200, 0.9 * kRate).lagging);
+  EXPECT_TRUE(meter.read(now + 10s).lagging) << "silence is evidence too";
+  EXPECT_TRUE(after(20, kRate / 10).lagging);
+  EXPECT_FALSE(after(500, kRate).lagging);
+}
+
+TEST_F(BusyMeter, DoesNotLagForSharingItsRail) {
+  for (int other = 0; other < 9; ++other) load.onRouteBusy();
+  EXPECT_FALSE(after(200, kRate / 10).lagging);
+}
+
+TEST(LaneBudget, LeavesMostOfTheLimitToFirstLanes) {
+  LaneBudget budget([] { return 256; }, 1);
+  std::deque<LaneBudget::Share> shares;
+  uint32_t extras = 0;
+  while (shares.size() < 128) extras += shares.emplace_back(budget).resize(3, /*asked=*/true);
+  EXPECT_EQ(shares.front().extras(), 3U);
+  EXPECT_EQ(shares.back().extras(), 0U);
+  EXPECT_LE(extras, 128U);
+}
+
+TEST(LaneBudget, HandsOutWhatIsGivenBackOrAddedToTheLimit) {
+  uint64_t limit = 256;
+  LaneBudget budget([&] { return limit; }, 1);
+  LaneBudget::Share late(budget);
+  std::optional<LaneBudget::Share> greedy(std::in_place, budget);
+  const uint32_t all = greedy->resize(1000);
+  EXPECT_EQ(late.resize(2), 0U);
+  greedy->resize(all - 1);
+  EXPECT_EQ(late.resize(2), 1U);
+  greedy.reset();
+  EXPECT_EQ(late.resize(1000), all + 1);
+  limit *= 2;
+  EXPECT_GT(late.resize(1000), all + 1);
+}
+
+TEST(LaneBudget, GivesALargeJobOneExtraForEachConnectionUnlessAskedForMore) {
+  LaneBudget budget([] { return UINT32_MAX; }, 1);
+  std::deque<LaneBudget::Share> shares;
+  size_t extras = 0;
+  while (shares.size() < 10'000) extras += shares.emplace_back(budget).resize(3);
+  EXPECT_LE(extras, shares.size());
+  EXPECT_EQ(shares.back().resize(7, /*asked=*/true), 7U);
+}
+
+// Two lanes, each of which is given 1 MiB in a round.
+class TwoLanes {
+ public:
+  static constexpr uint64_t kBytes = 1 << 20;
+  static constexpr uint32_t kNeither = 2;
+
+  explicit TwoLanes(const LaneSet::Rules& rules) : set(2, rules) {}
+
+  void round(uint32_t slow) {
+    for (const uint32_t lane : {0, 1}) set.onPosted(lane, 1, kBytes, now);
+    now += 100us;
+    set.onDelivered(slow == 0 ? 1 : 0, 1, kBytes, now);
+    if (slow != kNeither) now += 2ms;
+    set.onDelivered(slow == 0 ? 0 : 1, 1, kBytes, now);
+    if (set.isDueForReview()) set.review(/*spraying=*/false, /*routeIsShort=*/true, now);
+  }
+
+  std::optional<uint32_t> firstWish(uint32_t slow) {
+    for (int rounds = 0; rounds < 100; ++rounds) {
+      round(slow);
+      if (const auto wish = set.takeWish()) return wish;
+    }
+    return std::nullopt;
+  }
+
+  std::set<uint32_t> lanesInUse() {
+    std::set<uint32_t> lanes;
+    for (uint32_t i = 0; i < kMaxLanesPerRoute; ++i) lanes.insert(set.choose(/*follows=*/false));
+    return lanes;
+  }
+
+  Time now = kStart;
+  LaneSet set;
+};
+
+constexpr LaneSet::Rules kRepathing{.wanted = 2, .most = 2, .repath = true};
+
+TEST(LaneSet, LeavesLanesAloneThatAreEvenOrMayNotBeReplaced) {
+  EXPECT_EQ(TwoLanes(kRepathing).firstWish(TwoLanes::kNeither), std::nullopt);
+  EXPECT_EQ(TwoLanes({.wanted = 2, .most = 2}).firstWish(1), std::nullopt);
+}
+
+TEST(LaneSet, AddsALaneBesideASlowOneWhereItMay) {
+  TwoLanes lanes({.wanted = 2, .most = 3, .repath = true});
+  ASSERT_EQ(lanes.firstWish(1), 2U);
+  lanes.set.onOrder(2, /*open=*/true, lanes.now);
+  EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0, 1, 2));
+}
+
+TEST(LaneSet, DrainsALaneThatStaysSlowBeforeItWishesForAnother) {
+  TwoLanes lanes(kRepathing);
+  lanes.round(1);
+  EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0, 1)) << "once is not enough";
+  lanes.set.onPosted(1, 1, 0, lanes.now);
+  EXPECT_EQ(lanes.firstWish(1), std::nullopt);
+  EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0));
+
+  lanes.set.onDelivered(1, 1, 0, lanes.now);
+  ASSERT_EQ(lanes.set.takeWish(), 1U);
+  EXPECT_EQ(lanes.set.takeWish(), std::nullopt);
+  lanes.set.onOrder(1, /*open=*/true, lanes.now);
+  EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0, 1));
+}
+
+TEST(LaneSet, NeverReplacesTheFirstLaneInPlace) {
+  TwoLanes lanes(kRepathing);
+  ASSERT_EQ(lanes.firstWish(0), 2U);
+  lanes.set.onOrder(2, /*open=*/true, lanes.now);
+  EXPECT_TRUE(lanes.set.isOpen());
+  EXPECT_THAT(lanes.lanesInUse(), ElementsAre(1, 2));
+}
+
+TEST(LaneSet, WaitsLongerAfterEachFailureButNeverGivesUp) {
+  LaneSet set(0, {});
+  std::vector<Time> tries;
+  for (Time now = kStart; now < kStart + 30min; now += 50ms) {
+    set.wantOpen(now);
+    if (!set.takeWish()) continue;
+    tries.push_back(now);
+    set.onOrder(0, /*open=*/false, now);
+  }
+  EXPECT_FALSE(set.isOpen());
+  ASSERT_GE(tries.size(), 4U);
+  EXPECT_GT(tries[3] - tries[2], tries[1] - tries[0]);
+  EXPECT_LT(tries.size(), 500U);
+  EXPECT_GT(tries.back(), kStart + 20min);
+}
+
+TEST(Spray, MovesLoadOffASlowLaneAndBack) {
+  constexpr Spray::LaneMask kLanes = 0b1011;
+  constexpr int kSlices = 20'000;
+  Spray spray;
+  const auto shareOfLaneOne = [&](double itsSeconds) {
+    std::array<double, kMaxLanesPerRoute> shares{};
+    for (int slice = 0; slice < kSlices; ++slice) {
+      const uint32_t lane = spray.choose(kLanes, 32 << 10);
+      spray.onDelivered(kLanes, lane, lane == 1 ? itsSeconds : 20e-6);
+      shares.at(lane) += 1.0 / kSlices;
+    }
+    EXPECT_EQ(shares[2], 0);
+    return shares[1];
+  };
+  EXPECT_NEAR(shareOfLaneOne(20e-6), 1.0 / 3, 0.01);
+  EXPECT_LT(shareOfLaneOne(100e-6), 0.1);
+  EXPECT_GT(shareOfLaneOne(100e-6), 0) << "it must still be measured";
+  shareOfLaneOne(20e-6);
+  EXPECT_GT(shareOfLaneOne(20e-6), 0.25);
 }
 
 Shares sharesOf(uint32_t bytes, const std::vector<Bid>& bids, SlicingRules rules = {}) {
@@ -134,6 +322,38 @@ TEST(Pairing, GivesTheLikeliestPairASecondChanceAlone) {
   const std::vector host{endpoint("10.0.0.1/24", Role::kHome), endpoint("10.0.1.1/24")};
   int probes = 0;
   EXPECT_EQ(routesFound(host, host, [&](Pair pair) { return ++probes > 2 && pair.local == pair.remote; }), "0-0");
+}
+
+// "routes | standby", where every probe passes.
+std::string routesAndStandby(
+    const std::vector<Role>& roles, size_t mostRoutes = kMaxRoutes,
+    const Pairing::Test& failedBefore = [](Pair) { return false; }) {
+  std::vector<EndpointInfo> host;
+  host.reserve(roles.size());
+  for (const Role role : roles) host.push_back(endpoint(text("10.0.{}.1/24", host.size()).c_str(), role));
+  Pairing pairing(host, host, /*rdma=*/true, failedBefore, mostRoutes);
+  for (auto round = pairing.nextRound(); !round.empty(); round = pairing.nextRound()) {
+    for (const Pair pair : round) pairing.prove(pair);
+  }
+  std::string all;
+  for (const Pair pair : pairing.routes()) all += text("{}-{} ", pair.local, pair.remote);
+  all += "|";
+  for (const Pair pair : pairing.standby()) all += text(" {}-{}", pair.local, pair.remote);
+  return all;
+}
+
+TEST(Pairing, KeepsOnStandbyNeitherALastResortNorWhatHasFailed) {
+  using enum Role;
+  EXPECT_EQ(routesAndStandby({kHome, kStandby, kBorrowed, kLastResort, kStandby}), "0-0 2-2 | 1-1 4-4");
+  EXPECT_EQ(routesAndStandby({kHome, kStandby}, kMaxRoutes, [](Pair pair) { return pair.local == 1; }), "0-0 |");
+}
+
+TEST(Pairing, PutsRoutesBeyondTheMostOnStandby) {
+  using enum Role;
+  EXPECT_EQ(routesAndStandby({kBorrowed, kHome, kBorrowed}, 1), "1-1 | 0-0 2-2");
+  EXPECT_EQ(routesAndStandby({kBorrowed, kHome, kBorrowed}, 2), "1-1 0-0 | 2-2");
+  const std::string many = routesAndStandby(std::vector(kMaxRoutes + 2, kHome), 2);
+  EXPECT_EQ(std::count(many.begin(), many.end(), '-'), kMaxRoutes) << many;
 }
 
 TEST(Pairing, LetsFusedPortsShareOneRemotePort) {

@@ -31,6 +31,21 @@ TEST(Settings, TakeValuesAsPeopleTypeThem) {
   EXPECT_EQ(settings.batch, Settings().batch);
 }
 
+TEST(Settings, GroupsAdaptOrHaveAWidthOrAreOff) {
+  const auto groups = [](const char* value) {
+    const Groups read = settingsOf({{"BRAID_GROUPS", value}}).groups;
+    return read.on ? read.width.value_or(-1) : 0;
+  };
+  EXPECT_THAT((std::vector{groups("Auto"), groups("on"), groups("1"), groups("12"), groups("0"), groups("OFF")}),
+              ElementsAre(-1, -1, 1, 12, 0, 0));
+}
+
+TEST(Settings, BorrowingIsAutomaticUnlessSet) {
+  EXPECT_EQ(settingsOf({}).borrowing, Borrowing::kAuto);
+  EXPECT_EQ(settingsOf({{"BRAID_BORROW", "auto"}}).borrowing, Borrowing::kAuto);
+  EXPECT_EQ(settingsOf({{"BRAID_BORROW", "off"}}).borrowing, Borrowing::kOff);
+}
+
 TEST(Settings, ABadValueGivesItsNameAndWhatIsAllowed) {
   EXPECT_THAT(settingError("BRAID_TRANSPORT", "rdma"),
               AllOf(HasSubstr("BRAID_TRANSPORT='rdma'"), HasSubstr("auto, verbs, tcp")));

@@ -154,6 +154,20 @@ TEST_F(TcpPeer, BadReportsAreRefused) {
   EXPECT_THAT(report({tcp::ReportFrame::kAdvert, 1, 8}, kMaxMessages + 1), HasSubstr("too many buffers"));
 }
 
+TEST_F(TcpPeer, AGrantThatWasNotAskedForIsRefused) {
+  const auto grant = [&] {
+    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 20'000, 7});
+    write(lane_, uint8_t{1});
+  };
+  EXPECT_THAT(sendTo(grant), HasSubstr("granted credit that was not asked for"));
+}
+
+TEST_F(TcpPeer, CreditIsRefusedWhereGroupsAreOff) {
+  const auto slice = [&](tcp::SliceFrame frame) { return receiveFrom([&] { write(lane_, frame, frame.length); }); };
+  EXPECT_THAT(slice({.kind = tcp::SliceFrame::kNoSlice, .asks = 1}), HasSubstr("the peer uses credit"));
+  EXPECT_THAT(slice({0, 0, 64, 1, tcp::SliceFrame::kPaid}), HasSubstr("the peer uses credit"));
+}
+
 TEST_F(TcpPeer, AnAcknowledgementOfNothingIsRefused) {
   const auto overAcknowledge = [&] {
     write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 20'000, 7});
