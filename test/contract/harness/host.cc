@@ -12,6 +12,7 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <deque>
 #include <fstream>
 #include <iostream>
 #include <sstream>
@@ -40,6 +41,7 @@ struct {
   int log = -1;
   int peer = -1;
   Ledger* ledger = nullptr;
+  std::map<size_t, Descriptor> channels;
   bool forked = false;
 } self;
 
@@ -87,17 +89,33 @@ void expectCounted(const char* direction, uint64_t counted, const Ledger::Direct
   EXPECT_LE(counted, seen.completed + seen.unfinished) << "the log counts too many bytes " << direction;
 }
 
+// For each host, its end of the side channel to each other host.
+using Channels = std::vector<std::map<size_t, Descriptor>>;
+
+Channels joinHosts(size_t count) {
+  Channels channels(count);
+  for (size_t one = 0; one < count; ++one) {
+    for (size_t other = 0; other < one; ++other) {
+      std::array<int, 2> ends{};
+      checked(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()), "join two hosts");
+      channels[one].try_emplace(other, ends[0], "join two hosts");
+      channels[other].try_emplace(one, ends[1], "join two hosts");
+    }
+  }
+  return channels;
+}
+
 class Process {
  public:
-  // `channel` has this host's end first.
-  Process(const Host& host, const TemporaryDirectory& fabric, std::array<int, 2> channel) : spec_(host.spec) {
+  Process(const Host& host, const TemporaryDirectory& fabric, Channels& channels, size_t place) : spec_(host.spec) {
     checked(fcntl(log_.get(), F_SETFL, O_APPEND), "append to the log");
     std::fflush(nullptr);
     pid_ = checked(fork(), "fork a host");
     if (pid_ != 0) return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    close(channel[1]);
-    self = {earlierFailures_, log_.get(), channel[0], ledger_};
+    self = {earlierFailures_, log_.get(), -1, ledger_, std::move(channels[place])};
+    channels.clear();
+    if (!self.channels.empty()) host::turnTo(self.channels.begin()->first);
     play(host.script, fabric);
   }
   Process(const Process&) = delete;
@@ -173,19 +191,23 @@ bool allThreadsAreStopped(pid_t process) {
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" int __lsan_is_turned_off() { return self.forked ? 1 : 0; }
 
-Log run(const HostSpec& spec, const Script& script) {
-  const TemporaryDirectory fabric;
-  return Process({spec, script}, fabric, {-1, -1}).finish();
-}
+Log run(const HostSpec& spec, const Script& script) { return run(std::vector{Host{spec, script}}).front(); }
 
 Logs run(const Host& first, const Host& second) {
+  const std::vector<Log> logs = run(std::vector{first, second});
+  return {logs[0], logs[1]};
+}
+
+std::vector<Log> run(const std::vector<Host>& hosts) {
   const TemporaryDirectory fabric;
-  std::array<int, 2> ends{};
-  checked(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()), "join two hosts");
-  Process one(first, fabric, {ends[0], ends[1]});
-  Process other(second, fabric, {ends[1], ends[0]});
-  for (const int end : ends) close(end);
-  return {one.finish(), other.finish()};
+  Channels channels = joinHosts(hosts.size());
+  std::deque<Process> processes;
+  for (size_t place = 0; place < hosts.size(); ++place) processes.emplace_back(hosts[place], fabric, channels, place);
+  channels.clear();
+  std::vector<Log> logs;
+  logs.reserve(hosts.size());
+  for (Process& process : processes) logs.push_back(process.finish());
+  return logs;
 }
 
 TemporaryDirectory::TemporaryDirectory() {
@@ -204,6 +226,8 @@ namespace host {
 Log log() { return readLog(self.log); }
 
 Ledger& ledger() { return *self.ledger; }
+
+void turnTo(size_t host) { self.peer = self.channels.at(host).get(); }
 
 void tellBytes(const void* data, size_t size) { checked(send(self.peer, data, size, MSG_NOSIGNAL), "reach the peer"); }
 

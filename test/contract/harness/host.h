@@ -26,10 +26,11 @@ struct Logs {
   Log second;
 };
 
-// Both wait for the hosts to exit, then check that the plugin's byte counters agree with each host's `Ledger`, and that
+// All wait for the hosts to exit, then check that the plugin's byte counters agree with each host's `Ledger`, and that
 // only the rails of the expected transport carried payload.
 Log run(const HostSpec& spec, const Script& script);
 Logs run(const Host& first, const Host& second);
+std::vector<Log> run(const std::vector<Host>& hosts);
 
 // The payload of one host's requests, as their caller saw it.
 struct Ledger {
@@ -58,6 +59,9 @@ namespace host {
 
 Log log();
 Ledger& ledger();
+
+// Chooses "the other host" for the calls below, by its place in `run`. At the start it is the first of the others.
+void turnTo(size_t host);
 
 // A side channel to the other host, like NCCL's bootstrap.
 void tellBytes(const void* data, size_t size);
