@@ -1,8 +1,10 @@
 // Real engines on the virtual network.
 #include <gtest/gtest.h>
 
+#include <cstring>
 #include <numeric>
 
+#include "base/limits.h"
 #include "bounds.h"
 #include "random_traffic.h"
 
@@ -17,6 +19,7 @@ const std::vector<std::pair<std::string, std::vector<std::string>>> kSettings{
     {"BRAID_WEIGHTS", {"measured", "nominal", "equal"}},
     {"BRAID_BORROW", {"auto", "off", "near", "all"}},
     {"BRAID_GROUPS", {"auto", "off", "1", "2"}},
+    {"BRAID_SPRAY", {"off", "on"}},
     {"BRAID_REPATH", {"off", "on"}},
     {"BRAID_SLICING", {"off", "on"}},
     {"BRAID_BATCH", {"1", "2", "32"}},
@@ -152,6 +155,160 @@ TEST_F(TwoHosts, ADeadlockNamesWhoWaitsForWhom) {
   } catch (const std::runtime_error& error) {
     EXPECT_TRUE(std::string_view(error.what()).ends_with("rank 1 has 1 iterations left; receiving from rank 0"));
   }
+}
+
+// Every other rank streams real payload to rank 0.
+class Funnel {
+ public:
+  Funnel(const sim::NetworkOptions& options, const Placement& placement, const Variables& variables, size_t window = 8)
+      : window_(window),
+        source_(2 * kMessageBytes / sizeof(uint32_t)),
+        flows_(placement.seats.size() - 1),
+        cluster_(options, placement, braidSide(variables, /*verbose=*/false), 4us) {
+    std::iota(source_.begin(), source_.end(), 0);
+    std::vector<Link> links;
+    for (int rank = 1; rank < cluster_.size(); ++rank) links.push_back({rank, 0, 0});
+    cluster_.plugin(0).expect(cluster_.size() - 1);
+    cluster_.connect(links);
+    for (const Link& link : links) {
+      Flow& flow = flows_[link.from - 1];
+      flow.slots.resize(window * kMessageBytes);
+      flow.out = {link.sender, cluster_.plugin(link.from).registerMemory(link.sender, source())};
+      flow.in = {link.receiver, cluster_.plugin(0).registerMemory(link.receiver, flow.slots)};
+    }
+  }
+
+  sim::Network& network() { return cluster_.network(); }
+  // Of the first sender.
+  const sim::Counters& counters(int nic) { return *cluster_.plugin(1).counters.at(nic); }
+
+  // From each sender. Throws on a wrong byte.
+  void carry(size_t mebibytes) {
+    messages_ += (mebibytes << 20) / kMessageBytes;
+    const auto finished = [&](const Flow& flow) { return flow.out.done == messages_ && flow.in.done == messages_; };
+    while (!std::all_of(flows_.begin(), flows_.end(), finished)) {
+      cluster_.sweep([&](int rank) {
+        cluster_.step(rank);
+        if (rank != 0) return send(cluster_.plugin(rank), flows_[rank - 1].out);
+        for (Flow& flow : flows_) receive(cluster_.plugin(0), flow);
+      });
+      cluster_.requireProgress([] { return ""; });
+    }
+  }
+
+ private:
+  static constexpr size_t kMessageBytes = 128 << 10;
+
+  struct End {
+    void* connection = nullptr;
+    void* memory = nullptr;
+    std::deque<void*> requests;
+    size_t done = 0;
+
+    size_t posted() const { return done + requests.size(); }
+  };
+
+  struct Flow {
+    std::byte* slot(size_t message) { return &slots[message * kMessageBytes % slots.size()]; }
+
+    End out;
+    End in;
+    std::vector<std::byte> slots;
+  };
+
+  std::span<std::byte> source() { return std::as_writable_bytes(std::span(source_)); }
+  std::byte* content(size_t message) { return &source()[message * sizeof(uint32_t) % kMessageBytes]; }
+  bool mayPost(const End& end) const { return end.posted() < messages_ && end.requests.size() < window_; }
+
+  bool reap(Plugin& plugin, End& end) {
+    std::array<int, Plugin::kLargestGroup> sizes{};
+    if (end.requests.empty() || !plugin.test(end.requests.front(), sizes)) return false;
+    end.requests.pop_front();
+    ++end.done;
+    cluster_.noteProgress();
+    return true;
+  }
+
+  void send(Plugin& plugin, End& end) {
+    if (mayPost(end)) {
+      void* const request = plugin.send(end.connection, {content(end.posted()), kMessageBytes, 0, end.memory});
+      if (request != nullptr) end.requests.push_back(request);
+    }
+    reap(plugin, end);
+  }
+
+  void receive(Plugin& plugin, Flow& flow) {
+    End& end = flow.in;
+    if (mayPost(end)) {
+      const Buffer buffer{flow.slot(end.posted()), kMessageBytes, 0, end.memory};
+      if (void* const request = plugin.receive(end.connection, {&buffer, 1})) end.requests.push_back(request);
+    }
+    if (reap(plugin, end) && std::memcmp(flow.slot(end.done - 1), content(end.done - 1), kMessageBytes) != 0) {
+      throw std::runtime_error("message " + std::to_string(end.done - 1) + " has a wrong byte");
+    }
+  }
+
+  const size_t window_;  // messages in flight on a connection
+  std::vector<uint32_t> source_;
+  std::vector<Flow> flows_;
+  Cluster cluster_;  // after the buffers, which outlive the engines
+  size_t messages_ = 0;
+};
+
+// The sender's counters, after a spine that some of its four lanes cross has become slow.
+sim::Counters countAroundSlowSpine(const char* repath, size_t window = Plugin::kMostRequests) {
+  const sim::NetworkOptions options{.hosts = 2, .leaves = 2, .spines = 4, .train = 4};
+  Funnel funnel(options, {{{0}, {1}}}, {{"BRAID_LANES", "4"}, {"BRAID_REPATH", repath}}, window);
+  funnel.carry(16);
+  EXPECT_EQ(funnel.counters(0).qpsTotal, 4U) << "a healthy lane was replaced";
+
+  std::vector<int> used;
+  for (int spine = 0; spine < options.spines; ++spine) {
+    if (funnel.network().bytesToSpine(1, spine) > 1 << 20) used.push_back(spine);
+  }
+  EXPECT_GT(used.size(), 1U) << "all lanes take one path; choose another seed";
+  funnel.network().setRate(1, used.at(0), options.bitsPerSecond / 20);
+  for (int round = 0; round < 8; ++round) funnel.carry(16);
+  return funnel.counters(0);
+}
+
+TEST(Repathing, ReplacesALaneOnASlowSpine) {
+  const sim::Counters counters = countAroundSlowSpine("on");
+  EXPECT_GT(counters.qpsTotal, 4U);
+  EXPECT_LE(counters.qpsLive, kMaxLanesPerRoute);
+  EXPECT_NE(counters.lastFlowLabel, 0U);
+}
+
+TEST(Repathing, CanBeTurnedOff) {
+  const sim::Counters counters = countAroundSlowSpine("off");
+  EXPECT_EQ(counters.qpsTotal, 4U);
+  EXPECT_EQ(counters.lastFlowLabel, 0U);
+}
+
+TEST(Standby, AFarNicCarriesPayloadOnlyOnceHomeIsSlow) {
+  const sim::NetworkOptions options{.hosts = 2, .nicsPerHost = 2, .train = 4};
+  Funnel funnel(options, {.seats = {{0, {0, 1}}, {1, {0, 1}}}, .nicsPerRootPort = 1}, {{"BRAID_BORROW", "auto"}});
+  funnel.carry(32);
+  EXPECT_EQ(funnel.counters(1).bytesWritten, 0U);
+  EXPECT_EQ(funnel.counters(1).qpsTotal, 0U);
+
+  funnel.network().setRate(sim::NicId{1, 0}, options.bitsPerSecond / 10);
+  funnel.carry(64);
+  const uint64_t before = funnel.counters(1).bytesWritten;
+  funnel.carry(16);
+  EXPECT_GT(funnel.counters(1).bytesWritten - before, 8U << 20);
+}
+
+TEST(Incast, GroupsCutThePeakQueueToUnderHalf) {
+  const auto peakWith = [](const Variables& variables) {
+    const sim::NetworkOptions options{.hosts = 9, .train = 4};
+    Placement placement;
+    for (int host = 0; host < options.hosts; ++host) placement.seats.push_back({host});
+    Funnel funnel(options, placement, variables);
+    funnel.carry(4);
+    return funnel.network().takePeakQueueBytes({});
+  };
+  EXPECT_LT(peakWith({}), peakWith({{"BRAID_GROUPS", "off"}}) / 2);
 }
 
 TEST(Bounds, ALaterBatchWaitsForTheStraggler) {
