@@ -279,6 +279,9 @@ TEST(Repathing, ReplacesALaneOnASlowSpine) {
   EXPECT_NE(counters.lastFlowLabel, 0U);
 }
 
+// The slow lane then stalls the whole window, and the sender falls idle after each.
+TEST(Repathing, ReplacesALaneWithFewMessagesInFlight) { EXPECT_GT(countAroundSlowSpine("on", 8).qpsTotal, 4U); }
+
 TEST(Repathing, CanBeTurnedOff) {
   const sim::Counters counters = countAroundSlowSpine("off");
   EXPECT_EQ(counters.qpsTotal, 4U);
