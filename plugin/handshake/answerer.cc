@@ -77,8 +77,8 @@ class Answerer {
     answer.routes.resize(offer.routes.size());
     std::vector<Task<std::unique_ptr<verbs::Bundle>>> connecting;
     for (size_t i = 0; i < offer.routes.size(); ++i) {
-      connecting.push_back(
-          answerRoute(services_, specOf(offer.routes[i].pair), offer, offer.routes[i], 0, answer.routes[i]));
+      connecting.push_back(answerRoute(services_, specOf(offer.routes[i].pair), offer, offer.routes[i], 0,
+                                       services_.retryTime(offer.routes.size()), answer.routes[i]));
     }
     for (size_t i = 0; i < offer.routes.size(); ++i) {
       auto bundle = co_await connecting[i];
@@ -101,7 +101,7 @@ class Answerer {
       add({pair, std::make_unique<verbs::Bundle>(verbs::Bundle::End::kReceiver, specOf(pair), 0, services_.nccl)});
     }
     auto lanes = std::make_unique<verbs::ReceiveQueues>(std::move(bundles), *commit.ring);
-    attach(established, std::make_shared<Annex>(services_, established.routes, std::move(routes), lanes->growth()));
+    attach(established, annexQueuePairs(services_, established.routes, std::move(routes), lanes->growth()));
     co_await awaitConfirmation();
     lanes->adoptLifeline(channel_.release().release());
     established.lanes = std::move(lanes);
@@ -123,7 +123,7 @@ class Answerer {
     for (const Pair pair : commit.standby) established.routes.push_back(useOf(pair, 0));
     routes.resize(established.routes.size());
     const auto nursery = std::make_shared<Nursery<tcp::Socket>>();
-    attach(established, std::make_shared<Annex>(services_, established.routes, nursery));
+    attach(established, annexStreams(services_, established.routes, nursery));
     co_await awaitConfirmation();
     established.lanes = tcp::makeReceiveLanes(channel_.release(), std::move(routes), nursery, services_.pool);
     co_return established;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <mutex>
 #include <span>
 
 #include "net/connection.h"
@@ -20,18 +21,26 @@ class Places {
     share_.resize(lanes - 1, /*asked=*/true);
   }
 
-  bool has(uint32_t route, uint32_t lane) const { return (paid_[route] >> lane & 1) != 0; }
+  enum class Taken { kNothing, kNew, kAgain };
 
-  // False if the budget has nothing left.
-  bool take(uint32_t route, uint32_t lane) {
-    if (has(route, lane)) return true;
+  Taken take(uint32_t route, uint32_t lane) {
+    const std::lock_guard lock(mutex_);
+    if ((paid_[route] >> lane & 1) != 0) return Taken::kAgain;
     const uint32_t wanted = share_.extras() + 1;
-    if (share_.resize(wanted) != wanted) return false;
+    if (share_.resize(wanted) != wanted) return Taken::kNothing;
     paid_[route] |= 1U << lane;
-    return true;
+    return Taken::kNew;
+  }
+
+  // For a new place whose lane could not be had.
+  void giveBack(uint32_t route, uint32_t lane) {
+    const std::lock_guard lock(mutex_);
+    paid_[route] &= ~(1U << lane);
+    share_.resize(share_.extras() - 1);
   }
 
  private:
+  std::mutex mutex_;
   LaneBudget::Share share_;
   std::array<uint32_t, kMaxRoutes> paid_{};
 };

@@ -1,5 +1,6 @@
 #include "handshake/route_search.h"
 
+
 namespace braid {
 namespace {
 
@@ -123,7 +124,7 @@ void RouteSearch::record(const Trial& trial) {
                   call_.theirs.endpoints[trial.pair.remote].label(), trial.failure->what()),
              "; ");
   if (trial.failure->fault() == Fault::kRemote) {
-    routeOf(trial.pair).shunnedUntil = call_.services.loop.now() + std::chrono::minutes(10);
+    routeOf(trial.pair).shun(call_.services.loop.now());
   } else {
     shortage_ = trial.failure;
   }

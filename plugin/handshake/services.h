@@ -48,6 +48,8 @@ class Services {
 
   Duration probeTimeout() const { return std::chrono::milliseconds(settings.probeTimeoutMs); }
 
+  Duration laterLanePatience() const { return probeTimeout() / 5; }
+
   // How long to retry resolving a peer's address. One dead route of several must not hold up the rest for long.
   Duration retryTime(size_t offered) const {
     return offered == 1 ? std::chrono::milliseconds(settings.connectTimeoutMs) : probeTimeout() / 5;

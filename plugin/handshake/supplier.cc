@@ -13,8 +13,9 @@ template <typename T>
 class Supplier : public LaneSupply, public std::enable_shared_from_this<Supplier<T>> {
  public:
   bool order(uint32_t route, uint32_t lane) final {
-    const bool replaces = places_.has(route, lane);
-    if (!places_.take(route, lane)) return false;
+    const Places::Taken taken = places_.take(route, lane);
+    if (taken == Places::Taken::kNothing) return false;
+    const bool replaces = taken == Places::Taken::kAgain;
     const Extension place{route, lane};
     services_.loop.spawn([self = this->shared_from_this(), place, replaces] { return fetch(self, place, replaces); });
     return true;
@@ -37,7 +38,7 @@ class Supplier : public LaneSupply, public std::enable_shared_from_this<Supplier
     typename Nursery<T>::Entry entry{place.route, place.lane};
     try {
       const Way& way = self->wayFor(place.route);
-      const Time deadline = services.loop.now() + services.probeTimeout() / 5;
+      const Time deadline = services.loop.now() + services.laterLanePatience();
       const Greeting greeting{.secret = self->secret_, .ticket = kLaterLane};
       tcp::Socket socket = co_await openStream(services, way.source, way.peer, greeting, deadline, Time::max());
       Channel channel(services.loop, std::move(socket));
@@ -46,13 +47,13 @@ class Supplier : public LaneSupply, public std::enable_shared_from_this<Supplier
       entry.made = std::move(made);
       ++(replaces ? services.lanesReplaced : services.lanesAdded);
     } catch (const std::exception&) {
-      entry.made.reset();
+      if (!replaces) self->places_.giveBack(place.route, place.lane);
     }
     self->nursery_->add(std::move(entry));
   }
 
   const Secret secret_;
-  Places places_;  // the connection's thread's
+  Places places_;
   const std::shared_ptr<Nursery<T>> nursery_;
 };
 
@@ -70,6 +71,8 @@ class QueuePairSupplier final : public Supplier<std::unique_ptr<verbs::Bundle>> 
 
   Task<std::unique_ptr<verbs::Bundle>> build(Channel& channel, Extension place) override {
     const VerbsRoute& route = routes_[place.route];
+    Route& known = services_.routeTo(route.pair.local, route.spec.path.remoteGid);
+    if (place.lane == 0 && services_.loop.now() < known.shunnedUntil) throw Error(Fault::kRemote, "the route is dead");
     std::unique_ptr<verbs::Bundle> bundle;
     const std::function<void()> make = [&] {
       registry_->include(place.route);
@@ -83,8 +86,14 @@ class QueuePairSupplier final : public Supplier<std::unique_ptr<verbs::Bundle>> 
     offer.routes.push_back({1, route.pair, bundle->info()});
     co_await channel.send(offer);
     const VerbsAnswer answer = co_await channel.receive<VerbsAnswer>();
-    const Time patience = services_.loop.now();
-    co_await proveRoute(services_, *bundle, answer.routes.front(), services_.probeTimeout() / 5, patience);
+    const Duration patience = services_.laterLanePatience();
+    const Time deadline = services_.loop.now() + patience;
+    try {
+      co_await proveRoute(services_, *bundle, answer.routes.front(), patience, deadline);
+    } catch (const Error& error) {
+      if (place.lane == 0 && error.fault() == Fault::kRemote) known.shun(services_.loop.now());
+      throw;
+    }
     const Ready ready;
     co_await channel.send(ready);
     co_await channel.receive<Ready>();

@@ -3,7 +3,7 @@
 namespace braid {
 
 Task<std::unique_ptr<verbs::Bundle>> answerRoute(Services& services, verbs::Bundle::Spec spec, const VerbsOffer& offer,
-                                                 const VerbsOffer::Route& route, uint32_t first,
+                                                 const VerbsOffer::Route& route, uint32_t first, Duration patience,
                                                  VerbsAnswer::Route& answer) {
   const int advertClass = services.nccl.advertTrafficClass;
   spec.path.serviceLevel = offer.serviceLevel;
@@ -11,7 +11,6 @@ Task<std::unique_ptr<verbs::Bundle>> answerRoute(Services& services, verbs::Bund
   spec.path.flowLabel = offer.flowLabel;
   const bool needsFlush =
       first == 0 && !spec.far && services.host.hasGpuDirect(services.host.endpoints()[route.pair.remote].rail);
-  const Duration patience = services.retryTime(offer.routes.size());
   std::unique_ptr<verbs::Bundle> bundle;
   const std::function<void()> connect = [&] {
     bundle =

@@ -12,7 +12,7 @@ struct VerbsRoute {
 
 // The answerer's end. Its lanes take the places from `first` on. If it fails, `answer` says why and the result is null.
 Task<std::unique_ptr<verbs::Bundle>> answerRoute(Services& services, verbs::Bundle::Spec spec, const VerbsOffer& offer,
-                                                 const VerbsOffer::Route& route, uint32_t first,
+                                                 const VerbsOffer::Route& route, uint32_t first, Duration patience,
                                                  VerbsAnswer::Route& answer);
 
 // The dialer's end: connects, and waits for the probes until `patience`, which may be brought forward meanwhile.

@@ -29,10 +29,20 @@ class Nursery {
     std::optional<T> made;  // empty if that failed
   };
 
-  void add(Entry entry) {
+  // False if the connection has stopped.
+  bool add(Entry entry) {
     const std::lock_guard lock(mutex_);
+    if (closed_) return false;
     entries_.push_back(std::move(entry));
     occupied_.store(true, std::memory_order_release);
+    return true;
+  }
+
+  // A queue pair takes the peer's writes even while it waits here.
+  void close() {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    entries_.clear();
   }
 
   template <typename Adopt>
@@ -49,6 +59,7 @@ class Nursery {
   std::atomic<bool> occupied_{false};
   std::mutex mutex_;
   std::vector<Entry> entries_;
+  bool closed_ = false;
 };
 
 }  // namespace braid

@@ -4,10 +4,12 @@
 #include <bit>
 #include <limits>
 
+
 namespace braid {
 namespace {
 
 constexpr double kClearlyFaster = 1.3;
+constexpr double kSpreadingHandicap = 2.7;
 
 // What waits in an outlet cannot change its route if that one slows down.
 constexpr uint64_t kMostBoundAhead = 64 << 10;
@@ -121,7 +123,7 @@ void Dispatcher::favourHome(std::span<Bid> bids, RouteMask routes) const {
   forEachRoute(routes & ~1U, [&](uint32_t route) {
     const RouteUse& use = outlets_[route].use();
     if (use.fixedRate || (!spreads && bids[route].rate > kClearlyFaster * bids.front().rate)) return;
-    const double handicap = spreads && use.duty != Duty::kHome ? kFarHandicap : use.handicap;
+    const double handicap = spreads && use.duty != Duty::kHome ? kSpreadingHandicap : use.handicap;
     bids[route].rate /= handicap;
     bids[route].wait *= handicap;
   });

@@ -5,13 +5,14 @@
 
 #include "route/slicer.h"
 
+
 namespace braid {
 namespace {
 
 // A route with less than this ahead of it could run dry while a chain waits.
 constexpr double kBusySeconds = 50e-6;
 
-// Connections start and end at slightly different times at the two ends.
+// Connections start and end at different times at the two ends, and an even all-to-all must not notice.
 constexpr double kCrowdSlack = 1.25;
 
 constexpr double kSlicesInShare = 4;
@@ -31,7 +32,9 @@ Outlet::Outlet(SendLanes& lanes, LaneSupply* supply, const LaneTraits& traits, u
       route_(route),
       use_(use),
       laneSet_(use.lanes, use.laneRules),
-      flights_(use.lanes) {}
+      flights_(use.lanes) {
+  if (use.duty == Duty::kHome) rail().onConnectionOpened();
+}
 
 void Outlet::add(Send& send, uint32_t length, Time now) {
   const bool metered = isMetered(length);
@@ -65,7 +68,7 @@ void Outlet::add(Send& send, uint32_t length, Time now) {
 
 bool Outlet::needsCredit(const Send& send, Time now) const {
   const Crowd theirs = send.advert.crowd;
-  return theirs > kPrepaid && (theirs >= kCongested || theirs > kCrowdSlack * rail().crowd() || sprays(now));
+  return theirs > kPrepaid && (theirs >= kCongested || theirs > kCrowdSlack * rail().usualCrowd() || sprays(now));
 }
 
 bool Outlet::sprays(Time now) const { return laneSet_.maySpray() && rail().sprays(now); }

@@ -95,7 +95,9 @@ void Gate::Claim::spend(Credit credit, Time now) {
   gate_.countedUntil_ = std::max(gate_.countedUntil_, now);
   const uint64_t bytes = uint64_t{credit} * kCreditBytes + gate_.heard_.exchange(0, std::memory_order_relaxed);
   if (gate_.load_ != 0) gate_.window_.onArrival(bytes, busy, !gate_.line_.empty());
-  if (held_ > 0 && std::exchange(peer_.fresh, false)) gate_.noteTurnaround(toSeconds(now - peer_.since));
+  // A slice that did not wait for its grant says nothing of the way there and back.
+  const bool waited = held_ >= credit && granted_.load(std::memory_order_relaxed) == 0 && now > peer_.since;
+  if (std::exchange(peer_.fresh, false) && waited) gate_.noteTurnaround(toSeconds(now - peer_.since));
 
   gate_.hold(*this, -int64_t{credit}, now);
   if (peer_.inGroup.taken()) {
@@ -160,13 +162,13 @@ void Gate::admit(Time now) {
     peer.inLine.leave(line_);
     lineUp(peer);
   }
-  const Duration lease = fromSeconds(kLeaseTurnarounds * turnaround_.value_or(kFirstTurnaround));
-  nextOverdue_.store(group_.empty() ? Time::max() : group_.front()->since + lease, std::memory_order_relaxed);
+  nextOverdue_.store(group_.empty() ? Time::max() : group_.front()->since + lease(), std::memory_order_relaxed);
 }
 
+Duration Gate::lease() const { return fromSeconds(kLeaseTurnarounds * turnaround_.value_or(kFirstTurnaround)); }
+
 void Gate::dropOverdue(Time now) {
-  const Duration lease = fromSeconds(kLeaseTurnarounds * turnaround_.value_or(kFirstTurnaround));
-  while (!group_.empty() && now >= group_.front()->since + lease) {
+  while (!group_.empty() && now >= group_.front()->since + lease()) {
     Peer& peer = *group_.front();
     load_ -= peer.held;
     peer.inGroup.leave(group_);
@@ -202,7 +204,6 @@ void Gate::hold(Claim& claim, int64_t change, Time now) {
 }
 
 void Gate::noteTurnaround(double seconds) {
-  seconds = std::max(seconds, 0.0);
   window_.onTurnaround(seconds);
   const double usual = turnaround_.value_or(seconds);
   turnaround_ = usual + kTurnaroundGain * (std::min(seconds, kLongestSample * usual) - usual);

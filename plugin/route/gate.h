@@ -52,7 +52,6 @@ class Gate {
     friend class Gate;
 
     Gate& gate_;
-    Peer& peer_;
     Credit unanswered_ = 0;
     std::atomic<Credit> granted_{0};
 
@@ -62,6 +61,8 @@ class Gate {
     uint32_t buffers_ = 0;
     uint64_t prepaid_ = 0;
     uint64_t lastTurn_ = 0;
+
+    Peer& peer_;  // last, since joining shows all of the above to other threads
   };
 
   // With no `fixedWidth`, the window decides how many peers are admitted.
@@ -109,6 +110,7 @@ class Gate {
   void hold(Claim& claim, int64_t change, Time now);
   void lineUp(Peer& peer);
   void noteTurnaround(double seconds);
+  Duration lease() const;
   Crowd crowd() const;
   uint64_t room() const;
   Credit quantum() const;

@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+
 namespace braid {
 namespace {
 
@@ -98,9 +99,12 @@ bool LaneSet::review(bool spraying, bool routeIsShort, Time now) {
   if (changing_ || now < nextChange_) return uneven;
 
   const auto lanes = static_cast<uint32_t>(std::popcount(active_));
-  if (lanes < rules_.wanted || (lanes < rules_.most && (spraying ? uneven : staysSlow))) {
+  const bool mayGrow = lanes < rules_.wanted || (lanes < rules_.most && (spraying ? uneven : staysSlow));
+  const bool mayReplace = staysSlow && rules_.repath;
+  // Where no lane can be spared, one can still be replaced.
+  if (mayGrow && !(refused_ && mayReplace && slowest != 0)) {
     changing_ = freePlace();
-  } else if (staysSlow && rules_.repath) {
+  } else if (mayReplace) {
     replace(slowest);
   } else if (!uneven) {
     pause_ -= pause_ / 16;
@@ -112,7 +116,8 @@ bool LaneSet::review(bool spraying, bool routeIsShort, Time now) {
 void LaneSet::replace(uint32_t lane) {
   changing_ = lane == 0 ? freePlace() : lane;
   if (!changing_) return;
-  active_ &= ~(1U << lane);
+  replacingFirst_ = lane == 0;
+  if (!replacingFirst_) active_ &= ~(1U << lane);
   pause_ = std::clamp(2 * pause_, kShortestPause, kLongestPause);
 }
 
@@ -137,11 +142,14 @@ std::optional<uint32_t> LaneSet::takeWish() {
 void LaneSet::onOrder(uint32_t lane, bool open, Time now) {
   lanes_[lane].state = open ? State::kOpen : State::kClosed;
   if (open) {
-    active_ |= 1U << lane;
+    active_ = (replacingFirst_ ? active_ & ~1U : active_) | 1U << lane;
     spray_.onNewLane(lane);
+    if (refused_) pause_ = {};
   } else {
     pause_ = std::clamp(2 * pause_, kPauseAfterFailure, kLongestPause);
   }
+  refused_ = !open;
+  replacingFirst_ = false;
   changing_.reset();
   nextChange_ = now + pause_;
 }

@@ -83,6 +83,8 @@ class LaneSet {
   std::optional<uint32_t> changing_;  // one place at a time
   Time nextChange_{};
   Duration pause_{};
+  bool refused_ = false;  // the last order
+  bool replacingFirst_ = false;
 
   std::array<Lane, kMaxLanesPerRoute> lanes_;
   Spray spray_;

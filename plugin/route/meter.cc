@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+
 namespace braid {
 namespace {
 
@@ -75,7 +76,7 @@ void Meter::deliver(uint64_t bytes, Time now) {
 void Meter::watchForChange(double bytes, double seconds) {
   lap_.bytes += bytes;
   lap_.seconds += seconds;
-  if (lap_.bytes < lap_.length) return;
+  if (lap_.bytes < lap_.length || lap_.seconds < kMemorySeconds) return;
   const double expected = lap_.rateBefore * lap_.seconds;
   if (expected > 0 && (lap_.bytes * kSuddenFall < expected || lap_.bytes > kSuddenRise * expected)) {
     recentDue_ *= lap_.seconds / recentSeconds_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+
 namespace braid {
 namespace {
 
@@ -11,15 +12,25 @@ constexpr uint64_t kShortestStretch = 8 << 20;
 constexpr uint64_t kLongestStretch = 64 << 20;
 constexpr double kShortBelow = 0.88;
 
+// A slow lane that stalls NCCL's window makes the rail work in bursts. They count together, against a lower bar.
+constexpr uint64_t kShortestBurst = 512 << 10;
+constexpr double kBurstsShortBelow = 0.5;
+
 constexpr auto kCongestionLasts = std::chrono::milliseconds(500);
 constexpr auto kFollowingLasts = std::chrono::milliseconds(20);
 
 }  // namespace
 
 void RailLoad::onConnectionBusy(uint64_t sent, Time now) {
-  if (connections_.fetch_add(1, std::memory_order_relaxed) != 0) return;
+  const uint32_t busy = connections_.fetch_add(1, std::memory_order_relaxed) + 1;
+  if (busy > peak_.load(std::memory_order_relaxed)) peak_.store(busy, std::memory_order_relaxed);
+  if (busy != 1) return;
   busySince_.store(now, std::memory_order_relaxed);
   startStretch(sent, now);
+}
+
+uint32_t RailLoad::usualCrowd() const {
+  return std::max(peak_.load(std::memory_order_relaxed), previousPeak_.load(std::memory_order_relaxed)) * rail_.sharers;
 }
 
 void RailLoad::startStretch(uint64_t sent, Time now) {
@@ -29,10 +40,20 @@ void RailLoad::startStretch(uint64_t sent, Time now) {
 
 void RailLoad::onProgress(uint64_t sent, Time now) {
   const uint64_t start = sentAtStart_.load(std::memory_order_relaxed);
-  if (sent < start + (busyConnections() == 0 ? kShortestStretch : kLongestStretch)) return;
-  const double seconds = toSeconds(now - stretchStart_.load(std::memory_order_relaxed));
-  short_.store(static_cast<double>(sent - start) < kShortBelow * rail_.fullRate * seconds, std::memory_order_relaxed);
+  if (sent < start + (busyConnections() == 0 ? kShortestBurst : kLongestStretch)) return;
+  previousPeak_.store(peak_.exchange(busyConnections(), std::memory_order_relaxed), std::memory_order_relaxed);
+  const uint64_t bytes = sent - start;
+  const double due = rail_.fullRate * toSeconds(now - stretchStart_.load(std::memory_order_relaxed));
   startStretch(sent, now);
+  if (bytes >= kShortestStretch)
+    return short_.store(static_cast<double>(bytes) < kShortBelow * due, std::memory_order_relaxed);
+
+  const std::lock_guard lock(mutex_);
+  bursts_.bytes += bytes;
+  bursts_.due += due;
+  if (bursts_.bytes < kShortestStretch) return;
+  short_.store(static_cast<double>(bursts_.bytes) < kBurstsShortBelow * bursts_.due, std::memory_order_relaxed);
+  bursts_ = {};
 }
 
 void RailLoad::onCongestion(Time now) {

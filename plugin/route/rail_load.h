@@ -26,6 +26,11 @@ class RailLoad {
   // Other processes on the rail are taken to be as busy.
   uint32_t crowd() const { return busyConnections() * rail_.sharers; }
 
+  // The most that it has been in this stretch of work and the one before. NCCL opens a connection when it is about to
+  // use it, so a new one counts too.
+  void onConnectionOpened() { previousPeak_.fetch_add(1, std::memory_order_relaxed); }
+  uint32_t usualCrowd() const;
+
   // Whether the rail's last long stretch of work went clearly slower than it should.
   bool fallsShort() const { return short_.load(std::memory_order_relaxed); }
   // After each delivery. `sent` is all that the rail has delivered.
@@ -54,6 +59,8 @@ class RailLoad {
   std::atomic<uint32_t> routes_{0};
   std::atomic<uint32_t> connections_{0};
   std::atomic<Time> busySince_{};
+  std::atomic<uint32_t> peak_{0};
+  std::atomic<uint32_t> previousPeak_{0};
   // Threads may race for these, at the price of one wrong verdict.
   std::atomic<Time> stretchStart_{};
   std::atomic<uint64_t> sentAtStart_{0};
@@ -64,6 +71,10 @@ class RailLoad {
   std::atomic<uint64_t> paced_{0};
 
   std::mutex mutex_;
+  struct {
+    uint64_t bytes = 0;
+    double due = 0;
+  } bursts_;
   Time countedUntil_{};
   Window window_;
   std::atomic<uint64_t> windowBytes_;

@@ -12,6 +12,8 @@ namespace braid {
 struct Route {
   Route(double nominalRate, RailLoad& rail) : meter(nominalRate, rail) {}
 
+  void shun(Time now) { shunnedUntil = now + std::chrono::minutes(10); }
+
   Meter meter;
   Time shunnedUntil{};  // after a failed probe, so that not every connection waits for it
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+
 namespace braid {
 namespace {
 
@@ -11,7 +12,7 @@ constexpr double kTurnaroundsInWindow = 1.5;
 
 // On verbs the least window lasts this long, which covers a grant's way through both ends' threads.
 constexpr double kVerbsHorizon = 40e-6;
-constexpr double kMostStretch = 2;
+constexpr double kMostStretch = 1.5;
 constexpr double kFull = 0.99;
 constexpr double kStretchGain = 4;
 constexpr double kLargestStep = 0.25;

@@ -44,6 +44,7 @@ class Streams : public Interface {
   }
 
   void halt() final {
+    nursery_->close();
     forEachLane([](uint32_t /*route*/, uint32_t /*place*/, LaneType& lane) { lane.halt(); });
     hangUp(express_.socket().descriptor());
   }

@@ -16,12 +16,13 @@ constexpr int kEntries = (1 << 14) - 1;
 // Receives are replaced this many to a doorbell.
 constexpr uint32_t kRefill = 32;
 
-// Every slice of every message that a connection can have open would be far fewer in NCCL's use.
-constexpr size_t kMostUnread = 1 << 22;
+// A connection that has anything open is read at least at every tick.
+constexpr size_t kMostUnread = 1 << 18;
 
 }  // namespace
 
-CompletionQueue::CompletionQueue(const Nic& nic) : quarter_((std::min(kEntries, nic.limits().max_cqe) + 1) / 4) {
+CompletionQueue::CompletionQueue(const Nic& nic)
+    : quarter_((std::min(kEntries, nic.limits().max_cqe) + 1) / 4), unused_(nic.scratchPiece(1)) {
   const Library& library = nic.library();
   queue_ = {library.createCq(nic.context(), std::min(kEntries, nic.limits().max_cqe), &broken_, nullptr, 0),
             {library.destroyCq}};
@@ -55,7 +56,9 @@ void CompletionQueue::releaseReceives(uint32_t count) {
 
 int CompletionQueue::postReceives(ibv_qp* queuePair) const {
   std::array<ibv_recv_wr, kRefill> chain;
-  for (size_t i = 0; i < chain.size(); ++i) chain[i] = {kReceive, i + 1 < chain.size() ? &chain[i + 1] : nullptr};
+  ibv_sge piece = unused_;
+  for (size_t i = 0; i < chain.size(); ++i)
+    chain[i] = {kReceive, i + 1 < chain.size() ? &chain[i + 1] : nullptr, &piece, 1};
   ibv_recv_wr* refused = nullptr;
   return sharedReceives_ ? ibv_post_srq_recv(sharedReceives(), chain.data(), &refused)
                          : ibv_post_recv(queuePair, chain.data(), &refused);

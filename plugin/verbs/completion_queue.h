@@ -15,7 +15,7 @@ namespace braid::verbs {
 // queue pairs' own as fit. Another quarter is for sends under way, and the rest for held chains and for errors.
 class CompletionQueue {
  public:
-  // The `wr_id` of every receive. They carry no buffer, so they are all alike.
+  // The `wr_id` of every receive. Nothing lands in them, so they are all alike.
   static constexpr uint64_t kReceive = UINT64_MAX;
 
   // Tells a connection which of its routes have completions, so that an idle poll reads one word.
@@ -79,6 +79,7 @@ class CompletionQueue {
   int postReceives(ibv_qp* queuePair) const;
 
   const uint32_t quarter_;
+  const ibv_sge unused_;  // some NICs want a buffer in every receive
   std::atomic<bool> broken_{false};
   Owned<ibv_cq> queue_;
   Owned<ibv_srq> sharedReceives_;

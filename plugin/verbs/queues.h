@@ -35,6 +35,7 @@ class Queues : public Interface {
   }
 
   void halt() final {
+    growth_.nursery->close();
     sources_.clear();
     for (const auto& route : routes_) route->halt();
     hangUp(lifeline_);
