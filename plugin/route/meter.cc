@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-
 namespace braid {
 namespace {
 
@@ -23,9 +22,8 @@ constexpr double kMostCredit = 1.3;
 // Nominal speed may be wrong a thousandfold, so a new route starts with little.
 constexpr double kFirstAllowance = 128 << 10;
 
-// A route's rate also rises as other peers finish and leave it their part of the rail, so a rise must be the larger.
+// Only a fall is urgent. Bursts of acknowledgements look like a rise, and a route that has risen shows a short wait.
 constexpr double kSuddenFall = 2.5;
-constexpr double kSuddenRise = 5;
 constexpr double kShortestLap = 128 << 10;
 
 // A route that was left idle this long gets a slice to show what it can do now, which counts for as much as its past.
@@ -62,7 +60,7 @@ void Meter::deliver(uint64_t bytes, Time now) {
   recentHeard_ *= kept;
   recentSeconds_ = recentSeconds_ * kept + secondsBetween(busySince_, now);
   recentDue_ = recentDue_ * kept + dueIn(secondsBetween(busySince_, now));
-  watchForChange(static_cast<double>(bytes), secondsBetween(busySince_, now));
+  watchForFall(static_cast<double>(bytes), secondsBetween(busySince_, now));
   lagging_ = lags(recentBytes_, recentDue_);
   takeOff(bytes);
   busySince_ = lastDelivery_ = std::max(busySince_, now);
@@ -72,13 +70,13 @@ void Meter::deliver(uint64_t bytes, Time now) {
   freeAt_ = reckoned + fromSeconds(correction * toSeconds(latest - reckoned));
 }
 
-// The long memory keeps the weights steady. It is dropped if a whole queue has gone at a very different rate.
-void Meter::watchForChange(double bytes, double seconds) {
+// The long memory keeps the weights steady. It is dropped if a whole queue has gone at a much lower rate.
+void Meter::watchForFall(double bytes, double seconds) {
   lap_.bytes += bytes;
   lap_.seconds += seconds;
   if (lap_.bytes < lap_.length || lap_.seconds < kMemorySeconds) return;
   const double expected = lap_.rateBefore * lap_.seconds;
-  if (expected > 0 && (lap_.bytes * kSuddenFall < expected || lap_.bytes > kSuddenRise * expected)) {
+  if (lap_.bytes * kSuddenFall < expected) {
     recentDue_ *= lap_.seconds / recentSeconds_;
     recentBytes_ = lap_.bytes;
     recentSeconds_ = lap_.seconds;

@@ -36,7 +36,7 @@ class Meter {
   double nominalRate() const { return nominalRate_; }
 
  private:
-  void watchForChange(double bytes, double seconds);
+  void watchForFall(double bytes, double seconds);
   void takeOff(uint64_t bytes);
   double dueIn(double seconds) const;
   bool lags(double delivered, double due) const;

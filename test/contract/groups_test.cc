@@ -136,8 +136,8 @@ void interrupt(const Fabric& fabric, const Act& sender, const ReceiverAct& recei
     SendPump pump(comm, plan);
     waitFor("the first message", [&] { return pump.step() && host::ledger().sends.completed != 0; });
     host::meet();
-    host::meet();  // the receiver has stopped polling
-    pump.step();
+    host::meet();  // the receiver has stopped polling, and may be aborting already
+    resultOf([&] { pump.step(); });
     sender(pump, comm);
   };
   const Intake intake = [&](Receiver& one, Receiver& other) {

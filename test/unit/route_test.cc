@@ -64,11 +64,12 @@ struct BusyMeter : testing::Test {
   Meter meter{kRate, load};
 };
 
-TEST_F(BusyMeter, FollowsASuddenFallAndRiseWithinAFewQueues) {
-  EXPECT_NEAR(after(200, kRate).rate, kRate, kRate / 100);
-  EXPECT_LT(after(2, kRate / 10).rate, kRate / 5);
-  after(200, kRate / 10);
-  EXPECT_GT(after(3, kRate).rate, kRate / 2);
+TEST_F(BusyMeter, FollowsASuddenFallAtOnceAndARiseSoon) {
+  constexpr double kSlowRate = 1e7;  // a queue then lasts as long as the meter's whole memory would on a fast route
+  EXPECT_NEAR(after(200, kSlowRate).rate, kSlowRate, kSlowRate / 100);
+  EXPECT_LT(after(2, kSlowRate / 10).rate, kSlowRate / 8);
+  after(200, kSlowRate / 10);
+  EXPECT_GT(after(60, kSlowRate).rate, kSlowRate / 2);
 }
 
 TEST_F(BusyMeter, LagsWhileItDeliversFarLessThanItShould) {
