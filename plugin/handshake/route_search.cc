@@ -1,6 +1,5 @@
 #include "handshake/route_search.h"
 
-
 namespace braid {
 namespace {
 

@@ -5,7 +5,6 @@
 
 #include "route/slicer.h"
 
-
 namespace braid {
 namespace {
 
@@ -15,8 +14,8 @@ constexpr double kBusySeconds = 50e-6;
 // Connections start and end at different times at the two ends, and an even all-to-all must not notice.
 constexpr double kCrowdSlack = 1.25;
 
+// A paced connection's share of the window goes in a few slices, so that it never runs dry.
 constexpr double kSlicesInShare = 4;
-constexpr double kRounding = 0.5;
 constexpr uint32_t kSmallestPacedSlice = 32 << 10;
 
 // Credit is only advice: the buffer is ours already. So a receiver that is stopped holds up its senders for this long,
@@ -85,13 +84,14 @@ uint32_t Outlet::allowance() const {
       static_cast<uint32_t>(std::clamp<double>(share / kSlicesInShare, kSmallestPacedSlice, kMaxSliceBytes)));
   // One slice may always be in flight, so no connection waits for another.
   const bool fits =
-      static_cast<double>(pacedBytes_) + kRounding * slice < share && (!traits_.sharesQueue || rail().hasRoom());
+      static_cast<double>(pacedBytes_) + slice / 2.0 < share && (!traits_.sharesQueue || rail().hasRoom());
   return fits || pacedBytes_ == 0 ? slice : 0;
 }
 
 void Outlet::advance(Time now) {
-  if (const Credit credit = std::min(unasked_, kMaxCredit); credit != 0 && lanes_.ask(route_, credit))
+  if (const Credit credit = std::min(unasked_, kMaxCredit); credit != 0 && lanes_.ask(route_, credit)) {
     unasked_ -= credit;
+  }
   if (!backlog_.empty()) drainBacklog(now);
   if (heldCount_ != 0 && !shouldHold(now)) post(now, /*spraying=*/false);
 }

@@ -4,7 +4,6 @@
 #include <bit>
 #include <utility>
 
-
 namespace braid {
 namespace {
 

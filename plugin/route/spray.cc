@@ -4,13 +4,12 @@
 #include <bit>
 #include <cmath>
 
-
 namespace braid {
 namespace {
 
 constexpr double kWeightGain = 0.07;
 constexpr double kUsualGain = 0.1;
-constexpr double kEveningOut = 0.001;   // equal delays would leave the weights wherever they are
+constexpr double kEveningOut = 0.001;  // equal delays would leave the weights wherever they are
 constexpr double kLeastWeight = 0.03;  // a lane must still be measured
 constexpr double kFirstWeight = 0.5;
 
