@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Time kStart{1h};
+constexpr Time kFirstCall{1h};
 constexpr Window::Rail kVerbs{.fullRate = 12e9};
 constexpr uint32_t kHugeBuffer = 1 << 30;  // fits no window
 constexpr Credit kPlenty = 1 << 20;
@@ -50,7 +50,7 @@ struct Peers {
   Gate gate;
   std::deque<std::optional<Gate::Claim>> claims;
   std::vector<Credit> held;
-  Time now = kStart;
+  Time now = kFirstCall;
 };
 
 TEST(Gate, GrantsWhatFillsTheWindowAndNoMore) {
@@ -190,30 +190,30 @@ TEST(Gate, OnTcpIsOpenUntilCautionRises) {
 
 TEST(Caution, CountsTheLossesOfOneEpisodeOnce) {
   Caution caution;
-  for (int stream = 0; stream < 10; ++stream) caution.onLoss(kStart + stream * 100us);
+  for (int stream = 0; stream < 10; ++stream) caution.onLoss(kFirstCall + stream * 100us);
   EXPECT_EQ(caution.level(), 1U);
   EXPECT_EQ(caution.episodes(), 1U);
-  for (int later = 1; later <= 20; ++later) caution.onLoss(kStart + later * 5s);
+  for (int later = 1; later <= 20; ++later) caution.onLoss(kFirstCall + later * 5s);
   EXPECT_EQ(caution.level(), Caution::kHighest);
   EXPECT_EQ(caution.episodes(), 21U);
 }
 
 TEST(Caution, TakesAHigherLevelFromAPeerAndDoesNotPassItOn) {
   Caution caution;
-  caution.onReport(2, kStart);
-  caution.onReport(1, kStart);
+  caution.onReport(2, kFirstCall);
+  caution.onReport(1, kFirstCall);
   EXPECT_EQ(caution.level(), 2U);
-  caution.onReport(UINT32_MAX, kStart);
+  caution.onReport(UINT32_MAX, kFirstCall);
   EXPECT_EQ(caution.level(), Caution::kHighest);
   EXPECT_EQ(caution.episodes(), 0U);
 }
 
 TEST(Caution, RelaxesByOneLevelAfterEachLongCalm) {
   Caution caution;
-  caution.onReport(2, kStart);
+  caution.onReport(2, kFirstCall);
   std::vector<uint32_t> levels;
   for (const Duration calm : std::initializer_list<Duration>{100ms, 1h, 1h + 100ms, 2h, 3h}) {
-    caution.relax(kStart + calm);
+    caution.relax(kFirstCall + calm);
     levels.push_back(caution.level());
   }
   EXPECT_THAT(levels, ElementsAre(2, 1, 1, 0, 0));
