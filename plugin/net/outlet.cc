@@ -67,7 +67,8 @@ void Outlet::add(Send& send, uint32_t length, Time now) {
 
 bool Outlet::needsCredit(const Send& send, Time now) const {
   const Crowd theirs = send.advert.crowd;
-  return theirs > kPrepaid && (theirs >= kCongested || theirs > kCrowdSlack * rail().usualCrowd() || sprays(now));
+  return theirs > kPrepaid && (theirs >= kCongested || theirs > kCrowdSlack * rail().usualCrowd() ||
+                               rail().hasThinnedOut(now) || sprays(now));
 }
 
 bool Outlet::sprays(Time now) const { return laneSet_.maySpray() && rail().sprays(now); }

@@ -15,6 +15,10 @@ constexpr double kShortBelow = 0.88;
 constexpr uint64_t kShortestBurst = 512 << 10;
 constexpr double kBurstsShortBelow = 0.5;
 
+// An even all-to-all also thins out between its batches, but only for a moment.
+constexpr uint32_t kThinCrowd = 4;
+constexpr auto kThinFor = std::chrono::microseconds(300);
+
 constexpr auto kCongestionLasts = std::chrono::milliseconds(500);
 constexpr auto kFollowingLasts = std::chrono::milliseconds(20);
 
@@ -25,11 +29,16 @@ void RailLoad::onConnectionBusy(uint64_t sent, Time now) {
   if (busy > peak_.load(std::memory_order_relaxed)) peak_.store(busy, std::memory_order_relaxed);
   if (busy != 1) return;
   busySince_.store(now, std::memory_order_relaxed);
+  crowdedAt_.store(now, std::memory_order_relaxed);
   startStretch(sent, now);
 }
 
 uint32_t RailLoad::usualCrowd() const {
   return std::max(peak_.load(std::memory_order_relaxed), previousPeak_.load(std::memory_order_relaxed)) * rail_.sharers;
+}
+
+bool RailLoad::hasThinnedOut(Time now) const {
+  return kThinCrowd * crowd() < usualCrowd() && now > crowdedAt_.load(std::memory_order_relaxed) + kThinFor;
 }
 
 void RailLoad::startStretch(uint64_t sent, Time now) {
@@ -38,6 +47,7 @@ void RailLoad::startStretch(uint64_t sent, Time now) {
 }
 
 void RailLoad::onProgress(uint64_t sent, Time now) {
+  if (kThinCrowd * crowd() >= usualCrowd()) crowdedAt_.store(now, std::memory_order_relaxed);
   const uint64_t start = sentAtStart_.load(std::memory_order_relaxed);
   if (sent < start + (busyConnections() == 0 ? kShortestBurst : kLongestStretch)) return;
   previousPeak_.store(peak_.exchange(busyConnections(), std::memory_order_relaxed), std::memory_order_relaxed);

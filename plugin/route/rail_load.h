@@ -30,6 +30,8 @@ class RailLoad {
   // use it, so a new one counts too.
   void onConnectionOpened() { previousPeak_.fetch_add(1, std::memory_order_relaxed); }
   uint32_t usualCrowd() const;
+  // Whether most of that crowd has been done for a while, so that those who are left get all of the rail's rate.
+  bool hasThinnedOut(Time now) const;
 
   // Whether the rail's last long stretch of work went clearly slower than it should.
   bool fallsShort() const { return short_.load(std::memory_order_relaxed); }
@@ -59,6 +61,7 @@ class RailLoad {
   std::atomic<uint32_t> routes_{0};
   std::atomic<uint32_t> connections_{0};
   std::atomic<Time> busySince_{};
+  std::atomic<Time> crowdedAt_{};
   std::atomic<uint32_t> peak_{0};
   std::atomic<uint32_t> previousPeak_{0};
   // Threads may race for these, at the price of one wrong verdict.
