@@ -17,6 +17,13 @@ add_library(braid_engine STATIC
   base/settings.cc
   base/system.cc
   base/text.cc
+  gpu/copier.cc
+  gpu/driver.cc
+  gpu/mapped_mirror.cc
+  gpu/pipe.cc
+  gpu/queued_copies.cc
+  gpu/staging.cc
+  gpu/store_order.cc
   topology/cores.cc
   topology/gid.cc
   topology/interfaces.cc

@@ -1,0 +1,62 @@
+// GPU memory for the routes that cannot touch it: TCP, and NICs that are far from the GPU.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace braid::gpu {
+
+// Host memory that stands in for a range of GPU memory, byte for byte. It costs nothing until it is touched.
+class Mirror {
+ public:
+  virtual ~Mirror() = default;
+
+  // The whole pages that it stands for, and its own.
+  virtual std::span<std::byte> devicePages() const = 0;
+  virtual std::span<std::byte> hostPages() const = 0;
+
+  std::byte* of(const std::byte* device) const { return hostPages().data() + (device - devicePages().data()); }
+};
+
+// One connection's copies, which finish in the order of their tickets. Its calls come from one thread at a time, and
+// none of them waits for the GPU.
+class Copies {
+ public:
+  using Ticket = uint64_t;  // from 1
+
+  // Also cancels.
+  virtual ~Copies() = default;
+
+  // From the GPU to the mirror.
+  virtual Ticket download(const Mirror& mirror, const std::byte* device, size_t size) = 0;
+  // From the mirror to the GPU, where a kernel may be polling it. `device` starts a line of NCCL's LL protocols.
+  virtual Ticket upload(const Mirror& mirror, std::byte* device, size_t size) = 0;
+
+  // Throws if a copy has failed, or has been stuck for too long.
+  virtual bool finished(Ticket ticket) = 0;
+
+  // Drops the copies that have not begun, and waits briefly for one that has. The mirrors may go after that.
+  virtual void cancel() = 0;
+};
+
+// The process's means of copying. Any thread may call it.
+class Staging {
+ public:
+  // Loads nothing and starts nothing until the first mirror is asked for. A copy is stuck after `patience`.
+  static std::unique_ptr<Staging> make(std::string cudaLibrary,
+                                       std::chrono::nanoseconds patience = std::chrono::seconds(30));
+  virtual ~Staging() = default;
+
+  // For registration, since it prepares all that copies will need. The same pages share a mirror while anyone holds it.
+  // Throws, with the cause and the fix, if this memory cannot be staged.
+  virtual std::shared_ptr<Mirror> mirror(std::span<std::byte> device) = 0;
+
+  // Cheap.
+  virtual std::unique_ptr<Copies> openCopies() = 0;
+};
+
+}  // namespace braid::gpu
