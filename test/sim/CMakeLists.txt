@@ -25,7 +25,7 @@ target_link_libraries(simverbs-sysfs PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(simverbs simverbs-sysfs)
 
 add_executable(sim_test tests/device_test.cc tests/fabric_test.cc tests/harness.cc tests/network_test.cc
-  tests/transfer_test.cc)
+  tests/network_fault_test.cc tests/transfer_test.cc)
 # Optimising the tests would take longer than running them.
 target_compile_options(sim_test PRIVATE -O0)
 target_compile_definitions(sim_test PRIVATE SYSFS_PRELOAD="$<TARGET_FILE:simverbs-sysfs>")

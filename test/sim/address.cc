@@ -46,11 +46,16 @@ std::optional<ibv_gid_entry> AddressTable::gid(uint32_t index) const {
   if (link_ == Link::kInfiniBand) {
     return index == 0 ? std::optional(entry(Address::Kind::kLinkLocal, IBV_GID_TYPE_IB)) : std::nullopt;
   }
-  if (index < gidOffset_ || index >= gidOffset_ + 4) return std::nullopt;
-  const uint32_t slot = index - gidOffset_;
+  const uint32_t slot = index - layout_.emptySlots;
+  if (slot >= (layout_.routable ? 4 : 2)) return std::nullopt;
   const Address::Kind routable = link_ == Link::kRoceIpv4 ? Address::Kind::kIpv4 : Address::Kind::kIpv6;
   return entry(slot < 2 ? Address::Kind::kLinkLocal : routable,
                slot % 2 == 0 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2);
+}
+
+bool AddressTable::isSourceOf(uint32_t index, const Path& path) const {
+  const std::optional<ibv_gid_entry> entry = gid(index);
+  return entry && isGidOf(entry->gid, path.local) && entry->gid_type == path.type;
 }
 
 Path AddressTable::resolve(const ibv_ah_attr& vector) const {

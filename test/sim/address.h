@@ -28,22 +28,39 @@ struct Path {
   bool operator==(const Path&) const = default;
 };
 
+// Where a RoCE port's addresses sit in its table.
+struct GidLayout {
+  // -1 takes the routable addresses away, and leaves the others where they are.
+  void move(int slots) {
+    require(slots >= -1 && slots <= kMaxGidOffset, "a GID table has from -1 to 28 empty slots");
+    routable = slots >= 0;
+    if (routable) emptySlots = slots;
+  }
+  bool operator==(const GidLayout&) const = default;
+
+  uint8_t emptySlots = 0;
+  bool routable = true;
+};
+
 // The addresses of one local port.
 class AddressTable {
  public:
   AddressTable(const Config& config, uint8_t host, uint8_t port)
-      : link_(config.ports[port].link), gidOffset_(config.gidOffset), host_(host), port_(port) {}
+      : link_(config.ports[port].link), layout_{static_cast<uint8_t>(config.gidOffset)}, host_(host), port_(port) {}
 
   uint16_t lid() const;
   __be64 guid() const;
+  void setLayout(GidLayout layout) { layout_ = layout; }
   // Empty for an unused slot.
   std::optional<ibv_gid_entry> gid(uint32_t index) const;
+  // Whether the slot holds the address and the RoCE version that a path starts from.
+  bool isSourceOf(uint32_t index, const Path& path) const;
   // Refuses what a kernel would. A well-formed address that no port could have resolves to nobody.
   Path resolve(const ibv_ah_attr& vector) const;
 
  private:
   Link link_;
-  uint32_t gidOffset_;
+  GidLayout layout_;
   uint8_t host_;
   uint8_t port_;
 };

@@ -150,7 +150,7 @@ Config Config::fromEnvironment() {
   if (config.fabric.empty()) config.fabric = "/tmp/simverbs-" + std::to_string(geteuid());
   config.host = variables.text("SIMVERBS_HOST");
   config.counters = variables.text("SIMVERBS_COUNTERS");
-  config.gidOffset = variables.number("SIMVERBS_GID_OFFSET", 0, kGidTableLength - 4);
+  config.gidOffset = variables.number("SIMVERBS_GID_OFFSET", 0, kMaxGidOffset);
   config.isolated = variables.flag("SIMVERBS_ISOLATED", false);
   if (const Time ms = variables.number("SIMVERBS_ACK_TIMEOUT_MS", 0, INT_MAX)) config.ackTimeout = ms * kMillisecond;
   config.reorder = variables.number("SIMVERBS_REORDER_US", 20, 1000000) * kMicrosecond;

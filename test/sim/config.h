@@ -13,6 +13,7 @@ namespace braid::sim {
 
 constexpr int kMaxPorts = 16;
 constexpr int kGidTableLength = 32;
+constexpr int kMaxGidOffset = kGidTableLength - 4;
 
 enum class Link : uint8_t { kInfiniBand, kRoceIpv4, kRoceIpv6 };
 

@@ -57,6 +57,12 @@ void LiveMedium::LiveFlow::wakeAt(Time time) {
   due_ = time;
 }
 
+void LiveMedium::LiveFlow::timeOutAt(Time time) {
+  if (timeout_) medium_.timeouts_.erase(*timeout_);
+  timeout_.reset();
+  if (time != kNever) timeout_ = medium_.timeouts_.emplace(time, &qp_);
+}
+
 Flow::Result LiveMedium::LiveFlow::send(const Packet& request) {
   peerTicket_ = medium_.fabric_.member(seatOf(peer_)).ticket;
   medium_.watchPeers();

@@ -105,6 +105,7 @@ void LiveMedium::work() {
   for (int turn = 0; turn < kWakesPerTurn && !agenda_.empty() && agenda_.begin()->first <= now(); ++turn) {
     agenda_.begin()->second->wake();
   }
+  while (!timeouts_.empty() && timeouts_.begin()->first <= now()) timeouts_.begin()->second->onTimeout();
   // A peer's last answers come before the news of its death.
   if (!moreMail_ && nextPeerCheck_ <= now()) checkPeers();
 }
@@ -127,7 +128,8 @@ void LiveMedium::checkPeers() {
 
 Time LiveMedium::nextDeadline() const {
   if (moreMail_) return 0;
-  return std::min(nextPeerCheck_, agenda_.empty() ? kNever : agenda_.begin()->first);
+  const auto first = [](const Agenda& agenda) { return agenda.empty() ? kNever : agenda.begin()->first; };
+  return std::min({nextPeerCheck_, first(agenda_), first(timeouts_)});
 }
 
 LiveMedium::LiveFlow* LiveMedium::findFlow(uint32_t number) {

@@ -37,6 +37,8 @@ class LiveMedium final : public Medium {
     bool peerIsReachable() const override;
     uint32_t book(const Demand& demand) override;
     void wakeAt(Time time) override;
+    void timeOutAt(Time time) override;
+    bool reportsLosses() const override { return true; }
     Result send(const Packet& request) override;
     void answer(const Packet& answer, const std::byte* data) override;
 
@@ -56,6 +58,7 @@ class LiveMedium final : public Medium {
     uint32_t peer_ = 0;
     Path path_;
     std::optional<Agenda::iterator> appointment_;
+    std::optional<Agenda::iterator> timeout_;
     Time due_ = 0;  // of the latest packet booked
     bool blocked_ = false;
     uint64_t peerTicket_ = 0;
@@ -75,6 +78,7 @@ class LiveMedium final : public Medium {
   Bell& bell_;
   Wire wire_;
   Agenda agenda_;
+  Agenda timeouts_;
   std::unordered_map<uint32_t, LiveFlow> flows_;
   std::vector<uint32_t> blocked_;
   std::map<uint64_t, bool> presence_;  // by ticket, during one check

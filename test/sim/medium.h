@@ -36,6 +36,10 @@ class Flow {
   // and returns that packet's length.
   virtual uint32_t book(const Demand& demand) = 0;
   virtual void wakeAt(Time time) = 0;
+  // Calls QueuePair::onTimeout then, in place of the call that was asked for before.
+  virtual void timeOutAt(Time time) = 0;
+  // If so, silence only means a slow peer: kIgnored comes for each packet that is lost.
+  virtual bool reportsLosses() const = 0;
 
   // After kFull, the queue pair is woken again when there may be room.
   virtual Result send(const Packet& request) = 0;

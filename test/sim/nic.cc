@@ -1,11 +1,14 @@
 #include "nic.h"
 
+#include <map>
+
 namespace braid::sim {
 namespace {
 
 Device makeDevice(Nic& nic, uint8_t host, uint8_t index, Counters& counters) {
   const Config& config = nic.config();
   Device device{{}, nic, host, index, config.ports[index], {config, host, index}, counters};
+  device.condition.gids.move(config.gidOffset);
   device.node_type = IBV_NODE_CA;
   device.transport_type = IBV_TRANSPORT_IB;
   deviceName(index).copy(device.name, sizeof device.name - 1);
@@ -110,6 +113,7 @@ void Nic::destroy(SharedReceiveQueue& srq) {
 }
 
 QueuePair& Nic::createQp(Domain& domain, const ibv_qp_init_attr& init) {
+  deviceOf(domain.context).requireAlive();
   const uint64_t live = deviceOf(domain.context).counters.qpsLive;
   require(live < static_cast<uint64_t>(config_.maxQp) && qps_.size() <= UINT16_MAX, "SIMVERBS_MAX_QP is reached",
           ENOMEM);
@@ -131,7 +135,7 @@ void Nic::settleEvents(Context& context, const void* object, Lock& lock) {
 
 std::optional<ibv_async_event> Nic::takeEvent(Context& context) {
   const std::optional<ibv_async_event> event = context.takeEvent();
-  if (event) unacknowledged_.insert(subjectOf(*event));
+  if (event && subjectOf(*event) != nullptr) unacknowledged_.insert(subjectOf(*event));
   return event;
 }
 
@@ -145,6 +149,34 @@ int Nic::poll(CompletionQueue& cq, int count, ibv_wc* completions) {
   if (!cq.hasNews()) return 0;
   const Lock held = lock();
   return cq.take(count, completions);
+}
+
+void Nic::update(Device& device, const Condition& condition) {
+  Condition& known = device.condition;
+  if (known.failed) return;
+  while (known.linkChanges < condition.linkChanges) {
+    ++known.linkChanges;
+    announce(device, known.isDown() ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
+  }
+  const bool moved = known.gids != condition.gids && device.config.link != Link::kInfiniBand;
+  known = condition;
+  if (moved) announce(device, IBV_EVENT_GID_CHANGE);
+  if (known.failed) announce(device, IBV_EVENT_DEVICE_FATAL);
+  if (!moved && !known.failed) return;
+
+  device.addresses.setLayout(known.gids);
+  // By number, since the map's order differs from run to run.
+  std::map<uint32_t, QueuePair*> affected;
+  for (const auto& entry : qps_) {
+    if (entry.second->context->device == &device) affected.emplace(entry.second->qp_num, entry.second.get());
+  }
+  for (const auto& entry : affected) entry.second->onDeviceChange();
+}
+
+void Nic::announce(const Device& device, ibv_event_type type) {
+  for (Context& context : contexts_) {
+    if (context.device == &device) context.raise({{.port_num = type != IBV_EVENT_DEVICE_FATAL}, type});
+  }
 }
 
 Time Nic::reorderDelay() {

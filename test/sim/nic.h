@@ -42,6 +42,9 @@ class Nic {
   void acknowledge(const ibv_async_event& event);
   int poll(CompletionQueue& cq, int count, ibv_wc* completions);
 
+  // For the medium. Raises the events that the change calls for.
+  void update(Device& device, const Condition& condition);
+
   // For queue pairs.
   Memory& memory() { return memory_; }
   Medium& medium() { return medium_; }
@@ -49,6 +52,7 @@ class Nic {
   uint32_t newAttempt() { return ++lastAttempt_; }
 
  private:
+  void announce(const Device& device, ibv_event_type type);
   void settleEvents(Context& context, const void* object, Lock& lock);
 
   const Config& config_;

@@ -30,13 +30,26 @@ constexpr uint64_t kCompletionBytes = 64;
 constexpr uint64_t kSendRequestBytes = 64;
 constexpr uint64_t kReceiveRequestBytes = 16;
 
+// What faults have done to a port, as far as its users can see.
+struct Condition {
+  bool isDown() const { return linkChanges % 2 == 1; }
+  void setLink(bool up) { linkChanges += up == isDown(); }
+
+  GidLayout gids;
+  uint32_t linkChanges = 0;  // a count, so that a process that looks late misses no event
+  bool failed = false;
+};
+
 struct Device : ibv_device {
+  void requireAlive() const { require(!condition.failed, "the device has failed", EIO); }
+
   Nic& nic;
   uint8_t host;
   uint8_t index;
   const PortConfig& config;
   AddressTable addresses;
   Counters& counters;
+  Condition condition;
 };
 
 struct Domain : ibv_pd {
@@ -112,8 +125,12 @@ class Context : public ibv_context {
 inline Context& contextOf(ibv_context* context) { return *static_cast<Context*>(context); }
 inline Device& deviceOf(ibv_context* context) { return *static_cast<Device*>(context->device); }
 
-// The queue pair or completion queue that an event is about.
+// The queue pair or completion queue that an event is about. Null if it is about a port or a device.
 inline const void* subjectOf(const ibv_async_event& event) {
+  for (const ibv_event_type type :
+       {IBV_EVENT_PORT_ERR, IBV_EVENT_PORT_ACTIVE, IBV_EVENT_GID_CHANGE, IBV_EVENT_DEVICE_FATAL}) {
+    if (event.event_type == type) return nullptr;
+  }
   return event.event_type == IBV_EVENT_CQ_ERR ? static_cast<const void*>(event.element.cq) : event.element.qp;
 }
 

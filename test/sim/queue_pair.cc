@@ -106,6 +106,7 @@ uint64_t QueuePair::pinnedBytes() const {
 
 void QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
   const ibv_qp_state to = mask & IBV_QP_STATE ? wanted.qp_state : attributes_.qp_state;
+  if (to != IBV_QPS_ERR && to != IBV_QPS_RESET) device_.requireAlive();
   const Transition transition = findTransition(attributes_.qp_state, to);
   require((mask & transition.required) == transition.required, "the mask lacks an attribute that this step needs");
   require((mask & ~(transition.required | transition.optional | IBV_QP_STATE)) == 0,
@@ -121,7 +122,7 @@ void QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
       device_.counters.lastFlowLabel = wanted.ah_attr.grh.flow_label;
     }
   }
-  if (mask & IBV_QP_SQ_PSN) attempt_ = nic_.newAttempt();
+  if (mask & IBV_QP_SQ_PSN) firstAttempt_ = attempt_ = nic_.newAttempt();
   copyMasked(attributes_, wanted, mask);
   if (to == IBV_QPS_ERR) enterError();
   state = attributes_.qp_state = to;
@@ -160,18 +161,33 @@ void QueuePair::setEce(ibv_ece& wanted) {
 // Forgets all work, and the completions that nobody has polled.
 void QueuePair::reset() {
   enter(Phase::kIdle);
+  stopTimer();
   queueOf(send_cq).purge(qp_num);
   queueOf(recv_cq).purge(qp_num);
   attributes_ = {.cap = attributes_.cap};
   sends_ = {};
   if (std::exchange(receiving_, std::nullopt)) --receives_.slotsInUse;
   ownReceives_ = {attributes_.cap.max_recv_wr, attributes_.cap.max_recv_sge};
-  nextMessage_ = nextOffset_ = timeouts_ = rnrWaits_ = 0;
+  nextMessage_ = doubtedBefore_ = nextOffset_ = psnsAccepted_ = timeouts_ = rnrWaits_ = 0;
+  stranded_ = nakSent_ = false;
+}
+
+void QueuePair::onDeviceChange() {
+  if (device_.condition.failed) {
+    stranded_ = true;
+    stopTimer();
+    return enter(Phase::kIdle);
+  }
+  if (stranded_ || (attributes_.qp_state != IBV_QPS_RTR && attributes_.qp_state != IBV_QPS_RTS)) return;
+  stranded_ = !device_.addresses.isSourceOf(attributes_.ah_attr.grh.sgid_index, path_);
+  if (stranded_ && needsPeer()) giveUp();
 }
 
 void QueuePair::enterError() {
   if (std::exchange(attributes_.qp_state, IBV_QPS_ERR) == IBV_QPS_ERR) return;
   enter(Phase::kIdle);
+  stopTimer();
+  if (device_.condition.failed) return;
   while (!sends_.pending.empty()) finishSend(IBV_WC_WR_FLUSH_ERR);
   flushReceives();
   if (srq != nullptr) contextOf(context).raise({{.qp = this}, IBV_EVENT_QP_LAST_WQE_REACHED});

@@ -23,6 +23,7 @@ class QueuePair : public ibv_qp {
 
   // For the medium.
   void wake();
+  void onTimeout();
   // A write's payload is null if the medium left it behind.
   void receive(const Packet& packet, const std::byte* payload) {
     packet.isRequest() ? onRequest(packet, payload) : onAnswer(packet, payload);
@@ -31,6 +32,9 @@ class QueuePair : public ibv_qp {
   void fill(std::byte* payload) const;
   bool needsPeer() const { return !sends_.pending.empty() && phase_ != Phase::kGivingUp; }
   void giveUp();
+
+  // For the NIC: the device has failed, or its GID table has changed.
+  void onDeviceChange();
 
  private:
   struct SendRequest {
@@ -44,6 +48,7 @@ class QueuePair : public ibv_qp {
     Time ready;
     std::vector<ibv_sge> list;
     std::vector<std::byte> inlined;
+    uint32_t psn;  // of its first packet
   };
 
   // Requests are numbered as they are posted. One leaves `pending` when it finishes, but holds its slot until a
@@ -82,18 +87,25 @@ class QueuePair : public ibv_qp {
   Packet nextPacket() const;
   void onAnswer(const Packet& packet, const std::byte* payload);
   void onReadData(const Packet& packet, const std::byte* payload);
-  void goBack(const Packet& packet, Time delay);
+  void onIgnored(const Packet& packet);
+  uint32_t psnAfter(const SendRequest& request) const;
+  void acknowledgeBefore(uint64_t message);
+  void goBack(uint64_t message, uint32_t offset, Time delay);
+  void setTimer();
+  void stopTimer();
   Time ackTimeouts(int count) const;
   void finishSend(ibv_wc_status status);
   void failSend(ibv_wc_status status, const char* why);
 
   // responder.cc
   void onRequest(const Packet& packet, const std::byte* payload);
+  void onOutOfSequence(const Packet& packet);
   void serveWrite(const Packet& packet, const std::byte* payload);
   void serveSend(const Packet& packet, const std::byte* payload);
   void serveRead(const Packet& packet);
   std::optional<std::byte*> admitRemoteAccess(const Packet& packet, unsigned right);
   bool requireReceive(const Packet& packet);
+  void expectAfter(const Packet& packet);
   void accept(const Packet& packet);
   void reject(const Packet& packet, ibv_wc_status status, const char* why);
   void finishReceive(ibv_wc completion);
@@ -106,6 +118,7 @@ class QueuePair : public ibv_qp {
   uint32_t eceOptions_;
   ibv_qp_attr attributes_{};  // qp_state is the true state; ibv_qp::state, as in rdma-core, is the last one asked for
   Path path_;
+  bool stranded_ = false;  // its device or its source address has gone, so it neither sends nor hears
 
   SendQueue sends_;
   Phase phase_ = Phase::kIdle;
@@ -113,12 +126,18 @@ class QueuePair : public ibv_qp {
   uint32_t nextOffset_ = 0;
   uint32_t nextLength_ = 0;
   uint32_t attempt_ = 0;
+  uint32_t firstAttempt_ = 0;   // of this connection
+  uint64_t doubtedBefore_ = 0;  // messages before this one may have lost a packet or an answer
+  uint32_t doubtedAttempt_ = 0;
+  bool timerRuns_ = false;
   int timeouts_ = 0;
   int rnrWaits_ = 0;
 
   ReceiveQueue ownReceives_;
   ReceiveQueue& receives_;
   std::optional<ReceiveRequest> receiving_;  // taken by the message that is arriving
+  uint32_t psnsAccepted_ = 0;                // up to kPsnWindow
+  bool nakSent_ = false;                     // for the PSN that is expected
 };
 
 }  // namespace braid::sim

@@ -9,6 +9,7 @@ namespace {
 using Kind = Packet::Kind;
 
 constexpr uint8_t kRetryForever = 7;
+constexpr const char* kNoAnswer = "the peer is gone, out of reach, or not connected back with the same PSN";
 
 bool hasImmediate(ibv_wr_opcode opcode) {
   return opcode == IBV_WR_RDMA_WRITE_WITH_IMM || opcode == IBV_WR_SEND_WITH_IMM;
@@ -30,6 +31,7 @@ Time rnrDelay(uint8_t code) {
 void QueuePair::post(const ibv_send_wr& work) {
   const ibv_qp_cap& cap = attributes_.cap;
   const bool inlined = work.send_flags & IBV_SEND_INLINE;
+  device_.requireAlive();
   require(attributes_.qp_state == IBV_QPS_RTS || attributes_.qp_state == IBV_QPS_ERR, "the queue pair is not in RTS");
   require(work.opcode <= IBV_WR_RDMA_READ, "only writes, sends and reads are simulated");
   require(work.opcode != IBV_WR_RDMA_READ || (!inlined && attributes_.max_rd_atomic != 0),
@@ -58,6 +60,7 @@ void QueuePair::post(const ibv_send_wr& work) {
     }
   }
 
+  request.psn = sends_.pending.empty() ? attributes_.sq_psn : psnAfter(sends_.pending.back());
   sends_.pending.push_back(std::move(request));
   ++sends_.slotsInUse;
   ++device_.counters.sendRequests;
@@ -76,14 +79,14 @@ void QueuePair::enter(Phase phase, Time until) {
 void QueuePair::wake() {
   if (phase_ == Phase::kBooked) return transmit();
   if (phase_ == Phase::kGivingUp && !sends_.pending.empty()) {
-    return failSend(IBV_WC_RETRY_EXC_ERR, "the peer is gone, out of reach, or not connected back with the same PSN");
+    return failSend(IBV_WC_RETRY_EXC_ERR, kNoAnswer);
   }
   bookNext();
 }
 
 void QueuePair::bookNext() {
   if (nextMessage_ == sends_.posted()) return enter(Phase::kIdle);
-  if (!flow_->peerIsReachable()) return giveUp();
+  if (stranded_ || !flow_->peerIsReachable()) return giveUp();
 
   const SendRequest& request = nextRequest();
   nextLength_ = flow_->book({request.length, request.length - nextOffset_, mtuBytes(attributes_.path_mtu),
@@ -130,6 +133,7 @@ void QueuePair::transmit() {
   nextOffset_ = packet.isLast() ? 0 : nextOffset_ + nextLength_;
   nextMessage_ += packet.isLast();
   packet.kind == Kind::kRead ? enter(Phase::kReading) : bookNext();
+  setTimer();
 }
 
 void QueuePair::fill(std::byte* payload) const {
@@ -139,32 +143,39 @@ void QueuePair::fill(std::byte* payload) const {
 }
 
 void QueuePair::onAnswer(const Packet& packet, const std::byte* payload) {
-  if (attributes_.qp_state != IBV_QPS_RTS || packet.attempt != attempt_ || packet.message != sends_.finished) return;
+  if (attributes_.qp_state != IBV_QPS_RTS || stranded_ || packet.attempt < firstAttempt_ || packet.attempt > attempt_ ||
+      packet.message < sends_.finished || packet.message >= sends_.posted()) {
+    return;
+  }
+  const bool current = packet.attempt == attempt_;
   switch (packet.kind) {
     case Kind::kAck:
-      finishSend(IBV_WC_SUCCESS);
-      if (phase_ == Phase::kIdle) bookNext();
-      return;
+      acknowledgeBefore(packet.message + 1);
+      break;
     case Kind::kReadData:
-      return onReadData(packet, payload);
+      acknowledgeBefore(packet.message);
+      if (current) onReadData(packet, payload);
+      break;
     case Kind::kNotReady:
+      acknowledgeBefore(packet.message);
+      if (!current) break;
       ++device_.counters.rnrWaits;
       if (attributes_.rnr_retry != kRetryForever && rnrWaits_++ == attributes_.rnr_retry) {
         return failSend(IBV_WC_RNR_RETRY_EXC_ERR, "the peer has posted no receive");
       }
-      return goBack(packet, rnrDelay(packet.rnrTimer));
+      goBack(packet.message, packet.offset, rnrDelay(packet.rnrTimer));
+      break;
     case Kind::kLost:
-      return goBack(packet, 0);
+      if (current && packet.message == sends_.finished) goBack(packet.message, packet.offset, 0);
+      break;
     case Kind::kIgnored:
-      if (timeouts_ == attributes_.retry_cnt || ackTimeouts(1) == kNever) {
-        attempt_ = nic_.newAttempt();
-        return giveUp();
-      }
-      ++timeouts_;
-      return goBack(packet, ackTimeouts(1));
+      if (current) onIgnored(packet);
+      break;
     default:
+      acknowledgeBefore(packet.message);
       return failSend(packet.status, "the peer rejected a request");
   }
+  setTimer();
 }
 
 void QueuePair::onReadData(const Packet& packet, const std::byte* payload) {
@@ -174,16 +185,71 @@ void QueuePair::onReadData(const Packet& packet, const std::byte* payload) {
   }
   nic_.memory().scatter(*pd, list, packet.offset, payload, packet.length);
   if (packet.isLast()) finishSend(IBV_WC_SUCCESS);
+  stopTimer();
   bookNext();
 }
 
-// The responder drops whatever followed `packet`, since its PSN is now out of sequence.
-void QueuePair::goBack(const Packet& packet, Time delay) {
+void QueuePair::onIgnored(const Packet& packet) {
+  doubtedBefore_ = std::max(doubtedBefore_, packet.message + 1);
+  doubtedAttempt_ = attempt_;
+  if (!packet.isNak || phase_ == Phase::kGivingUp) return;
+  for (uint64_t message = sends_.finished; message <= packet.message; ++message) {
+    const SendRequest& request = sends_.pending[message - sends_.finished];
+    const uint32_t packets = psnDistance(request.psn, packet.psn);
+    if (packets >= psnCount(request.length, packet.mtu)) continue;
+    acknowledgeBefore(message);
+    return goBack(message, packets * packet.mtu, 0);
+  }
+}
+
+uint32_t QueuePair::psnAfter(const SendRequest& request) const {
+  return (request.psn + psnCount(request.length, mtuBytes(attributes_.path_mtu))) & kPsnMask;
+}
+
+// An answer also stands for the earlier ones, which may have been lost. None of those is a read's, since nothing
+// follows a read until it is done.
+void QueuePair::acknowledgeBefore(uint64_t message) {
+  if (message == sends_.finished) return;
+  const bool overtaken = nextMessage_ < message;
+  if (overtaken) {
+    attributes_.sq_psn = psnAfter(sends_.pending[message - 1 - sends_.finished]);
+    nextMessage_ = message;
+    nextOffset_ = 0;
+  }
+  while (sends_.finished < message) finishSend(IBV_WC_SUCCESS);
+  stopTimer();
+  if (overtaken || phase_ == Phase::kIdle) bookNext();
+}
+
+// The responder drops whatever followed this place, since its PSN is now out of sequence.
+void QueuePair::goBack(uint64_t message, uint32_t offset, Time delay) {
   attempt_ = nic_.newAttempt();
-  attributes_.sq_psn = packet.psn;
-  nextMessage_ = packet.message;
-  nextOffset_ = packet.offset;
+  nextMessage_ = message;
+  nextOffset_ = offset;
+  attributes_.sq_psn = (nextRequest().psn + offset / mtuBytes(attributes_.path_mtu)) & kPsnMask;
+  stopTimer();
   enter(Phase::kBackingOff, nic_.medium().now() + delay);
+}
+
+// Only a message's last packet is acknowledged, so the timer starts once the oldest message has left, or is ignored.
+void QueuePair::setTimer() {
+  if (timerRuns_ || phase_ == Phase::kGivingUp) return;
+  const bool doubted = doubtedBefore_ > sends_.finished;
+  const bool hasLeft = phase_ == Phase::kReading || nextMessage_ > sends_.finished;
+  if (doubted ? !hasLeft && doubtedAttempt_ != attempt_ : !hasLeft || flow_->reportsLosses()) return;
+  const Time wait = ackTimeouts(1);
+  timerRuns_ = wait != kNever;
+  if (timerRuns_) flow_->timeOutAt(nic_.medium().now() + wait);
+}
+
+void QueuePair::stopTimer() {
+  if (std::exchange(timerRuns_, false)) flow_->timeOutAt(kNever);
+}
+
+void QueuePair::onTimeout() {
+  stopTimer();
+  if (timeouts_++ == attributes_.retry_cnt) return failSend(IBV_WC_RETRY_EXC_ERR, kNoAnswer);
+  goBack(sends_.finished, 0, 0);
 }
 
 Time QueuePair::ackTimeouts(int count) const {
@@ -193,6 +259,7 @@ Time QueuePair::ackTimeouts(int count) const {
 
 // No retry can succeed, so it only remains to take as long as they would.
 void QueuePair::giveUp() {
+  stopTimer();
   const Time wait = ackTimeouts(attributes_.retry_cnt + 1 - timeouts_);
   enter(Phase::kGivingUp, wait == kNever ? kNever : nic_.medium().now() + wait);
 }

@@ -6,6 +6,7 @@ namespace braid::sim {
 using Kind = Packet::Kind;
 
 void QueuePair::post(const ibv_recv_wr& work) {
+  device_.requireAlive();
   require(attributes_.qp_state != IBV_QPS_RESET, "the queue pair is in RESET");
   require(srq == nullptr, "the queue pair has a shared receive queue");
   ownReceives_.post(work);
@@ -16,9 +17,8 @@ void QueuePair::post(const ibv_recv_wr& work) {
 void QueuePair::onRequest(const Packet& packet, const std::byte* payload) {
   const bool listening = attributes_.qp_state == IBV_QPS_RTR || attributes_.qp_state == IBV_QPS_RTS;
   const bool fromPeer = packet.fromQp == attributes_.dest_qp_num && packet.path.reversed() == path_;
-  if (!listening || !fromPeer || packet.psn != attributes_.rq_psn) {
-    return flow_->answer(packet.answer(Kind::kIgnored), nullptr);
-  }
+  if (!listening || !fromPeer || stranded_) return flow_->answer(packet.answer(Kind::kIgnored), nullptr);
+  if (packet.psn != attributes_.rq_psn) return onOutOfSequence(packet);
   // Ends that disagree on the MTU get on until a message needs a second packet at either.
   const uint32_t mtu = mtuBytes(attributes_.path_mtu);
   if (packet.mtu != mtu && packet.total > std::min(packet.mtu, mtu)) {
@@ -28,6 +28,19 @@ void QueuePair::onRequest(const Packet& packet, const std::byte* payload) {
   if (packet.kind == Kind::kWrite) return serveWrite(packet, payload);
   if (packet.kind == Kind::kSend) return serveSend(packet, payload);
   serveRead(packet);
+}
+
+void QueuePair::onOutOfSequence(const Packet& packet) {
+  // Hardware would also acknowledge a PSN from before the connection began, and so hide a mistake.
+  if (psnDistance(packet.psn, attributes_.rq_psn) <= psnsAccepted_) {
+    if (packet.kind == Kind::kRead) return serveRead(packet);
+    if (packet.isLast()) flow_->answer(packet.answer(Kind::kAck), nullptr);
+    return;
+  }
+  Packet answer = packet.answer(Kind::kIgnored);
+  answer.isNak = psnDistance(attributes_.rq_psn, packet.psn) < kPsnWindow && !std::exchange(nakSent_, true);
+  answer.psn = attributes_.rq_psn;
+  flow_->answer(answer, nullptr);
 }
 
 void QueuePair::serveWrite(const Packet& packet, const std::byte* payload) {
@@ -72,7 +85,7 @@ void QueuePair::serveRead(const Packet& packet) {
   if (attributes_.max_dest_rd_atomic == 0) return reject(packet, IBV_WC_REM_INV_REQ_ERR, "max_dest_rd_atomic is 0");
   const std::optional<std::byte*> source = admitRemoteAccess(packet, IBV_ACCESS_REMOTE_READ);
   if (!source) return;
-  attributes_.rq_psn = packet.nextPsn();
+  if (packet.psn == attributes_.rq_psn) expectAfter(packet);
   flow_->answer(packet.answer(Kind::kReadData), *source);
 }
 
@@ -92,14 +105,21 @@ std::optional<std::byte*> QueuePair::admitRemoteAccess(const Packet& packet, uns
 bool QueuePair::requireReceive(const Packet& packet) {
   if (!receiving_ && !receives_.pending.empty()) receiving_ = receives_.take();
   if (receiving_) return true;
+  nakSent_ = true;
   Packet answer = packet.answer(Kind::kNotReady);
   answer.rnrTimer = attributes_.min_rnr_timer;
   flow_->answer(answer, nullptr);
   return false;
 }
 
-void QueuePair::accept(const Packet& packet) {
+void QueuePair::expectAfter(const Packet& packet) {
   attributes_.rq_psn = packet.nextPsn();
+  psnsAccepted_ = std::min(psnsAccepted_ + psnCount(packet.length, packet.mtu), kPsnWindow);
+  nakSent_ = false;
+}
+
+void QueuePair::accept(const Packet& packet) {
+  expectAfter(packet);
   device_.counters.bytesReceived += packet.length;
   if (packet.isLast()) flow_->answer(packet.answer(Kind::kAck), nullptr);
 }

@@ -80,6 +80,7 @@ int postRecv(ibv_qp* qp, ibv_recv_wr* work, ibv_recv_wr** refused) {
 
 int postSrqRecv(ibv_srq* srq, ibv_recv_wr* work, ibv_recv_wr** refused) {
   const int result = locked("ibv_post_srq_recv", srq->context, [&](Nic&) {
+    deviceOf(srq->context).requireAlive();
     Counters& counters = deviceOf(srq->context).counters;
     ++counters.recvDoorbells;
     for (; work != nullptr; work = work->next, ++counters.recvRequests) {
@@ -170,8 +171,11 @@ int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* re
   const Device& device = deviceOf(context);
   const bool infiniBand = device.config.link == Link::kInfiniBand;
   constexpr uint8_t kLinkUp = 5;
+  constexpr uint8_t kLinkDisabled = 3;
+  const Nic::Lock held = device.nic.lock();
+  const bool down = device.condition.isDown();
   const ibv_port_attr attributes{
-      .state = IBV_PORT_ACTIVE,
+      .state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
       .max_mtu = IBV_MTU_4096,
       .active_mtu = device.config.mtu,
       .gid_tbl_len = kGidTableLength,
@@ -182,7 +186,7 @@ int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* re
       .max_vl_num = 1,
       .active_width = device.config.speed.width,
       .active_speed = device.config.speed.lane,
-      .phys_state = kLinkUp,
+      .phys_state = down ? kLinkDisabled : kLinkUp,
       .link_layer = uint8_t(infiniBand ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET),
       .flags = uint8_t(infiniBand ? 0 : IBV_QPF_GRH_REQUIRED)};
   // This symbol's structure ends before the fields that later releases added.
@@ -193,6 +197,7 @@ int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* re
 int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t index, ibv_gid_entry* entry, uint32_t flags,
                       size_t entrySize) {
   if (port != 1 || index >= kGidTableLength || flags != 0 || entrySize < sizeof *entry) return failWith(EINVAL);
+  const Nic::Lock held = deviceOf(context).nic.lock();
   const std::optional<ibv_gid_entry> found = deviceOf(context).addresses.gid(index);
   if (!found) return failWith(ENODATA);
   *entry = *found;
@@ -223,6 +228,7 @@ int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
 }
 
 void ibv_ack_async_event(ibv_async_event* event) {
+  if (subjectOf(*event) == nullptr) return;
   ibv_context* context =
       event->event_type == IBV_EVENT_CQ_ERR ? event->element.cq->context : event->element.qp->context;
   locked(__func__, context, [&](Nic& nic) { nic.acknowledge(*event); });
@@ -342,6 +348,10 @@ const char* ibv_wc_status_str(ibv_wc_status status) {
 }
 
 const char* ibv_event_type_str(ibv_event_type type) {
+  if (type == IBV_EVENT_PORT_ERR) return "port error";
+  if (type == IBV_EVENT_PORT_ACTIVE) return "port active";
+  if (type == IBV_EVENT_GID_CHANGE) return "GID table change";
+  if (type == IBV_EVENT_DEVICE_FATAL) return "local catastrophic error";
   if (type == IBV_EVENT_CQ_ERR) return "completion queue overrun";
   if (type == IBV_EVENT_QP_LAST_WQE_REACHED) return "last WQE reached";
   if (type == IBV_EVENT_QP_ACCESS_ERR) return "access violation by a peer";

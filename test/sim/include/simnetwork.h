@@ -51,7 +51,8 @@ struct NetworkOptions {
   Nanoseconds lossTimeout = std::chrono::milliseconds(1);  // for a loss that no later packet reveals
   RateControl dcqcn;
 
-  int maxQueuePairs = 65535;  // and completion queues, for each NIC in a process
+  int maxQueuePairs = 65535;     // and completion queues, for each NIC in a process
+  int maxCompletions = 4194303;  // max_cqe
 
   int leafOf(int host, int nic) const { return wiredByRail ? nic % leaves : host * leaves / hosts; }
   // The share of a link's rate that full packets leave for payload.
@@ -97,6 +98,23 @@ class Network {
   virtual void setRate(int leaf, int spine, double bitsPerSecond) = 0;
   // Other tenants' packets, at random intervals. They obey pauses, but not marks.
   virtual void addBackground(int fromLeaf, int spine, int toLeaf, double bitsPerSecond) = 0;
+
+  // Faults, for every process on the NIC. They combine, and each ends only by its own call. A lost packet is sent
+  // again after its queue pair's timeout, or when a later one brings a NAK.
+
+  // A pulled cable: loses everything, with IBV_PORT_DOWN and IBV_EVENT_PORT_ERR, and later IBV_EVENT_PORT_ACTIVE.
+  virtual void setLink(NicId nic, bool up) = 0;
+  // Silently loses every packet in these directions, acknowledgements included.
+  virtual void setLoss(NicId nic, bool outbound, bool inbound) = 0;
+  // A pause storm: the NIC sends nothing, and arrivals wait as below.
+  virtual void setPaused(NicId nic, bool paused) = 0;
+  // Packets for the NIC wait with a copy of their payload. They arrive in order, whatever became of their senders.
+  virtual void holdArrivals(NicId nic, bool hold) = 0;
+  // Puts the addresses after so many empty slots, with IBV_EVENT_GID_CHANGE; -1 takes the routable ones away. Queue
+  // pairs that are connected through a slot that changes lose every packet from then on.
+  virtual void moveGid(NicId nic, int emptySlots) = 0;
+  // IBV_EVENT_DEVICE_FATAL, for good. Nothing more completes, posts and new queue pairs give EIO, and destroying works.
+  virtual void failNic(NicId nic) = 0;
 
   virtual const NetworkStatistics& statistics() const = 0;
   virtual uint64_t bytesToSpine(int leaf, int spine) const = 0;

@@ -45,6 +45,20 @@ void VirtualFlow::onAlarm() {
   qp_->wake();
 }
 
+// Nearly every timeout is put off by an answer, so the calendar has one check for many of them.
+void VirtualFlow::timeOutAt(Time time) {
+  timeout_ = time;
+  if (time >= timeoutCheck_) return;
+  timeoutCheck_ = time;
+  world_.calendar.at<&VirtualFlow::checkTimeout>(time, *this);
+}
+
+void VirtualFlow::checkTimeout() {
+  if (timeoutCheck_ > world_.calendar.now()) return;
+  timeoutCheck_ = kNever;
+  timeout_ > world_.calendar.now() ? timeOutAt(timeout_) : qp_->onTimeout();
+}
+
 bool VirtualFlow::takeTurn() {
   if (booked_ && pacer_.nextDeparture() > world_.calendar.now()) {
     world_.calendar.at<&VirtualFlow::joinRound>(pacer_.nextDeparture(), *this);
@@ -150,9 +164,25 @@ Frame& Adapter::newFrame(const Route& route, const Packet& packet) {
   return frame;
 }
 
+void Adapter::setFaults(const Faults& faults) {
+  faults_ = faults;
+  egress_.setStalled(faults.paused);
+  if (!held_.empty()) world_.calendar.at<&Adapter::releaseHeld>(world_.calendar.now(), *this);
+}
+
 void Adapter::receive(const Frame& frame) {
+  faults_.delaysArrivals() || !held_.empty() ? held_.push_back(frame) : deliver(frame);
+}
+
+void Adapter::releaseHeld() {
+  if (faults_.delaysArrivals()) return;
+  for (const Frame& frame : std::exchange(held_, {})) deliver(frame);
+}
+
+void Adapter::deliver(const Frame& frame) {
   const Packet& packet = frame.packet;
   if (frame.requester != nullptr) frame.requester->noteArrival();
+  if (faults_.losesInbound || faults_.cutsOff()) return;
   const uint32_t index = packet.toQp - firstNumber_;
   if (index < flows_.size() && flows_[index].isOpen()) return flows_[index].receive(frame);
   if (!packet.isRequest()) return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "medium.h"
+#include "objects.h"
 #include "virtual/pacer.h"
 #include "virtual/port.h"
 
@@ -19,6 +20,8 @@ class VirtualFlow final : public Flow {
   bool peerIsReachable() const override { return route_.destination != nullptr; }
   uint32_t book(const Demand& demand) override;
   void wakeAt(Time time) override;
+  void timeOutAt(Time time) override;
+  bool reportsLosses() const override { return false; }
   Result send(const Packet& request) override;
   void answer(const Packet& answer, const std::byte* data) override;
 
@@ -35,6 +38,7 @@ class VirtualFlow final : public Flow {
   void close() override { qp_ = nullptr; }
   void joinRound();
   void onAlarm();
+  void checkTimeout();
   void notifyOfCongestion(VirtualFlow& requester);
   void onNotification();
   void reportLoss();
@@ -50,12 +54,26 @@ class VirtualFlow final : public Flow {
   bool booked_ = false;
   bool waiting_ = false;  // in the round, or for the pacer
   Time alarm_ = kNever;
+  Time timeout_ = kNever;
+  Time timeoutCheck_ = kNever;  // the earliest on the calendar
   Time nextNotification_ = 0;
 
   uint32_t attempt_ = 0;
   uint32_t travelling_ = 0;
   std::optional<Packet> firstLost_;  // of this attempt
   bool lossTimerRuns_ = false;
+};
+
+// What is wrong with a NIC.
+struct Faults {
+  bool cutsOff() const { return condition.isDown() || condition.failed; }
+  bool delaysArrivals() const { return paused || holdsArrivals; }
+
+  Condition condition;
+  bool losesOutbound = false;
+  bool losesInbound = false;
+  bool paused = false;
+  bool holdsArrivals = false;
 };
 
 class Adapter {
@@ -76,13 +94,21 @@ class Adapter {
   Frame& newFrame(const Route& route, const Packet& packet);
   void receive(const Frame& frame);
 
+  const Faults& faults() const { return faults_; }
+  void setFaults(const Faults& faults);
+
  private:
+  void releaseHeld();
+  void deliver(const Frame& frame);
+
   World& world_;
   Topology& topology_;
   Port egress_;
   uint32_t firstNumber_;
   std::deque<VirtualFlow> flows_;  // by number
   Line<VirtualFlow> round_;
+  Faults faults_;
+  std::vector<Frame> held_;  // copies, in order of arrival
 };
 
 }  // namespace braid::sim

@@ -13,6 +13,7 @@ void requireValid(const NetworkOptions& options) {
   require(std::has_single_bit(options.mtu) && options.mtu >= 256 && options.mtu <= 4096,
           "the MTU must be 256, 512, 1024, 2048 or 4096");
   require(options.train >= 1 && options.train <= 16, "a train has 1 to 16 packets");
+  require(options.maxCompletions >= 1, "a completion queue needs an entry");
   require(options.bufferBytes >= 2 * kMaxPacketBytes, "a switch needs a buffer of at least 128 KiB");
   require(options.linkDelay.count() >= 0 && options.headerBytes > 0, "a link needs a delay and a header size");
   require(options.lossTimeout.count() > 0 && dcqcn.alphaPeriod.count() > 0 && dcqcn.increasePeriod.count() > 0 &&
@@ -28,6 +29,7 @@ Config configFor(const NetworkOptions& options) {
   config.ports.assign(options.nicsPerHost, {0, config.ports.front().speed, Link::kRoceIpv4, mtu});
   config.reorder = 0;
   config.maxQp = config.maxCq = options.maxQueuePairs;
+  config.maxCqe = std::min(config.maxCqe, options.maxCompletions);
   config.checksPages = false;
   return config;
 }
@@ -36,6 +38,9 @@ Config configFor(const NetworkOptions& options) {
 
 VirtualNetwork::VirtualNetwork(const NetworkOptions& options)
     : config_(configFor(options)), world_(options), topology_(world_) {
+  for (int host = 0; host < options.hosts; ++host) {
+    for (int nic = 0; nic < options.nicsPerHost; ++nic) moveGid({host, nic}, config_.gidOffset);
+  }
   Process::instance().attach(*this);
 }
 
@@ -55,6 +60,7 @@ std::span<const Counters> VirtualNetwork::startProcess(std::span<const NicId> ni
   SimulatedProcess& process = processes_.emplace_back();
   process.counters.resize(nics.size());
   process.nic = std::make_unique<Nic>(config_, static_cast<Medium&>(*this), ports, process.counters, processes_.size());
+  showFaults(*process.nic);
   return process.counters;
 }
 
@@ -71,6 +77,48 @@ void VirtualNetwork::setRate(NicId nic, double bitsPerSecond) {
 void VirtualNetwork::setRate(int leaf, int spine, double bitsPerSecond) {
   topology_.toSpine(leaf, spine).setRate(bitsPerSecond);
   topology_.toLeaf(leaf, spine).setRate(bitsPerSecond);
+}
+
+template <typename Change>
+void VirtualNetwork::changeFaults(NicId nic, Change change) {
+  Adapter& adapter = topology_.adapter(nic);
+  Faults faults = adapter.faults();
+  change(faults);
+  adapter.setFaults(faults);
+  for (SimulatedProcess& process : processes_) showFaults(*process.nic);
+}
+
+void VirtualNetwork::showFaults(Nic& nic) {
+  for (Device& device : nic.devices()) {
+    nic.update(device, topology_.adapter(nicOf({device.host, device.index})).faults().condition);
+  }
+}
+
+void VirtualNetwork::setLink(NicId nic, bool up) {
+  changeFaults(nic, [&](Faults& faults) { faults.condition.setLink(up); });
+}
+
+void VirtualNetwork::setLoss(NicId nic, bool outbound, bool inbound) {
+  changeFaults(nic, [&](Faults& faults) {
+    faults.losesOutbound = outbound;
+    faults.losesInbound = inbound;
+  });
+}
+
+void VirtualNetwork::setPaused(NicId nic, bool paused) {
+  changeFaults(nic, [&](Faults& faults) { faults.paused = paused; });
+}
+
+void VirtualNetwork::holdArrivals(NicId nic, bool hold) {
+  changeFaults(nic, [&](Faults& faults) { faults.holdsArrivals = hold; });
+}
+
+void VirtualNetwork::moveGid(NicId nic, int emptySlots) {
+  changeFaults(nic, [&](Faults& faults) { faults.condition.gids.move(emptySlots); });
+}
+
+void VirtualNetwork::failNic(NicId nic) {
+  changeFaults(nic, [](Faults& faults) { faults.condition.failed = true; });
 }
 
 void VirtualNetwork::addBackground(int fromLeaf, int spine, int toLeaf, double bitsPerSecond) {

@@ -21,6 +21,12 @@ class VirtualNetwork final : public Network, Medium {
   void setRate(NicId nic, double bitsPerSecond) override;
   void setRate(int leaf, int spine, double bitsPerSecond) override;
   void addBackground(int fromLeaf, int spine, int toLeaf, double bitsPerSecond) override;
+  void setLink(NicId nic, bool up) override;
+  void setLoss(NicId nic, bool outbound, bool inbound) override;
+  void setPaused(NicId nic, bool paused) override;
+  void holdArrivals(NicId nic, bool hold) override;
+  void moveGid(NicId nic, int emptySlots) override;
+  void failNic(NicId nic) override;
   const NetworkStatistics& statistics() const override { return world_.statistics; }
   uint64_t bytesToSpine(int leaf, int spine) const override { return topology_.toSpine(leaf, spine).bytesCarried(); }
   uint64_t takePeakQueueBytes(NicId nic) override { return topology_.toNic(nic).takePeakBytes(); }
@@ -43,6 +49,9 @@ class VirtualNetwork final : public Network, Medium {
 
   Time now() const override { return world_.calendar.now(); }
   Flow::Handle openFlow(QueuePair& qp) override;
+  template <typename Change>
+  void changeFaults(NicId nic, Change change);
+  void showFaults(Nic& nic);
 
   const Config config_;
   World world_;

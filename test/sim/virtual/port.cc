@@ -14,8 +14,13 @@ constexpr uint32_t kResumeGapPackets = 2;
 }  // namespace
 
 void Frame::arrive() {
-  if (Port* const port = route.ports[hops++]) return port->enqueue(*this);
   World& world = cameFrom->world_;
+  const Adapter* const sender = cameFrom->adapter_;
+  if (sender != nullptr && (sender->faults().losesOutbound || sender->faults().cutsOff())) {
+    if (requester != nullptr) requester->noteArrival();
+    return world.recycle(*this);
+  }
+  if (Port* const port = route.ports[hops++]) return port->enqueue(*this);
   if (route.destination != nullptr) route.destination->receive(*this);
   world.recycle(*this);
 }
@@ -44,8 +49,12 @@ void Port::enqueue(Frame& frame) {
 }
 
 void Port::wake() {
-  if (paused_ || std::exchange(awake_, true)) return;
+  if (isStopped() || std::exchange(awake_, true)) return;
   world_.calendar.at<&Port::serve>(freeAtPicoseconds_ / kPicosecondsPerNanosecond, *this);
+}
+
+void Port::setStalled(bool stalled) {
+  if (std::exchange(stalled_, stalled)) wake();
 }
 
 void Port::resume() {
@@ -55,8 +64,8 @@ void Port::resume() {
 
 void Port::serve() {
   awake_ = true;
-  if (!paused_ && queue_.empty() && adapter_ != nullptr) adapter_->takeTurn();
-  if (!paused_ && !queue_.empty()) transmit(queue_.pop());
+  if (!isStopped() && queue_.empty() && adapter_ != nullptr) adapter_->takeTurn();
+  if (!isStopped() && !queue_.empty()) transmit(queue_.pop());
   awake_ = false;
   if (!queue_.empty() || (adapter_ != nullptr && adapter_->hasWork())) wake();
 }

@@ -19,6 +19,8 @@ class Port {
   double bitsPerSecond() const { return bitsPerSecond_; }
   void setRate(double bitsPerSecond);
   bool isPaused() const { return paused_; }
+  // Stops the port, whatever PFC says.
+  void setStalled(bool stalled);
   uint64_t bytesCarried() const { return bytesCarried_; }
   uint64_t takePeakBytes() { return std::exchange(peakBytes_, queuedBytes_); }
 
@@ -29,6 +31,7 @@ class Port {
  private:
   friend struct Frame;
 
+  bool isStopped() const { return paused_ || stalled_; }
   void serve();
   void transmit(Frame& frame);
   bool admit(Frame& frame);
@@ -50,6 +53,7 @@ class Port {
   uint64_t bytesCarried_ = 0;
   bool awake_ = false;  // serve is running or due
   bool paused_ = false;
+  bool stalled_ = false;
 
   // The account that the switch at the far end keeps of this link.
   uint64_t heldDownstream_ = 0;
