@@ -142,12 +142,16 @@ std::vector<PortConfig> readPorts(Variables& variables) {
 
 }  // namespace
 
+std::string defaultFabric() {
+  const std::string named(Variables().text("SIMVERBS_FABRIC"));
+  return named.empty() ? "/tmp/simverbs-" + std::to_string(geteuid()) : named;
+}
+
 Config Config::fromEnvironment() {
   Variables variables;
   Config config;
   config.ports = readPorts(variables);
-  config.fabric = variables.text("SIMVERBS_FABRIC");
-  if (config.fabric.empty()) config.fabric = "/tmp/simverbs-" + std::to_string(geteuid());
+  config.fabric = variables.text("SIMVERBS_FABRIC", defaultFabric());
   config.host = variables.text("SIMVERBS_HOST");
   config.counters = variables.text("SIMVERBS_COUNTERS");
   config.gidOffset = variables.number("SIMVERBS_GID_OFFSET", 0, kMaxGidOffset);
@@ -163,6 +167,8 @@ Config Config::fromEnvironment() {
   config.srq = variables.flag("SIMVERBS_SRQ", true);
   config.ece = variables.flag("SIMVERBS_ECE", true);
   config.dmaBuf = variables.flag("SIMVERBS_DMABUF", false);
+  config.gpu = variables.flag("SIMVERBS_GPU", false);
+  variables.flag("SIMVERBS_FAR", false);  // the preload's
   config.quiet = variables.flag("SIMVERBS_QUIET", false);
   variables.refuseUnread();
   return config;

@@ -12,6 +12,7 @@
 namespace braid::sim {
 
 constexpr int kMaxPorts = 16;
+constexpr size_t kHostNameBytes = 128;
 constexpr int kGidTableLength = 32;
 constexpr int kMaxGidOffset = kGidTableLength - 4;
 
@@ -49,6 +50,7 @@ struct Config {
   bool srq = false;
   bool ece = false;
   bool dmaBuf = false;
+  bool gpu = false;
   bool quiet = false;
   bool checksPages = true;  // too slow for thousands of registrations in one process
 
@@ -58,6 +60,9 @@ struct Config {
   // Says on stderr why a call or a request failed, which hardware leaves its users to guess.
   void explain(const std::string& what) const;
 };
+
+// SIMVERBS_FABRIC, or its default.
+std::string defaultFabric();
 
 constexpr uint32_t mtuBytes(ibv_mtu mtu) { return 128U << mtu; }
 inline std::string deviceName(size_t port) { return "sim" + std::to_string(port); }

@@ -1,9 +1,7 @@
 #include "fabric.h"
 
 #include <fcntl.h>
-#include <linux/futex.h>
 #include <pthread.h>
-#include <sys/syscall.h>
 
 #include <bitset>
 
@@ -11,8 +9,6 @@
 
 namespace braid::sim {
 namespace {
-
-constexpr size_t kHostNameBytes = 128;
 
 // Byte 0 of the table's file is locked while a process joins, and byte N while seat N is taken.
 constexpr off_t kJoinLock = 0;
@@ -29,17 +25,6 @@ void setLock(int fd, short type, off_t byte) {
 bool lockedByOthers(int fd, off_t first, off_t count = 1) {
   flock range = byteRange(F_WRLCK, first, count);
   return fcntl(fd, F_GETLK, &range) != 0 || range.l_type != F_UNLCK;
-}
-
-int openTableFile(const std::string& directory) {
-  makeDirectory(directory);
-  struct stat status {};
-  if (stat(directory.c_str(), &status) != 0 || status.st_uid != geteuid()) {
-    throw Refusal(EACCES, directory + " belongs to another user; set SIMVERBS_FABRIC to a directory of your own");
-  }
-  const int fd = open((directory + "/fabric").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-  if (fd < 0) throwErrno("cannot use SIMVERBS_FABRIC=" + directory);
-  return fd;
 }
 
 }  // namespace
@@ -75,19 +60,6 @@ class SharedTimeline {
   Timeline timeline_;
 };
 
-void Bell::ring() {
-  ++rings_;
-  if (asleep_.load() && asleep_.exchange(false)) syscall(SYS_futex, &rings_, FUTEX_WAKE, 1, nullptr, nullptr, 0);
-}
-
-void Bell::wait(uint32_t seen, Time deadline) {
-  const timespec until{deadline / kSecond, deadline % kSecond};
-  asleep_ = true;
-  syscall(SYS_futex, &rings_, FUTEX_WAIT_BITSET, seen, deadline == kNever ? nullptr : &until, nullptr,
-          FUTEX_BITSET_MATCH_ANY);
-  asleep_ = false;
-}
-
 struct Fabric::Port {
   PortConfig config;
   SharedTimeline egress;
@@ -108,7 +80,10 @@ struct Fabric::Table {
 };
 
 Fabric::Fabric(const Config& config)
-    : directory_(config.fabric), isolated_(config.isolated), file_(openTableFile(directory_)) {
+    : directory_(config.fabric),
+      isolated_(config.isolated),
+      board_(directory_),
+      file_(openFabricFile(directory_, "fabric")) {
   require(config.host.size() < kHostNameBytes, "SIMVERBS_HOST must be shorter than 128 bytes");
   setLock(file_.get(), F_WRLCK, kJoinLock);
   openTable();

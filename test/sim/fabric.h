@@ -1,33 +1,13 @@
 // What the processes of a fabric share: who is present, where each port is, and when each link is busy.
 #pragma once
 
-#include <atomic>
-
-#include "address.h"
+#include "board.h"
 
 namespace braid::sim {
-
-// A process's place in the fabric, from 1. It is also the top byte of the process's queue pair numbers.
-using Seat = uint8_t;
-constexpr int kMaxSeats = kMaxHosts;
-
-// Wakes a process's NIC thread.
-class Bell {
- public:
-  void ring();
-  uint32_t rings() const { return rings_.load(); }
-  // Returns at the deadline, or once rings() differs from `seen`.
-  void wait(uint32_t seen, Time deadline);
-
- private:
-  std::atomic<uint32_t> rings_;
-  std::atomic<bool> asleep_;
-};
 
 struct alignas(64) Member {
   std::atomic<uint64_t> ticket;  // unique to each process that ever joined; 0 for an empty seat
   std::atomic<uint8_t> host;
-  Bell bell;
   std::atomic<uint64_t> mail[kMaxSeats / 64 + 1];  // a bit for each seat that has sent packets to this one
 };
 
@@ -40,6 +20,7 @@ class Fabric {
   Seat seat() const { return seat_; }
   uint8_t host() const { return member(seat_).host; }
   Member& member(Seat seat) const;
+  const Board& board() const { return board_; }
   // Whether the process with this ticket still runs. Costs a system call.
   bool present(Seat seat, uint64_t ticket) const;
   // Where the process with this ticket receives its packets.
@@ -64,6 +45,7 @@ class Fabric {
 
   std::string directory_;
   bool isolated_;
+  Board board_;
   Descriptor file_;
   Mapping mapping_;
   Table* table_ = nullptr;

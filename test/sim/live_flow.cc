@@ -66,7 +66,9 @@ void LiveMedium::LiveFlow::timeOutAt(Time time) {
 Flow::Result LiveMedium::LiveFlow::send(const Packet& request) {
   peerTicket_ = medium_.fabric_.member(seatOf(peer_)).ticket;
   medium_.watchPeers();
-  const Result result = medium_.wire_.send(seatOf(peer_), request, [this](std::byte* payload) { qp_.fill(payload); });
+  paused_ = medium_.faults_[path_.local.port].paused;
+  const Wire::Fill fill = [this](std::byte* payload) { qp_.fill(payload); };
+  const Result result = paused_ ? Result::kFull : medium_.wire_.send(seatOf(peer_), medium_.departing(request), fill);
   if (result == Result::kFull) {
     wakeAt(kNever);
     blocked_ = true;
@@ -75,12 +77,14 @@ Flow::Result LiveMedium::LiveFlow::send(const Packet& request) {
   return result;
 }
 
-void LiveMedium::LiveFlow::answer(const Packet& answer, const std::byte* data) {
-  medium_.wire_.answer(seatOf(answer.toQp), answer, [&](std::byte* payload) { dmaCopy(payload, data, answer.length); });
+void LiveMedium::LiveFlow::answer(const Packet& answer, Place data) {
+  medium_.wire_.answer(seatOf(answer.toQp), medium_.departing(answer),
+                       [&](std::byte* payload) { data.read(payload, answer.length); });
 }
 
 void LiveMedium::LiveFlow::unblock() {
-  if (blocked_) wakeAt(due_);
+  // The link time that a pause took is not made up.
+  if (blocked_) wakeAt(paused_ ? sim::now() : due_);
 }
 
 bool LiveMedium::LiveFlow::watchPeer() {

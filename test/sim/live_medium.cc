@@ -22,10 +22,13 @@ std::vector<Address> portsOf(uint8_t host, const Config& config) {
 LiveMedium::LiveMedium(Config config, std::span<Counters, kMaxPorts> counters)
     : config_(std::move(config)),
       fabric_(config_),
-      bell_(fabric_.member(fabric_.seat()).bell),
+      bell_(fabric_.board().bell(fabric_.seat())),
       wire_(config_, fabric_),
-      nic_(config_, *this, portsOf(fabric_.host(), config_), counters, fabric_.seat()),
-      thread_(&LiveMedium::run, this) {}
+      nic_(config_, *this, portsOf(fabric_.host(), config_), counters, fabric_.seat()) {
+  for (const Device& device : nic_.devices()) faults_[device.index].condition = device.condition;
+  obeyOrders();
+  thread_ = std::thread(&LiveMedium::run, this);
+}
 
 LiveMedium::~LiveMedium() {
   {
@@ -95,12 +98,13 @@ void LiveMedium::run() {
 void LiveMedium::work() {
   const uint32_t rings = bell_.rings();
   if (ringsSeen_.exchange(rings) != rings) {
+    obeyOrders();
     wire_.flushAnswers();
     for (const uint32_t number : std::exchange(blocked_, {})) {
       if (LiveFlow* flow = findFlow(number)) flow->unblock();
     }
   }
-  moreMail_ = wire_.receive([this](const Packet& packet, const std::byte* payload) { deliver(packet, payload); });
+  moreMail_ = wire_.receive([this](const Packet& packet, const std::byte* payload) { arrive(packet, payload); });
 
   for (int turn = 0; turn < kWakesPerTurn && !agenda_.empty() && agenda_.begin()->first <= now(); ++turn) {
     agenda_.begin()->second->wake();

@@ -40,7 +40,7 @@ class LiveMedium final : public Medium {
     void timeOutAt(Time time) override;
     bool reportsLosses() const override { return true; }
     Result send(const Packet& request) override;
-    void answer(const Packet& answer, const std::byte* data) override;
+    void answer(const Packet& answer, Place data) override;
 
     QueuePair& qp() const { return qp_; }
     // The peer's inbox may have room again.
@@ -61,12 +61,18 @@ class LiveMedium final : public Medium {
     std::optional<Agenda::iterator> timeout_;
     Time due_ = 0;  // of the latest packet booked
     bool blocked_ = false;
+    bool paused_ = false;  // why it is blocked
     uint64_t peerTicket_ = 0;
   };
 
   void run();
   void work();
   void deliver(const Packet& packet, const std::byte* payload);
+  void obeyOrders();
+  // Marks a packet that its port loses.
+  Packet departing(Packet packet) const;
+  void arrive(const Packet& packet, const std::byte* payload);
+  void reportSilence(const Packet& packet);
   void watchPeers();
   void checkPeers();
   bool peerIsPresent(Seat seat, uint64_t ticket);
@@ -82,6 +88,9 @@ class LiveMedium final : public Medium {
   std::unordered_map<uint32_t, LiveFlow> flows_;
   std::vector<uint32_t> blocked_;
   std::map<uint64_t, bool> presence_;  // by ticket, during one check
+  size_t ordersObeyed_ = 0;
+  std::array<Faults, kMaxPorts> faults_;
+  std::array<std::vector<StoredPacket>, kMaxPorts> held_;  // by a pause
   uint16_t lastQpIndex_ = 0;
   bool moreMail_ = false;
   bool stopping_ = false;

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "memory.h"
 #include "packet.h"
 
 namespace braid::sim {
@@ -44,7 +45,7 @@ class Flow {
   // After kFull, the queue pair is woken again when there may be room.
   virtual Result send(const Packet& request) = 0;
   // Never refused. `data` is a read's.
-  virtual void answer(const Packet& answer, const std::byte* data) = 0;
+  virtual void answer(const Packet& answer, Place data) = 0;
 
  protected:
   ~Flow() = default;

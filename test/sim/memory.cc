@@ -3,6 +3,8 @@
 #include <cinttypes>
 #include <cstdio>
 
+#include "gpu.h"
+
 namespace braid::sim {
 namespace {
 
@@ -40,6 +42,14 @@ void dmaCopy(std::byte* to, const std::byte* from, size_t size) {
   while (size != 0) copy(uint8_t{});
 }
 
+void Place::read(std::byte* to, size_t size) const {
+  gpu != nullptr&& size != 0 ? gpu->read(to, bytes, size) : dmaCopy(to, bytes, size);
+}
+
+void Place::write(const std::byte* from, size_t size) const {
+  gpu != nullptr&& size != 0 ? gpu->write(bytes, from, size) : dmaCopy(bytes, from, size);
+}
+
 void requirePinnable(const void* address, size_t length, unsigned access) {
   uintptr_t next = reinterpret_cast<uintptr_t>(address);
   const uintptr_t end = next + length;
@@ -59,9 +69,9 @@ void requirePinnable(const void* address, size_t length, unsigned access) {
   require(next >= end, "the range is not host memory with the rights asked for", EFAULT);
 }
 
-Region& Memory::add(ibv_pd& pd, void* address, size_t length, uint64_t iova, unsigned access) {
-  Region& region = insert(pd, static_cast<std::byte*>(address), length, iova, access);
-  region.addr = address;
+Region& Memory::add(ibv_pd& pd, Place start, size_t length, uint64_t iova, unsigned access) {
+  Region& region = insert(pd, start, length, iova, access);
+  region.addr = start.bytes;
   return region;
 }
 
@@ -73,16 +83,16 @@ Region& Memory::addDmaBuf(ibv_pd& pd, int fd, uint64_t offset, size_t length, ui
 
   const size_t lead = offset % pageBytes();
   Mapping mapping(fd, offset - lead, lead + length, PROT_READ | (access & IBV_ACCESS_LOCAL_WRITE ? PROT_WRITE : 0));
-  Region& region = insert(pd, mapping.as<std::byte>() + lead, length, iova, access);
+  Region& region = insert(pd, {mapping.as<std::byte>() + lead}, length, iova, access);
   region.addr = reinterpret_cast<void*>(offset);  // as rdma-core reports it
   region.dmaBuf = std::move(mapping);
   return region;
 }
 
-Region& Memory::insert(ibv_pd& pd, std::byte* bytes, size_t length, uint64_t iova, unsigned access) {
+Region& Memory::insert(ibv_pd& pd, Place start, size_t length, uint64_t iova, unsigned access) {
   requireValidAccess(access);
   const size_t page = pageBytes();
-  const size_t lead = reinterpret_cast<uintptr_t>(bytes) % page;
+  const size_t lead = reinterpret_cast<uintptr_t>(start.bytes) % page;
   require(iova % page == lead, "the iova and the memory must have the same offset in their pages");
   const size_t locked = (lead + length + page - 1) / page * page;
   require(locked <= config_.maxLockedBytes - lockedBytes_, "SIMVERBS_MAX_LOCKED_BYTES is reached", ENOMEM);
@@ -91,7 +101,7 @@ Region& Memory::insert(ibv_pd& pd, std::byte* bytes, size_t length, uint64_t iov
   while (lkey == 0 || regions_.contains(lkey)) lkey = ++lastSerial_ << 9 | keySalt_ << 1;
   const ibv_mr visible{pd.context, &pd, nullptr, length, lkey, lkey, lkey | kRemoteBit};
   lockedBytes_ += locked;
-  return *(regions_[lkey] = std::make_unique<Region>(Region{visible, iova, access, bytes, locked, {}}));
+  return *(regions_[lkey] = std::make_unique<Region>(Region{visible, iova, access, start, locked, {}}));
 }
 
 void Memory::remove(Region& region) {
@@ -107,22 +117,22 @@ std::vector<Region*> Memory::regionsOf(const ibv_context& context) const {
   return found;
 }
 
-std::byte* Memory::local(const ibv_pd& pd, const ibv_sge& range, unsigned rights) const {
+Place Memory::local(const ibv_pd& pd, const ibv_sge& range, unsigned rights) const {
   const auto entry = regions_.find(range.lkey);
-  if (entry == regions_.end()) return nullptr;
+  if (entry == regions_.end()) return {};
   const Region& region = *entry->second;
   const uint64_t offset = range.addr - region.iova;
   const bool inside = offset <= region.length && range.length <= region.length - offset;
-  return inside && region.pd == &pd && (region.access & rights) == rights ? region.bytes + offset : nullptr;
+  return inside && region.pd == &pd && (region.access & rights) == rights ? region.start + offset : Place{};
 }
 
-std::byte* Memory::remote(const ibv_pd& pd, uint32_t rkey, uint64_t address, uint32_t length, unsigned rights) const {
+Place Memory::remote(const ibv_pd& pd, uint32_t rkey, uint64_t address, uint32_t length, unsigned rights) const {
   return local(pd, {address, length, rkey ^ kRemoteBit}, rights);
 }
 
 bool Memory::allows(const ibv_pd& pd, std::span<const ibv_sge> list, unsigned rights) const {
   for (const ibv_sge& range : list) {
-    if (range.length != 0 && local(pd, range, rights) == nullptr) return false;
+    if (range.length != 0 && !local(pd, range, rights)) return false;
   }
   return true;
 }
@@ -140,13 +150,12 @@ void Memory::walk(const ibv_pd& pd, std::span<const ibv_sge> list, size_t offset
 }
 
 void Memory::gather(const ibv_pd& pd, std::span<const ibv_sge> list, size_t offset, std::byte* to, size_t size) const {
-  walk(pd, list, offset, size, [to](std::byte* piece, size_t done, size_t count) { dmaCopy(to + done, piece, count); });
+  walk(pd, list, offset, size, [to](Place piece, size_t done, size_t count) { piece.read(to + done, count); });
 }
 
 void Memory::scatter(const ibv_pd& pd, std::span<const ibv_sge> list, size_t offset, const std::byte* from,
                      size_t size) const {
-  walk(pd, list, offset, size,
-       [from](std::byte* piece, size_t done, size_t count) { dmaCopy(piece, from + done, count); });
+  walk(pd, list, offset, size, [from](Place piece, size_t done, size_t count) { piece.write(from + done, count); });
 }
 
 }  // namespace braid::sim

@@ -154,10 +154,7 @@ int Nic::poll(CompletionQueue& cq, int count, ibv_wc* completions) {
 void Nic::update(Device& device, const Condition& condition) {
   Condition& known = device.condition;
   if (known.failed) return;
-  while (known.linkChanges < condition.linkChanges) {
-    ++known.linkChanges;
-    announce(device, known.isDown() ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
-  }
+  if (known.down != condition.down) announce(device, condition.down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
   const bool moved = known.gids != condition.gids && device.config.link != Link::kInfiniBand;
   known = condition;
   if (moved) announce(device, IBV_EVENT_GID_CHANGE);

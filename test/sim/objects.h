@@ -8,7 +8,7 @@
 #include <deque>
 #include <list>
 
-#include "address.h"
+#include "faults.h"
 
 namespace braid::sim {
 
@@ -29,16 +29,6 @@ constexpr uint64_t queueBytes(uint32_t depth, uint64_t entryBytes) {
 constexpr uint64_t kCompletionBytes = 64;
 constexpr uint64_t kSendRequestBytes = 64;
 constexpr uint64_t kReceiveRequestBytes = 16;
-
-// What faults have done to a port, as far as its users can see.
-struct Condition {
-  bool isDown() const { return linkChanges % 2 == 1; }
-  void setLink(bool up) { linkChanges += up == isDown(); }
-
-  GidLayout gids;
-  uint32_t linkChanges = 0;  // a count, so that a process that looks late misses no event
-  bool failed = false;
-};
 
 struct Device : ibv_device {
   void requireAlive() const { require(!condition.failed, "the device has failed", EIO); }

@@ -29,6 +29,7 @@ struct Packet {
 
   Kind kind;
   bool hasImmediate;
+  bool dropped;  // by a fault at its sender, in real time. It travels on only so that the loss is reported in order
   uint8_t rnrTimer;
   bool isNak;  // a kIgnored that hardware does send: the first after a gap. `psn` is where the gap begins
   Path path;

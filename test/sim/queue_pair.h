@@ -103,7 +103,7 @@ class QueuePair : public ibv_qp {
   void serveWrite(const Packet& packet, const std::byte* payload);
   void serveSend(const Packet& packet, const std::byte* payload);
   void serveRead(const Packet& packet);
-  std::optional<std::byte*> admitRemoteAccess(const Packet& packet, unsigned right);
+  std::optional<Place> admitRemoteAccess(const Packet& packet, unsigned right);
   bool requireReceive(const Packet& packet);
   void expectAfter(const Packet& packet);
   void accept(const Packet& packet);

@@ -17,7 +17,7 @@ void QueuePair::post(const ibv_recv_wr& work) {
 void QueuePair::onRequest(const Packet& packet, const std::byte* payload) {
   const bool listening = attributes_.qp_state == IBV_QPS_RTR || attributes_.qp_state == IBV_QPS_RTS;
   const bool fromPeer = packet.fromQp == attributes_.dest_qp_num && packet.path.reversed() == path_;
-  if (!listening || !fromPeer || stranded_) return flow_->answer(packet.answer(Kind::kIgnored), nullptr);
+  if (!listening || !fromPeer || stranded_) return flow_->answer(packet.answer(Kind::kIgnored), {});
   if (packet.psn != attributes_.rq_psn) return onOutOfSequence(packet);
   // Ends that disagree on the MTU get on until a message needs a second packet at either.
   const uint32_t mtu = mtuBytes(attributes_.path_mtu);
@@ -34,21 +34,21 @@ void QueuePair::onOutOfSequence(const Packet& packet) {
   // Hardware would also acknowledge a PSN from before the connection began, and so hide a mistake.
   if (psnDistance(packet.psn, attributes_.rq_psn) <= psnsAccepted_) {
     if (packet.kind == Kind::kRead) return serveRead(packet);
-    if (packet.isLast()) flow_->answer(packet.answer(Kind::kAck), nullptr);
+    if (packet.isLast()) flow_->answer(packet.answer(Kind::kAck), {});
     return;
   }
   Packet answer = packet.answer(Kind::kIgnored);
   answer.isNak = psnDistance(attributes_.rq_psn, packet.psn) < kPsnWindow && !std::exchange(nakSent_, true);
   answer.psn = attributes_.rq_psn;
-  flow_->answer(answer, nullptr);
+  flow_->answer(answer, {});
 }
 
 void QueuePair::serveWrite(const Packet& packet, const std::byte* payload) {
-  const std::optional<std::byte*> target = admitRemoteAccess(packet, IBV_ACCESS_REMOTE_WRITE);
+  const std::optional<Place> target = admitRemoteAccess(packet, IBV_ACCESS_REMOTE_WRITE);
   const bool notifies = packet.hasImmediate && packet.isLast();
   if (!target || (notifies && !requireReceive(packet))) return;
 
-  if (payload != nullptr) dmaCopy(*target, payload, packet.length);
+  if (payload != nullptr) target->write(payload, packet.length);
   accept(packet);
   if (notifies) {
     finishReceive({.opcode = IBV_WC_RECV_RDMA_WITH_IMM,
@@ -83,21 +83,21 @@ void QueuePair::serveSend(const Packet& packet, const std::byte* payload) {
 
 void QueuePair::serveRead(const Packet& packet) {
   if (attributes_.max_dest_rd_atomic == 0) return reject(packet, IBV_WC_REM_INV_REQ_ERR, "max_dest_rd_atomic is 0");
-  const std::optional<std::byte*> source = admitRemoteAccess(packet, IBV_ACCESS_REMOTE_READ);
+  const std::optional<Place> source = admitRemoteAccess(packet, IBV_ACCESS_REMOTE_READ);
   if (!source) return;
   if (packet.psn == attributes_.rq_psn) expectAfter(packet);
   flow_->answer(packet.answer(Kind::kReadData), *source);
 }
 
 // Where this packet's part of a write or read is. Rejects the packet unless the whole message is allowed.
-std::optional<std::byte*> QueuePair::admitRemoteAccess(const Packet& packet, unsigned right) {
+std::optional<Place> QueuePair::admitRemoteAccess(const Packet& packet, unsigned right) {
   if ((attributes_.qp_access_flags & right) == 0) {
     reject(packet, IBV_WC_REM_INV_REQ_ERR, "qp_access_flags forbids a peer's request");
     return std::nullopt;
   }
-  if (packet.total == 0) return nullptr;  // an empty message needs no key
-  std::byte* const start = nic_.memory().remote(*pd, packet.rkey, packet.address, packet.total, right);
-  if (start != nullptr) return start + packet.offset;
+  if (packet.total == 0) return Place{};  // an empty message needs no key
+  const Place start = nic_.memory().remote(*pd, packet.rkey, packet.address, packet.total, right);
+  if (start) return start + packet.offset;
   reject(packet, IBV_WC_REM_ACCESS_ERR, "a peer's remote key, its domain, its bounds or its rights are wrong");
   return std::nullopt;
 }
@@ -108,7 +108,7 @@ bool QueuePair::requireReceive(const Packet& packet) {
   nakSent_ = true;
   Packet answer = packet.answer(Kind::kNotReady);
   answer.rnrTimer = attributes_.min_rnr_timer;
-  flow_->answer(answer, nullptr);
+  flow_->answer(answer, {});
   return false;
 }
 
@@ -121,14 +121,14 @@ void QueuePair::expectAfter(const Packet& packet) {
 void QueuePair::accept(const Packet& packet) {
   expectAfter(packet);
   device_.counters.bytesReceived += packet.length;
-  if (packet.isLast()) flow_->answer(packet.answer(Kind::kAck), nullptr);
+  if (packet.isLast()) flow_->answer(packet.answer(Kind::kAck), {});
 }
 
 void QueuePair::reject(const Packet& packet, ibv_wc_status status, const char* why) {
   explain(why);
   Packet answer = packet.answer(Kind::kFailed);
   answer.status = status;
-  flow_->answer(answer, nullptr);
+  flow_->answer(answer, {});
   if (isLoopback()) return;  // the answer will stop this queue pair; a flush now would hide the cause
 
   contextOf(context).raise(

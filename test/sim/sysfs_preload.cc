@@ -1,5 +1,6 @@
 // For LD_PRELOAD: answers the few questions that NCCL puts to sysfs about an RDMA device, for the simulated ones.
-// They appear as the ports of one PCI card, on a machine without a peer-memory module.
+// They appear as the ports of one PCI card, on a machine without a peer-memory module, unless SIMVERBS_FAR or
+// SIMVERBS_GPU says otherwise.
 #undef _FORTIFY_SOURCE  // it would define these functions inline
 
 #include <dlfcn.h>
@@ -17,7 +18,21 @@
 
 namespace {
 
-constexpr std::string_view kCard = "/sys/devices/pciffff:00/ffff:00:00.";
+constexpr std::string_view kBus = "/sys/devices/pciffff:00/ffff:00:";
+
+bool isOn(const char* variable) {
+  const char* const value = std::getenv(variable);
+  return value != nullptr && std::strtol(value, nullptr, 10) == 1;
+}
+
+bool isPeerMemorySign(std::string_view path) {
+  return path.starts_with("/sys/module/nvidia_peermem") || path.starts_with("/sys/kernel/mm/memory_peers");
+}
+
+int notFound() {
+  errno = ENOENT;
+  return -1;
+}
 
 template <typename Function>
 Function* lookUp(void* library, const char* name) {
@@ -60,6 +75,7 @@ int openPath(const char* path, int flags, va_list arguments) {
   if (std::sscanf(path, "/sys/class/infiniband/sim%u/ports/1/gid_attrs/types/%u", &device, &index) == 2) {
     return openText(gidType(device, index));
   }
+  if (isPeerMemorySign(path)) return isOn("SIMVERBS_GPU") ? openText("simverbs\n") : notFound();
   const bool creates = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
   return lookUp<int(const char*, int, ...)>(RTLD_NEXT, "open")(path, flags, creates ? va_arg(arguments, mode_t) : 0);
 }
@@ -73,8 +89,12 @@ char* realpath(const char* path, char* resolved) noexcept {
   char answer[64] = "/sys/bus/pci";
   unsigned device = 0;
   if (name.ends_with("/device") && std::sscanf(path, "/sys/class/infiniband/sim%u/", &device) == 1) {
-    std::snprintf(answer, sizeof answer, "%s%x", kCard.data(), device);
-  } else if (!name.starts_with(kCard) || !name.ends_with("/subsystem")) {
+    if (isOn("SIMVERBS_FAR")) {
+      std::snprintf(answer, sizeof answer, "%s%02x.0/ffff:%02x:00.0", kBus.data(), device + 1, device + 1);
+    } else {
+      std::snprintf(answer, sizeof answer, "%s00.%x", kBus.data(), device);
+    }
+  } else if (!name.starts_with(kBus) || !name.ends_with("/subsystem")) {
     return lookUp<char*(const char*, char*)>(RTLD_NEXT, __func__)(path, resolved);
   }
   return resolved == nullptr ? strdup(answer) : static_cast<char*>(std::memcpy(resolved, answer, sizeof answer));
@@ -89,11 +109,7 @@ int open(const char* path, int flags, ...) {
 }
 
 int access(const char* path, int mode) noexcept {
-  const std::string_view name = path;
-  if (name.starts_with("/sys/module/nvidia_peermem") || name.starts_with("/sys/kernel/mm/memory_peers")) {
-    errno = ENOENT;
-    return -1;
-  }
+  if (isPeerMemorySign(path)) return isOn("SIMVERBS_GPU") ? 0 : notFound();
   return lookUp<int(const char*, int)>(RTLD_NEXT, __func__)(path, mode);
 }
 

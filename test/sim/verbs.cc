@@ -3,6 +3,7 @@
 
 #include <type_traits>
 
+#include "gpu.h"
 #include "process.h"
 #include "virtual/network.h"
 
@@ -173,7 +174,7 @@ int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* re
   constexpr uint8_t kLinkUp = 5;
   constexpr uint8_t kLinkDisabled = 3;
   const Nic::Lock held = device.nic.lock();
-  const bool down = device.condition.isDown();
+  const bool down = device.condition.down;
   const ibv_port_attr attributes{
       .state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
       .max_mtu = IBV_MTU_4096,
@@ -247,9 +248,10 @@ int ibv_dealloc_pd(ibv_pd* pd) {
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access) {
   Nic& nic = deviceOf(pd->context).nic;
   return guarded("ibv_reg_mr", nic.config(), [&] {
-    if (nic.config().checksPages) requirePinnable(address, length, access);
+    Gpu* const gpu = nic.config().gpu ? Gpu::owning(address, length) : nullptr;
+    if (gpu == nullptr && nic.config().checksPages) requirePinnable(address, length, access);
     const Nic::Lock lock = nic.lock();
-    return &nic.adopt(nic.memory().add(*pd, address, length, iova, access));
+    return &nic.adopt(nic.memory().add(*pd, {static_cast<std::byte*>(address), gpu}, length, iova, access));
   });
 }
 
@@ -363,6 +365,13 @@ int simverbs_read_counters(int port, Counters* counters) {
   if (!found) return ENODEV;
   *counters = *found;
   return 0;
+}
+
+int simverbs_inject_fault(const char* fabric, const char* host, const char* device, const char* action) {
+  return guarded("fault", Config{}, [&] {
+    const Order order(host, device, action);
+    Board(*fabric != '\0' ? fabric : defaultFabric()).post(order);
+  });
 }
 
 Network* simverbs_make_network(const NetworkOptions* options) {

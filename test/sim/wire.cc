@@ -74,9 +74,8 @@ Wire::Result Wire::send(Seat to, const Packet& packet, const Fill& fill) {
   if (packet.payloadBytes() != 0) fill(ring->at(head) + kHeaderBytes);
   ring->head = end;
 
-  Member& peer = fabric_.member(to);
-  peer.mail[fabric_.seat() / 64] |= 1ULL << fabric_.seat() % 64;
-  peer.bell.ring();
+  fabric_.member(to).mail[fabric_.seat() / 64] |= 1ULL << fabric_.seat() % 64;
+  fabric_.board().bell(to).ring();
   return Result::kSent;
 }
 
@@ -89,7 +88,7 @@ void Wire::answer(Seat to, const Packet& packet, const Fill& fill) {
 
 void Wire::flushAnswers() {
   for (auto entry = kept_.begin(); entry != kept_.end();) {
-    std::deque<KeptAnswer>& answers = entry->second;
+    std::deque<StoredPacket>& answers = entry->second;
     const Fill fill = [&answers](std::byte* payload) {
       std::memcpy(payload, answers.front().payload.data(), answers.front().payload.size());
     };
@@ -122,7 +121,7 @@ bool Wire::drain(Seat from, const Deliver& deliver) {
     deliver(packet, record + kHeaderBytes);
     ring.tail += recordBytes(packet);
   }
-  if (ring.producerWaits && ring.producerWaits.exchange(false)) fabric_.member(from).bell.ring();
+  if (ring.producerWaits && ring.producerWaits.exchange(false)) fabric_.board().bell(from).ring();
   return ring.tail == ring.head;
 }
 

@@ -14,6 +14,11 @@
 
 namespace braid::sim {
 
+struct StoredPacket {
+  Packet packet;
+  std::vector<std::byte> payload;
+};
+
 // Not thread-safe.
 class Wire {
  public:
@@ -41,10 +46,6 @@ class Wire {
     uint64_t ticket = 0;
     Mapping ring;
   };
-  struct KeptAnswer {
-    Packet packet;
-    std::vector<std::byte> payload;
-  };
 
   Ring* ringTo(Seat to);
   bool drain(Seat from, const Deliver& deliver);
@@ -53,7 +54,7 @@ class Wire {
   Fabric& fabric_;
   Mapping inbox_;
   std::array<Outlet, kMaxSeats + 1> outlets_;
-  std::map<Seat, std::deque<KeptAnswer>> kept_;
+  std::map<Seat, std::deque<StoredPacket>> kept_;
 };
 
 }  // namespace braid::sim

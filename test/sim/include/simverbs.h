@@ -1,10 +1,11 @@
-// The counters of the simulated libibverbs, for programs that run on it. See docs/simulator.md.
+// The counters and faults of the simulated libibverbs, for programs that run on it. See docs/simulator.md.
 #pragma once
 
 #include <dlfcn.h>
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace braid::sim {
 
@@ -35,15 +36,29 @@ struct Counters {
   uint64_t lastFlowLabel;  // like lastTrafficClass
 };
 
+// Calls one of the simulator's own functions, which give 0 for success. It never loads the library by its bare name,
+// which could be rdma-core's.
+template <typename... Arguments>
+bool callSimulator(const std::string& path, const char* name, Arguments... arguments) {
+  void* library = path.empty() ? dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD) : dlopen(path.c_str(), RTLD_NOW);
+  if (library == nullptr) return false;
+  auto* function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
+  const bool succeeded = function != nullptr && function(arguments...) == 0;
+  dlclose(library);
+  return succeeded;
+}
+
 // The counters of device `sim<port>`. Empty if the process has not loaded the simulator, or it has no such device.
 inline std::optional<Counters> readCounters(int port) {
-  void* library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
-  if (library == nullptr) return std::nullopt;
-  auto* read = reinterpret_cast<int (*)(int, Counters*)>(dlsym(library, "simverbs_read_counters"));
   Counters counters{};
-  const bool found = read != nullptr && read(port, &counters) == 0;
-  dlclose(library);
-  return found ? std::optional(counters) : std::nullopt;
+  return callSimulator("", "simverbs_read_counters", port, &counters) ? std::optional(counters) : std::nullopt;
+}
+
+// What `simverbs-fault --fabric FABRIC HOST DEVICE ACTION` does. An empty `fabric` is SIMVERBS_FABRIC. A process that
+// has not loaded the simulator must give its path as `library`. False without it, or after a line on stderr.
+[[nodiscard]] inline bool injectFault(const std::string& host, const std::string& device, const std::string& action,
+                                      const std::string& fabric = "", const std::string& library = "") {
+  return callSimulator(library, "simverbs_inject_fault", fabric.c_str(), host.c_str(), device.c_str(), action.c_str());
 }
 
 }  // namespace braid::sim

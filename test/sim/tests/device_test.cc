@@ -110,6 +110,16 @@ TEST_F(Devices, ThePreloadLibraryAnswersForSysfs) {
   EXPECT_EQ(typeOf(2), "IB/RoCE v1\n");
   EXPECT_EQ(typeOf(3), "RoCE v2\n");
   EXPECT_EQ(typeOf(4), "EINVAL");
+
+  set("SIMVERBS_FAR", "1");
+  EXPECT_EQ(resolve("/sys/class/infiniband/sim1/device"), "/sys/devices/pciffff:00/ffff:00:02.0/ffff:02:00.0");
+  for (const bool gpu : {false, true}) {
+    set("SIMVERBS_GPU", std::to_string(gpu));
+    const char* const sign = "/sys/module/nvidia_peermem/version";
+    EXPECT_EQ(reinterpret_cast<int (*)(const char*, int)>(dlsym(library, "access"))(sign, F_OK) == 0, gpu);
+    EXPECT_EQ(close(reinterpret_cast<int (*)(const char*, int, ...)>(dlsym(library, "open"))(sign, O_RDONLY)) == 0,
+              gpu);
+  }
 }
 
 TEST_F(Devices, OnlyRoutableRoceV2CrossesRails) {

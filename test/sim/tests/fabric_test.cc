@@ -88,9 +88,9 @@ TEST_F(Hosts, TheNextProcessClearsUpAfterACrash) {
   child.channel().get<bool>();
   child.kill();
   const auto files = [&] { return std::distance(std::filesystem::directory_iterator(directory + "/fabric"), {}); };
-  EXPECT_EQ(files(), 2);
+  EXPECT_EQ(files(), 3);
   { const Port port; }
-  EXPECT_EQ(files(), 1);
+  EXPECT_EQ(files(), 2);
 }
 
 TEST_F(Hosts, ProcessesShareAddressesOnlyByName) {

@@ -85,11 +85,14 @@ Flow::Result VirtualFlow::send(const Packet& request) {
   return Result::kSent;
 }
 
-void VirtualFlow::answer(const Packet& answer, const std::byte* data) {
+void VirtualFlow::answer(const Packet& answer, Place data) {
   const bool toPeer = answer.toQp == peer_ && answer.kind != Kind::kIgnored;
   Frame& frame =
       adapter_.newFrame(toPeer ? route_ : adapter_.topology().route(answer.path, number_, answer.toQp, 0), answer);
-  if (data != nullptr) frame.payload.assign(data, data + answer.length);
+  if (data) {
+    frame.payload.resize(answer.length);
+    data.read(frame.payload.data(), answer.length);
+  }
   adapter_.egress().enqueue(frame);
 }
 
@@ -182,7 +185,7 @@ void Adapter::releaseHeld() {
 void Adapter::deliver(const Frame& frame) {
   const Packet& packet = frame.packet;
   if (frame.requester != nullptr) frame.requester->noteArrival();
-  if (faults_.losesInbound || faults_.cutsOff()) return;
+  if (faults_.dropsArrivals()) return;
   const uint32_t index = packet.toQp - firstNumber_;
   if (index < flows_.size() && flows_[index].isOpen()) return flows_[index].receive(frame);
   if (!packet.isRequest()) return;

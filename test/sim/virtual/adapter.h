@@ -1,8 +1,8 @@
 // A NIC on the virtual network, and the flows of its queue pairs, whichever simulated processes they are in.
 #pragma once
 
+#include "faults.h"
 #include "medium.h"
-#include "objects.h"
 #include "virtual/pacer.h"
 #include "virtual/port.h"
 
@@ -23,7 +23,7 @@ class VirtualFlow final : public Flow {
   void timeOutAt(Time time) override;
   bool reportsLosses() const override { return false; }
   Result send(const Packet& request) override;
-  void answer(const Packet& answer, const std::byte* data) override;
+  void answer(const Packet& answer, Place data) override;
 
   bool isOpen() const { return qp_ != nullptr; }
   // Sends a packet, if it has one and its rate allows.
@@ -62,18 +62,6 @@ class VirtualFlow final : public Flow {
   uint32_t travelling_ = 0;
   std::optional<Packet> firstLost_;  // of this attempt
   bool lossTimerRuns_ = false;
-};
-
-// What is wrong with a NIC.
-struct Faults {
-  bool cutsOff() const { return condition.isDown() || condition.failed; }
-  bool delaysArrivals() const { return paused || holdsArrivals; }
-
-  Condition condition;
-  bool losesOutbound = false;
-  bool losesInbound = false;
-  bool paused = false;
-  bool holdsArrivals = false;
 };
 
 class Adapter {

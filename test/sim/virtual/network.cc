@@ -95,7 +95,7 @@ void VirtualNetwork::showFaults(Nic& nic) {
 }
 
 void VirtualNetwork::setLink(NicId nic, bool up) {
-  changeFaults(nic, [&](Faults& faults) { faults.condition.setLink(up); });
+  changeFaults(nic, [&](Faults& faults) { faults.condition.down = !up; });
 }
 
 void VirtualNetwork::setLoss(NicId nic, bool outbound, bool inbound) {

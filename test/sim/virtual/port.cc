@@ -16,7 +16,7 @@ constexpr uint32_t kResumeGapPackets = 2;
 void Frame::arrive() {
   World& world = cameFrom->world_;
   const Adapter* const sender = cameFrom->adapter_;
-  if (sender != nullptr && (sender->faults().losesOutbound || sender->faults().cutsOff())) {
+  if (sender != nullptr && sender->faults().dropsDepartures()) {
     if (requester != nullptr) requester->noteArrival();
     return world.recycle(*this);
   }
