@@ -32,7 +32,7 @@ void Copier::close() {
     startOnce();  // freeing pinned memory waits for the device
   } catch (const std::exception&) {
     // With no thread to spare, leaking is better than a wait with no bound.
-    new std::list<Station>(std::move(stations_));  // NOLINT(bugprone-unused-return-value)
+    new std::list<Station>(std::move(stations_));
     return;
   }
   work_.notify_one();
@@ -91,7 +91,7 @@ void Copier::abandon(Backlog& backlog) {
     progress_.wait_until(lock, backlog.latestBegan_ + kGrace, [&] { return backlog.inFlight_ == 0; });
   }
   const std::lock_guard lock(backlog.mirrorMutex_);
-  backlog.mirrorsGone_ = true;
+  backlog.failed = true;
 }
 
 void Copier::run() {
@@ -153,9 +153,9 @@ std::optional<Copier::Piece> Copier::takePiece() {
   return piece;
 }
 
-bool Copier::copyUnlessGone(Backlog& backlog, std::byte* to, const std::byte* from, size_t size) {
+bool Copier::copyUnlessFailed(Backlog& backlog, std::byte* to, const std::byte* from, size_t size) {
   const std::lock_guard lock(backlog.mirrorMutex_);
-  if (backlog.mirrorsGone_ || backlog.failed) return false;
+  if (backlog.failed) return false;
   std::memcpy(to, from, size);
   return true;
 }
@@ -171,7 +171,7 @@ bool Copier::beginPiece() {
   try {
     if (size > 0 && !job.upload) {
       station.pipe.download(index, job.device + job.begun, size);
-    } else if (size > 0 && copyUnlessGone(*backlog, chunk, job.host + job.begun, size)) {
+    } else if (size > 0 && copyUnlessFailed(*backlog, chunk, job.host + job.begun, size)) {
       station.pipe.upload(index, job.device + job.begun, size, stripesBeforeFlags({chunk, size}, job.size));
     }
   } catch (const std::exception& caught) {
@@ -186,8 +186,8 @@ bool Copier::endPiece(Station& station) {
   auto& [backlog, job, size] = station.pieces[index];
   try {
     if (!station.pipe.reached(index)) return false;
-    const bool whole = job.upload || copyUnlessGone(*backlog, job.host + job.begun, station.pipe.chunk(index), size);
-    if (whole && !backlog->failed && job.begun + size == job.size) backlog->finished = job.ticket;
+    if (!job.upload) copyUnlessFailed(*backlog, job.host + job.begun, station.pipe.chunk(index), size);
+    if (!backlog->failed && job.begun + size == job.size) backlog->finished = job.ticket;
   } catch (const std::exception& caught) {
     fail(*backlog, Error::from(caught));
   }

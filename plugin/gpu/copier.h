@@ -37,8 +37,8 @@ class Copier : public std::enable_shared_from_this<Copier> {
   class Backlog {
    public:
     std::atomic<Copies::Ticket> finished = 0;
-    std::atomic<Time> moved;  // when it last made progress, or stopped being idle
-    std::atomic<bool> failed = false;
+    std::atomic<Time> moved;           // when it last made progress, or stopped being idle
+    std::atomic<bool> failed = false;  // or abandoned
 
    private:
     friend Copier;
@@ -50,7 +50,6 @@ class Copier : public std::enable_shared_from_this<Copier> {
     std::optional<Error> error_;
 
     std::mutex mirrorMutex_;  // held while the thread touches a mirror
-    bool mirrorsGone_ = false;
   };
 
   struct Piece {
@@ -91,7 +90,7 @@ class Copier : public std::enable_shared_from_this<Copier> {
   bool beginPiece();
   std::optional<Piece> takePiece();
   bool endPiece(Station& station);
-  static bool copyUnlessGone(Backlog& backlog, std::byte* to, const std::byte* from, size_t size);
+  static bool copyUnlessFailed(Backlog& backlog, std::byte* to, const std::byte* from, size_t size);
   bool rest(Duration quiet);
 
   std::list<Station> stations_;  // the thread touches the list only once it is closing

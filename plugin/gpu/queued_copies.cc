@@ -40,13 +40,12 @@ bool QueuedCopies::finished(Ticket ticket) {
   if (ticket <= backlog_->finished) return true;
   if (!backlog_->failed) {
     if (SteadyClock().now() - backlog_->moved.load() < patience_) return false;
-    copier_->fail(
-        *backlog_,
-        Error(Fault::kSystem,
-              "a copy between the GPU and the host has been stuck for {:g} s, probably behind a CUDA call "
-              "that waits for NCCL's kernel; set CUDA_MODULE_LOADING=EAGER, raise CUDA_DEVICE_MAX_CONNECTIONS, "
-              "and do not free GPU memory during a collective",
-              toSeconds(patience_)));
+    copier_->fail(*backlog_,
+                  Error(Fault::kSystem,
+                        "a copy between the GPU and the host has been stuck for {:g} s, probably behind CUDA work that "
+                        "waits for NCCL's kernel; set CUDA_DEVICE_MAX_CONNECTIONS=32 and CUDA_MODULE_LOADING=EAGER, "
+                        "and do not call cudaFree or cudaFreeHost during a collective",
+                        toSeconds(patience_)));
   }
   throw copier_->errorOf(*backlog_);
 }
