@@ -28,6 +28,7 @@ class BenchCommand {
         ->type_name("SECONDS");
     addNumber("-w,--warmup_iters", options_.warmups, 0, 1'000'000, "Untimed iterations before them (5)");
     addSize("--buffer", options_.bufferBytes, "Bytes a rank may send between two checks (64M)");
+    app_.add_flag("--one-way", options_.oneWay, "Only rank 0 sends");
 
     app_.option_defaults()->group("Plugin");
     app_.add_option("--plugin", options_.plugin, "Any NCCL net plugin (libnccl-net-braid.so)")->type_name("PATH");
@@ -52,7 +53,7 @@ class BenchCommand {
     app_.add_option("--timeout", options_.timeoutSeconds, "Fail when nothing moves for this long (60)")
         ->type_name("SECONDS");
     app_.add_flag("--json", options_.json, "Print JSON instead of the table");
-    addNumber("--progress", options_.progressMs, 10, 60'000, "Add to the JSON the bytes received in every N ms");
+    addNumber("--progress", options_.progressMs, 1, 60'000, "Add to the JSON the bytes received in every N ms");
 
     // Hidden: the coordinator starts each rank with its number, the count of ranks and a socket.
     app_.add_option("--as-rank", asRank_)->expected(3)->group("");

@@ -130,6 +130,20 @@ class Runs(BenchTest):
         self.assertEqual([sum(rank["progress"]["bytes_received"]) for rank in ranks], [4 * (128 << 10)] * 2)
         self.assertIsNone(self.report(self.start(*SMALL, "--json"))["ranks"][0]["progress"])
 
+    def test_one_way_traffic_comes_from_rank_0_alone(self) -> None:
+        report = self.report(self.start(*SMALL, "--json", "--ranks", "3", "--one-way"))
+        self.assertEqual([rank["messages_sent"] > 0 for rank in report["ranks"]], [True, False, False])
+        self.assertEqual([rank["rails"][0]["bytes_received"] > 0 for rank in report["ranks"]], [False, True, True])
+
+    def test_sigusr1_ends_a_duration_cleanly(self) -> None:
+        job = self.start("--json", "-b", "64K", "-e", "64K", "--duration", "600", "--idle-sleep", "50")
+        status, deadline = Path(f"/proc/{job.process.pid}/status"), time.monotonic() + LIMIT_S
+        while not int(status.read_text().split("SigCgt:")[1].split()[0], 16) >> (signal.SIGUSR1 - 1) & 1:
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.01)
+        job.process.send_signal(signal.SIGUSR1)
+        self.assertEqual(self.report(job)["wrong_bytes"], 0)
+
     def test_several_batches(self) -> None:
         report = self.report(self.start(*SMALL, "--json", "--ranks", "10", "--channels", "1", "--idle-sleep", "50"))
         self.assertEqual([rank["messages_sent"] for rank in report["ranks"]], [9 * 4] * 10)

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 
 #include "bench/plan.h"
@@ -91,13 +92,15 @@ double awaitSeconds(Team& team) {
   return static_cast<double>(*std::max_element(nanoseconds.begin(), nanoseconds.end())) / 1e9;
 }
 
+volatile std::sig_atomic_t askedToEnd = 0;
+
 // Tells the ranks, as they begin each iteration, whether it is the last. Returns how many there were.
 uint64_t iterateFor(std::chrono::duration<double> duration, Team& team) {
   const auto start = Clock::now();
   uint64_t iterations = 0;
   for (bool last = false; !last; ++iterations) {
     team.gather();
-    last = Clock::now() - start >= duration;
+    last = askedToEnd != 0 || Clock::now() - start >= duration;
     team.answerAll(encode(last));
   }
   return iterations;
@@ -112,6 +115,7 @@ Result measure(const Options& options, Team& team, int channels, size_t peerByte
     if (burst.timed) result.seconds += seconds / options.iterations;
   }
   if (options.durationSeconds > 0) {
+    std::signal(SIGUSR1, [](int /*number*/) { askedToEnd = 1; });
     awaitStart(team);
     result.iterations = iterateFor(std::chrono::duration<double>(options.durationSeconds), team);
     result.seconds = awaitSeconds(team) / static_cast<double>(result.iterations);

@@ -9,9 +9,9 @@
 namespace braid::bench {
 
 std::string Options::shared() const {
-  return formatted("-b {} -e {} -f {} -n {} -w {} --buffer {} --channels {} --window {} --chunk {}{}{}{}", minBytes,
+  return formatted("-b {} -e {} -f {} -n {} -w {} --buffer {} --channels {} --window {} --chunk {}{}{}{}{}", minBytes,
                    maxBytes, factor, iterations, warmups, bufferBytes, channels, window, chunkBytes,
-                   fixedChunk ? " --fixed-chunk" : "",
+                   fixedChunk ? " --fixed-chunk" : "", oneWay ? " --one-way" : "",
                    durationSeconds > 0 ? formatted(" --duration {}", durationSeconds) : "",
                    progressMs > 0 ? formatted(" --progress {}", progressMs) : "");
 }

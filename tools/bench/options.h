@@ -47,6 +47,7 @@ struct Options {
   size_t chunkBytes = size_t{128} << 10;
   bool fixedChunk = false;
   bool fuse = false;
+  bool oneWay = false;
   int idleSleepUs = 0;
 
   // The job.
@@ -61,6 +62,7 @@ struct Options {
   Clock::duration timeout() const {
     return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(timeoutSeconds));
   }
+  bool sends(int rank) const { return !oneWay || rank == 0; }
   // The options that every rank must have in common, written as flags.
   std::string shared() const;
 };

@@ -81,8 +81,9 @@ Plan makePlan(const Options& options, int rank, int ranks, int channels, size_t 
       if (peers == 0) continue;
       const size_t window = options.window > 0 ? options.window : std::min(kLargestWindow, kSlotsPerChannel / peers);
       sends[channel].window = receives[channel].window = window;
-      plan.sends[channel].push_back(std::move(sends[channel]));
-      plan.receives[channel].push_back(std::move(receives[channel]));
+      std::erase_if(receives[channel].streams, [&](const Stream& stream) { return !options.sends(stream.peer); });
+      if (options.sends(rank)) plan.sends[channel].push_back(std::move(sends[channel]));
+      if (!receives[channel].streams.empty()) plan.receives[channel].push_back(std::move(receives[channel]));
     }
   }
   return plan;

@@ -230,6 +230,7 @@ class Rank {
 
     uint64_t wrongBytes = 0;
     forEachPeer(burst, peerBytes, "checking its buffers", [&](const Layout& layout, int peer, uint64_t iteration) {
+      if (!options_.sends(peer)) return;
       const Pattern::Damage damage = Pattern(peer, rank_, iteration).check(receiveBuffer_.wordsOf(layout, peer));
       wrongBytes += reportDamage(damage, peer, peerBytes);
     });

@@ -139,7 +139,8 @@ std::string formatSummary(const Report& report) {
   }
   double bandwidths = 0;
   for (const Result& result : report.results) bandwidths += busBandwidth(report, result);
-  text += formatted("# Messages sent        : {} by each rank\n", report.totals.front().messagesSent);
+  text += formatted("# Messages sent        : {} by {}\n", report.totals.front().messagesSent,
+                    report.totals.back().messagesSent == 0 ? "rank 0" : "each rank");
   text +=
       formatted("# Out of bounds values : {} {}\n", report.wrongBytes(), report.wrongBytes() == 0 ? "OK" : "FAILED");
   return text + formatted("# Avg bus bandwidth    : {}\n",
@@ -171,6 +172,7 @@ std::string formatJson(const Options& options, const Report& report) {
                        {"fixed_chunk", options.fixedChunk},
                        {"window", unlessZero(options.window)},
                        {"fuse", options.fuse},
+                       {"one_way", options.oneWay},
                        {"idle_sleep_us", options.idleSleepUs},
                        {"progress_ms", unlessZero(options.progressMs)}};
   const Json root = {{"schema_version", kSchemaVersion},
