@@ -6,19 +6,20 @@ Every run must give the right values, and its counters must show that the expect
 import argparse
 import importlib.util
 import itertools
+import math
 import os
 import re
 import shutil
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from gpu import evidence, mps, nccl_tests
+from gpu import disturbance, evidence, mps, nccl_tests, rounds
 from gpu.cluster import Cluster
-from gpu.evidence import Network, Transport
+from gpu.evidence import Network
 from rigs.rates import Mix
 from rigs.session import (
     RIGS,
@@ -46,7 +47,9 @@ NETWORKS = {
     "verbs": Network("braid", "verbs"),
     "v8": Network("braid", "tcp", v8_only=True),
     "stock-ib": Network("stock", "verbs"),
+    "gpudirect": Network("braid", "verbs", gpudirect=True),
 }
+ONE_QUEUE = "CUDA_DEVICE_MAX_CONNECTIONS=1"  # a copy that staging makes could then wait behind NCCL's kernel
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,9 @@ class Perf:
     mps: bool = True
     factor: int = 2
     queue: str | None = None  # of the rails' shapers
+    checks: int = 1  # further iterations, each with new values that are checked
+    settings: tuple[str, ...] = ()  # NAME=VALUE
+    faults: bool = False
 
     @property
     def sizes(self) -> list[int]:
@@ -96,13 +102,17 @@ class Suite:
             self._check(f"smoke/{name}", net, Perf("alltoall", 2, 8, MIB, mps=False)) for name, net in NETWORKS.items()
         ]
         for name, network in NETWORKS.items():
-            for ranks in (2, 4, 8) if network.side == "braid" else (4,):
+            for ranks in (2,) if network.gpudirect else (2, 4, 8) if network.side == "braid" else (4,):
                 for program in nccl_tests.CROSSINGS:
-                    perf = Perf(program, ranks, 8, 256 * MIB)
+                    perf = Perf(program, ranks, 8, (16 if network.gpudirect else 256) * MIB)
                     cases.append(self._check(f"check/{name}/{program}/{ranks}", network, perf))
         for framework in ("torch", "jax"):
-            cases.append(Case(f"{framework}/tcp", partial(self._framework, framework, "tcp")))
-            cases.append(Case(f"{framework}/verbs", partial(self._framework, framework, "verbs"), sides=("braid",)))
+            cases.append(Case(f"{framework}/tcp", partial(self._framework, framework, NETWORKS["tcp"])))
+            cases.append(
+                Case(f"{framework}/verbs", partial(self._framework, framework, NETWORKS["verbs"]), sides=("braid",))
+            )
+        for name in ("tcp", "verbs", "gpudirect"):
+            cases += self._fault_cases(name, NETWORKS[name])
         for mix in self._options.rails or map(Mix.parse, MIXES):
             cases.append(Case(f"rails/{mix.name}", partial(self._share_of_rails, mix)))
         cases.append(Case("one-rail/128MiB", self._bandwidth, repeats=self._options.repeats))
@@ -125,14 +135,26 @@ class Suite:
             raise Skipped(f"no {perf.program}_perf in {folder}")
         # -a 3 reports the slowest rank. -T aborts a stuck operation, which ends its kernel more gently than a signal.
         arguments = f"-b {perf.smallest} -e {perf.largest} -f {perf.factor} -w {perf.warmups} -n {perf.iterations}"
-        arguments += " -c 1 -a 3"
+        arguments += f" -c {perf.checks} -a 3"
         command = [program, *arguments.split(), "-T", str(max(1, self._options.timeout // 2))]
-        output, seen = self._cluster.run(network, perf.ranks, perf.rates, command, mps=perf.mps, queue=perf.queue)
+        settings = dict(setting.split("=") for setting in perf.settings)
+        output, seen = self._cluster.run(
+            network,
+            perf.ranks,
+            perf.rates,
+            command,
+            mps=perf.mps,
+            queue=perf.queue,
+            settings=settings,
+            faults=perf.faults,
+        )
         if not re.search(rf"Rank +{perf.ranks - 1} ", output):
             raise Failed(f"{program.name} did not join {perf.ranks} ranks; build nccl-tests with MPI=1")
         lines = nccl_tests.read_table(output, perf.sizes)
-        payload = nccl_tests.least_payload(perf.program, perf.ranks, lines, perf.iterations)
+        payload = nccl_tests.least_payload(perf.program, perf.ranks, lines, perf.iterations, perf.checks)
         data = evidence.check(network, seen, payload)
+        if perf.faults:
+            data["faults"] = disturbance.check(network, seen.logs)
         data["microseconds"] = {line.size: line.microseconds for line in lines}
         data["nccl"] = "".join(re.findall(r"NCCL version (\S+)", seen.logs[0])[:1])
         return Outcome(lines, seen.switch, payload, data)
@@ -146,18 +168,45 @@ class Suite:
 
         return Case(name, measure, sides=(network.side,))
 
-    def _framework(self, name: str, transport: Transport, side: Side) -> Cell:
-        ranks, network = 4, Network(side, transport)
+    def _fault_cases(self, name: str, network: Network) -> list[Case]:
+        programs: dict[str, tuple[str, ...]] = {"alltoall": ("alltoall",)}
+        for protocol in ("Simple", "LL", "LL128") if network.gpudirect else ("Simple", "LL"):
+            programs[f"all_reduce-{protocol}"] = ("all_reduce", f"NCCL_PROTO={protocol}")
+        if network.gpudirect:
+            programs |= {f"one-queue/{label}": (*programs[label], ONE_QUEUE) for label in ("alltoall", "all_reduce-LL")}
+        measures: dict[str, Callable[[Side], Cell]] = {
+            label: partial(self._perf_under_faults, network, words[0], words[1:]) for label, words in programs.items()
+        }
+        measures |= {label: partial(self._framework, label, network, faults=True) for label in ("torch", "jax")}
+        return [Case(f"faults/{name}/{label}", measure, ("braid",)) for label, measure in measures.items()]
+
+    def _perf_under_faults(self, network: Network, program: str, settings: tuple[str, ...], _side: Side) -> Cell:
+        ranks, rails, size = disturbance.ranks(network), disturbance.rails(network), 4 * MIB
+        # Half of what LL sends is flags. alltoall is not checked in place, and ends that part early.
+        passes = (2 if "NCCL_PROTO=LL" in settings else 1) * (1 if program == "alltoall" else 2)
+        check_seconds = passes * size * nccl_tests.CROSSINGS[program](ranks) / ranks / rails.bytes_per_second
+        checks = math.ceil(self._options.fault_seconds / check_seconds)
+        perf = Perf(program, ranks, size, size, rails.rates, warmups=0, checks=checks, settings=settings, faults=True)
+        outcome = self._perf(network, perf)
+        return Cell(f"0 wrong in {checks}", note=str(outcome.data["faults"]), data=outcome.data)
+
+    def _framework(self, name: str, braid: Network, side: Side, *, faults: bool = False) -> Cell:
+        network = replace(braid, side=side)
+        ranks = disturbance.ranks(network)
         if self._options.python is None and importlib.util.find_spec(name) is None:
             raise Skipped(f"{sys.executable} has no {name}; see --python")
         command = [self._options.python or sys.executable, Path(__file__).with_name(f"{name}_job.py")]
-        output, seen = self._cluster.run(network, ranks, ("max", "max"), command)
+        rates = disturbance.rails(network).rates if faults else ("max", "max")
+        settings = {rounds.SECONDS: str(self._options.fault_seconds)} if faults else {}
+        output, seen = self._cluster.run(network, ranks, rates, command, settings=settings, faults=faults)
         sent = dict(re.findall(r"rank (\d+) is right, and sent (\d+) bytes", output))
         if len(sent) != ranks:
             raise Failed(f"{len(sent)} of {ranks} ranks finished")
         payload = sum(map(int, sent.values()))
         data = evidence.check(network, seen, payload)
-        return Cell("right values", note=f"counted over {amount(payload)} on {transport}", data=data)
+        if faults:
+            return Cell("as if undisturbed", note=disturbance.check(network, seen.logs), data=data)
+        return Cell("right values", note=f"counted over {amount(payload)} on {network.transport}", data=data)
 
     def _share_of_rails(self, mix: Mix, side: Side) -> Cell:
         perf = Perf("alltoall", 4, 64 * MIB, 64 * MIB, mix.rates, warmups=3, iterations=5)
@@ -225,6 +274,13 @@ def parse_options() -> argparse.Namespace:
     add("--python", metavar="PATH", help="an interpreter that has PyTorch and JAX (default: this one)")
     add("--rails", type=Mix.parse, action="append", metavar="RATES", help="replace the mixes, as in 4gbit,1gbit")
     add("--repeats", type=positive, default=5, metavar="N", help="runs for each median (default: %(default)s)")
+    add(
+        "--fault-seconds",
+        type=positive,
+        default=7,
+        metavar="N",
+        help="of traffic on whole rails (default: %(default)s)",
+    )
     add("--no-mps", action="store_true", help="let the ranks take turns on the GPU; timings then mean little")
     return parser.parse_intermixed_args()
 

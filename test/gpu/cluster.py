@@ -1,21 +1,25 @@
 """Runs a job with one rank on each test host. The ranks share one GPU, so all their traffic crosses the network."""
 
+import itertools
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from gpu import disturbance, rounds
 from gpu.evidence import Evidence, Network
 from gpu.mps import Mps
-from rigs import counters
+from rigs import counters, job
 from rigs.session import RIGS, Failed, Session, Skipped, TimedOut, last_line
 
 # Both take the job's folder as $0.
 _LAUNCH = '$MPIRUN "$@"; status=$?; cat /proc/net/dev >"$0/net-dev"; exit $status'
-_RANK = 'rank=$OMPI_COMM_WORLD_RANK; NCCL_HOSTID=host$rank NCCL_DEBUG_FILE=$0/nccl-$rank.log exec "$@"'
+_RANK = "rank=$OMPI_COMM_WORLD_RANK; export NCCL_HOSTID=host$rank SIMVERBS_HOST=h$((rank + 1));"
+_RANK += ' NCCL_DEBUG_FILE=$0/nccl-$rank.log exec "$@"'
 
 _COMPLAINT = re.compile(r"(?:NCCL WARN |Test \w+ failure |\w+Error: |error while loading |symbol lookup error).*")
+_FAILOVER_NEWS = re.compile("|".join((job.DOWN, job.BACK, job.TO_TCP, job.BACK_ON_RDMA)))
 
 
 def _read(file: Path) -> str:
@@ -38,6 +42,8 @@ class Cluster:
         *,
         mps: bool = True,
         queue: str | None = None,
+        settings: Mapping[str, str] | None = None,
+        faults: bool = False,
     ) -> tuple[str, Evidence]:
         """Returns the job's output, and what its network did. The job finds a scratch folder in $JOB_FOLDER."""
         mps = mps and not self._session.options.no_mps
@@ -46,10 +52,14 @@ class Cluster:
             raise Skipped("its smoke case hung, so it is not run under MPS")
         with tempfile.TemporaryDirectory(prefix="braid-gpu-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
-            variables = [f"{key}={value}" for key, value in self._environment(network, folder).items()]
+            environment = self._environment(network, folder, rates if faults else None) | dict(settings or {})
+            variables = [f"{key}={value}" for key, value in environment.items()]
             launch: list[str | Path] = ["env", f"QUEUE={queue}"] if queue else []
-            launch += [RIGS / "hosts", str(ranks), " ".join(rates), "bash", "-c", _LAUNCH, folder]
-            launch += ["bash", "-c", _RANK, folder, "env", *variables, *command]
+            launch += [RIGS / "hosts", str(ranks), " ".join(rates)]
+            if faults:
+                after = folder / rounds.UNDISTURBED_DONE if rounds.SECONDS in environment else None
+                launch += disturbance.wrapper(network, self._session.options.build, folder / "fabric", after)
+            launch += ["bash", "-c", _LAUNCH, folder, "bash", "-c", _RANK, folder, "env", *variables, *command]
             status = None
             try:
                 status, output = self._session.execute(launch, self.mps.environment() if mps else {})
@@ -65,10 +75,12 @@ class Cluster:
             if status != 0:
                 if not mps and "Test timeout" in output:
                     self._hangs.add(network)
-                complaint = _COMPLAINT.search("\n".join([*logs, output]))
-                raise Failed(f"exit {status}: {last_line(complaint[0] if complaint else output)}")
+                complaints = _COMPLAINT.findall("\n".join([*logs, output]))
+                complaint = next(itertools.filterfalse(_FAILOVER_NEWS.search, complaints), output)
+                raise Failed(f"exit {status}: {last_line(complaint)}")
             switch = counters.switch_bytes((folder / "net-dev").read_text())
-            return output, Evidence(logs, switch, counters.simulator_total(folder / "counters", "bytesWritten"))
+            simulated = counters.simulator_total(folder / "counters", "bytesWritten")
+            return output, Evidence(logs, switch, simulated, disturbed=faults)
 
     def _keep(self, logs: Sequence[str], *, in_full: bool) -> None:
         for rank, log in enumerate(logs):
@@ -77,7 +89,7 @@ class Cluster:
             if log:
                 self._session.log(f"NCCL's log of rank {rank}", log, limit=24_000)
 
-    def _environment(self, network: Network, folder: Path) -> dict[str, str]:
+    def _environment(self, network: Network, folder: Path, faulty_ports: Sequence[str] | None) -> dict[str, str]:
         build: Path = self._session.options.build
         libraries = [self._nccl] if self._nccl else []
         variables = {
@@ -92,16 +104,26 @@ class Cluster:
         if network.side == "braid":
             libraries.append(_built(build / ("v8-only" if network.v8_only else "") / "libnccl-net-braid.so").parent)
             if network.transport == "verbs" or any(Path("/sys/class/infiniband").glob("*")):
-                variables["BRAID_TRANSPORT"] = network.transport
+                variables["BRAID_TRANSPORT"] = (
+                    "auto" if faulty_ports and network.transport == "verbs" else network.transport
+                )
         if network.transport == "verbs":
             libraries.append(_built(build / "sim" / "libibverbs.so.1").parent)
             variables |= {
                 "LD_PRELOAD": str(_built(build / "sim" / "libsimverbs-sysfs.so")),  # NCCL looks its NICs up in sysfs
-                "SIMVERBS_PORTS": "max,max",
+                "SIMVERBS_PORTS": ",".join(faulty_ports or ("max", "max")),
                 "SIMVERBS_FABRIC": str(folder / "fabric"),
                 "SIMVERBS_COUNTERS": str(folder / "counters"),
-                "NCCL_NET_GDR_LEVEL": "LOC",  # the simulator cannot reach GPU memory
+                "NCCL_NET_GDR_LEVEL": "LOC",
             }
+        if network.gpudirect:
+            variables |= {
+                "SIMVERBS_GPU": "1",
+                "NCCL_NET_GDR_LEVEL": "SYS",
+                "NCCL_NET_GDR_READ": "1",
+                "NCCL_NET_FORCE_FLUSH": "1",
+            }
+        variables["PYTHONPATH"] = ":".join(filter(None, [str(RIGS.parent), os.environ.get("PYTHONPATH")]))
         search_path = [*map(str, libraries), os.environ.get("LD_LIBRARY_PATH", "")]
         variables["LD_LIBRARY_PATH"] = ":".join(filter(None, search_path))
         return variables | self._session.extra_environment(network.side)

@@ -18,6 +18,7 @@ class Network:
     side: Side
     transport: Transport
     v8_only: bool = False
+    gpudirect: bool = False
 
     @property
     def nccl_name(self) -> str:
@@ -29,6 +30,7 @@ class Evidence:
     logs: Sequence[str]  # NCCL's, one a rank
     switch: Counter[str]  # bytes sent into each of the hosts' networks
     simulated: int  # bytes written through the simulated libibverbs
+    disturbed: bool = False  # by faults, under which verbs may fall back to TCP
 
 
 def braid_bytes(log: str) -> tuple[Counter[str], Counter[str]]:
@@ -38,15 +40,18 @@ def braid_bytes(log: str) -> tuple[Counter[str], Counter[str]]:
     return Counter({r: int(sent) for r, sent, _ in rails}), Counter({r: int(received) for r, _, received in rails})
 
 
-def _check_braid(network: Network, logs: Sequence[str], payload: int) -> Counter[str]:
-    rail_prefix = "rail" if network.transport == "tcp" else "sim"
+def _check_braid(network: Network, evidence: Evidence, payload: int) -> Counter[str]:
+    rail_prefix = "rail" if network.transport == "tcp" else ("sim", "rail") if evidence.disturbed else "sim"
     all_sent: Counter[str] = Counter()
     all_received: Counter[str] = Counter()
-    for rank, log in enumerate(logs):
+    for rank, log in enumerate(evidence.logs):
         if not re.search(rf"NET/Braid: version \S+ transport {network.transport}\b", log):
             raise Failed(f"rank {rank} did not start Braid with transport {network.transport}")
         if network.v8_only and not re.search(r"Loaded net plugin Braid \(v8\)", log):
             raise Failed(f"rank {rank} did not load Braid as ncclNet v8")
+        for direction in ("send", "receive") if network.gpudirect else ():
+            if not re.search(rf"\[{direction}\] via NET/Braid/\S*GDRDMA", log):
+                raise Failed(f"rank {rank} did not {direction} with GDRDMA")
         sent, received = braid_bytes(log)
         if not sent.total() or not received.total():
             raise Failed(f"rank {rank} logged no bytes sent and received by Braid")
@@ -68,13 +73,15 @@ def check(network: Network, evidence: Evidence, payload: int) -> dict[str, objec
             raise Failed(f"rank {rank} used {', '.join(sorted(used)) or 'no network'}, not {network.nccl_name}")
     counts: dict[str, object] = {"least_payload": payload, "switch": dict(evidence.switch)}
     if network.side == "braid":
-        counts["braid_sent"] = dict(_check_braid(network, evidence.logs, payload))
+        counts["braid_sent"] = dict(_check_braid(network, evidence, payload))
 
     mgmt = evidence.switch["mgmt"]
     if mgmt > MGMT_BYTES_PER_RANK * len(evidence.logs) + payload // 10_000:
         raise Failed(f"{mgmt} B crossed mgmt")
     if network.transport == "verbs":
         counts["simulated"] = carried = evidence.simulated
+        if evidence.disturbed:
+            carried += evidence.switch.total() - mgmt
     else:
         carried = evidence.switch.total() - mgmt
     if carried < payload:

@@ -2,17 +2,20 @@
 
 import argparse
 import os
+from collections.abc import Callable
 
 import jax
 import numpy as np
+
+from gpu import rounds
 
 RANK = int(os.environ["OMPI_COMM_WORLD_RANK"])
 RANKS = int(os.environ["OMPI_COMM_WORLD_SIZE"])
 COORDINATOR = "10.77.0.1:29500"  # the first test host
 
 
-def all_to_all(length: int) -> int:
-    """Sends `length` values between each pair, and returns the bytes that left this rank."""
+def all_to_all(length: int) -> Callable[[rounds.Record], int]:
+    """A function that sends `length` values between each pair, and returns the bytes that left this rank."""
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ("ranks",))
     by_rank = jax.sharding.PartitionSpec("ranks")
     blocks = np.arange(RANKS * RANKS * length, dtype=np.int32).reshape(RANKS, RANKS, length)
@@ -27,9 +30,16 @@ def all_to_all(length: int) -> int:
     )
     sharding = jax.sharding.NamedSharding(mesh, by_rank)
     sent = jax.make_array_from_callback(before.shape, sharding, lambda index: before[index])
-    (received,) = jax.jit(exchange)(sent).addressable_shards
-    np.testing.assert_array_equal(np.asarray(received.data), after[received.index])
-    return 4 * length * (RANKS - 1)
+    compiled = jax.jit(exchange)
+
+    def run(record: rounds.Record) -> int:
+        (received,) = compiled(sent).addressable_shards
+        values = np.asarray(received.data)
+        np.testing.assert_array_equal(values, after[received.index])
+        record(values.tobytes())
+        return 4 * length * (RANKS - 1)
+
+    return run
 
 
 def main() -> None:
@@ -40,9 +50,10 @@ def main() -> None:
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]  # no proxy can reach the coordinator
     jax.distributed.initialize(COORDINATOR, num_processes=RANKS, process_id=RANK, local_device_ids=[0])
-    sent = sum(all_to_all(length) for length in (1, 1000, 1 << 20))
+    exchanges = [all_to_all(length) for length in (1, 1000, 1 << 20)]
+    verdict = rounds.run(RANK, lambda record: sum(exchange(record) for exchange in exchanges))
     jax.distributed.shutdown()
-    os.write(1, f"rank {RANK} is right, and sent {sent} bytes\n".encode())
+    os.write(1, verdict.encode())
 
 
 if __name__ == "__main__":

@@ -40,6 +40,6 @@ def read_table(output: str, sizes: Sequence[int]) -> list[Line]:
     return lines
 
 
-def least_payload(program: str, ranks: int, lines: Sequence[Line], iterations: int) -> int:
-    """Counts the timed operations and the checked one, in both placements, but no warm-up."""
-    return sum(line.size for line in lines) * CROSSINGS[program](ranks) * 2 * (iterations + 1)
+def least_payload(program: str, ranks: int, lines: Sequence[Line], iterations: int, checks: int = 1) -> int:
+    """Counts no warm-up. In place it counts only the first check, after which alltoall may stop."""
+    return sum(line.size for line in lines) * CROSSINGS[program](ranks) * (2 * iterations + checks + 1)

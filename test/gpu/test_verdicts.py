@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from gpu import evidence, nccl_tests
+from gpu import disturbance, evidence, nccl_tests
 from gpu.cases import Suite
 from gpu.evidence import Evidence, Network
 from rigs.session import Failed
@@ -105,3 +105,16 @@ class EvidenceTest(unittest.TestCase):
             evidence.check(TCP, replace(SEEN, switch=Counter(mgmt=9000, rail0=999)), 1000)
         with self.assertRaisesRegex(Failed, "counted 0 B"):
             evidence.check(Network("stock", "verbs"), replace(SEEN, logs=["Using network IB"]), 1000)
+
+    def test_gpudirect_must_show_in_both_directions(self) -> None:
+        log = LOG + "Channel 00/0 : 0[0] -> 1[0] [send] via NET/Braid/2/GDRDMA\n"
+        with self.assertRaisesRegex(Failed, "did not receive with GDRDMA"):
+            evidence.check(replace(TCP, gpudirect=True), replace(SEEN, logs=[log, log]), 1000)
+
+    def test_faults_must_have_fenced_routes_and_driven_verbs_to_tcp(self) -> None:
+        with self.assertRaisesRegex(Failed, "no route was fenced"):
+            disturbance.check(TCP, [LOG, LOG])
+        fenced = LOG + "routes fenced/slices replayed: 1/2\nroutes fenced/slices replayed: 3/7\n"
+        self.assertEqual(disturbance.check(TCP, [LOG, fenced]), "3 routes fenced, 7 slices replayed, 0 routes back")
+        with self.assertRaisesRegex(Failed, "nothing went over TCP"):
+            disturbance.check(Network("braid", "verbs"), [fenced])

@@ -3,9 +3,12 @@
 import argparse
 import copy
 import os
+from functools import partial
 
 import torch
 import torch.distributed as dist
+
+from gpu import rounds
 
 RANK = int(os.environ["OMPI_COMM_WORLD_RANK"])
 RANKS = int(os.environ["OMPI_COMM_WORLD_SIZE"])
@@ -16,7 +19,7 @@ def block(source: int, target: int, length: int) -> torch.Tensor:
     return torch.arange(length, dtype=torch.int64) + ((source * RANKS + target) << 32)
 
 
-def all_to_all(device: torch.device, lengths: list[list[int]], *, even: bool) -> int:
+def all_to_all(device: torch.device, record: rounds.Record, lengths: list[list[int]], *, even: bool) -> int:
     """Sends lengths[source][target] values between each pair, and returns the bytes that left this rank."""
     outgoing = lengths[RANK]
     incoming = [row[RANK] for row in lengths]
@@ -25,10 +28,11 @@ def all_to_all(device: torch.device, lengths: list[list[int]], *, even: bool) ->
     received = torch.full_like(expected, -1, device=device)
     dist.all_to_all_single(received, sent, None if even else incoming, None if even else outgoing)
     torch.testing.assert_close(received.cpu(), expected, rtol=0, atol=0)
+    record(received.cpu().numpy().tobytes())
     return 8 * (sum(outgoing) - outgoing[RANK])
 
 
-def train(device: torch.device, steps: int) -> int:
+def train(device: torch.device, record: rounds.Record, steps: int) -> int:
     """Trains with DDP on this rank's samples, and a copy on everyone's. Returns its share of the gradients' bytes."""
     torch.manual_seed(1)
     layers = [torch.nn.Linear(512, 1024), torch.nn.Tanh(), torch.nn.Linear(1024, 256)]
@@ -44,8 +48,20 @@ def train(device: torch.device, steps: int) -> int:
             optimizer.step()
             optimizer.zero_grad()
         torch.testing.assert_close(list(model.parameters()), list(reference.parameters()), rtol=1e-9, atol=1e-12)
+    for parameter in model.parameters():
+        record(parameter.detach().cpu().numpy().tobytes())
     size = 8 * sum(int(parameter.numel()) for parameter in reference.parameters())
     return steps * size * 2 * (RANKS - 1) // RANKS
+
+
+def one_round(device: torch.device, record: rounds.Record) -> int:
+    sent = 0
+    for length in (1, 1000, 1 << 20):
+        sent += all_to_all(device, record, [[length] * RANKS] * RANKS, even=True)
+    for unit in (1, 257, 300_001):  # some pairs exchange nothing
+        lengths = [[unit * ((source + 2 * target) % 5) for target in range(RANKS)] for source in range(RANKS)]
+        sent += all_to_all(device, record, lengths, even=False)
+    return sent + train(device, record, steps=5)
 
 
 def main() -> None:
@@ -59,15 +75,9 @@ def main() -> None:
     store = f"file://{os.environ['JOB_FOLDER']}/torch-store"
     dist.init_process_group("gloo" if cpu else "nccl", init_method=store, rank=RANK, world_size=RANKS)
 
-    sent = 0
-    for length in (1, 1000, 1 << 20):
-        sent += all_to_all(device, [[length] * RANKS] * RANKS, even=True)
-    for unit in (1, 257, 300_001):  # some pairs exchange nothing
-        lengths = [[unit * ((source + 2 * target) % 5) for target in range(RANKS)] for source in range(RANKS)]
-        sent += all_to_all(device, lengths, even=False)
-    sent += train(device, steps=5)
+    verdict = rounds.run(RANK, partial(one_round, device))
     dist.destroy_process_group()
-    os.write(1, f"rank {RANK} is right, and sent {sent} bytes\n".encode())
+    os.write(1, verdict.encode())
 
 
 if __name__ == "__main__":

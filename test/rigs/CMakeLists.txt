@@ -16,3 +16,20 @@ foreach(module rigs.test_session rigs.test_figures gpu.test_verdicts)
   endif()
   set_tests_properties(${module} PROPERTIES LABELS scripts SKIP_RETURN_CODE 77)
 endforeach()
+
+# Each rig is set up once for all its drills. Sanitized programs are too slow for the VM.
+set(rigs ${CMAKE_CURRENT_SOURCE_DIR})
+if(Python3_FOUND)
+  execute_process(COMMAND ${Python3_EXECUTABLE} -c "import sys; print(sys.executable, end='')" OUTPUT_VARIABLE python)
+  set(drill env PYTHON=${python} ${rigs}/drill --build ${PROJECT_BINARY_DIR})
+else()
+  set(drill sh -c [[echo needs Python 3.10 or later && exit 77]])
+endif()
+add_test(NAME failover.hosts COMMAND ${rigs}/hosts 2 "200mbit 200mbit 200mbit" ${drill} hosts)
+set_tests_properties(failover.hosts PROPERTIES LABELS "failover;hosts" SKIP_RETURN_CODE 77)
+if(NOT BRAID_SANITIZE)
+  add_test(NAME failover.soft_roce
+           COMMAND ${rigs}/run-in-vm sh -c [[rails 16mbit 16mbit && exec "$@"]] sh ${drill} --patience 40 vm)
+  set_tests_properties(failover.soft_roce PROPERTIES LABELS "failover;vm" SKIP_RETURN_CODE 77 PROCESSORS 2
+                                                     ENVIRONMENT VM_TIMEOUT=540)
+endif()

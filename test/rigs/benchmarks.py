@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from rigs import incast, recovery, small
+from rigs import failover, incast, recovery, small, soak
 from rigs.rates import Mix
 from rigs.runner import Outcome, Runner, size_flags
 from rigs.session import Case, Session, absolute, add_options, choose, positive
@@ -29,6 +29,7 @@ def workload(mix: Mix, ranks: int, seconds: float) -> str:
 
 class Suite:
     def __init__(self, session: Session) -> None:
+        self._session = session
         self._runner = Runner(session)
         self._options = session.options
         self._saturated_runs: dict[tuple[int, Side], Outcome] = {}
@@ -54,6 +55,8 @@ class Suite:
             + incast.cases(self._runner, repeats)
             + recovery.cases(self._runner)
             + small.cases(self._runner, repeats)
+            + failover.cases(self._runner, repeats)
+            + soak.cases(self._session)
         )
 
     def _soft_roce(self, mix: Mix, side: Side) -> Outcome:
@@ -106,6 +109,8 @@ def main() -> int:
     add("--stock-nccl", type=absolute, metavar="FILE", help="an unstripped libnccl.so.2, 2.30 or later")
     add("--rails", type=Mix.parse, action="append", metavar="RATES", help="replace the mixes, as in 40mbit,10mbit")
     add("--repeats", type=positive, default=5, metavar="N", help="runs for each median (default: %(default)s)")
+    add("--soak-seconds", type=positive, default=600, metavar="N", help="the length of a soak (default: %(default)s)")
+    add("--seed", type=int, default=1, metavar="N", help="of the random faults and pauses (default: %(default)s)")
     options = parser.parse_intermixed_args()
     session = Session(options)
     cases = choose(Suite(session).cases(), options)

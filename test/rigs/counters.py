@@ -1,9 +1,13 @@
 """Counts that come from the network itself, so that no plugin is taken at its word."""
 
+import contextlib
 import json
+import os
 import re
 from collections import Counter
 from pathlib import Path
+
+_BLOCK_BYTES = 16 << 10
 
 
 def switch_bytes(proc_net_dev: str) -> Counter[str]:
@@ -26,3 +30,25 @@ def simulator_total(folder: Path, counter: str) -> int:
     """One counter of the simulated libibverbs, over all ports of all processes that wrote to SIMVERBS_COUNTERS."""
     processes = (json.loads(file.read_text()) for file in folder.glob("simverbs-*.json"))
     return sum(port[counter] for process in processes for port in process["ports"])
+
+
+def wire_bytes() -> Counter[str]:
+    """Inside a rig: what `rail0`, `rxe0`, `lo` and so on have carried so far."""
+    devices = Path("/proc/net/dev").read_text()
+    carried = switch_bytes(devices)
+    for rail, size in re.findall(r"^\s*(?:lo|[ab](\d+)):\s*(\d+)", devices, re.MULTILINE):
+        carried[f"rxe{rail}" if rail else "lo"] += int(size)
+    return carried
+
+
+def simulator_rings(fabric: Path) -> int:
+    """The bytes of the simulator's rings that packets have filled. It has no counter to read while it runs."""
+    filled = 0
+    for inbox in fabric.glob("inbox-*"):
+        # The files are sparse. Seeking past the last data ends the loop.
+        with contextlib.suppress(OSError), inbox.open("rb", buffering=0) as file:
+            while True:
+                file.seek(file.tell(), os.SEEK_DATA)
+                block = file.read(_BLOCK_BYTES)
+                filled += len(block) * (block.count(0) < len(block) * 0.9)
+    return filled

@@ -1,9 +1,14 @@
 """Throughput over time, from `braid bench --progress`, and how soon it follows a change in the network."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+
+def _receivers(report: Mapping[str, Any]) -> list[Any]:
+    return [rank["progress"] for rank in report["ranks"] if rank["progress"]]
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class Curve:
     def from_report(report: Mapping[str, Any]) -> "Curve":
         """The ranks must share a clock."""
         step_ns = report["config"]["progress_ms"] * 1_000_000
-        ranks = [rank["progress"] for rank in report["ranks"]]
+        ranks = _receivers(report)
         start_ns = min(rank["start_ns"] for rank in ranks)
         padded = [[0] * ((rank["start_ns"] - start_ns) // step_ns) + rank["bytes_received"] for rank in ranks]
         totals = [0] * max(map(len, padded))
@@ -63,3 +68,13 @@ class Curve:
         if settled + 2 * width > steps.stop:
             return None
         return (self.start_ns + settled * self.step_ns - phase.start_ns) / 1e9
+
+
+def longest_stall_ms(report: Mapping[str, Any], start_ns: int, end_ns: int) -> int:
+    """The longest time in which one rank completed no message, of those that touch this stretch."""
+    step_ms: int = report["config"]["progress_ms"]
+    stalls = [0]
+    for rank in _receivers(report):
+        busy = [rank["start_ns"] // 1_000_000 + i * step_ms for i, size in enumerate(rank["bytes_received"]) if size]
+        stalls += [b - a for a, b in itertools.pairwise(busy) if b * 1_000_000 > start_ns and a * 1_000_000 < end_ns]
+    return max(stalls)

@@ -2,12 +2,14 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rigs import counters
+from rigs import counters, inject
+from rigs.faults import Fault
 from rigs.rates import Mix
 from rigs.session import RIGS, Failed, Session, Skipped, last_line
 from rigs.table import Cell, Side
@@ -39,7 +41,8 @@ def size_flags(mix: Mix, ranks: int, seconds: float) -> str:
 
 
 class Runner:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, lasting: float = 0) -> None:
+        self._lasting = lasting  # seconds that each run takes on purpose
         self._session = session
         self._options = session.options
 
@@ -67,7 +70,9 @@ class Runner:
         extra += [one for one in variables if one.startswith("BRAID_")]  # --env must not undo what a case is about
         bench: list[str | Path] = [self._built("braid"), "bench", "--json", "--plugin", plugin, *arguments.split()]
         vm = {"VM_TIMEOUT": str(self._options.timeout + 10)}
-        status, output = self._session.execute([*rig, "env", *needs, *variables, *extra, *bench], vm)
+        status, output = self._session.execute(
+            [*rig, "env", *needs, *variables, *extra, *bench], vm, lasting=self._lasting
+        )
         start = output.find('{\n  "schema_version"')
         if start < 0:
             raise Failed(f"exit {status}: {last_line(output)}")
@@ -76,12 +81,14 @@ class Runner:
             raise Failed(report["error"] or f"exit {status}: {last_line(output)}")
         return Outcome(report, output)
 
-    def soft_roce(self, side: Side, rates: Sequence[str], arguments: str, *, wrapper: Command = ()) -> Outcome:
+    def soft_roce(
+        self, side: Side, rates: Sequence[str], arguments: str, variables: Sequence[str] = (), *, wrapper: Command = ()
+    ) -> Outcome:
         """Two ranks. `wrapper` runs inside the rig, and gets the job as further arguments."""
         rig: Command = [RIGS / "run-in-vm", "bash", "-c", 'rails $0 && exec "$@"', " ".join(rates), *wrapper]
         ends = "--rank-env 0:NCCL_IB_HCA=rxe_a --rank-env 1:NCCL_IB_HCA=rxe_b"
         arguments = f"--ranks 2 {ends} --idle-sleep 500 {arguments}"
-        return self._bench(side, rig, ["NCCL_SOCKET_IFNAME=lo"], arguments, verbs=True)
+        return self._bench(side, rig, ["NCCL_SOCKET_IFNAME=lo", *variables], arguments, verbs=True)
 
     def tcp(
         self,
@@ -93,12 +100,22 @@ class Runner:
         *,
         queue: str | None = None,
         wrapper: Command = (),
+        launcher: Command = ("bash", "-c", '$MPIRUN "$@"', "bash"),
     ) -> Outcome:
         rig: list[str | Path] = ["env", f"QUEUE={queue}"] if queue else []
-        rig += [RIGS / "hosts", str(hosts), " ".join(rates), *wrapper, "bash", "-c", '$MPIRUN "$@"', "bash"]
+        rig += [RIGS / "hosts", str(hosts), " ".join(rates), *wrapper, *launcher]
         return self._bench(side, rig, ["NCCL_SOCKET_IFNAME=rail", *variables], arguments, verbs=False)
 
-    def simulated(self, side: Side, rates: Sequence[str], arguments: str, variables: Sequence[str] = ()) -> Outcome:
+    def simulated(
+        self,
+        side: Side,
+        rates: Sequence[str],
+        arguments: str,
+        variables: Sequence[str] = (),
+        *,
+        wrapper: Callable[[str], Command] = lambda _: (),
+    ) -> Outcome:
+        """`wrapper` is given the fabric's folder."""
         with tempfile.TemporaryDirectory(prefix="braid-sim-") as folder:
             simulator = [
                 f"LD_LIBRARY_PATH={self._built('sim')}",
@@ -107,9 +124,23 @@ class Runner:
                 f"SIMVERBS_COUNTERS={folder}",
                 "NCCL_SOCKET_IFNAME=lo",
             ]
-            outcome = self._bench(side, [], [*simulator, *variables], arguments, verbs=True)
+            outcome = self._bench(side, wrapper(f"{folder}/fabric"), [*simulator, *variables], arguments, verbs=True)
             totals = {name: counters.simulator_total(Path(folder), name) for name in SIMULATOR_COUNTERS}
         if not totals["sendDoorbells"]:
             raise Failed("the simulated libibverbs carried nothing")
         messages = sum(rank["messages_sent"] for rank in outcome.report["ranks"])
         return Outcome(outcome.report, outcome.output, {name: total / messages for name, total in totals.items()})
+
+    def disturbed(
+        self, rig: str, ranks: int, rates: Sequence[str], arguments: str, plan: Sequence[Fault], *options: str
+    ) -> Outcome:
+        """Braid with its default settings, under `inject` and its `options`."""
+        wrapper = partial(inject.wrapper, self._options.build, plan, *options)
+        default = ["BRAID_TRANSPORT=auto"]
+        if rig == "soft-roce":
+            return self.soft_roce("braid", rates, arguments, default, wrapper=wrapper())
+        arguments = f"--idle-sleep 100 {arguments}"
+        if rig == "tcp":
+            return self.tcp("braid", ranks, rates, arguments, wrapper=wrapper(), launcher=["on-each-host"])
+        arguments += f" --ranks {ranks}" + "".join(f" --rank-env {r}:SIMVERBS_HOST=h{r + 1}" for r in range(ranks))
+        return self.simulated("braid", rates, arguments, default, wrapper=partial(wrapper, "--fabric"))

@@ -60,6 +60,7 @@ class Case:
     sides: tuple[Side, ...] = BOTH
     repeats: int = 1  # the sides take turns
     summarise: Callable[[Sequence[Cell]], Cell] = median_cell  # of one side's runs
+    by_default: bool = True  # or only when it is named
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -105,6 +106,7 @@ def choose(cases: Sequence[Case], options: argparse.Namespace) -> list[Case]:
         case
         for case in cases
         if any(matches(case.name, pattern) for pattern in options.cases or ["*"])
+        and (case.by_default or options.cases or options.list)
         and not any(matches(case.name, pattern) for pattern in options.skip)
         and options.only in (None, *case.sides)
     ]
@@ -144,12 +146,17 @@ class Session:
         with (self._folder() / "runs.log").open("a" if self._logged else "w") as log:
             self._logged += log.write(f"==== {title}\n{text.rstrip()}\n")
 
-    def execute(self, command: Sequence[str | Path], environment: Mapping[str, str] | None = None) -> tuple[int, str]:
-        """Runs a command in a process group of its own, and returns its exit status and output."""
+    def execute(
+        self, command: Sequence[str | Path], environment: Mapping[str, str] | None = None, *, lasting: float = 0
+    ) -> tuple[int, str]:
+        """Runs a command in a process group of its own, and returns its exit status and output.
+
+        The timeout starts once the command has run for as long as it is meant to be `lasting`.
+        """
         left = self._deadline - time.monotonic()
         if left < min(_LEAST_SECONDS, self.options.budget / 2):
             raise Skipped("out of time; see --budget")
-        seconds = min(left, self.options.timeout)
+        seconds = min(left, self.options.timeout + lasting)
         # The caller's settings would change what is measured without showing in the log.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "BRAID_", "SIMVERBS_"))}
         # A file, since a pipe would stay open for as long as any stray process holds it.
@@ -165,7 +172,7 @@ class Session:
             try:
                 status = process.wait(seconds)
             except subprocess.TimeoutExpired:
-                if seconds < self.options.timeout:
+                if seconds < self.options.timeout + lasting:
                     raise Skipped("cut short; see --budget") from None
                 raise TimedOut(f"still running after {seconds:.0f} s") from None
             finally:

@@ -25,11 +25,12 @@ def _simulated(runner: Runner, side: Side, arguments: str, variables: Sequence[s
 
 
 class Comparison:
-    """Each of Braid's turns is a run with the default and a run with groups off."""
+    """Each of Braid's turns is a run with the default and a run with a feature off."""
 
-    def __init__(self, rig: Rig, peer_bytes: int) -> None:
+    def __init__(self, rig: Rig, arguments: str, off: str = GROUPS_OFF) -> None:
         self._rig = rig
-        self._arguments = f"-b {RANKS * peer_bytes} -e {RANKS * peer_bytes} -w 200 -n 3000"
+        self._arguments = arguments
+        self._off = off
         self._times_off: list[float] = []
 
     def _time(self, side: Side, *variables: str) -> float:
@@ -40,23 +41,25 @@ class Comparison:
             time = self._time(side)
             return Cell(f"{time:.1f} us", time)
         if len(self._times_off) % 2:  # so that neither always runs in the other's wake
-            off, time = self._time(side, GROUPS_OFF), self._time(side)
+            off, time = self._time(side, self._off), self._time(side)
         else:
-            time, off = self._time(side), self._time(side, GROUPS_OFF)
+            time, off = self._time(side), self._time(side, self._off)
         self._times_off.append(off)
-        return Cell(f"{time:.1f} us", time, data={"values_groups_off": self._times_off})
+        return Cell(f"{time:.1f} us", time, data={"values_off": self._times_off})
 
     def summarise(self, cells: Sequence[Cell]) -> Cell:
         cell = median_cell(cells)
-        if cell.value and "values_groups_off" in cell.data:
+        if cell.value and "values_off" in cell.data:
             off = statistics.median_low(self._times_off)
-            cell.note = f"{cell.value / off - 1:+.1%} on {off:.1f} us with {GROUPS_OFF}, medians of {len(cells)}"
+            cell.note = f"{cell.value / off - 1:+.1%} on {off:.1f} us with {self._off}, medians of {len(cells)}"
         return cell
 
 
 def cases(runner: Runner, repeats: int) -> list[Case]:
     comparisons = {
-        f"small/{rig_name}/{size_name}": Comparison(partial(rig, runner), size)
+        f"small/{rig_name}/{size_name}": Comparison(
+            partial(rig, runner), f"-b {RANKS * size} -e {RANKS * size} -w 200 -n 3000"
+        )
         for rig_name, rig in (("tcp", _tcp), ("simulated", _simulated))
         for size_name, size in SIZES.items()
     }

@@ -2,10 +2,12 @@
 
 import unittest
 from collections.abc import Sequence
+from dataclasses import replace
 
-from rigs import counters, recovery, small
+from rigs import counters, failover, recovery, small, soak
 from rigs.curve import Curve, Phase
 from rigs.runner import Outcome
+from rigs.session import Failed
 from rigs.table import Side
 
 SECOND = 1_000_000_000
@@ -55,6 +57,23 @@ class CasesTest(unittest.TestCase):
         cell = recovery.TCP.judge(Outcome(report, output), "braid")
         self.assertEqual((cell.text, cell.value, cell.note), ("0.60 s, never", None, "braid 100.0/100.0/77.5%"))
 
+    def test_failover_takes_the_worst_ranks_stall_and_needs_the_plugins_word(self) -> None:
+        whole, rest = [150_000], [100_000]  # in 2 ms
+        stalled = whole * 1000 + [0] * 74 + rest * 2426 + whole * 3500
+        ranks = [{"progress": {"start_ns": 0, "bytes_received": stalled}}, {"progress": None}]
+        report = {"config": {"progress_ms": 2}, "ranks": ranks}
+        faults = f"timeline: {2 * SECOND} 2 s  fault 2 rail1 down\ntimeline: {6 * SECOND} 6 s  fault 2 rail1 restore\n"
+        script = replace(failover.TCP, target_ms=100)
+        cell = script.judge(Outcome(report, f"{faults}timeline: 1 0 s  route a to b on h2 is down: why\n"))
+        self.assertEqual((cell.text, cell.note), ("150 ms, 100%, 0.85 s", "2 ms when healthy; MISSES 100 ms"))
+        with self.assertRaisesRegex(Failed, "is down"):
+            script.judge(Outcome(report, faults))
+
+    def test_a_soak_tells_a_leak_from_warming_up(self) -> None:
+        usage = "usage {}: {} KiB, {} descriptors, 3 threads".format
+        events = [(0, usage(pid, 100 * min(t, 30), 20 + t * (pid == 2))) for t in range(100) for pid in range(3)]
+        self.assertEqual(soak.growth(events), {"KiB": 0, "descriptors": 38, "threads": 0})
+
     def test_small_alternates_and_compares_medians(self) -> None:
         groups_off: list[bool] = []
         times = iter([11, 10, 50, 12, 90, 8])
@@ -63,7 +82,7 @@ class CasesTest(unittest.TestCase):
             groups_off.append(small.GROUPS_OFF in variables)
             return Outcome({"results": [{"time_us": next(times)}]}, "")
 
-        comparison = small.Comparison(rig, 16)
+        comparison = small.Comparison(rig, "")
         cell = comparison.summarise([comparison.measure("braid") for _ in range(3)])
         self.assertEqual(groups_off, [False, True, True, False, False, True])
         self.assertEqual((cell.value, cell.note), (12, "+20.0% on 10.0 us with BRAID_GROUPS=off, medians of 3"))
