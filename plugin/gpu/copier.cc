@@ -45,9 +45,11 @@ void Copier::startOnce() {
   if (!thread_.joinable()) thread_ = startThread("braid-gpu", [self = shared_from_this()] { self->run(); });
 }
 
-Copier::Station& Copier::stationFor(const Driver& driver, Owner owner) {
-  const auto found = std::ranges::find_if(stations_, [&](const Station& known) { return known.pipe.serves(owner); });
-  return found != stations_.end() ? *found : stations_.emplace_back(driver, owner);
+Copier::Station& Copier::stationFor(const Driver& driver, Owner owner, bool fewQueues) {
+  const auto found = std::ranges::find(stations_, owner, &Station::owner);
+  if (found != stations_.end()) return *found;
+  // Copies of a context's memory wait for that context's work, whichever context makes them.
+  return stations_.emplace_back(driver, owner, fewQueues && owner.context == nullptr);
 }
 
 void Copier::submit(const std::shared_ptr<Backlog>& backlog, const Job& job) {
@@ -81,6 +83,11 @@ void Copier::fail(Backlog& backlog, const Error& error) {
 Error Copier::errorOf(Backlog& backlog) {
   const std::lock_guard lock(mutex_);
   return backlog.error_.value_or(Error(Fault::kSystem, "a copy failed"));
+}
+
+std::optional<Error> Copier::privateFailure() {
+  const std::lock_guard lock(mutex_);
+  return privateFailure_;
 }
 
 void Copier::abandon(Backlog& backlog) {
@@ -160,24 +167,37 @@ bool Copier::copyUnlessFailed(Backlog& backlog, std::byte* to, const std::byte* 
   return true;
 }
 
+// Left to the first copy, so that a job whose RDMA works never pays for the context.
+void Copier::goPrivate(Station& station) {
+  try {
+    const PrivateContext& context = station.privateContext.emplace(station.driver, station.owner.ordinal);
+    station.privatePipe.emplace(station.driver, Owner{context.get(), station.owner.ordinal});
+  } catch (const std::exception& caught) {
+    // The prepared pipe takes over. A context without a pipe stays, since destroying it may wait for NCCL's kernel.
+    const std::lock_guard lock(mutex_);
+    privateFailure_ = Error::from(caught);
+  }
+}
+
 bool Copier::beginPiece() {
   std::optional<Piece> taken = takePiece();
   if (!taken) return false;
   Station& station = *taken->job.station;
+  if (std::exchange(station.wantsPrivate, false)) goPrivate(station);
   if (station.begun == station.ended) busy_.push_back(&station);
   const size_t index = station.begun++ % Pipe::kChunks;
   const auto& [backlog, job, size] = station.pieces[index] = std::move(*taken);
-  std::byte* chunk = station.pipe.chunk(index);
+  std::byte* chunk = station.pipe().chunk(index);
   try {
     if (size > 0 && !job.upload) {
-      station.pipe.download(index, job.device + job.begun, size);
+      station.pipe().download(index, job.device + job.begun, size);
     } else if (size > 0 && copyUnlessFailed(*backlog, chunk, job.host + job.begun, size)) {
-      station.pipe.upload(index, job.device + job.begun, size, stripesBeforeFlags({chunk, size}, job.size));
+      station.pipe().upload(index, job.device + job.begun, size, stripesBeforeFlags({chunk, size}, job.size));
     }
   } catch (const std::exception& caught) {
     fail(*backlog, Error::from(caught));
   }
-  station.pipe.mark(index);
+  station.pipe().mark(index);
   return true;
 }
 
@@ -185,8 +205,8 @@ bool Copier::endPiece(Station& station) {
   const size_t index = station.ended % Pipe::kChunks;
   auto& [backlog, job, size] = station.pieces[index];
   try {
-    if (!station.pipe.reached(index)) return false;
-    if (!job.upload) copyUnlessFailed(*backlog, job.host + job.begun, station.pipe.chunk(index), size);
+    if (!station.pipe().reached(index)) return false;
+    if (!job.upload) copyUnlessFailed(*backlog, job.host + job.begun, station.pipe().chunk(index), size);
     if (!backlog->failed && job.begun + size == job.size) backlog->finished = job.ticket;
   } catch (const std::exception& caught) {
     fail(*backlog, Error::from(caught));

@@ -58,11 +58,19 @@ class Copier : public std::enable_shared_from_this<Copier> {
     size_t size;
   };
 
-  // A pipe, and the pieces that are in its chunks.
+  // One owner's pipe, and the pieces that are in its chunks.
   struct Station {
-    Station(const Driver& driver, Owner owner) : pipe(driver, owner) {}
+    Station(const Driver& cuda, Owner whose, bool goPrivate)
+        : driver(cuda), owner(whose), prepared(driver, owner), wantsPrivate(goPrivate) {}
 
-    Pipe pipe;
+    Pipe& pipe() { return privatePipe ? *privatePipe : prepared; }
+
+    const Driver driver;
+    const Owner owner;
+    Pipe prepared;      // in the program's context
+    bool wantsPrivate;  // until the first copy has tried
+    std::optional<PrivateContext> privateContext;
+    std::optional<Pipe> privatePipe;
     std::array<Piece, Pipe::kChunks> pieces;
     size_t begun = 0;
     size_t ended = 0;
@@ -72,12 +80,15 @@ class Copier : public std::enable_shared_from_this<Copier> {
   static std::shared_ptr<Copier> open();
 
   // Makes one if this owner is new. It lasts as long as the copier. For one thread at a time.
-  Station& stationFor(const Driver& driver, Owner owner);
+  // With `fewQueues`, its first copy moves to a private context if that can reach the memory.
+  Station& stationFor(const Driver& driver, Owner owner, bool fewQueues);
 
   void submit(const std::shared_ptr<Backlog>& backlog, const Job& job);
   // Drops what has not begun. The first error is kept.
   void fail(Backlog& backlog, const Error& error);
   Error errorOf(Backlog& backlog);
+  // Why a private context was wanted but not had, if that has happened.
+  std::optional<Error> privateFailure();
   // Final. The backlog's mirrors are never touched after this.
   void abandon(Backlog& backlog);
 
@@ -87,6 +98,7 @@ class Copier : public std::enable_shared_from_this<Copier> {
   void drop(Backlog& backlog);
 
   void run();
+  void goPrivate(Station& station);
   bool beginPiece();
   std::optional<Piece> takePiece();
   bool endPiece(Station& station);
@@ -99,6 +111,7 @@ class Copier : public std::enable_shared_from_this<Copier> {
   std::condition_variable work_;
   std::condition_variable progress_;
   std::list<std::shared_ptr<Backlog>> turns_;  // those with jobs
+  std::optional<Error> privateFailure_;
   bool submitted_ = false;
   bool closing_ = false;
   bool closed_ = false;

@@ -23,11 +23,12 @@ Driver Driver::attach(const std::string& file) {
   bind(driver.deviceGet, "cuDeviceGet");
   bind(driver.primaryRetain, "cuDevicePrimaryCtxRetain");
   bind(driver.primaryRelease, "cuDevicePrimaryCtxRelease_v2");
+  bind(driver.contextCreate, "cuCtxCreate_v2");
+  bind(driver.contextDestroy, "cuCtxDestroy_v2");
   bind(driver.pushContext, "cuCtxPushCurrent_v2");
   bind(driver.popContext, "cuCtxPopCurrent_v2");
   bind(driver.exchangeCaptureMode, "cuThreadExchangeStreamCaptureMode");
-  bind(driver.priorityRange, "cuCtxGetStreamPriorityRange");
-  bind(driver.streamCreate, "cuStreamCreateWithPriority");
+  bind(driver.streamCreate, "cuStreamCreate");
   bind(driver.streamDestroy, "cuStreamDestroy_v2");
   bind(driver.eventCreate, "cuEventCreate");
   bind(driver.eventDestroy, "cuEventDestroy_v2");
@@ -51,14 +52,25 @@ void Driver::check(cu::Result result, const char* action) const {
 }
 
 InContext::InContext(const Driver& driver, cu::Context context)
-    : driver_(driver), pushed_(driver.pushContext(context) == cu::kSuccess) {
-  driver_.exchangeCaptureMode(&captureMode_);
-}
+    : driver_(driver), pushed_(driver.pushContext(context) == cu::kSuccess), outside_(driver) {}
 
 InContext::~InContext() {
-  driver_.exchangeCaptureMode(&captureMode_);
   cu::Context popped = nullptr;
   if (pushed_) driver_.popContext(&popped);
+}
+
+PrivateContext::PrivateContext(const Driver& driver, int ordinal) : driver_(driver) {
+  const OutsideCapture outside(driver_);
+  int device = 0;
+  driver_.check(driver_.deviceGet(&device, ordinal), "find the GPU");
+  driver_.check(driver_.contextCreate(&context_, 0, device), "create a CUDA context");
+  cu::Context popped = nullptr;
+  driver_.popContext(&popped);  // creating it made it current
+}
+
+PrivateContext::~PrivateContext() {
+  const OutsideCapture outside(driver_);
+  driver_.contextDestroy(context_);
 }
 
 }  // namespace braid::gpu

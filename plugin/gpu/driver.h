@@ -24,6 +24,7 @@ constexpr int kMemoryDevice = 2;
 constexpr int kCaptureRelaxed = 2;
 constexpr unsigned kStreamNonBlocking = 1;
 constexpr unsigned kEventWithoutTiming = 2;
+constexpr int kDefaultConnections = 8;  // CUDA_DEVICE_MAX_CONNECTIONS
 
 // CUDA_MEMCPY2D
 struct PitchedCopy {
@@ -59,11 +60,12 @@ struct Driver {
   cu::Result (*deviceGet)(int*, int);
   cu::Result (*primaryRetain)(cu::Context*, int);
   cu::Result (*primaryRelease)(int);
+  cu::Result (*contextCreate)(cu::Context*, unsigned, int);
+  cu::Result (*contextDestroy)(cu::Context);
   cu::Result (*pushContext)(cu::Context);
   cu::Result (*popContext)(cu::Context*);
   cu::Result (*exchangeCaptureMode)(int*);
-  cu::Result (*priorityRange)(int*, int*);
-  cu::Result (*streamCreate)(cu::Stream*, unsigned, int);
+  cu::Result (*streamCreate)(cu::Stream*, unsigned);
   cu::Result (*streamDestroy)(cu::Stream);
   cu::Result (*eventCreate)(cu::Event*, unsigned);
   cu::Result (*eventDestroy)(cu::Event);
@@ -76,7 +78,20 @@ struct Driver {
   cu::Result (*copyPitched)(const cu::PitchedCopy*, cu::Stream);
 };
 
-// Makes a context current, and keeps this thread's calls from spoiling a graph that the program is capturing.
+// Keeps this thread's calls from spoiling a graph that the program is capturing.
+class OutsideCapture {
+ public:
+  explicit OutsideCapture(const Driver& driver) : driver_(driver) { driver_.exchangeCaptureMode(&mode_); }
+  ~OutsideCapture() { driver_.exchangeCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+
+ private:
+  const Driver& driver_;
+  int mode_ = cu::kCaptureRelaxed;
+};
+
+// Makes a context current.
 class InContext {
  public:
   InContext(const Driver& driver, cu::Context context);
@@ -87,7 +102,22 @@ class InContext {
  private:
   const Driver& driver_;
   bool pushed_;  // if not, the calls that follow fail and say why
-  int captureMode_ = cu::kCaptureRelaxed;
+  OutsideCapture outside_;
+};
+
+// A context that the program's work cannot hold up. It takes about 0.5 GB of GPU memory, and 0.1 s to make.
+class PrivateContext {
+ public:
+  PrivateContext(const Driver& driver, int ordinal);
+  ~PrivateContext();
+  PrivateContext(const PrivateContext&) = delete;
+  PrivateContext& operator=(const PrivateContext&) = delete;
+
+  cu::Context get() const { return context_; }
+
+ private:
+  const Driver& driver_;
+  cu::Context context_ = nullptr;
 };
 
 }  // namespace braid::gpu

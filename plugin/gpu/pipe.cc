@@ -27,24 +27,17 @@ Pipe::Held<Handle> Pipe::hold(Handle handle, cu::Result (*destroy)(Handle)) {
           }};
 }
 
-Pipe::Pipe(const Driver& driver, Owner owner) : driver_(driver), ordinal_(owner.ordinal), context_(owner.context) {
+Pipe::Pipe(const Driver& driver, Owner owner) : driver_(driver), context_(owner.context) {
   if (context_ == nullptr) {
     int device = 0;
-    driver_.check(driver_.deviceGet(&device, ordinal_), "find the GPU");
+    driver_.check(driver_.deviceGet(&device, owner.ordinal), "find the GPU");
     driver_.check(driver_.primaryRetain(&context_, device), "use the GPU's primary context");
     primary_ = {context_, [this, device](cu::Context) { driver_.primaryRelease(device); }};
   }
   const InContext current(driver_, context_);
 
-  void* pinned = nullptr;
-  driver_.check(driver_.hostAlloc(&pinned, kChunks * kChunkBytes, 0), "pin host memory for staging");
-  pinned_ = hold(pinned, driver_.hostFree);
-
-  int least = 0;
-  int greatest = 0;
   cu::Stream stream = nullptr;
-  driver_.check(driver_.priorityRange(&least, &greatest), "read CUDA's stream priorities");
-  driver_.check(driver_.streamCreate(&stream, cu::kStreamNonBlocking, greatest), "create a CUDA stream");
+  driver_.check(driver_.streamCreate(&stream, cu::kStreamNonBlocking), "create a CUDA stream");
   stream_ = hold(stream, driver_.streamDestroy);
 
   for (auto& held : marks_) {
@@ -52,10 +45,11 @@ Pipe::Pipe(const Driver& driver, Owner owner) : driver_(driver), ordinal_(owner.
     driver_.check(driver_.eventCreate(&event, cu::kEventWithoutTiming), "create a CUDA event");
     held = hold(event, driver_.eventDestroy);
   }
-}
 
-bool Pipe::serves(Owner owner) const {
-  return owner.context != nullptr ? owner.context == context_ : primary_ && owner.ordinal == ordinal_;
+  // Last, so that a failure never has to free it, which waits for the device.
+  void* pinned = nullptr;
+  driver_.check(driver_.hostAlloc(&pinned, kChunks * kChunkBytes, 0), "pin host memory for staging");
+  pinned_ = hold(pinned, driver_.hostFree);
 }
 
 void Pipe::download(size_t index, const std::byte* device, size_t size) {

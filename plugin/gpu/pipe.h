@@ -16,6 +16,8 @@ namespace braid::gpu {
 struct Owner {
   static Owner of(const Driver& driver, const std::byte* device);
 
+  bool operator==(const Owner&) const = default;
+
   cu::Context context;
   int ordinal;
 };
@@ -27,10 +29,8 @@ class Pipe {
   static constexpr size_t kChunkBytes = size_t{256} * 1024;
   static_assert(kChunkBytes % kLongestLine == 0);
 
+  // In the owner's context or, if it has none, the device's primary one.
   Pipe(const Driver& driver, Owner owner);
-
-  // Whether this pipe reaches that owner's memory. Any thread may ask.
-  bool serves(Owner owner) const;
 
   std::byte* chunk(size_t index) const { return static_cast<std::byte*>(pinned_.get()) + index * kChunkBytes; }
 
@@ -52,7 +52,6 @@ class Pipe {
   void uploadStripe(const std::byte* host, std::byte* device, size_t size, Stripe stripe);
 
   const Driver driver_;
-  const int ordinal_;
   cu::Context context_;
   Held<cu::Context> primary_;
   Held<void*> pinned_;

@@ -5,6 +5,20 @@
 #include "gpu/mapped_mirror.h"
 
 namespace braid::gpu {
+namespace {
+
+Error stuckError(Duration patience, const std::optional<Error>& privateFailure) {
+  return {Fault::kSystem,
+          "a copy between the GPU and the host has been stuck for {:g} s, probably behind CUDA work that waits for "
+          "NCCL's kernel: queued kernels (raise CUDA_DEVICE_MAX_CONNECTIONS), a module being loaded (set "
+          "CUDA_MODULE_LOADING=EAGER), or cudaFree or cudaFreeHost in another thread. With CUDA_DEVICE_MAX_CONNECTIONS "
+          "below {}, copies get a context of their own, which needs NCCL_CUMEM_ENABLE=1 and 0.5 GB of free GPU "
+          "memory{}. BRAID_GPUDIRECT=off avoids these copies altogether",
+          toSeconds(patience), cu::kDefaultConnections,
+          privateFailure ? text(" (here: {})", privateFailure->what()) : ""};
+}
+
+}  // namespace
 
 QueuedCopies::~QueuedCopies() {
   if (backlog_) copier_->abandon(*backlog_);
@@ -40,12 +54,7 @@ bool QueuedCopies::finished(Ticket ticket) {
   if (ticket <= backlog_->finished) return true;
   if (!backlog_->failed) {
     if (SteadyClock().now() - backlog_->moved.load() < patience_) return false;
-    copier_->fail(*backlog_,
-                  Error(Fault::kSystem,
-                        "a copy between the GPU and the host has been stuck for {:g} s, probably behind CUDA work that "
-                        "waits for NCCL's kernel; set CUDA_DEVICE_MAX_CONNECTIONS=32 and CUDA_MODULE_LOADING=EAGER, "
-                        "and do not call cudaFree or cudaFreeHost during a collective",
-                        toSeconds(patience_)));
+    copier_->fail(*backlog_, stuckError(patience_, copier_->privateFailure()));
   }
   throw copier_->errorOf(*backlog_);
 }

@@ -70,6 +70,9 @@ std::byte* view(const std::byte* device) {
 
 void shuffleStores(bool on) { setControl(&Machine::Controls::shuffled, on); }
 void stallStreams(bool on) { setControl(&Machine::Controls::stalled, on); }
+void stallProgram(bool on) { setControl(&Machine::Controls::programStalled, on); }
+void refuseContexts(bool on) { setControl(&Machine::Controls::noContexts, on); }
+void refusePinning(bool on) { setControl(&Machine::Controls::noPinning, on); }
 void blockCalls(bool on) { setControl(&Machine::Controls::blocked, on); }
 void failNextCopy(Failure how) { setControl(&Machine::Controls::failure, std::optional(how)); }
 

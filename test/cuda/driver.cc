@@ -10,6 +10,7 @@ namespace fakecuda {
 using StreamHandle = std::shared_ptr<Stream>*;
 
 struct Event {
+  Context* context;
   std::shared_ptr<Stream> stream;
   uint64_t position = 0;
 };
@@ -82,6 +83,10 @@ Result enqueue(Transfer transfer, StreamHandle stream, size_t Counts::*count) {
         !machine.isPinned(transfer.host, transfer.extent(transfer.hostPitch))) {
       return kInvalidValue;
     }
+    // CUDA takes such a copy, but lets it wait for the work of the memory's own context.
+    if (!currentContext()->primary && machine.find(transfer.device, 1)->allocator == Allocator::kMalloc) {
+      return kInvalidContext;
+    }
     transfer.faults = failure.has_value();
     (*stream)->queue.push_back(transfer);
     return counted(machine.counts.*count);
@@ -103,6 +108,8 @@ Result cuGetErrorName(Result result, const char** name) {
       return answer(name, "CUDA_SUCCESS");
     case kInvalidValue:
       return answer(name, "CUDA_ERROR_INVALID_VALUE");
+    case kOutOfMemory:
+      return answer(name, "CUDA_ERROR_OUT_OF_MEMORY");
     case kNotInitialized:
       return answer(name, "CUDA_ERROR_NOT_INITIALIZED");
     case kInvalidDevice:
@@ -153,6 +160,24 @@ Result cuDevicePrimaryCtxRelease_v2(int device) {
   });
 }
 
+Result cuCtxCreate_v2(Context** context, unsigned /*flags*/, int device) {
+  return callOnDevice(device, [&](Machine& machine) {
+    ++machine.counts.contextsAskedFor;
+    if (machine.controls.noContexts) return kOutOfMemory;
+    *context = contextStack.at(contextDepth++) = new Context{.primary = false};
+    return counted(machine.counts.allocations);
+  });
+}
+
+Result cuCtxDestroy_v2(Context* context) {
+  return call([&](Machine& machine) {
+    if (context == nullptr || context->primary) return kInvalidContext;
+    machine.awaitDevice();
+    delete context;
+    return counted(machine.counts.frees);
+  });
+}
+
 Result cuCtxGetCurrent(Context** context) {
   return call([&](Machine&) { return answer(context, currentContext()); });
 }
@@ -171,13 +196,6 @@ Result cuCtxPopCurrent_v2(Context** context) {
   });
 }
 
-Result cuCtxGetStreamPriorityRange(int* least, int* greatest) {
-  return callInContext([&](Machine&) {
-    *least = 0;
-    return answer(greatest, -5);
-  });
-}
-
 Result cuThreadExchangeStreamCaptureMode(int* mode) {
   std::swap(*mode, captureMode);
   return kSuccess;
@@ -188,10 +206,6 @@ Result cuStreamCreate(StreamHandle* stream, unsigned /*flags*/) {
     *stream = new std::shared_ptr<Stream>(std::make_shared<Stream>(Stream{currentContext()}));
     return counted(machine.counts.allocations);
   });
-}
-
-Result cuStreamCreateWithPriority(StreamHandle* stream, unsigned flags, int /*priority*/) {
-  return cuStreamCreate(stream, flags);
 }
 
 Result cuStreamDestroy_v2(StreamHandle stream) {
@@ -209,14 +223,14 @@ Result cuStreamQuery(StreamHandle stream) {
 Result cuStreamSynchronize(StreamHandle stream) {
   return call([&](Machine& machine) {
     ++machine.counts.synchronizations;
-    machine.controlsChanged.wait(machine.mutex, [&] { return !machine.controls.stalled; });
+    machine.controlsChanged.wait(machine.mutex, [&] { return !machine.isStalled(*(*stream)->context); });
     return machine.advance(**stream, (*stream)->end());
   });
 }
 
 Result cuEventCreate(Event** event, unsigned /*flags*/) {
   return callInContext([&](Machine& machine) {
-    *event = new Event;
+    *event = new Event{currentContext()};
     return counted(machine.counts.allocations);
   });
 }
@@ -229,7 +243,10 @@ Result cuEventDestroy_v2(Event* event) {
 }
 
 Result cuEventRecord(Event* event, StreamHandle stream) {
-  return call([&](Machine&) { return answer(event, Event{*stream, (*stream)->end()}); });
+  return call([&](Machine&) {
+    if (event->context != (*stream)->context) return kInvalidHandle;
+    return answer(event, Event{event->context, *stream, (*stream)->end()});
+  });
 }
 
 Result cuEventQuery(Event* event) {
@@ -239,6 +256,7 @@ Result cuEventQuery(Event* event) {
 
 Result cuMemHostAlloc(std::byte** host, size_t size, unsigned /*flags*/) {
   return callInContext([&](Machine& machine) {
+    if (machine.controls.noPinning) return kOutOfMemory;
     *host = new std::byte[size];
     machine.pinned[*host] = size;
     return counted(machine.counts.allocations);
@@ -248,7 +266,7 @@ Result cuMemHostAlloc(std::byte** host, size_t size, unsigned /*flags*/) {
 // Like the real one, it waits for the device.
 Result cuMemFreeHost(std::byte* host) {
   return callInContext([&](Machine& machine) {
-    machine.controlsChanged.wait(machine.mutex, [&] { return !machine.controls.stalled; });
+    machine.awaitDevice();
     if (machine.pinned.erase(host) == 0) return kInvalidValue;
     delete[] host;
     return counted(machine.counts.frees);

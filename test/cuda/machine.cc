@@ -32,9 +32,13 @@ bool Machine::isPinned(const std::byte* host, size_t size) const {
   return after != pinned.begin() && host + size <= std::prev(after)->first + std::prev(after)->second;
 }
 
+void Machine::awaitDevice() {
+  controlsChanged.wait(mutex, [&] { return !controls.stalled && !controls.programStalled; });
+}
+
 Result Machine::advance(Stream& stream, uint64_t count) {
   while (stream.error == kSuccess && stream.done < count) {
-    if (controls.stalled) return kNotReady;
+    if (isStalled(*stream.context)) return kNotReady;
     stream.error = perform(stream.queue.front());
     stream.queue.pop_front();
     ++stream.done;

@@ -17,6 +17,7 @@ namespace fakecuda {
 enum Result {
   kSuccess = 0,
   kInvalidValue = 1,
+  kOutOfMemory = 2,
   kNotInitialized = 3,
   kInvalidDevice = 101,
   kInvalidContext = 201,
@@ -27,6 +28,7 @@ enum Result {
 
 struct Context {
   int references = 0;
+  bool primary = true;
 };
 
 struct Allocation {
@@ -66,6 +68,12 @@ struct Machine {
   std::byte* viewOf(const std::byte* device, size_t size) const;
   bool isPinned(const std::byte* host, size_t size) const;
 
+  bool isStalled(const Context& context) const {
+    return controls.stalled || (controls.programStalled && context.primary);
+  }
+  // Until the work of every context has ended. The caller holds the mutex once.
+  void awaitDevice();
+
   // Does the stream's first `count` copies.
   Result advance(Stream& stream, uint64_t count);
 
@@ -80,7 +88,10 @@ struct Machine {
   struct Controls {
     bool shuffled = false;
     bool stalled = false;
+    bool programStalled = false;
     bool blocked = false;
+    bool noContexts = false;
+    bool noPinning = false;
     std::optional<Failure> failure;
     std::function<void(const std::byte*, size_t)> watcher;
   } controls;

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <random>
 #include <thread>
@@ -24,6 +25,7 @@ using Words = std::vector<uint32_t>;
 constexpr size_t kKiB = 1024;
 constexpr size_t kBuffer = 2560 * kKiB;  // more than the pinned chunks hold
 constexpr const char* kLibrary = "libcuda.so.1";
+constexpr const char* kConnections = "CUDA_DEVICE_MAX_CONNECTIONS";
 
 Words randomWords(size_t bytes) {
   static std::minstd_rand random;
@@ -48,7 +50,10 @@ void awaitCopy(gpu::Copies& copies, Ticket ticket) {
 
 class Staging : public ::testing::Test {
  protected:
-  void SetUp() override { open(30s); }
+  void SetUp() override {
+    ::unsetenv(kConnections);
+    open(30s);
+  }
 
   void TearDown() override {
     fakecuda::reset();
@@ -317,7 +322,8 @@ TEST_P(StuckStaging, ReportsTheCauseAndTheFix) {
   open(50ms);
   hold();
   EXPECT_THAT(failureOf(copies->upload(*mirror, device, kKiB)),
-              AllOf(HasSubstr("stuck for 0.05 s"), HasSubstr("CUDA_MODULE_LOADING=EAGER")));
+              AllOf(HasSubstr("stuck for 0.05 s"), HasSubstr(kConnections), HasSubstr("CUDA_MODULE_LOADING=EAGER"),
+                    HasSubstr("NCCL_CUMEM_ENABLE=1"), HasSubstr("BRAID_GPUDIRECT=off")));
 }
 
 TEST_P(StuckStaging, ClosesInTimeAndLeavesTheMirrorAlone) {
@@ -333,6 +339,84 @@ TEST_P(StuckStaging, ClosesInTimeAndLeavesTheMirrorAlone) {
 
 INSTANTIATE_TEST_SUITE_P(In, StuckStaging, ::testing::Bool(),
                          [](const auto& stuck) { return stuck.param ? "Call" : "Stream"; });
+
+class FewQueues : public Staging {
+ protected:
+  void SetUp() override { openWith("1"); }
+
+  void openWith(const char* connections, std::chrono::nanoseconds patience = 30s) {
+    ::setenv(kConnections, connections, 1);
+    open(patience);
+    ::unsetenv(kConnections);
+  }
+
+  void expectRoundTrip() {
+    const Words words = randomWords(kBuffer);
+    upload(words, kBuffer);
+    std::memset(mirror->of(device), 0, kBuffer);
+    awaitCopy(*copies, copies->download(*mirror, device, kBuffer));
+    EXPECT_EQ(std::memcmp(mirror->of(device), words.data(), kBuffer), 0);
+  }
+
+  size_t contextsAskedFor() const { return fakecuda::counts().contextsAskedFor - contextsBefore; }
+
+  const size_t contextsBefore = fakecuda::counts().contextsAskedFor;
+};
+
+TEST_F(FewQueues, CopiesPassTheProgramsWorkInOneContextMadeAtTheFirstCopy) {
+  EXPECT_EQ(contextsAskedFor(), 0);
+  fakecuda::stallProgram(true);
+  expectRoundTrip();
+  mirror = staging->mirror({device, kKiB});
+  copies = staging->openCopies();
+  upload(randomWords(kKiB), kKiB);
+  EXPECT_EQ(contextsAskedFor(), 1);
+}
+
+TEST_F(FewQueues, MeansFewerThanTheDefault) {
+  for (const char* connections : {"8", "32", "", "many", "7"}) {
+    EXPECT_EQ(contextsAskedFor(), 0) << "before " << connections;
+    openWith(connections);
+    upload(randomWords(kKiB), kKiB);
+  }
+  EXPECT_EQ(contextsAskedFor(), 1);
+}
+
+TEST_F(FewQueues, MemoryWithAContextStaysInIt) {
+  std::byte* owned = fakecuda::allocate(kKiB, 0, fakecuda::Allocator::kMalloc);
+  const auto ownedMirror = staging->mirror({owned, kKiB});
+  awaitCopy(*copies, copies->upload(*ownedMirror, owned, kKiB));
+  EXPECT_EQ(contextsAskedFor(), 0);
+  expectRoundTrip();
+  awaitCopy(*copies, copies->download(*ownedMirror, owned, kKiB));
+  fakecuda::release(owned);
+}
+
+TEST_F(FewQueues, FallsBackForGoodWithoutMemoryForAContext) {
+  fakecuda::refuseContexts(true);
+  expectRoundTrip();
+  EXPECT_EQ(contextsAskedFor(), 1);
+}
+
+TEST_F(FewQueues, FallsBackFromAHalfMadeContextWithoutWaitingForTheDevice) {
+  const size_t before = fakecuda::counts().plainCopies;
+  fakecuda::refusePinning(true);
+  fakecuda::stallProgram(true);
+  copies->download(*mirror, device, kKiB);
+  EXPECT_TRUE(eventually([&] { return fakecuda::counts().plainCopies > before; }));
+  fakecuda::stallProgram(false);
+  expectRoundTrip();
+}
+
+TEST_F(FewQueues, AStuckCopySaysWhyItHadNoContext) {
+  openWith("1", 50ms);
+  const size_t before = fakecuda::counts().plainCopies;
+  fakecuda::refuseContexts(true);
+  fakecuda::stallProgram(true);
+  const Ticket stuck = copies->upload(*mirror, device, kKiB);
+  ASSERT_TRUE(eventually([&] { return fakecuda::counts().plainCopies > before; }));
+  EXPECT_THAT(failureOf(stuck), HasSubstr("cannot create a CUDA context: CUDA_ERROR_OUT_OF_MEMORY"));
+}
 
 TEST_F(Staging, ExplainsWhatItCannotStage) {
   Bytes host(kKiB);

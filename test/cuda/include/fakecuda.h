@@ -34,6 +34,8 @@ void watchStores(std::function<void(const std::byte* device, size_t size)> watch
 
 // Work is accepted but not done, as behind a kernel that never ends.
 void stallStreams(bool on);
+// The same, but only in the primary contexts, where the program's kernels are.
+void stallProgram(bool on);
 // The calls that queue a copy do not return.
 void blockCalls(bool on);
 
@@ -43,9 +45,14 @@ enum class Failure {
 };
 void failNextCopy(Failure how);
 
+// Creating a context, or pinning host memory, runs out of memory.
+void refuseContexts(bool on);
+void refusePinning(bool on);
+
 struct Counts {
-  size_t allocations;  // of pinned memory, streams, events and references to contexts
+  size_t allocations;  // of pinned memory, streams, events, contexts and references to them
   size_t frees;        // of the same
+  size_t contextsAskedFor;
   size_t synchronizations;
   size_t plainCopies;
   size_t pitchedCopies;
