@@ -45,11 +45,11 @@ void Copier::startOnce() {
   if (!thread_.joinable()) thread_ = startThread("braid-gpu", [self = shared_from_this()] { self->run(); });
 }
 
-Copier::Station& Copier::stationFor(const Driver& driver, Owner owner, bool fewQueues) {
+Copier::Station& Copier::stationFor(const Driver& driver, Owner owner) {
   const auto found = std::ranges::find(stations_, owner, &Station::owner);
   if (found != stations_.end()) return *found;
   // Copies of a context's memory wait for that context's work, whichever context makes them.
-  return stations_.emplace_back(driver, owner, fewQueues && owner.context == nullptr);
+  return stations_.emplace_back(driver, owner, owner.context == nullptr);
 }
 
 void Copier::submit(const std::shared_ptr<Backlog>& backlog, const Job& job) {

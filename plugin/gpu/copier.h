@@ -80,8 +80,9 @@ class Copier : public std::enable_shared_from_this<Copier> {
   static std::shared_ptr<Copier> open();
 
   // Makes one if this owner is new. It lasts as long as the copier. For one thread at a time.
-  // With `fewQueues`, its first copy moves to a private context if that can reach the memory.
-  Station& stationFor(const Driver& driver, Owner owner, bool fewQueues);
+  // Its first copy moves to a private context if that can reach the memory. In the program's, anything that waits for
+  // NCCL's kernel may hold copies up: a pageable copy, cudaFree, a module load, or kernels in the same hardware queue.
+  Station& stationFor(const Driver& driver, Owner owner);
 
   void submit(const std::shared_ptr<Backlog>& backlog, const Job& job);
   // Drops what has not begun. The first error is kept.

@@ -24,7 +24,6 @@ constexpr int kMemoryDevice = 2;
 constexpr int kCaptureRelaxed = 2;
 constexpr unsigned kStreamNonBlocking = 1;
 constexpr unsigned kEventWithoutTiming = 2;
-constexpr int kDefaultConnections = 8;  // CUDA_DEVICE_MAX_CONNECTIONS
 
 // CUDA_MEMCPY2D
 struct PitchedCopy {

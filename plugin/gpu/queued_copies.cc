@@ -10,12 +10,9 @@ namespace {
 Error stuckError(Duration patience, const std::optional<Error>& privateFailure) {
   return {Fault::kSystem,
           "a copy between the GPU and the host has been stuck for {:g} s, probably behind CUDA work that waits for "
-          "NCCL's kernel: queued kernels (raise CUDA_DEVICE_MAX_CONNECTIONS), a module being loaded (set "
-          "CUDA_MODULE_LOADING=EAGER), or cudaFree or cudaFreeHost in another thread. With CUDA_DEVICE_MAX_CONNECTIONS "
-          "below {}, copies get a context of their own, which needs NCCL_CUMEM_ENABLE=1 and 0.5 GB of free GPU "
-          "memory{}. BRAID_GPUDIRECT=off avoids these copies altogether",
-          toSeconds(patience), cu::kDefaultConnections,
-          privateFailure ? text(" (here: {})", privateFailure->what()) : ""};
+          "NCCL's kernel. Copies escape that in a context of their own, which needs NCCL_CUMEM_ENABLE=1 and 0.5 GB of "
+          "free GPU memory{}. BRAID_GPUDIRECT=off avoids these copies altogether",
+          toSeconds(patience), privateFailure ? text(" (here: {})", privateFailure->what()) : ""};
 }
 
 }  // namespace

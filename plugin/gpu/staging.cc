@@ -5,19 +5,12 @@
 #include <optional>
 #include <tuple>
 
-#include "base/environment.h"
 #include "gpu/copier.h"
 #include "gpu/mapped_mirror.h"
 #include "gpu/queued_copies.h"
 
 namespace braid::gpu {
 namespace {
-
-// With few hardware queues, a copy in the program's context lands behind kernels that wait for NCCL's.
-bool hasFewQueues(const Environment& environment) {
-  const auto connections = parseInteger(environment.get("CUDA_DEVICE_MAX_CONNECTIONS"));
-  return connections.value_or(cu::kDefaultConnections) < cu::kDefaultConnections;
-}
 
 class CudaStaging final : public Staging {
  public:
@@ -26,7 +19,7 @@ class CudaStaging final : public Staging {
   std::shared_ptr<Mirror> mirror(std::span<std::byte> device) override {
     const std::lock_guard lock(mutex_);
     if (!driver_) driver_ = Driver::attach(library_);
-    Copier::Station& station = copier_->stationFor(*driver_, Owner::of(*driver_, device.data()), fewQueues_);
+    Copier::Station& station = copier_->stationFor(*driver_, Owner::of(*driver_, device.data()));
     const std::span<std::byte> pages = MappedMirror::pagesAround(device);
     forgetUnused();
     std::weak_ptr<Mirror>& cached = mirrors_[{pages.data(), pages.size(), &station}];
@@ -47,7 +40,6 @@ class CudaStaging final : public Staging {
 
   const std::string library_;
   const Duration patience_;
-  const bool fewQueues_ = hasFewQueues(Environment::ofProcess());
   const std::shared_ptr<Copier> copier_ = Copier::open();
 
   std::mutex mutex_;

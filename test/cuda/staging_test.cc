@@ -25,7 +25,6 @@ using Words = std::vector<uint32_t>;
 constexpr size_t kKiB = 1024;
 constexpr size_t kBuffer = 2560 * kKiB;  // more than the pinned chunks hold
 constexpr const char* kLibrary = "libcuda.so.1";
-constexpr const char* kConnections = "CUDA_DEVICE_MAX_CONNECTIONS";
 
 Words randomWords(size_t bytes) {
   static std::minstd_rand random;
@@ -50,10 +49,7 @@ void awaitCopy(gpu::Copies& copies, Ticket ticket) {
 
 class Staging : public ::testing::Test {
  protected:
-  void SetUp() override {
-    ::unsetenv(kConnections);
-    open(30s);
-  }
+  void SetUp() override { open(30s); }
 
   void TearDown() override {
     fakecuda::reset();
@@ -180,7 +176,8 @@ TEST_F(Staging, TakesOnePlainCopyForDataWithoutFlags) {
   EXPECT_EQ(fakecuda::counts().pitchedCopies, before.pitchedCopies);
 }
 
-TEST_F(Staging, NeitherAllocatesNorWaitsForTheDeviceOnceRegistered) {
+TEST_F(Staging, NeitherAllocatesNorWaitsForTheDeviceOnceItHasAContext) {
+  upload(randomWords(kKiB), kKiB);
   const fakecuda::Counts before = fakecuda::counts();
   upload(randomWords(kBuffer), kBuffer);
   awaitCopy(*copies, copies->download(*mirror, device, kBuffer));
@@ -322,8 +319,7 @@ TEST_P(StuckStaging, ReportsTheCauseAndTheFix) {
   open(50ms);
   hold();
   EXPECT_THAT(failureOf(copies->upload(*mirror, device, kKiB)),
-              AllOf(HasSubstr("stuck for 0.05 s"), HasSubstr(kConnections), HasSubstr("CUDA_MODULE_LOADING=EAGER"),
-                    HasSubstr("NCCL_CUMEM_ENABLE=1"), HasSubstr("BRAID_GPUDIRECT=off")));
+              AllOf(HasSubstr("stuck for 0.05 s"), HasSubstr("NCCL_CUMEM_ENABLE=1"), HasSubstr("BRAID_GPUDIRECT=off")));
 }
 
 TEST_P(StuckStaging, ClosesInTimeAndLeavesTheMirrorAlone) {
@@ -340,16 +336,8 @@ TEST_P(StuckStaging, ClosesInTimeAndLeavesTheMirrorAlone) {
 INSTANTIATE_TEST_SUITE_P(In, StuckStaging, ::testing::Bool(),
                          [](const auto& stuck) { return stuck.param ? "Call" : "Stream"; });
 
-class FewQueues : public Staging {
+class OwnContext : public Staging {
  protected:
-  void SetUp() override { openWith("1"); }
-
-  void openWith(const char* connections, std::chrono::nanoseconds patience = 30s) {
-    ::setenv(kConnections, connections, 1);
-    open(patience);
-    ::unsetenv(kConnections);
-  }
-
   void expectRoundTrip() {
     const Words words = randomWords(kBuffer);
     upload(words, kBuffer);
@@ -363,7 +351,7 @@ class FewQueues : public Staging {
   const size_t contextsBefore = fakecuda::counts().contextsAskedFor;
 };
 
-TEST_F(FewQueues, CopiesPassTheProgramsWorkInOneContextMadeAtTheFirstCopy) {
+TEST_F(OwnContext, CopiesPassTheProgramsWorkInOneContextMadeAtTheFirstCopy) {
   EXPECT_EQ(contextsAskedFor(), 0);
   fakecuda::stallProgram(true);
   expectRoundTrip();
@@ -373,16 +361,7 @@ TEST_F(FewQueues, CopiesPassTheProgramsWorkInOneContextMadeAtTheFirstCopy) {
   EXPECT_EQ(contextsAskedFor(), 1);
 }
 
-TEST_F(FewQueues, MeansFewerThanTheDefault) {
-  for (const char* connections : {"8", "32", "", "many", "7"}) {
-    EXPECT_EQ(contextsAskedFor(), 0) << "before " << connections;
-    openWith(connections);
-    upload(randomWords(kKiB), kKiB);
-  }
-  EXPECT_EQ(contextsAskedFor(), 1);
-}
-
-TEST_F(FewQueues, MemoryWithAContextStaysInIt) {
+TEST_F(OwnContext, MemoryWithAContextStaysInIt) {
   std::byte* owned = fakecuda::allocate(kKiB, 0, fakecuda::Allocator::kMalloc);
   const auto ownedMirror = staging->mirror({owned, kKiB});
   awaitCopy(*copies, copies->upload(*ownedMirror, owned, kKiB));
@@ -392,13 +371,13 @@ TEST_F(FewQueues, MemoryWithAContextStaysInIt) {
   fakecuda::release(owned);
 }
 
-TEST_F(FewQueues, FallsBackForGoodWithoutMemoryForAContext) {
+TEST_F(OwnContext, FallsBackForGoodWithoutMemoryForAContext) {
   fakecuda::refuseContexts(true);
   expectRoundTrip();
   EXPECT_EQ(contextsAskedFor(), 1);
 }
 
-TEST_F(FewQueues, FallsBackFromAHalfMadeContextWithoutWaitingForTheDevice) {
+TEST_F(OwnContext, FallsBackFromAHalfMadeContextWithoutWaitingForTheDevice) {
   const size_t before = fakecuda::counts().plainCopies;
   fakecuda::refusePinning(true);
   fakecuda::stallProgram(true);
@@ -408,8 +387,8 @@ TEST_F(FewQueues, FallsBackFromAHalfMadeContextWithoutWaitingForTheDevice) {
   expectRoundTrip();
 }
 
-TEST_F(FewQueues, AStuckCopySaysWhyItHadNoContext) {
-  openWith("1", 50ms);
+TEST_F(OwnContext, AStuckCopySaysWhyItHadNoContext) {
+  open(50ms);
   const size_t before = fakecuda::counts().plainCopies;
   fakecuda::refuseContexts(true);
   fakecuda::stallProgram(true);

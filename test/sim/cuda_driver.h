@@ -65,7 +65,7 @@ class Driver {
   Call<unsigned> init{this, "cuInit"};
   Call<Result, const char**> errorName{this, "cuGetErrorName"};
   Call<void*, int, Pointer> attribute{this, "cuPointerGetAttribute"};
-  Call<Context*, int> retainPrimary{this, "cuDevicePrimaryCtxRetain"};
+  Call<Context*, unsigned, int> createContext{this, "cuCtxCreate_v2"};
   Call<Context> push{this, "cuCtxPushCurrent_v2"};
   Call<Context*> pop{this, "cuCtxPopCurrent_v2"};
   Call<Stream*, unsigned> createStream{this, "cuStreamCreate"};

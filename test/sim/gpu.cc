@@ -59,15 +59,21 @@ bool isOnDevice(cuda::Pointer pointer) {
          type == cuda::kDeviceMemory;
 }
 
-// Memory from cuMemCreate has no context, and is reached through its device's primary one.
+// Memory from cuMemCreate has no context, so each device gets one for it. A real NIC does not wait for the program's
+// CUDA calls, as copies in the program's context would. For one thread at a time.
 cuda::Context contextOwning(cuda::Pointer pointer) {
   cuda::Context context = nullptr;
   if (driver().attribute(&context, cuda::kContextAttribute, pointer) == cuda::kSuccess && context != nullptr)
     return context;
   int ordinal = 0;
   requireSuccess(driver().attribute(&ordinal, cuda::kOrdinalAttribute, pointer));
-  requireSuccess(driver().retainPrimary(&context, ordinal));
-  return context;
+  static std::map<int, cuda::Context> own;
+  if (!own.contains(ordinal)) {
+    requireSuccess(driver().createContext(&context, 0, ordinal));
+    own[ordinal] = context;
+    driver().pop(&context);  // creating it made it current
+  }
+  return own[ordinal];
 }
 
 // The flags of an LL message are all alike, and not 0. In LL128, the upper half of a flag is 0.
