@@ -26,11 +26,13 @@ add_library(braid_engine STATIC
   gpu/store_order.cc
   topology/cores.cc
   topology/gid.cc
+  topology/interface_events.cc
   topology/interfaces.cc
   topology/name_filter.cc
   topology/pci.cc
   route/caution.cc
   route/gate.cc
+  route/health.cc
   route/lane_budget.cc
   route/lane_set.cc
   route/meter.cc
@@ -41,9 +43,11 @@ add_library(braid_engine STATIC
   route/window.cc
   tcp/express.cc
   tcp/lane.cc
-  tcp/lanes.cc
   tcp/loss.cc
   tcp/options.cc
+  tcp/pulse.cc
+  tcp/receive_streams.cc
+  tcp/send_streams.cc
   tcp/socket.cc
   tcp/worker_pool.cc
   verbs/bundle.cc
@@ -60,14 +64,22 @@ add_library(braid_engine STATIC
   net/admission.cc
   net/connection.cc
   net/dispatcher.cc
+  net/failover.cc
+  net/fences.cc
   net/outlet.cc
+  net/peer_watch.cc
   net/receiver.cc
+  net/route_book.cc
+  net/route_keeper.cc
   net/sender.cc
+  net/warden.cc
+  net/watchdog.cc
   handshake/annex.cc
   handshake/answerer.cc
   handshake/channel.cc
   handshake/dialer.cc
   handshake/doorway.cc
+  handshake/envoy.cc
   handshake/handle.cc
   handshake/host.cc
   handshake/messages.cc
@@ -80,11 +92,12 @@ add_library(braid_engine STATIC
   handshake/verbs_search.cc
   engine/devices.cc
   engine/engine.cc
+  engine/rail_watch.cc
 )
 target_include_directories(braid_engine PUBLIC .)
 target_include_directories(braid_engine SYSTEM PUBLIC ${SPDLOG_INCLUDE} ${FMT_INCLUDE} ${VERBS_INCLUDE})
 target_compile_definitions(braid_engine PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL)
-set_source_files_properties(tcp/loss.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(tcp/loss.cc tcp/pulse.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(engine/engine.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 

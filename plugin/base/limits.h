@@ -6,7 +6,7 @@
 
 namespace braid {
 
-inline constexpr uint16_t kProtocolVersion = 2;
+inline constexpr uint16_t kProtocolVersion = 3;
 
 // NCCL's promise: 32 receives on a connection, of 8 buffers each.
 inline constexpr uint32_t kMaxReceives = 32;
@@ -16,9 +16,14 @@ inline constexpr uint32_t kMaxMessages = kMaxReceives * kMaxBuffersPerReceive;
 // `test` reports sizes as int.
 inline constexpr size_t kMaxMessageBytes = INT32_MAX;
 
-inline constexpr uint32_t kMaxRoutes = 8;
+// A connection has main routes of one kind. If those are RDMA, TCP routes of last resort follow them.
+inline constexpr uint32_t kMaxMainRoutes = 8;
+inline constexpr uint32_t kMaxLastResortRoutes = 2;
+inline constexpr uint32_t kMaxRoutes = kMaxMainRoutes + kMaxLastResortRoutes;
 inline constexpr uint32_t kMaxLanesPerRoute = 8;
-inline constexpr uint32_t kMaxLanes = kMaxRoutes * kMaxLanesPerRoute;
+inline constexpr uint32_t kMaxLanes = kMaxMainRoutes * kMaxLanesPerRoute;
+// The place, after a route's lanes, of what it has beside them: TCP's express stream, or the queue pair for flushes.
+inline constexpr uint32_t kSidePlace = kMaxLanesPerRoute;
 inline constexpr uint32_t kMaxSlicesPerLane = 64;
 inline constexpr uint32_t kMaxBatch = 32;
 

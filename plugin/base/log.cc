@@ -3,11 +3,16 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/base_sink.h>
 
+#include <algorithm>
 #include <mutex>
 #include <unordered_set>
+#include <utility>
 
 namespace braid {
 namespace {
+
+constexpr auto kLinePeriod = std::chrono::seconds(1);
+constexpr int kLinesInBurst = 32;
 
 class ForwardingSink final : public spdlog::sinks::base_sink<std::mutex> {
  public:
@@ -32,6 +37,8 @@ struct Log::State {
   spdlog::logger logger;
   std::mutex mutex;
   std::unordered_set<std::string> said;
+  Time paidUntil{};  // for the sparing lines so far, at one for each period
+  uint64_t leftOut = 0;
 };
 
 Log::Log(Sink sink) : state_(std::make_unique<State>(std::move(sink))) {}
@@ -41,6 +48,17 @@ Log::~Log() = default;
 void Log::warnOnce(const std::string& line) {
   const std::lock_guard lock(state_->mutex);
   if (state_->said.insert(line).second) write(Severity::kWarning, line);
+}
+
+void Log::warnSparingly(Time now, const std::string& line) {
+  const std::lock_guard lock(state_->mutex);
+  if (state_->paidUntil >= now + kLinesInBurst * kLinePeriod) {
+    ++state_->leftOut;
+    return;
+  }
+  state_->paidUntil = std::max(state_->paidUntil, now) + kLinePeriod;
+  const uint64_t leftOut = std::exchange(state_->leftOut, 0);
+  write(Severity::kWarning, leftOut == 0 ? line : text("{} ({} such lines before it were left out)", line, leftOut));
 }
 
 void Log::write(Severity severity, const std::string& line) {

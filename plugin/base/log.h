@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "base/clock.h"
 #include "base/text.h"
 
 namespace braid {
@@ -32,6 +33,9 @@ class Log {
 
   // For what every connection to a peer would otherwise repeat.
   void warnOnce(const std::string& line);
+
+  // For what a failing network could repeat without end: a burst of lines, and then one a second.
+  void warnSparingly(Time now, const std::string& line);
 
  private:
   struct State;

@@ -94,6 +94,10 @@ std::vector<Variable> table() {
       {"BRAID_REGISTRATION_CACHE", onOrOff(&Settings::registrationCache)},
       {"BRAID_CONNECT_TIMEOUT_MS", number(&Settings::connectTimeoutMs, 1, kDayMs)},
       {"BRAID_PROBE_TIMEOUT_MS", number(&Settings::probeTimeoutMs, 1, kDayMs)},
+      {"BRAID_FAILOVER", onOrOff(&Settings::failover)},
+      {"BRAID_SILENCE_MS", number(&Settings::silenceMs, 50, kDayMs)},
+      {"BRAID_ROUTE_TIMEOUT_MS", number(&Settings::routeTimeoutMs, 1, kDayMs)},
+      {"BRAID_CUDA_LIBRARY", anyText(&Settings::cudaLibrary)},
       {"BRAID_VERBS_LIBRARY", anyText(&Settings::verbsLibrary)},
       {"BRAID_SYSFS_ROOT", anyText(&Settings::sysfsRoot)},
   };

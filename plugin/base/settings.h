@@ -56,6 +56,10 @@ struct Settings {
   bool registrationCache = true;
   int connectTimeoutMs = 60'000;
   int probeTimeoutMs = 25'000;  // a fifth of it outlasts one retransmission at NCCL's default timeout
+  bool failover = true;
+  int silenceMs = 150;
+  int routeTimeoutMs = 60'000;
+  std::string cudaLibrary = "libcuda.so.1";
   std::string verbsLibrary = "libibverbs.so.1";
   std::string sysfsRoot = "/sys";
 };

@@ -1,25 +1,30 @@
 #include "engine/engine.h"
 
+#include <thread>
+
 namespace braid {
 namespace {
 
-// Nothing on the fast path waits for a tick: it serves callers that have stopped calling, and finds peers that left.
+// Nothing on the fast path waits for a tick: it serves callers that have stopped calling, and finds faults.
 constexpr auto kTickPeriod = std::chrono::milliseconds(10);
 constexpr auto kSweepPeriod = std::chrono::seconds(1);
+constexpr auto kDrainPause = std::chrono::microseconds(100);
 
 }  // namespace
 
 Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& clock,
-               std::optional<EventLoop::Stepped> stepped)
+               std::optional<EventLoop::Stepped> stepped, std::unique_ptr<gpu::Staging> staging)
     : clock_(clock),
-      services_(environment, std::move(sink), clock, stepped),
+      stepped_(stepped.has_value()),
+      services_(environment, std::move(sink), clock, stepped, std::move(staging)),
       devices_(services_.host, services_.nccl),
-      doorway_(services_) {
+      doorway_(services_),
+      railWatch_(services_) {
   log().info("version {}, {}, tuner none", BRAID_VERSION, services_.host.summary());
   doorway_.open();
   services_.loop.spawn([this] { return tickForEver(); });
-  services_.loop.spawn([this] { return sweepDialsForEver(); });
-  for (verbs::Nic* nic : services_.host.nics()) services_.loop.spawn([this, nic] { return watch(*nic); });
+  services_.loop.spawn([this] { return sweepForEver(); });
+  railWatch_.start();
 }
 
 Engine::~Engine() { services_.loop.stop(); }
@@ -44,7 +49,7 @@ Sender* Engine::connect(const Client* client, int device, std::span<const std::b
   std::unique_lock lock(pendingMutex_);
   auto pending = dials_.extract(peer.secret);  // it stays out if it has ended, well or badly
   if (!pending) {
-    const Introduction mine = services_.introduce(devices_.at(device).rails);
+    const Introduction mine = doorway_.withPorts(services_.introduce(devices_.at(device).rails));
     dials_[peer.secret] = {client, dial(services_, peer, mine, trafficClass)};
     return nullptr;
   }
@@ -54,8 +59,8 @@ Sender* Engine::connect(const Client* client, int device, std::span<const std::b
     return nullptr;
   }
   lock.unlock();
-  established->lanes->confirm();
-  return adopt(std::make_unique<Sender>(std::move(*established), services_.settings.slicing, clock_));
+  established->main.lanes->confirm();
+  return adopt(std::make_unique<Sender>(std::move(*established), services_.surroundings));
 }
 
 Receiver* Engine::accept(ListenerId listener) {
@@ -64,7 +69,7 @@ Receiver* Engine::accept(ListenerId listener) {
   if (found == listeners_.end()) throw Error(Fault::kUsage, "accept was called on a closed listener");
   auto established = found->second.state->outcome.take();
   lock.unlock();
-  return established ? adopt(std::make_unique<Receiver>(std::move(*established), clock_)) : nullptr;
+  return established ? adopt(std::make_unique<Receiver>(std::move(*established), services_.surroundings)) : nullptr;
 }
 
 template <typename T>
@@ -84,8 +89,16 @@ void Engine::close(Connection* connection) {
   connections_.erase(found);
   const bool last = connections_.empty();
   lock.unlock();
-  connection->drain();
+  drain({&connection, 1});
   if (last) reportBytes();
+}
+
+void Engine::drain(std::span<Connection* const> closing) {
+  std::vector<Connection*> left(closing.begin(), closing.end());
+  while (std::erase_if(left, std::mem_fn(&Connection::drain)), !left.empty() && !stepped_) {
+    std::this_thread::sleep_for(kDrainPause);
+    pollForIdleConnections();
+  }
 }
 
 void Engine::forget(const Client* client) {
@@ -100,7 +113,10 @@ void Engine::forget(const Client* client) {
 
 void Engine::prepareForExit() {
   const std::lock_guard lock(connectionsMutex_);
-  for (const auto& connection : connections_) connection->drain();
+  std::vector<Connection*> open;
+  open.reserve(connections_.size());
+  for (const auto& connection : connections_) open.push_back(connection.get());
+  drain(open);
   if (!connections_.empty()) reportBytes();
 }
 
@@ -109,28 +125,26 @@ void Engine::reportBytes() {
   const uint64_t added = services_.lanesAdded;
   const uint64_t replaced = services_.lanesReplaced;
   if (added + replaced != 0) log().info("lanes added/replaced: {}/{}", added, replaced);
+  const FaultCounts& faults = services_.faultCounts;
+  if (faults.fences != 0)
+    log().info("routes fenced/slices replayed: {}/{}", faults.fences.load(), faults.replays.load());
 }
 
 // NCCL never comes back for a dial that lost to another. Its listener closes, and that is the sign to let go.
-Task<> Engine::sweepDialsForEver() {
-  const auto hasNoPeer = [](Established<SendLanes>& established) {
-    try {
-      return established.lanes->peerLeft();
-    } catch (const Error&) {
-      return true;
-    }
-  };
+Task<> Engine::sweepForEver() {
+  const auto hasNoPeer = [](const Established<SendLanes>& link) { return link.main.lanes->hangup() != Hangup::kNone; };
   while (true) {
     co_await services_.loop.sleep(kSweepPeriod);
+    railWatch_.recheck();
     const std::lock_guard lock(pendingMutex_);
     std::erase_if(dials_, [&](const auto& entry) { return entry.second.state->holds(hasNoPeer); });
   }
 }
 
-Task<> Engine::watch(verbs::Nic& nic) {
-  do {
-    co_await services_.loop.readable(nic.eventDescriptor(), Time::max());
-  } while (nic.takeEvents(log()));
+// A note wakes its connection, even if that has nothing to do.
+void Engine::pollForIdleConnections() {
+  for (const verbs::Port& port : services_.host.ports()) port.nic->pollCompletions();
+  services_.pool.assist();
 }
 
 Task<> Engine::tickForEver() {
@@ -138,8 +152,10 @@ Task<> Engine::tickForEver() {
     co_await services_.loop.sleep(kTickPeriod);
     const Time now = clock_.now();
     services_.relaxCautions(now);
-    const std::lock_guard lock(connectionsMutex_);
-    for (const auto& connection : connections_) connection->tick(now);
+    pollForIdleConnections();
+    // An exit that drains holds the lock, and needs this thread meanwhile.
+    const std::unique_lock lock(connectionsMutex_, std::try_to_lock);
+    for (size_t i = 0; lock && i < connections_.size(); ++i) connections_[i]->tick(now);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/devices.h"
+#include "engine/rail_watch.h"
 #include "handshake/dialer.h"
 #include "handshake/doorway.h"
 #include "net/receiver.h"
@@ -21,8 +22,9 @@ class Engine {
  public:
   using ListenerId = uint64_t;
 
+  // `staging` replaces CUDA's.
   Engine(const Environment& environment, Log::Sink sink, const Clock& clock,
-         std::optional<EventLoop::Stepped> stepped = std::nullopt);
+         std::optional<EventLoop::Stepped> stepped = std::nullopt, std::unique_ptr<gpu::Staging> staging = nullptr);
   ~Engine();
 
   Devices& devices() { return devices_; }
@@ -42,6 +44,7 @@ class Engine {
                   int trafficClass);
   Receiver* accept(ListenerId listener);
 
+  // Waits up to a second for what the peer still needs. Without a thread, the caller polls drain() first.
   void close(Connection* connection);
 
   // Drops the listeners and half-built connections of a client, which NCCL never closes.
@@ -60,14 +63,17 @@ class Engine {
   template <typename T>
   T* adopt(std::unique_ptr<T> connection);
   void reportBytes();
-  Task<> sweepDialsForEver();
-  Task<> watch(verbs::Nic& nic);
+  void drain(std::span<Connection* const> closing);
+  void pollForIdleConnections();
+  Task<> sweepForEver();
   Task<> tickForEver();
 
   const Clock& clock_;
+  const bool stepped_;
   Services services_;
   Devices devices_;
   Doorway doorway_;
+  RailWatch railWatch_;
 
   std::mutex pendingMutex_;
   std::map<ListenerId, Pending<Invitation>> listeners_;

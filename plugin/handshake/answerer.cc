@@ -36,8 +36,11 @@ class Answerer {
       } else if (received.type == MessageType::kCommit) {
         const Commit commit = Commit::read(received.body);
         reserved_.reset();
-        for (const Pair pair : commit.standby) check(pair, commit.ring.has_value());
-        if (commit.ring) co_return co_await commitVerbs(commit);
+        for (const Commit::Route& route : commit.routes) check(route.pair, commit.verbs);
+        for (const Pair pair : commit.lastResort) check(pair, /*rdma=*/false);
+        if (invitation_.mine.forbidsTcp && (!commit.verbs || !commit.lastResort.empty()))
+          throw Error(Fault::kUsage, "BRAID_TRANSPORT=verbs forbids TCP");
+        if (commit.verbs) co_return co_await commitVerbs(commit);
         co_return co_await commitTcp(commit);
       } else {
         throw Error(Fault::kRemote, "a handshake message came out of turn");
@@ -60,14 +63,18 @@ class Answerer {
     }
   }
 
-  verbs::Bundle::Spec specOf(Pair pair) const {
-    return services_.bundleSpec(pair.remote, invitation_.mine.endpoints[pair.remote], theirs_,
-                                theirs_.endpoints[pair.local]);
+  Services::Ends endsOf(Pair pair) const {
+    return {pair.remote, invitation_.mine.endpoints[pair.remote], theirs_.endpoints[pair.local], theirs_.host};
+  }
+
+  verbs::Bundle::Spec specOf(Pair pair) {
+    if (!ring_) ring_ = verbs::makeOnOwnPages<verbs::AdvertRing>();
+    return services_.bundleSpec(endsOf(pair), ring_);
   }
 
   RouteUse useOf(Pair pair, uint32_t lanes) const {
-    RouteUse use = services_.use(pair.remote, theirs_.endpoints[pair.local].subnet.address);
-    use.lanes = lanes;
+    RouteUse use = services_.use(endsOf(pair), lanes);
+    if (lanes != 0) use.health->onProven(services_.loop.now());
     return use;
   }
 
@@ -88,52 +95,58 @@ class Answerer {
   }
 
   Task<Established<ReceiveLanes>> commitVerbs(const Commit& commit) {
-    Established<ReceiveLanes> established{.peer = theirs_.host, .traits = verbs::traits(services_.settings.batch)};
+    Established<ReceiveLanes> link{.peer = theirs_.host, .peerId = theirs_.process};
+    Envoy::Brief brief{invitation_.secret, End::kReceiver, link.mailbox};
     verbs::Bundles bundles;
-    std::vector<VerbsRoute> routes;
-    const auto add = [&](Offered offered) {
-      established.routes.push_back(useOf(offered.pair, offered.bundle->laneCount()));
-      routes.push_back({offered.pair, offered.bundle->spec()});
+    for (const auto& [pair, tickets] : commit.routes) {
+      Offered offered =
+          tickets.empty()
+              ? Offered{pair, std::make_unique<verbs::Bundle>(End::kReceiver, specOf(pair), 0, services_.nccl)}
+              : redeem(offered_, tickets.front());
+      link.routes.push_back(useOf(offered.pair, offered.bundle->laneCount()));
+      brief.verbsRoutes.push_back({offered.pair, specOf(offered.pair)});
       bundles.push_back(std::move(offered.bundle));
-    };
-    for (const auto& tickets : commit.routes) add(redeem(offered_, tickets.front()));
-    for (const Pair pair : commit.standby) {
-      add({pair, std::make_unique<verbs::Bundle>(verbs::Bundle::End::kReceiver, specOf(pair), 0, services_.nccl)});
     }
-    auto lanes = std::make_unique<verbs::ReceiveQueues>(std::move(bundles), *commit.ring);
-    attach(established, annexQueuePairs(services_, established.routes, std::move(routes), lanes->growth()));
+    for (const Pair pair : commit.lastResort) link.routes.emplace_back(useOf(pair, 0)).duty = Duty::kLastResort;
+    if (!commit.lastResort.empty()) {
+      brief.sockets = std::make_shared<Nursery<tcp::Socket>>(link.mailbox);
+      link.lastResort = {tcp::makeReceiveLanes({}, brief.sockets, services_.pool), tcp::traits(0)};
+    }
+    auto lanes = std::make_unique<verbs::ReceiveQueues>(std::move(bundles), link.mailbox);
+    brief.growth = lanes->growth();
+    attachAnnex(link, std::move(brief));
     co_await awaitConfirmation();
     lanes->adoptLifeline(channel_.release().release());
-    established.lanes = std::move(lanes);
-    co_return established;
+    link.main = {std::move(lanes), verbs::traits(services_.settings.batch)};
+    co_return link;
   }
 
   Task<Established<ReceiveLanes>> commitTcp(const Commit& commit) {
-    if (invitation_.mine.forbidsTcp) throw Error(Fault::kUsage, "BRAID_TRANSPORT=verbs forbids TCP");
-    Established<ReceiveLanes> established{
-        .peer = theirs_.host,
-        .traits = tcp::traits(std::min(invitation_.mine.eagerBytes, theirs_.eagerBytes)),
-        .eagerBytes = services_.use(channel_.socket()).bytes};
-    tcp::RouteSockets routes;
-    for (const auto& tickets : commit.routes) {
-      auto& sockets = routes.emplace_back();
+    Established<ReceiveLanes> link{.peer = theirs_.host,
+                                   .peerId = theirs_.process,
+                                   .expressRoute = commit.expressRoute,
+                                   .eagerBytes = &services_.bytesOf(channel_.socket())};
+    tcp::FirstStreams first{.expressRoute = commit.expressRoute};
+    for (const auto& [pair, tickets] : commit.routes) {
+      auto& sockets = first.routes.emplace_back();
       for (const Ticket ticket : tickets) sockets.push_back(redeem(invitation_.lanes, ticket));
-      established.routes.emplace_back(services_.use(sockets.front())).lanes = sockets.size();
+      link.routes.push_back(useOf(pair, sockets.size()));
     }
-    for (const Pair pair : commit.standby) established.routes.push_back(useOf(pair, 0));
-    routes.resize(established.routes.size());
-    const auto nursery = std::make_shared<Nursery<tcp::Socket>>();
-    attach(established, annexStreams(services_, established.routes, nursery));
+    const auto nursery = std::make_shared<Nursery<tcp::Socket>>(link.mailbox);
+    attachAnnex(link,
+                {.secret = invitation_.secret, .end = End::kReceiver, .mailbox = link.mailbox, .sockets = nursery});
     co_await awaitConfirmation();
-    established.lanes = tcp::makeReceiveLanes(channel_.release(), std::move(routes), nursery, services_.pool);
-    co_return established;
+    first.express = channel_.release();
+    link.main = {tcp::makeReceiveLanes(std::move(first), nursery, services_.pool),
+                 tcp::traits(std::min(invitation_.mine.eagerBytes, theirs_.eagerBytes))};
+    co_return link;
   }
 
-  void attach(Established<ReceiveLanes>& established, const std::shared_ptr<Annex>& annex) {
-    std::erase_if(services_.annexes, [](const auto& entry) { return entry.second.expired(); });
-    services_.annexes[invitation_.secret] = annex;
-    established.annex = annex;
-    established.peerId = theirs_.process;
+  void attachAnnex(Established<ReceiveLanes>& link, Envoy::Brief brief) {
+    const auto annex = std::make_shared<Annex>(services_, std::move(brief), link.routes, theirs_,
+                                               channel_.socket().peerAddress().address);
+    annex->takeCalls();
+    link.liaison = annex;
   }
 
   // Up to 2.26, NCCL dials several listeners for one shared connection and keeps whichever is ready first. Accepting
@@ -153,6 +166,7 @@ class Answerer {
   Invitation& invitation_;
   const Introduction& theirs_;
   std::optional<LaneBudget::Share> reserved_;  // until it is known what the connection takes
+  std::shared_ptr<verbs::AdvertRing> ring_;
   std::map<Ticket, Offered> offered_;
 };
 

@@ -41,14 +41,14 @@ Task<Channel::Received> Channel::receiveAny() {
 
 void Channel::refuse(const Error& error) noexcept {
   try {
-    socket_.send(frameOf(Refusal{error.fault(), error.what()}));
+    sendAtOnce(Refusal{error.fault(), error.what()});
   } catch (const std::exception&) {
     return;  // the peer has gone, and needs no reason
   }
 }
 
 tcp::Socket Channel::release() {
-  socket_.keepAlive(false);
+  socket_.keepAlive({});
   return std::move(socket_);
 }
 

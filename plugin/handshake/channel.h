@@ -18,11 +18,24 @@ class Channel {
     Reader body;
   };
 
-  Channel(EventLoop& loop, tcp::Socket socket) : loop_(loop), socket_(std::move(socket)) { socket_.keepAlive(true); }
+  static constexpr std::chrono::seconds kDeadHostSilence{60};
+
+  // With no `silence`, the socket keeps its own.
+  Channel(EventLoop& loop, tcp::Socket socket, std::optional<std::chrono::seconds> silence = kDeadHostSilence)
+      : loop_(loop), socket_(std::move(socket)) {
+    if (silence) socket_.keepAlive(*silence);
+  }
 
   template <typename Message>
   Task<> send(const Message& message) {
     return sendFrame(frameOf(message));
+  }
+
+  // For a short message, on a stream that has no other waiting.
+  template <typename Message>
+  void sendAtOnce(const Message& message) {
+    const std::vector<std::byte> frame = frameOf(message);
+    if (socket_.send(frame) != frame.size()) throw Error(Fault::kSystem, "a stream did not take a short message");
   }
 
   // Throws the peer's Refusal.

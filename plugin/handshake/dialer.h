@@ -2,7 +2,7 @@
 
 #include "handshake/outcome.h"
 #include "handshake/services.h"
-#include "net/connection.h"
+#include "net/established.h"
 
 namespace braid {
 

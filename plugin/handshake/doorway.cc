@@ -1,8 +1,7 @@
 #include "handshake/doorway.h"
 
 #include "base/system.h"
-#include "handshake/annex.h"
-#include "handshake/channel.h"
+#include "handshake/envoy.h"
 
 namespace braid {
 namespace {
@@ -40,12 +39,18 @@ void Doorway::open() {
   for (const Door& door : doors_) services_.loop.spawn([this, &door] { return acceptAll(door.socket); });
 }
 
+Introduction Doorway::withPorts(Introduction mine) const {
+  for (const Door& door : doors_) mine.endpoints[door.endpoint].port = door.port;
+  return mine;
+}
+
 std::shared_ptr<Invitation> Doorway::invite(Introduction mine, Handle& handle) {
-  for (const bool home : {true, false}) {
+  mine = withPorts(std::move(mine));
+  for (const bool best : {true, false}) {
     for (const Door& door : doors_) {
-      EndpointInfo& endpoint = mine.endpoints[door.endpoint];
-      endpoint.port = door.port;
-      if ((endpoint.role == Role::kHome) == home) handle.addresses.push_back({endpoint.subnet.address, door.port});
+      const EndpointInfo& endpoint = mine.endpoints[door.endpoint];
+      if ((endpoint.role == Role::kHome && !endpoint.down) == best)
+        handle.addresses.push_back({endpoint.subnet.address, door.port});
     }
   }
   fillRandom(handle.secret);
@@ -98,16 +103,18 @@ Task<> Doorway::admit(std::shared_ptr<tcp::Socket> socket) {
     co_await readAll(loop, *socket, bytes.first(sizeof(Signature)), deadline);
     if (!greeting.signature.isBraid()) co_return;
     std::shared_ptr<Invitation> invitation;
-    std::shared_ptr<Annex> annex;
+    std::shared_ptr<Envoy> envoy;
     if (greeting.signature.version == kProtocolVersion) {
       co_await readAll(loop, *socket, bytes.subspan(sizeof(Signature)), deadline);
       if (greeting.ticket <= kMaxTicket) invitation = find(greeting.secret);
-      const auto known = services_.annexes.find(greeting.secret);
-      if (greeting.ticket == kLaterLane && known != services_.annexes.end()) annex = known->second.lock();
+      const auto known =
+          services_.envoys.find({greeting.secret, greeting.ticket == kToSender ? End::kSender : End::kReceiver});
+      if (greeting.ticket > kMaxTicket && known != services_.envoys.end()) envoy = known->second.lock();
+      if (envoy && envoy->isClosed()) envoy.reset();
     }
-    const Verdict verdict{.admitted = invitation || annex};
+    const Verdict verdict{.admitted = invitation || envoy};
     co_await writeAll(loop, *socket, std::as_bytes(std::span(&verdict, 1)));
-    if (annex) co_await annex->extend(std::move(*socket));
+    if (envoy) co_await envoy->receive(std::move(*socket));
     if (!invitation) co_return;
     if (greeting.ticket == kFirstStream) {
       co_await answer(services_, std::move(*socket), invitation);

@@ -13,6 +13,9 @@ class Doorway {
   // Starts to accept. It cannot fail once the constructor has not.
   void open();
 
+  // Adds the ports at which this process listens.
+  Introduction withPorts(Introduction mine) const;
+
   // The invitation holds for as long as the caller keeps it.
   std::shared_ptr<Invitation> invite(Introduction mine, Handle& handle);
 

@@ -46,6 +46,7 @@ Host::Host(const Settings& settings, const NcclSettings& nccl, Log& log) : setti
   }
   addIpRails(interfaces);
   bytes_.resize(rails_.size());
+  states_.resize(rails_.size());
   hasPeerMemory_ = settings.gpuDirect && verbs::hasPeerMemory(settings.sysfsRoot);
 }
 
@@ -182,6 +183,7 @@ std::vector<EndpointInfo> Host::describeEndpoints(std::span<const size_t> home) 
       info.far = std::none_of(home.begin(), home.end(),
                               [&](size_t other) { return isNear(rails_[other].pciPath, rail.pciPath); });
     }
+    info.down = !states_[endpoint.rail].up;
     const Borrowing borrowing = settings_.borrowing;
     const bool lent = borrowing == Borrowing::kAll || (borrowing != Borrowing::kOff && (!info.far || endpoint.named));
     const Role spare = borrowing == Borrowing::kAuto ? Role::kStandby : Role::kLastResort;

@@ -23,6 +23,8 @@ class Host {
   const Rail& railOf(size_t endpoint) const { return rails_[endpoints_[endpoint].rail]; }
   const verbs::Port& portOf(size_t endpoint) const { return ports_[endpoints_[endpoint].rail]; }
   RailBytes& bytesOf(size_t endpoint) { return bytes_[endpoints_[endpoint].rail]; }
+  RailState& railState(size_t rail) { return states_[rail]; }
+  const RailState& stateOf(size_t endpoint) const { return states_[endpoints_[endpoint].rail]; }
 
   std::set<verbs::Nic*> nics() const;
   size_t rdmaRails() const { return ports_.size(); }
@@ -52,6 +54,7 @@ class Host {
   std::vector<verbs::Port> ports_;
   std::vector<Endpoint> endpoints_;
   std::deque<RailBytes> bytes_;
+  std::deque<RailState> states_;
   std::string whyNoRdma_;
   bool hasPeerMemory_ = false;
 };

@@ -22,6 +22,7 @@ void putEndpoint(Writer& writer, const EndpointInfo& endpoint) {
   putChoice(writer, endpoint.subnet.prefix);
   putChoice(writer, endpoint.role);
   putChoice(writer, endpoint.far);
+  putChoice(writer, endpoint.down);
   writer.put(endpoint.port);
   writer.put(endpoint.lid);
   putChoice(writer, endpoint.mtu);
@@ -35,6 +36,7 @@ EndpointInfo getEndpoint(Reader& reader) {
   endpoint.subnet.prefix = getChoice<uint8_t>(reader, 128, "a prefix length");
   endpoint.role = getChoice(reader, Role::kLastResort, "a role");
   endpoint.far = getChoice(reader, true, "a distance");
+  endpoint.down = getChoice(reader, true, "a link state");
   endpoint.port = reader.get<uint16_t>();
   endpoint.lid = reader.get<uint16_t>();
   endpoint.mtu = reader.getBetween(endpoint.link == Link::kIp ? 0 : IBV_MTU_256, IBV_MTU_4096, "an MTU");
@@ -84,6 +86,7 @@ void VerbsOffer::write(Writer& writer) const {
   for (const Route& route : routes) {
     writer.put(route.ticket);
     writer.put(route.pair);
+    writer.put(route.ring);
     writer.putList(route.lanes);
   }
 }
@@ -93,10 +96,11 @@ VerbsOffer VerbsOffer::read(Reader& reader) {
   offer.serviceLevel = getChoice<uint8_t>(reader, 15, "a service level");
   offer.trafficClass = reader.get<uint8_t>();
   offer.flowLabel = reader.getBetween(0, verbs::kMaxFlowLabel, "a flow label");
-  offer.routes.resize(reader.getBetween(1, kMaxRoutes, "the number of routes"));
+  offer.routes.resize(reader.getBetween(1, kMaxMainRoutes, "the number of routes"));
   for (Route& route : offer.routes) {
     route.ticket = reader.getBetween(1, kMaxTicket, "a ticket");
     route.pair = reader.get<Pair>();
+    route.ring = reader.get<verbs::RemoteAddress>();
     route.lanes = reader.getList<verbs::QueuePairInfo>(1, kMaxLanesPerRoute, "the number of lanes");
   }
   return offer;
@@ -113,7 +117,7 @@ void VerbsAnswer::write(Writer& writer) const {
 
 VerbsAnswer VerbsAnswer::read(Reader& reader) {
   VerbsAnswer answer;
-  answer.routes.resize(reader.getBetween(1, kMaxRoutes, "the number of routes"));
+  answer.routes.resize(reader.getBetween(1, kMaxMainRoutes, "the number of routes"));
   for (Route& route : answer.routes) {
     route.lanes = reader.getList<verbs::QueuePairInfo>(0, kMaxLanesPerRoute, "the number of lanes");
     route.scratch = reader.get<verbs::RemoteAddress>();
@@ -123,31 +127,42 @@ VerbsAnswer VerbsAnswer::read(Reader& reader) {
 }
 
 void Commit::write(Writer& writer) const {
-  putChoice(writer, ring.has_value());
-  if (ring) writer.put(*ring);
+  putChoice(writer, verbs);
   writer.put(static_cast<uint32_t>(routes.size()));
-  for (const auto& tickets : routes) writer.putList(tickets);
-  writer.putList(standby);
+  for (const Route& route : routes) {
+    writer.put(route.pair);
+    writer.putList(route.tickets);
+  }
+  writer.putList(lastResort);
+  writer.put(expressRoute);
 }
 
 Commit Commit::read(Reader& reader) {
   Commit commit;
-  if (getChoice(reader, true, "a transport")) commit.ring = reader.get<verbs::RemoteAddress>();
-  commit.routes.resize(reader.getBetween(1, kMaxRoutes, "the number of routes"));
-  for (auto& tickets : commit.routes) {
-    tickets = reader.getList<Ticket>(1, commit.ring ? 1 : kMaxLanesPerRoute, "the number of tickets");
+  commit.verbs = getChoice(reader, true, "a transport");
+  commit.routes.resize(reader.getBetween(1, commit.verbs ? kMaxMainRoutes : kMaxRoutes, "the number of routes"));
+  for (Route& route : commit.routes) {
+    route.pair = reader.get<Pair>();
+    route.tickets = reader.getList<Ticket>(0, commit.verbs ? 1 : kMaxLanesPerRoute, "the number of tickets");
   }
-  commit.standby = reader.getList<Pair>(0, kMaxRoutes - commit.routes.size(), "the number of routes on standby");
+  commit.lastResort = reader.getList<Pair>(0, commit.verbs ? kMaxLastResortRoutes : 0, "the number of last resorts");
+  commit.expressRoute = reader.getBetween(0, commit.routes.size() - 1, "a route");
   return commit;
 }
 
 void Extension::write(Writer& writer) const {
-  writer.put(route);
-  writer.put(lane);
+  writer.put(place);
+  putChoice(writer, vital);
 }
 
 Extension Extension::read(Reader& reader) {
-  return {reader.getBetween(0, kMaxRoutes - 1, "a route"), reader.getBetween(0, kMaxLanesPerRoute - 1, "a lane")};
+  return {{reader.getBetween(0, kMaxRoutes - 1, "a route"), reader.getBetween(0, kSidePlace, "a lane"),
+           reader.get<Generation>()},
+          getChoice(reader, true, "a need")};
 }
+
+void Knock::write(Writer& writer) const { writer.putList(notes); }
+
+Knock Knock::read(Reader& reader) { return {reader.getList<uint32_t>(0, kMaxRoutes, "the number of notes")}; }
 
 }  // namespace braid

@@ -5,8 +5,9 @@
 //                  VerbsOffer ->  <- VerbsAnswer, or a stream for each TCP lane: in rounds, until routes are proven
 //                  Commit ->  <- Ready
 //                  one byte ->, when NCCL takes the connection
+//   a knock        Knock ->  <- Ready, from either end
 //   a later lane   Extension ->, and for verbs VerbsOffer ->  <- VerbsAnswer, then Ready ->
-//                  <- Ready; a TCP lane is this very stream
+//                  <- Ready; a TCP lane or express is this very stream
 //
 // Either side may send a Refusal instead of its next message.
 #pragma once
@@ -24,7 +25,9 @@ namespace braid {
 using Ticket = uint32_t;
 inline constexpr Ticket kFirstStream = 0;
 inline constexpr Ticket kMaxTicket = 1024;
-inline constexpr Ticket kLaterLane = kMaxTicket + 1;
+// For the ends of a connection under way.
+inline constexpr Ticket kToReceiver = kMaxTicket + 1;
+inline constexpr Ticket kToSender = kMaxTicket + 2;
 
 struct Greeting {
   Signature signature = Signature::ours();
@@ -44,7 +47,8 @@ enum class MessageType : uint32_t {
   kVerbsAnswer,
   kCommit,
   kReady,
-  kExtension
+  kExtension,
+  kKnock
 };
 
 struct Refusal {
@@ -76,7 +80,8 @@ struct Introduction {
 struct VerbsOffer {
   struct Route {
     Ticket ticket = 0;
-    Pair pair;  // `local` is the dialer's
+    Pair pair;                  // `local` is the dialer's
+    verbs::RemoteAddress ring;  // for adverts, with a route's first lane
     std::vector<verbs::QueuePairInfo> lanes;
   };
 
@@ -105,13 +110,19 @@ struct VerbsAnswer {
 };
 
 struct Commit {
+  struct Route {
+    Pair pair;
+    std::vector<Ticket> tickets;  // one for a verbs route, one for each lane of a TCP route; none if it starts closed
+  };
+
   static constexpr auto kType = MessageType::kCommit;
   void write(Writer& writer) const;
   static Commit read(Reader& reader);
 
-  std::optional<verbs::RemoteAddress> ring;  // set for verbs
-  std::vector<std::vector<Ticket>> routes;   // one ticket for a verbs route, one for each lane of a TCP route
-  std::vector<Pair> standby;                 // routes that follow those, and have no lanes yet
+  bool verbs = false;
+  std::vector<Route> routes;
+  std::vector<Pair> lastResort;  // TCP's, after verbs routes
+  uint32_t expressRoute = 0;     // of TCP routes: the one that the first stream counts as part of
 };
 
 // The place of a lane that joins a connection under way.
@@ -120,8 +131,16 @@ struct Extension {
   void write(Writer& writer) const;
   static Extension read(Reader& reader);
 
-  uint32_t route = 0;
-  uint32_t lane = 0;
+  Place place;
+  bool vital = false;
+};
+
+struct Knock {
+  static constexpr auto kType = MessageType::kKnock;
+  void write(Writer& writer) const;
+  static Knock read(Reader& reader);
+
+  std::vector<uint32_t> notes;
 };
 
 struct Ready {

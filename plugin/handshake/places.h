@@ -4,7 +4,7 @@
 #include <mutex>
 #include <span>
 
-#include "net/connection.h"
+#include "net/established.h"
 #include "route/lane_budget.h"
 
 namespace braid {
@@ -13,33 +13,40 @@ namespace braid {
 class Places {
  public:
   Places(LaneBudget& budget, std::span<const RouteUse> routes) : share_(budget) {
-    uint32_t lanes = 0;
-    for (size_t route = 0; route < routes.size(); ++route) {
-      paid_[route] = (1U << routes[route].lanes) - 1;
-      lanes += routes[route].lanes;
-    }
-    share_.resize(lanes - 1, /*asked=*/true);
+    for (size_t route = 0; route < routes.size(); ++route) paid_[route] = bit(routes[route].lanes) - 1;
+    share_.resize(extras(), /*asked=*/true);
   }
 
   enum class Taken { kNothing, kNew, kAgain };
 
-  Taken take(uint32_t route, uint32_t lane) {
+  // A `vital` place is taken even beyond the budget. A route's first lane is alone on it.
+  Taken take(const Place& place, bool vital) {
     const std::lock_guard lock(mutex_);
-    if ((paid_[route] >> lane & 1) != 0) return Taken::kAgain;
-    const uint32_t wanted = share_.extras() + 1;
-    if (share_.resize(wanted) != wanted) return Taken::kNothing;
-    paid_[route] |= 1U << lane;
-    return Taken::kNew;
+    uint32_t& paid = paid_[place.route];
+    const uint32_t before = paid;
+    paid = (place.lane == 0 ? 0 : paid) | bit(place.lane);
+    const bool fits = share_.resize(extras()) == extras();
+    if (has(before, place.lane)) return Taken::kAgain;
+    if (fits || vital) return Taken::kNew;
+    paid = before;
+    share_.resize(extras());
+    return Taken::kNothing;
   }
 
   // For a new place whose lane could not be had.
-  void giveBack(uint32_t route, uint32_t lane) {
+  void giveBack(const Place& place) {
     const std::lock_guard lock(mutex_);
-    paid_[route] &= ~(1U << lane);
-    share_.resize(share_.extras() - 1);
+    paid_[place.route] &= ~bit(place.lane);
+    share_.resize(extras());
   }
 
  private:
+  uint32_t extras() const {
+    uint32_t lanes = 0;
+    for (const uint32_t paid : paid_) lanes += std::popcount(paid % bit(kSidePlace));
+    return std::max(lanes, 1U) - 1;
+  }
+
   std::mutex mutex_;
   LaneBudget::Share share_;
   std::array<uint32_t, kMaxRoutes> paid_{};

@@ -49,7 +49,7 @@ bool hasFixedRates(const Services& services, size_t endpoint) {
 
 void wishForLanes(Services& services, Introduction& mine) {
   for (const bool rdma : {true, false}) {
-    const size_t routes = std::min<size_t>(countUsable(mine, rdma), kMaxRoutes);
+    const size_t routes = std::min<size_t>(countUsable(mine, rdma), kMaxMainRoutes);
     uint32_t lanes = 0;
     for (size_t endpoint = 0; endpoint < mine.endpoints.size(); ++endpoint) {
       if (!isUsable(mine.endpoints[endpoint], rdma)) continue;
@@ -67,21 +67,57 @@ RouteSearch::RouteSearch(Call& call, bool rdma)
       mostLanes_(1 + reserved_->resize(std::min(call.mine.extraLanes, call.theirs.extraLanes), call.mine.lanesWereSet)),
       pairing_(
           call.mine.endpoints, call.theirs.endpoints, rdma,
-          [this](Pair pair) { return call_.services.loop.now() < routeOf(pair).shunnedUntil; }, mostRoutes()) {}
+          [this](Pair pair) {
+            const Health* health = knownHealth(pair);
+            return health != nullptr && health->isShunned(call_.services.loop.now()) && !isKnownDown(pair);
+          },
+          mostRoutes()) {}
 
 // Where lanes are scarce, borrowed routes stay on standby. Those that NCCL or the user chose do not.
 size_t RouteSearch::mostRoutes() const {
   const Settings& settings = call_.services.settings;
-  if (!settings.routes.empty() || settings.weighting != Weighting::kMeasured) return kMaxRoutes;
+  if (!settings.routes.empty() || settings.weighting != Weighting::kMeasured) return kMaxMainRoutes;
   const auto& mine = call_.mine.endpoints;
   const size_t home = std::count_if(mine.begin(), mine.end(), [&](const EndpointInfo& endpoint) {
     return isUsable(endpoint, rdma_) && endpoint.role == Role::kHome;
   });
-  return std::min<size_t>(std::max<size_t>(home, mostLanes_), kMaxRoutes);
+  return std::min<size_t>(std::max<size_t>(home, mostLanes_), kMaxMainRoutes);
 }
 
-Route& RouteSearch::routeOf(Pair pair) const {
-  return call_.services.routeTo(pair.local, call_.theirs.endpoints[pair.remote].subnet.address);
+Services::Ends RouteSearch::endsOf(Pair pair) const {
+  return {pair.local, call_.mine.endpoints[pair.local], call_.theirs.endpoints[pair.remote], call_.theirs.host};
+}
+
+Way RouteSearch::wayOf(Pair pair) const {
+  const EndpointInfo& remote = call_.theirs.endpoints[pair.remote];
+  return {{call_.services.host.railOf(pair.local).device, call_.mine.endpoints[pair.local].subnet.address},
+          {remote.subnet.address, remote.port}};
+}
+
+Pair RouteSearch::firstStreamsPair() const {
+  const auto find = [](const Introduction& host, const Address& address) {
+    const auto fit = [&](const EndpointInfo& one) {
+      return std::tuple(one.link == Link::kIp, one.subnet.address == address, one.role == Role::kHome);
+    };
+    const auto best = std::max_element(host.endpoints.begin(), host.endpoints.end(),
+                                       [&](const EndpointInfo& a, const EndpointInfo& b) { return fit(a) < fit(b); });
+    return static_cast<uint32_t>(best - host.endpoints.begin());
+  };
+  return {find(call_.mine, call_.channel.socket().localAddress().address),
+          find(call_.theirs, call_.first.way.peer.address)};
+}
+
+const Health* RouteSearch::knownHealth(Pair pair) const {
+  const Route* route = call_.services.knownRoute(pair.local, call_.theirs.endpoints[pair.remote].subnet.address);
+  return route != nullptr ? &route->health : nullptr;
+}
+
+// NCCL also connects in mid-job, and so in mid-outage.
+bool RouteSearch::isKnownDown(Pair pair) const {
+  const Health* health = knownHealth(pair);
+  return call_.services.settings.failover &&
+         ((health != nullptr && health->isInOutage()) || call_.mine.endpoints[pair.local].down ||
+          call_.theirs.endpoints[pair.remote].down);
 }
 
 uint32_t RouteSearch::lanesFor(Pair pair, size_t routes) const {
@@ -99,7 +135,12 @@ Task<bool> RouteSearch::run() {
       Trial& trial = trials_.emplace_back();
       trial.pair = pair;
       trial.lanes = lanesFor(pair, expected);
-      trials.push_back(&trial);
+      trial.closed = isKnownDown(pair);
+      if (trial.closed) {
+        pairing_.prove(pair);
+      } else {
+        trials.push_back(&trial);
+      }
     }
     co_await attempt(trials);
     for (const Trial* trial : trials) record(*trial);
@@ -114,8 +155,9 @@ Task<bool> RouteSearch::run() {
 }
 
 void RouteSearch::record(const Trial& trial) {
+  Health& health = call_.services.routeTo(endsOf(trial.pair)).health;
   if (!trial.failure) {
-    routeOf(trial.pair).shunnedUntil = {};
+    health.onProven(call_.services.loop.now());
     return pairing_.prove(trial.pair);
   }
   appendItem(failures_,
@@ -123,7 +165,7 @@ void RouteSearch::record(const Trial& trial) {
                   call_.theirs.endpoints[trial.pair.remote].label(), trial.failure->what()),
              "; ");
   if (trial.failure->fault() == Fault::kRemote) {
-    routeOf(trial.pair).shun(call_.services.loop.now());
+    health.onFailure(trial.failure->what(), call_.services.loop.now());
   } else {
     shortage_ = trial.failure;
   }
@@ -151,42 +193,61 @@ void RouteSearch::warnOfMismatch() const {
 }
 
 void RouteSearch::startPatience() {
-  const Duration timeout = call_.services.probeTimeout();
+  const Services& services = call_.services;
   const bool firstRound = failures_.empty() && !anySuccess_;
-  patience_ = call_.services.loop.now() + (firstRound ? timeout : timeout / 5);
+  patience_ = services.loop.now() + (firstRound ? services.probeTimeout() : services.laterProbeTimeout());
 }
 
 void RouteSearch::noteSuccess() {
   anySuccess_ = true;
-  patience_ = std::min(patience_, call_.services.loop.now() + call_.services.probeTimeout() / 5);
+  patience_ = std::min(patience_, call_.services.loop.now() + call_.services.laterProbeTimeout());
 }
 
-std::vector<RouteUse> RouteSearch::settle() {
+void RouteSearch::settle(Established<SendLanes>& link, Commit& commit) {
   reserved_.reset();
-  const Pair first = chosen_.front()->pair;
-  if (!pairing_.routes().empty() && !hasFixedRates(call_.services, first.local)) standby_ = pairing_.standby();
-  std::vector<RouteUse> uses;
-  for (const Trial* trial : chosen_)
-    uses.push_back(useOf(trial->pair, trial->bundle ? trial->bundle->laneCount() : trial->sockets.size()));
-  for (const Pair pair : standby_) uses.push_back(useOf(pair, 0));
-  return uses;
+  link.peer = call_.theirs.host;
+  std::vector<Pair> taken;
+  for (const Trial* trial : chosen_) {
+    const uint32_t lanes = trial->bundle ? trial->bundle->laneCount() : trial->sockets.size();
+    link.routes.push_back(useOf(trial->pair, lanes, dutyOf(trial->pair, /*onStandby=*/false)));
+    commit.routes.push_back({trial->pair, trial->tickets});
+    taken.push_back(trial->pair);
+  }
+  if (pairing_.routes().empty()) return;
+  const auto standBy = [&](Pair pair, Duty duty) {
+    link.routes.emplace_back(useOf(pair, 0, duty)).onStandby = true;
+    commit.routes.push_back({pair});
+    standby_.push_back(pair);
+    taken.push_back(pair);
+  };
+  if (!hasFixedRates(call_.services, taken.front().local)) {
+    for (const Pair pair : pairing_.standby()) standBy(pair, dutyOf(pair, /*onStandby=*/true));
+  }
+  if (!call_.services.settings.failover) return;
+  for (const Pair pair : pairing_.spares(taken)) standBy(pair, Duty::kSpare);
 }
 
-RouteUse RouteSearch::useOf(Pair pair, uint32_t lanes) const {
+void RouteSearch::attachSupplier(Established<SendLanes>& link, Envoy::Brief brief, std::vector<Way> ways) const {
+  brief.secret = call_.secret;
+  brief.mailbox = link.mailbox;
+  const auto supplier = std::make_shared<Supplier>(call_.services, std::move(brief), link.routes, call_.theirs,
+                                                   call_.first.way.peer.address, std::move(ways));
+  supplier->takeCalls();
+  link.liaison = supplier;
+}
+
+RouteUse RouteSearch::useOf(Pair pair, uint32_t lanes, Duty duty) const {
   Services& services = call_.services;
-  const EndpointInfo& local = call_.mine.endpoints[pair.local];
-  const EndpointInfo& remote = call_.theirs.endpoints[pair.remote];
-  RouteUse use = services.use(pair.local, remote.subnet.address);
-  use.lanes = lanes;
-  use.duty = dutyOf(pair, lanes);
-  if (local.role != Role::kHome) use.handicap = kBorrowedHandicap;
-  if (local.far || remote.far) use.handicap = kFarHandicap;
+  RouteUse use = services.use(endsOf(pair), lanes);
+  use.duty = duty;
+  if (call_.mine.endpoints[pair.local].role != Role::kHome) use.handicap = kBorrowedHandicap;
+  if (use.far) use.handicap = kFarHandicap;
 
   LaneSet::Rules& rules = use.laneRules;
   rules.spray = services.settings.spray && rdma_ && isHashed(pair.local);
   rules.repath = services.settings.repath && isHashed(pair.local);
   rules.wanted = rules.most =
-      use.duty == Duty::kFarRelief ? 1 : lanesWanted(services, pair.local, chosen_.size() + standby_.size());
+      use.duty == Duty::kFarRelief ? 1 : lanesWanted(services, pair.local, chosen_.size() + pairing_.standby().size());
   if (isHashed(pair.local) && !lanesSet(services, pair.local))
     rules.most = std::max(rules.wanted, kLanesAroundCongestion);
 
@@ -203,19 +264,41 @@ RouteUse RouteSearch::useOf(Pair pair, uint32_t lanes) const {
   return use;
 }
 
-Duty RouteSearch::dutyOf(Pair pair, uint32_t lanes) const {
+Duty RouteSearch::dutyOf(Pair pair, bool onStandby) const {
   const Services& services = call_.services;
   const Pair first = chosen_.front()->pair;
   const Role local = call_.mine.endpoints[pair.local].role;
   if (std::max(local, call_.theirs.endpoints[pair.remote].role) == Role::kStandby && pair != first)
     return Duty::kFarRelief;
-  if (lanes == 0) return Duty::kRelief;
+  if (onStandby) return Duty::kRelief;
   if (pair == first || local == Role::kHome) return Duty::kHome;
   const bool muchFaster =
       services.host.railOf(pair.local).speedMbps >= kMuchFaster * services.host.railOf(first.local).speedMbps;
   const bool asked = services.settings.borrowing != Borrowing::kAuto || services.host.endpoints()[pair.local].named ||
                      hasFixedRates(services, pair.local);
   return rdma_ && !asked && !muchFaster ? Duty::kRelief : Duty::kAlways;
+}
+
+// The first stream's way is known to work. Another interface stands by in case that has died with the RDMA rail.
+std::vector<Way> RouteSearch::addLastResort(Established<SendLanes>& link, Commit& commit) const {
+  Services& services = call_.services;
+  if (call_.mine.forbidsTcp || call_.theirs.forbidsTcp || !services.settings.failover) return {};
+  const Pair first = firstStreamsPair();
+  commit.lastResort = {first};
+  std::vector<Way> ways{call_.first.way};
+  Pairing others(call_.mine.endpoints, call_.theirs.endpoints, /*rdma=*/false, [](Pair /*pair*/) { return false; });
+  for (const Pair pair : others.nextRound()) {
+    if (ways.size() == kMaxLastResortRoutes || pair.local == first.local || pair.remote == first.remote) continue;
+    commit.lastResort.push_back(pair);
+    ways.push_back(wayOf(pair));
+  }
+  for (const Pair pair : commit.lastResort) {
+    RouteUse& use = link.routes.emplace_back(services.use(endsOf(pair), 0));
+    use.duty = Duty::kLastResort;
+    use.onStandby = true;
+    use.laneRules.wanted = use.laneRules.most = lanesWanted(services, pair.local, commit.lastResort.size());
+  }
+  return ways;
 }
 
 }  // namespace braid

@@ -7,7 +7,6 @@
 #include "handshake/services.h"
 #include "handshake/streams.h"
 #include "handshake/supplier.h"
-#include "net/connection.h"
 
 namespace braid {
 
@@ -45,6 +44,7 @@ class RouteSearch {
     std::unique_ptr<verbs::Bundle> bundle;
     std::vector<tcp::Socket> sockets;
     std::optional<Error> failure;
+    bool closed = false;  // it is known to be down, so the connection starts without it, and opens it when it is back
   };
 
   RouteSearch(Call& call, bool rdma);
@@ -61,8 +61,16 @@ class RouteSearch {
 
   uint32_t lanesFor(Pair pair, size_t routes) const;
 
-  // Ends the search. The result has the chosen routes, and then those on standby.
-  std::vector<RouteUse> settle();
+  Services::Ends endsOf(Pair pair) const;
+  Way wayOf(Pair pair) const;
+  // The IP endpoints that the first stream joins, or failing that, the homes.
+  Pair firstStreamsPair() const;
+
+  // Ends the search, and lists the chosen routes and then those on standby.
+  void settle(Established<SendLanes>& link, Commit& commit);
+  // Returns the ways of its routes.
+  std::vector<Way> addLastResort(Established<SendLanes>& link, Commit& commit) const;
+  void attachSupplier(Established<SendLanes>& link, Envoy::Brief brief, std::vector<Way> ways) const;
 
   Call& call_;
   std::list<Trial> trials_;
@@ -70,12 +78,13 @@ class RouteSearch {
   std::vector<Pair> standby_;
 
  private:
-  Route& routeOf(Pair pair) const;
+  const Health* knownHealth(Pair pair) const;
+  bool isKnownDown(Pair pair) const;
   void record(const Trial& trial);
   void warnOfMismatch() const;
   size_t mostRoutes() const;
-  RouteUse useOf(Pair pair, uint32_t lanes) const;
-  Duty dutyOf(Pair pair, uint32_t lanes) const;
+  RouteUse useOf(Pair pair, uint32_t lanes, Duty duty) const;
+  Duty dutyOf(Pair pair, bool onStandby) const;
 
   const bool rdma_;
   std::optional<LaneBudget::Share> reserved_;  // until it is known what the connection takes

@@ -22,15 +22,32 @@ uint64_t mostDescriptors() {
   return ::getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
 }
 
+Task<> destroy(EventLoop& loop, verbs::Bundle::Remains remains) {
+  const std::function<void()> clear = [&] { remains.clear(); };
+  try {
+    co_await loop.offload(clear);
+  } catch (const std::exception&) {
+    remains.clear();  // there was no thread to be had
+  }
+}
+
 }  // namespace
 
 Services::Services(const Environment& environment, Log::Sink sink, const Clock& clock,
-                   std::optional<EventLoop::Stepped> stepped)
+                   std::optional<EventLoop::Stepped> stepped, std::unique_ptr<gpu::Staging> ownStaging)
     : log(std::move(sink)),
       settings(Settings::read(environment, log)),
       nccl(NcclSettings::read(environment, log)),
       tcpOptions(tcp::Options::choose(settings, nccl)),
       host(settings, nccl, log),
+      staging(ownStaging ? std::move(ownStaging) : gpu::Staging::make(settings.cudaLibrary)),
+      surroundings{.clock = clock,
+                   .log = log,
+                   .staging = *staging,
+                   .counts = faultCounts,
+                   .faults = {settings.failover, std::chrono::milliseconds(settings.silenceMs),
+                              std::chrono::milliseconds(settings.routeTimeoutMs)},
+                   .maySplit = settings.slicing},
       cores_(Cores::ofProcess(environment, settings.sysfsRoot)),
       hostName_(hostName()),
       kernel_(readLine("/proc/sys/kernel/random/boot_id").value_or(hostName_)),
@@ -88,38 +105,54 @@ void Services::meet(const Introduction& peer) {
   pool.shrinkTo(workersFor(neighbours_.size() + 1));
 }
 
-verbs::Bundle::Spec Services::bundleSpec(size_t endpoint, const EndpointInfo& local, const Introduction& peer,
-                                         const EndpointInfo& remote) {
-  return {.port = &host.portOf(endpoint),
-          .path = {.gidIndex = host.endpoints()[endpoint].gidIndex,
-                   .localGid = local.subnet.address,
-                   .remoteGid = remote.subnet.address,
-                   .remoteLid = remote.lid,
-                   .mtu = static_cast<ibv_mtu>(std::min(local.mtu, remote.mtu))},
-          .far = local.far,
-          .label = text("{} to {} on {}", local.label(), remote.label(), peer.host),
-          .log = &log};
+verbs::Bundle::Spec Services::bundleSpec(const Ends& ends, std::shared_ptr<verbs::AdvertRing> ring) {
+  return {.port = &host.portOf(ends.endpoint),
+          .path = {.gidIndex = host.endpoints()[ends.endpoint].gidIndex,
+                   .localGid = ends.local.subnet.address,
+                   .remoteGid = ends.remote.subnet.address,
+                   .remoteLid = ends.remote.lid,
+                   .mtu = static_cast<ibv_mtu>(std::min(ends.local.mtu, ends.remote.mtu))},
+          .far = ends.local.far,
+          .label = routeTo(ends).health.label(),
+          .log = &log,
+          .dispose =
+              [this](verbs::Bundle::Remains remains) {
+                loop.spawn([this, held = std::make_shared<verbs::Bundle::Remains>(std::move(remains))] {
+                  return destroy(loop, std::move(*held));
+                });
+              },
+          .ring = std::move(ring)};
 }
 
-Route& Services::routeTo(size_t endpoint, const Address& remote) {
-  return routes_.between(endpoint, remote, host.railOf(endpoint).nominalBytesPerSecond(),
-                         shareOf(host.endpoints()[endpoint].rail));
+Route& Services::routeTo(const Ends& ends) {
+  const Address& remote = ends.remote.subnet.address;
+  if (Route* known = knownRoute(ends.endpoint, remote)) return *known;
+  const Route::Facts facts{.label = text("{} to {} on {}", ends.local.label(), ends.remote.label(), ends.peer),
+                           .nominalRate = host.railOf(ends.endpoint).nominalBytesPerSecond(),
+                           .share = shareOf(host.endpoints()[ends.endpoint].rail),
+                           .rail = &host.stateOf(ends.endpoint)};
+  return routes_.add(ends.endpoint, remote, facts, log);
 }
 
-RouteUse Services::use(size_t endpoint, const Address& remote) {
-  return {.bytes = &host.bytesOf(endpoint),
-          .meter = &routeTo(endpoint, remote).meter,
-          .gate = gates_.empty() ? nullptr : &gates_[host.endpoints()[endpoint].rail]};
+RouteUse Services::use(const Ends& ends, uint32_t lanes) {
+  Route& route = routeTo(ends);
+  return {.bytes = &host.bytesOf(ends.endpoint),
+          .meter = &route.meter,
+          .health = &route.health,
+          .gate = gates_.empty() ? nullptr : &gates_[host.endpoints()[ends.endpoint].rail],
+          .lanes = lanes,
+          .far = ends.local.far || ends.remote.far,
+          .staged = ends.local.far || ends.local.link == Link::kIp};
 }
 
-RouteUse Services::use(const tcp::Socket& socket) {
+RailBytes& Services::bytesOf(const tcp::Socket& socket) {
   const Address address = socket.localAddress().address;
   std::optional<size_t> chosen;
   for (size_t endpoint = 0; endpoint < host.endpoints().size(); ++endpoint) {
     if (host.railOf(endpoint).isRdma()) continue;
     if (!chosen || host.endpoints()[endpoint].subnet.address == address) chosen = endpoint;
   }
-  return use(*chosen, socket.peerAddress().address);
+  return host.bytesOf(*chosen);
 }
 
 }  // namespace braid

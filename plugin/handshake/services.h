@@ -5,7 +5,7 @@
 #include "base/event_loop.h"
 #include "handshake/host.h"
 #include "handshake/messages.h"
-#include "net/connection.h"
+#include "net/established.h"
 #include "route/lane_budget.h"
 #include "route/route_table.h"
 #include "tcp/socket.h"
@@ -15,29 +15,37 @@
 
 namespace braid {
 
-class Annex;
+class Envoy;
 
 // What all handshakes of a process work with.
 class Services {
  public:
   Services(const Environment& environment, Log::Sink sink, const Clock& clock,
-           std::optional<EventLoop::Stepped> stepped);
+           std::optional<EventLoop::Stepped> stepped, std::unique_ptr<gpu::Staging> ownStaging);
 
-  // This host, for a connection on the rails `home`. Its IP endpoints still lack their ports.
+  // This host, for a connection on the rails `home`. Its IP endpoints still lack their listeners' ports.
   Introduction introduce(std::span<const size_t> home) const;
 
   // For the background thread. A peer on this machine takes its share of the cores.
   void meet(const Introduction& peer);
 
-  // One end of a verbs route.
-  verbs::Bundle::Spec bundleSpec(size_t endpoint, const EndpointInfo& local, const Introduction& peer,
-                                 const EndpointInfo& remote);
+  // The two ends of a route.
+  struct Ends {
+    size_t endpoint;  // this host's
+    const EndpointInfo& local;
+    const EndpointInfo& remote;
+    const std::string& peer;
+  };
 
-  Route& routeTo(size_t endpoint, const Address& remote);
+  verbs::Bundle::Spec bundleSpec(const Ends& ends, std::shared_ptr<verbs::AdvertRing> ring);
+  Route& routeTo(const Ends& ends);
+  // Null if no connection has had it, or tried it.
+  Route* knownRoute(size_t endpoint, const Address& remote) { return routes_.find(endpoint, remote); }
 
-  // The counters, the meter and the gate of a route, or of the route that a stream is on.
-  RouteUse use(size_t endpoint, const Address& remote);
-  RouteUse use(const tcp::Socket& socket);
+  // What both ends of a connection need to know of a route.
+  RouteUse use(const Ends& ends, uint32_t lanes);
+  // The counters of the rail that a stream is on.
+  RailBytes& bytesOf(const tcp::Socket& socket);
 
   LaneBudget& budget(bool rdma) { return rdma ? queuePairs_ : descriptors_; }
 
@@ -48,11 +56,12 @@ class Services {
 
   Duration probeTimeout() const { return std::chrono::milliseconds(settings.probeTimeoutMs); }
 
-  Duration laterLanePatience() const { return probeTimeout() / 5; }
+  // For a route or a lane that the connection can do without.
+  Duration laterProbeTimeout() const { return probeTimeout() / 5; }
 
   // How long to retry resolving a peer's address. One dead route of several must not hold up the rest for long.
   Duration retryTime(size_t offered) const {
-    return offered == 1 ? std::chrono::milliseconds(settings.connectTimeoutMs) : probeTimeout() / 5;
+    return offered == 1 ? std::chrono::milliseconds(settings.connectTimeoutMs) : laterProbeTimeout();
   }
 
   Log log;
@@ -65,8 +74,12 @@ class Services {
   std::atomic<uint64_t> lanesAdded{0};
   std::atomic<uint64_t> lanesReplaced{0};
 
-  // The background thread's: the connections that take more lanes, by their handles' secrets.
-  std::map<Secret, std::weak_ptr<Annex>> annexes;
+  FaultCounts faultCounts;
+  const std::unique_ptr<gpu::Staging> staging;
+  const Surroundings surroundings;
+
+  // The background thread's: the connections under way, by their handles' secrets.
+  std::map<std::pair<Secret, End>, std::weak_ptr<Envoy>> envoys;
 
  private:
   Window::Rail shareOf(size_t rail);

@@ -13,11 +13,6 @@ using namespace std::chrono_literals;
 constexpr auto kStagger = 2s;
 constexpr auto kDeadlineCheck = 50ms;
 
-// Trying the same address again would not help.
-struct Rejection : Error {
-  using Error::Error;
-};
-
 void checkVerdict(const Verdict& verdict) {
   if (!verdict.signature.isBraid()) throw Rejection(Fault::kRemote, "what listens there is not Braid");
   if (verdict.signature.version != kProtocolVersion) {
@@ -39,23 +34,15 @@ struct Race {
   bool news = false;
 };
 
-std::string interfaceTowards(const Host& host, const Address& peer) {
-  for (size_t endpoint = 0; endpoint < host.endpoints().size(); ++endpoint) {
-    const Rail& rail = host.railOf(endpoint);
-    if (!rail.isRdma() && host.endpoints()[endpoint].subnet.contains(peer)) return rail.device;
-  }
-  return host.rails()[host.rdmaRails()].device;
-}
-
 Task<> enter(Services& services, SocketAddress peer, Secret secret, Time deadline, Race& race) {
-  const tcp::Source source{.interface = interfaceTowards(services.host, peer.address)};
+  const Way way = wayTo(services.host, peer);
   const Greeting greeting{.secret = secret};
   ++race.running;
   for (int retries = 0;; ++retries) {
     const auto pause = std::chrono::milliseconds(services.nccl.socketRetrySleepMs) * (retries + 1);
     try {
-      tcp::Socket socket = co_await openStream(services, source, peer, greeting, deadline, Time::max());
-      if (!race.winner) race.winner = FirstStream{std::move(socket), peer, source.interface};
+      tcp::Socket socket = co_await openStream(services, way, greeting, deadline, Time::max());
+      if (!race.winner) race.winner = FirstStream{std::move(socket), way};
       break;
     } catch (const Error& error) {
       const bool final = error.fault() != Fault::kRemote || dynamic_cast<const Rejection*>(&error) != nullptr;
@@ -73,9 +60,16 @@ Task<> enter(Services& services, SocketAddress peer, Secret secret, Time deadlin
 
 }  // namespace
 
-Task<tcp::Socket> openStream(Services& services, tcp::Source source, SocketAddress peer, Greeting greeting,
-                             const Time& connectBy, Time answerBy) {
-  tcp::Socket socket = tcp::Socket::connect(source, peer, services.tcpOptions);
+Way wayTo(const Host& host, const SocketAddress& peer) {
+  for (size_t endpoint = 0; endpoint < host.endpoints().size(); ++endpoint) {
+    const Rail& rail = host.railOf(endpoint);
+    if (!rail.isRdma() && host.endpoints()[endpoint].subnet.contains(peer.address)) return {{rail.device}, peer};
+  }
+  return {{host.rails()[host.rdmaRails()].device}, peer};
+}
+
+Task<tcp::Socket> connectStream(Services& services, Way way, const Time& connectBy) {
+  tcp::Socket socket = tcp::Socket::connect(way.source, way.peer, services.tcpOptions);
   for (bool settled = false; !settled;) {
     settled = co_await services.loop.writable(socket.fd(), std::min(connectBy, services.loop.now() + kDeadlineCheck));
     if (!settled && services.loop.now() >= connectBy) {
@@ -86,13 +80,21 @@ Task<tcp::Socket> openStream(Services& services, tcp::Source source, SocketAddre
   const int code = socket.connectError();
   if (code == ECONNREFUSED) throw Rejection(Fault::kRemote, "{}; the peer has exited", describeErrno(code));
   if (code != 0) throw Error(Fault::kRemote, "{}; check NCCL_SOCKET_IFNAME and the routes", describeErrno(code));
+  co_return socket;
+}
 
-  socket.keepAlive(true);
+Task<> greet(Services& services, const tcp::Socket& socket, Greeting greeting, Time answerBy) {
   co_await writeAll(services.loop, socket, std::as_bytes(std::span(&greeting, 1)));
   Verdict verdict;
   co_await readAll(services.loop, socket, std::as_writable_bytes(std::span(&verdict, 1)), answerBy);
   checkVerdict(verdict);
-  socket.keepAlive(false);
+}
+
+Task<tcp::Socket> openStream(Services& services, Way way, Greeting greeting, const Time& connectBy, Time answerBy) {
+  tcp::Socket socket = co_await connectStream(services, way, connectBy);
+  socket.keepAlive(Channel::kDeadHostSilence);
+  co_await greet(services, socket, greeting, answerBy);
+  socket.keepAlive({});
   co_return socket;
 }
 

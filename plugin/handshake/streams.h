@@ -5,14 +5,30 @@
 
 namespace braid {
 
-// A stream that the peer has admitted. `connectBy` may be brought forward meanwhile.
-Task<tcp::Socket> openStream(Services& services, tcp::Source source, SocketAddress peer, Greeting greeting,
-                             const Time& connectBy, Time answerBy);
+// Trying the same address again would not help.
+struct Rejection : Error {
+  using Error::Error;
+};
+
+// One way to the peer's listener.
+struct Way {
+  tcp::Source source;
+  SocketAddress peer;
+};
+
+// From wherever the kernel chooses.
+Way wayTo(const Host& host, const SocketAddress& peer);
+
+// A stream that the peer's kernel has taken. `connectBy` may be brought forward meanwhile.
+Task<tcp::Socket> connectStream(Services& services, Way way, const Time& connectBy);
+// Returns once the peer has admitted it.
+Task<> greet(Services& services, const tcp::Socket& socket, Greeting greeting, Time answerBy);
+// Both.
+Task<tcp::Socket> openStream(Services& services, Way way, Greeting greeting, const Time& connectBy, Time answerBy);
 
 struct FirstStream {
   tcp::Socket socket;
-  SocketAddress peer;
-  std::string interface;  // for a link-local peer
+  Way way;
 };
 
 // Tries the handle's addresses, each a little after the one before, and takes the first that answers.

@@ -9,37 +9,40 @@ class TcpSearch final : public RouteSearch {
   explicit TcpSearch(Call& call) : RouteSearch(call, /*rdma=*/false) {}
 
   Task<Established<SendLanes>> commit() override {
-    if (chosen_.empty()) co_await followFirstStream();
-    Services& services = call_.services;
-    Established<SendLanes> established{.peer = call_.theirs.host,
-                                       .traits = tcp::traits(std::min(call_.mine.eagerBytes, call_.theirs.eagerBytes)),
-                                       .routes = settle(),
-                                       .eagerBytes = services.use(call_.channel.socket()).bytes};
-    Commit commit{.standby = standby_};
-    tcp::RouteSockets sockets;
+    if (std::all_of(chosen_.begin(), chosen_.end(), std::mem_fn(&Trial::closed))) co_await followFirstStream();
+    Established<SendLanes> link{.expressRoute = expressRoute(),
+                                .eagerBytes = &call_.services.bytesOf(call_.channel.socket())};
+    Commit commit{.expressRoute = *link.expressRoute};
+    settle(link, commit);
+    tcp::FirstStreams first{.expressRoute = commit.expressRoute};
     std::vector<Way> ways;
     for (Trial* trial : chosen_) {
-      commit.routes.push_back(trial->tickets);
-      sockets.push_back(std::move(trial->sockets));
-      ways.push_back(kernelsWay_.value_or(wayOf(trial->pair)));
+      first.routes.push_back(std::move(trial->sockets));
+      ways.push_back(trial == followsKernel_ ? call_.first.way : wayOf(trial->pair));
     }
     for (const Pair pair : standby_) ways.push_back(wayOf(pair));
-    sockets.resize(ways.size());
-    const auto nursery = std::make_shared<Nursery<tcp::Socket>>();
-    established.supply = supplyStreams(services, call_.secret, established.routes, std::move(ways), nursery);
+    const auto nursery = std::make_shared<Nursery<tcp::Socket>>(link.mailbox);
+    attachSupplier(link, {.sockets = nursery}, std::move(ways));
     co_await call_.channel.send(commit);
     co_await call_.channel.receive<Ready>();
-    established.lanes = tcp::makeSendLanes(call_.channel.release(), std::move(sockets), nursery, services.pool);
-    co_return established;
+    first.express = call_.channel.release();
+    link.main = {tcp::makeSendLanes(std::move(first), nursery, call_.services.pool),
+                 tcp::traits(std::min(call_.mine.eagerBytes, call_.theirs.eagerBytes))};
+    co_return link;
   }
 
  private:
   bool isHashed(size_t /*endpoint*/) const override { return true; }
 
-  Way wayOf(Pair pair) const {
-    const EndpointInfo& remote = call_.theirs.endpoints[pair.remote];
-    return {{call_.services.host.railOf(pair.local).device, call_.mine.endpoints[pair.local].subnet.address},
-            {remote.subnet.address, remote.port}};
+  // The open route that is most like the first stream's way.
+  uint32_t expressRoute() const {
+    const Pair first = firstStreamsPair();
+    const auto fit = [&](const Trial* trial) {
+      return std::tuple(!trial->closed, trial->pair.remote == first.remote, trial->pair.local == first.local);
+    };
+    return std::max_element(chosen_.begin(), chosen_.end(),
+                            [&](const Trial* a, const Trial* b) { return fit(a) < fit(b); }) -
+           chosen_.begin();
   }
 
   Task<> attempt(std::vector<Trial*> trials) override {
@@ -58,7 +61,7 @@ class TcpSearch final : public RouteSearch {
     std::vector<Task<tcp::Socket>> streams;
     for (uint32_t lane = 0; lane < trial.lanes; ++lane) {
       const Greeting greeting{.secret = call_.secret, .ticket = ++call_.lastTicket};
-      streams.push_back(openStream(call_.services, way.source, way.peer, greeting, patience(), answerBy));
+      streams.push_back(openStream(call_.services, way, greeting, patience(), answerBy));
     }
     for (uint32_t lane = 0; lane < trial.lanes; ++lane) {
       try {
@@ -75,26 +78,21 @@ class TcpSearch final : public RouteSearch {
 
   // No rail reaches the peer by itself, yet the kernel's routing did. NCCL's own transport would go that way.
   Task<> followFirstStream() {
-    const auto homeOf = [](const Introduction& host) {
-      const auto found = std::find_if(host.endpoints.begin(), host.endpoints.end(), [](const EndpointInfo& endpoint) {
-        return endpoint.link == Link::kIp && endpoint.role == Role::kHome;
-      });
-      return found == host.endpoints.end() ? 0 : static_cast<uint32_t>(found - host.endpoints.begin());
-    };
     Trial& trial = trials_.emplace_back();
-    trial.pair = {homeOf(call_.mine), homeOf(call_.theirs)};
+    trial.pair = firstStreamsPair();
     trial.lanes = lanesFor(trial.pair, 1);
     startPatience();
-    kernelsWay_ = {{.interface = call_.first.interface}, call_.first.peer};
-    co_await openLanes(trial, *kernelsWay_);
+    followsKernel_ = &trial;
+    co_await openLanes(trial, call_.first.way);
     if (trial.failure)
       throw Error(trial.failure->fault(), "no TCP route works: {}; {}", failures(), trial.failure->what());
-    call_.services.log.warnOnce(text("no rail of {} reaches {} by itself, so the kernel chooses the way: {}",
-                                     call_.mine.host, call_.theirs.host, failures()));
+    if (!failures().empty() || chosen_.empty())
+      call_.services.log.warnOnce(text("no rail of {} reaches {} by itself, so the kernel chooses the way: {}",
+                                       call_.mine.host, call_.theirs.host, failures()));
     chosen_.push_back(&trial);
   }
 
-  std::optional<Way> kernelsWay_;
+  const Trial* followsKernel_ = nullptr;
 };
 
 }  // namespace

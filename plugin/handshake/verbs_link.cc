@@ -13,12 +13,13 @@ Task<std::unique_ptr<verbs::Bundle>> answerRoute(Services& services, verbs::Bund
       first == 0 && !spec.far && services.host.hasGpuDirect(services.host.endpoints()[route.pair.remote].rail);
   std::unique_ptr<verbs::Bundle> bundle;
   const std::function<void()> connect = [&] {
-    bundle =
-        std::make_unique<verbs::Bundle>(verbs::Bundle::End::kReceiver, spec, route.lanes.size(), services.nccl, first);
+    bundle = std::make_unique<verbs::Bundle>(End::kReceiver, spec, route.lanes.size(), services.nccl, first);
+    bundle->setPeerRing(route.ring);
     bundle->connect(route.lanes, patience);
     if (needsFlush) bundle->addLoopback(patience);
   };
   try {
+    if (!services.host.stateOf(route.pair.remote).up) throw Error(Fault::kRemote, "its link is down");
     co_await services.loop.offload(connect);
     answer.lanes = bundle->info();
     answer.scratch = bundle->nic().scratch();
@@ -30,14 +31,14 @@ Task<std::unique_ptr<verbs::Bundle>> answerRoute(Services& services, verbs::Bund
 }
 
 Task<> proveRoute(Services& services, verbs::Bundle& bundle, const VerbsAnswer::Route& answer, Duration retryTime,
-                  const Time& patience) {
+                  Duration probeTime, const Time& patience) {
   using namespace std::chrono_literals;
   EventLoop& loop = services.loop;
   if (answer.lanes.empty()) throw Error(answer.failure.fault, "the peer says: {}", answer.failure.reason);
   const std::function<void()> connect = [&] { bundle.connect(answer.lanes, retryTime); };
   co_await loop.offload(connect);
   bundle.probe(answer.scratch);
-  const Time deadline = loop.now() + services.probeTimeout() / 5;
+  const Time deadline = loop.now() + probeTime;
   for (Duration pause = 50us; !bundle.probed(); pause = std::min<Duration>(2 * pause, 10ms)) {
     if (loop.now() >= std::max(deadline, patience)) {
       throw Error(Fault::kRemote,

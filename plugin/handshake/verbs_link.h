@@ -15,8 +15,9 @@ Task<std::unique_ptr<verbs::Bundle>> answerRoute(Services& services, verbs::Bund
                                                  const VerbsOffer::Route& route, uint32_t first, Duration patience,
                                                  VerbsAnswer::Route& answer);
 
-// The dialer's end: connects, and waits for the probes until `patience`, which may be brought forward meanwhile.
+// The dialer's end: connects, and waits for the probes for `probeTime`, or until `patience` if that is later. That may
+// be brought forward meanwhile.
 Task<> proveRoute(Services& services, verbs::Bundle& bundle, const VerbsAnswer::Route& answer, Duration retryTime,
-                  const Time& patience);
+                  Duration probeTime, const Time& patience);
 
 }  // namespace braid

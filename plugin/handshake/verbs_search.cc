@@ -9,31 +9,32 @@ class VerbsSearch final : public RouteSearch {
   explicit VerbsSearch(Call& call) : RouteSearch(call, /*rdma=*/true) {}
 
   Task<Established<SendLanes>> commit() override {
-    Established<SendLanes> established{
-        .peer = call_.theirs.host, .traits = verbs::traits(call_.services.settings.batch), .routes = settle()};
-    Commit commit{.standby = standby_};
+    Established<SendLanes> link;
+    Commit commit{.verbs = true};
+    settle(link, commit);
+    Envoy::Brief brief;
     verbs::Bundles bundles;
-    std::vector<VerbsRoute> routes;
-    for (Trial* trial : chosen_) {
-      commit.routes.push_back(trial->tickets);
-      routes.push_back({trial->pair, trial->bundle->spec()});
-      bundles.push_back(std::move(trial->bundle));
+    const auto add = [&](Pair pair, std::unique_ptr<verbs::Bundle> open) {
+      brief.verbsRoutes.push_back({pair, specOf(pair)});
+      bundles.push_back(open ? std::move(open)
+                             : std::make_unique<verbs::Bundle>(End::kSender, specOf(pair), 0, call_.services.nccl));
+    };
+    for (Trial* trial : chosen_) add(trial->pair, std::move(trial->bundle));
+    for (const Pair pair : standby_) add(pair, nullptr);
+    auto lanes = std::make_unique<verbs::SendQueues>(std::move(bundles), link.mailbox, call_.services.nccl);
+    brief.growth = lanes->growth();
+
+    std::vector<Way> ways = addLastResort(link, commit);
+    if (!ways.empty()) {
+      brief.sockets = std::make_shared<Nursery<tcp::Socket>>(link.mailbox);
+      link.lastResort = {tcp::makeSendLanes({}, brief.sockets, call_.services.pool), tcp::traits(0)};
     }
-    for (const Pair pair : standby_) {
-      routes.push_back({pair, specOf(pair)});
-      bundles.push_back(
-          std::make_unique<verbs::Bundle>(verbs::Bundle::End::kSender, routes.back().spec, 0, call_.services.nccl));
-    }
-    auto lanes = std::make_unique<verbs::SendQueues>(std::move(bundles), call_.services.nccl);
-    established.supply =
-        supplyQueuePairs(call_.services, call_.secret, established.routes, {{call_.first.interface}, call_.first.peer},
-                         std::move(routes), lanes->growth());
-    commit.ring = lanes->ringAddress();
+    attachSupplier(link, std::move(brief), std::move(ways));
     co_await call_.channel.send(commit);
     co_await call_.channel.receive<Ready>();
     lanes->adoptLifeline(call_.channel.release().release());
-    established.lanes = std::move(lanes);
-    co_return established;
+    link.main = {std::move(lanes), verbs::traits(call_.services.settings.batch)};
+    co_return link;
   }
 
  private:
@@ -69,8 +70,7 @@ class VerbsSearch final : public RouteSearch {
   uint8_t trafficClass() const { return classFor(call_.services.nccl.trafficClass, 255); }
 
   verbs::Bundle::Spec specOf(Pair pair) const {
-    auto spec = call_.services.bundleSpec(pair.local, call_.mine.endpoints[pair.local], call_.theirs,
-                                          call_.theirs.endpoints[pair.remote]);
+    auto spec = call_.services.bundleSpec(endsOf(pair), ring_);
     spec.path.serviceLevel = serviceLevel();
     spec.path.trafficClass = trafficClass();
     return spec;
@@ -81,10 +81,9 @@ class VerbsSearch final : public RouteSearch {
     for (Trial* trial : trials) {
       const Pair pair = trial->pair;
       try {
-        trial->bundle = std::make_unique<verbs::Bundle>(verbs::Bundle::End::kSender, specOf(pair), trial->lanes,
-                                                        call_.services.nccl);
+        trial->bundle = std::make_unique<verbs::Bundle>(End::kSender, specOf(pair), trial->lanes, call_.services.nccl);
         trial->tickets = {++call_.lastTicket};
-        offer.routes.push_back({call_.lastTicket, pair, trial->bundle->info()});
+        offer.routes.push_back({call_.lastTicket, pair, trial->bundle->ringAddress(), trial->bundle->info()});
       } catch (const Error& error) {
         trial->failure = error;
       }
@@ -94,13 +93,16 @@ class VerbsSearch final : public RouteSearch {
 
   Task<> prove(Trial& trial, const VerbsAnswer::Route& answer, size_t routes) {
     try {
-      co_await proveRoute(call_.services, *trial.bundle, answer, call_.services.retryTime(routes), patience());
+      co_await proveRoute(call_.services, *trial.bundle, answer, call_.services.retryTime(routes),
+                          call_.services.laterProbeTimeout(), patience());
       noteSuccess();
     } catch (const Error& error) {
       trial.failure = error;
       trial.bundle.reset();
     }
   }
+
+  const std::shared_ptr<verbs::AdvertRing> ring_ = verbs::makeOnOwnPages<verbs::AdvertRing>();
 };
 
 }  // namespace

@@ -1,17 +1,23 @@
 // What the protocol needs of verbs and of TCP: each moves slices one way and adverts the other, and credit.
-// A connection calls its lanes from one thread at a time. Any call may throw; only halt() and drain() follow then.
+// A connection calls its lanes from one thread at a time. A lane that fails says so in the connection's mailbox. What
+// throws is beyond repair, such as a peer that breaks the protocol, and only halt() follows then.
 #pragma once
 
 #include <memory>
 #include <span>
 
 #include "base/clock.h"
+#include "lane/lifeline.h"
+#include "lane/mailbox.h"
 #include "lane/memory.h"
 
 namespace braid {
 
 // A connection numbers its receive buffers in posting order. Buffer n occupies slot n % kMaxMessages.
 using Sequence = uint32_t;
+constexpr bool isAfter(Sequence a, Sequence b) { return static_cast<int32_t>(a - b) > 0; }
+
+enum class End { kSender, kReceiver };
 
 // The receiver's offer of one buffer.
 struct Advert {
@@ -19,8 +25,9 @@ struct Advert {
   uint32_t capacity = 0;
   int32_t tag = 0;
   Crowd crowd = kAlwaysAsk;  // a sender whose own rail is as crowded needs no credit
-  RouteMask routes = kAllRoutes;
-  std::array<uint32_t, kMaxRoutes> keys{};
+  bool staged = false;       // some routes lead to a mirror, and the receiver must know what to copy from it
+  RouteMask routes = 0;      // those that have keys; streams need none
+  std::array<uint32_t, kMaxMainRoutes> keys{};
 };
 
 struct Slice {
@@ -31,17 +38,20 @@ struct Slice {
   Sequence buffer = 0;
   uint32_t offset = 0;
   uint32_t length = 0;
-  uint32_t total = 0;   // on a message's last slice, how many it has; otherwise 0
+  bool last = false;    // it ends its message, and so gives the size
+  bool staged = false;  // as the advert says
   bool queued = false;  // it joined a long queue, so the receiver need not hurry with adverts
   bool paid = false;    // it spends credit
 };
 
-// A slice, or only the word of how many there are, as the receiver learns of it.
+// A slice, as the receiver learns of it.
 struct Arrival {
+  static constexpr uint32_t kUnknown = UINT32_MAX;
+
   uint32_t slot = 0;
-  uint32_t slices = 0;  // 0 or 1
+  uint32_t offset = kUnknown;  // known if it is `last`, or was `staged`
   uint32_t length = 0;
-  uint32_t total = 0;
+  bool last = false;
   bool queued = false;
   bool paid = false;
 };
@@ -59,22 +69,45 @@ struct LaneTraits {
   Duration sliceCost{};         // what one more slice must save to be worth it
   bool lanesShareWire = false;  // one lane alone can fill the route
   bool sharesQueue = false;     // a rail's lanes wait in one queue that can overflow, where a NIC's would take turns
+  bool streams = false;         // the kernel moves the bytes: from host memory only, with no keys, in plain view
   uint32_t batch = 1;
   uint32_t eagerBytes = 0;  // 0: no eager messages
 };
 
+// What the peer's NIC or kernel has acknowledged on a lane. Those go on while the peer's process is busy or stopped.
+struct Pulse {
+  uint32_t acknowledged = 0;  // changes whenever more is
+  bool waiting = false;
+};
+using Pulses = std::array<Pulse, kSidePlace + 1>;
+
 class Lanes {
  public:
+  // Decides on the lanes in the nursery.
+  class Adopter {
+   public:
+    // May fence the route.
+    virtual bool admits(const Place& place) = 0;
+    virtual void onAdopted(const Place& place) = 0;
+
+   protected:
+    ~Adopter() = default;
+  };
+
   virtual ~Lanes() = default;
 
   // May run beside any other call.
   virtual std::unique_ptr<Memory> registerMemory(const MemoryRange& range) = 0;
 
-  // Whether the peer has closed its end, and nothing more can come of the lanes themselves.
-  virtual bool peerLeft() = 0;
+  // These three are for open routes. A note travels on the first lane; false means "try again later".
+  virtual bool tell(uint32_t route, Note note) = 0;
+  virtual Pulses examine(uint32_t route) = 0;
+  // Sends something for the peer's NIC or kernel to acknowledge.
+  virtual void ping(uint32_t route) = 0;
 
-  // Waits briefly for what was reported as sent to leave this host.
-  virtual void drain() {}
+  virtual Hangup hangup() = 0;
+  // Whether the handshake's stream still reaches the peer's kernel, as of the previous call, where it is idle.
+  virtual bool tugLifeline() { return false; }
 
   // When this returns, nothing touches the caller's memory any more.
   virtual void halt() = 0;
@@ -84,13 +117,11 @@ class SendLanes : public Lanes {
  public:
   class Observer {
    public:
-    // Every advert comes, once and in order.
-    virtual void onAdvert(const Advert& advert) = 0;
+    // In order, but after a fault some may come again.
+    virtual void onAdvert(Sequence buffer, const Advert& advert) = 0;
     // The lane's oldest `slices` are in the peer's memory.
     virtual void onDelivered(uint32_t route, uint32_t lane, uint32_t slices) = 0;
     virtual void onGrant(uint32_t route, Credit credit) = 0;
-    // An order from the LaneSupply has been met, or has failed and left that place empty.
-    virtual void onLane(uint32_t route, uint32_t lane, bool open) = 0;
 
    protected:
     ~Observer() = default;
@@ -106,6 +137,7 @@ class SendLanes : public Lanes {
   virtual bool hasRoom(uint32_t /*route*/) const { return true; }
 
   // Credit is asked for and granted on a route's first lane, which is never replaced. False: try again later.
+  // With no way to send them it succeeds, and sends them when it has adopted one.
   virtual bool ask(uint32_t route, Credit credit) = 0;
 
   // For lanes that share a queue: whether packets were lost on the route since the last call, which is slow to find
@@ -117,16 +149,25 @@ class SendLanes : public Lanes {
   virtual bool sendEager(const EagerMessage& /*message*/) { return false; }
   // True once all copies are with the kernel.
   virtual bool flushEager() { return true; }
+  // True once they are with the peer's, so that closing loses none.
+  virtual bool hasHandedOver() { return true; }
 
-  virtual void pollAdverts(Observer& observer) = 0;
+  // `next` is the first that the caller lacks.
+  virtual void pollAdverts(Sequence next, Observer& observer) = 0;
+  // An advert gains keys when a route opens.
+  virtual void updateAdvert(Sequence /*buffer*/, Advert& /*advert*/) {}
   virtual void pollDeliveries(Observer& observer) = 0;
+
+  virtual void adopt(Adopter& adopter, Observer& observer) = 0;
+  // Ends a route's lanes, and reports what they are known to have delivered. They read no memory after that.
+  virtual void fence(uint32_t route, Observer& observer) = 0;
 };
 
 class ReceiveLanes : public Lanes {
  public:
   class Observer {
    public:
-    virtual void onArrival(uint32_t route, const Arrival& arrival) = 0;
+    virtual void onArrival(uint32_t route, uint32_t lane, const Arrival& arrival) = 0;
     virtual void onEager(const EagerMessage& message) = 0;
     virtual void onAsk(uint32_t route, Credit credit) = 0;
     virtual void onCaution(uint32_t route, uint32_t level) = 0;
@@ -135,7 +176,7 @@ class ReceiveLanes : public Lanes {
     ~Observer() = default;
   };
 
-  // Lets slices into a buffer, and prepares its advert. Called in order of sequence.
+  // Lets slices into a buffer, and prepares its advert. Called in order of sequence, and again for new keys.
   virtual void open(Sequence buffer, const Advert& advert) = 0;
   virtual void close(Sequence /*buffer*/) {}
 
@@ -146,6 +187,10 @@ class ReceiveLanes : public Lanes {
   virtual Credit grant(uint32_t route, Credit credit) = 0;
 
   virtual void poll(Observer& observer) = 0;
+
+  virtual void adopt(Adopter& adopter, Observer& observer) = 0;
+  // Ends a route's lanes, and reports every slice that came whole. They write no memory after that.
+  virtual void fence(uint32_t route, Observer& observer) = 0;
 
   // Starts to make what has arrived visible to the GPU, and returns a ticket to ask about.
   virtual uint64_t flush(const std::byte* /*data*/, const Memory& /*memory*/) { return 0; }

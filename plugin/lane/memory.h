@@ -2,22 +2,20 @@
 
 #include <array>
 #include <atomic>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <string>
 
+#include "base/bits.h"
 #include "base/limits.h"
+#include "gpu/staging.h"
 
 namespace braid {
 
 // Bit i stands for route i of a connection.
 using RouteMask = uint32_t;
 inline constexpr RouteMask kAllRoutes = (1U << kMaxRoutes) - 1;
-
-template <typename Visit>
-void forEachRoute(RouteMask routes, Visit visit) {
-  for (; routes != 0; routes &= routes - 1) visit(static_cast<uint32_t>(std::countr_zero(routes)));
-}
 
 // What the caller asks to register.
 struct MemoryRange {
@@ -26,10 +24,13 @@ struct MemoryRange {
   bool onGpu = false;
   int dmaBuf = -1;  // valid only during the call
   uint64_t dmaBufOffset = 0;
+  std::shared_ptr<gpu::Mirror> mirror;  // of GPU memory that can be staged
 };
 
 // Memory that is registered with one connection.
 struct Memory {
+  Memory() = default;
+  explicit Memory(const MemoryRange& range) : onGpu(range.onGpu && range.size != 0), mirror(range.mirror) {}
   virtual ~Memory() = default;
 
   bool covers(const std::byte* data, size_t size) const {
@@ -44,6 +45,9 @@ struct Memory {
   std::atomic<RouteMask> routes = kAllRoutes;
   std::array<uint32_t, kMaxRoutes> localKeys{};
   std::array<uint32_t, kMaxRoutes> remoteKeys{};
+
+  std::shared_ptr<gpu::Mirror> mirror;
+  std::string whyNoMirror;
 };
 
 }  // namespace braid

@@ -1,22 +1,29 @@
-// How a connection that is under way gets more lanes.
+// What the background thread does for a connection that is under way.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <utility>
 #include <vector>
 
+#include "lane/mailbox.h"
+
 namespace braid {
 
-class LaneSupply {
+// None of these waits. The outcomes come to the connection's mailbox, or to its lanes' nursery.
+class Liaison {
  public:
-  virtual ~LaneSupply() = default;
+  virtual ~Liaison() = default;
 
-  // Has a lane opened in the background. It replaces any that is in this place, which must be idle and stay so.
-  // False if none can be spared.
-  virtual bool order(uint32_t route, uint32_t lane) = 0;
+  // For the sender. The lane replaces any that is in this place, which must be idle and stay so. False if none can be
+  // spared, but a `vital` one always can.
+  virtual bool order(const Place& /*place*/, bool /*vital*/) { return false; }
+
+  // Calls at the peer's listener, to learn how it is, to wake its end, and to leave these notes. One at a time.
+  virtual void knock(std::vector<Note> notes) = 0;
+
+  // Lets a route that is far from the GPU carry GPU memory, through mirrors.
+  virtual void registerMirrors(uint32_t route) = 0;
 };
 
 // New lanes on their way from the background thread to their connection, which may have closed meanwhile.
@@ -24,17 +31,21 @@ template <typename T>
 class Nursery {
  public:
   struct Entry {
-    uint32_t route = 0;
-    uint32_t lane = 0;
-    std::optional<T> made;  // empty if that failed
+    Place place;
+    T made;
   };
 
-  // False if the connection has stopped.
-  bool add(Entry entry) {
+  explicit Nursery(std::shared_ptr<Mailbox> mailbox) : mailbox_(std::move(mailbox)) {}
+
+  Mailbox& mailbox() const { return *mailbox_; }
+
+  // False if the connection has stopped. `make` runs under the lock, so it may tell the peer that the lane is here.
+  template <typename Make>
+  bool add(const Place& place, Make make) {
     const std::lock_guard lock(mutex_);
     if (closed_) return false;
-    entries_.push_back(std::move(entry));
-    occupied_.store(true, std::memory_order_release);
+    entries_.push_back({place, make()});
+    mailbox_->raise();
     return true;
   }
 
@@ -45,18 +56,13 @@ class Nursery {
     entries_.clear();
   }
 
-  template <typename Adopt>
-  void empty(Adopt adopt) {
-    if (!occupied_.load(std::memory_order_acquire)) return;
-    std::unique_lock lock(mutex_);
-    std::vector<Entry> taken = std::exchange(entries_, {});
-    occupied_.store(false, std::memory_order_relaxed);
-    lock.unlock();
-    for (Entry& entry : taken) adopt(entry);
+  std::vector<Entry> empty() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(entries_, {});
   }
 
  private:
-  std::atomic<bool> occupied_{false};
+  const std::shared_ptr<Mailbox> mailbox_;
   std::mutex mutex_;
   std::vector<Entry> entries_;
   bool closed_ = false;

@@ -1,11 +1,15 @@
 #include "net/admission.h"
 
+#include "base/error.h"
+
 namespace braid {
 
-Admission::Admission(ReceiveLanes& lanes, const std::vector<RouteUse>& routes, uint64_t peer, const Clock& clock)
-    : lanes_(lanes), clock_(clock), outbound_(routes.front().meter->rail()), routes_(routes.size()) {
-  for (size_t route = 0; route < routes.size(); ++route) {
-    if (Gate* gate = routes[route].gate) routes_[route] = {std::make_unique<Gate::Claim>(*gate, peer), gate->caution()};
+Admission::Admission(const Established<ReceiveLanes>& link, const Clock& clock)
+    : link_(link), clock_(clock), outbound_(link.routes.front().meter->rail()), routes_(link.routes.size()) {
+  for (size_t route = 0; route < routes_.size(); ++route) {
+    if (Gate* gate = link.routes[route].gate) {
+      routes_[route] = {std::make_unique<Gate::Claim>(*gate, link.peerId), gate->caution()};
+    }
   }
 }
 
@@ -23,21 +27,27 @@ Crowd Admission::open(uint32_t capacity) {
 void Admission::onAsk(uint32_t route, Credit credit) {
   if (!claim(route).ask(credit, clock_.now()))
     throw Error(Fault::kRemote, "the peer asks for more credit than it can use");
-  asking_ |= 1U << route;
+  asking_ |= bit(route);
 }
 
 void Admission::passGrants(Credit (Gate::Claim::*collect)(Time)) {
   const Time now = clock_.now();
-  forEachRoute(asking_, [&](uint32_t index) {
+  forEachBit(asking_, [&](uint32_t index) {
     Route& route = routes_[index];
     route.unsent += (*route.claim.*collect)(now);
-    if (route.unsent != 0) route.unsent -= lanes_.grant(index, route.unsent);
-    if (route.unsent == 0 && !route.claim->unanswered()) asking_ &= ~(1U << index);
+    if (route.unsent != 0) route.unsent -= link_.of(index).lanes->grant(index, route.unsent);
+    if (route.unsent == 0 && !route.claim->unanswered()) asking_ &= ~bit(index);
   });
 }
 
 void Admission::onCaution(uint32_t route, uint32_t level) {
   if (Caution* caution = routes_[route].caution) caution->onReport(level, clock_.now());
+}
+
+void Admission::onFenced(uint32_t route) {
+  if (routes_[route].claim) routes_[route].claim->forgetCredit();
+  routes_[route].unsent = 0;
+  asking_ &= ~bit(route);
 }
 
 void Admission::leave() {

@@ -3,17 +3,16 @@
 #include <memory>
 #include <vector>
 
-#include "net/connection.h"
+#include "net/established.h"
 
 namespace braid {
 
 // A receiving connection's place at the gates of its rails. It passes the sender's asks in and the grants back.
 class Admission {
  public:
-  Admission(ReceiveLanes& lanes, const std::vector<RouteUse>& routes, uint64_t peer, const Clock& clock);
+  Admission(const Established<ReceiveLanes>& link, const Clock& clock);
 
-  // Buffers count against the home rail, whichever way they are
-  // filled.
+  // Buffers count against the home rail, whichever way they are filled.
   Crowd open(uint32_t capacity);
   void close(uint32_t capacity, bool prepaid) {
     if (counts(capacity)) claim(0).close(capacity, prepaid);
@@ -36,6 +35,8 @@ class Admission {
   // For a caller that has stopped polling.
   void admitAll() { passGrants(&Gate::Claim::collectAll); }
 
+  void onFenced(uint32_t route);
+
   // Gives up its place.
   void leave();
 
@@ -50,7 +51,7 @@ class Admission {
   Gate::Claim& claim(uint32_t route);
   void passGrants(Credit (Gate::Claim::*collect)(Time));
 
-  ReceiveLanes& lanes_;
+  const Established<ReceiveLanes>& link_;
   const Clock& clock_;
   const RailLoad& outbound_;  // of the home rail
   std::vector<Route> routes_;

@@ -5,20 +5,39 @@
 namespace braid {
 namespace {
 
-constexpr auto kPeerCheckPeriod = std::chrono::milliseconds(200);
+using namespace std::chrono_literals;
 
-// The peer's last slices and acknowledgements take other ways than the news of its leaving.
-constexpr auto kPeerGrace = std::chrono::seconds(1);
+constexpr Duration kDrainTime = 1s;
+constexpr Duration kTickWhileDraining = 10ms;
+
+// A caller that was declined, and has not asked again for so long, no longer waits.
+constexpr Duration kInterestLasts = 1s;
 
 }  // namespace
 
+// Staging is prepared now, because nothing may be allocated while NCCL's kernel spins.
 Memory* Connection::registerMemory(const MemoryRange& range) {
+  MemoryRange mirrored = range;
+  std::string whyNoMirror = "BRAID_FAILOVER is off";
   std::unique_ptr<Memory> memory;
   try {
-    memory = lanes().registerMemory(range);
+    try {
+      if (range.onGpu && range.size != 0 && (needsMirrors_ || surroundings_.faults.failover))
+        mirrored.mirror = surroundings_.staging.mirror({range.data, range.size});
+    } catch (const Error& error) {
+      whyNoMirror = error.what();
+      if (needsMirrors_) {
+        throw Error(Fault::kUsage,
+                    "it runs over TCP, which cannot reach this GPU memory ({}); give both hosts a working RDMA route, "
+                    "or set BRAID_GPUDIRECT=off on this one",
+                    whyNoMirror);
+      }
+    }
+    memory = mainLanes().registerMemory(mirrored);
   } catch (const Error& error) {
     throw error.within(title_);
   }
+  if (range.onGpu && !mirrored.mirror) memory->whyNoMirror = std::move(whyNoMirror);
   const std::lock_guard lock(mutex_);
   return memories_.emplace_back(std::move(memory)).get();
 }
@@ -39,8 +58,9 @@ bool Connection::test(Request& request, int* sizes) {
   noteCall();
   if (!request.done && !failure_) {
     try {
+      if (mailbox_->isRaised()) attend();
       advance();
-      if (!request.done) throwIfPeerLeft();
+      if (!request.done && warden().peerHasLeft() && waitsForPeer(request)) warden().throwIfPeerLeft();
     } catch (const std::exception& caught) {
       fail(caught);
     }
@@ -49,43 +69,69 @@ bool Connection::test(Request& request, int* sizes) {
     throwIfFailed();
     return false;
   }
+  progressed_ = true;
   retire(request, sizes);
   return true;
 }
 
+// A caller that spins holds the lock nearly always, so it may have to do the tick itself.
 void Connection::tick(Time now) {
-  if (!watched_.load(std::memory_order_relaxed)) return;
+  if (!mailbox_->takeWake()) return;
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock) return;
-  const bool neglected = !std::exchange(called_, false);
-  if (!failure_) {
-    try {
-      if (neglected) advance();
-      tend(neglected);
-      watchPeer(now);
-    } catch (const std::exception& caught) {
-      fail(caught);
-    }
+  if (!lock) {
+    tickIsDue_ = true;
+    return mailbox_->raise();
   }
-  if (failure_ || (neglected && !busy())) watched_.store(false, std::memory_order_relaxed);
+  try {
+    if (!failure_) runTick(now);
+  } catch (const std::exception& caught) {
+    fail(caught);
+  }
 }
 
-void Connection::drain() {
+void Connection::attend() {
+  const Time now = surroundings_.clock.now();
+  if (tickIsDue_) return runTick(now);
+  warden().react(now, needsPeer(now));
+  advance();
+}
+
+void Connection::runTick(Time now) {
+  tickIsDue_ = false;
+  tickedAt_ = now;
+  const bool neglected = !std::exchange(called_, false);
+  const bool progressed = std::exchange(progressed_, false);
+  if (!neglected) calledAt_ = now;
+  if (progressed) progressedAt_ = now;
+
+  // The warden must see all that has been acknowledged, and what it mends must get going.
+  if (neglected || !progressed) advance();
+  warden().tick(now, needsPeer(now), progressed);
+  advance();
+  tend(neglected);
+  if (!neglected || needsPeer(now) || warden().needsTick()) mailbox_->wake();
+}
+
+bool Connection::needsPeer(Time now) const {
+  return busy() || draining_ || (declined_ && (called_ || now < calledAt_ + kInterestLasts));
+}
+
+bool Connection::drain() {
   // A signal handler may call exit() on a thread that is inside a data call.
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (lock && !failure_) lanes().drain();
-}
-
-void Connection::watchPeer(Time now) {
-  if (now < nextPeerCheck_) return;
-  const bool hungUpBefore = std::exchange(peerHungUp_, lanes().peerLeft());
-  peerLeft_ = hungUpBefore && peerHungUp_;
-  nextPeerCheck_ = now + (peerHungUp_ ? Duration(kPeerGrace) : Duration(kPeerCheckPeriod));
-}
-
-void Connection::throwIfPeerLeft() const {
-  if (peerLeft_)
-    throw Error(Fault::kRemote, "the peer closed or exited with requests unmet; see its log for the cause");
+  if (!lock || failure_) return true;
+  const Time now = surroundings_.clock.now();
+  try {
+    advance();
+    if (warden().peerIsLeaving(now) || mayClose(now)) return true;
+    draining_ = true;
+    if (progressed_ || mailbox_->isRaised() || now >= tickedAt_ + kTickWhileDraining) runTick(now);
+    draining_ = false;
+    return now >= progressedAt_ + kDrainTime;
+  } catch (const std::exception& caught) {
+    fail(caught);
+    return true;
+  }
 }
 
 void Connection::throwOversized(size_t size, int tag, size_t capacity) {
@@ -96,8 +142,8 @@ void Connection::throwOversized(size_t size, int tag, size_t capacity) {
 }
 
 void Connection::fail(const std::exception& cause) {
-  lanes().halt();
-  onHalt();
+  halt();
+  stager_.cancel();
   failure_ = Error::from(cause).within(title_);
 }
 

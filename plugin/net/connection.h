@@ -9,52 +9,10 @@
 #include <vector>
 
 #include "base/error.h"
-#include "lane/lanes.h"
-#include "lane/supply.h"
-#include "route/gate.h"
-#include "route/lane_set.h"
-#include "route/meter.h"
-#include "topology/rail.h"
+#include "net/stager.h"
+#include "net/warden.h"
 
 namespace braid {
-
-// Another rail belongs to another GPU's traffic, and a far one also crosses the root complex.
-inline constexpr double kBorrowedHandicap = 1.1;
-inline constexpr double kFarHandicap = 2;
-
-// When a route carries data.
-enum class Duty : uint8_t {
-  kHome,
-  kAlways,
-  kRelief,     // while a home route lags
-  kFarRelief,  // the same, and never for GPU memory
-};
-
-// One route of one connection.
-struct RouteUse {
-  RailBytes* bytes = nullptr;
-  Meter* meter = nullptr;
-  Gate* gate = nullptr;  // the receiver's; null with groups off
-  // The rest is the sender's.
-  uint32_t lanes = 1;  // 0 on standby
-  LaneSet::Rules laneRules;
-  Duty duty = Duty::kHome;
-  double handicap = 1;              // how much sooner than the home route it must finish to be chosen
-  std::optional<double> fixedRate;  // replaces the meter's
-};
-
-// What a handshake yields.
-template <typename LanesType>
-struct Established {
-  std::string peer;
-  std::unique_ptr<LanesType> lanes;
-  LaneTraits traits;
-  std::vector<RouteUse> routes;
-  RailBytes* eagerBytes = nullptr;
-  std::shared_ptr<LaneSupply> supply;  // the sender's
-  std::shared_ptr<void> annex;         // the receiver's: it takes more lanes for as long as it keeps this
-  uint64_t peerId = 0;                 // the receiver's: equal for all connections from one process
-};
 
 class Connection;
 
@@ -63,10 +21,10 @@ struct Request {
   bool done = false;
 };
 
-// What both ends of NCCL's one-way comm have in common: memory, failure, and the lock.
+// What both ends of NCCL's one-way comm have in common: memory, the tick, failure, and the lock.
 //
 // The data calls come from one thread. The lock is for the rare others: registration, and the background tick.
-// The first failure halts the lanes and is final, but requests that were done before it still report so.
+// What the warden cannot mend halts the lanes and is final, but requests that were done before still report so.
 class Connection {
  public:
   virtual ~Connection() = default;
@@ -79,14 +37,21 @@ class Connection {
   // True once for each request, which then belongs to the connection again. `sizes` may be null.
   bool test(Request& request, int* sizes);
 
-  // From the background thread. It does what is owed to the peer when the caller has stopped calling.
+  // From the background thread. It watches for faults, and does what is owed when the caller has stopped calling.
   void tick(Time now);
 
-  // Gives completed sends a moment to leave the host.
-  void drain();
+  // For closing: false while the peer may still lack something that the caller takes for done. That ends a second after
+  // the last request, so closing many connections to a dead peer waits once.
+  bool drain();
 
  protected:
-  explicit Connection(std::string title) : title_(std::move(title)) {}
+  template <typename LanesType>
+  Connection(std::string title, const Established<LanesType>& link, const Surroundings& surroundings)
+      : stager_(surroundings.staging),
+        title_(std::move(title)),
+        mailbox_(link.mailbox),
+        surroundings_(surroundings),
+        needsMirrors_(link.main.traits.streams) {}
 
   // Runs a data call under the lock. An error in it ends the connection.
   template <typename Body>
@@ -95,6 +60,7 @@ class Connection {
     noteCall();
     throwIfFailed();
     try {
+      if (mailbox_->isRaised()) attend();
       return body();
     } catch (const std::exception& caught) {
       fail(caught);
@@ -102,39 +68,56 @@ class Connection {
     }
   }
 
-  // For a call that cannot go on without the peer.
-  void throwIfPeerLeft() const;
+  // Whether the caller has been told to try again later, which only the peer can help.
+  void noteDeclined(bool declined) { declined_ = declined; }
   [[noreturn]] static void throwOversized(size_t size, int tag, size_t capacity);
 
-  virtual Lanes& lanes() = 0;
+  virtual Lanes& mainLanes() = 0;
+  virtual Warden& warden() = 0;
   virtual void advance() = 0;
   virtual void tend(bool neglected) = 0;
   virtual bool busy() const = 0;
   virtual bool uses(const Memory& memory) const = 0;
+  virtual bool waitsForPeer(const Request& /*request*/) const { return true; }
   virtual void retire(Request& request, int* sizes) = 0;
-  virtual void onHalt() {}
+  virtual bool mayClose(Time now) = 0;
+  virtual void halt() = 0;
+
+ private:
+  std::vector<std::unique_ptr<Memory>> memories_;  // before the stager, whose copies use their mirrors
+
+ protected:
+  Stager stager_;
 
  private:
   void noteCall() {
-    called_ = true;
-    watched_.store(true, std::memory_order_relaxed);
+    if (!std::exchange(called_, true)) mailbox_->wake();
   }
   void throwIfFailed() const {
     if (failure_) throw Error(*failure_);
   }
+  void attend();
+  void runTick(Time now);
+  bool needsPeer(Time now) const;
   void fail(const std::exception& cause);
-  void watchPeer(Time now);
 
   const std::string title_;
+  const std::shared_ptr<Mailbox> mailbox_;
+  const Surroundings& surroundings_;
+  const bool needsMirrors_;
   std::mutex mutex_;
   std::optional<Error> failure_;
-  std::vector<std::unique_ptr<Memory>> memories_;
 
-  std::atomic<bool> watched_{false};
+  // Since the last tick.
   bool called_ = false;
-  Time nextPeerCheck_{};
-  bool peerHungUp_ = false;
-  bool peerLeft_ = false;
+  bool progressed_ = false;
+
+  bool declined_ = false;
+  bool draining_ = false;
+  std::atomic<bool> tickIsDue_{false};
+  Time tickedAt_{};
+  Time calledAt_{};
+  Time progressedAt_{};
 };
 
 }  // namespace braid

@@ -16,89 +16,145 @@ constexpr uint64_t kMostBoundAhead = 64 << 10;
 // With less than this waiting, a route lags for want of work.
 constexpr uint64_t kBackloggedBytes = 128 << 10;
 
+RouteMask withDuty(const Established<SendLanes>& link, Duty duty) {
+  return routesWhere(link.routes, [&](const RouteUse& use) { return use.duty == duty; });
+}
+
+RouteMask preferring(RouteMask routes, RouteMask better) { return (routes & better) != 0 ? routes & better : routes; }
+
 }  // namespace
 
-Dispatcher::Dispatcher(SendLanes& lanes, LaneSupply* supply, const LaneTraits& traits,
-                       const std::vector<RouteUse>& routes, bool maySplit, const Clock& clock)
-    : maxSliceBytes_(traits.maxSliceBytes), rules_{maySplit, toSeconds(traits.sliceCost)}, clock_(clock) {
-  outlets_.reserve(routes.size());
-  for (uint32_t route = 0; route < routes.size(); ++route) {
-    outlets_.emplace_back(lanes, supply, traits, route, routes[route]);
-    if (routes[route].lanes != 0) open_ |= 1U << route;
-    if (routes[route].duty == Duty::kHome) home_ |= 1U << route;
-    if (routes[route].duty >= Duty::kRelief) relief_ |= 1U << route;
-    if (routes[route].duty == Duty::kFarRelief) far_ |= 1U << route;
+Dispatcher::Dispatcher(const Established<SendLanes>& link, const Surroundings& surroundings, Stager& stager)
+    : link_(link),
+      maxSliceBytes_(link.main.traits.maxSliceBytes),
+      rules_{surroundings.maySplit, toSeconds(link.main.traits.sliceCost)},
+      clock_(surroundings.clock),
+      stager_(stager),
+      home_(withDuty(link, Duty::kHome)),
+      nearRelief_(withDuty(link, Duty::kRelief)),
+      farRelief_(withDuty(link, Duty::kFarRelief)),
+      spare_(withDuty(link, Duty::kSpare)),
+      lastResort_(withDuty(link, Duty::kLastResort)),
+      staged_(routesWhere(link.routes, std::mem_fn(&RouteUse::staged))),
+      open_(routesWhere(link.routes, [](const RouteUse& use) { return use.lanes != 0; })) {
+  outlets_.reserve(link.routes.size());
+  for (uint32_t route = 0; route < link.routes.size(); ++route) {
+    outlets_.emplace_back(link.of(route), *link.liaison, route, link.routes[route]);
   }
 }
 
 void Dispatcher::add(Send& send) {
   ++unfinished_;
-  const bool overtakes = !uncut_.empty() && send.size <= kMaxFreeBytes && cut(send, clock_.now());
-  if (!overtakes) uncut_.push(&send);
+  send.routes = routesThatReach(send) & ~lastResort_ & ~(send.memory->onGpu ? staged_ : 0);
+  Piece whole{&send, 0, send.size};
+  const bool overtakes = !uncut_.empty() && send.size <= kMaxFreeBytes && cut(whole, clock_.now());
+  if (!overtakes) uncut_.push(whole);
   resume();
-}
-
-void Dispatcher::onLane(uint32_t route, uint32_t lane, bool open) {
-  outlets_[route].onLane(lane, open, clock_.now());
-  if (outlets_[route].isOpen()) open_ |= 1U << route;
 }
 
 void Dispatcher::resume() {
   const Time now = clock_.now();
-  while (!uncut_.empty() && cut(*uncut_.front(), now)) uncut_.pop();
-  forEachRoute(waiting_, [&](uint32_t route) {
+  stranded_ = false;
+  while (!orphans_.empty() && cut(orphans_.front(), now)) orphans_.erase(orphans_.begin());
+  while (orphans_.empty() && !uncut_.empty() && cut(uncut_.front(), now)) uncut_.pop();
+  forEachBit(waiting_, [&](uint32_t route) {
     outlets_[route].advance(now);
-    if (!outlets_[route].waits()) waiting_ &= ~(1U << route);
+    if (!outlets_[route].waits()) waiting_ &= ~bit(route);
   });
 }
 
+void Dispatcher::tend() {
+  wishes_ = 0;
+  forEachBit(open_, [&](uint32_t route) { outlets_[route].tend(clock_.now()); });
+}
+
 // A long message is planned a piece at a time, as room appears, so that its end goes by what its start has shown.
-bool Dispatcher::cut(Send& send, Time now) {
+bool Dispatcher::cut(Piece& rest, Time now) {
+  Send& send = *rest.send;
   const auto give = [&](uint32_t route, uint32_t length) {
-    outlets_[route].add(send, length, now);
-    if (outlets_[route].waits()) waiting_ |= 1U << route;
+    outlets_[route].add(rest.takeFront(length), now);
+    if (outlets_[route].waits()) waiting_ |= bit(route);
   };
   do {
+    const uint32_t bytes = std::min(rest.length, maxSliceBytes_);
+    const RouteMask routes = routesFor(send);
     Shares shares;
-    if (!plan(send, std::min(send.size - send.cutBytes, maxSliceBytes_), now, shares)) return false;
+    if (routes == 0 || !plan(onDuty(send, routes, bytes, now), bytes, now, shares)) return false;
     for (uint32_t route = 0; route < outlets_.size(); ++route) {
       if (route != shares.main && shares.bytes[route] != 0) give(route, shares.bytes[route]);
     }
     give(shares.main, shares.bytes[shares.main]);
-    if (!rules_.maySplit) send.routes = 1U << shares.main;
-  } while (send.cutBytes != send.size);
+    if (!rules_.maySplit) send.routes = bit(shares.main) & ~lastResort_;
+  } while (rest.length != 0);
   return true;
 }
 
-bool Dispatcher::plan(const Send& send, uint32_t bytes, Time now, Shares& shares) {
-  RouteMask routes = send.routes;
-  if (relief_ != 0 && (routes & ~relief_) != 0 && isMetered(bytes) && !callsForRelief(send, now)) routes &= ~relief_;
+RouteMask Dispatcher::routesThatReach(const Send& send) const {
+  if (send.size == 0 || link_.main.traits.streams) return kAllRoutes;
+  return (send.memory->routes.load(std::memory_order_acquire) & send.advert.routes) | lastResort_;
+}
+
+RouteMask Dispatcher::routesFor(Send& send) {
+  const RouteMask routes = send.routes & open_;
+  return routes != 0 ? routes : findDetour(send);
+}
+
+// Both ends may have got keys since the advert was read. Failing that, a far NIC beats TCP.
+RouteMask Dispatcher::findDetour(Send& send) {
+  if (open_ == 0 || (send.download != 0 && !stager_.finished(send.download))) return 0;
+  link_.main.lanes->updateAdvert(send.buffer, send.advert);
+  const RouteMask indirect = send.memory->onGpu ? staged_ : 0;
+  const RouteMask routes = preferring(preferring(routesThatReach(send) & open_, ~lastResort_), ~indirect);
+  stranded_ |= routes == 0;
+  usedLastResort_ |= (routes & lastResort_) != 0;
+  if ((routes & indirect) != 0 && send.download == 0) {
+    send.routes = 0;  // so that it cannot finish by another way while the copy reads it
+    send.download = stager_.download(*send.memory, {send.data, send.size});
+    return 0;
+  }
+  send.routes = routes & ~lastResort_;
+  return routes;
+}
+
+// NCCL has shared the NICs out among the GPUs, so a connection stays at home while that delivers what it should.
+RouteMask Dispatcher::onDuty(const Send& send, RouteMask routes, uint32_t bytes, Time now) {
+  const RouteMask distant = farRelief_ | spare_;
+  if ((nearRelief_ | distant) == 0) return routes;
+  if (isMetered(bytes) && homeLags(send, now)) return preferring(routes, ~spare_);
+  if ((home_ & ~open_) == 0) return preferring(routes, ~(nearRelief_ | distant));
+  wishFor(nearRelief_);
+  return preferring(routes, ~distant);
+}
+
+bool Dispatcher::homeLags(const Send& send, Time now) {
+  bool lagging = false;
+  forEachBit(home_ & open_, [&](uint32_t route) {
+    if (!outlets_[route].use().meter->read(now).lagging) return;
+    lagging = true;
+    if (outlets_[route].meteredBytes() >= kBackloggedBytes)
+      wishFor(nearRelief_ | (send.memory->onGpu ? 0 : farRelief_));
+  });
+  return lagging;
+}
+
+void Dispatcher::wishFor(RouteMask routes) {
+  if ((routes & ~open_ & ~wishes_) == 0) return;
+  wishes_ |= routes;
+  link_.mailbox->raise();
+}
+
+bool Dispatcher::plan(RouteMask routes, uint32_t bytes, Time now, Shares& shares) {
   if (std::has_single_bit(routes) || !isMetered(bytes)) {
     shares.main = std::countr_zero(routes);
     shares.bytes[shares.main] = bytes;
     if (!outlets_[shares.main].hasRoom()) return false;
   } else {
     std::array<Bid, kMaxRoutes> bids;
-    forEachRoute(routes, [&](uint32_t route) { bids[route] = bidOf(route, now); });
+    forEachBit(routes, [&](uint32_t route) { bids[route] = bidOf(route, now); });
     favourHome(bids, routes);
     if (!share(bytes, std::span(bids).first(outlets_.size()), rules_, shares)) return false;
   }
-  if (outlets_.front().use().fixedRate) chargeFixedRates(shares);
-  return true;
-}
-
-// NCCL has shared the NICs out among the GPUs, so a connection stays at home while that delivers what it should. If
-// not, it also has its routes on standby opened.
-bool Dispatcher::callsForRelief(const Send& send, Time now) {
-  bool lagging = false;
-  bool backlogged = false;
-  forEachRoute(home_, [&](uint32_t route) {
-    if (!outlets_[route].use().meter->read(now).lagging) return;
-    lagging = true;
-    backlogged |= outlets_[route].meteredBytes() >= kBackloggedBytes;
-  });
-  if (!backlogged) return lagging;
-  forEachRoute(relief_ & ~open_ & ~(send.memory->onGpu ? far_ : 0), [&](uint32_t route) { outlets_[route].open(now); });
+  if (outlets_[shares.main].use().fixedRate) chargeFixedRates(shares);
   return true;
 }
 
@@ -118,8 +174,8 @@ Bid Dispatcher::bidOf(uint32_t route, Time now) const {
 // it lag behind its siblings, and NCCL waits for the last of them. But a connection that spreads over the whole host
 // finds every rail full of its own GPU's traffic, so it spares them all alike.
 void Dispatcher::favourHome(std::span<Bid> bids, RouteMask routes) const {
-  const bool spreads = (routes & far_) != 0;
-  forEachRoute(routes & ~1U, [&](uint32_t route) {
+  const bool spreads = (routes & farRelief_) != 0;
+  forEachBit(routes & ~1U, [&](uint32_t route) {
     const RouteUse& use = outlets_[route].use();
     if (use.fixedRate || (!spreads && bids[route].rate > kClearlyFaster * bids.front().rate)) return;
     const double handicap = spreads && use.duty != Duty::kHome ? kSpreadingHandicap : use.handicap;
@@ -130,12 +186,45 @@ void Dispatcher::favourHome(std::span<Bid> bids, RouteMask routes) const {
 
 // Only the differences between the waits matter.
 void Dispatcher::chargeFixedRates(const Shares& shares) {
+  const RouteMask routes = open_ & ~spare_ & ~lastResort_;
   double least = std::numeric_limits<double>::infinity();
-  forEachRoute(open_, [&](uint32_t route) {
+  forEachBit(routes, [&](uint32_t route) {
     virtualWaits_[route] += shares.bytes[route] / *outlets_[route].use().fixedRate;
     least = std::min(least, virtualWaits_[route]);
   });
-  forEachRoute(open_, [&](uint32_t route) { virtualWaits_[route] -= least; });
+  forEachBit(routes, [&](uint32_t route) { virtualWaits_[route] -= least; });
+}
+
+void Dispatcher::close(uint32_t route) {
+  open_ &= ~bit(route);
+  waiting_ &= ~bit(route);
+  outlets_[route].close(orphans_);
+  noteOpenRoutes();
+}
+
+uint32_t Dispatcher::settle(uint32_t route, uint32_t lane, uint32_t arrived) {
+  if (has(open_, route)) return 0;  // nothing was in doubt
+  const size_t before = orphans_.size();
+  unfinished_ -= outlets_[route].settle(lane, arrived, orphans_);
+  return orphans_.size() - before;
+}
+
+void Dispatcher::settleFilled(Sequence before) {
+  for (uint32_t route = 0; route < outlets_.size(); ++route) {
+    if (!has(open_, route)) unfinished_ -= outlets_[route].settleFilled(before);
+  }
+}
+
+void Dispatcher::open(uint32_t route, Generation generation) {
+  open_ |= bit(route);
+  outlets_[route].open(generation);
+  noteOpenRoutes();
+}
+
+void Dispatcher::noteOpenRoutes() {
+  virtualWaits_ = {};
+  const RouteMask regular = home_ | withDuty(link_, Duty::kAlways);
+  for (Outlet& outlet : outlets_) outlet.setShorthanded((regular & ~open_) != 0 && link_.main.traits.streams);
 }
 
 void Dispatcher::abandon() {

@@ -24,25 +24,26 @@ constexpr auto kPatience = std::chrono::milliseconds(250);
 
 }  // namespace
 
-Outlet::Outlet(SendLanes& lanes, LaneSupply* supply, const LaneTraits& traits, uint32_t route, const RouteUse& use)
-    : lanes_(lanes),
-      supply_(supply),
-      traits_(traits),
+Outlet::Outlet(const Transport<SendLanes>& transport, Liaison& liaison, uint32_t route, const RouteUse& use)
+    : lanes_(*transport.lanes),
+      liaison_(liaison),
+      traits_(transport.traits),
       route_(route),
       use_(use),
       laneSet_(use.lanes, use.laneRules),
-      flights_(use.lanes) {
+      places_(use.lanes) {
   if (use.duty == Duty::kHome) rail().onConnectionOpened();
 }
 
-void Outlet::add(Send& send, uint32_t length, Time now) {
+void Outlet::add(const Piece& piece, Time now) {
+  const Send& send = *piece.send;
+  const uint32_t length = piece.length;
   const bool metered = isMetered(length);
   if (metered && meteredBytes_ == 0) rail().onConnectionBusy(use_.bytes->sent.load(std::memory_order_relaxed), now);
   if (send.advert.crowd == kCongested) rail().onPeersCongestion(now);
   const bool small = length <= kMaxFreeBytes;
-  const Piece piece{&send, std::exchange(send.cutBytes, send.cutBytes + length), length,
-                    !small && needsCredit(send, now)};
-  const bool waits = piece.paid || (!small && isPaced(send, now));
+  const bool paid = !small && needsCredit(send, now);
+  const bool waits = paid || (!small && isPaced(send, now));
   const bool mayHold = !waits && metered && traits_.batch > 1 && posted_ != 0;
   const double wait = mayHold ? use_.meter->read(now).wait : 0;
   if (metered) {
@@ -54,14 +55,14 @@ void Outlet::add(Send& send, uint32_t length, Time now) {
   metCrowd_ |= send.advert.crowd > kPrepaid;
   if (waits) {
     if (backlog_.empty()) patienceEnds_ = now + kPatience;
-    backlog_.push(piece);
+    backlog_.push({piece, paid});
     backlogBytes_ += length;
-    if (piece.paid) unasked_ += creditFor(length);
+    if (paid) unasked_ += creditFor(length);
     return;
   }
   const bool queued = wait >= kBusySeconds;
   if (heldCount_ == 0 || !queued) holdUntil_ = queued ? now + fromSeconds(wait / 2) : now;
-  hold(piece, {&send, length, metered, /*paced=*/false, now}, queued);
+  hold({piece, metered, /*paced=*/false, now}, queued, /*paid=*/false);
   if (!shouldHold(now)) post(now, /*spraying=*/false);
 }
 
@@ -74,7 +75,8 @@ bool Outlet::needsCredit(const Send& send, Time now) const {
 bool Outlet::sprays(Time now) const { return laneSet_.maySpray() && rail().sprays(now); }
 
 bool Outlet::isPaced(const Send& send, Time now) const {
-  return traits_.sharesQueue ? send.advert.crowd != kUngated && rail().caution().level() != 0 : sprays(now);
+  return traits_.sharesQueue ? !shorthanded_ && send.advert.crowd != kUngated && rail().caution().level() != 0
+                             : sprays(now);
 }
 
 // The length of the next paced slice, or 0 if this connection has its share of the rail's window in flight.
@@ -104,43 +106,42 @@ void Outlet::onGrant(Credit credit, Time now) {
 
 void Outlet::drainBacklog(Time now) {
   while (!backlog_.empty()) {
-    Piece& rest = backlog_.front();
-    Piece piece = rest;
-    if (piece.paid && now < patienceEnds_ && needsCredit(*piece.send, now)) {
-      piece.length = std::clamp<int64_t>(credit_ * kCreditBytes, 0, piece.length);
+    auto& [rest, paid] = backlog_.front();
+    uint32_t length = rest.length;
+    if (paid && now < patienceEnds_ && needsCredit(*rest.send, now)) {
+      length = std::clamp<int64_t>(credit_ * kCreditBytes, 0, length);
     }
-    const bool paced = isPaced(*piece.send, now);
-    if (paced) piece.length = std::min(piece.length, allowance());
-    if (piece.length == 0 || heldCount_ + posted_ == kMaxSlicesPerLane || !lanes_.hasRoom(route_)) return;
+    const bool paced = isPaced(*rest.send, now);
+    if (paced) length = std::min(length, allowance());
+    if (length == 0 || heldCount_ + posted_ == kMaxSlicesPerLane || !lanes_.hasRoom(route_)) return;
 
-    if (piece.paid) credit_ -= creditFor(piece.length);
-    if (paced) pacedBytes_ += piece.length;
-    if (paced && traits_.sharesQueue) rail().onPaced(piece.length);
-    backlogBytes_ -= piece.length;
-    rest.offset += piece.length;
-    rest.length -= piece.length;
+    if (paid) credit_ -= creditFor(length);
+    if (paced) pacedBytes_ += length;
+    if (paced && traits_.sharesQueue) rail().onPaced(length);
+    backlogBytes_ -= length;
+    hold({rest.takeFront(length), /*metered=*/true, paced, now}, /*queued=*/false, paid);
     if (rest.length == 0) backlog_.pop();
-    hold(piece, {piece.send, piece.length, /*metered=*/true, paced, now}, /*queued=*/false);
     post(now, paced && !traits_.sharesQueue);
   }
 }
 
-void Outlet::hold(const Piece& piece, const Flight& flight, bool queued) {
-  Send& send = *piece.send;
-  send.releasedBytes += piece.length;
-  ++send.slices;
-  ++send.undelivered;
+// A NIC knows a mirror by the GPU's addresses, and a socket by its own.
+void Outlet::hold(const Flight& flight, bool queued, bool paid) {
+  const Piece& piece = flight.piece;
+  const Send& send = *piece.send;
   heldFlights_[heldCount_] = flight;
-  held_[heldCount_++] = {.source = send.data + piece.offset,
-                         .target = send.advert.address + piece.offset,
-                         .localKey = send.memory->localKeys[route_],
-                         .remoteKey = send.advert.keys[route_],
-                         .buffer = send.buffer,
-                         .offset = piece.offset,
-                         .length = piece.length,
-                         .total = send.releasedBytes == send.size ? send.slices : 0,
-                         .queued = queued,
-                         .paid = piece.paid};
+  held_[heldCount_++] = {
+      .source = (traits_.streams ? Stager::onHost(send.data, send.memory) : send.data) + piece.offset,
+      .target = send.advert.address + piece.offset,
+      .localKey = send.memory->localKeys[route_],
+      .remoteKey = traits_.streams ? 0 : send.advert.keys[route_],
+      .buffer = send.buffer,
+      .offset = piece.offset,
+      .length = piece.length,
+      .last = piece.offset + piece.length == send.size,
+      .staged = send.advert.staged,
+      .queued = queued,
+      .paid = paid};
 }
 
 // A chain grows no longer than what is in flight, so a window settles into two chains that take turns on the wire.
@@ -149,11 +150,11 @@ bool Outlet::shouldHold(Time now) const { return heldCount_ < std::min(traits_.b
 void Outlet::post(Time now, bool spraying) {
   const uint32_t count = std::exchange(heldCount_, 0);
   uint32_t bytes = 0;
-  for (const Flight& flight : std::span(heldFlights_).first(count)) bytes += flight.length;
+  for (const Flight& flight : std::span(heldFlights_).first(count)) bytes += flight.piece.length;
   // Two slices that share the wire finish together, and with no third behind them the wire then idles.
   const bool follows = traits_.lanesShareWire && posted_ == 1 && count == 1;
   const uint32_t lane = spraying ? laneSet_.chooseForSpray(bytes) : laneSet_.choose(follows);
-  for (const Flight& flight : std::span(heldFlights_).first(count)) flights_[lane].push(flight);
+  for (const Flight& flight : std::span(heldFlights_).first(count)) places_[lane].flights.push(flight);
   posted_ += count;
   laneSet_.onPosted(lane, count, bytes, now);
   lanes_.post(route_, lane, std::span(held_).first(count));
@@ -164,18 +165,11 @@ uint32_t Outlet::onDelivered(uint32_t lane, uint32_t slices, Time now) {
   uint64_t metered = 0;
   uint32_t finished = 0;
   for (uint32_t i = 0; i < slices; ++i) {
-    const Flight flight = flights_[lane].pop();
-    bytes += flight.length;
-    if (flight.metered) metered += flight.length;
+    const Flight flight = land(places_[lane], finished);
+    bytes += flight.piece.length;
+    if (flight.metered) metered += flight.piece.length;
     onLanded(lane, flight, now);
-    Send& send = *flight.send;
-    if (--send.undelivered == 0 && send.releasedBytes == send.size) {
-      send.done = true;
-      send.memory = nullptr;
-      ++finished;
-    }
   }
-  posted_ -= slices;
   takeOff(metered);
   if (metered != 0) use_.meter->deliver(metered, now);
   const uint64_t sent = use_.bytes->sent.fetch_add(bytes, std::memory_order_relaxed) + bytes;
@@ -186,15 +180,29 @@ uint32_t Outlet::onDelivered(uint32_t lane, uint32_t slices, Time now) {
   return finished;
 }
 
+Outlet::Flight Outlet::land(Lane& lane, uint32_t& finished) {
+  const Flight flight = lane.flights.pop();
+  ++lane.landed;
+  --posted_;
+  Send& send = *flight.piece.send;
+  send.undelivered -= flight.piece.length;
+  if (send.undelivered == 0) {
+    send.done = true;
+    send.memory = nullptr;
+    ++finished;
+  }
+  return flight;
+}
+
 void Outlet::onLanded(uint32_t lane, const Flight& flight, Time now) {
   const double roundTrip = toSeconds(now - flight.releasedAt);
-  if (flight.paced) pacedBytes_ -= flight.length;
+  if (flight.paced) pacedBytes_ -= flight.piece.length;
   if (!traits_.sharesQueue) {
     if (flight.paced) laneSet_.onSprayed(lane, roundTrip);
     return;
   }
-  if (flight.paced) rail().onPacedGone(flight.length);
-  if (flight.metered) rail().onDelivered(flight.length, roundTrip, now);
+  if (flight.paced) rail().onPacedGone(flight.piece.length);
+  if (flight.metered) rail().onDelivered(flight.piece.length, roundTrip, now);
 }
 
 void Outlet::tend(Time now) {
@@ -218,7 +226,8 @@ void Outlet::review(Time now) {
 void Outlet::abandon() {
   use_.meter->withdraw(meteredBytes_);
   takeOff(meteredBytes_);
-  if (traits_.sharesQueue) rail().onPacedGone(std::exchange(pacedBytes_, 0));
+  const uint64_t paced = std::exchange(pacedBytes_, 0);
+  if (traits_.sharesQueue) rail().onPacedGone(paced);
 }
 
 void Outlet::takeOff(uint64_t metered) {
@@ -226,19 +235,61 @@ void Outlet::takeOff(uint64_t metered) {
   if (metered != 0 && meteredBytes_ == 0) rail().onConnectionIdle();
 }
 
-void Outlet::open(Time now) {
-  laneSet_.wantOpen(now);
-  orderLane(now);
-}
-
 void Outlet::orderLane(Time now) {
   const std::optional<uint32_t> lane = laneSet_.takeWish();
-  if (lane && (supply_ == nullptr || !supply_->order(route_, *lane))) laneSet_.onOrder(*lane, /*open=*/false, now);
+  if (lane && !liaison_.order({route_, *lane, generation_}, /*vital=*/false))
+    laneSet_.onOrder(*lane, /*open=*/false, now);
 }
 
 void Outlet::onLane(uint32_t lane, bool open, Time now) {
-  if (lane >= flights_.size()) flights_.resize(lane + 1);
+  if (lane >= places_.size()) places_.resize(lane + 1);
   laneSet_.onOrder(lane, open, now);
+}
+
+void Outlet::close(std::vector<Piece>& orphans) {
+  abandon();
+  for (const Flight& flight : std::span(heldFlights_).first(std::exchange(heldCount_, 0)))
+    orphans.push_back(flight.piece);
+  while (!backlog_.empty()) orphans.push_back(backlog_.pop().piece);
+  backlogBytes_ = 0;
+  unasked_ = 0;
+  credit_ = 0;
+}
+
+// A lane delivers in order, so its count says which.
+uint32_t Outlet::settle(uint32_t lane, uint32_t arrived, std::vector<Piece>& orphans) {
+  if (lane >= places_.size() || places_[lane].flights.empty()) return 0;
+  Lane& place = places_[lane];
+  const uint32_t unacknowledged = (arrived - place.landed) % Note::kValues;
+  if (unacknowledged > place.flights.size())
+    throw Error(Fault::kRemote, "the peer's count of slices on route {} cannot be right", use_.health->label());
+  uint32_t finished = 0;
+  for (uint32_t i = 0; i < unacknowledged; ++i) finished += landInDoubt(place);
+  for (; !place.flights.empty(); --posted_) orphans.push_back(place.flights.pop().piece);
+  return finished;
+}
+
+uint32_t Outlet::settleFilled(Sequence before) {
+  uint32_t finished = 0;
+  for (Lane& place : places_) {
+    while (!place.flights.empty() && isAfter(before, place.flights.front().piece.send->buffer)) {
+      finished += landInDoubt(place);
+    }
+  }
+  return finished;
+}
+
+// Its time says nothing of the route's rate.
+uint32_t Outlet::landInDoubt(Lane& lane) {
+  uint32_t finished = 0;
+  use_.bytes->sent.fetch_add(land(lane, finished).piece.length, std::memory_order_relaxed);
+  return finished;
+}
+
+void Outlet::open(Generation generation) {
+  generation_ = generation;
+  laneSet_ = {1, use_.laneRules};
+  if (places_.empty()) places_.resize(1);
 }
 
 }  // namespace braid

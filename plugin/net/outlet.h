@@ -11,17 +11,15 @@ namespace braid {
 // and sees them delivered.
 class Outlet {
  public:
-  Outlet(SendLanes& lanes, LaneSupply* supply, const LaneTraits& traits, uint32_t route, const RouteUse& use);
+  Outlet(const Transport<SendLanes>& transport, Liaison& liaison, uint32_t route, const RouteUse& use);
 
   const RouteUse& use() const { return use_; }
-  bool isOpen() const { return laneSet_.isOpen(); }
   // Any one lane can then take all of the route's slices.
   bool hasRoom() const { return backlog_.size() + heldCount_ + posted_ < kMaxSlicesPerLane && lanes_.hasRoom(route_); }
   uint64_t backlogBytes() const { return backlogBytes_; }
   uint64_t meteredBytes() const { return meteredBytes_; }
 
-  // Takes the message's next `length` bytes.
-  void add(Send& send, uint32_t length, Time now);
+  void add(const Piece& piece, Time now);
 
   // Whether advance() has something to come back to.
   bool waits() const { return heldCount_ != 0 || !backlog_.empty() || unasked_ != 0; }
@@ -34,26 +32,38 @@ class Outlet {
   // From the background thread.
   void tend(Time now);
 
-  void open(Time now);
   void onLane(uint32_t lane, bool open, Time now);
+
+  // Gives back what it has not posted. The rest stays until one of the next two says what became of it. They return how
+  // many messages that finishes.
+  void close(std::vector<Piece>& orphans);
+  uint32_t settle(uint32_t lane, uint32_t arrived, std::vector<Piece>& orphans);
+  uint32_t settleFilled(Sequence before);
+  bool hasFlights() const { return posted_ != 0; }
+  // Its connection lacks a route, so that others will wait for it, and it does not keep to the rail's window.
+  void setShorthanded(bool shorthanded) { shorthanded_ = shorthanded; }
+  // With one lane.
+  void open(Generation generation);
 
   // Takes what will never be delivered off the shared meter.
   void abandon();
 
  private:
-  struct Piece {
-    Send* send = nullptr;
-    uint32_t offset = 0;
-    uint32_t length = 0;
+  struct Waiting {
+    Piece piece;
     bool paid = false;  // credit has been asked for it
   };
 
   struct Flight {
-    Send* send = nullptr;
-    uint32_t length = 0;
+    Piece piece;
     bool metered = false;
     bool paced = false;
     Time releasedAt{};
+  };
+
+  struct Lane {
+    uint32_t landed = 0;  // slices, through all generations
+    Ring<Flight, kMaxSlicesPerLane> flights;
   };
 
   bool needsCredit(const Send& send, Time now) const;
@@ -63,18 +73,21 @@ class Outlet {
   uint32_t allowance() const;
   RailLoad& rail() const { return use_.meter->rail(); }
   void drainBacklog(Time now);
-  void hold(const Piece& piece, const Flight& flight, bool queued);
+  void hold(const Flight& flight, bool queued, bool paid);
   bool shouldHold(Time now) const;
   void post(Time now, bool spraying);
+  Flight land(Lane& lane, uint32_t& finished);
+  uint32_t landInDoubt(Lane& lane);
   void onLanded(uint32_t lane, const Flight& flight, Time now);
   void review(Time now);
   void orderLane(Time now);
 
   SendLanes& lanes_;
-  LaneSupply* const supply_;
+  Liaison& liaison_;
   const LaneTraits traits_;
   const uint32_t route_;
   const RouteUse use_;
+  Generation generation_ = 0;
   LaneSet laneSet_;
   uint64_t meteredBytes_ = 0;
 
@@ -88,10 +101,11 @@ class Outlet {
   uint64_t pacedBytes_ = 0;  // in flight
   bool metCrowd_ = false;    // at the receiver, since the last review
   bool watchesForLoss_ = false;
+  bool shorthanded_ = false;
   uint32_t episodesReported_ = 0;
 
-  std::vector<Ring<Flight, kMaxSlicesPerLane>> flights_;  // for each lane
-  Ring<Piece, kMaxSlicesPerLane> backlog_;                // what waits for credit, or for room in a window
+  std::vector<Lane> places_;
+  Ring<Waiting, kMaxSlicesPerLane> backlog_;  // what waits for credit, or for room in a window
   std::array<Slice, kMaxBatch> held_;
   std::array<Flight, kMaxBatch> heldFlights_;
 };

@@ -22,14 +22,16 @@ void copyInOrder(std::byte* to, std::span<const std::byte> from) {
 
 }  // namespace
 
-Receiver::Receiver(Established<ReceiveLanes> established, const Clock& clock)
-    : Connection("connection from " + established.peer),
-      lanes_(std::move(established.lanes)),
-      traits_(established.traits),
-      routes_(std::move(established.routes)),
-      eagerBytes_(established.eagerBytes),
-      annex_(std::move(established.annex)),
-      admission_(*lanes_, routes_, established.peerId, clock) {}
+Receiver::Receiver(Established<ReceiveLanes> established, const Surroundings& surroundings)
+    : Connection("connection from " + established.peer, established, surroundings),
+      link_(std::move(established)),
+      lanes_(*link_.main.lanes),
+      traits_(link_.main.traits),
+      staged_(
+          routesWhere(link_.routes, [](const RouteUse& use) { return use.staged && use.duty != Duty::kLastResort; })),
+      hasSeveralRoutes_(link_.routes.size() > 1 && link_.routes[1].duty != Duty::kLastResort),
+      admission_(link_, surroundings.clock),
+      fences_(link_, surroundings, *this) {}
 
 Request* Receiver::receive(std::span<const ReceiveBuffer> buffers) {
   return call([&]() -> Request* {
@@ -45,23 +47,26 @@ Request* Receiver::receive(std::span<const ReceiveBuffer> buffers) {
 }
 
 void Receiver::open(const ReceiveBuffer& buffer, Receive& owner, uint32_t position) {
-  Advert advert{.address = reinterpret_cast<uintptr_t>(buffer.data), .capacity = buffer.capacity(), .tag = buffer.tag};
-  if (buffer.memory != nullptr) {
-    advert.routes = buffer.memory->routes.load(std::memory_order_acquire);
-    forEachRoute(advert.routes, [&](uint32_t route) { advert.keys[route] = buffer.memory->remoteKeys[route]; });
-  } else if (buffer.size != 0) {
+  if (buffer.size != 0 && buffer.memory == nullptr) {
     throw Error(Fault::kUsage, "a buffer of {} bytes has no registered memory", buffer.size);
   }
-  advert.crowd = admission_.open(advert.capacity);
-  mixedTags_ = unfilled_ != 0 && (mixedTags_ || buffer.tag != slots_[(next_ - 1) % kMaxMessages].buffer.tag);
-  Slot& slot = slots_[next_ % kMaxMessages];
+  if (buffer.size != 0 && buffer.memory->onGpu && !buffer.memory->covers(buffer.data, buffer.capacity())) {
+    throw Error(Fault::kUsage, "a buffer of {} bytes lies outside its registered memory", buffer.size);
+  }
+  mixedTags_ = unfilled_ != 0 && (mixedTags_ || buffer.tag != slotOf(next_ - 1).buffer.tag);
+  Slot& slot = slotOf(next_);
   slot = {.owner = &owner,
           .position = position,
           .sequence = next_++,
           .buffer = buffer,
-          .prepaid = advert.crowd <= kPrepaid};
+          .crowd = admission_.open(buffer.capacity())};
   ++unfilled_;
-  lanes_->open(slot.sequence, advert);
+  if (traits_.streams) {
+    openForStreams(lanes_, slot);
+  } else {
+    advertise(slot);
+    if (lastResort_ != nullptr) openForStreams(*lastResort_, slot);
+  }
   unpublished_.any = true;
 
   if (const auto* early = stash_.take(buffer.tag)) {
@@ -71,73 +76,144 @@ void Receiver::open(const ReceiveBuffer& buffer, Receive& owner, uint32_t positi
   }
 }
 
+void Receiver::advertise(Slot& slot) {
+  const ReceiveBuffer& buffer = slot.buffer;
+  Advert advert{reinterpret_cast<uintptr_t>(buffer.data), buffer.capacity(), buffer.tag, slot.crowd};
+  if (buffer.memory != nullptr) {
+    slot.routes = buffer.memory->routes.load(std::memory_order_acquire);
+    advert.routes = slot.routes & (bit(kMaxMainRoutes) - 1);
+    advert.staged = buffer.memory->onGpu && (advert.routes & staged_) != 0;
+    forEachBit(advert.routes, [&](uint32_t route) { advert.keys[route] = buffer.memory->remoteKeys[route]; });
+  }
+  lanes_.open(slot.sequence, advert);
+}
+
+void Receiver::openForStreams(ReceiveLanes& lanes, const Slot& slot) {
+  const ReceiveBuffer& buffer = slot.buffer;
+  const bool takesBytes = slot.owner != nullptr && buffer.size != 0;
+  const std::byte* const data = takesBytes ? Stager::onHost(buffer.data, buffer.memory) : nullptr;
+  lanes.open(slot.sequence, {reinterpret_cast<uintptr_t>(data), buffer.capacity(), buffer.tag, slot.crowd});
+  if (slot.owner == nullptr) lanes.close(slot.sequence);
+}
+
+// Memory gets its keys for a route when that opens, or when its mirror is registered.
+void Receiver::updateAdverts() {
+  for (Sequence buffer = oldest_; buffer != next_ && !traits_.streams; ++buffer) {
+    Slot& slot = slotOf(buffer);
+    if (slot.owner == nullptr || slot.buffer.memory == nullptr || slot.buffer.memory->routes == slot.routes) continue;
+    advertise(slot);
+    unpublished_.any = unpublished_.urgent = true;
+  }
+}
+
+void Receiver::onOpening(uint32_t route) {
+  if (link_.routes[route].duty != Duty::kLastResort || lastResort_ != nullptr) return;
+  lastResort_ = link_.lastResort.lanes.get();
+  for (Sequence buffer = oldest_; buffer != next_; ++buffer) openForStreams(*lastResort_, slotOf(buffer));
+}
+
+void Receiver::onFenced(uint32_t route) {
+  admission_.onFenced(route);
+  if (lastResort_ == nullptr || fences_.isOnLastResort()) return;
+  for (Sequence buffer = oldest_; buffer != next_; ++buffer) lastResort_->close(buffer);
+  lastResort_ = nullptr;
+}
+
+void Receiver::onLanesChanged() {
+  updateAdverts();
+  unpublished_.any = unpublished_.urgent = true;
+}
+
 void Receiver::onEager(const EagerMessage& message) {
-  const auto isAfter = [](Sequence a, Sequence b) { return static_cast<int32_t>(a - b) > 0; };
   if (isAfter(message.notBefore, next_)) throw Error(Fault::kRemote, "the peer named a buffer that is not posted");
   for (Sequence buffer = isAfter(message.notBefore, oldest_) ? message.notBefore : oldest_; buffer != next_; ++buffer) {
-    Slot& slot = slots_[buffer % kMaxMessages];
-    if (slot.owner != nullptr && slot.buffer.tag == message.tag) return place(slot, message.payload);
+    Slot& slot = slotOf(buffer);
+    if (slot.owner != nullptr && !slot.size && slot.buffer.tag == message.tag) return place(slot, message.payload);
   }
   stash_.add(message);
 }
 
 void Receiver::place(Slot& slot, std::span<const std::byte> payload) {
   if (payload.size() > slot.buffer.size) throwOversized(payload.size(), slot.buffer.tag, slot.buffer.size);
-  copyInOrder(slot.buffer.data, payload);
-  slot.bytes = payload.size();
+  if (!payload.empty()) copyInOrder(Stager::onHost(slot.buffer.data, slot.buffer.memory), payload);
+  upload(slot, 0, payload.size());
+  slot.size = slot.bytes = payload.size();
   ++eagerPlaced_;
   unpublished_.any = true;
   ++unpublished_.eagerMessages;
   unpublished_.eagerBytes += payload.size();
-  eagerBytes_->received.fetch_add(payload.size(), std::memory_order_relaxed);
-  fill(slot);
+  fences_.eagerBytes().received.fetch_add(payload.size(), std::memory_order_relaxed);
+  onAllArrived(slot);
 }
 
-void Receiver::onArrival(uint32_t route, const Arrival& arrival) {
+void Receiver::onArrival(uint32_t route, uint32_t lane, const Arrival& arrival) {
   Slot& slot = slots_[arrival.slot];
-  if (slot.owner == nullptr) throw Error(Fault::kRemote, "the peer sent a slice for a buffer that is not posted");
-  const bool secondTotal = arrival.total != 0 && slot.total != 0;
+  if (slot.owner == nullptr || slot.size == slot.bytes)
+    throw Error(Fault::kRemote, "the peer sent a slice for a buffer that is not posted");
+  const RouteUse& use = link_.routes[route];
+  const bool staged = use.staged && arrival.length != 0 && slot.buffer.memory != nullptr && slot.buffer.memory->onGpu;
+  const uint64_t end = uint64_t{arrival.offset} + arrival.length;
+  const bool outside = (arrival.last || staged) && end > slot.buffer.capacity();
+  const bool secondLast = arrival.last && slot.size;
+  if (arrival.last) slot.size = end;
   slot.bytes += arrival.length;
-  slot.slices += arrival.slices;
-  if (arrival.total != 0) slot.total = arrival.total;
-  if (secondTotal || slot.bytes > slot.buffer.capacity() || (slot.total != 0 && slot.slices > slot.total)) {
-    throw Error(Fault::kRemote, "the peer's slices ({}, of {} bytes) don't fit a buffer of {}", slot.slices, slot.bytes,
+  if (outside || secondLast || slot.bytes > slot.size.value_or(slot.buffer.capacity())) {
+    throw Error(Fault::kRemote, "the peer's slices, of {} bytes, don't fit a buffer of {}", slot.bytes,
                 slot.buffer.size);
   }
-  routes_[route].bytes->received.fetch_add(arrival.length, std::memory_order_relaxed);
-  if (routes_.size() > 1) routes_[route].meter->hear(arrival.length);
+  if (staged) upload(slot, arrival.offset, arrival.length);
+  fences_.onSlice(route, lane);
+  use.bytes->received.fetch_add(arrival.length, std::memory_order_relaxed);
+  if (hasSeveralRoutes_) use.meter->hear(arrival.length);
   admission_.onArrival(route, arrival);
   senderHasQueue_ = arrival.queued;
-  if (slot.total != 0 && slot.slices == slot.total) fill(slot);
+  if (slot.size == slot.bytes) onAllArrived(slot);
+}
+
+void Receiver::upload(Slot& slot, uint32_t offset, uint32_t length) {
+  if (length == 0 || !slot.buffer.memory->onGpu) return;
+  slot.upload = stager_.upload(*slot.buffer.memory, {slot.buffer.data + offset, length});
+}
+
+void Receiver::onAllArrived(Slot& slot) {
+  lanes_.close(slot.sequence);
+  if (lastResort_ != nullptr) lastResort_->close(slot.sequence);
+  admission_.close(slot.buffer.capacity(), slot.crowd <= kPrepaid);
+  if (slot.upload == 0) return fill(slot);
+  uploading_.push_back(&slot);
 }
 
 void Receiver::fill(Slot& slot) {
   Receive& owner = *std::exchange(slot.owner, nullptr);
   owner.sizes[slot.position] = static_cast<int>(slot.bytes);
   owner.done = --owner.unfilled == 0;
-  lanes_->close(slot.sequence);
-  admission_.close(slot.buffer.capacity(), slot.prepaid);
   if (--unfilled_ == 0) senderHasQueue_ = false;
-  while (oldest_ != next_ && slots_[oldest_ % kMaxMessages].owner == nullptr) ++oldest_;
+  while (oldest_ != next_ && slotOf(oldest_).owner == nullptr) ++oldest_;
 }
 
 // Adverts for eager messages wait until half of their window is to be given back. Others wait for company only while
 // the sender has a queue, and more buffers with the same tag ahead of them than there are of them.
 bool Receiver::shouldPublish() const {
-  if (unpublished_.eagerMessages >= kEagerWindowMessages / 2) return true;
+  if (unpublished_.urgent || unpublished_.eagerMessages >= kEagerWindowMessages / 2) return true;
   if (unpublished_.eagerBytes >= (kEagerWindowBytes - kMaxEagerBytes) / 2) return true;
   const uint32_t held = unpublished_.buffers;
   return held != 0 && (!senderHasQueue_ || mixedTags_ || held >= traits_.batch || 2 * held >= unfilled_);
 }
 
 void Receiver::publish() {
-  if (lanes_->publish(eagerPlaced_)) unpublished_ = {};
+  const bool onLastResort = lastResort_ == nullptr || lastResort_->publish(0);
+  if (lanes_.publish(eagerPlaced_) && onLastResort) unpublished_ = {};
 }
 
 void Receiver::advance() {
-  lanes_->poll(*this);
+  lanes_.poll(*this);
+  if (lastResort_ != nullptr) lastResort_->poll(*this);
   admission_.advance();
-  while (!flushes_.empty() && lanes_->flushed(flushes_.front()->ticket)) {
+  while (!uploading_.empty() && stager_.finished(uploading_.front()->upload)) {
+    fill(*uploading_.front());
+    uploading_.erase(uploading_.begin());
+  }
+  while (!flushes_.empty() && lanes_.flushed(flushes_.front()->ticket)) {
     Receive* flush = flushes_.pop();
     flush->done = true;
     flush->flushing = nullptr;
@@ -147,7 +223,8 @@ void Receiver::advance() {
 
 // A small buffer's advert goes out at last for a sender whose eager window is full, or whose message is too large.
 void Receiver::tend(bool neglected) {
-  if (unpublished_.any && (neglected || traits_.eagerBytes != 0)) publish();
+  updateAdverts();
+  if (unpublished_.any && (neglected || unpublished_.urgent || traits_.eagerBytes != 0)) publish();
   if (neglected) admission_.admitAll();
 }
 
@@ -158,8 +235,8 @@ Request* Receiver::flush(std::span<const ReceiveBuffer> buffers) {
     });
     if (last == buffers.rend()) return nullptr;
     if (flushRequests_.exhausted()) throw Error(Fault::kUsage, "more than {} flushes are untested", kMaxReceives);
-    const uint64_t ticket = lanes_->flush(last->data, *last->memory);
-    if (lanes_->flushed(ticket)) return nullptr;
+    const uint64_t ticket = lanes_.flush(last->data, *last->memory);
+    if (lanes_.flushed(ticket)) return nullptr;
     Receive& flush = flushRequests_.take();
     flush = {};
     flush.connection = this;
@@ -175,6 +252,17 @@ bool Receiver::uses(const Memory& memory) const {
   return std::any_of(slots_.begin(), slots_.end(),
                      [&](const Slot& slot) { return slot.owner != nullptr && slot.buffer.memory == &memory; }) ||
          std::any_of(flushes.begin(), flushes.end(), [&](const Receive& flush) { return flush.flushing == &memory; });
+}
+
+// A flush does not, nor does a copy to the GPU.
+bool Receiver::waitsForPeer(const Request& request) const {
+  return std::any_of(slots_.begin(), slots_.end(),
+                     [&](const Slot& slot) { return slot.owner == &request && slot.size != slot.bytes; });
+}
+
+void Receiver::halt() {
+  link_.halt();
+  admission_.leave();
 }
 
 void Receiver::retire(Request& request, int* sizes) {

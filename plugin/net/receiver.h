@@ -2,7 +2,9 @@
 
 #include "base/ring.h"
 #include "net/admission.h"
+#include "net/connection.h"
 #include "net/eager_stash.h"
+#include "net/fences.h"
 #include "net/request_pool.h"
 
 namespace braid {
@@ -16,11 +18,11 @@ struct ReceiveBuffer {
   const Memory* memory = nullptr;
 };
 
-// The receiving end. It advertises buffers, and counts slices into them.
-class Receiver final : public Connection, ReceiveLanes::Observer {
+// The receiving end. It advertises buffers, and counts bytes into them.
+class Receiver final : public Connection, Fences::Client {
  public:
-  Receiver(Established<ReceiveLanes> established, const Clock& clock);
-  ~Receiver() override { lanes_->halt(); }
+  Receiver(Established<ReceiveLanes> established, const Surroundings& surroundings);
+  ~Receiver() override { link_.halt(); }
 
   // One request for up to 8 messages. Null means "later".
   Request* receive(std::span<const ReceiveBuffer> buffers);
@@ -43,37 +45,53 @@ class Receiver final : public Connection, ReceiveLanes::Observer {
     uint32_t position = 0;     // among the owner's buffers
     Sequence sequence = 0;
     ReceiveBuffer buffer;
-    bool prepaid = false;
+    Crowd crowd = kUngated;
+    RouteMask routes = 0;  // as advertised
     uint64_t bytes = 0;
-    uint32_t slices = 0;
-    uint32_t total = 0;  // 0 until the sender has said
+    std::optional<uint32_t> size;  // once the last slice has said
+    Stager::Ticket upload = 0;     // the last of its copies to the GPU
   };
 
+  Slot& slotOf(Sequence buffer) { return slots_[buffer % kMaxMessages]; }
   void open(const ReceiveBuffer& buffer, Receive& owner, uint32_t position);
+  void advertise(Slot& slot);
+  void openForStreams(ReceiveLanes& lanes, const Slot& slot);
+  void updateAdverts();
   void place(Slot& slot, std::span<const std::byte> payload);
+  void upload(Slot& slot, uint32_t offset, uint32_t length);
+  void onAllArrived(Slot& slot);
   void fill(Slot& slot);
   bool shouldPublish() const;
   void publish();
 
-  void onArrival(uint32_t route, const Arrival& arrival) override;
+  void onArrival(uint32_t route, uint32_t lane, const Arrival& arrival) override;
   void onEager(const EagerMessage& message) override;
   void onAsk(uint32_t route, Credit credit) override { admission_.onAsk(route, credit); }
   void onCaution(uint32_t route, uint32_t level) override { admission_.onCaution(route, level); }
+  void onOpening(uint32_t route) override;
+  void onFenced(uint32_t route) override;
+  void onLanesChanged() override;
 
-  Lanes& lanes() override { return *lanes_; }
+  Lanes& mainLanes() override { return lanes_; }
+  Warden& warden() override { return fences_; }
   void advance() override;
   void tend(bool neglected) override;
   bool busy() const override { return oldest_ != next_ || !flushes_.empty() || unpublished_.any || admission_.owes(); }
   bool uses(const Memory& memory) const override;
+  bool waitsForPeer(const Request& request) const override;
   void retire(Request& request, int* sizes) override;
-  void onHalt() override { admission_.leave(); }
+  bool mayClose(Time now) override { return fences_.takeLeave(oldest_, now); }
+  void halt() override;
 
-  const std::unique_ptr<ReceiveLanes> lanes_;
+  const Established<ReceiveLanes> link_;
+  ReceiveLanes& lanes_;  // the main ones
   const LaneTraits traits_;
-  const std::vector<RouteUse> routes_;
-  RailBytes* const eagerBytes_;
-  const std::shared_ptr<void> annex_;
+  const RouteMask staged_;  // of the main routes
+  const bool hasSeveralRoutes_;
+  ReceiveLanes* lastResort_ = nullptr;  // while it is in use
   Admission admission_;
+  Fences fences_;
+  std::vector<Slot*> uploading_;  // all has arrived, but not on the GPU
   RequestPool<Receive, kMaxReceives> receives_;
   RequestPool<Receive, kMaxReceives> flushRequests_;
   Ring<Receive*, kMaxReceives> flushes_;
@@ -88,6 +106,7 @@ class Receiver final : public Connection, ReceiveLanes::Observer {
   // What the sender has not been told yet.
   struct {
     bool any = false;
+    bool urgent = false;
     uint32_t buffers = 0;  // that it cannot fill without their adverts
     uint32_t eagerMessages = 0;
     uint32_t eagerBytes = 0;

@@ -8,15 +8,24 @@ namespace braid {
 struct Send : Request {
   const std::byte* data = nullptr;
   uint32_t size = 0;
+  uint32_t undelivered = 0;        // bytes
   const Memory* memory = nullptr;  // null once done
   Sequence buffer = 0;
+  RouteMask routes = 0;  // those that it may take without more ado
   Advert advert;
-  RouteMask routes = 0;  // those that may touch both buffers
+  Stager::Ticket download = 0;  // to its mirror, if it has needed that
+};
 
-  uint32_t cutBytes = 0;       // that have a route
-  uint32_t releasedBytes = 0;  // that are in slices
-  uint32_t slices = 0;
-  uint32_t undelivered = 0;
+// Some of a message's bytes, on their way to becoming slices. All but the last start and end on a line.
+struct Piece {
+  Piece takeFront(uint32_t bytes) {
+    length -= bytes;
+    return {send, std::exchange(offset, offset + bytes), bytes};
+  }
+
+  Send* send = nullptr;
+  uint32_t offset = 0;
+  uint32_t length = 0;
 };
 
 }  // namespace braid

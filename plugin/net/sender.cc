@@ -10,31 +10,37 @@ const Memory kNoMemory;
 
 }  // namespace
 
-Sender::Sender(Established<SendLanes> established, bool maySplit, const Clock& clock)
-    : Connection("connection to " + established.peer),
-      lanes_(std::move(established.lanes)),
-      supply_(std::move(established.supply)),
-      eagerLimit_(established.traits.eagerBytes),
-      eagerBytes_(established.eagerBytes),
-      dispatcher_(*lanes_, supply_.get(), established.traits, established.routes, maySplit, clock) {
+Sender::Sender(Established<SendLanes> established, const Surroundings& surroundings)
+    : Connection("connection to " + established.peer, established, surroundings),
+      link_(std::move(established)),
+      lanes_(*link_.main.lanes),
+      eagerLimit_(link_.main.traits.eagerBytes),
+      dispatcher_(link_, surroundings, stager_),
+      failover_(link_, surroundings, dispatcher_, *this, nextOffer_) {
   tagsAhead_.reserve(kEagerWindowMessages);
 }
 
 Request* Sender::send(std::span<const std::byte> message, int tag, const Memory* memory) {
-  return call([&]() -> Request* {
-    if (sends_.exhausted()) return nullptr;
-    if (Request* request = start(message, tag, memory)) return request;
-    lanes_->pollAdverts(*this);
-    if (Request* request = start(message, tag, memory)) return request;
-    advance();
-    throwIfPeerLeft();
-    return nullptr;
+  return call([&] {
+    Request* const request = sends_.exhausted() ? nullptr : tryToSend(message, tag, memory);
+    noteDeclined(request == nullptr);
+    return request;
   });
+}
+
+Request* Sender::tryToSend(std::span<const std::byte> message, int tag, const Memory* memory) {
+  if (Request* request = start(message, tag, memory)) return request;
+  lanes_.pollAdverts(nextOffer_, *this);
+  if (failover_.isOnLastResort()) link_.lastResort.lanes->pollAdverts(nextOffer_, *this);
+  if (Request* request = start(message, tag, memory)) return request;
+  advance();
+  failover_.throwIfPeerLeft();
+  return nullptr;
 }
 
 Request* Sender::start(std::span<const std::byte> message, int tag, const Memory* memory) {
   const std::optional<Sequence> buffer = findOffer(tag, message.size());
-  if (eagerLimit_ != 0 && message.size() <= eagerLimit_) {
+  if (eagerLimit_ != 0 && message.size() <= eagerLimit_ && (memory == nullptr || !memory->onGpu)) {
     if (Request* request = sendEager(message, tag, buffer)) return request;
   }
   return buffer ? sendSliced(message, memory, *buffer) : nullptr;
@@ -58,14 +64,14 @@ const Advert& Sender::takeOffer(Sequence buffer) {
 }
 
 Request* Sender::sendEager(std::span<const std::byte> message, int tag, std::optional<Sequence> buffer) {
-  if (!lanes_->sendEager({tag, buffer.value_or(nextOffer_), message})) return nullptr;
+  if (!lanes_.sendEager({tag, buffer.value_or(nextOffer_), message})) return nullptr;
   if (buffer) {
     takeOffer(*buffer);
   } else {
     tagsAhead_.push_back(tag);
   }
-  eagerFlushed_ = lanes_->flushEager();
-  eagerBytes_->sent.fetch_add(message.size(), std::memory_order_relaxed);
+  eagerFlushed_ = lanes_.flushEager();
+  failover_.eagerBytes().sent.fetch_add(message.size(), std::memory_order_relaxed);
   Send& send = newSend(message.size());
   send.done = true;
   return &send;
@@ -73,20 +79,15 @@ Request* Sender::sendEager(std::span<const std::byte> message, int tag, std::opt
 
 Request* Sender::sendSliced(std::span<const std::byte> message, const Memory* memory, Sequence buffer) {
   const Advert& advert = takeOffer(buffer);
-  RouteMask routes = dispatcher_.openRoutes();
-  if (!message.empty()) {
-    if (memory == nullptr || !memory->covers(message.data(), message.size())) {
-      throw Error(Fault::kUsage, "a message of {} bytes lies outside its registered memory", message.size());
-    }
-    routes &= memory->routes.load(std::memory_order_acquire) & advert.routes;
-    if (routes == 0) throw Error(Fault::kUsage, "no route reaches both ends' GPU memory; set BRAID_GPUDIRECT=off");
+  if (!message.empty() && (memory == nullptr || !memory->covers(message.data(), message.size()))) {
+    throw Error(Fault::kUsage, "a message of {} bytes lies outside its registered memory", message.size());
   }
   Send& send = newSend(message.size());
   send.data = message.data();
   send.memory = message.empty() ? &kNoMemory : memory;
   send.buffer = buffer;
   send.advert = advert;
-  send.routes = routes;
+  send.undelivered = send.size;
   dispatcher_.add(send);
   return &send;
 }
@@ -99,12 +100,14 @@ Send& Sender::newSend(size_t size) {
   return send;
 }
 
-void Sender::onAdvert(const Advert& advert) {
+void Sender::onAdvert(Sequence buffer, const Advert& advert) {
+  if (isAfter(nextOffer_, buffer)) return;
+  if (buffer != nextOffer_) throw Error(Fault::kRemote, "the peer advertised buffer {} before {}", buffer, nextOffer_);
   if (nextOffer_ - oldestOffer_ == kMaxMessages) throw Error(Fault::kRemote, "the peer advertised too many buffers");
   if (advert.capacity > kMaxMessageBytes) {
     throw Error(Fault::kRemote, "the peer advertised a buffer of {} bytes", advert.capacity);
   }
-  const Sequence buffer = nextOffer_++;
+  ++nextOffer_;
   offers_[buffer % kMaxMessages] = {advert, false};
   if (const auto ahead = std::find(tagsAhead_.begin(), tagsAhead_.end(), advert.tag); ahead != tagsAhead_.end()) {
     tagsAhead_.erase(ahead);
@@ -113,18 +116,30 @@ void Sender::onAdvert(const Advert& advert) {
 }
 
 void Sender::advance() {
-  lanes_->pollDeliveries(*this);
+  lanes_.pollDeliveries(*this);
+  if (failover_.isOnLastResort()) link_.lastResort.lanes->pollDeliveries(*this);
   dispatcher_.advance();
 }
 
 void Sender::tend(bool /*neglected*/) {
-  eagerFlushed_ = lanes_->flushEager();
+  eagerFlushed_ = lanes_.flushEager();
   dispatcher_.tend();
 }
 
 bool Sender::uses(const Memory& memory) const {
   const auto& all = sends_.all();
   return std::any_of(all.begin(), all.end(), [&](const Send& send) { return send.memory == &memory; });
+}
+
+// A report that a closing socket has not read resets it, and that discards what the kernel still holds.
+bool Sender::mayClose(Time /*now*/) {
+  lanes_.pollAdverts(nextOffer_, *this);
+  return lanes_.hasHandedOver();
+}
+
+void Sender::halt() {
+  link_.halt();
+  dispatcher_.abandon();
 }
 
 void Sender::retire(Request& request, int* sizes) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "net/dispatcher.h"
+#include "net/failover.h"
 #include "net/request_pool.h"
 
 namespace braid {
@@ -8,8 +8,8 @@ namespace braid {
 // The sending end. It matches each message to the oldest advertised buffer with its tag.
 class Sender final : public Connection, SendLanes::Observer {
  public:
-  Sender(Established<SendLanes> established, bool maySplit, const Clock& clock);
-  ~Sender() override { lanes_->halt(); }
+  Sender(Established<SendLanes> established, const Surroundings& surroundings);
+  ~Sender() override { link_.halt(); }
 
   // Null means "later": no buffer is advertised for it yet.
   Request* send(std::span<const std::byte> message, int tag, const Memory* memory);
@@ -20,6 +20,7 @@ class Sender final : public Connection, SendLanes::Observer {
     bool taken = true;
   };
 
+  Request* tryToSend(std::span<const std::byte> message, int tag, const Memory* memory);
   Request* start(std::span<const std::byte> message, int tag, const Memory* memory);
   std::optional<Sequence> findOffer(int tag, size_t size) const;
   const Advert& takeOffer(Sequence buffer);
@@ -27,26 +28,27 @@ class Sender final : public Connection, SendLanes::Observer {
   Request* sendSliced(std::span<const std::byte> message, const Memory* memory, Sequence buffer);
   Send& newSend(size_t size);
 
-  void onAdvert(const Advert& advert) override;
+  void onAdvert(Sequence buffer, const Advert& advert) override;
   void onDelivered(uint32_t route, uint32_t lane, uint32_t slices) override {
     dispatcher_.onDelivered(route, lane, slices);
   }
   void onGrant(uint32_t route, Credit credit) override { dispatcher_.onGrant(route, credit); }
-  void onLane(uint32_t route, uint32_t lane, bool open) override { dispatcher_.onLane(route, lane, open); }
 
-  Lanes& lanes() override { return *lanes_; }
+  Lanes& mainLanes() override { return lanes_; }
+  Warden& warden() override { return failover_; }
   void advance() override;
   void tend(bool neglected) override;
   bool busy() const override { return dispatcher_.busy() || !eagerFlushed_; }
   bool uses(const Memory& memory) const override;
   void retire(Request& request, int* sizes) override;
-  void onHalt() override { dispatcher_.abandon(); }
+  bool mayClose(Time now) override;
+  void halt() override;
 
-  const std::unique_ptr<SendLanes> lanes_;
-  const std::shared_ptr<LaneSupply> supply_;
+  const Established<SendLanes> link_;
+  SendLanes& lanes_;  // the main ones
   const uint32_t eagerLimit_;
-  RailBytes* const eagerBytes_;
   Dispatcher dispatcher_;
+  Failover failover_;
   RequestPool<Send, kMaxMessages> sends_;
 
   std::array<Offer, kMaxMessages> offers_;

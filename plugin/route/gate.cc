@@ -34,17 +34,24 @@ Gate::Peer& Gate::join(Claim& claim, uint64_t id) {
 }
 
 Gate::Claim::~Claim() {
+  forgetCredit();
   const std::lock_guard lock(gate_.mutex_);
-  gate_.hold(*this, -held_, peer_.since);
   gate_.prepaid_ -= prepaid_;
   peer_.buffers -= buffers_;
   if (buffers_ != 0) --gate_.claimsExpected_;
   if (buffers_ != 0 && peer_.buffers == 0) --gate_.peersExpected_;
-  peer_.wanted -= wanted_;
   peer_.claims.remove(this);
-  gate_.lineUp(peer_);
   if (gate_.lastServed_ == &peer_) gate_.lastServed_ = nullptr;
   if (peer_.claims.empty()) gate_.peers_.erase(uint64_t{peer_.id});
+}
+
+void Gate::Claim::forgetCredit() {
+  const std::lock_guard lock(gate_.mutex_);
+  gate_.hold(*this, -held_, peer_.since);
+  peer_.wanted -= std::exchange(wanted_, 0);
+  granted_.store(0, std::memory_order_relaxed);
+  unanswered_ = 0;
+  gate_.lineUp(peer_);
   gate_.nextOverdue_ = Time::min();  // so that the next to look finds the room
 }
 

@@ -46,6 +46,8 @@ class Gate {
     Credit collect(Time now);
     // Takes all that was asked for. For a connection that is not being polled, and would hold up its turn.
     Credit collectAll(Time now);
+    // The sender has lost its lanes, and its credit with them.
+    void forgetCredit();
     bool unanswered() const { return unanswered_ != 0; }
 
    private:

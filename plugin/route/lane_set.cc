@@ -126,10 +126,6 @@ std::optional<uint32_t> LaneSet::freePlace() const {
   return found == lanes_.end() ? std::nullopt : std::optional<uint32_t>(found - lanes_.begin());
 }
 
-void LaneSet::wantOpen(Time now) {
-  if (lanes_.front().state == State::kClosed && now >= nextChange_) changing_ = 0;
-}
-
 std::optional<uint32_t> LaneSet::takeWish() {
   if (!changing_) return std::nullopt;
   Lane& lane = lanes_[*changing_];

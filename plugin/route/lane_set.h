@@ -25,7 +25,6 @@ class LaneSet {
 
   LaneSet(uint32_t open, const Rules& rules);
 
-  bool isOpen() const { return lanes_.front().state > State::kOrdered; }
   bool maySpray() const { return rules_.spray; }
   double sprayHorizon() const { return spray_.horizon(); }
 
@@ -40,8 +39,6 @@ class LaneSet {
   // Returns whether the lanes differ. `routeIsShort`: it delivers less than it should, so there is something to gain.
   bool review(bool spraying, bool routeIsShort, Time now);
 
-  // Has a closed route open.
-  void wantOpen(Time now);
   // A place that is ready for a new lane. The caller orders that, and reports to onOrder().
   std::optional<uint32_t> takeWish();
   void onOrder(uint32_t lane, bool open, Time now);
@@ -68,7 +65,7 @@ class LaneSet {
   void replace(uint32_t lane);
   std::optional<uint32_t> freePlace() const;
 
-  const Rules rules_;
+  Rules rules_;
   Spray::LaneMask active_;  // the open lanes that take slices
   uint32_t last_ = 0;
   uint32_t followers_ = 0;

@@ -35,6 +35,9 @@ constexpr double kLagsBelow = 0.35;
 constexpr double kRecoversAbove = 0.7;
 constexpr double kLeastEvidenceBytes = 4 << 20;
 
+// Nominal speed is no ground for calling a route dead.
+constexpr double kUnmeasuredRate = 2e6;
+
 double secondsBetween(Time from, Time to) { return std::max(0.0, toSeconds(to - from)); }
 
 }  // namespace
@@ -109,6 +112,13 @@ void Meter::hear(uint64_t bytes) {
 }
 
 double Meter::creditedBytes() const { return std::clamp(recentHeard_, recentBytes_, kMostCredit * recentBytes_); }
+
+Meter::Pace Meter::pace() const {
+  const std::lock_guard lock(mutex_);
+  const auto backlog = static_cast<double>(backlog_);
+  return {lastDelivery_,
+          fromSeconds(recentSeconds_ > 0 ? backlog / rate() : std::min(backlog, kFirstAllowance) / kUnmeasuredRate)};
+}
 
 Meter::Reading Meter::read(Time now) const {
   const std::lock_guard lock(mutex_);

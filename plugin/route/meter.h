@@ -33,6 +33,13 @@ class Meter {
 
   Reading read(Time now) const;
 
+  // For judging a silence. Unlike a reading, it does not take that silence for evidence.
+  struct Pace {
+    Time lastDelivery{};
+    Duration queue{};  // what it holds, at its past rate
+  };
+  Pace pace() const;
+
   double nominalRate() const { return nominalRate_; }
 
  private:

@@ -28,9 +28,13 @@ Pairing::Pairing(std::span<const EndpointInfo> local, std::span<const EndpointIn
       const EndpointInfo& theirs = remote[r];
       if ((mine.link != Link::kIp) != rdma || mine.link != theirs.link) continue;
       if (mine.subnet.address.isV4() != theirs.subnet.address.isV4()) continue;
-      const Role role = failedBefore({l, r}) ? Role::kLastResort : std::max(mine.role, theirs.role);
-      untried_.push_back(
-          {{l, r}, role >= Role::kStandby, mine.subnet.contains(theirs.subnet.address), role != Role::kLastResort});
+      const bool failed = failedBefore({l, r});
+      const Role role = failed ? Role::kLastResort : std::max(mine.role, theirs.role);
+      untried_.push_back({.pair = {l, r},
+                          .lastResort = role >= Role::kStandby,
+                          .sameSubnet = mine.subnet.contains(theirs.subnet.address),
+                          .mayStandBy = role != Role::kLastResort,
+                          .mayBeSpare = !failed});
     }
   }
   const auto doubt = [&](const Candidate& candidate) {
@@ -83,18 +87,28 @@ std::vector<Pair> Pairing::routes() const {
   return found;
 }
 
-std::vector<Pair> Pairing::standby() const {
-  std::vector<Pair> taken = routes();
-  const auto open = static_cast<ptrdiff_t>(taken.size());
+std::vector<Pair> Pairing::standby() const { return extend(routes(), &Candidate::mayStandBy); }
+
+std::vector<Pair> Pairing::spares(std::vector<Pair> taken) const {
+  const bool alone = taken.size() == 1;
+  std::vector<Pair> found = extend(std::move(taken), &Candidate::mayBeSpare);
+  // Where one host has a single rail, a second route can still get round the other's.
+  const auto other = std::find_if(untried_.begin(), untried_.end(), std::mem_fn(&Candidate::mayBeSpare));
+  if (alone && found.empty() && other != untried_.end()) found.push_back(other->pair);
+  return found;
+}
+
+std::vector<Pair> Pairing::extend(std::vector<Pair> taken, bool Candidate::*allowed) const {
+  const auto before = static_cast<ptrdiff_t>(taken.size());
   for (const Candidate& candidate : untried_) {
     const auto clashes = [&](Pair other) {
       return other.local == candidate.pair.local || other.remote == candidate.pair.remote;
     };
-    if (candidate.mayStandBy && taken.size() < kMaxRoutes && std::none_of(taken.begin(), taken.end(), clashes)) {
+    if (candidate.*allowed && taken.size() < kMaxMainRoutes && std::none_of(taken.begin(), taken.end(), clashes)) {
       taken.push_back(candidate.pair);
     }
   }
-  return {taken.begin() + open, taken.end()};
+  return {taken.begin() + before, taken.end()};
 }
 
 }  // namespace braid

@@ -29,7 +29,8 @@ struct EndpointInfo {
   Link link = Link::kIp;
   Subnet subnet;
   Role role = Role::kHome;
-  bool far = false;  // on another PCIe root port than the home rail
+  bool far = false;   // on another PCIe root port than the home rail
+  bool down = false;  // its rail reports no link
   uint16_t port = 0;
   uint16_t lid = 0;
   uint8_t mtu = 0;  // ibv_mtu
@@ -49,7 +50,7 @@ class Pairing {
 
   // Pairs that `failedBefore` are proposed only if nothing else works. Beyond `mostRoutes`, pairs stay on standby.
   Pairing(std::span<const EndpointInfo> local, std::span<const EndpointInfo> remote, bool rdma,
-          const Test& failedBefore, size_t mostRoutes = kMaxRoutes);
+          const Test& failedBefore, size_t mostRoutes = kMaxMainRoutes);
 
   // Empty when the search is over.
   std::vector<Pair> nextRound();
@@ -58,8 +59,9 @@ class Pairing {
   // The routes found, the home rail's first.
   std::vector<Pair> routes() const;
 
-  // Untried pairs that could open beside them later.
+  // Untried pairs that could open beside them later, and those that could only if they fail.
   std::vector<Pair> standby() const;
+  std::vector<Pair> spares(std::vector<Pair> taken) const;
 
  private:
   struct Candidate {
@@ -67,8 +69,11 @@ class Pairing {
     bool lastResort = false;
     bool sameSubnet = false;
     bool mayStandBy = false;
+    bool mayBeSpare = false;
   };
 
+  // Adds untried pairs to `taken`, and returns those.
+  std::vector<Pair> extend(std::vector<Pair> taken, bool Candidate::*allowed) const;
   std::vector<Pair> takeDisjoint(bool lastResort, bool shareRemote);
 
   std::span<const EndpointInfo> local_;

@@ -4,26 +4,38 @@
 #include <tuple>
 
 #include "base/address.h"
+#include "route/health.h"
 #include "route/meter.h"
 
 namespace braid {
 
 // What the process has learnt about a local and a remote address, for all connections between them.
 struct Route {
-  Route(double nominalRate, RailLoad& rail) : meter(nominalRate, rail) {}
+  struct Facts {
+    std::string label;
+    double nominalRate = 0;
+    Window::Rail share;
+    const RailState* rail = nullptr;
+  };
 
-  void shun(Time now) { shunnedUntil = now + std::chrono::minutes(10); }
+  Route(const Facts& facts, RailLoad& load, Log& log)
+      : meter(facts.nominalRate, load), health(facts.label, *facts.rail, log) {}
 
   Meter meter;
-  Time shunnedUntil{};  // after a failed probe, so that not every connection waits for it
+  Health health;
 };
 
 // For the background thread. Routes stay where they are for the life of the table.
 class RouteTable {
  public:
-  Route& between(size_t localEndpoint, const Address& remote, double nominalRate, const Window::Rail& share) {
-    RailLoad& load = loads_.try_emplace(localEndpoint, share).first->second;
-    return routes_.try_emplace({localEndpoint, remote}, nominalRate, load).first->second;
+  Route* find(size_t localEndpoint, const Address& remote) {
+    const auto found = routes_.find({localEndpoint, remote});
+    return found == routes_.end() ? nullptr : &found->second;
+  }
+
+  Route& add(size_t localEndpoint, const Address& remote, const Route::Facts& facts, Log& log) {
+    RailLoad& load = loads_.try_emplace(localEndpoint, facts.share).first->second;
+    return routes_.try_emplace({localEndpoint, remote}, facts, load, log).first->second;
   }
 
  private:

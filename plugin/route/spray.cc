@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "base/bits.h"
+
 namespace braid {
 namespace {
 
@@ -16,17 +18,12 @@ constexpr double kFirstWeight = 0.5;
 constexpr double kLeastHorizon = 48e-6;
 constexpr double kRoundTripsInHorizon = 1.5;
 
-template <typename Visit>
-void forEachLane(Spray::LaneMask lanes, Visit visit) {
-  for (; lanes != 0; lanes &= lanes - 1) visit(static_cast<uint32_t>(std::countr_zero(lanes)));
-}
-
 }  // namespace
 
 uint32_t Spray::choose(LaneMask lanes, uint32_t bytes) {
   const auto endOf = [&](uint32_t lane) { return lanes_[lane].turn + bytes / lanes_[lane].weight; };
   uint32_t chosen = std::countr_zero(lanes);
-  forEachLane(lanes, [&](uint32_t lane) {
+  forEachBit(lanes, [&](uint32_t lane) {
     if (endOf(lane) < endOf(chosen)) chosen = lane;
   });
   turn_ = lanes_[chosen].turn = endOf(chosen);
@@ -44,9 +41,9 @@ void Spray::onDelivered(LaneMask lanes, uint32_t lane, double seconds) {
   weight += kEveningOut * (1 - weight);
 
   double heaviest = weight;
-  forEachLane(lanes, [&](uint32_t other) { heaviest = std::max(heaviest, lanes_[other].weight); });
-  forEachLane(lanes,
-              [&](uint32_t other) { lanes_[other].weight = std::max(kLeastWeight, lanes_[other].weight / heaviest); });
+  forEachBit(lanes, [&](uint32_t other) { heaviest = std::max(heaviest, lanes_[other].weight); });
+  forEachBit(lanes,
+             [&](uint32_t other) { lanes_[other].weight = std::max(kLeastWeight, lanes_[other].weight / heaviest); });
 }
 
 void Spray::onNewLane(uint32_t lane) { lanes_[lane] = {kFirstWeight, turn_}; }

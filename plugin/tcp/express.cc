@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstring>
 
 #include "base/error.h"
@@ -32,8 +33,8 @@ bool Express::flush() {
 size_t Express::write(std::span<const iovec> parts) {
   try {
     return broken_ ? 0 : socket_.send(parts);
-  } catch (const Error& error) {
-    if (error.fault() != Fault::kRemote) throw;
+  } catch (const Breakage& breakage) {
+    onBreakage(breakage);
     broken_ = true;
     return 0;
   }
@@ -42,10 +43,26 @@ size_t Express::write(std::span<const iovec> parts) {
 std::span<const std::byte> Express::receive() {
   try {
     if (!ended_) inboxFilled_ += socket_.receive(std::span(inbox_).subspan(inboxFilled_));
-  } catch (const Error&) {
+  } catch (const Breakage& breakage) {
+    onBreakage(breakage);
     ended_ = true;
   }
   return std::span(inbox_).first(inboxFilled_);
+}
+
+void Express::onBreakage(const Breakage& breakage) {
+  if (ending_ == Hangup::kNone) ending_ = breakage.orderly ? Hangup::kClosed : Hangup::kReset;
+  mailbox_.postFault(route_, breakage.what());
+}
+
+// A write of ours to a stream that the peer has closed resets it too, but with another error.
+Hangup Express::hangup() {
+  if (ending_ != Hangup::kNone) return ending_;
+  const Hangup seen = hangupOf(socket_.descriptor());
+  if (seen != Hangup::kReset) return seen;
+  const int code = socket_.connectError();
+  onBreakage(Breakage(code != 0 ? code : ECONNRESET));
+  return ending_;
 }
 
 void Express::consume(size_t bytes) {

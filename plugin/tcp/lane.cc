@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "lane/lifeline.h"
 
 namespace braid::tcp {
 namespace {
@@ -20,14 +19,22 @@ void Lane::halt() {
   hangUp(socket_.descriptor());
 }
 
+void Lane::abort() {
+  membership_.reset();
+  socket_.abort();
+}
+
 void Lane::pump() noexcept {
-  if (failed_.load(std::memory_order_relaxed)) return;
+  if (stopped_) return;
   try {
-    move();
+    return move();
+  } catch (const Breakage& breakage) {
+    onBreakage(breakage);
   } catch (const std::exception& caught) {
-    failure_ = Error::from(caught);
-    failed_.store(true, std::memory_order_release);
+    violation_ = Error::from(caught);
+    violated_.store(true, std::memory_order_release);
   }
+  stopped_ = true;
 }
 
 void OutboundLane::post(std::span<const Slice> chain) {
@@ -35,16 +42,29 @@ void OutboundLane::post(std::span<const Slice> chain) {
     [[maybe_unused]] const bool hadRoom = queue_.push(slice);
     assert(hadRoom);
   }
-  posted_ += chain.size();
   kick();
 }
 
+void OutboundLane::abort() {
+  leavePool();
+  try {
+    readAnswers();
+  } catch (const Breakage& breakage) {
+    onBreakage(breakage);
+  }
+  Lane::abort();
+}
+
+bool OutboundLane::tell(Note note) {
+  if (!notes_.push(note.encode())) return false;
+  kick();
+  return true;
+}
+
 uint32_t OutboundLane::takeDelivered() {
-  const Error* failed = failure();
-  const uint32_t delivered = acknowledged_.load(std::memory_order_acquire) - reported_;
-  if (delivered == 0 && failed != nullptr && busy()) throw Error(*failed);
-  reported_ += delivered;
-  return delivered;
+  throwIfViolated();
+  const uint32_t acknowledged = acknowledged_.load(std::memory_order_acquire);
+  return acknowledged - std::exchange(reported_, acknowledged);
 }
 
 void OutboundLane::ask(Credit credit) {
@@ -61,10 +81,11 @@ void OutboundLane::move() {
 bool OutboundLane::startFrame() {
   const Credit asks = unasked_.exchange(0);
   ungranted_ += asks;
-  if (Slice slice; queue_.pop(slice)) {
-    writing_ = {
-        slice.buffer, slice.offset, slice.length, slice.total, slice.paid ? SliceFrame::kPaid : SliceFrame::kFree,
-        asks};
+  if (uint32_t note = 0; notes_.pop(note)) {
+    writing_ = {.buffer = note, .kind = SliceFrame::kNote, .asks = asks};
+  } else if (Slice slice; queue_.pop(slice)) {
+    const uint32_t kind = slice.paid ? SliceFrame::kPaid : SliceFrame::kFree;
+    writing_ = {slice.buffer, slice.offset, slice.length, uint32_t{slice.last}, kind, asks};
     payload_ = slice.source;
   } else if (asks != 0) {
     writing_ = {.kind = SliceFrame::kNoSlice, .asks = asks};
@@ -83,7 +104,7 @@ bool OutboundLane::writeFrame() {
     if (count == 0) return false;
     written_ += count;
   }
-  if (frame.kind != SliceFrame::kNoSlice) ++finished_;
+  if (frame.kind < SliceFrame::kNoSlice) ++finished_;
   writing_.reset();
   written_ = 0;
   return true;
@@ -92,13 +113,21 @@ bool OutboundLane::writeFrame() {
 // Reads until it would block, since an end of stream behind the last byte makes no event of its own.
 void OutboundLane::readAnswers() {
   std::array<std::byte, 2 * kMaxSlicesPerLane> marks;
-  for (uint32_t acknowledged = acknowledged_.load(std::memory_order_relaxed);
-       acknowledged != finished_ || ungranted_ != 0;) {
+  for (uint32_t acknowledged = acknowledged_.load(std::memory_order_relaxed); acknowledged != finished_ || isFirst();) {
     const auto answers = std::span(marks).first(socket_.receive(marks));
     if (answers.empty()) return;
-    const auto slices = static_cast<uint32_t>(std::count(answers.begin(), answers.end(), std::byte{0}));
+    uint32_t slices = 0;
     Credit credit = 0;
-    for (const std::byte mark : answers) credit += std::to_integer<Credit>(mark);
+    for (const std::byte answer : answers) {
+      const auto mark = std::to_integer<uint8_t>(answer);
+      if (mark == Mark::kSliceInPlace) {
+        ++slices;
+      } else if (mark <= Mark::kMostCredit) {
+        credit += mark;
+      } else {
+        readNoteMark(mark);
+      }
+    }
     if (slices > finished_ - acknowledged)
       throw Error(Fault::kRemote, "the peer acknowledged a slice that was not sent");
     if (credit > ungranted_) throw Error(Fault::kRemote, "the peer granted credit that was not asked for");
@@ -107,6 +136,12 @@ void OutboundLane::readAnswers() {
     acknowledged += slices;
     acknowledged_.store(acknowledged, std::memory_order_release);
   }
+}
+
+void OutboundLane::readNoteMark(uint8_t mark) {
+  if (mark >= Mark::kNoteStart) note_ = noteMarks_ = 0;
+  note_ = note_ << Mark::kNoteBits | mark % bit(Mark::kNoteBits);
+  if (++noteMarks_ == Mark::kNoteMarks) onNote(note_);
 }
 
 void Targets::open(Sequence buffer, const Advert& advert) {
@@ -133,9 +168,8 @@ std::byte* Targets::locate(const SliceFrame& frame) const {
 }
 
 bool InboundLane::takeArrival(Arrival& arrival) {
-  const Error* failed = failure();
   if (arrivals_.pop(arrival)) return true;
-  if (failed != nullptr) throw Error(*failed);
+  throwIfViolated();
   if (blocked_.load(std::memory_order_relaxed)) kick();
   return false;
 }
@@ -147,19 +181,31 @@ bool InboundLane::takeLeftover(Arrival& arrival) {
   return true;
 }
 
-// From the connection's thread, beside the pump's acknowledgements: each byte stands alone.
 Credit InboundLane::grant(Credit credit) {
-  constexpr Credit kMostInMark = UINT8_MAX;
-  std::array<std::byte, 64> marks;
-  marks.fill(std::byte{kMostInMark});
-  credit = std::min<Credit>(credit, marks.size() * kMostInMark);
-  const size_t count = (credit + kMostInMark - 1) / kMostInMark;
-  marks[count - 1] = static_cast<std::byte>(credit - (count - 1) * kMostInMark);
+  std::array<std::byte, 128> marks;
+  marks.fill(std::byte{Mark::kMostCredit});
+  credit = std::min<Credit>(credit, marks.size() * Mark::kMostCredit);
+  const size_t count = (credit + Mark::kMostCredit - 1) / Mark::kMostCredit;
+  marks[count - 1] = static_cast<std::byte>(credit - (count - 1) * Mark::kMostCredit);
+  return std::min<Credit>(credit, sendMarks(std::span(marks).first(count)) * Mark::kMostCredit);
+}
+
+bool InboundLane::tell(Note note) {
+  std::array<std::byte, Mark::kNoteMarks> marks;
+  for (uint32_t i = 0; i < marks.size(); ++i) {
+    const uint32_t bits = (note.encode() >> (marks.size() - 1 - i) * Mark::kNoteBits) % bit(Mark::kNoteBits);
+    marks[i] = static_cast<std::byte>((i == 0 ? Mark::kNoteStart : Mark::kNoteRest) | bits);
+  }
+  return sendMarks(marks) == marks.size();
+}
+
+// A stream that breaks takes its marks with it. What it has received may still be read.
+size_t InboundLane::sendMarks(std::span<const std::byte> marks) {
   try {
-    return std::min<Credit>(credit, socket_.send(std::span(marks).first(count)) * kMostInMark);
-  } catch (const Error& error) {
-    if (error.fault() != Fault::kRemote) throw;
-    return credit;  // the sender has left, which is an error only if it leaves requests unmet
+    return socket_.send(marks);
+  } catch (const Breakage& breakage) {
+    onBreakage(breakage);
+    return marks.size();
   }
 }
 
@@ -177,25 +223,25 @@ void InboundLane::move() {
 
 bool InboundLane::readFrame() {
   while (frameBytes_ < sizeof frame_) {
-    if (ended_) return false;
     try {
       const size_t count = socket_.receive(std::as_writable_bytes(std::span(&frame_, 1)).subspan(frameBytes_));
       if (count == 0) return false;
       frameBytes_ += count;
-    } catch (const Error&) {
-      if (frameBytes_ != 0) throw;
-      ended_ = true;  // between slices, a sender is free to leave
+    } catch (const Breakage& breakage) {
+      if (frameBytes_ != 0 || (isFirst() && !breakage.orderly)) throw;
+      return false;  // between slices, a sender is free to leave, or to replace the lane
     }
   }
   frameBytes_ = 0;
   if (frame_.caution != 0) caution_ = frame_.caution;
   if (frame_.asks != 0) asked_ += frame_.asks;
-  if (frame_.kind == SliceFrame::kNoSlice) return true;
+  if (frame_.kind == SliceFrame::kNote) onNote(frame_.buffer);
+  if (frame_.kind >= SliceFrame::kNoSlice) return true;
   unread_ = {targets_.locate(frame_), frame_.length};
   reading_ = {.slot = frame_.buffer % kMaxMessages,
-              .slices = 1,
+              .offset = frame_.offset,
               .length = frame_.length,
-              .total = frame_.total,
+              .last = frame_.last != 0,
               .paid = frame_.kind == SliceFrame::kPaid};
   if (unread_.empty()) {
     ++owed_;
@@ -225,7 +271,7 @@ bool InboundLane::readPayload() {
 void InboundLane::acknowledge() {
   static constexpr std::array<std::byte, kMaxSlicesPerLane> kMarks{};
   if (owed_ > kMarks.size()) throw Error(Fault::kRemote, "the peer sent more slices than a lane holds");
-  if (owed_ != 0) owed_ -= socket_.send(std::span(kMarks).first(owed_));
+  if (owed_ != 0) owed_ -= sendMarks(std::span(kMarks).first(owed_));
 }
 
 }  // namespace braid::tcp

@@ -16,10 +16,15 @@ namespace braid::tcp {
 class Lane : public WorkerPool::Stream {
  public:
   void start(WorkerPool& pool) { membership_.emplace(pool, *this, socket_.fd()); }
+  // After either, no worker touches it. The first ends the stream in good order.
   void halt();
+  void abort();
+
+  const Descriptor& descriptor() const { return socket_.descriptor(); }
 
  protected:
-  explicit Lane(Socket socket) : socket_(std::move(socket)) {}
+  Lane(Socket socket, const Place& place, Mailbox& mailbox)
+      : socket_(std::move(socket)), place_(place), mailbox_(mailbox) {}
   ~Lane() = default;
 
   static uint32_t takeAll(std::atomic<uint32_t>& count) {
@@ -27,30 +32,42 @@ class Lane : public WorkerPool::Stream {
   }
 
   virtual void move() = 0;
+  void leavePool() { membership_.reset(); }
   void kick() { membership_->kick(); }
 
-  // Null while the lane works. What was handed over before a failure is visible once the failure is.
-  const Error* failure() const { return failed_.load(std::memory_order_acquire) ? &*failure_ : nullptr; }
+  // Throws if the peer has broken the protocol. A stream that merely breaks is reported to the mailbox.
+  void throwIfViolated() const {
+    if (violated_.load(std::memory_order_acquire)) throw Error(*violation_);
+  }
+  // Only a route's first lane carries notes, so only that has anything to hear while it is idle.
+  bool isFirst() const { return place_.lane == 0; }
+  void onNote(uint32_t bits) { mailbox_.post(Note::decode(bits), place_.route); }
+  void onBreakage(const Breakage& breakage) { mailbox_.postFault(place_.route, breakage.what()); }
 
   const Socket socket_;
 
  private:
   void pump() noexcept final;
 
-  std::optional<Error> failure_;
-  std::atomic<bool> failed_{false};
+  const Place place_;
+  Mailbox& mailbox_;
+  bool stopped_ = false;  // the pump's own
+  std::optional<Error> violation_;
+  std::atomic<bool> violated_{false};
   std::optional<WorkerPool::Membership> membership_;
 };
 
 class OutboundLane final : public Lane {
  public:
-  explicit OutboundLane(Socket socket) : Lane(std::move(socket)) {}
+  OutboundLane(Socket socket, const Place& place, Mailbox& mailbox) : Lane(std::move(socket), place, mailbox) {}
   ~OutboundLane() { halt(); }
 
   void post(std::span<const Slice> chain);
-  bool busy() const { return posted_ != reported_; }
+  // Reads the answers that have come, first: a receiver that has closed cannot repeat them.
+  void abort();
+  bool tell(Note note);
 
-  // How many more slices the peer has acknowledged. Throws if the rest never will be.
+  // How many more slices the peer has acknowledged.
   uint32_t takeDelivered();
 
   bool sawLoss() { return losses_.sawLoss(socket_.descriptor()); }
@@ -65,12 +82,13 @@ class OutboundLane final : public Lane {
   bool startFrame();
   bool writeFrame();
   void readAnswers();
+  void readNoteMark(uint8_t mark);
 
-  uint32_t posted_ = 0;
   uint32_t reported_ = 0;
   LossWatch losses_;
   std::atomic<uint32_t> caution_{0};
   Handoff<Slice, kMaxSlicesPerLane> queue_;
+  Handoff<uint32_t, 64> notes_;
   std::atomic<uint32_t> acknowledged_{0};
   std::atomic<Credit> unasked_{0};
   std::atomic<Credit> granted_{0};
@@ -81,6 +99,8 @@ class OutboundLane final : public Lane {
   uint64_t ungranted_ = 0;
   size_t written_ = 0;
   uint32_t finished_ = 0;
+  uint32_t note_ = 0;
+  uint32_t noteMarks_ = 0;
 };
 
 // The buffers that a connection's lanes may write to.
@@ -105,20 +125,22 @@ class Targets {
 
 class InboundLane final : public Lane {
  public:
-  InboundLane(Socket socket, const Targets& targets) : Lane(std::move(socket)), targets_(targets) {}
+  InboundLane(Socket socket, const Place& place, Mailbox& mailbox, const Targets& targets)
+      : Lane(std::move(socket), place, mailbox), targets_(targets) {}
   ~InboundLane() { halt(); }
 
-  // Throws if the stream broke inside a slice, or carried a bad one.
   bool takeArrival(Arrival& arrival);
-  // After halt().
+  // After halt() or abort().
   bool takeLeftover(Arrival& arrival);
 
   Credit takeAsked() { return takeAll(asked_); }
   uint32_t takeCaution() { return takeAll(caution_); }
   // Returns how much of it has left.
   Credit grant(Credit credit);
+  bool tell(Note note);
 
  private:
+  size_t sendMarks(std::span<const std::byte> marks);
   void move() override;
   bool readFrame();
   bool readPayload();
@@ -136,7 +158,6 @@ class InboundLane final : public Lane {
   std::optional<Arrival> reading_;
   std::span<std::byte> unread_;
   size_t owed_ = 0;
-  bool ended_ = false;
 };
 
 }  // namespace braid::tcp

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "lane/lanes.h"
@@ -11,15 +12,18 @@
 
 namespace braid::tcp {
 
-// For each route, its lanes' sockets. A route on standby has none.
-using RouteSockets = std::vector<std::vector<Socket>>;
-
 using NewSockets = std::shared_ptr<Nursery<Socket>>;
+
+// The streams that a connection starts with: none, if TCP is its last resort.
+struct FirstStreams {
+  std::optional<Socket> express;
+  uint32_t expressRoute = 0;
+  std::vector<std::vector<Socket>> routes;  // each one's lanes
+};
 
 LaneTraits traits(uint32_t eagerBytes);
 
-std::unique_ptr<SendLanes> makeSendLanes(Socket express, RouteSockets routes, NewSockets nursery, WorkerPool& pool);
-std::unique_ptr<ReceiveLanes> makeReceiveLanes(Socket express, RouteSockets routes, NewSockets nursery,
-                                               WorkerPool& pool);
+std::unique_ptr<SendLanes> makeSendLanes(FirstStreams first, NewSockets nursery, WorkerPool& pool);
+std::unique_ptr<ReceiveLanes> makeReceiveLanes(FirstStreams first, NewSockets nursery, WorkerPool& pool);
 
 }  // namespace braid::tcp

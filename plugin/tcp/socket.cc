@@ -77,11 +77,12 @@ size_t transferred(ssize_t count) {
   if (count >= 0) return count;
   const int code = errno;
   if (code == EAGAIN || code == EINTR) return 0;
-  throw Error(code == EFAULT ? Fault::kUsage : Fault::kRemote, "a TCP stream failed: {}", describeErrno(code));
+  if (code == EFAULT) throw Error(Fault::kUsage, "a TCP stream failed: {}", describeErrno(code));
+  throw Breakage(code);
 }
 
 size_t received(ssize_t count) {
-  if (count == 0) throw Error(Fault::kRemote, "the peer closed the connection; see its log for the cause");
+  if (count == 0) throw Breakage(0);
   return transferred(count);
 }
 
@@ -90,6 +91,11 @@ msghdr messageOf(std::span<const iovec> parts) {
 }
 
 }  // namespace
+
+Breakage::Breakage(int code)
+    : Error(Fault::kRemote, "{}",
+            code == 0 ? "the peer closed the stream" : "a TCP stream failed: " + describeErrno(code)),
+      orderly(code == 0 || code == EPIPE) {}
 
 Socket Socket::listen(const Source& source, const Options& options) {
   Descriptor fd = openStream(source.address->family(), options);
@@ -151,12 +157,20 @@ size_t Socket::unacknowledged() const {
   return ::ioctl(fd(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
 }
 
-void Socket::keepAlive(bool on) const {
-  setOption(fd_, SOL_SOCKET, SO_KEEPALIVE, on ? 1 : 0);
-  if (!on) return;
-  setOption(fd_, IPPROTO_TCP, TCP_KEEPIDLE, 30);
-  setOption(fd_, IPPROTO_TCP, TCP_KEEPINTVL, 5);
-  setOption(fd_, IPPROTO_TCP, TCP_KEEPCNT, 6);
+void Socket::abort() const {
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  if (::connect(fd(), &nowhere, sizeof nowhere) == 0) return;
+  const linger atOnce{.l_onoff = 1, .l_linger = 0};
+  ::setsockopt(fd(), SOL_SOCKET, SO_LINGER, &atOnce, sizeof atOnce);
+}
+
+void Socket::keepAlive(std::chrono::seconds silence) const {
+  const auto seconds = static_cast<int>(silence.count());
+  setOption(fd_, SOL_SOCKET, SO_KEEPALIVE, seconds != 0 ? 1 : 0);
+  setOption(fd_, IPPROTO_TCP, TCP_USER_TIMEOUT, seconds * 1000);
+  if (seconds == 0) return;
+  setOption(fd_, IPPROTO_TCP, TCP_KEEPIDLE, std::max(1, seconds / 2));
+  setOption(fd_, IPPROTO_TCP, TCP_KEEPINTVL, std::max(1, seconds / 12));
 }
 
 SocketAddress Socket::localAddress() const { return addressOf(fd_); }

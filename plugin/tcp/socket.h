@@ -2,12 +2,14 @@
 
 #include <sys/uio.h>
 
+#include <chrono>
 #include <optional>
 #include <span>
 #include <string>
 
 #include "base/address.h"
 #include "base/descriptor.h"
+#include "base/error.h"
 #include "tcp/options.h"
 
 namespace braid::tcp {
@@ -16,6 +18,15 @@ namespace braid::tcp {
 struct Source {
   std::string interface;
   std::optional<Address> address;  // unset: the kernel chooses the address and the way
+};
+
+// A stream has ended or failed, which another may not.
+struct Breakage : Error {
+  // From the error of a call, or 0 for the end of the stream.
+  explicit Breakage(int code);
+
+  // The peer closed it, rather than reset it. A stream says so only the first time that it fails.
+  bool orderly;
 };
 
 // A non-blocking TCP socket.
@@ -32,7 +43,7 @@ class Socket {
   // Nothing if no client is waiting.
   std::optional<Socket> accept() const;
 
-  // Both return 0 if they would block, and throw when the stream has ended.
+  // Both return 0 if they would block, and throw a Breakage when the stream has ended.
   size_t send(std::span<const iovec> parts) const;
   size_t receive(std::span<const iovec> parts) const;
   size_t send(std::span<const std::byte> bytes) const;
@@ -40,7 +51,11 @@ class Socket {
 
   // Bytes that the peer's kernel has not acknowledged.
   size_t unacknowledged() const;
-  void keepAlive(bool on) const;
+  // Resets the stream and discards what the kernel holds of it, even if a forked child has the descriptor too.
+  void abort() const;
+
+  // Has the kernel end the stream once the peer's host has been silent for about so long. 0: never.
+  void keepAlive(std::chrono::seconds silence) const;
   SocketAddress localAddress() const;
   SocketAddress peerAddress() const;
 

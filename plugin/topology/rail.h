@@ -40,6 +40,12 @@ struct Endpoint {
   std::optional<int> lanes;
 };
 
+// What a rail reports of its link.
+struct RailState {
+  std::atomic<bool> up{true};
+  std::atomic<uint32_t> changes{0};  // of that, or of its addresses
+};
+
 // The payload that a rail has carried.
 struct RailBytes {
   alignas(64) std::atomic<uint64_t> sent{0};

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "lane/mailbox.h"
 #include "verbs/nic.h"
 
 namespace braid::verbs {
@@ -21,11 +22,14 @@ class CompletionQueue {
   // Tells a connection which of its routes have completions, so that an idle poll reads one word.
   struct Bell {
     void ring() const {
-      if (routes != nullptr) routes->fetch_or(route, std::memory_order_release);
+      if (routes == nullptr) return;
+      routes->fetch_or(route, std::memory_order_release);
+      mailbox->wake();
     }
 
     std::atomic<RouteMask>* routes = nullptr;
     RouteMask route = 0;
+    Mailbox* mailbox = nullptr;
   };
 
   class Inbox {

@@ -13,6 +13,8 @@ class Flusher {
 
   void onSlice(uint32_t route) { unflushed_ |= 1U << route; }
   void onRead(uint32_t route) { reading_[route].pop(); }
+  // Its queue pairs are reset. That takes a round trip to the NIC, and far longer than a write's way to the GPU.
+  void onFence(uint32_t route) { reading_[route] = {}; }
 
   // The caller has at most kMaxReceives flushes under way. A flush also waits for all earlier ones, which may cover
   // its slices.

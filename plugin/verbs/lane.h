@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "lane/lanes.h"
 #include "verbs/completion_queue.h"
 #include "verbs/queue_pair.h"
 
@@ -12,7 +13,9 @@ class Lane {
  public:
   // Notes are the writes that nobody waits for: adverts, asks and grants. A lane that sends them needs this many
   // places.
-  static constexpr uint32_t kNotes = 128;
+  static constexpr uint32_t kNotes = 96;
+  // And every lane needs these for pings, which may be lost one after another.
+  static constexpr uint32_t kPings = 24;
 
   Lane(const Port& port, const QueuePair::Shape& shape, const NcclSettings& nccl);
   ~Lane();
@@ -30,6 +33,14 @@ class Lane {
 
   bool hasRoomForNotes(uint32_t count) const { return notesOut_ + count <= kNotes; }
   void sendNotes(std::span<ibv_send_wr> notes);
+
+  // An empty write. One that gets through behind a lost packet also has that sent again at once.
+  void ping();
+  bool isWaiting() const { return signalledOut_ != 0 || notesUnconfirmed_; }
+  // Notes bring no completion as a rule, so this pings behind them.
+  Pulse examine();
+  // The error of a post that the NIC has refused, or 0.
+  int refusal() const { return refusal_; }
 
   // Hands on what the completion queue has sorted for it, failures included.
   template <typename Handler>
@@ -58,6 +69,7 @@ class Lane {
   };
 
   void charge(uint32_t sends);
+  void post(ibv_send_wr& chain);
   void collect();
   bool settle(const ibv_wc& completion);
 
@@ -67,6 +79,11 @@ class Lane {
   std::vector<ibv_wc> taken_;
   uint32_t notesOut_ = 0;
   uint32_t notesSent_ = 0;
+  uint32_t pingsOut_ = 0;
+  uint32_t signalledOut_ = 0;
+  uint32_t acknowledged_ = 0;
+  int refusal_ = 0;
+  bool notesUnconfirmed_ = false;
   bool stopped_ = false;
 };
 

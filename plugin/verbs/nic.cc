@@ -11,6 +11,8 @@
 namespace braid::verbs {
 namespace {
 
+constexpr int kPayloadAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+
 std::string adviceOnRegistration(int code, bool onGpu) {
   if (onGpu) return "; check that nvidia-peermem or DMA-BUF works for this NIC, or set BRAID_GPUDIRECT=off";
   rlimit limit{};
@@ -42,7 +44,7 @@ Nic::Nic(const Library& library, ibv_device* device, RegistrationPolicy policy)
   ::fcntl(eventDescriptor(), F_SETFL, O_NONBLOCK);
 }
 
-bool Nic::takeEvents(Log& log) {
+bool Nic::takeEvents(Log& log, bool& concernsPorts) {
   ibv_async_event event{};
   if (library_.getAsyncEvent(context(), &event) != 0) return errno == EAGAIN || errno == EINTR;
   const ibv_event_type type = event.event_type;
@@ -51,7 +53,9 @@ bool Nic::takeEvents(Log& log) {
   if (type == IBV_EVENT_SRQ_ERR) *static_cast<std::atomic<bool>*>(event.element.srq->srq_context) = true;
   if (type == IBV_EVENT_DEVICE_FATAL) failed_ = true;
   library_.ackAsyncEvent(&event);
-  const bool routine = type == IBV_EVENT_COMM_EST || type == IBV_EVENT_QP_LAST_WQE_REACHED;
+  const bool ofPort = type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_GID_CHANGE;
+  concernsPorts = ofPort || type == IBV_EVENT_DEVICE_FATAL;
+  const bool routine = ofPort || type == IBV_EVENT_COMM_EST || type == IBV_EVENT_QP_LAST_WQE_REACHED;
   if (!routine) log.warnOnce(text("{} reports: {}", name_, library_.eventText(type)));
   return true;
 }
@@ -66,13 +70,26 @@ bool Nic::probeDmaBuf() const {
 
 std::shared_ptr<const ibv_mr> Nic::registerPayload(const MemoryRange& range) {
   const Extent pages = pagesOf(range);
-  if (!policy_.cache) return registerPages(range, pages);
+  return policy_.cache ? cached(pages, [&] { return registerPages(range, pages); }) : registerPages(range, pages);
+}
 
+std::shared_ptr<const ibv_mr> Nic::registerMirror(const gpu::Mirror& mirror) {
+  if (library_.regMrIova2 == nullptr) throw Error(Fault::kSystem, "libibverbs is too old to stage GPU memory");
+  const std::span<std::byte> pages = mirror.hostPages();
+  const auto start = reinterpret_cast<uintptr_t>(pages.data());
+  return cached({start, start + pages.size()}, [&] {
+    const auto standsFor = reinterpret_cast<uintptr_t>(mirror.devicePages().data());
+    return own(library_.regMrIova2(domain(), pages.data(), pages.size(), standsFor, kPayloadAccess), pages.size(),
+               /*onGpu=*/false);
+  });
+}
+
+// Only the same pages match. A larger region would outlive its owner's memory for the sake of this smaller one.
+std::shared_ptr<const ibv_mr> Nic::cached(Extent pages, const std::function<Owned<ibv_mr>()>& make) {
   const std::lock_guard lock(mutex_);
   std::erase_if(cache_, [](const auto& entry) { return entry.second.expired(); });
-  // Only the same pages match. A larger region would outlive its owner's memory for the sake of this smaller one.
-  if (auto cached = cache_[pages].lock()) return cached;
-  std::shared_ptr<const ibv_mr> region = registerPages(range, pages);
+  if (auto known = cache_[pages].lock()) return known;
+  std::shared_ptr<const ibv_mr> region = make();
   cache_[pages] = region;
   return region;
 }
@@ -80,7 +97,7 @@ std::shared_ptr<const ibv_mr> Nic::registerPayload(const MemoryRange& range) {
 Owned<ibv_mr> Nic::registerPages(const MemoryRange& range, Extent pages) const {
   const size_t size = pages.second - pages.first;
   auto* start = reinterpret_cast<void*>(pages.first);
-  int access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+  int access = kPayloadAccess;
   const bool relaxed = policy_.relaxedOrdering && library_.regMrIova2 != nullptr;
   if (relaxed) access |= IBV_ACCESS_RELAXED_ORDERING;
 
@@ -104,6 +121,13 @@ Owned<ibv_mr> Nic::own(ibv_mr* region, size_t size, bool onGpu) const {
   const int code = errno;
   throw Error(Fault::kSystem, "cannot register {} bytes of {} memory with {}: {}{}", size, onGpu ? "GPU" : "host",
               name_, describeErrno(code), adviceOnRegistration(code, onGpu));
+}
+
+void Nic::pollCompletions() {
+  const std::lock_guard lock(queuesMutex_);
+  for (const auto& known : queues_) {
+    if (const auto queue = known.lock()) queue->poll();
+  }
 }
 
 std::shared_ptr<CompletionQueue> Nic::completionsFor(uint32_t receives) {

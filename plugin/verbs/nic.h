@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -42,11 +43,17 @@ class Nic {
   // For the caller's buffers. A region is shared while anyone holds it and no longer, because addresses are reused.
   std::shared_ptr<const ibv_mr> registerPayload(const MemoryRange& range);
 
+  // The mirror of GPU memory, under the GPU's addresses.
+  std::shared_ptr<const ibv_mr> registerMirror(const gpu::Mirror& mirror);
+
   // For Braid's own memory, where the order of writes matters.
   Owned<ibv_mr> registerOrdered(void* data, size_t size, int access) const;
 
   // A completion queue with room for one more queue pair that needs so many receives.
   std::shared_ptr<CompletionQueue> completionsFor(uint32_t receives);
+
+  // For connections that nobody polls.
+  void pollCompletions();
 
   // The largest packet's worth of memory whose contents don't matter: for probes, and for flushes to read into.
   static constexpr uint32_t kScratchBytes = 4096;
@@ -56,7 +63,7 @@ class Nic {
   // A failed NIC or completion queue may complete nothing more, and says so only by an event.
   // takeEvents() is for when the descriptor is readable; false means that no more can come.
   int eventDescriptor() const { return context_->async_fd; }
-  bool takeEvents(Log& log);
+  bool takeEvents(Log& log, bool& concernsPorts);
   bool failed() const { return failed_; }
 
   const Library& library() const { return library_; }
@@ -70,6 +77,7 @@ class Nic {
   using Extent = std::pair<uintptr_t, uintptr_t>;
 
   bool probeDmaBuf() const;
+  std::shared_ptr<const ibv_mr> cached(Extent pages, const std::function<Owned<ibv_mr>()>& make);
   Owned<ibv_mr> own(ibv_mr* region, size_t size, bool onGpu) const;
   Owned<ibv_mr> registerPages(const MemoryRange& range, Extent pages) const;
 

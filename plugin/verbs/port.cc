@@ -25,17 +25,22 @@ int speedMbps(const std::string& portEntry, const ibv_port_attr& attributes) {
   return pick(kWires, attributes.active_width) * pick(kWireMbps, attributes.active_speed);
 }
 
+int gidSlots(const Port& port) { return std::min(port.attributes.gid_tbl_len, 256); }
+
 // Nothing for a slot that is empty, or that a container cannot read.
-std::optional<Gid> readGid(const Nic& nic, uint8_t port, int index, const std::string& portEntry) {
+std::optional<Gid> readGid(const Port& port, int index) {
+  const Nic& nic = *port.nic;
+  const auto number = static_cast<uint8_t>(port.rail.port);
   const Library& library = nic.library();
   ibv_gid_entry entry{};
   Gid gid{.index = index};
-  const int code =
-      library.queryGidEx != nullptr ? library.queryGidEx(nic.context(), port, index, &entry, 0, sizeof entry) : ENOSYS;
+  const int code = library.queryGidEx != nullptr
+                       ? library.queryGidEx(nic.context(), number, index, &entry, 0, sizeof entry)
+                       : ENOSYS;
   if (code == 0) {
     gid.roceVersion = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 2 : 1;
-  } else if (code != ENODATA && library.queryGid(nic.context(), port, index, &entry.gid) == 0) {
-    const auto type = readLine(text("{}/gid_attrs/types/{}", portEntry, index));
+  } else if (code != ENODATA && library.queryGid(nic.context(), number, index, &entry.gid) == 0) {
+    const auto type = readLine(text("{}/gid_attrs/types/{}", port.sysfsEntry, index));
     if (type) gid.roceVersion = type->ends_with("v2") ? 2 : 1;
   } else {
     return std::nullopt;
@@ -56,18 +61,18 @@ void addPorts(const std::shared_ptr<Nic>& nic, const NameFilter& filter, const s
     if (port.attributes.state != IBV_PORT_ACTIVE) continue;
     if (layer != IBV_LINK_LAYER_INFINIBAND && layer != IBV_LINK_LAYER_ETHERNET) continue;
 
-    const std::string portEntry = text("{}/ports/{}", entry, number);
+    port.sysfsEntry = text("{}/ports/{}", entry, number);
     port.rail = {.link = layer == IBV_LINK_LAYER_INFINIBAND ? Link::kInfiniBand : Link::kRoce,
                  .name = text("{}:{}", nic->name(), number),
                  .device = nic->name(),
                  .port = number,
-                 .speedMbps = speedMbps(portEntry, port.attributes),
+                 .speedMbps = speedMbps(port.sysfsEntry, port.attributes),
                  .pciPath = pciPathOf(entry),
                  .guid = nic->limits().sys_image_guid,
                  .railId = admitted->rail,
                  .planeId = admitted->plane};
-    for (int index = 0; index < std::min(port.attributes.gid_tbl_len, 256); ++index) {
-      if (const auto gid = readGid(*nic, number, index, portEntry)) port.gids.push_back(*gid);
+    for (int index = 0; index < gidSlots(port); ++index) {
+      if (const auto gid = readGid(port, index)) port.gids.push_back(*gid);
     }
     ports.push_back(std::move(port));
   }
@@ -114,6 +119,27 @@ std::vector<Port> findPorts(const Library& library, const Settings& settings, co
   }
   noteLooseMatches(ports, filter, log);
   return ports;
+}
+
+bool isActive(const Port& port) {
+  ibv_port_attr attributes{};
+  return !port.nic->failed() && port.nic->library().queryPort(port.nic->context(), port.rail.port, &attributes) == 0 &&
+         attributes.state >= IBV_PORT_ACTIVE;
+}
+
+int locateGid(const Port& port, int firstIndex, const Address& address) {
+  if (port.rail.link != Link::kRoce) return firstIndex;
+  const auto first =
+      std::find_if(port.gids.begin(), port.gids.end(), [&](const Gid& gid) { return gid.index == firstIndex; });
+  const auto isThere = [&](int index) {
+    const auto gid = readGid(port, index);
+    return gid && gid->address == address && gid->roceVersion == first->roceVersion;
+  };
+  if (isThere(firstIndex)) return firstIndex;
+  for (int index = 0; index < gidSlots(port); ++index) {
+    if (isThere(index)) return index;
+  }
+  throw Error(Fault::kRemote, "{} has lost its address {}", port.rail.name, address.toString());
 }
 
 bool hasPeerMemory(const std::string& sysfsRoot) {

@@ -122,16 +122,19 @@ void QueuePair::modify(ibv_qp_attr attributes, int mask, const char* state, Time
   }
 }
 
-void QueuePair::send(ibv_send_wr& chain) const {
+int QueuePair::send(ibv_send_wr& chain) const {
   ibv_send_wr* refused = nullptr;
-  if (const int code = ibv_post_send(queuePair_.get(), &chain, &refused); code != 0) {
-    throw Error(Fault::kSystem, "cannot post a send on {}: {}", port_->rail.name, describeErrno(code));
-  }
+  return ibv_post_send(queuePair_.get(), &chain, &refused);
 }
 
 void QueuePair::stop() const {
   ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
   port_->nic->library().modifyQp(queuePair_.get(), &attributes, IBV_QP_STATE);  // a NIC that refuses has stopped too
+}
+
+void QueuePair::reset() const {
+  ibv_qp_attr attributes{.qp_state = IBV_QPS_RESET};
+  port_->nic->library().modifyQp(queuePair_.get(), &attributes, IBV_QP_STATE);
 }
 
 }  // namespace braid::verbs

@@ -45,10 +45,13 @@ class QueuePair {
   // After connect(), this holds the ECE options that both ends have.
   const QueuePairInfo& info() const { return info_; }
 
-  void send(ibv_send_wr& chain) const;
+  // Returns 0 or an error code.
+  int send(ibv_send_wr& chain) const;
 
   // After this, the NIC takes nothing more for it.
   void stop() const;
+  // And after this, it has finished with what it had taken. Completions that were not polled are lost.
+  void reset() const;
 
   ibv_qp& get() const { return *queuePair_; }
 

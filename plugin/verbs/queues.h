@@ -2,19 +2,18 @@
 
 #include <algorithm>
 
-#include "base/descriptor.h"
 #include "base/error.h"
 #include "lane/lanes.h"
-#include "lane/lifeline.h"
 #include "lane/supply.h"
 #include "verbs/registry.h"
+#include "verbs/wire.h"
 
 namespace braid::verbs {
 
 // What the background thread needs to add lanes to a connection.
 struct Growth {
   std::shared_ptr<Registry> registry;
-  std::shared_ptr<Nursery<std::unique_ptr<Bundle>>> nursery = std::make_shared<Nursery<std::unique_ptr<Bundle>>>();
+  std::shared_ptr<Nursery<std::unique_ptr<Bundle>>> nursery;
 };
 
 // What both ends of a verbs connection share.
@@ -26,54 +25,71 @@ class Queues : public Interface {
 
   std::unique_ptr<Memory> registerMemory(const MemoryRange& range) final { return growth_.registry->add(range); }
 
-  // A failed NIC or completion queue completes nothing more.
-  bool peerLeft() final {
-    for (const auto& route : routes_) {
-      if (route->broken()) throw Error(Fault::kSystem, "{} has failed; see the kernel's log", route->nic().name());
-    }
-    return hasHungUp(lifeline_);
+  bool tell(uint32_t route, Note note) final { return routes_[route]->tell(Immediate::ofNote(note)); }
+
+  Pulses examine(uint32_t route) final {
+    if (auto failure = routes_[route]->silentFailure()) mailbox().postFault(route, std::move(*failure));
+    return routes_[route]->examine();
   }
 
+  void ping(uint32_t route) final { routes_[route]->ping(); }
+
+  Hangup hangup() final { return hangupOf(lifeline_); }
+  bool tugLifeline() final { return tug(lifeline_); }
+
   void halt() final {
+    hangUp(lifeline_);
     growth_.nursery->close();
     sources_.clear();
     for (const auto& route : routes_) route->halt();
-    hangUp(lifeline_);
   }
 
  protected:
-  explicit Queues(Bundles routes) : routes_(std::move(routes)), growth_{std::make_shared<Registry>(routes_)} {
+  Queues(Bundles routes, std::shared_ptr<Mailbox> mailbox)
+      : growth_{std::make_shared<Registry>(routes),
+                std::make_shared<Nursery<std::unique_ptr<Bundle>>>(std::move(mailbox))},
+        routes_(std::move(routes)),
+        ring_(*routes_.front()->spec().ring) {
     survey();
   }
 
-  // Hands each new completion of these routes to `handle`, with its route and lane.
+  // Hands each new success of these routes to `handle`, with its route and lane.
   template <typename Handler>
   void pollRoutes(RouteMask routes, Handler handle) {
     for (const Source& source : sources_) {
       if ((source.routes & routes) != 0) source.queue->poll();
     }
     if (rung_.load(std::memory_order_relaxed) == 0) return;
-    forEachRoute(rung_.exchange(0, std::memory_order_acquire), [&](uint32_t route) {
-      routes_[route]->take([&](uint32_t lane, const ibv_wc& completion) { handle(route, lane, completion); });
+    forEachBit(rung_.exchange(0, std::memory_order_acquire), [&](uint32_t route) {
+      routes_[route]->take([&](uint32_t lane, const ibv_wc& completion) {
+        if (completion.status != IBV_WC_SUCCESS) return onFailure(route, completion);
+        if (!takeNote(route, completion)) handle(route, lane, completion);
+      });
     });
   }
 
-  // Puts new lanes in their places. `leftover` gets what the lanes that they replace had received.
-  template <typename Handler, typename Then>
-  void adoptNewLanes(Handler leftover, Then then) {
-    growth_.nursery->empty([&](auto& entry) {
-      Bundle& route = *routes_[entry.route];
-      route.vacate(entry.lane, [&](const ibv_wc& completion) { leftover(entry.route, entry.lane, completion); });
-      if (entry.made) route.adopt(entry.lane, **entry.made);
+  // Puts new lanes in their places. `handle` gets what the lanes that they replace had received.
+  template <typename Handler>
+  void adoptNewLanes(Lanes::Adopter& adopter, Handler handle) {
+    for (auto& [place, bundle] : growth_.nursery->empty()) {
+      if (!adopter.admits(place)) continue;
+      stopLane(place.route, place.lane, handle);
+      routes_[place.route]->adopt(place.lane, *bundle);
       survey();
-      then(entry.route, entry.lane, entry.made.has_value());
-    });
+      adopter.onAdopted(place);
+    }
+  }
+
+  template <typename Handler>
+  void closeRoute(uint32_t route, Handler handle) {
+    for (uint32_t lane = 0; lane < routes_[route]->laneCount(); ++lane) stopLane(route, lane, handle);
+    routes_[route]->discard();
+    survey();
   }
 
   bool queuesHaveRoom(uint32_t route) const {
-    return std::all_of(sources_.begin(), sources_.end(), [&](const Source& source) {
-      return (source.routes >> route & 1) == 0 || source.queue->hasRoom();
-    });
+    return std::all_of(sources_.begin(), sources_.end(),
+                       [&](const Source& source) { return !has(source.routes, route) || source.queue->hasRoom(); });
   }
 
  private:
@@ -83,24 +99,49 @@ class Queues : public Interface {
     RouteMask routes = 0;
   };
 
+  Mailbox& mailbox() const { return growth_.nursery->mailbox(); }
+
+  bool takeNote(uint32_t route, const ibv_wc& completion) {
+    if (completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM) return false;
+    const Immediate immediate = Immediate::decode(completion.imm_data);
+    if (immediate.isNote()) mailbox().post(immediate.note(), route);
+    return immediate.isNote();
+  }
+
+  void onFailure(uint32_t route, const ibv_wc& completion) {
+    const Bundle& bundle = *routes_[route];
+    if (isMistake(completion.status))
+      throw Error(Fault::kRemote, "route {} failed: {}", bundle.spec().label, bundle.describe(completion));
+    mailbox().postFault(route, bundle.describe(completion));
+  }
+
+  template <typename Handler>
+  void stopLane(uint32_t route, uint32_t lane, Handler handle) {
+    routes_[route]->stop(lane, [&](const ibv_wc& completion) {
+      if (!takeNote(route, completion)) handle(route, lane, completion);
+    });
+  }
+
   void survey() {
     sources_.clear();
     for (uint32_t route = 0; route < routes_.size(); ++route) {
       routes_[route]->forEachLane([&](uint32_t /*place*/, Lane& lane) {
-        lane.attach({&rung_, 1U << route});
+        lane.attach({&rung_, bit(route), &mailbox()});
         const auto known = std::find_if(sources_.begin(), sources_.end(),
                                         [&](const Source& source) { return source.queue == &lane.completions(); });
-        (known != sources_.end() ? *known : sources_.emplace_back(Source{&lane.completions()})).routes |= 1U << route;
+        (known != sources_.end() ? *known : sources_.emplace_back(Source{&lane.completions()})).routes |= bit(route);
       });
     }
   }
 
-  std::atomic<RouteMask> rung_{0};  // before the lanes, which ring it to their end
+  // These come before the lanes, which ring to their end.
+  std::atomic<RouteMask> rung_{0};
   std::vector<Source> sources_;
+  const Growth growth_;
 
  protected:
   const Bundles routes_;
-  const Growth growth_;
+  AdvertRing& ring_;
   Descriptor lifeline_;
 };
 

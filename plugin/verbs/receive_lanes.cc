@@ -2,68 +2,92 @@
 
 namespace braid::verbs {
 
-ReceiveQueues::ReceiveQueues(Bundles routes, RemoteAddress peerRing)
-    : Queues(std::move(routes)),
+ReceiveQueues::ReceiveQueues(Bundles routes, std::shared_ptr<Mailbox> mailbox)
+    : Queues(std::move(routes), std::move(mailbox)),
+      advertising_(firstOpenRoute()),
       flusher_(routes_),
-      ringRegion_(routes_.front()->nic().registerOrdered(ring_.get(), sizeof(AdvertRing), IBV_ACCESS_LOCAL_WRITE)),
-      peerRing_(peerRing) {}
+      positions_(routes_.size()) {}
 
 void ReceiveQueues::open(Sequence buffer, const Advert& advert) {
-  ring_->entries[buffer % kMaxMessages].store(buffer, advert);
-  opened_ = buffer + 1;
+  ring_.entries[buffer % kMaxMessages].store(buffer, advert);
+  if (buffer == opened_) ++opened_;
+  // No further back than the ring reaches.
+  published_ = opened_ - std::min(std::max(opened_ - published_, opened_ - buffer), kMaxMessages);
 }
 
 // One write, or two where the ring wraps.
 bool ReceiveQueues::publish(uint32_t /*eagerPlaced*/) {
   std::array<ibv_send_wr, 2> writes;
   std::array<ibv_sge, 2> pieces;
-  if (published_ == opened_) return true;
-  Lane& lane = routes_.front()->lane(0);
+  if (movesAdverts_) moveAdverts();
+  if (movesAdverts_) return false;
+  if (published_ == opened_ || advertising_ == nullptr) return true;
+  Lane& lane = advertising_->lane(0);
   if (!lane.hasRoomForNotes(writes.size())) return false;
+  const RemoteAddress peerRing = advertising_->peerRing();
   size_t used = 0;
   for (; published_ != opened_; ++used) {
     const uint32_t first = published_ % kMaxMessages;
     const uint32_t count = std::min(opened_ - published_, kMaxMessages - first);
-    pieces[used] = {reinterpret_cast<uintptr_t>(&ring_->entries[first]),
-                    static_cast<uint32_t>(count * sizeof(SealedAdvert)), ringRegion_->lkey};
+    pieces[used] = {reinterpret_cast<uintptr_t>(&ring_.entries[first]),
+                    static_cast<uint32_t>(count * sizeof(SealedAdvert)), advertising_->ringRegion().lkey};
     writes[used] = {.sg_list = &pieces[used], .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
-    writes[used].wr.rdma = {peerRing_.address + first * sizeof(SealedAdvert), static_cast<uint32_t>(peerRing_.key)};
+    writes[used].wr.rdma = {peerRing.address + first * sizeof(SealedAdvert), static_cast<uint32_t>(peerRing.key)};
     published_ += count;
   }
   lane.sendNotes(std::span(writes).first(used));
   return true;
 }
 
+Bundle* ReceiveQueues::firstOpenRoute() const {
+  const auto found = std::find_if(routes_.begin(), routes_.end(), std::mem_fn(&Bundle::isOpen));
+  return found == routes_.end() ? nullptr : found->get();
+}
+
+// A write that is late on the old route would replace a newer entry, so that route must be fenced or have nothing out.
+void ReceiveQueues::moveAdverts() {
+  Bundle* const best = firstOpenRoute();
+  if (best != advertising_ && advertising_ != nullptr) {
+    advertising_->lane(0).examine();
+    if (advertising_->lane(0).isWaiting()) return;
+  }
+  movesAdverts_ = false;
+  if (std::exchange(advertising_, best) != best) published_ = opened_ - kMaxMessages;
+}
+
 Credit ReceiveQueues::grant(uint32_t route, Credit credit) {
   credit = std::min(credit, kMaxCredit);
-  return routes_[route]->tell(Immediate{Immediate::kCredit, credit}.encode()) ? credit : 0;
+  return routes_[route]->tell(Immediate::ofCredit(credit)) ? credit : 0;
 }
 
-void ReceiveQueues::poll(Observer& observer) {
-  const auto handle = [&](uint32_t route, uint32_t /*lane*/, const ibv_wc& completion) {
-    onCompletion(route, completion, observer);
-  };
-  adoptNewLanes(handle, [](uint32_t /*route*/, uint32_t /*lane*/, bool /*open*/) {});
-  pollRoutes(kAllRoutes, handle);
+void ReceiveQueues::poll(Observer& observer) { pollRoutes(kAllRoutes, handlerFor(observer)); }
+
+void ReceiveQueues::adopt(Adopter& adopter, Observer& observer) {
+  adoptNewLanes(adopter, handlerFor(observer));
+  movesAdverts_ = firstOpenRoute() != advertising_;
 }
 
-void ReceiveQueues::onCompletion(uint32_t route, const ibv_wc& completion, Observer& observer) {
+void ReceiveQueues::fence(uint32_t route, Observer& observer) {
+  closeRoute(route, handlerFor(observer));
+  positions_[route] = {};
+  flusher_.onFence(route);
+  if (advertising_ == routes_[route].get()) advertising_ = nullptr;
+  movesAdverts_ = true;
+}
+
+void ReceiveQueues::onCompletion(uint32_t route, uint32_t lane, const ibv_wc& completion, Observer& observer) {
   if (completion.opcode == IBV_WC_RDMA_READ) return flusher_.onRead(route);
-  if (completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM)
+  if (completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM || lane == kSidePlace)
     throw Error(Fault::kRemote, "the peer sent something that is not a slice");
   const Immediate immediate = Immediate::decode(completion.imm_data);
-  if (immediate.kind == Immediate::kCredit) return observer.onAsk(route, immediate.value);
-  Arrival arrival{.slot = immediate.slot, .queued = immediate.queued};
-  if (immediate.kind == Immediate::kTotal) {
-    arrival.total = immediate.value;
-  } else {
-    arrival.slices = 1;
-    arrival.length = immediate.value;
-    arrival.total = immediate.kind == Immediate::kWhole ? 1 : 0;
-    arrival.paid = immediate.paid;
-    flusher_.onSlice(route);
+  if (immediate.kind == Immediate::kControl) return observer.onAsk(route, immediate.credit());
+  std::optional<Immediate>& position = positions_[route][lane];
+  if (immediate.kind == Immediate::kPosition) {
+    position = immediate;
+    return;
   }
-  observer.onArrival(route, arrival);
+  flusher_.onSlice(route);
+  observer.onArrival(route, lane, immediate.arrival(std::exchange(position, std::nullopt)));
 }
 
 }  // namespace braid::verbs

@@ -2,34 +2,43 @@
 
 #include "verbs/flusher.h"
 #include "verbs/queues.h"
-#include "verbs/wire.h"
 
 namespace braid::verbs {
 
-// Writes adverts into the peer's ring, and learns of slices from their immediates.
+// Writes adverts into the peer's ring, from a copy of it, and learns of slices from their immediates.
 class ReceiveQueues final : public Queues<ReceiveLanes> {
  public:
-  ReceiveQueues(Bundles routes, RemoteAddress peerRing);
+  ReceiveQueues(Bundles routes, std::shared_ptr<Mailbox> mailbox);
   ~ReceiveQueues() override { halt(); }
 
   void open(Sequence buffer, const Advert& advert) override;
   bool publish(uint32_t eagerPlaced) override;
   Credit grant(uint32_t route, Credit credit) override;
   void poll(Observer& observer) override;
+  void adopt(Adopter& adopter, Observer& observer) override;
+  void fence(uint32_t route, Observer& observer) override;
   uint64_t flush(const std::byte* data, const Memory& memory) override { return flusher_.start(data, memory); }
   bool flushed(uint64_t ticket) const override { return flusher_.finished(ticket); }
 
  private:
-  void onCompletion(uint32_t route, const ibv_wc& completion, Observer& observer);
+  auto handlerFor(Observer& observer) {
+    return [this, &observer](uint32_t route, uint32_t lane, const ibv_wc& completion) {
+      onCompletion(route, lane, completion, observer);
+    };
+  }
+  void onCompletion(uint32_t route, uint32_t lane, const ibv_wc& completion, Observer& observer);
+  Bundle* firstOpenRoute() const;
+  void moveAdverts();
 
-  Flusher flusher_;
-
-  // A copy of the peer's ring, to write from.
-  const OwnPages<AdvertRing> ring_ = makeOnOwnPages<AdvertRing>();
-  const Owned<ibv_mr> ringRegion_;
-  const RemoteAddress peerRing_;
+  Bundle* advertising_;  // null while no route is open
+  bool movesAdverts_ = false;
   Sequence opened_ = 0;
   Sequence published_ = 0;
+  Flusher flusher_;
+
+  // For each lane, the position that has come ahead of its next slice.
+  using Positions = std::array<std::optional<Immediate>, kMaxLanesPerRoute>;
+  std::vector<Positions> positions_;
 };
 
 }  // namespace braid::verbs

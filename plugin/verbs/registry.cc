@@ -5,13 +5,16 @@
 namespace braid::verbs {
 
 struct Registry::Regions final : Memory {
-  Regions(std::shared_ptr<Registry> owner, const MemoryRange& asked) : registry(std::move(owner)), range(asked) {}
+  Regions(std::shared_ptr<Registry> owner, const MemoryRange& asked)
+      : Memory(asked), registry(std::move(owner)), range(asked) {}
 
   // It waits for include(), so nothing registers memory that the caller has gone on to free.
   ~Regions() override {
     const std::lock_guard lock(registry->mutex_);
-    registry->hostMemory_.erase(this);
+    registry->all_.erase(this);
   }
+
+  bool canWait() const { return !range.onGpu && range.dmaBuf < 0; }
 
   const std::shared_ptr<Registry> registry;
   const MemoryRange range;
@@ -27,49 +30,62 @@ Registry::Registry(const Bundles& routes) {
 
 std::unique_ptr<Memory> Registry::add(const MemoryRange& range) {
   auto regions = std::make_unique<Regions>(shared_from_this(), range);
-  regions->onGpu = range.onGpu;
   std::tie(regions->begin, regions->end) = pagesOf(range);
   if (range.size == 0) {
     regions->end = regions->begin;
     return regions;
   }
   regions->routes = 0;
-  const bool canWait = !range.onGpu && range.dmaBuf < 0;
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   for (uint32_t route = 0; route < routes_.size(); ++route) {
     const Bundle::Spec& spec = routes_[route];
-    const bool open = (open_ >> route & 1) != 0;
-    if ((range.onGpu && spec.far) || (range.dmaBuf >= 0 && !spec.port->nic->hasDmaBuf())) continue;
-    if (open || (!canWait && !spec.far)) extend(*regions, route);
+    if (range.onGpu && spec.far) {
+      if (has(mirrored_, route) && range.mirror) extend(*regions, route);
+    } else if (range.dmaBuf < 0 || spec.port->nic->hasDmaBuf()) {
+      if (has(open_, route) || (!regions->canWait() && !spec.far)) extend(*regions, route);
+    }
   }
-  if ((regions->routes & open_) == 0) {
+  all_.insert(regions.get());
+  lock.unlock();
+  if (regions->routes == 0 && !regions->canWait() && !range.mirror) {
     throw Error(Fault::kUsage,
                 "no route may touch this GPU memory: {} is far from the NIC that NCCL chose, or has no DMA-BUF; repair "
                 "that NIC's route, or set BRAID_GPUDIRECT=off",
                 routes_.front().label);
   }
-  if (canWait) hostMemory_.insert(regions.get());
   return regions;
 }
 
 void Registry::include(uint32_t route) {
   const std::lock_guard lock(mutex_);
-  if ((std::exchange(open_, open_ | 1U << route) >> route & 1) != 0) return;
-  for (Regions* regions : hostMemory_) extend(*regions, route);
+  if (has(std::exchange(open_, open_ | bit(route)), route)) return;
+  for (Regions* regions : all_) {
+    if (regions->canWait()) extend(*regions, route);
+  }
 }
 
-// Only the first route's failure is an error.
+void Registry::includeMirrors(uint32_t route) {
+  const std::lock_guard lock(mutex_);
+  if (!routes_[route].far || has(std::exchange(mirrored_, mirrored_ | bit(route)), route)) return;
+  for (Regions* regions : all_) {
+    if (regions->range.mirror) extend(*regions, route);
+  }
+}
+
+// Only the first route's failure is an error, and only while the caller waits and that NIC works.
 void Registry::extend(Regions& regions, uint32_t route) const {
-  Nic& nic = *routes_[route].port->nic;
+  const Bundle::Spec& spec = routes_[route];
+  Nic& nic = *spec.port->nic;
   try {
-    regions.held.push_back(nic.registerPayload(regions.range));
+    const bool staged = regions.onGpu && spec.far;
+    regions.held.push_back(staged ? nic.registerMirror(*regions.range.mirror) : nic.registerPayload(regions.range));
   } catch (const Error& error) {
-    if (regions.routes == 0) throw;
-    return routes_[route].log->warnOnce(text("some buffers will do without {}: {}", nic.name(), error.what()));
+    if (regions.routes == 0 && !all_.contains(&regions) && !nic.failed()) throw;
+    return spec.log->warnOnce(text("some buffers will do without {}: {}", nic.name(), error.what()));
   }
   regions.localKeys[route] = regions.held.back()->lkey;
   regions.remoteKeys[route] = regions.held.back()->rkey;
-  regions.routes.fetch_or(1U << route, std::memory_order_release);
+  regions.routes.fetch_or(bit(route), std::memory_order_release);
 }
 
 }  // namespace braid::verbs

@@ -18,6 +18,9 @@ class Registry : public std::enable_shared_from_this<Registry> {
   // Registers all host memory, now and in future, on a route that is about to open. May block.
   void include(uint32_t route);
 
+  // The same for the mirrors of GPU memory, if this end of the route is far from the GPU.
+  void includeMirrors(uint32_t route);
+
  private:
   struct Regions;
 
@@ -26,7 +29,8 @@ class Registry : public std::enable_shared_from_this<Registry> {
   std::vector<Bundle::Spec> routes_;
   std::mutex mutex_;
   RouteMask open_ = 0;
-  std::set<Regions*> hostMemory_;
+  RouteMask mirrored_ = 0;
+  std::set<Regions*> all_;
 };
 
 }  // namespace braid::verbs

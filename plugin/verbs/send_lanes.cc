@@ -42,10 +42,8 @@ LaneTraits traits(uint32_t batch) {
   return {.sliceCost = std::chrono::microseconds(1), .lanesShareWire = true, .batch = batch};
 }
 
-SendQueues::SendQueues(Bundles routes, const NcclSettings& nccl)
-    : Queues(std::move(routes)),
-      ringRegion_(routes_.front()->nic().registerOrdered(ring_.get(), sizeof(AdvertRing),
-                                                         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)) {
+SendQueues::SendQueues(Bundles routes, std::shared_ptr<Mailbox> mailbox, const NcclSettings& nccl)
+    : Queues(std::move(routes), std::move(mailbox)) {
   for (size_t route = 0; route < routes_.size(); ++route) {
     const bool infiniBand = routes_[route]->spec().port->rail.link == Link::kInfiniBand;
     const bool adaptive = nccl.adaptiveRouting < 0 ? infiniBand : nccl.adaptiveRouting != 0;
@@ -56,9 +54,9 @@ SendQueues::SendQueues(Bundles routes, const NcclSettings& nccl)
 void SendQueues::post(uint32_t route, uint32_t lane, std::span<const Slice> slices) {
   Chain chain;
   for (const Slice& slice : slices) {
-    const uint32_t slot = slice.buffer % kMaxMessages;
-    const Immediate arrived{slice.total == 1 ? Immediate::kWhole : Immediate::kPart, slice.length, slot, slice.queued,
-                            slice.paid};
+    const Immediate arrived = Immediate::ofSlice(slice);
+    // First, so that a slice either counts whole at the receiver or not at all.
+    if (Immediate::needsPosition(slice)) chain.notify(Immediate::ofPosition(slice));
     // Switches spread the packets of a plain write over many paths, but not those of a write with an immediate.
     if (slice.length > adaptiveAbove_[route]) {
       chain.write(slice, std::nullopt);
@@ -66,32 +64,35 @@ void SendQueues::post(uint32_t route, uint32_t lane, std::span<const Slice> slic
     } else {
       chain.write(slice, arrived);
     }
-    if (slice.total > 1) chain.notify({Immediate::kTotal, slice.total, slot, slice.queued});
   }
   routes_[route]->lane(lane).send(chain.requests(), slices.size());
   ++chainsOut_[route];
-  awaited_ |= 1U << route;
+  awaited_ |= bit(route);
 }
 
 bool SendQueues::ask(uint32_t route, Credit credit) {
-  if (!routes_[route]->tell(Immediate{Immediate::kCredit, credit}.encode())) return false;
+  if (!routes_[route]->tell(Immediate::ofCredit(credit))) return false;
   asked_[route] += credit;
-  awaited_ |= 1U << route;
+  awaited_ |= bit(route);
   return true;
 }
 
-void SendQueues::pollAdverts(Observer& observer) {
-  for (Advert advert; ring_->entries[nextAdvert_ % kMaxMessages].load(nextAdvert_, advert); ++nextAdvert_) {
-    observer.onAdvert(advert);
-  }
+void SendQueues::pollAdverts(Sequence next, Observer& observer) {
+  for (Advert advert; ring_.entries[next % kMaxMessages].load(next, advert); ++next) observer.onAdvert(next, advert);
 }
 
-void SendQueues::pollDeliveries(Observer& observer) {
-  const auto handle = [&](uint32_t route, uint32_t lane, const ibv_wc& completion) {
-    onCompletion(route, lane, completion, observer);
-  };
-  adoptNewLanes(handle, [&](uint32_t route, uint32_t lane, bool open) { observer.onLane(route, lane, open); });
-  pollRoutes(awaited_, handle);
+void SendQueues::updateAdvert(Sequence buffer, Advert& advert) {
+  ring_.entries[buffer % kMaxMessages].load(buffer, advert);
+}
+
+void SendQueues::pollDeliveries(Observer& observer) { pollRoutes(awaited_, handlerFor(observer)); }
+
+void SendQueues::adopt(Adopter& adopter, Observer& observer) { adoptNewLanes(adopter, handlerFor(observer)); }
+
+void SendQueues::fence(uint32_t route, Observer& observer) {
+  closeRoute(route, handlerFor(observer));
+  chainsOut_[route] = asked_[route] = 0;
+  awaited_ &= ~bit(route);
 }
 
 void SendQueues::onCompletion(uint32_t route, uint32_t lane, const ibv_wc& completion, Observer& observer) {
@@ -100,14 +101,14 @@ void SendQueues::onCompletion(uint32_t route, uint32_t lane, const ibv_wc& compl
     observer.onDelivered(route, lane, Lane::cookieOf(completion));
   } else {
     const Immediate grant = Immediate::decode(completion.imm_data);
-    if (completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM || grant.kind != Immediate::kCredit ||
-        grant.value > asked_[route]) {
+    if (completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM || grant.kind != Immediate::kControl ||
+        grant.credit() > asked_[route]) {
       throw Error(Fault::kRemote, "the peer granted credit that was not asked for");
     }
-    asked_[route] -= grant.value;
-    observer.onGrant(route, grant.value);
+    asked_[route] -= grant.credit();
+    observer.onGrant(route, grant.credit());
   }
-  if (chainsOut_[route] == 0 && asked_[route] == 0) awaited_ &= ~(1U << route);
+  if (chainsOut_[route] == 0 && asked_[route] == 0) awaited_ &= ~bit(route);
 }
 
 }  // namespace braid::verbs

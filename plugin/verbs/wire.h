@@ -6,37 +6,67 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <optional>
 
 #include "lane/lanes.h"
 
 namespace braid::verbs {
 
-// The 32 bits of a write's immediate. They carry the length, because adaptive routing sends them in an empty write.
+// The 32 bits of a write's immediate: two for its kind, and a body.
 struct Immediate {
   enum Kind : uint32_t {
-    kWhole = 0,   // a message of one slice; `value` is its length
-    kPart = 1,    // one of several slices; `value` is its length
-    kTotal = 2,   // no data; `value` is how many slices the message has
-    kCredit = 3,  // no data; `value` is credit that the sender asks for, or that the receiver grants
+    // A slice: whether it was queued and is paid for, its slot, and its length, since adaptive routing sends the
+    // immediate in an empty write.
+    kWhole = 0,  // the only one of its message
+    kPart = 1,
+    kPosition = 2,  // of the lane's next slice: whether it is the last, and its offset in lines
+    kControl = 3,   // whether it is a note, and that note; or credit that is asked for or granted
   };
 
-  static constexpr uint32_t kValueBits = 20;
-  static constexpr uint32_t kMaxValue = (1U << kValueBits) - 1;
-  static_assert(kMaxSliceBytes <= kMaxValue && kMaxCredit <= kMaxValue && kMaxMessages == 1U << 8);
+  static constexpr uint32_t kBodyBits = 30;
+  static constexpr uint32_t kFlag = bit(29);
+  static constexpr uint32_t kPaid = bit(28);
+  static constexpr uint32_t kLengthBits = 20;
+  static_assert(kMaxSliceBytes < bit(kLengthBits) && kMaxMessages == bit(8));
+
+  static bool isWhole(const Slice& slice) { return slice.last && slice.offset == 0; }
+  static bool needsPosition(const Slice& slice) { return (slice.last || slice.staged) && !isWhole(slice); }
+
+  static Immediate ofSlice(const Slice& slice) {
+    const uint32_t flags = (slice.queued ? kFlag : 0) | (slice.paid ? kPaid : 0);
+    return {isWhole(slice) ? kWhole : kPart, flags | slice.buffer % kMaxMessages << kLengthBits | slice.length};
+  }
+  static Immediate ofPosition(const Slice& slice) {
+    return {kPosition, (slice.last ? kFlag : 0) | slice.offset / kSliceAlignment};
+  }
+  static Immediate ofCredit(Credit credit) { return {kControl, credit}; }
+  static Immediate ofNote(Note note) { return {kControl, kFlag | note.encode()}; }
 
   static Immediate decode(uint32_t networkOrder) {
     const uint32_t bits = ntohl(networkOrder);
-    return {bits >> 30, bits & kMaxValue, bits >> kValueBits & 0xff, (bits >> 29 & 1) != 0, (bits >> 28 & 1) != 0};
+    return {static_cast<Kind>(bits >> kBodyBits), bits % bit(kBodyBits)};
   }
-  uint32_t encode() const {
-    return htonl(kind << 30 | uint32_t{queued} << 29 | uint32_t{paid} << 28 | slot << kValueBits | value);
-  }
+  uint32_t encode() const { return htonl(kind << kBodyBits | body); }
 
-  uint32_t kind = kWhole;
-  uint32_t value = 0;
-  uint32_t slot = 0;
-  bool queued = false;
-  bool paid = false;
+  Arrival arrival(std::optional<Immediate> position) const {
+    Arrival made{.slot = (body >> kLengthBits) % kMaxMessages,
+                 .offset = kind == kWhole ? 0 : Arrival::kUnknown,
+                 .length = body % bit(kLengthBits),
+                 .last = kind == kWhole,
+                 .queued = (body & kFlag) != 0,
+                 .paid = (body & kPaid) != 0};
+    if (position) {
+      made.offset = position->body % kFlag * kSliceAlignment;
+      made.last = (position->body & kFlag) != 0;
+    }
+    return made;
+  }
+  bool isNote() const { return kind == kControl && (body & kFlag) != 0; }
+  Note note() const { return Note::decode(body % kFlag); }
+  Credit credit() const { return body; }
+
+  Kind kind = kWhole;
+  uint32_t body = 0;
 };
 
 // One entry of the ring in the sender's memory, into which the receiver writes adverts. The seal covers the contents
@@ -46,7 +76,7 @@ class alignas(64) SealedAdvert {
  public:
   void store(Sequence buffer, const Advert& advert) {
     words_ = {advert.address, pack(advert.capacity, static_cast<uint32_t>(advert.tag)),
-              pack(advert.routes | uint32_t{advert.crowd} << kCrowdShift, buffer + 1)};
+              pack(advert.routes | (advert.staged ? kStaged : 0) | uint32_t{advert.crowd} << kCrowdShift, buffer + 1)};
     std::memcpy(&words_[kKeysWord], advert.keys.data(), sizeof advert.keys);
     words_.back() = sealOf(words_);
   }
@@ -55,10 +85,13 @@ class alignas(64) SealedAdvert {
     if (read(kSequenceWord) >> 32 != buffer + 1) return false;
     Words words;
     for (size_t i = 0; i < words.size(); ++i) words[i] = read(i);
-    if (words.back() != sealOf(words)) return false;
-    advert = {words[0], static_cast<uint32_t>(words[1]), static_cast<int32_t>(words[1] >> 32),
-              static_cast<Crowd>(words[kSequenceWord] >> kCrowdShift),
-              static_cast<RouteMask>(words[kSequenceWord] & kAllRoutes)};
+    if (words.back() != sealOf(words) || words[kSequenceWord] >> 32 != buffer + 1) return false;
+    advert = {.address = words[0],
+              .capacity = static_cast<uint32_t>(words[1]),
+              .tag = static_cast<int32_t>(words[1] >> 32),
+              .crowd = static_cast<Crowd>(words[kSequenceWord] >> kCrowdShift),
+              .staged = (words[kSequenceWord] & kStaged) != 0,
+              .routes = static_cast<RouteMask>(words[kSequenceWord] & kAllRoutes)};
     std::memcpy(advert.keys.data(), &words[kKeysWord], sizeof advert.keys);
     return true;
   }
@@ -67,6 +100,7 @@ class alignas(64) SealedAdvert {
   using Words = std::array<uint64_t, 8>;
   static constexpr size_t kSequenceWord = 2;
   static constexpr size_t kKeysWord = 3;
+  static constexpr uint32_t kStaged = bit(15);
   static constexpr uint32_t kCrowdShift = 16;
   static_assert(sizeof(Advert::keys) == 4 * sizeof(uint64_t));
 

@@ -39,17 +39,18 @@ void expectRobust(const Message& message) {
 TEST(Messages, SurviveTheWireAndRefuseDamage) {
   expectRobust(Introduction{
       "h1", "kernel", 7, true, 128, 3, true, {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}}});
-  expectRobust(VerbsOffer{3, 104, 77, {{1, {0, 1}, {{5, 6}, {7, 8}}}}});
+  expectRobust(VerbsOffer{3, 104, 77, {{1, {0, 1}, {3, 4}, {{5, 6}, {7, 8}}}}});
   expectRobust(VerbsAnswer{{{{{5, 6}}, {1, 2}, {}}, {{}, {}, {Fault::kSystem, "no room"}}}});
-  expectRobust(Commit{verbs::RemoteAddress{1, 2}, {{1}, {2}}, {{2, 3}}});
-  expectRobust(Extension{7, 1});
+  expectRobust(Commit{true, {{{0, 1}, {1}}, {{1, 0}, {}}}, {{2, 3}}, 1});
+  expectRobust(Extension{{7, 1, 9}, true});
+  expectRobust(Knock{{1, 2}});
 }
 
 TEST(Messages, RefuseCountsBeyondTheLimits) {
   const auto error = [](const Commit& commit) { return errorOf([&] { decoded<Commit>(encoded(commit)); }); };
   EXPECT_THAT(error({}), HasSubstr("number of routes as 0"));
-  EXPECT_THAT(error({.routes = std::vector<std::vector<Ticket>>(9, {1})}), HasSubstr("number of routes as 9"));
-  EXPECT_THAT(error({.routes = {std::vector<Ticket>(9)}}), HasSubstr("number of tickets as 9"));
+  EXPECT_THAT(error({.verbs = true, .routes = std::vector<Commit::Route>(9)}), HasSubstr("number of routes as 9"));
+  EXPECT_THAT(error({.routes = {{{}, std::vector<Ticket>(9)}}}), HasSubstr("number of tickets as 9"));
 }
 
 TEST(Messages, KeepAPeersTextOnOneLine) {
@@ -77,8 +78,8 @@ TEST(SealedAdvert, IsTakenOnlyWholeAndInItsOwnLap) {
   Advert advert;
   EXPECT_FALSE(old.load(0, advert));
   EXPECT_FALSE(old.load(UINT32_MAX, advert));
-  old.store(UINT32_MAX - kMaxMessages, {1, 2, 3, kPrepaid, 1, {1, 2, 3, 4, 5, 6, 7, 8}});
-  fresh.store(UINT32_MAX, {4, 5, -6, 28, 3, {9, 8, 7, 6, 5, 4, 3, 2}});
+  old.store(UINT32_MAX - kMaxMessages, {1, 2, 3, kPrepaid, false, 1, {1, 2, 3, 4, 5, 6, 7, 8}});
+  fresh.store(UINT32_MAX, {4, 5, -6, 28, true, 3, {9, 8, 7, 6, 5, 4, 3, 2}});
   EXPECT_FALSE(old.load(UINT32_MAX, advert));
 
   for (unsigned landed = 0; landed < 256; ++landed) {
@@ -90,6 +91,7 @@ TEST(SealedAdvert, IsTakenOnlyWholeAndInItsOwnLap) {
   }
   EXPECT_EQ(advert.tag, -6);
   EXPECT_EQ(advert.crowd, 28);
+  EXPECT_TRUE(advert.staged);
   EXPECT_EQ(advert.routes, 3);
   EXPECT_EQ(advert.keys.back(), 2);
 }

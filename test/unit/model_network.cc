@@ -14,7 +14,14 @@ template <typename Interface>
 class Unregistered : public Interface {
  public:
   std::unique_ptr<Memory> registerMemory(const MemoryRange& /*range*/) override { return std::make_unique<Memory>(); }
-  bool peerLeft() override { return false; }
+  bool tell(uint32_t /*route*/, Note /*note*/) override { throw std::logic_error("the model has no faults"); }
+  Pulses examine(uint32_t /*route*/) override { return {}; }
+  void ping(uint32_t /*route*/) override {}
+  Hangup hangup() override { return Hangup::kNone; }
+  void adopt(Lanes::Adopter& /*adopter*/, typename Interface::Observer& /*observer*/) override {}
+  void fence(uint32_t /*route*/, typename Interface::Observer& /*observer*/) override {
+    throw std::logic_error("the model has no faults");
+  }
   void halt() override {}
 };
 
@@ -53,8 +60,8 @@ class ModelNetwork::Sending final : public Unregistered<SendLanes> {
     const auto count = static_cast<uint32_t>(chain.size());
     for (const Slice& slice : chain) {
       network_.transmit(link_.from, link_.to, rail, slice.length, [=, this, last = &slice == &chain.back()] {
-        link_.arrivals.emplace_back(route,
-                                    Arrival{slice.buffer % kMaxMessages, 1, slice.length, slice.total, slice.queued});
+        link_.arrivals.emplace_back(
+            route, Arrival{slice.buffer % kMaxMessages, slice.offset, slice.length, slice.last, slice.queued});
         if (!last) return;
         network_.transmit(link_.to, link_.from, rail, kControlBytes, [=, this] {
           link_.deliveries.push_back({route, lane, count});
@@ -63,8 +70,8 @@ class ModelNetwork::Sending final : public Unregistered<SendLanes> {
     }
   }
 
-  void pollAdverts(Observer& observer) override {
-    for (const Advert& advert : std::exchange(link_.adverts, {})) observer.onAdvert(advert);
+  void pollAdverts(Sequence next, Observer& observer) override {
+    for (const Advert& advert : std::exchange(link_.adverts, {})) observer.onAdvert(next++, advert);
   }
 
   void pollDeliveries(Observer& observer) override {
@@ -94,7 +101,7 @@ class ModelNetwork::Receiving final : public Unregistered<ReceiveLanes> {
   Credit grant(uint32_t /*route*/, Credit /*credit*/) override { throw std::logic_error("the model has no gates"); }
 
   void poll(Observer& observer) override {
-    for (const auto& arrival : std::exchange(link_.arrivals, {})) observer.onArrival(arrival.first, arrival.second);
+    for (const auto& arrival : std::exchange(link_.arrivals, {})) observer.onArrival(arrival.first, 0, arrival.second);
   }
 
  private:
@@ -122,18 +129,21 @@ void ModelNetwork::connect(int from, int to, int channel) {
     flow.link.rails.push_back(rail);
     routes.push_back({.bytes = &bytes_[rail],
                       .meter = &meters_.try_emplace({from, to, rail}, kNominalRate, load_).first->second,
+                      .health = &engine_.health,
                       .lanes = 2,
                       .duty = route == 0 ? Duty::kHome : Duty::kAlways,
                       .handicap = route == 0 ? 1 : kBorrowedHandicap});
   }
   const LaneTraits traits{.sliceCost = std::chrono::microseconds(1), .batch = spec_.batch};
   flow.sender = std::make_unique<Sender>(
-      Established<SendLanes>{"model", std::make_unique<Sending>(*this, flow.link), traits, routes}, true, *this);
+      engine_.establish<SendLanes>({std::make_unique<Sending>(*this, flow.link), traits}, routes),
+      engine_.surroundings);
   for (size_t route = 0; route < routes.size(); ++route) {
     routes[route].meter = &meters_.try_emplace({to, from, flow.link.rails[route]}, kNominalRate, load_).first->second;
   }
   flow.receiver = std::make_unique<Receiver>(
-      Established<ReceiveLanes>{"model", std::make_unique<Receiving>(*this, flow.link), traits, routes}, *this);
+      engine_.establish<ReceiveLanes>({std::make_unique<Receiving>(*this, flow.link), traits}, routes),
+      engine_.surroundings);
 }
 
 void ModelNetwork::transmit(int from, int to, size_t rail, size_t bytes, const std::function<void()>& arrived) {

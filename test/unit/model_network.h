@@ -10,6 +10,7 @@
 #include <memory>
 #include <vector>
 
+#include "lone_engine.h"
 #include "net/receiver.h"
 #include "net/sender.h"
 
@@ -55,6 +56,7 @@ class ModelNetwork final : public Clock {
   Time now_{std::chrono::seconds(1)};
   std::multimap<Time, std::function<void()>> events_;
   std::map<std::tuple<int, size_t, bool>, Time> busyUntil_;
+  LoneEngine engine_{*this, {.failover = false}};
   RailLoad load_{{}};
   std::map<std::tuple<int, int, size_t>, Meter> meters_;
   std::deque<RailBytes> bytes_;

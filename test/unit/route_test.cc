@@ -186,20 +186,18 @@ TEST(LaneSet, NeverReplacesTheFirstLaneInPlace) {
   TwoLanes lanes(kRepathing);
   ASSERT_EQ(lanes.firstWish(0), 2U);
   lanes.set.onOrder(2, /*open=*/true, lanes.now);
-  EXPECT_TRUE(lanes.set.isOpen());
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(1, 2));
 }
 
 TEST(LaneSet, WaitsLongerAfterEachFailureButNeverGivesUp) {
-  LaneSet set(0, {});
+  LaneSet set(1, {.wanted = 2, .most = 2});
   std::vector<Time> tries;
   for (Time now = kStart; now < kStart + 30min; now += 50ms) {
-    set.wantOpen(now);
+    set.review(/*spraying=*/false, /*routeIsShort=*/false, now);
     if (!set.takeWish()) continue;
     tries.push_back(now);
-    set.onOrder(0, /*open=*/false, now);
+    set.onOrder(1, /*open=*/false, now);
   }
-  EXPECT_FALSE(set.isOpen());
   ASSERT_GE(tries.size(), 4U);
   EXPECT_GT(tries[3] - tries[2], tries[1] - tries[0]);
   EXPECT_LT(tries.size(), 500U);
@@ -327,7 +325,7 @@ TEST(Pairing, GivesTheLikeliestPairASecondChanceAlone) {
 
 // "routes | standby", where every probe passes.
 std::string routesAndStandby(
-    const std::vector<Role>& roles, size_t mostRoutes = kMaxRoutes,
+    const std::vector<Role>& roles, size_t mostRoutes = kMaxMainRoutes,
     const Pairing::Test& failedBefore = [](Pair) { return false; }) {
   std::vector<EndpointInfo> host;
   host.reserve(roles.size());
@@ -346,15 +344,15 @@ std::string routesAndStandby(
 TEST(Pairing, KeepsOnStandbyNeitherALastResortNorWhatHasFailed) {
   using enum Role;
   EXPECT_EQ(routesAndStandby({kHome, kStandby, kBorrowed, kLastResort, kStandby}), "0-0 2-2 | 1-1 4-4");
-  EXPECT_EQ(routesAndStandby({kHome, kStandby}, kMaxRoutes, [](Pair pair) { return pair.local == 1; }), "0-0 |");
+  EXPECT_EQ(routesAndStandby({kHome, kStandby}, kMaxMainRoutes, [](Pair pair) { return pair.local == 1; }), "0-0 |");
 }
 
 TEST(Pairing, PutsRoutesBeyondTheMostOnStandby) {
   using enum Role;
   EXPECT_EQ(routesAndStandby({kBorrowed, kHome, kBorrowed}, 1), "1-1 | 0-0 2-2");
   EXPECT_EQ(routesAndStandby({kBorrowed, kHome, kBorrowed}, 2), "1-1 0-0 | 2-2");
-  const std::string many = routesAndStandby(std::vector(kMaxRoutes + 2, kHome), 2);
-  EXPECT_EQ(std::count(many.begin(), many.end(), '-'), kMaxRoutes) << many;
+  const std::string many = routesAndStandby(std::vector(kMaxMainRoutes + 2, kHome), 2);
+  EXPECT_EQ(std::count(many.begin(), many.end(), '-'), kMaxMainRoutes) << many;
 }
 
 TEST(Pairing, LetsFusedPortsShareOneRemotePort) {

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "expect_error.h"
+#include "lone_engine.h"
 #include "net/receiver.h"
 #include "net/sender.h"
 #include "tcp/frames.h"
@@ -27,13 +28,14 @@ class TcpPeer : public ::testing::Test {
 
   template <typename LanesType, typename Make>
   Established<LanesType> establish(Make make) {
-    tcp::RouteSockets routes(1);
-    routes[0].push_back(openStream(lane_));
-    return {"peer",
-            make(openStream(express_), std::move(routes), std::make_shared<Nursery<tcp::Socket>>(), pool_),
-            tcp::traits(kMaxEagerBytes),
-            {{&bytes_, &meter_}},
-            &bytes_};
+    auto link = engine_.establish<LanesType>({}, {{&bytes_, &meter_, &engine_.health}});
+    tcp::FirstStreams first{openStream(express_)};
+    first.routes.emplace_back().push_back(openStream(lane_));
+    link.main = {make(std::move(first), std::make_shared<Nursery<tcp::Socket>>(link.mailbox), pool_),
+                 tcp::traits(kMaxEagerBytes)};
+    link.expressRoute = 0;
+    link.eagerBytes = &bytes_;
+    return link;
   }
 
   template <typename Frame>
@@ -52,7 +54,7 @@ class TcpPeer : public ::testing::Test {
   // Posts the first 64 bytes of the buffer, and checks that nothing lands beyond them.
   template <typename Misbehave>
   std::string receiveFrom(Misbehave misbehave) {
-    Receiver receiver(establish<ReceiveLanes>(tcp::makeReceiveLanes), clock_);
+    Receiver receiver(establish<ReceiveLanes>(tcp::makeReceiveLanes), engine_.surroundings);
     const ReceiveBuffer posted{buffer_.data(), 64, 7, &memory_};
     Request* request = receiver.receive({&posted, 1});
     misbehave();
@@ -63,7 +65,7 @@ class TcpPeer : public ::testing::Test {
 
   template <typename Misbehave>
   std::string sendTo(Misbehave misbehave) {
-    Sender sender(establish<SendLanes>(tcp::makeSendLanes), true, clock_);
+    Sender sender(establish<SendLanes>(tcp::makeSendLanes), engine_.surroundings);
     misbehave();
     Request* request = nullptr;
     return failureOf([&] {
@@ -74,6 +76,7 @@ class TcpPeer : public ::testing::Test {
 
   tcp::WorkerPool pool_{0};
   SteadyClock clock_;
+  LoneEngine engine_{clock_, {.failover = false}};
   RailBytes bytes_;
   Caution caution_;
   RailLoad load_{{.caution = &caution_}};
@@ -119,7 +122,7 @@ TEST_F(TcpPeer, SlicesThatDoNotAddUpAreRefused) {
     });
   };
   EXPECT_THAT(twice({0, 0, 40, 0}), HasSubstr("don't fit"));
-  EXPECT_THAT(twice({0, 0, 1, 3}), HasSubstr("don't fit"));
+  EXPECT_THAT(twice({0, 8, 1, 1}), HasSubstr("don't fit"));
 }
 
 TEST_F(TcpPeer, AStreamThatEndsInsideASliceIsAnError) {
@@ -127,36 +130,45 @@ TEST_F(TcpPeer, AStreamThatEndsInsideASliceIsAnError) {
     write(lane_, tcp::SliceFrame{0, 0, 64, 1}, 10);
     lane_ = {};
   };
-  EXPECT_THAT(receiveFrom(leave), HasSubstr("connection from peer: the peer closed"));
+  EXPECT_THAT(receiveFrom(leave), HasSubstr("connection from peer: route here to there failed: the peer closed"));
 }
 
 TEST_F(TcpPeer, BadEagerMessagesAreRefused) {
   const auto eager = [&](tcp::EagerFrame frame, uint32_t count = 1) {
     return receiveFrom([&] {
-      for (uint32_t i = 0; i < count; ++i) write(express_, frame, std::min(frame.length, 65U));
+      for (; frame.number < count; ++frame.number) write(express_, frame, std::min(frame.length, 65U));
     });
   };
   EXPECT_THAT(eager({7, 0, kMaxEagerBytes + 1}), HasSubstr("eager message of 16385 bytes"));
   EXPECT_THAT(eager({7, 0, 65}), HasSubstr("met a buffer of 64"));
   EXPECT_THAT(eager({7, 2, 1}), HasSubstr("not posted"));
+  EXPECT_THAT(eager({7, 0, 1, 1}, 2), HasSubstr("eager message 1 in place of 0"));
   EXPECT_THAT(eager({8, 0, 1}, kEagerWindowMessages + 1), HasSubstr("more eager messages than it may"));
 }
 
 TEST_F(TcpPeer, BadReportsAreRefused) {
   const auto report = [&](tcp::ReportFrame frame, uint32_t count = 1) {
     return sendTo([&] {
-      for (uint32_t i = 0; i < count; ++i) write(express_, frame);
+      for (uint32_t i = 0; i < count; ++i, ++frame.number) write(express_, frame);
     });
   };
   EXPECT_THAT(report({9, 0, 0}), HasSubstr("malformed report"));
-  EXPECT_THAT(report({tcp::ReportFrame::kEagerPlaced, 1, 0}), HasSubstr("malformed report"));
-  EXPECT_THAT(report({tcp::ReportFrame::kAdvert, UINT32_MAX, 7}), HasSubstr("advertised a buffer of"));
-  EXPECT_THAT(report({tcp::ReportFrame::kAdvert, 1, 8}, kMaxMessages + 1), HasSubstr("too many buffers"));
+  EXPECT_THAT(report({tcp::ReportFrame::kEagerPlaced, 0, 1}), HasSubstr("malformed report"));
+  EXPECT_THAT(report({tcp::ReportFrame::kAdvert, 0, 0, UINT32_MAX, 7}), HasSubstr("advertised a buffer of"));
+  EXPECT_THAT(report({tcp::ReportFrame::kAdvert, 0, 0, 1, 8}, kMaxMessages + 1), HasSubstr("too many buffers"));
+}
+
+TEST_F(TcpPeer, BadNotesAreRefused) {
+  const auto note = [&](Note sent) {
+    return receiveFrom([&] { write(lane_, tcp::SliceFrame{.buffer = sent.encode(), .kind = tcp::SliceFrame::kNote}); });
+  };
+  EXPECT_THAT(note({Note::kFence, 1}), HasSubstr("a route that is not there"));
+  EXPECT_THAT(note({Note::kReport}), HasSubstr("a note of kind 2"));
 }
 
 TEST_F(TcpPeer, AGrantThatWasNotAskedForIsRefused) {
   const auto grant = [&] {
-    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 20'000, 7});
+    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 20'000, 7});
     write(lane_, uint8_t{1});
   };
   EXPECT_THAT(sendTo(grant), HasSubstr("granted credit that was not asked for"));
@@ -170,7 +182,7 @@ TEST_F(TcpPeer, CreditIsRefusedWhereGroupsAreOff) {
 
 TEST_F(TcpPeer, AnAcknowledgementOfNothingIsRefused) {
   const auto overAcknowledge = [&] {
-    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 20'000, 7});
+    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 20'000, 7});
     write(lane_, uint16_t{0});
   };
   EXPECT_THAT(sendTo(overAcknowledge), HasSubstr("acknowledged a slice that was not sent"));

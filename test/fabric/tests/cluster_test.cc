@@ -7,14 +7,14 @@
 #include "base/limits.h"
 #include "bounds.h"
 #include "random_traffic.h"
+#include "seeded.h"
 
 namespace braid::fabric {
 namespace {
 
 using namespace std::chrono_literals;
 
-// A run sets each of these, for all its ranks, with a chance of one in three.
-const std::vector<std::pair<std::string, std::vector<std::string>>> kSettings{
+const SettingChoices kSettings{
     {"BRAID_LANES", {"1", "2", "4", "8"}},
     {"BRAID_WEIGHTS", {"measured", "nominal", "equal"}},
     {"BRAID_BORROW", {"auto", "off", "near", "all"}},
@@ -27,14 +27,6 @@ const std::vector<std::pair<std::string, std::vector<std::string>>> kSettings{
     {"NCCL_IB_ADAPTIVE_ROUTING", {"0", "1"}},
     {"NCCL_IB_USE_INLINE", {"0", "1"}},
 };
-
-Variables drawSettings(Random& random) {
-  Variables variables;
-  for (const auto& [name, values] : kSettings) {
-    if (random.oneIn(3)) variables[name] = values[random.below(values.size())];
-  }
-  return variables;
-}
 
 sim::NetworkOptions drawNetwork(Random& random, uint64_t seed) {
   const auto between = [&](int least, int most) { return static_cast<int>(random.between(least, most)); };
@@ -74,12 +66,42 @@ void changeALink(Random& random, sim::Network& network, const sim::NetworkOption
   }
 }
 
+// One NIC at a time loses its link or its packets, for up to 300 ms, and a few times in all.
+class Outages {
+ public:
+  Outages(Cluster& cluster, const sim::NetworkOptions& options, int count)
+      : cluster_(cluster), options_(options), left_(count) {}
+
+  void advance(Random& random) {
+    sim::Network& network = cluster_.network();
+    if (end_ && cluster_.now() >= *end_) {
+      network.setLink(nic_, true);
+      network.setLoss(nic_, false, false);
+      end_.reset();
+    }
+    if (end_ || left_ == 0 || !random.oneIn(30)) return;
+    --left_;
+    end_ = cluster_.now() + Nanoseconds(random.below(300'000'000));
+    nic_ = {static_cast<int>(random.below(options_.hosts)), static_cast<int>(random.below(options_.nicsPerHost))};
+    const size_t kind = random.below(4);
+    network.setLink(nic_, kind != 0);
+    network.setLoss(nic_, (kind & 1) != 0, (kind & 2) != 0);
+  }
+
+ private:
+  Cluster& cluster_;
+  const sim::NetworkOptions& options_;
+  int left_;
+  sim::NicId nic_;
+  std::optional<Nanoseconds> end_;
+};
+
 // Returns the virtual time at its end, and the bytes that took one of the spines.
-std::pair<int64_t, uint64_t> runRandomJob(uint64_t seed) {
+std::pair<int64_t, uint64_t> runRandomJob(uint64_t seed, int faults = 0) {
   Random random(seed);
   const sim::NetworkOptions options = drawNetwork(random, seed);
   const Placement placement = drawPlacement(random, options);
-  const Side side = braidSide(drawSettings(random), /*verbose=*/false);
+  const Side side = braidSide(drawSettings(random, kSettings), /*verbose=*/false);
   std::optional<RandomTraffic> traffic;  // its buffers outlive the engines
   Cluster cluster(options, placement, side, std::chrono::microseconds(random.between(10, 50)));
   traffic.emplace(cluster, random);
@@ -98,7 +120,9 @@ std::pair<int64_t, uint64_t> runRandomJob(uint64_t seed) {
     if (!random.oneIn(300)) return;
     pause = {cluster.now() + Nanoseconds(random.below(random.oneIn(8) ? 30'000'000 : 1'000'000)), random.oneIn(2)};
   };
+  Outages outages(cluster, options, faults);
   while (!traffic->finished()) {
+    outages.advance(random);
     cluster.sweep(visit);
     cluster.requireProgress([&] { return traffic->describeWaits(); });
     if (random.oneIn(100)) changeALink(random, cluster.network(), options);
@@ -108,15 +132,17 @@ std::pair<int64_t, uint64_t> runRandomJob(uint64_t seed) {
   return {cluster.now().count(), cluster.network().bytesToSpine(0, 0)};
 }
 
-uint64_t numberFrom(const char* variable, uint64_t usual) {
-  const char* const value = std::getenv(variable);
-  return value != nullptr ? std::stoull(value) : usual;
-}
-
 TEST(RandomJobs, FinishWithEveryByteInPlace) {
   const uint64_t first = numberFrom("FABRIC_FIRST_SEED", 1);
   for (uint64_t seed = first; seed < first + numberFrom("FABRIC_SEEDS", FABRIC_SEEDS); ++seed) {
     ASSERT_NO_THROW(runRandomJob(seed)) << "repeat with FABRIC_SEEDS=1 FABRIC_FIRST_SEED=" << seed;
+  }
+}
+
+TEST(RandomJobs, DoSoThroughOutages) {
+  const uint64_t first = numberFrom("FABRIC_FIRST_SEED", 1);
+  for (uint64_t seed = first; seed < first + numberFrom("FABRIC_SEEDS", FABRIC_SEEDS / 3); ++seed) {
+    ASSERT_NO_THROW(runRandomJob(seed, /*faults=*/2)) << "repeat with FABRIC_SEEDS=1 FABRIC_FIRST_SEED=" << seed;
   }
 }
 
@@ -292,8 +318,8 @@ TEST(Standby, AFarNicCarriesPayloadOnlyOnceHomeIsSlow) {
   const sim::NetworkOptions options{.hosts = 2, .nicsPerHost = 2, .train = 4};
   Funnel funnel(options, {.seats = {{0, {0, 1}}, {1, {0, 1}}}, .nicsPerRootPort = 1}, {{"BRAID_BORROW", "auto"}});
   funnel.carry(32);
-  EXPECT_EQ(funnel.counters(1).bytesWritten, 0U);
-  EXPECT_EQ(funnel.counters(1).qpsTotal, 0U);
+  EXPECT_LE(funnel.counters(1).bytesWritten, options.mtu) << "the probe of the spare lane";
+  EXPECT_LE(funnel.counters(1).qpsTotal, 1U);
 
   funnel.network().setRate(sim::NicId{1, 0}, options.bitsPerSecond / 10);
   funnel.carry(64);

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace braid {
+
+constexpr uint32_t bit(uint32_t index) { return 1U << index; }
+constexpr bool has(uint32_t mask, uint32_t index) { return (mask >> index & 1) != 0; }
+
+// From the lowest up.
+template <typename Visit>
+void forEachBit(uint32_t mask, Visit visit) {
+  for (; mask != 0; mask &= mask - 1) visit(static_cast<uint32_t>(std::countr_zero(mask)));
+}
+
+}  // namespace braid

@@ -1,0 +1,104 @@
+#include "route/health.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace braid {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kShunnedFor = 10min;
+
+// Between probes. A route that has never worked may well be wired so.
+constexpr Duration kShortestProbePause = 50ms;
+constexpr Duration kLongestProbePause = 2s;
+constexpr Duration kLongestUnprovenPause = 30s;
+
+// A route flaps if it fails again this soon. From the third time on, it is held back for twice as long each time.
+constexpr Duration kSteadyAfter = 20s;
+constexpr uint32_t kFlapsForgiven = 2;
+constexpr Duration kFirstHold = 2s;
+constexpr uint32_t kMostDoublings = 7;
+
+// Many connections guess wrong at once.
+constexpr Duration kOneGuess = 200ms;
+constexpr Duration kGuessesForgottenAfter = 60s;
+constexpr uint32_t kMostWrongGuesses = 6;
+
+}  // namespace
+
+std::string Health::lastError() const {
+  const std::lock_guard lock(mutex_);
+  return lastError_;
+}
+
+bool Health::isInOutage() const {
+  const std::lock_guard lock(mutex_);
+  return hasWorked_ && isDown();
+}
+
+bool Health::isShunned(Time now) const {
+  const std::lock_guard lock(mutex_);
+  return isDown() && now < failedAt_ + kShunnedFor;
+}
+
+void Health::onProven(Time now) {
+  const std::lock_guard lock(mutex_);
+  hear(now);
+  const bool hadWorked = std::exchange(hasWorked_, true);
+  if (!down_.exchange(false)) return;
+  upSince_ = now;
+  if (hadWorked) log_.warnSparingly(now, text("route {} is back", label_));
+}
+
+void Health::onFailure(const std::string& why, Time now) {
+  const std::lock_guard lock(mutex_);
+  lastError_ = why;
+  failedAt_ = now;
+  if (down_.exchange(true)) return;
+  pause_ = {};
+  if (!hasWorked_) return;
+
+  flaps_ = now < upSince_ + kSteadyAfter ? flaps_ + 1 : 1;
+  std::string sequel;
+  if (flaps_ > kFlapsForgiven) {
+    const Duration hold = kFirstHold * (1 << std::min(flaps_ - kFlapsForgiven - 1, kMostDoublings));
+    heldUntil_ = now + hold;
+    sequel = text("; it keeps failing, so it is held back for {:.0f} s", toSeconds(hold));
+  }
+  log_.warnSparingly(now, text("route {} is down: {}{}", label_, why, sequel));
+}
+
+void Health::onLaneFailure(const std::string& why, Time now) {
+  const std::lock_guard lock(mutex_);
+  if (isDown() || now < failedAt_ + 1s) return;
+  failedAt_ = now;
+  log_.warnSparingly(now, text("route {} gets new lanes: {}", label_, why));
+}
+
+bool Health::claimAttempt(bool desperate, Time now) {
+  const std::lock_guard lock(mutex_);
+  if (!desperate && (now < heldUntil_ || !railIsUp())) return false;
+  if (!isDown()) return true;
+  const uint32_t changes = rail_.changes.load(std::memory_order_relaxed);
+  if (std::exchange(railChanges_, changes) != changes) pause_ = {};
+  if (now < probedAt_ + (desperate ? std::min(pause_, kLongestProbePause) : pause_)) return false;
+  probedAt_ = now;
+  pause_ = std::clamp(2 * pause_, kShortestProbePause, hasWorked_ ? kLongestProbePause : kLongestUnprovenPause);
+  return true;
+}
+
+void Health::onWrongGuess(Time now) {
+  const std::lock_guard lock(mutex_);
+  if (now < wrongAt_ + kOneGuess) return;
+  wrongGuesses_ = now < wrongAt_ + kGuessesForgottenAfter ? std::min(wrongGuesses_ + 1, kMostWrongGuesses) : 1;
+  wrongAt_ = now;
+}
+
+int Health::patience(Time now) const {
+  const std::lock_guard lock(mutex_);
+  return wrongGuesses_ != 0 && now < wrongAt_ + kGuessesForgottenAfter ? 1 << (wrongGuesses_ - 1) : 1;
+}
+
+}  // namespace braid
