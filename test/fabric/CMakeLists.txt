@@ -23,6 +23,17 @@ endif()
 target_link_libraries(fabric_test PRIVATE braid_cluster GTest::gtest_main)
 gtest_discover_tests(fabric_test TEST_PREFIX fabric. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim TIMEOUT 120)
 
+add_executable(fault_test
+  tests/fault_schedule_test.cc tests/fault_test.cc tests/flow.cc tests/host_pair.cc tests/socket_faults.cc)
+set_source_files_properties(tests/fault_test.cc PROPERTIES COMPILE_OPTIONS -O0)
+if(BRAID_SANITIZE)
+  target_compile_definitions(fault_test PRIVATE FAULT_SEEDS=100)
+else()
+  target_compile_definitions(fault_test PRIVATE FAULT_SEEDS=1500)
+endif()
+target_link_libraries(fault_test PRIVATE braid_cluster GTest::gmock_main)
+gtest_discover_tests(fault_test TEST_PREFIX faults. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim TIMEOUT 240)
+
 add_test(NAME fabric.Command.ReportsAScenario
          COMMAND braid-fabric incast --seeds 2 --jobs 2 --peer-bytes 64KiB --warm-up 100 --timed 100)
 set_tests_properties(fabric.Command.ReportsAScenario PROPERTIES

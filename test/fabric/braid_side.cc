@@ -1,68 +1,15 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "engine/engine.h"
-#include "plugin.h"
+#include "engine_host.h"
 
 namespace braid::fabric {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr std::chrono::microseconds kBlockingCall{200};
-
-class NetworkClock final : public Clock {
- public:
-  explicit NetworkClock(const sim::Network& network) : elapsed_(network.clock()) {}
-  Time now() const override { return Time(kUptime + elapsed_); }
-
- private:
-  // No real clock is near 0, which code may use for "long ago".
-  static constexpr std::chrono::hours kUptime{1};
-
-  const Nanoseconds& elapsed_;
-};
-
-// The PCI tree of a GPU server: each root port has a switch, with a few NICs below it.
-class MadeUpSysfs {
- public:
-  explicit MadeUpSysfs(int nicsPerRootPort) : root_(fs::temp_directory_path() / "braid-fabric-XXXXXX") {
-    if (mkdtemp(root_.data()) == nullptr) throwErrno("make a temporary directory");
-    for (int nic = 0; nic < kMostNics; ++nic) {
-      const int bus = nic / nicsPerRootPort * nicsPerRootPort * kBusesPerNic;
-      const int slot = nic % nicsPerRootPort;
-      const fs::path device = text(
-          "{}/devices/pci0000:{:02x}/0000:{:02x}:01.0/0000:{:02x}:00.0/0000:{:02x}:{:02x}.0/"
-          "0000:{:02x}:00.0",
-          root_, bus, bus, bus + 1, bus + 2, slot, bus + 3 + slot);
-      const fs::path entry = text("{}/class/infiniband/sim{}", root_, nic);
-      fs::create_directories(device);
-      fs::create_directories(entry);
-      fs::create_directory_symlink(device, entry / "device");
-    }
-  }
-  MadeUpSysfs(const MadeUpSysfs&) = delete;
-  MadeUpSysfs& operator=(const MadeUpSysfs&) = delete;
-  ~MadeUpSysfs() {
-    std::error_code ignored;
-    fs::remove_all(root_, ignored);
-  }
-
-  const std::string& root() const { return root_; }
-
- private:
-  static constexpr int kMostNics = 16;
-  static constexpr int kBusesPerNic = 8;
-
-  std::string root_;
-};
-
 class BraidPlugin final : public Plugin {
  public:
   BraidPlugin(const sim::Network& network, std::vector<int> nics, const Environment& environment, Log::Sink sink)
-      : nics_(std::move(nics)),
-        clock_(network),
-        engine_(environment, std::move(sink), clock_, EventLoop::Stepped{.blockingCall = kBlockingCall}) {}
+      : nics_(std::move(nics)), clock_(network), engine_(environment, std::move(sink), clock_, kStepped) {}
 
   void* listen(int nic, Handle& handle) override {
     return reinterpret_cast<void*>(engine_.listen(&client_, deviceOf(nic), handle));
