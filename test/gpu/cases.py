@@ -182,8 +182,8 @@ class Suite:
 
     def _perf_under_faults(self, network: Network, program: str, settings: tuple[str, ...], _side: Side) -> Cell:
         ranks, rails, size = disturbance.ranks(network), disturbance.rails(network), 4 * MIB
-        # Half of what LL sends is flags. alltoall is not checked in place, and ends that part early.
-        passes = (2 if "NCCL_PROTO=LL" in settings else 1) * (1 if program == "alltoall" else 2)
+        # Half of what LL sends is flags. Each check runs out of place and in place.
+        passes = 4 if "NCCL_PROTO=LL" in settings else 2
         check_seconds = passes * size * nccl_tests.CROSSINGS[program](ranks) / ranks / rails.bytes_per_second
         checks = math.ceil(self._options.fault_seconds / check_seconds)
         perf = Perf(program, ranks, size, size, rails.rates, warmups=0, checks=checks, settings=settings, faults=True)

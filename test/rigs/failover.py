@@ -98,8 +98,9 @@ def _scripts(base: Script, down_ms: int, silent_ms: int) -> dict[str, Script]:
     if base is not SIMULATED:  # whose cables have only one end
         scripts["unplugged"] = replace(down, action="unplug")
     if base is not TCP:
-        scripts["all-rdma/down"] = replace(down, all_rails=True, target_ms=None)
-        scripts["all-rdma/silent"] = replace(silent, all_rails=True, target_ms=None)
+        # With a third rank, the one on unshaped TCP would finish early, and its wait look like a stall.
+        scripts["all-rdma/down"] = replace(down, ranks=2, all_rails=True, target_ms=None)
+        scripts["all-rdma/silent"] = replace(silent, ranks=2, all_rails=True, target_ms=None)
     return scripts
 
 
