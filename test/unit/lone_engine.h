@@ -10,8 +10,8 @@ class LoneEngine {
   LoneEngine(const Clock& clock, FaultRules rules) : surroundings{clock, log_, *staging_, counts_, rules} {}
 
   template <typename LanesType>
-  Established<LanesType> establish(Transport<LanesType> lanes, std::vector<RouteUse> routes) {
-    return {.peer = "peer", .liaison = std::make_shared<Idle>(), .main = std::move(lanes), .routes = std::move(routes)};
+  Established<LanesType> establish(Transport<LanesType> lanes, const std::vector<RouteUse>& routes) {
+    return {.peer = "peer", .liaison = std::make_shared<Idle>(), .main = std::move(lanes), .routes = routes};
   }
 
  private:

@@ -18,7 +18,7 @@ constexpr const char* kBack = "is back\n";
 class Faults : public testing::Test {
  protected:
   // One flow from rank 0, which has run for a while.
-  void start(HostPair::Options options = {}, const Flow::Shape& shape = {}) {
+  void start(const HostPair::Options& options = {}, const Flow::Shape& shape = {}) {
     nics_ = options.nics;
     pair_.emplace(options);
     flow_ = &pair_->connect(0, shape);
