@@ -27,7 +27,9 @@ class Faults : public testing::Test {
   }
 
   void TearDown() override {
-    if (!ended_ && !HasFailure()) EXPECT_NO_THROW(pair_->finish());
+    if (!ended_ && !HasFailure()) {
+      EXPECT_NO_THROW(pair_->finish());
+    }
     if (HasFailure()) std::fputs(pair_->log.c_str(), stderr);
   }
 
