@@ -206,8 +206,10 @@ TEST_F(Staging, KeepsMirrorsUntouchedAndOutOfChildren) {
   unsigned char resident = 1;
   ASSERT_EQ(::mincore(mirror->hostPages().data(), 1, &resident), 0);
   EXPECT_EQ(resident, 0);
+  mirror->hostPages().front() = std::byte{1};
   const pid_t child = ::fork();
-  if (child == 0) ::_exit(::mincore(mirror->hostPages().data(), 1, &resident) == 0 ? 1 : 0);
+  // A sanitizer may map something of its own into the child's hole.
+  if (child == 0) ::_exit(::mincore(mirror->hostPages().data(), 1, &resident) == 0 && resident != 0 ? 1 : 0);
   int status = -1;
   ::waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
@@ -381,9 +383,10 @@ TEST_F(OwnContext, FallsBackFromAHalfMadeContextWithoutWaitingForTheDevice) {
   const size_t before = fakecuda::counts().plainCopies;
   fakecuda::refusePinning(true);
   fakecuda::stallProgram(true);
-  copies->download(*mirror, device, kKiB);
+  const Ticket first = copies->download(*mirror, device, kKiB);
   EXPECT_TRUE(eventually([&] { return fakecuda::counts().plainCopies > before; }));
   fakecuda::stallProgram(false);
+  awaitCopy(*copies, first);
   expectRoundTrip();
 }
 
