@@ -6,7 +6,7 @@ find_path(VERBS_INCLUDE infiniband/verbs.h DOC "rdma-core's headers (libibverbs-
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-add_library(braid_engine STATIC
+add_library(braid_base STATIC
   base/address.cc
   base/environment.cc
   base/error.cc
@@ -17,6 +17,15 @@ add_library(braid_engine STATIC
   base/settings.cc
   base/system.cc
   base/text.cc
+)
+target_include_directories(braid_base PUBLIC .)
+target_include_directories(braid_base SYSTEM PUBLIC ${SPDLOG_INCLUDE} ${FMT_INCLUDE} ${VERBS_INCLUDE})
+target_compile_definitions(braid_base PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL)
+target_link_libraries(braid_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+add_subdirectory(tuner)
+
+add_library(braid_engine STATIC
   gpu/copier.cc
   gpu/driver.cc
   gpu/mapped_mirror.cc
@@ -94,12 +103,13 @@ add_library(braid_engine STATIC
   engine/engine.cc
   engine/rail_watch.cc
 )
-target_include_directories(braid_engine PUBLIC .)
-target_include_directories(braid_engine SYSTEM PUBLIC ${SPDLOG_INCLUDE} ${FMT_INCLUDE} ${VERBS_INCLUDE})
-target_compile_definitions(braid_engine PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL)
 set_source_files_properties(tcp/loss.cc tcp/pulse.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(engine/engine.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
-target_link_libraries(braid_engine PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(braid_engine PUBLIC braid_base)
+
+# `braid tune` links these too, with its own answers to nccl/tuner_calls.h.
+add_library(braid_tuner_tables OBJECT nccl/tuner_tables.cc)
+target_link_libraries(braid_tuner_tables PUBLIC braid_tuner nccl_abi)
 
 add_library(braid_tables OBJECT nccl/net_calls.cc nccl/net_tables.cc nccl/process.cc)
 target_link_libraries(braid_tables PUBLIC braid_engine nccl_abi)

@@ -1,0 +1,79 @@
+// What the tuner chooses between, numbered as NCCL numbers it and named as in its rule files.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace braid::tuner {
+
+enum class Op : uint8_t { kBroadcast, kReduce, kAllGather, kReduceScatter, kAllReduce, kAllToAll };
+enum class Algorithm : uint8_t { kTree, kRing, kCollNetDirect, kCollNetChain, kNvls, kNvlsTree, kPat };
+enum class Protocol : uint8_t { kLl, kLl128, kSimple };
+
+inline constexpr int kOps = 6;
+inline constexpr int kTunedOps = 5;  // NCCL never asks about all-to-all
+inline constexpr int kAlgorithms = 7;
+inline constexpr int kProtocols = 3;
+inline constexpr int kMethods = kAlgorithms * kProtocols;
+inline constexpr int kMostChannels = 64;
+
+struct Method {
+  static constexpr Method at(int index) {
+    return {static_cast<Algorithm>(index / kProtocols), static_cast<Protocol>(index % kProtocols)};
+  }
+  constexpr int index() const { return static_cast<int>(algorithm) * kProtocols + static_cast<int>(protocol); }
+
+  // The others have channels of their own, and NCCL does not hold a tuner's count to them.
+  constexpr bool takesChannels() const {
+    return algorithm == Algorithm::kTree || algorithm == Algorithm::kRing || algorithm == Algorithm::kPat;
+  }
+
+  auto operator<=>(const Method&) const = default;
+
+  Algorithm algorithm;
+  Protocol protocol;
+};
+
+struct Choice {
+  auto operator<=>(const Choice&) const = default;
+
+  Method method;
+  int channels = 0;  // 0 leaves them to NCCL
+};
+
+// One collective that NCCL asks about.
+struct Call {
+  Op op;
+  uint64_t bytes;
+  int pipelined = 1;
+  std::optional<bool> registered;  // known from ncclTuner v4
+};
+
+// The methods that NCCL can run for a call, and what it thinks of them.
+struct Offer {
+  Offer() { us.fill(-1); }
+
+  bool has(Method method) const { return us[method.index()] >= 0; }
+  // What NCCL would run. Nothing if it has not said.
+  std::optional<Method> favourite() const;
+
+  std::array<float, kMethods> us;  // NCCL's estimates, negative where unavailable
+  bool ranked = true;              // if not, the estimates only tell what is available
+};
+
+std::string_view nameOf(Op op);
+std::string_view nameOf(Algorithm algorithm);
+std::string_view nameOf(Protocol protocol);
+std::string nameOf(Method method);  // "ring/simple"
+std::string nameOf(Choice choice);  // "ring/simple", or "ring/simple on 2 channels"
+
+// These ignore case, spaces, '_' and '-'. For another name they throw an error that lists the right ones.
+Op parseOp(std::string_view name);
+Algorithm parseAlgorithm(std::string_view name);
+Protocol parseProtocol(std::string_view name);
+
+}  // namespace braid::tuner

@@ -1,0 +1,26 @@
+// Everything that a process's choices depend on, apart from what NCCL tells it. All ranks must have the same.
+#pragma once
+
+#include "base/environment.h"
+#include "tuner/profile.h"
+#include "tuner/rules.h"
+
+namespace braid::tuner {
+
+struct Tuning {
+  // From BRAID_PROFILE, BRAID_PARTITION_SIZE and NCCL_TUNER_CONFIG_FILE. Throws on a bad value or file.
+  static Tuning read(const Environment& environment);
+
+  // 16 hex digits of what the files mean, however they are named or spelled; "none" if there is nothing to tune by.
+  std::string digest() const;
+  // For the log: "none", or "profile tcp, 3 rules of rules.csv, partition size 72, digest 0123456789abcdef".
+  std::string describe() const;
+
+  std::string profileName;  // as the user gave it; empty if there is none
+  Profile profile;
+  std::string rulesPath;
+  std::vector<Rule> rules;
+  std::optional<int> partitionSize;
+};
+
+}  // namespace braid::tuner
