@@ -1,0 +1,19 @@
+// A user's text file, as editors and spreadsheets save it.
+#pragma once
+
+#include "base/error.h"
+
+namespace braid::tuner {
+
+inline constexpr size_t kMostFileBytes = size_t{4} << 20;
+
+// The bytes of a regular file. `advice` ends the error if there is no such file.
+std::string readSmallFile(const std::string& path, std::string_view advice);
+
+// UTF-8 with no byte-order mark, and '\n' for every kind of line end. `name` is for errors.
+std::string decodeText(std::string_view content, std::string_view name);
+
+// "<name>:<line>: <message>", fit for a log line whatever the message quotes.
+Error errorInFile(std::string_view name, size_t line, std::string_view message);
+
+}  // namespace braid::tuner
