@@ -1,10 +1,113 @@
 #include "tuner/tuner.h"
 
+#include <algorithm>
+#include <bit>
+
 namespace braid::tuner {
+namespace {
+
+// The knots lie at 4, 5, 6, 7, 8, 10, 12, 14, 16, 20 ... bytes, up to a terabyte.
+constexpr int kKnotsInOctave = 4;
+constexpr int kKnots = 38 * kKnotsInOctave + 1;
+
+constexpr uint64_t bytesAt(int knot) {
+  return static_cast<uint64_t>(kKnotsInOctave + knot % kKnotsInOctave) << (knot / kKnotsInOctave);
+}
+
+// Between two knots.
+struct Place {
+  explicit Place(uint64_t bytes) {
+    bytes = std::clamp(bytes, bytesAt(0), bytesAt(kKnots - 1) - 1);
+    const int octave = static_cast<int>(std::bit_width(bytes / kKnotsInOctave)) - 1;
+    knot = (octave - 1) * kKnotsInOctave + static_cast<int>(bytes >> octave);
+    share = static_cast<float>(bytes - bytesAt(knot)) / static_cast<float>(uint64_t{1} << octave);
+  }
+
+  int knot;
+  float share;  // of the way to the next
+};
+
+// NCCL rules a method out for its precision by multiplying its cost by 1024, as it does long rings of 8-bit floats.
+constexpr float kShunned = 100;
+
+}  // namespace
+
+double marginFor(Basis basis) {
+  if (basis == Basis::kMeasured) return 1.03;
+  return basis == Basis::kInterpolated ? 1.08 : 1.25;
+}
 
 Tuner::Tuner(const Tuning& tuning, const Layout& layout)
-    : shape_(Shape::of(layout, tuning.partitionSize, tuning.profile.partitionSize)) {}
+    : shape_(Shape::of(layout, tuning.partitionSize, tuning.profile.partitionSize)) {
+  for (const Rule& rule : tuning.rules) {
+    const bool fits =
+        rule.nodes.value_or(layout.domains) == layout.domains && rule.ranks.value_or(layout.ranks) == layout.ranks;
+    if (fits) charts_.at(static_cast<size_t>(rule.op)).rules.push_back(rule);
+  }
+  if (layout.ranks == 1) return;
+  for (int op = 0; op < kTunedOps; ++op) draw(charts_[op], tuning.profile, static_cast<Op>(op));
+}
 
-std::optional<Choice> Tuner::choose(const Call&, const Offer&) const noexcept { return std::nullopt; }
+void Tuner::draw(Chart& chart, const Profile& profile, Op op) const {
+  std::vector<Model> models;
+  for (int index = 0; index < kMethods; ++index) {
+    const std::optional<Model> model = Model::of(profile, shape_, op, Method::at(index));
+    if (!model || model->estimate(0).basis == Basis::kBorrowed) continue;
+    chart.methods.push_back(Method::at(index));
+    models.push_back(*model);
+  }
+  chart.knots.reserve(kKnots * models.size());
+  for (int knot = 0; knot < kKnots; ++knot) {
+    for (const Model& model : models) {
+      const Estimate estimate = model.estimate(bytesAt(knot));
+      chart.knots.push_back({static_cast<float>(estimate.us), static_cast<uint8_t>(estimate.channels), estimate.basis});
+    }
+  }
+}
+
+const Rule* Tuner::ruleFor(const Call& call, const Offer& offer) const noexcept {
+  for (const Rule& rule : charts_[static_cast<size_t>(call.op)].rules) {
+    if (rule.leastBytes <= call.bytes && call.bytes <= rule.mostBytes && offer.has(rule.choice.method) &&
+        rule.pipelined.value_or(call.pipelined) == call.pipelined &&
+        (!rule.registered || rule.registered == call.registered)) {
+      return &rule;
+    }
+  }
+  return nullptr;
+}
+
+std::optional<Choice> Tuner::choose(const Call& call, const Offer& offer) const noexcept {
+  if (call.op == Op::kAllToAll) return std::nullopt;
+  if (const Rule* rule = ruleFor(call, offer)) return rule->choice;
+  const Chart& chart = charts_[static_cast<size_t>(call.op)];
+  // A profile times collectives one by one, and says nothing of many in a group.
+  if (chart.methods.empty() || call.pipelined > 1) return std::nullopt;
+
+  struct Candidate {
+    Choice choice;
+    float us;
+    Basis basis;
+  };
+  std::optional<Candidate> best;
+  std::optional<Candidate> usual;
+  const std::optional<Method> favourite = offer.favourite();
+  const Place place(call.bytes);
+  const size_t count = chart.methods.size();
+  for (size_t i = 0; i < count; ++i) {
+    const Method method = chart.methods[i];
+    if (!offer.has(method)) continue;
+    if (favourite && offer.us[method.index()] > kShunned * offer.us[favourite->index()]) continue;
+    const Knot& from = chart.knots[place.knot * count + i];
+    const Knot& to = chart.knots[(place.knot + 1) * count + i];
+    const Knot& nearer = place.share < 0.5F ? from : to;
+    const Candidate candidate{{method, nearer.channels}, from.us + place.share * (to.us - from.us), nearer.basis};
+    if (!best || candidate.us < best->us) best = candidate;
+    if (method == favourite) usual = candidate;
+  }
+
+  if (!best || (favourite && !usual)) return std::nullopt;  // there is no evidence against the favourite
+  if (!usual || usual->us > best->us * marginFor(std::max(best->basis, usual->basis))) return best->choice;
+  return usual->choice.channels != 0 ? std::optional(usual->choice) : std::nullopt;
+}
 
 }  // namespace braid::tuner

@@ -1,9 +1,13 @@
 // Chooses for one communicator. It depends only on facts that are equal on all its ranks.
 #pragma once
 
+#include "tuner/model.h"
 #include "tuner/tuning.h"
 
 namespace braid::tuner {
+
+// How many times as long NCCL's favourite must be expected to take, for another method to replace it.
+double marginFor(Basis basis);
 
 class Tuner {
  public:
@@ -14,8 +18,27 @@ class Tuner {
   // One of the offer's methods, or nothing if NCCL's choice stands. It allocates nothing.
   std::optional<Choice> choose(const Call& call, const Offer& offer) const noexcept;
 
+  // The first rule that matches with a method on offer, which comes before the profile. Null if none does.
+  const Rule* ruleFor(const Call& call, const Offer& offer) const noexcept;
+
  private:
+  struct Knot {
+    float us;
+    uint8_t channels;
+    Basis basis;
+  };
+
+  // One collective's estimates, worked out ahead at fixed sizes.
+  struct Chart {
+    std::vector<Method> methods;
+    std::vector<Knot> knots;  // for each size, one for each method
+    std::vector<Rule> rules;
+  };
+
+  void draw(Chart& chart, const Profile& profile, Op op) const;
+
   Shape shape_;
+  std::array<Chart, kTunedOps> charts_;
 };
 
 }  // namespace braid::tuner

@@ -1,0 +1,57 @@
+// Predicts one method's time on one shape.
+//
+// A table gives the times that were measured. Across partitions, the S-curve carries them to other shapes and to
+// sizes beyond the table, or stands alone. It uses only + - * and /, which every CPU rounds alike.
+#pragma once
+
+#include "tuner/profile.h"
+
+namespace braid::tuner {
+
+// How far an estimate is from a measurement, nearest first.
+enum class Basis : uint8_t {
+  kMeasured,      // on this shape, at this size or on both sides of it
+  kInterpolated,  // between two shapes
+  kExtrapolated,
+  kBorrowed,  // from constants that know no algorithm, or from narrower partitions: a price, but no evidence
+};
+
+std::string_view nameOf(Basis basis);
+
+struct Estimate {
+  double us;
+  int channels;
+  Basis basis;
+};
+
+// It refers to its profile.
+class Model {
+ public:
+  // Nothing if the profile cannot tell. All-to-all has no method.
+  static std::optional<Model> of(const Profile& profile, const Shape& shape, Op op, std::optional<Method> method);
+
+  Estimate estimate(uint64_t bytes) const;
+
+  // Null inside one partition, and in a profile that has only tables.
+  const Curve* curve() const { return curve_; }
+  // The curve's own time, uncorrected by any table. 1 if there is no curve.
+  double curveUs(const Shape& shape, uint64_t bytes) const;
+
+ private:
+  Model(const Shape& shape, Op op, std::optional<Method> method) : shape_(shape), op_(op), method_(method) {}
+
+  void consider(const Curve& curve);
+  void consider(const Table& table);
+  Estimate read(const Table& table, uint64_t bytes) const;
+  Estimate carry(const Table& table, uint64_t bytes) const;
+
+  Shape shape_;
+  Op op_;
+  std::optional<Method> method_;
+  const Curve* curve_ = nullptr;
+  const Table* below_ = nullptr;  // the nearest with no more ranks
+  const Table* above_ = nullptr;  // and with no fewer
+  bool borrowed_ = false;
+};
+
+}  // namespace braid::tuner
