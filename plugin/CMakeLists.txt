@@ -111,16 +111,23 @@ target_link_libraries(braid_engine PUBLIC braid_base)
 add_library(braid_tuner_tables OBJECT nccl/tuner_tables.cc)
 target_link_libraries(braid_tuner_tables PUBLIC braid_tuner nccl_abi)
 
-add_library(braid_tables OBJECT nccl/net_calls.cc nccl/net_tables.cc nccl/process.cc)
-target_link_libraries(braid_tables PUBLIC braid_engine nccl_abi)
+add_library(braid_tables OBJECT
+  nccl/env_tables.cc nccl/net_calls.cc nccl/net_tables.cc nccl/process.cc nccl/process_tuning.cc nccl/tuner_calls.cc)
+target_link_libraries(braid_tables PUBLIC braid_engine braid_tuner nccl_abi)
 
-function(add_plugin target folder versions)
-  list(TRANSFORM versions REPLACE ".+" "ncclNetPlugin_v\\0" OUTPUT_VARIABLE symbols)
+# Net, Tuner and Env each list the versions of that table to export.
+function(add_plugin target folder)
+  cmake_parse_arguments(PARSE_ARGV 2 versions "" "" "Net;Tuner;Env")
+  set(symbols)
+  foreach(kind Net Tuner Env)
+    list(TRANSFORM versions_${kind} PREPEND nccl${kind}Plugin_v OUTPUT_VARIABLE tables)
+    list(APPEND symbols ${tables})
+  endforeach()
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
   file(CONFIGURE OUTPUT ${script} CONTENT "{ global: ${symbols}; local: *; };\n")
 
   add_library(${target} MODULE)
-  target_link_libraries(${target} PRIVATE braid_tables)
+  target_link_libraries(${target} PRIVATE braid_tables braid_tuner_tables)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME nccl-net-braid LIBRARY_OUTPUT_DIRECTORY ${folder} LINK_DEPENDS ${script})
   # NCCL closes and reopens plugins, and the engine's threads must outlive that.
@@ -128,9 +135,20 @@ function(add_plugin target folder versions)
   if(NOT BRAID_SANITIZE)
     target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:-z,defs LINKER:--gc-sections)
   endif()
+
+  # NCCL looks for each kind of plugin under a name of its own. Through links, all are one library with one state.
+  foreach(kind Tuner Env)
+    string(TOLOWER libnccl-${kind}-braid.so name)
+    if(versions_${kind})
+      add_custom_command(TARGET ${target} POST_BUILD BYPRODUCTS ${folder}/${name}
+                         COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:${target}> ${folder}/${name})
+    endif()
+  endforeach()
 endfunction()
 
-add_plugin(nccl-net-braid ${PROJECT_BINARY_DIR} "${BRAID_NET_VERSIONS}")
+set(BRAID_TUNER_VERSIONS "2;3;4;5;6" CACHE STRING "The ncclTuner versions that the plugin exports")
+
+add_plugin(nccl-net-braid ${PROJECT_BINARY_DIR} Net ${BRAID_NET_VERSIONS} Tuner ${BRAID_TUNER_VERSIONS} Env 1 2)
 if(BUILD_TESTING)
-  add_plugin(nccl-net-braid-v8 ${PROJECT_BINARY_DIR}/v8-only 8)
+  add_plugin(nccl-net-braid-v8 ${PROJECT_BINARY_DIR}/v8-only Net 8 Tuner 2 3)
 endif()

@@ -12,9 +12,12 @@ namespace {
 // Stores a value, or throws what is allowed instead.
 using Parser = std::function<void(std::string_view value, Settings& settings)>;
 
+enum class Audience { kNetwork, kTuner };
+
 struct Variable {
   std::string_view name;
   Parser parse;
+  Audience audience = Audience::kNetwork;
 };
 
 // The words stand in the order of the enumeration.
@@ -100,6 +103,8 @@ std::vector<Variable> table() {
       {"BRAID_CUDA_LIBRARY", anyText(&Settings::cudaLibrary)},
       {"BRAID_VERBS_LIBRARY", anyText(&Settings::verbsLibrary)},
       {"BRAID_SYSFS_ROOT", anyText(&Settings::sysfsRoot)},
+      {"BRAID_PROFILE", anyText(&Settings::profile), Audience::kTuner},
+      {"BRAID_PARTITION_SIZE", number(&Settings::partitionSize, 1, Settings::kLargestPartition), Audience::kTuner},
   };
 }
 
@@ -115,14 +120,11 @@ void warnOfUnknownNames(const Environment& environment, Log& log) {
   }
 }
 
-}  // namespace
-
-Settings Settings::read(const Environment& environment, Log& log) {
-  warnOfUnknownNames(environment, log);
+Settings readFor(Audience audience, const Environment& environment) {
   Settings settings;
   for (const Variable& variable : table()) {
     const std::string_view value = environment.get(variable.name);
-    if (value.empty()) continue;
+    if (variable.audience != audience || value.empty()) continue;
     try {
       variable.parse(value, settings);
     } catch (const Error& error) {
@@ -131,6 +133,15 @@ Settings Settings::read(const Environment& environment, Log& log) {
   }
   return settings;
 }
+
+}  // namespace
+
+Settings Settings::read(const Environment& environment, Log& log) {
+  warnOfUnknownNames(environment, log);
+  return readFor(Audience::kNetwork, environment);
+}
+
+Settings Settings::readForTuner(const Environment& environment) { return readFor(Audience::kTuner, environment); }
 
 std::vector<std::string_view> Settings::names() {
   std::vector<std::string_view> all;

@@ -35,8 +35,12 @@ struct NamedRoute {
 };
 
 struct Settings {
-  // Throws on a bad value, and warns of unknown names.
+  static constexpr int kLargestPartition = 1 << 20;
+
+  // The network's settings. Throws on a bad value, and warns of unknown names.
   static Settings read(const Environment& environment, Log& log);
+  // The tuner's alone, since either plugin may be used without the other. Throws on a bad value.
+  static Settings readForTuner(const Environment& environment);
   static std::vector<std::string_view> names();
 
   TransportChoice transport = TransportChoice::kAuto;
@@ -62,6 +66,10 @@ struct Settings {
   std::string cudaLibrary = "libcuda.so.1";
   std::string verbsLibrary = "libibverbs.so.1";
   std::string sysfsRoot = "/sys";
+
+  // The tuner's.
+  std::string profile;
+  std::optional<int> partitionSize;
 };
 
 }  // namespace braid

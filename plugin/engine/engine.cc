@@ -13,14 +13,15 @@ constexpr auto kDrainPause = std::chrono::microseconds(100);
 }  // namespace
 
 Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& clock,
-               std::optional<EventLoop::Stepped> stepped, std::unique_ptr<gpu::Staging> staging)
+               std::optional<EventLoop::Stepped> stepped, std::unique_ptr<gpu::Staging> staging,
+               const TunerLabel& tuner)
     : clock_(clock),
       stepped_(stepped.has_value()),
-      services_(environment, std::move(sink), clock, stepped, std::move(staging)),
+      services_(environment, std::move(sink), clock, stepped, std::move(staging), tuner.digest),
       devices_(services_.host, services_.nccl),
       doorway_(services_),
       railWatch_(services_) {
-  log().info("version {}, {}, tuner none", BRAID_VERSION, services_.host.summary());
+  log().info("version {}, {}, tuner {}", BRAID_VERSION, services_.host.summary(), tuner.description);
   doorway_.open();
   services_.loop.spawn([this] { return tickForEver(); });
   services_.loop.spawn([this] { return sweepForEver(); });

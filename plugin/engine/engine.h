@@ -17,6 +17,12 @@ struct Client {
   int trafficClass = -1;
 };
 
+// All that the engine knows of the process's tuner.
+struct TunerLabel {
+  std::string description = "none";  // for the log
+  std::string digest = "none";       // a peer with another is refused
+};
+
 // All of Braid's networking for one process. It knows nothing of NCCL's ABI, and any thread may call it.
 class Engine {
  public:
@@ -24,7 +30,8 @@ class Engine {
 
   // `staging` replaces CUDA's.
   Engine(const Environment& environment, Log::Sink sink, const Clock& clock,
-         std::optional<EventLoop::Stepped> stepped = std::nullopt, std::unique_ptr<gpu::Staging> staging = nullptr);
+         std::optional<EventLoop::Stepped> stepped = std::nullopt, std::unique_ptr<gpu::Staging> staging = nullptr,
+         const TunerLabel& tuner = {});
   ~Engine();
 
   Devices& devices() { return devices_; }

@@ -15,6 +15,15 @@ T redeem(std::map<Ticket, T>& held, Ticket ticket) {
   return std::move(node.mapped());
 }
 
+// NCCL never compares its ranks' choices, and hangs or corrupts data if they differ.
+void checkTunedAlike(const Introduction& mine, const Introduction& theirs) {
+  if (mine.tunerDigest == theirs.tunerDigest) return;
+  throw Error(Fault::kUsage,
+              "the ranks are tuned differently: {} has the digest {} and {} has {}; give all ranks the same "
+              "BRAID_PROFILE, NCCL_TUNER_CONFIG_FILE, BRAID_PARTITION_SIZE and NCCL_ENV_PLUGIN, and the same files",
+              mine.host, mine.tunerDigest, theirs.host, theirs.tunerDigest);
+}
+
 class Answerer {
  public:
   Answerer(Services& services, Channel& channel, Invitation& invitation, const Introduction& theirs)
@@ -180,6 +189,7 @@ Task<> answer(Services& services, tcp::Socket socket, std::shared_ptr<Invitation
     theirs = co_await channel.receive<Introduction>();
     if (std::exchange(invitation->claimed, true)) throw Error(Fault::kUsage, "this handle has been used already");
     ours = true;
+    checkTunedAlike(invitation->mine, theirs);
     services.meet(theirs);
     Answerer answerer(services, channel, *invitation, theirs);
     Established<ReceiveLanes> established = co_await answerer.run();

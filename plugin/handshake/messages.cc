@@ -62,6 +62,7 @@ void Introduction::write(Writer& writer) const {
   putChoice(writer, lanesWereSet);
   writer.put(static_cast<uint32_t>(endpoints.size()));
   for (const EndpointInfo& endpoint : endpoints) putEndpoint(writer, endpoint);
+  writer.putText(tunerDigest);
 }
 
 Introduction Introduction::read(Reader& reader) {
@@ -75,6 +76,7 @@ Introduction Introduction::read(Reader& reader) {
   introduction.lanesWereSet = getChoice(reader, true, "a choice of lanes");
   introduction.endpoints.resize(reader.getBetween(1, kMaxEndpoints, "the number of endpoints"));
   for (EndpointInfo& endpoint : introduction.endpoints) endpoint = getEndpoint(reader);
+  introduction.tunerDigest = reader.getText();
   return introduction;
 }
 

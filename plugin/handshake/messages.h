@@ -75,6 +75,7 @@ struct Introduction {
   uint32_t extraLanes = 0;    // beyond the first: those that the dialer would like, or that the answerer can spare
   bool lanesWereSet = false;  // by the dialer's user
   std::vector<EndpointInfo> endpoints;
+  std::string tunerDigest;
 };
 
 struct VerbsOffer {

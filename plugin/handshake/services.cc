@@ -34,7 +34,8 @@ Task<> destroy(EventLoop& loop, verbs::Bundle::Remains remains) {
 }  // namespace
 
 Services::Services(const Environment& environment, Log::Sink sink, const Clock& clock,
-                   std::optional<EventLoop::Stepped> stepped, std::unique_ptr<gpu::Staging> ownStaging)
+                   std::optional<EventLoop::Stepped> stepped, std::unique_ptr<gpu::Staging> ownStaging,
+                   std::string tunerDigest)
     : log(std::move(sink)),
       settings(Settings::read(environment, log)),
       nccl(NcclSettings::read(environment, log)),
@@ -51,6 +52,7 @@ Services::Services(const Environment& environment, Log::Sink sink, const Clock& 
       cores_(Cores::ofProcess(environment, settings.sysfsRoot)),
       hostName_(hostName()),
       kernel_(readLine("/proc/sys/kernel/random/boot_id").value_or(hostName_)),
+      tunerDigest_(std::move(tunerDigest)),
       cautions_(host.rails().size()),
       queuePairs_([this] { return mostQueuePairs(); }, 1),
       descriptors_(mostDescriptors, kFirstDescriptors),
@@ -96,7 +98,8 @@ Introduction Services::introduce(std::span<const size_t> home) const {
           .process = process_,
           .forbidsTcp = settings.transport == TransportChoice::kVerbs,
           .eagerBytes = static_cast<uint32_t>(settings.tcpEagerBytes),
-          .endpoints = host.describeEndpoints(home)};
+          .endpoints = host.describeEndpoints(home),
+          .tunerDigest = tunerDigest_};
 }
 
 void Services::meet(const Introduction& peer) {

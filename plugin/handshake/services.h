@@ -21,7 +21,8 @@ class Envoy;
 class Services {
  public:
   Services(const Environment& environment, Log::Sink sink, const Clock& clock,
-           std::optional<EventLoop::Stepped> stepped, std::unique_ptr<gpu::Staging> ownStaging);
+           std::optional<EventLoop::Stepped> stepped, std::unique_ptr<gpu::Staging> ownStaging,
+           std::string tunerDigest);
 
   // This host, for a connection on the rails `home`. Its IP endpoints still lack their listeners' ports.
   Introduction introduce(std::span<const size_t> home) const;
@@ -89,6 +90,7 @@ class Services {
   const Cores cores_;
   const std::string hostName_;
   const std::string kernel_;
+  const std::string tunerDigest_;
   uint64_t process_ = 0;
   std::set<uint64_t> neighbours_;
   std::deque<Caution> cautions_;  // for each rail

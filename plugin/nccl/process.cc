@@ -6,6 +6,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "nccl/process_tuning.h"
+
 namespace braid::nccl {
 namespace {
 
@@ -23,14 +25,14 @@ bool isInLibrary(ncclDebugLogger_t logger) {
   return ::dladdr(reinterpret_cast<void*>(logger), &where) != 0;
 }
 
-void writeLine(Severity severity, const std::string& line) {
+void writeLine(Severity severity, unsigned long subsystem, const std::string& line) {
   const ncclDebugLogger_t logger = theLogger.load();
   // Braid stays loaded when NCCL does not.
   if (logger == nullptr || (loggerCameInLibrary && !isInLibrary(logger))) return;
   if (severity == Severity::kWarning) {
     logger(NCCL_LOG_WARN, NCCL_ALL, "braid", 0, "%s", line.c_str());
   } else {
-    logger(NCCL_LOG_INFO, NCCL_INIT | NCCL_NET, "braid", 0, "%s", line.c_str());
+    logger(NCCL_LOG_INFO, NCCL_INIT | subsystem, "braid", 0, "%s", line.c_str());
   }
 }
 
@@ -41,20 +43,14 @@ void atExit() {
 }
 
 Engine* makeEngine() {
-  try {
-    return new Engine(Environment::ofProcess(), writeLine, kClock);
-  } catch (const Error& error) {
-    // NCCL goes on with its own transports, and by default shows no warning.
-    if (std::getenv("NCCL_DEBUG") == nullptr) {
-      std::fprintf(stderr, "Braid cannot start: %s\n", printable(error.what()).c_str());
-    }
-    throw;
-  }
+  const auto sink = [](Severity severity, const std::string& line) { writeLine(severity, NCCL_NET, line); };
+  return new Engine(Environment::ofProcess(), sink, kClock, std::nullopt, nullptr,
+                    {describeProcessTuning(), digestOfProcessTuning()});
 }
 
 void warn(const char* what) noexcept {
   try {
-    writeLine(Severity::kWarning, "NET/Braid: " + printable(what));
+    say(Severity::kWarning, NCCL_ALL, what);
   } catch (const std::bad_alloc&) {
     return;  // the result code must do
   }
@@ -63,11 +59,10 @@ void warn(const char* what) noexcept {
 }  // namespace
 
 void attach(ncclDebugLogger_t logger, bool counted) {
+  useLogger(logger);
   const std::lock_guard lock(attachMutex);
-  theLogger = logger;
-  loggerCameInLibrary = isInLibrary(logger);
   if (theEngine.load() == nullptr) {
-    theEngine = makeEngine();
+    theEngine = starting("Braid", makeEngine);
     owner = ::getpid();
     std::atexit(atExit);
   } else if (::getpid() != owner) {
@@ -86,6 +81,22 @@ Engine& engine() {
   Engine* const made = theEngine.load(std::memory_order_acquire);
   if (made == nullptr) throw Error(Fault::kUsage, "init must succeed before any other call");
   return *made;
+}
+
+void useLogger(ncclDebugLogger_t logger) {
+  const std::lock_guard lock(attachMutex);
+  theLogger = logger;
+  loggerCameInLibrary = isInLibrary(logger);
+}
+
+void say(Severity severity, unsigned long subsystem, std::string_view words) {
+  writeLine(severity, subsystem, "NET/Braid: " + printable(words));
+}
+
+void showStartFailure(const char* part, const Error& error) {
+  if (std::getenv("NCCL_DEBUG") == nullptr || theLogger.load() == nullptr) {
+    std::fprintf(stderr, "%s cannot start: %s\n", part, printable(error.what()).c_str());
+  }
 }
 
 ncclResult_t reportFailure() noexcept {

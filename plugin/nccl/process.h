@@ -1,4 +1,4 @@
-// The plugin's only global state: one engine for the life of the process, and NCCL's logger.
+// One engine for the life of the process, and NCCL's logger.
 #pragma once
 
 #include <nccl/common.h>
@@ -12,6 +12,23 @@ void attach(ncclDebugLogger_t logger, bool counted);
 void detach();
 
 Engine& engine();
+
+// The log, for what works with no engine. `subsystem` is a flag of NCCL's logger.
+void useLogger(ncclDebugLogger_t logger);
+void say(Severity severity, unsigned long subsystem, std::string_view words);
+
+// NCCL by default shows no warning, so this writes to standard error unless the log will be seen.
+void showStartFailure(const char* part, const Error& error);
+
+template <typename Start>
+decltype(auto) starting(const char* part, Start start) {
+  try {
+    return start();
+  } catch (const Error& error) {
+    showStartFailure(part, error);
+    throw;
+  }
+}
 
 // For a catch block: logs the exception in flight, and gives its result code.
 ncclResult_t reportFailure() noexcept;

@@ -1,8 +1,8 @@
 add_executable(contract_test
   harness/comms.cc harness/fabric.cc harness/host.cc harness/log.cc harness/main.cc harness/payload.cc
-  harness/traffic.cc harness/wait.cc
+  harness/traffic.cc harness/tuner.cc harness/wait.cc
   abi_test.cc connect_test.cc groups_test.cc handshake_test.cc library_test.cc memory_test.cc messages_test.cc
-  resources_test.cc routes_test.cc settings_test.cc teardown_test.cc verbs_test.cc)
+  resources_test.cc routes_test.cc settings_test.cc teardown_test.cc tuner_test.cc tuning_test.cc verbs_test.cc)
 target_include_directories(contract_test PRIVATE .)
 # The tests spend their time in the plugin and in memcpy, so optimising them would only slow the build.
 target_compile_options(contract_test PRIVATE -O0)

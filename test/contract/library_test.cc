@@ -1,6 +1,7 @@
 // The shared library as the dynamic linker sees it.
 #include <link.h>
 
+#include <filesystem>
 #include <fstream>
 #include <set>
 #include <span>
@@ -76,9 +77,19 @@ class Elf {
 };
 
 TEST(Library, ExportsOnlyNcclsTables) {
-  EXPECT_EQ(Elf(PLUGIN_PATH).exports(), (Names{"ncclNetPlugin_v8", "ncclNetPlugin_v9", "ncclNetPlugin_v10",
-                                               "ncclNetPlugin_v11", "ncclNetPlugin_v12"}));
-  EXPECT_EQ(Elf(V8_PLUGIN_PATH).exports(), Names{"ncclNetPlugin_v8"});
+  EXPECT_EQ(Elf(PLUGIN_PATH).exports(),
+            (Names{"ncclNetPlugin_v8", "ncclNetPlugin_v9", "ncclNetPlugin_v10", "ncclNetPlugin_v11",
+                   "ncclNetPlugin_v12", "ncclTunerPlugin_v2", "ncclTunerPlugin_v3", "ncclTunerPlugin_v4",
+                   "ncclTunerPlugin_v5", "ncclTunerPlugin_v6", "ncclEnvPlugin_v1", "ncclEnvPlugin_v2"}));
+  EXPECT_EQ(Elf(V8_PLUGIN_PATH).exports(), (Names{"ncclNetPlugin_v8", "ncclTunerPlugin_v2", "ncclTunerPlugin_v3"}));
+}
+
+// Copies would each have a state of their own, and full paths would break when the folder is moved.
+TEST(Library, HasLinksUnderTheNamesOfTheOtherPlugins) {
+  for (const char* name : {"libnccl-tuner-braid.so", "libnccl-env-braid.so"}) {
+    EXPECT_EQ(std::filesystem::read_symlink(std::filesystem::path(PLUGIN_PATH).replace_filename(name)),
+              "libnccl-net-braid.so");
+  }
 }
 
 TEST(Library, NeedsOnlyGlibc) {

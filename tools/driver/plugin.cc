@@ -110,6 +110,8 @@ void setLogSink(LogSink sink) {
   theLog().sink = std::move(sink);
 }
 
+ncclDebugLogger_t sinkLogger() { return logger; }
+
 const char* resultName(ncclResult_t result) {
   static constexpr std::array kNames{"ncclSuccess",       "ncclUnhandledCudaError", "ncclSystemError",
                                      "ncclInternalError", "ncclInvalidArgument",    "ncclInvalidUsage",

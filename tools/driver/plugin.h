@@ -21,6 +21,9 @@ using LogSink = std::function<void(ncclDebugLogLevel level, unsigned long flags,
 // Plugins may log until the process exits: replace the sink before anything that it captured dies.
 void setLogSink(LogSink sink);
 
+// The logger that feeds the sink, for a plugin's other tables.
+ncclDebugLogger_t sinkLogger();
+
 // "ncclRemoteError", for example.
 const char* resultName(ncclResult_t result);
 

@@ -1,0 +1,200 @@
+// The exported tuner tables. Each adapter is named for the version that brought its signature.
+#include <nccl/tuner.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+#include <memory>
+#include <span>
+
+#include "nccl/tuner_calls.h"
+
+namespace braid::nccl {
+namespace {
+
+using tuner::Algorithm;
+using tuner::Method;
+using tuner::Protocol;
+
+// What NCCL holds as its context. A communicator that is left to NCCL has none.
+struct Communicator {
+  void* context = nullptr;  // openTuner's
+  tuner::Layout layout;
+  bool userChose = false;  // NCCL_ALGO or NCCL_PROTO is set, which only v2 does not show in its calls
+};
+
+bool addsUp(const tuner::Layout& layout) {
+  if (layout.domains < 1 || layout.fewest < 1 || layout.fewest > layout.most) return false;
+  const int64_t others = layout.domains - 1;
+  return layout.most + others * layout.fewest <= layout.ranks && layout.ranks <= layout.fewest + others * layout.most;
+}
+
+tuner::Layout layoutOf(int ranks, int nodes, const ncclNvlDomainInfo_v5_t* facts) {
+  if (facts != nullptr) {
+    const tuner::Layout told{ranks, facts->nNvlDomains, facts->minRanksPerNvlDomain, facts->maxRanksPerNvlDomain};
+    if (addsUp(told)) return told;
+  }
+  return tuner::Layout::even(ranks, nodes);
+}
+
+ncclResult_t init5(void** context, uint64_t /*commId*/, size_t ranks, size_t nodes, ncclDebugLogger_t logger,
+                   ncclNvlDomainInfo_v5_t* domains, ncclTunerConstants_v5_t* /*constants*/) {
+  *context = nullptr;
+  if (nodes == 0 || nodes > ranks || ranks > tuner::kMostRanks) {
+    if (logger != nullptr) {
+      logger(NCCL_LOG_INFO, NCCL_INIT | NCCL_TUNING, "braid", 0,
+             "NET/Braid: tuner: %zu ranks on %zu nodes are left to NCCL", ranks, nodes);
+    }
+    return ncclSuccess;
+  }
+  std::unique_ptr<Communicator> communicator(new (std::nothrow) Communicator{
+      .layout = layoutOf(static_cast<int>(ranks), static_cast<int>(nodes), domains),
+      .userChose = std::getenv("NCCL_ALGO") != nullptr || std::getenv("NCCL_PROTO") != nullptr});
+  if (!communicator) return ncclSystemError;
+  const ncclResult_t result = openTuner(communicator->layout, logger, &communicator->context);
+  if (result == ncclSuccess) *context = communicator.release();
+  return result;
+}
+
+ncclResult_t init2(size_t ranks, size_t nodes, ncclDebugLogger_t logger, void** context) {
+  return init5(context, 0, ranks, nodes, logger, nullptr, nullptr);
+}
+
+ncclResult_t destroy2(void* context) {
+  const std::unique_ptr<Communicator> communicator(static_cast<Communicator*>(context));
+  if (communicator) closeTuner(communicator->context);
+  return ncclSuccess;
+}
+
+bool isTuned(ncclFunc_t function) { return function >= 0 && function < tuner::kTunedOps; }
+
+// All that NCCL 2.21 might be able to run. A rule for one of these holds back later rules, as it does from v3.
+tuner::Offer conceivable(ncclFunc_t function, bool oneNode, bool collNet, bool nvls) {
+  tuner::Offer offer;
+  offer.ranked = false;
+  const auto add = [&](Algorithm algorithm, Protocol protocol) { offer.us[Method{algorithm, protocol}.index()] = 0; };
+  const bool allReduce = function == ncclFuncAllReduce;
+  for (const Protocol protocol : {Protocol::kLl, Protocol::kLl128, Protocol::kSimple}) {
+    add(Algorithm::kRing, protocol);
+    if (allReduce) add(Algorithm::kTree, protocol);
+  }
+  if (function == ncclFuncBroadcast || function == ncclFuncReduce) return offer;
+  if (collNet) add(Algorithm::kCollNetDirect, Protocol::kSimple);
+  if (collNet && allReduce) add(Algorithm::kCollNetChain, Protocol::kSimple);
+  if (nvls && (oneNode || (collNet && allReduce))) add(Algorithm::kNvls, Protocol::kSimple);
+  if (nvls && allReduce && !oneNode) add(Algorithm::kNvlsTree, Protocol::kSimple);
+  return offer;
+}
+
+// NCCL 2.21 runs what it is told unchecked, and LL128 corrupts data on hardware that is not fit for it.
+bool alwaysRuns(Method method) {
+  return (method.algorithm == Algorithm::kRing || method.algorithm == Algorithm::kTree) &&
+         method.protocol != Protocol::kLl128;
+}
+
+ncclResult_t getCollInfo2(void* context, ncclFunc_t function, size_t bytes, int hasCollNet, int hasNvls, int pipelined,
+                          int* algorithm, int* protocol, int* channels) {
+  const auto* communicator = static_cast<const Communicator*>(context);
+  if (communicator == nullptr || communicator->userChose || communicator->layout.ranks == 1 || !isTuned(function)) {
+    return ncclSuccess;
+  }
+  const tuner::Offer offer = conceivable(function, communicator->layout.domains == 1, hasCollNet != 0, hasNvls != 0);
+  const auto choice = advise(communicator->context, {static_cast<tuner::Op>(function), bytes, pipelined}, offer);
+  if (!choice || !offer.has(choice->method) || !alwaysRuns(choice->method)) return ncclSuccess;
+  *algorithm = static_cast<int>(choice->method.algorithm);
+  *protocol = static_cast<int>(choice->method.protocol);
+  if (choice->channels > 0) *channels = choice->channels;
+  return ncclSuccess;
+}
+
+// NCCL's estimates. Its rows and columns may be fewer or more than those that Braid knows.
+class CostTable {
+ public:
+  CostTable(float** costs, int algorithms, int protocols)
+      : costs_(reinterpret_cast<float*>(costs), static_cast<size_t>(algorithms) * protocols), protocols_(protocols) {
+    for (float& cost : costs_) {
+      if (cost >= 0 && (lowest_ == nullptr || cost < *lowest_)) lowest_ = &cost;
+    }
+  }
+
+  // Nothing unless Braid knows what NCCL would run, since it could not tell whether it does better.
+  std::optional<tuner::Offer> offer() const {
+    tuner::Offer known;
+    bool knowsLowest = false;
+    for (int i = 0; i < tuner::kMethods; ++i) {
+      const float* const cost = find(Method::at(i));
+      if (cost == nullptr) continue;
+      known.us[i] = *cost;
+      knowsLowest |= cost == lowest_;
+    }
+    return knowsLowest ? std::optional(known) : std::nullopt;
+  }
+
+  // For a method on offer. It wins by the least possible, since ncclGroupSimulateEnd reports the winning cost.
+  void favour(Method method) {
+    float* const cost = find(method);
+    if (cost == lowest_) return;
+    const float winning = std::nextafter(*lowest_, 0.0F);
+    // Nothing is below 0, so rivals there must make way.
+    if (*lowest_ == 0) std::replace(costs_.begin(), costs_.end(), 0.0F, std::numeric_limits<float>::min());
+    *cost = winning;
+  }
+
+ private:
+  float* find(Method method) const {
+    const auto protocol = static_cast<size_t>(method.protocol);
+    const size_t index = static_cast<size_t>(method.algorithm) * protocols_ + protocol;
+    return protocol < protocols_ && index < costs_.size() ? &costs_[index] : nullptr;
+  }
+
+  std::span<float> costs_;
+  size_t protocols_;
+  const float* lowest_ = nullptr;
+};
+
+ncclResult_t steer(void* context, ncclFunc_t function, size_t bytes, int pipelined, float** costs, int algorithms,
+                   int protocols, std::optional<bool> registered, int* channels) {
+  if (context == nullptr || costs == nullptr || algorithms < 1 || protocols < 1 || !isTuned(function)) {
+    return ncclSuccess;
+  }
+  CostTable table(costs, algorithms, protocols);
+  const auto offer = table.offer();
+  if (!offer) return ncclSuccess;
+  const auto choice = advise(static_cast<const Communicator*>(context)->context,
+                             {static_cast<tuner::Op>(function), bytes, pipelined, registered}, *offer);
+  if (!choice || !offer->has(choice->method)) return ncclSuccess;
+  table.favour(choice->method);
+  if (choice->channels > 0) *channels = choice->channels;
+  return ncclSuccess;
+}
+
+ncclResult_t getCollInfo3(void* context, ncclFunc_t function, size_t bytes, int pipelined, float** costs,
+                          int algorithms, int protocols, int* channels) {
+  return steer(context, function, bytes, pipelined, costs, algorithms, protocols, std::nullopt, channels);
+}
+
+ncclResult_t getCollInfo4(void* context, ncclFunc_t function, size_t bytes, int pipelined, float** costs,
+                          int algorithms, int protocols, int registered, int* channels) {
+  return steer(context, function, bytes, pipelined, costs, algorithms, protocols, registered != 0, channels);
+}
+
+constexpr ncclTuner_v2_t kTuner2{"Braid", init2, getCollInfo2, destroy2};
+constexpr ncclTuner_v3_t kTuner3{"Braid", init2, getCollInfo3, destroy2};
+constexpr ncclTuner_v4_t kTuner4{"Braid", init2, getCollInfo4, destroy2};
+constexpr ncclTuner_v5_t kTuner5{"Braid", init5, getCollInfo4, destroy2};
+constexpr ncclTuner_v6_t kTuner6{"Braid", init5, getCollInfo4, destroy2, nullptr};
+
+}  // namespace
+}  // namespace braid::nccl
+
+// The linker's version script decides which of these are exported.
+#pragma GCC visibility push(default)
+extern "C" {
+constinit ncclTuner_v2_t ncclTunerPlugin_v2 = braid::nccl::kTuner2;
+constinit ncclTuner_v3_t ncclTunerPlugin_v3 = braid::nccl::kTuner3;
+constinit ncclTuner_v4_t ncclTunerPlugin_v4 = braid::nccl::kTuner4;
+constinit ncclTuner_v5_t ncclTunerPlugin_v5 = braid::nccl::kTuner5;
+constinit ncclTuner_v6_t ncclTunerPlugin_v6 = braid::nccl::kTuner6;
+}
+#pragma GCC visibility pop
