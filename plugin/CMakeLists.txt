@@ -33,6 +33,7 @@ add_library(braid_engine STATIC
   gpu/queued_copies.cc
   gpu/staging.cc
   gpu/store_order.cc
+  topology/census.cc
   topology/cores.cc
   topology/gid.cc
   topology/interface_events.cc

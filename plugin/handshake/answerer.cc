@@ -190,7 +190,7 @@ Task<> answer(Services& services, tcp::Socket socket, std::shared_ptr<Invitation
     if (std::exchange(invitation->claimed, true)) throw Error(Fault::kUsage, "this handle has been used already");
     ours = true;
     checkTunedAlike(invitation->mine, theirs);
-    services.meet(theirs);
+    services.shareCores();
     Answerer answerer(services, channel, *invitation, theirs);
     Established<ReceiveLanes> established = co_await answerer.run();
     invitation->outcome.succeed(std::move(established));

@@ -46,7 +46,7 @@ Task<> converse(Services& services, Handle handle, Introduction mine, int traffi
     wishForLanes(services, mine);
     co_await channel->send(mine);
     theirs = co_await channel->receive<Introduction>();
-    services.meet(theirs);
+    services.shareCores();
     Call call{services, *channel, first, handle.secret, mine, theirs, trafficClass};
     Established<SendLanes> established = co_await negotiate(call);
     outcome->succeed(std::move(established));

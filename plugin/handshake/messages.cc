@@ -54,7 +54,6 @@ Refusal Refusal::read(Reader& reader) { return {getChoice(reader, Fault::kRemote
 
 void Introduction::write(Writer& writer) const {
   writer.putText(host);
-  writer.putText(kernel);
   writer.put(process);
   putChoice(writer, forbidsTcp);
   writer.put(eagerBytes);
@@ -68,7 +67,6 @@ void Introduction::write(Writer& writer) const {
 Introduction Introduction::read(Reader& reader) {
   Introduction introduction;
   introduction.host = reader.getText();
-  introduction.kernel = reader.getText();
   introduction.process = reader.get<uint64_t>();
   introduction.forbidsTcp = getChoice(reader, true, "a transport");
   introduction.eagerBytes = reader.getBetween(0, kMaxEagerBytes, "the eager limit");

@@ -68,7 +68,6 @@ struct Introduction {
   bool hasRdma() const { return !endpoints.empty() && endpoints.front().link != Link::kIp; }
 
   std::string host;
-  std::string kernel;  // equal for ranks that share a machine's cores, even from different containers
   uint64_t process = 0;
   bool forbidsTcp = false;
   uint32_t eagerBytes = 0;

@@ -51,12 +51,11 @@ Services::Services(const Environment& environment, Log::Sink sink, const Clock& 
                    .maySplit = settings.slicing},
       cores_(Cores::ofProcess(environment, settings.sysfsRoot)),
       hostName_(hostName()),
-      kernel_(readLine("/proc/sys/kernel/random/boot_id").value_or(hostName_)),
       tunerDigest_(std::move(tunerDigest)),
       cautions_(host.rails().size()),
       queuePairs_([this] { return mostQueuePairs(); }, 1),
       descriptors_(mostDescriptors, kFirstDescriptors),
-      pool(workersFor(1)),
+      pool(affordableWorkers()),
       loop(clock, stepped) {
   fillRandom(std::as_writable_bytes(std::span(&process_, 1)));
   for (size_t rail = 0; settings.groups.on && rail < host.rails().size(); ++rail)
@@ -87,14 +86,13 @@ void Services::expect(int peers) {
   for (Gate& gate : gates_) gate.expect(peers);
 }
 
-int Services::workersFor(size_t ranksOnMachine) const {
-  const int spare = cores_.share(static_cast<int>(ranksOnMachine)) - kSpinningThreads;
+int Services::affordableWorkers() const {
+  const int spare = cores_.share(census_.count()) - kSpinningThreads;
   return settings.tcpWorkers.value_or(std::clamp(spare, 0, kMostWorkers));
 }
 
 Introduction Services::introduce(std::span<const size_t> home) const {
   return {.host = hostName_,
-          .kernel = kernel_,
           .process = process_,
           .forbidsTcp = settings.transport == TransportChoice::kVerbs,
           .eagerBytes = static_cast<uint32_t>(settings.tcpEagerBytes),
@@ -102,11 +100,7 @@ Introduction Services::introduce(std::span<const size_t> home) const {
           .tunerDigest = tunerDigest_};
 }
 
-void Services::meet(const Introduction& peer) {
-  if (peer.kernel != kernel_ || peer.process == process_) return;
-  neighbours_.insert(peer.process);
-  pool.shrinkTo(workersFor(neighbours_.size() + 1));
-}
+void Services::shareCores() { pool.shrinkTo(affordableWorkers()); }
 
 verbs::Bundle::Spec Services::bundleSpec(const Ends& ends, std::shared_ptr<verbs::AdvertRing> ring) {
   return {.port = &host.portOf(ends.endpoint),

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <set>
-
 #include "base/event_loop.h"
 #include "handshake/host.h"
 #include "handshake/messages.h"
@@ -10,6 +8,7 @@
 #include "route/route_table.h"
 #include "tcp/socket.h"
 #include "tcp/worker_pool.h"
+#include "topology/census.h"
 #include "topology/cores.h"
 #include "verbs/bundle.h"
 
@@ -27,8 +26,8 @@ class Services {
   // This host, for a connection on the rails `home`. Its IP endpoints still lack their listeners' ports.
   Introduction introduce(std::span<const size_t> home) const;
 
-  // For the background thread. A peer on this machine takes its share of the cores.
-  void meet(const Introduction& peer);
+  // Ranks that have started since the last connection take their share of the cores.
+  void shareCores();
 
   // The two ends of a route.
   struct Ends {
@@ -85,14 +84,13 @@ class Services {
  private:
   Window::Rail shareOf(size_t rail);
   uint64_t mostQueuePairs() const;
-  int workersFor(size_t ranksOnMachine) const;
+  int affordableWorkers() const;
 
   const Cores cores_;
+  const Census census_;
   const std::string hostName_;
-  const std::string kernel_;
   const std::string tunerDigest_;
   uint64_t process_ = 0;
-  std::set<uint64_t> neighbours_;
   std::deque<Caution> cautions_;  // for each rail
   RouteTable routes_;
   std::deque<Gate> gates_;  // for each rail, unless groups are off

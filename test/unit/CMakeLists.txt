@@ -1,4 +1,5 @@
 add_executable(unit_test
+  census_test.cc
   gate_test.cc
   handshake_format_test.cc
   model_network.cc

@@ -1,0 +1,52 @@
+#include "topology/census.h"
+
+#include <fcntl.h>
+
+#include <utility>
+#include <vector>
+
+#include "base/system.h"
+
+namespace braid {
+namespace {
+
+constexpr off_t kPlaces = off_t{1} << 40;
+constexpr int kMostCounted = 256;
+
+struct flock lockOf(short type, off_t from, off_t to) {
+  struct flock lock {};
+  lock.l_type = type;
+  lock.l_whence = SEEK_SET;
+  lock.l_start = from;
+  lock.l_len = to - from;
+  return lock;
+}
+
+}  // namespace
+
+Census::Census(const char* path) : inode_(::open(path, O_RDONLY | O_CLOEXEC)) {
+  uint64_t random = 0;
+  fillRandom(std::as_writable_bytes(std::span(&random, 1)));
+  const auto place = static_cast<off_t>(random % kPlaces);
+  struct flock mine = lockOf(F_RDLCK, place, place + 1);
+  ::fcntl(inode_.get(), F_SETLK, &mine);
+}
+
+// The kernel shows any one lock of another process in a range, so the search goes on to both sides of it.
+int Census::count() const {
+  int processes = 1;
+  std::vector<std::pair<off_t, off_t>> ranges{{0, kPlaces}};
+  while (!ranges.empty() && processes < kMostCounted) {
+    const auto [from, to] = ranges.back();
+    ranges.pop_back();
+    struct flock found = lockOf(F_WRLCK, from, to);
+    if (from >= to || ::fcntl(inode_.get(), F_GETLK, &found) != 0 || found.l_type == F_UNLCK || found.l_len != 1)
+      continue;
+    ++processes;
+    ranges.emplace_back(from, found.l_start);
+    ranges.emplace_back(found.l_start + 1, to);
+  }
+  return processes;
+}
+
+}  // namespace braid
