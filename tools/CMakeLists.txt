@@ -3,7 +3,6 @@ target_include_directories(braid_driver PUBLIC .)
 target_link_libraries(braid_driver PUBLIC nccl_abi Threads::Threads ${CMAKE_DL_LIBS})
 
 find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_library(braid_bench STATIC
@@ -11,8 +10,16 @@ add_library(braid_bench STATIC
   bench/rendezvous.cc bench/report.cc bench/team.cc bench/text.cc bench/wire.cc)
 target_compile_definitions(braid_bench PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
 # Header-only libraries, so that the command runs on any machine with glibc and libstdc++.
-target_link_libraries(braid_bench PUBLIC braid_driver fmt::fmt-header-only PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(braid_bench PUBLIC braid_base braid_driver PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(braid main.cc)
-target_link_libraries(braid PRIVATE braid_bench CLI11::CLI11)
+add_library(braid_tune STATIC
+  explain/explanation.cc explain/report.cc
+  tune/check.cc tune/check_report.cc tune/crew.cc tune/fit.cc tune/gpu.cc tune/nccl.cc tune/output_file.cc
+  tune/panels.cc tune/plot.cc tune/race.cc tune/rank.cc tune/survey.cc tune/tune.cc tune/variables.cc tune/worker.cc)
+target_link_libraries(braid_tune PUBLIC braid_bench braid_tuner PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(braid main.cc tune/forcing.cc)
+target_link_libraries(braid PRIVATE braid_tune braid_tuner_tables CLI11::CLI11)
+# Under `braid tune`, NCCL finds its tuner in the command itself.
+target_link_options(braid PRIVATE LINKER:--export-dynamic-symbol=ncclTunerPlugin_v*)
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

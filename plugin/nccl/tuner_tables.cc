@@ -72,7 +72,6 @@ bool isTuned(ncclFunc_t function) { return function >= 0 && function < tuner::kT
 // All that NCCL 2.21 might be able to run. A rule for one of these holds back later rules, as it does from v3.
 tuner::Offer conceivable(ncclFunc_t function, bool oneNode, bool collNet, bool nvls) {
   tuner::Offer offer;
-  offer.ranked = false;
   const auto add = [&](Algorithm algorithm, Protocol protocol) { offer.us[Method{algorithm, protocol}.index()] = 0; };
   const bool allReduce = function == ncclFuncAllReduce;
   for (const Protocol protocol : {Protocol::kLl, Protocol::kLl128, Protocol::kSimple}) {
@@ -112,33 +111,30 @@ ncclResult_t getCollInfo2(void* context, ncclFunc_t function, size_t bytes, int 
 class CostTable {
  public:
   CostTable(float** costs, int algorithms, int protocols)
-      : costs_(reinterpret_cast<float*>(costs), static_cast<size_t>(algorithms) * protocols), protocols_(protocols) {
-    for (float& cost : costs_) {
-      if (cost >= 0 && (lowest_ == nullptr || cost < *lowest_)) lowest_ = &cost;
-    }
-  }
+      : costs_(reinterpret_cast<float*>(costs), static_cast<size_t>(algorithms) * protocols), protocols_(protocols) {}
 
-  // Nothing unless Braid knows what NCCL would run, since it could not tell whether it does better.
-  std::optional<tuner::Offer> offer() const {
+  // It has no favourite unless Braid knows what NCCL would run.
+  tuner::Offer offer() const {
     tuner::Offer known;
-    bool knowsLowest = false;
-    for (int i = 0; i < tuner::kMethods; ++i) {
-      const float* const cost = find(Method::at(i));
-      if (cost == nullptr) continue;
-      known.us[i] = *cost;
-      knowsLowest |= cost == lowest_;
+    const bool allKnown = protocols_ == tuner::kProtocols && costs_.size() <= known.us.size();
+    if (allKnown) std::ranges::copy(costs_, known.us.begin());
+    for (int i = 0; !allKnown && i < tuner::kMethods; ++i) {
+      if (const float* cost = find(Method::at(i))) known.us[i] = *cost;
     }
-    return knowsLowest ? std::optional(known) : std::nullopt;
+    known.rank();
+    if (allKnown || !known.favourite) return known;
+    const auto beats = [lowest = *find(*known.favourite)](float cost) { return cost >= 0 && cost < lowest; };
+    if (std::ranges::any_of(costs_, beats)) known.favourite.reset();
+    return known;
   }
 
   // For a method on offer. It wins by the least possible, since ncclGroupSimulateEnd reports the winning cost.
-  void favour(Method method) {
-    float* const cost = find(method);
-    if (cost == lowest_) return;
-    const float winning = std::nextafter(*lowest_, 0.0F);
+  void favour(Method method, Method favourite) {
+    if (method == favourite) return;
+    const float lowest = *find(favourite);
     // Nothing is below 0, so rivals there must make way.
-    if (*lowest_ == 0) std::replace(costs_.begin(), costs_.end(), 0.0F, std::numeric_limits<float>::min());
-    *cost = winning;
+    if (lowest == 0) std::replace(costs_.begin(), costs_.end(), 0.0F, std::numeric_limits<float>::min());
+    *find(method) = std::nextafter(lowest, 0.0F);
   }
 
  private:
@@ -150,7 +146,6 @@ class CostTable {
 
   std::span<float> costs_;
   size_t protocols_;
-  const float* lowest_ = nullptr;
 };
 
 ncclResult_t steer(void* context, ncclFunc_t function, size_t bytes, int pipelined, float** costs, int algorithms,
@@ -159,12 +154,12 @@ ncclResult_t steer(void* context, ncclFunc_t function, size_t bytes, int pipelin
     return ncclSuccess;
   }
   CostTable table(costs, algorithms, protocols);
-  const auto offer = table.offer();
-  if (!offer) return ncclSuccess;
+  const tuner::Offer offer = table.offer();
+  if (!offer.favourite) return ncclSuccess;
   const auto choice = advise(static_cast<const Communicator*>(context)->context,
-                             {static_cast<tuner::Op>(function), bytes, pipelined, registered}, *offer);
-  if (!choice || !offer->has(choice->method)) return ncclSuccess;
-  table.favour(choice->method);
+                             {static_cast<tuner::Op>(function), bytes, pipelined, registered}, offer);
+  if (!choice || !offer.has(choice->method)) return ncclSuccess;
+  table.favour(choice->method, *offer.favourite);
   if (choice->channels > 0) *channels = choice->channels;
   return ncclSuccess;
 }

@@ -1,5 +1,6 @@
 #include "tuner/choice.h"
 
+#include <limits>
 #include <span>
 
 #include "base/error.h"
@@ -31,12 +32,15 @@ Enum parseName(std::string_view name, std::span<const std::string_view> names, s
 
 }  // namespace
 
-std::optional<Method> Offer::favourite() const {
+void Offer::rank() {
+  float lowest = std::numeric_limits<float>::max();
   int best = -1;
-  for (int i = 0; ranked && i < kMethods; ++i) {
-    if (us[i] >= 0 && (best < 0 || us[i] < us[best])) best = i;
+  for (int i = 0; i < kMethods; ++i) {
+    if (!(us[i] >= 0 && us[i] < lowest)) continue;
+    lowest = us[i];
+    best = i;
   }
-  return best < 0 ? std::nullopt : std::optional(Method::at(best));
+  if (best >= 0) favourite = Method::at(best);
 }
 
 std::string_view nameOf(Op op) { return kOpNames[static_cast<size_t>(op)]; }

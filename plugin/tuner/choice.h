@@ -32,14 +32,14 @@ struct Method {
     return algorithm == Algorithm::kTree || algorithm == Algorithm::kRing || algorithm == Algorithm::kPat;
   }
 
-  auto operator<=>(const Method&) const = default;
+  auto operator<=>(const Method&) const = default;  // NOLINT(modernize-use-nullptr)
 
   Algorithm algorithm;
   Protocol protocol;
 };
 
 struct Choice {
-  auto operator<=>(const Choice&) const = default;
+  auto operator<=>(const Choice&) const = default;  // NOLINT(modernize-use-nullptr)
 
   Method method;
   int channels = 0;  // 0 leaves them to NCCL
@@ -58,11 +58,11 @@ struct Offer {
   Offer() { us.fill(-1); }
 
   bool has(Method method) const { return us[method.index()] >= 0; }
-  // What NCCL would run. Nothing if it has not said.
-  std::optional<Method> favourite() const;
+  // Takes the lowest estimate for the favourite, and the first of equals, as NCCL does.
+  void rank();
 
-  std::array<float, kMethods> us;  // NCCL's estimates, negative where unavailable
-  bool ranked = true;              // if not, the estimates only tell what is available
+  std::array<float, kMethods> us;   // NCCL's estimates, negative where unavailable
+  std::optional<Method> favourite;  // what NCCL would run; unset if the estimates only tell what is available
 };
 
 std::string_view nameOf(Op op);

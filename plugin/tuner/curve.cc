@@ -44,7 +44,7 @@ Pattern patternOf(Op op, Algorithm algorithm, const Shape& shape, uint64_t bytes
 
 Work Work::of(Op op, std::optional<Method> method, const Shape& shape, uint64_t bytes, uint64_t chunkBytes) {
   const Pattern pattern = patternOf(op, method ? method->algorithm : Algorithm::kRing, shape, bytes);
-  const uint64_t chunksEach = (pattern.bytes + chunkBytes - 1) / chunkBytes;
+  const uint64_t chunksEach = (std::max<uint64_t>(pattern.bytes, 1) - 1) / chunkBytes + 1;
   return {pattern.roundTrips, pattern.messages * static_cast<double>(chunksEach),
           pattern.messages * kHeaders * static_cast<double>(pattern.bytes)};
 }

@@ -260,6 +260,18 @@ Profile readProfile(const Entry& root) {
   return profile;
 }
 
+// toml++ recurses for each part of a dotted key, and has no limit on them.
+void refuseEndlessKeys(std::string_view content, std::string_view name) {
+  constexpr int kMostDots = 500;
+  int line = 1;
+  int dots = 0;
+  for (const char letter : content) {
+    line += letter == '\n' ? 1 : 0;
+    dots = letter == '\n' ? 0 : dots + (letter == '.' ? 1 : 0);
+    if (dots > kMostDots) throw errorInFile(name, line, text("the line has over {} dots; break it up", kMostDots));
+  }
+}
+
 }  // namespace
 
 Profile loadProfile(const std::string& nameOrPath) {
@@ -273,7 +285,9 @@ Profile loadProfile(const std::string& nameOrPath) {
 
 Profile parseProfile(std::string_view content, std::string_view name) {
   try {
-    const toml::table root = toml::parse(decodeText(content, name));
+    const std::string decoded = decodeText(content, name);
+    refuseEndlessKeys(decoded, name);
+    const toml::table root = toml::parse(decoded);
     return readProfile(Entry(root, "a profile", name));
   } catch (const toml::parse_error& error) {
     throw errorInFile(name, error.source().begin.line, text("{}; correct the TOML there", error.description()));

@@ -41,7 +41,7 @@ struct Shape {
   // "144 ranks across 2 whole partitions"
   std::string describe() const;
 
-  auto operator<=>(const Shape&) const = default;
+  auto operator<=>(const Shape&) const = default;  // NOLINT(modernize-use-nullptr)
 
   Span span;
   int partitions;

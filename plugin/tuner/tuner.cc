@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 namespace braid::tuner {
 namespace {
@@ -29,6 +30,7 @@ struct Place {
 
 // NCCL rules a method out for its precision by multiplying its cost by 1024, as it does long rings of 8-bit floats.
 constexpr float kShunned = 100;
+constexpr float kNever = std::numeric_limits<float>::infinity();
 
 }  // namespace
 
@@ -83,31 +85,31 @@ std::optional<Choice> Tuner::choose(const Call& call, const Offer& offer) const 
   // A profile times collectives one by one, and says nothing of many in a group.
   if (chart.methods.empty() || call.pipelined > 1) return std::nullopt;
 
-  struct Candidate {
-    Choice choice;
-    float us;
-    Basis basis;
-  };
-  std::optional<Candidate> best;
-  std::optional<Candidate> usual;
-  const std::optional<Method> favourite = offer.favourite();
   const Place place(call.bytes);
   const size_t count = chart.methods.size();
+  const Knot* const below = &chart.knots[place.knot * count];
+  const Knot* const above = below + count;
+  const auto usOf = [&](size_t i) { return below[i].us + place.share * (above[i].us - below[i].us); };
+  const float shunned = offer.favourite ? kShunned * offer.us[offer.favourite->index()] : kNever;
+
+  size_t best = count;
+  size_t usual = count;
+  float bestUs = kNever;
   for (size_t i = 0; i < count; ++i) {
     const Method method = chart.methods[i];
-    if (!offer.has(method)) continue;
-    if (favourite && offer.us[method.index()] > kShunned * offer.us[favourite->index()]) continue;
-    const Knot& from = chart.knots[place.knot * count + i];
-    const Knot& to = chart.knots[(place.knot + 1) * count + i];
-    const Knot& nearer = place.share < 0.5F ? from : to;
-    const Candidate candidate{{method, nearer.channels}, from.us + place.share * (to.us - from.us), nearer.basis};
-    if (!best || candidate.us < best->us) best = candidate;
-    if (method == favourite) usual = candidate;
+    if (!offer.has(method) || offer.us[method.index()] > shunned) continue;
+    if (method == offer.favourite) usual = i;
+    best = usOf(i) < bestUs ? i : best;
+    bestUs = std::min(bestUs, usOf(i));
   }
+  if (best == count || (offer.favourite && usual == count)) return std::nullopt;  // there is no evidence against it
 
-  if (!best || (favourite && !usual)) return std::nullopt;  // there is no evidence against the favourite
-  if (!usual || usual->us > best->us * marginFor(std::max(best->basis, usual->basis))) return best->choice;
-  return usual->choice.channels != 0 ? std::optional(usual->choice) : std::nullopt;
+  const Knot* const nearer = &chart.knots[(place.knot + (place.share < 0.5F ? 0 : 1)) * count];
+  const bool stays =
+      usual != count && usOf(usual) <= bestUs * marginFor(std::max(nearer[best].basis, nearer[usual].basis));
+  const size_t chosen = stays ? usual : best;
+  if (stays && nearer[chosen].channels == 0) return std::nullopt;
+  return Choice{chart.methods[chosen], nearer[chosen].channels};
 }
 
 }  // namespace braid::tuner

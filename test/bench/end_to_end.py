@@ -5,82 +5,21 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
 import sys
-import tempfile
 import time
-import unittest
 from pathlib import Path
 from typing import Any
+
+from rigs.command import LIMIT_S, CommandTest, Job, main
 
 BRAID, PLUGIN, FAULTY_PLUGIN = sys.argv[1:4]
 SMALL = ["-b", "256K", "-e", "256K", "-n", "3", "-w", "1"]
 FAULTY = ["--plugin", FAULTY_PLUGIN]
-LIMIT_S = 60
-SKIPPED = 77
-# Whatever launched or configured the test run must not reach the job under test.
-FOREIGN = ("NCCL_", "BRAID_", "OMPI_", "PMI", "MPI_", "SLURM_", "TORCHELASTIC_", "MASTER_", "RANK", "WORLD_SIZE")
 
 
-def state_and_session(pid: str) -> tuple[str, int]:
-    try:
-        fields = Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()
-    except OSError:
-        return "Z", 0
-    return fields[0], int(fields[3])
-
-
-class Job:
-    """One command in a session of its own, so that anything it leaves behind can be found."""
-
-    def __init__(self, command: list[str], directory: str, variables: dict[str, str]) -> None:
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
-        environment |= {"BRAID_TRANSPORT": "tcp", "NCCL_SOCKET_IFNAME": "lo", "WRAPPED_PLUGIN": PLUGIN}
-        environment |= {"HOME": directory} | variables
-        self.process = subprocess.Popen(
-            command,
-            cwd=directory,
-            env={name: value for name, value in environment.items() if value},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            errors="replace",
-            start_new_session=True,
-        )
-        self.out = self.err = ""
-
-    def finish(self) -> int:
-        self.out, self.err = self.process.communicate(timeout=LIMIT_S)
-        return self.process.returncode
-
-    def alive(self) -> list[int]:
-        states = {int(pid): state_and_session(pid) for pid in os.listdir("/proc") if pid.isdigit()}
-        return [pid for pid, (state, session) in states.items() if session == self.process.pid and state != "Z"]
-
-    def stop(self) -> None:
-        if self.alive():
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.communicate()
-
-
-class BenchTest(unittest.TestCase):
-    def setUp(self) -> None:
-        self.directory = tempfile.mkdtemp()
-        self.addCleanup(shutil.rmtree, self.directory)
-
+class BenchTest(CommandTest):
     def start(self, *flags: str, launcher: str = "", **variables: str) -> Job:
-        job = Job([*launcher.split(), BRAID, "bench", *flags], self.directory, variables)
-        self.addCleanup(job.stop)
-        return job
-
-    def expect(self, job: Job, status: int, *messages: str) -> Job:
-        self.assertEqual(job.finish(), status, job.err)
-        for message in messages:
-            self.assertIn(message, job.err)
-        deadline = time.monotonic() + 5
-        while job.alive() and time.monotonic() < deadline:
-            time.sleep(0.01)
-        self.assertEqual(job.alive(), [])
-        return job
+        return self.launch([*launcher.split(), BRAID, "bench", *flags], {"WRAPPED_PLUGIN": PLUGIN} | variables)
 
     def report(self, job: Job, status: int = 0, *messages: str) -> dict[str, Any]:
         report: dict[str, Any] = json.loads(self.expect(job, status, *messages).out)
@@ -321,5 +260,4 @@ class OpenMpi(BenchTest):
 
 
 if __name__ == "__main__":
-    outcome = unittest.main(argv=[sys.argv[0], *sys.argv[4:]], exit=False, verbosity=2).result
-    sys.exit(1 if not outcome.wasSuccessful() else SKIPPED if outcome.skipped else 0)
+    main(sys.argv[4:])

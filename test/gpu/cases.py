@@ -20,6 +20,7 @@ from pathlib import Path
 from gpu import disturbance, evidence, mps, nccl_tests, rounds
 from gpu.cluster import Cluster
 from gpu.evidence import Network
+from gpu.tuning import TunerSuite
 from rigs.rates import Mix
 from rigs.session import (
     RIGS,
@@ -126,17 +127,11 @@ class Suite:
         return cases
 
     def _perf(self, network: Network, perf: Perf) -> Outcome:
-        folder = self._options.nccl_tests
-        if folder is None:
-            raise Skipped("give --nccl-tests")
-        names = (folder / f"{perf.program}_perf{suffix}" for suffix in ("_mpi", ""))
-        program = next(filter(Path.exists, names), None)
-        if program is None:
-            raise Skipped(f"no {perf.program}_perf in {folder}")
+        program = nccl_tests.find(self._options.nccl_tests, perf.program)
         # -a 3 reports the slowest rank. -T aborts a stuck operation, which ends its kernel more gently than a signal.
         arguments = f"-b {perf.smallest} -e {perf.largest} -f {perf.factor} -w {perf.warmups} -n {perf.iterations}"
         arguments += f" -c {perf.checks} -a 3"
-        command = [program, *arguments.split(), "-T", str(max(1, self._options.timeout // 2))]
+        command: list[str | Path] = [program, *arguments.split(), "-T", str(max(1, self._options.timeout // 2))]
         settings = dict(setting.split("=") for setting in perf.settings)
         output, seen = self._cluster.run(
             network,
@@ -311,7 +306,7 @@ def main() -> int:
     options = parse_options()
     session = Session(options)
     cluster = Cluster(session, options.nccl)
-    cases = choose(Suite(options, cluster).cases(), options)
+    cases = choose(Suite(options, cluster).cases() + TunerSuite(session, cluster).cases(), options)
     if options.list:
         print("\n".join(case.name for case in cases))
         return 0

@@ -1,10 +1,11 @@
-"""Reads the table that nccl-tests prints."""
+"""Finds the programs of nccl-tests, and reads what they print."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from rigs.session import Failed
+from rigs.session import Failed, Skipped
 
 # How many times an operation's size must cross the network, over all ranks and by any algorithm.
 CROSSINGS: dict[str, Callable[[int], int]] = {
@@ -21,6 +22,16 @@ _LINE = re.compile(rf"^ *(\d+) +\d+ +\w+ +\w+ +-?\d+{_PLACEMENT}{_PLACEMENT} *$"
 class Line:
     size: int
     microseconds: float  # the mean of out of place and in place
+
+
+def find(folder: Path | None, program: str) -> Path:
+    if folder is None:
+        raise Skipped("give --nccl-tests")
+    names = (folder / f"{program}_perf{suffix}" for suffix in ("_mpi", ""))
+    path = next(filter(Path.exists, names), None)
+    if path is None:
+        raise Skipped(f"no {program}_perf in {folder}")
+    return path
 
 
 def read_table(output: str, sizes: Sequence[int]) -> list[Line]:

@@ -143,7 +143,7 @@ class Session:
             limit = 1000
         if len(text) > limit:
             text = f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-limit // 2 :]}"
-        with (self._folder() / "runs.log").open("a" if self._logged else "w") as log:
+        with (self.folder() / "runs.log").open("a" if self._logged else "w") as log:
             self._logged += log.write(f"==== {title}\n{text.rstrip()}\n")
 
     def execute(
@@ -201,7 +201,7 @@ class Session:
                 self._save(rows)
         except KeyboardInterrupt:
             print("interrupted", flush=True)
-        print(f"Results and logs: {self._folder()}\n{totals(rows)}", flush=True)
+        print(f"Results and logs: {self.folder()}\n{totals(rows)}", flush=True)
         statuses = {row.status for row in rows}
         return int(len(rows) < len(cases) or "failed" in statuses or "passed" not in statuses)
 
@@ -230,7 +230,7 @@ class Session:
         self.log(f"{cell.status}: {case.name}, {side}", f"{cell.text} {cell.note}")
         return cell
 
-    def _folder(self) -> Path:
+    def folder(self) -> Path:
         self._out = self._out or Path(tempfile.mkdtemp(prefix="braid-results-"))
         self._out.mkdir(parents=True, exist_ok=True)
         return self._out
@@ -238,4 +238,4 @@ class Session:
     def _save(self, rows: Sequence[Row]) -> None:
         results = [{**asdict(row), "status": row.status, "ratio": row.ratio} for row in rows]
         document = {"arguments": sys.argv[1:], "machine": self.facts, "results": results}
-        (self._folder() / "results.json").write_text(json.dumps(document, indent=1) + "\n")
+        (self.folder() / "results.json").write_text(json.dumps(document, indent=1) + "\n")

@@ -190,6 +190,12 @@ TEST(ProfileFile, NamesTheLineOfASyntaxError) {
   }
 }
 
+TEST(ProfileFile, RefusesAKeyThatWouldOverflowTheStack) {
+  std::string content = "version = 1\na";
+  for (int i = 0; i < 300'000; ++i) content += ".a";
+  EXPECT_THAT(errorOf([&] { parseProfile(content + " = 1", "p"); }), StartsWith("p:2: the line has over 500 dots"));
+}
+
 TEST(ProfileFile, RefusesTwoSectionsForOneCase) {
   Profile curves = fullProfile();
   curves.curves.push_back(curves.curves[0]);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/fingerprint.h"
 #include "bench/text.h"
 
 namespace braid::bench {
@@ -143,12 +144,6 @@ std::string firstSlurmHost(std::string_view list) {
     i = std::min(list.find(']', i), list.size());
   }
   return host;
-}
-
-uint64_t fingerprint(std::string_view text) {
-  uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
-  for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
-  return hash;
 }
 
 }  // namespace braid::bench

@@ -35,7 +35,4 @@ std::optional<Launch> detectLaunch(const Options& options, const Environment& en
 // The first name in one of Slurm's host lists: "gpu[07-09,12],login" gives "gpu07".
 std::string firstSlurmHost(std::string_view list);
 
-// The same on every machine and in every build, unlike std::hash.
-uint64_t fingerprint(std::string_view text);
-
 }  // namespace braid::bench

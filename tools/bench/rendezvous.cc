@@ -15,6 +15,7 @@
 #include <fstream>
 #include <thread>
 
+#include "base/fingerprint.h"
 #include "bench/text.h"
 
 namespace braid::bench {

@@ -1,0 +1,103 @@
+#include "explain/explanation.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "tuner/profile_file.h"
+
+namespace braid::explain {
+namespace {
+
+using tuner::Algorithm;
+using tuner::Basis;
+using tuner::Method;
+using tuner::Op;
+
+constexpr const char* kStandIn = "h100";  // gives the prices when there is no profile
+
+tuner::Layout layoutOf(const Question& question, int partitionSize) {
+  const int ranks = question.ranks;
+  if (question.nodes > ranks) throw Error(Fault::kUsage, "--nodes is more than --ranks; each node needs a rank");
+  if (question.nodes) return tuner::Layout::even(ranks, *question.nodes);
+  return {ranks, (ranks - 1) / partitionSize + 1, (ranks - 1) % partitionSize + 1, std::min(ranks, partitionSize)};
+}
+
+// Whether NCCL has the algorithm for the collective, on a network without in-switch reduction.
+bool isCommon(Algorithm algorithm, Op op, const tuner::Shape& shape) {
+  if (algorithm == Algorithm::kPat) return (op == Op::kAllGather || op == Op::kReduceScatter) && shape.width() == 1;
+  return algorithm == Algorithm::kRing || (algorithm == Algorithm::kTree && op == Op::kAllReduce);
+}
+
+std::vector<Candidate> candidatesOf(const tuner::Profile& profile, const tuner::Shape& shape, Op op, uint64_t bytes) {
+  std::vector<Candidate> specific;
+  std::vector<Candidate> general;
+  for (int index = 0; index < (op == Op::kAllToAll ? 1 : tuner::kMethods); ++index) {
+    const auto method = op == Op::kAllToAll ? std::nullopt : std::optional(Method::at(index));
+    const auto model = tuner::Model::of(profile, shape, op, method);
+    if (!model) continue;
+    Candidate candidate{method ? nameOf(*method) : "direct", method, model->estimate(bytes)};
+    if (const tuner::Curve* curve = model->curve()) {
+      candidate.curve = *curve;
+      candidate.work = tuner::Work::of(op, method, shape, bytes, curve->chunkBytes);
+    }
+    if (!method || candidate.estimate.basis != Basis::kBorrowed || (candidate.curve && candidate.curve->method)) {
+      specific.push_back(candidate);
+    } else if (method->protocol == tuner::Protocol::kSimple && isCommon(method->algorithm, op, shape)) {
+      candidate.name = nameOf(method->algorithm);
+      candidate.method.reset();
+      general.push_back(candidate);
+    }
+  }
+  std::vector<Candidate> candidates = specific.empty() ? general : specific;
+  std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) { return candidate.estimate.us; });
+  return candidates;
+}
+
+std::string whyNoChoice(const tuner::Tuning& tuning, const Explanation& explanation) {
+  if (explanation.question.op == Op::kAllToAll) return "NCCL has one all-to-all, and never asks a tuner about it";
+  if (explanation.shape.ranks == 1) return "one rank has nothing to choose";
+  if (tuning.profileName.empty()) return "no profile is set; `braid tune` makes one";
+  if (explanation.candidates.empty()) return "the profile has nothing on such a communicator";
+  return explanation.candidates.front().method ? "the profile was measured on narrower partitions"
+                                               : "the profile has not measured any algorithm";
+}
+
+}  // namespace
+
+Explanation explain(const tuner::Tuning& tuning, const Question& question) {
+  const bool hasProfile = !tuning.profileName.empty();
+  const tuner::Profile profile = hasProfile ? tuning.profile : tuner::loadProfile(kStandIn);
+  const tuner::Tuner tuner(tuning, layoutOf(question, tuning.partitionSize.value_or(profile.partitionSize)));
+  Explanation explanation{.question = question,
+                          .tuning = tuning.describe(),
+                          .pricedWith = hasProfile ? tuning.profileName : kStandIn,
+                          .source = profile.source,
+                          .measured = profile.measured,
+                          .shape = tuner.shape(),
+                          .candidates = candidatesOf(profile, tuner.shape(), question.op, question.bytes)};
+
+  // Only a running NCCL knows what it offers and prefers.
+  tuner::Offer offer;
+  for (int index = 0; index < tuner::kMethods; ++index) {
+    const Algorithm algorithm = Method::at(index).algorithm;
+    const bool reduces = question.op == Op::kAllReduce;
+    const bool rooted = question.op == Op::kBroadcast || question.op == Op::kReduce;
+    const bool exists = algorithm == Algorithm::kRing ||
+                        (reduces ? algorithm != Algorithm::kPat : !rooted && algorithm != Algorithm::kTree);
+    if (exists) offer.us[index] = 0;
+  }
+  const tuner::Call call{question.op, question.bytes, 1, false};
+  explanation.winner = tuner.choose(call, offer);
+  if (!explanation.winner) {
+    explanation.reason = whyNoChoice(tuning, explanation);
+  } else if (const tuner::Rule* rule = tuner.ruleFor(call, offer)) {
+    explanation.reason = text("by line {} of {}, if NCCL offers it", rule->line, tuning.rulesPath);
+  } else {
+    const double margin = marginFor(explanation.candidates.front().estimate.basis);
+    explanation.reason =
+        text("if NCCL offers it, and would itself pick one that is over {:.0f}% slower", 100 * (margin - 1));
+  }
+  return explanation;
+}
+
+}  // namespace braid::explain

@@ -1,0 +1,41 @@
+// `braid explain`: what the tuner would make of one collective, worked out with no GPU.
+#pragma once
+
+#include "tuner/curve.h"
+#include "tuner/tuner.h"
+
+namespace braid::explain {
+
+struct Question {
+  int ranks = 0;
+  std::optional<int> nodes;  // NCCL's; unset: the ranks fill one partition after another
+  tuner::Op op = tuner::Op::kAllReduce;
+  size_t bytes = 0;
+};
+
+struct Candidate {
+  std::string name;
+  std::optional<tuner::Method> method;  // unset if the price holds for any protocol
+  tuner::Estimate estimate;
+  std::optional<tuner::Curve> curve;
+  tuner::Work work{};
+};
+
+struct Explanation {
+  Question question;
+  std::string tuning;      // as the log describes it
+  std::string pricedWith;  // the profile's name
+  std::string source;
+  bool measured = false;
+  tuner::Shape shape;
+  std::vector<Candidate> candidates;    // cheapest first
+  std::optional<tuner::Choice> winner;  // unset: NCCL's own choice
+  std::string reason;
+};
+
+Explanation explain(const tuner::Tuning& tuning, const Question& question);
+
+std::string formatText(const Explanation& explanation);
+std::string formatJson(const Explanation& explanation);
+
+}  // namespace braid::explain

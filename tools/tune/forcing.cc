@@ -1,0 +1,27 @@
+#include "tune/forcing.h"
+
+#include "nccl/tuner_calls.h"
+
+namespace braid {
+
+tune::Forcing& tune::forcing() {
+  static Forcing only;
+  return only;
+}
+
+ncclResult_t nccl::openTuner(const tuner::Layout& layout, ncclDebugLogger_t /*logger*/, void** context) noexcept {
+  tune::forcing().layout = layout;
+  *context = &tune::forcing();
+  return ncclSuccess;
+}
+
+std::optional<tuner::Choice> nccl::advise(void* context, const tuner::Call& /*call*/,
+                                          const tuner::Offer& offer) noexcept {
+  auto& forcing = *static_cast<tune::Forcing*>(context);
+  forcing.offer = offer;
+  return forcing.choice && offer.has(forcing.choice->method) ? forcing.choice : std::nullopt;
+}
+
+void nccl::closeTuner(void* /*context*/) noexcept {}
+
+}  // namespace braid

@@ -1,0 +1,18 @@
+// The tuner that `braid tune` is to NCCL. It notes what NCCL tells it, and imposes the choice under trial.
+#pragma once
+
+#include "tuner/choice.h"
+#include "tuner/shape.h"
+
+namespace braid::tune {
+
+// NCCL calls a tuner from the thread that calls NCCL, or from one that this thread waits for.
+struct Forcing {
+  std::optional<tuner::Layout> layout;
+  tuner::Offer offer;  // the latest
+  std::optional<tuner::Choice> choice;
+};
+
+Forcing& forcing();
+
+}  // namespace braid::tune

@@ -1,0 +1,59 @@
+// The part of NCCL's API that `braid tune` calls, loaded at run time so that it measures the user's own NCCL.
+#pragma once
+
+#include <array>
+
+#include "tune/gpu.h"
+#include "tuner/choice.h"
+
+namespace braid::tune {
+
+// It has one communicator at a time.
+class Nccl {
+ public:
+  Nccl(const std::string& file, Gpu& gpu);
+
+  const std::string& version() const { return version_; }
+
+  std::string makeId() const;
+  void join(std::string_view id, int rank, int ranks);
+  void leave();
+
+  void enqueue(tuner::Op op, uint64_t bytes) const;
+  // Throws if the communicator has failed in the background.
+  void checkHealth() const;
+
+ private:
+  using Comm = struct OpaqueComm*;
+  using Stream = gpu::cu::Stream;
+  using Id = std::array<char, 128>;
+
+  void enqueueAllToAll(size_t countEach) const;
+  void check(int result) const;
+
+  Library library_;
+  Gpu& gpu_;
+  std::string version_;
+  Comm comm_ = nullptr;
+  int ranks_ = 0;
+
+  // Found once, since launching is part of what is timed. The ints are a type, then an operator, root or peer.
+  template <typename... Ints>
+  using Collective = int(const void* input, void* output, size_t count, Ints..., Comm, Stream);
+  using Transfer = int(void* buffer, size_t count, int type, int peer, Comm, Stream);
+  Collective<int, int>* broadcast_ = library_.find<Collective<int, int>>("ncclBroadcast");
+  Collective<int, int, int>* reduce_ = library_.find<Collective<int, int, int>>("ncclReduce");
+  Collective<int>* allGather_ = library_.find<Collective<int>>("ncclAllGather");
+  Collective<int, int>* reduceScatter_ = library_.find<Collective<int, int>>("ncclReduceScatter");
+  Collective<int, int>* allReduce_ = library_.find<Collective<int, int>>("ncclAllReduce");
+  Transfer* send_ = library_.find<Transfer>("ncclSend");
+  Transfer* receive_ = library_.find<Transfer>("ncclRecv");
+  int (*groupStart_)() = library_.find<int()>("ncclGroupStart");
+  int (*groupEnd_)() = library_.find<int()>("ncclGroupEnd");
+  int (*asyncError_)(Comm, int*) = library_.find<int(Comm, int*)>("ncclCommGetAsyncError");
+};
+
+// The bytes of buffer that `ranks` ranks need for a collective of `bytes`.
+uint64_t bufferBytesFor(uint64_t bytes, int ranks);
+
+}  // namespace braid::tune

@@ -1,0 +1,45 @@
+// The ranks of a job as one instrument, which times collectives under real NCCL.
+#pragma once
+
+#include <numeric>
+#include <span>
+
+#include "tuner/profile.h"
+
+namespace braid::tune {
+
+using Variables = decltype(tuner::Profile::variables);
+
+struct Trial {
+  tuner::Op op;
+  uint64_t bytes;                       // the whole buffer, as NCCL tells a tuner
+  std::optional<tuner::Choice> choice;  // unset: NCCL's own
+  int iterations = 1;
+};
+
+// Ranks are numbered so that those of one host follow each other. Every call throws if a rank fails.
+class Stand {
+ public:
+  virtual ~Stand() = default;
+
+  virtual int ranks() const = 0;
+
+  // NCCL reads its variables once, so each set needs new processes. The user's own win. Returns NCCL's version.
+  virtual std::string restart(const Variables& variables) = 0;
+
+  // Replaces the communicator with one of `members`, which begin with rank 0.
+  virtual tuner::Layout join(std::span<const int> members) = 0;
+
+  tuner::Layout joinAll() {
+    std::vector<int> all(ranks());
+    std::iota(all.begin(), all.end(), 0);
+    return join(all);
+  }
+
+  virtual tuner::Offer offer(tuner::Op op, uint64_t bytes) = 0;
+
+  // Microseconds for one of the iterations, which run back to back, on the slowest rank.
+  virtual double time(const Trial& trial) = 0;
+};
+
+}  // namespace braid::tune

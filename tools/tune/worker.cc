@@ -1,0 +1,80 @@
+#include "tune/worker.h"
+
+#include <bit>
+#include <cstdlib>
+
+#include "tune/forcing.h"
+
+namespace braid::tune {
+
+using bench::decode;
+using bench::encode;
+
+void adopt(const Start& start) {
+  ::setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 1);  // NCCL's word for the program itself
+  // NCCL 2.28 and 2.29 would forget the net plugin between two communicators.
+  ::setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", 0);
+  // An older profile must not steer the making of a new one.
+  for (const char* name : {"BRAID_PROFILE", "NCCL_TUNER_CONFIG_FILE"}) ::unsetenv(name);
+  for (const std::string& variable : start.variables) {
+    const size_t equals = variable.find('=');
+    ::setenv(variable.substr(0, equals).c_str(), variable.substr(equals + 1).c_str(), 0);
+  }
+}
+
+Worker::Worker(const Start& start) : gpu_(start.placeOnHost, start.bufferBytes), nccl_(start.nccl, gpu_) {}
+
+std::string Worker::obey(const Order& order) {
+  switch (order.kind) {
+    case Order::kStart:
+      return nccl_.version();
+    case Order::kMakeId:
+      return nccl_.makeId();
+    case Order::kJoin:
+      return join(decode<Seat>(order.body));
+    case Order::kOffer:
+      return offer(decode<Run>(order.body));
+    case Order::kTime:
+      return encode(time(decode<Run>(order.body)).count());
+    default:
+      nccl_.leave();
+      return {};
+  }
+}
+
+std::string Worker::join(const Seat& seat) {
+  forcing() = {};
+  connected_.clear();
+  nccl_.join(seat.id, seat.rank, seat.ranks);
+  const std::optional<tuner::Layout> layout = forcing().layout;
+  if (!layout) throw Error(Fault::kUsage, "NCCL did not take braid as its tuner; NCCL_DEBUG=INFO tells why");
+  return encode(std::vector{layout->ranks, layout->domains, layout->fewest, layout->most});
+}
+
+std::string Worker::offer(const Run& run) {
+  time(run);
+  std::vector<uint32_t> bits;
+  for (const float us : forcing().offer.us) bits.push_back(std::bit_cast<uint32_t>(us));
+  return encode(bits);
+}
+
+std::chrono::nanoseconds Worker::time(const Run& run) {
+  const auto op = static_cast<tuner::Op>(run.op);
+  std::optional<tuner::Choice> choice;
+  if (run.method >= 0) choice = {tuner::Method::at(run.method), run.channels};
+
+  // NCCL connects for a method when it first runs.
+  forcing().choice = choice;
+  if (connected_.emplace(run.op, run.method).second) nccl_.enqueue(op, run.bytes);
+  // The ranks leave this together, however far apart their orders came.
+  forcing().choice.reset();
+  nccl_.enqueue(tuner::Op::kAllReduce, 0);
+
+  forcing().choice = choice;
+  const auto enqueue = [&] {
+    for (int i = 0; i < run.iterations; ++i) nccl_.enqueue(op, run.bytes);
+  };
+  return gpu_.time(enqueue, [&] { nccl_.checkHealth(); });
+}
+
+}  // namespace braid::tune
