@@ -87,7 +87,7 @@ class Services {
   int affordableWorkers() const;
 
   const Cores cores_;
-  const Census census_;
+  const Census census_{cores_.affinityDigest};
   const std::string hostName_;
   const std::string tunerDigest_;
   uint64_t process_ = 0;

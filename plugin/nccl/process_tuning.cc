@@ -46,6 +46,12 @@ const tuner::Tuning& tuningIn(const Reading& reading) {
 
 const tuner::Tuning* tuningIfReadable() { return std::get_if<tuner::Tuning>(&theReading()); }
 
+// Braid's files then steer nothing, and a rule file may be the other tuner's own.
+bool namesAnotherTuner() {
+  const char* const name = std::getenv("NCCL_TUNER_PLUGIN");
+  return name != nullptr && !trim(name).empty() && lowercase(name).find("braid") == std::string::npos;
+}
+
 bool suppliesAnyVariable() {
   const tuner::Profile* const profile = suppliedProfile.load();
   const auto isUnset = [](const auto& variable) { return std::getenv(variable.first.c_str()) == nullptr; };
@@ -75,7 +81,8 @@ std::string describeProcessTuning() {
 // Ranks with different chunk sizes hang as surely as ranks with different algorithms.
 std::string digestOfProcessTuning() {
   const tuner::Tuning* const tuning = tuningIfReadable();
-  return (tuning != nullptr ? tuning->digest() : kUnreadable) + (suppliesAnyVariable() ? "+env" : "");
+  const std::string ofFiles = tuning != nullptr ? tuning->digest() : kUnreadable;
+  return (namesAnotherTuner() ? "none" : ofFiles) + (suppliesAnyVariable() ? "+env" : "");
 }
 
 }  // namespace braid::nccl

@@ -21,7 +21,8 @@ using tuner::Protocol;
 struct Communicator {
   void* context = nullptr;  // openTuner's
   tuner::Layout layout;
-  bool userChose = false;  // NCCL_ALGO or NCCL_PROTO is set, which only v2 does not show in its calls
+  bool userChose = false;     // NCCL_ALGO or NCCL_PROTO is set, which only v2 does not show in its calls
+  bool hasAllGatherV = true;  // as NCCL may from v5
 };
 
 bool addsUp(const tuner::Layout& layout) {
@@ -58,7 +59,9 @@ ncclResult_t init5(void** context, uint64_t /*commId*/, size_t ranks, size_t nod
 }
 
 ncclResult_t init2(size_t ranks, size_t nodes, ncclDebugLogger_t logger, void** context) {
-  return init5(context, 0, ranks, nodes, logger, nullptr, nullptr);
+  const ncclResult_t result = init5(context, 0, ranks, nodes, logger, nullptr, nullptr);
+  if (*context != nullptr) static_cast<Communicator*>(*context)->hasAllGatherV = false;
+  return result;
 }
 
 ncclResult_t destroy2(void* context) {
@@ -72,17 +75,13 @@ bool isTuned(ncclFunc_t function) { return function >= 0 && function < tuner::kT
 // All that NCCL 2.21 might be able to run. A rule for one of these holds back later rules, as it does from v3.
 tuner::Offer conceivable(ncclFunc_t function, bool oneNode, bool collNet, bool nvls) {
   tuner::Offer offer;
-  const auto add = [&](Algorithm algorithm, Protocol protocol) { offer.us[Method{algorithm, protocol}.index()] = 0; };
   const bool allReduce = function == ncclFuncAllReduce;
-  for (const Protocol protocol : {Protocol::kLl, Protocol::kLl128, Protocol::kSimple}) {
-    add(Algorithm::kRing, protocol);
-    if (allReduce) add(Algorithm::kTree, protocol);
+  // By algorithm: tree, ring, the two of CollNet, the two of NVLS, and PAT.
+  const std::array<bool, tuner::kAlgorithms> possible{
+      true, true, collNet, collNet, nvls && (oneNode || (collNet && allReduce)), nvls && !oneNode, false};
+  for (int i = 0; i < tuner::kMethods; ++i) {
+    if (possible[i / tuner::kProtocols] && exists(static_cast<tuner::Op>(function), Method::at(i))) offer.us[i] = 0;
   }
-  if (function == ncclFuncBroadcast || function == ncclFuncReduce) return offer;
-  if (collNet) add(Algorithm::kCollNetDirect, Protocol::kSimple);
-  if (collNet && allReduce) add(Algorithm::kCollNetChain, Protocol::kSimple);
-  if (nvls && (oneNode || (collNet && allReduce))) add(Algorithm::kNvls, Protocol::kSimple);
-  if (nvls && allReduce && !oneNode) add(Algorithm::kNvlsTree, Protocol::kSimple);
   return offer;
 }
 
@@ -148,6 +147,13 @@ class CostTable {
   size_t protocols_;
 };
 
+// A tuner is not told how many channels there are, and NCCL does not always hold its count to them. It does not for a
+// group of broadcasts, which it asks about as an all-gather.
+bool isSafe(const Communicator& communicator, ncclFunc_t function, tuner::Choice choice) {
+  const bool unchecked = function == ncclFuncAllGather && communicator.hasAllGatherV;
+  return choice.method.takesChannels() && (choice.channels == 1 || !unchecked);
+}
+
 ncclResult_t steer(void* context, ncclFunc_t function, size_t bytes, int pipelined, float** costs, int algorithms,
                    int protocols, std::optional<bool> registered, int* channels) {
   if (context == nullptr || costs == nullptr || algorithms < 1 || protocols < 1 || !isTuned(function)) {
@@ -156,11 +162,12 @@ ncclResult_t steer(void* context, ncclFunc_t function, size_t bytes, int pipelin
   CostTable table(costs, algorithms, protocols);
   const tuner::Offer offer = table.offer();
   if (!offer.favourite) return ncclSuccess;
-  const auto choice = advise(static_cast<const Communicator*>(context)->context,
-                             {static_cast<tuner::Op>(function), bytes, pipelined, registered}, offer);
+  const auto& communicator = *static_cast<const Communicator*>(context);
+  const auto choice =
+      advise(communicator.context, {static_cast<tuner::Op>(function), bytes, pipelined, registered}, offer);
   if (!choice || !offer.has(choice->method)) return ncclSuccess;
   table.favour(choice->method, *offer.favourite);
-  if (choice->channels > 0) *channels = choice->channels;
+  if (choice->channels > 0 && isSafe(communicator, function, *choice)) *channels = choice->channels;
   return ncclSuccess;
 }
 

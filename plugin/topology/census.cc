@@ -11,6 +11,7 @@ namespace braid {
 namespace {
 
 constexpr off_t kPlaces = off_t{1} << 40;
+constexpr uint64_t kTeams = 1'000'003;
 constexpr int kMostCounted = 256;
 
 struct flock lockOf(short type, off_t from, off_t to) {
@@ -24,18 +25,24 @@ struct flock lockOf(short type, off_t from, off_t to) {
 
 }  // namespace
 
-Census::Census(const char* path) : inode_(::open(path, O_RDONLY | O_CLOEXEC)) {
+Census::Census(uint64_t team, const char* path)
+    : inode_(::open(path, O_RDONLY | O_CLOEXEC)), first_(static_cast<off_t>(team % kTeams) * kPlaces) {
   uint64_t random = 0;
   fillRandom(std::as_writable_bytes(std::span(&random, 1)));
-  const auto place = static_cast<off_t>(random % kPlaces);
-  struct flock mine = lockOf(F_RDLCK, place, place + 1);
+  own_ = first_ + static_cast<off_t>(random % kPlaces);
+  signIn();
+}
+
+void Census::signIn() const {
+  struct flock mine = lockOf(F_RDLCK, own_, own_ + 1);
   ::fcntl(inode_.get(), F_SETLK, &mine);
 }
 
 // The kernel shows any one lock of another process in a range, so the search goes on to both sides of it.
 int Census::count() const {
+  signIn();  // again: a process loses its locks when it closes any descriptor of the inode
   int processes = 1;
-  std::vector<std::pair<off_t, off_t>> ranges{{0, kPlaces}};
+  std::vector<std::pair<off_t, off_t>> ranges{{first_, first_ + kPlaces}};
   while (!ranges.empty() && processes < kMostCounted) {
     const auto [from, to] = ranges.back();
     ranges.pop_back();

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/fingerprint.h"
 #include "base/system.h"
 
 namespace braid {
@@ -46,15 +47,16 @@ int localRanks(const Environment& environment) {
 
 Cores Cores::ofProcess(const Environment& environment, const std::string& sysfsRoot) {
   const int online = static_cast<int>(std::max(1L, ::sysconf(_SC_NPROCESSORS_ONLN)));
-  cpu_set_t allowed;
+  cpu_set_t allowed{};
   return {.machine = online,
           .affinity = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : online,
+          .affinityDigest = fingerprint({reinterpret_cast<const char*>(&allowed), sizeof allowed}),
           .quota = readQuota(sysfsRoot + "/fs/cgroup"),
           .launchedTogether = localRanks(environment)};
 }
 
-int Cores::share(int ranksOnMachine) const {
-  const int cores = std::min(affinity, machine / std::max(ranksOnMachine, launchedTogether));
+int Cores::share(int sharers) const {
+  const int cores = std::min(affinity / sharers, machine / launchedTogether);
   return quota ? std::min(cores, static_cast<int>(*quota / launchedTogether)) : cores;
 }
 

@@ -32,6 +32,24 @@ Enum parseName(std::string_view name, std::span<const std::string_view> names, s
 
 }  // namespace
 
+bool exists(Op op, Method method) {
+  const bool simple = method.protocol == Protocol::kSimple;
+  const bool scatters = op == Op::kAllGather || op == Op::kReduceScatter;
+  switch (method.algorithm) {
+    case Algorithm::kRing:
+      return op != Op::kAllToAll;
+    case Algorithm::kTree:
+      return op == Op::kAllReduce;
+    case Algorithm::kCollNetChain:
+    case Algorithm::kNvlsTree:
+      return simple && op == Op::kAllReduce;
+    case Algorithm::kPat:
+      return simple && scatters;
+    default:
+      return simple && (scatters || op == Op::kAllReduce);
+  }
+}
+
 void Offer::rank() {
   float lowest = std::numeric_limits<float>::max();
   int best = -1;

@@ -38,6 +38,9 @@ struct Method {
   Protocol protocol;
 };
 
+// Whether any NCCL has that method for that collective.
+bool exists(Op op, Method method);
+
 struct Choice {
   auto operator<=>(const Choice&) const = default;  // NOLINT(modernize-use-nullptr)
 

@@ -7,6 +7,8 @@
 namespace braid::tuner {
 namespace {
 
+constexpr uint64_t kLatencyBoundBytes = 4 << 10;  // below it, size makes little difference
+
 // Only the count of partitions differs, or inside one the count of ranks.
 bool areAlike(const Shape& a, const Shape& b) {
   const bool equallyWide = int64_t{a.ranks} * b.partitions == int64_t{b.ranks} * a.partitions;
@@ -78,8 +80,10 @@ double Model::curveUs(const Shape& shape, uint64_t bytes) const {
 Estimate Model::read(const Table& table, uint64_t bytes) const {
   const auto at = [](const Point& point) { return Estimate{point.us, point.channels, Basis::kMeasured}; };
   const auto next = std::ranges::lower_bound(table.points, bytes, {}, &Point::bytes);
-  // What is smaller than the table is bound by latency, like its first point.
-  if (next == table.points.begin()) return at(*next);
+  if (next == table.points.begin()) {
+    const bool alike = next->bytes <= kLatencyBoundBytes || bytes >= next->bytes / 2;
+    return alike ? at(*next) : Estimate{next->us, 0, Basis::kBorrowed};
+  }
   const Point& last = *(next - 1);
   if (next != table.points.end()) {
     return blend(at(last), at(*next), shareOf(bytes, last.bytes, next->bytes), Basis::kMeasured);

@@ -13,7 +13,7 @@ enum class Basis : uint8_t {
   kMeasured,      // on this shape, at this size or on both sides of it
   kInterpolated,  // between two shapes
   kExtrapolated,
-  kBorrowed,  // from constants that know no algorithm, or from narrower partitions: a price, but no evidence
+  kBorrowed,  // from constants that know no algorithm, narrower partitions or far larger sizes: no evidence
 };
 
 std::string_view nameOf(Basis basis);

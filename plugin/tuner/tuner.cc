@@ -54,7 +54,7 @@ void Tuner::draw(Chart& chart, const Profile& profile, Op op) const {
   std::vector<Model> models;
   for (int index = 0; index < kMethods; ++index) {
     const std::optional<Model> model = Model::of(profile, shape_, op, Method::at(index));
-    if (!model || model->estimate(0).basis == Basis::kBorrowed) continue;
+    if (!model || model->estimate(bytesAt(kKnots - 1)).basis == Basis::kBorrowed) continue;
     chart.methods.push_back(Method::at(index));
     models.push_back(*model);
   }
@@ -105,8 +105,9 @@ std::optional<Choice> Tuner::choose(const Call& call, const Offer& offer) const 
   if (best == count || (offer.favourite && usual == count)) return std::nullopt;  // there is no evidence against it
 
   const Knot* const nearer = &chart.knots[(place.knot + (place.share < 0.5F ? 0 : 1)) * count];
-  const bool stays =
-      usual != count && usOf(usual) <= bestUs * marginFor(std::max(nearer[best].basis, nearer[usual].basis));
+  const Basis basis = std::max(nearer[best].basis, nearer[usual != count ? usual : best].basis);
+  if (basis == Basis::kBorrowed) return std::nullopt;
+  const bool stays = usual != count && usOf(usual) <= bestUs * marginFor(basis);
   const size_t chosen = stays ? usual : best;
   if (stays && nearer[chosen].channels == 0) return std::nullopt;
   return Choice{chart.methods[chosen], nearer[chosen].channels};

@@ -109,7 +109,7 @@ TEST(Tuner, FollowsRulesOnEveryLayout) {
       }
       EXPECT_EQ(tuned.ask({1024}), ranks == 144 ? "tree/simple on 4" : "tree/ll");
       EXPECT_EQ(tuned.ask({1025}), "untouched");
-      EXPECT_EQ(tuned.ask({.function = ncclFuncAllGather, .pipelined = 3}), "ring/ll on 2");
+      EXPECT_EQ(tuned.ask({.function = ncclFuncAllGather, .pipelined = 3}), version < 5 ? "ring/ll on 2" : "ring/ll");
       EXPECT_EQ(tuned.ask({.function = ncclFuncAllGather}), "untouched");
       for (const int other : {-1, 5, 8})
         EXPECT_EQ(tuned.ask({.function = static_cast<ncclFunc_t>(other)}), "untouched");
@@ -117,6 +117,18 @@ TEST(Tuner, FollowsRulesOnEveryLayout) {
   });
   EXPECT_TRUE(log.says({", 3 rules of /", ", digest "}));
   EXPECT_TRUE(log.hasNoWarning());
+}
+
+TEST(Tuner, GivesNoChannelsThatNcclWouldUseUnchecked) {
+  withRules("allgather,0,1024,ring,ll,1,-1,-1\nallgather,0,-1,ring,ll,2,-1,-1\nallreduce,0,-1,nvls,simple,64,-1,-1\n",
+            [] {
+              const Tuned tuned(6, evenly(8, 2));
+              EXPECT_EQ(tuned.ask({1024, ncclFuncAllGather}), "ring/ll on 1");
+              EXPECT_EQ(tuned.ask({1025, ncclFuncAllGather}), "ring/ll");
+              Costs costs;
+              costs.at(kNvls, kSimple) = 1e3;
+              EXPECT_EQ(tuned.ask({}, costs), "nvls/simple");
+            });
 }
 
 // Tree/ll wins at 1 KiB, and ring/simple at 1 MiB.

@@ -179,6 +179,12 @@ TEST(Agreement, AnyDifferenceFailsBothEnds) {
   }
 }
 
+TEST(Agreement, FilesCountForNothingUnderAnotherTuner) {
+  const Environment elsewhere{{"NCCL_TUNER_PLUGIN", "example"}, {"NCCL_TUNER_CONFIG_FILE", "missing"}};
+  connectHosts(elsewhere, {}, ncclSuccess);
+  connectHosts({{"NCCL_TUNER_PLUGIN", "none"}, {"BRAID_PROFILE", "tcp"}}, {{"BRAID_PROFILE", "tcp"}}, ncclInvalidUsage);
+}
+
 TEST(Agreement, AnEnvPluginWithNothingToSupplyMakesNoDifference) {
   connectHosts({{"NCCL_ENV_PLUGIN", "braid"}}, {}, ncclSuccess);
 }

@@ -33,9 +33,9 @@ class MadeUpCluster : public Stand {
 
   int ranks() const override { return hosts_ * width_; }
 
-  std::string restart(const Variables& variables) override {
+  int restart(const Variables& variables) override {
     tried.push_back(variables);
-    return "2.30.0";
+    return 23007;
   }
 
   Layout join(std::span<const int> members) override {

@@ -83,6 +83,8 @@ TEST(Tuner, TheMarginGrowsWithTheDistanceFromTheMeasurements) {
 TEST(Tuner, WhatWasNotMeasuredIsLeftToNccl) {
   const Tuner tuner(treeAgainst(829), kEight);
   EXPECT_FALSE(tuner.choose(kCall, offerOf({kNvls, kRingLl, kTreeSimple})));
+  EXPECT_TRUE(tuner.choose({kCall.op, kCall.bytes / 2}, offerOf({kRingLl, kTreeSimple})));
+  EXPECT_FALSE(tuner.choose({kCall.op, kCall.bytes / 4}, offerOf({kRingLl, kTreeSimple})));
   EXPECT_FALSE(tuner.choose({kCall.op, kCall.bytes, 4}, offerOf({kRingLl, kTreeSimple})));
   EXPECT_FALSE(Tuner(treeAgainst(829), {64, 8, 8, 8}).choose(kCall, offerOf({kRingLl, kTreeSimple})));
 }
@@ -109,7 +111,7 @@ TEST(Tuner, TheFirstRuleThatCanRunComesBeforeTheProfile) {
   EXPECT_EQ(tuner.choose(kCall, offer), (Choice{kRingLl, 6}));
   EXPECT_EQ(tuner.choose({kCall.op, 1024, 2}, offer), (Choice{kRingLl, 4}));
   EXPECT_EQ(tuner.choose({kCall.op, 1024, 1, false}, offer), (Choice{kRingLl, 5}));
-  EXPECT_EQ(tuner.choose({kCall.op, 1023}, offer), Choice{kTreeSimple});
+  EXPECT_FALSE(tuner.choose({kCall.op, 1023}, offer));
   EXPECT_EQ(tuner.choose({kCall.op, kCall.bytes + 1}, offer), Choice{kTreeSimple});
 }
 

@@ -38,7 +38,7 @@ void expectRobust(const Message& message) {
 
 TEST(Messages, SurviveTheWireAndRefuseDamage) {
   expectRobust(Introduction{
-      "h1", "kernel", 7, true, 128, 3, true, {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}}, "none"});
+      "h1", 7, true, 128, 3, true, {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}}, "none"});
   expectRobust(VerbsOffer{3, 104, 77, {{1, {0, 1}, {3, 4}, {{5, 6}, {7, 8}}}}});
   expectRobust(VerbsAnswer{{{{{5, 6}}, {1, 2}, {}}, {{}, {}, {Fault::kSystem, "no room"}}}});
   expectRobust(Commit{true, {{{0, 1}, {1}}, {{1, 0}, {}}}, {{2, 3}}, 1});

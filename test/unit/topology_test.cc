@@ -79,7 +79,9 @@ TEST(Pci, NicsAreNearBehindOneRootPort) {
 
 TEST(Cores, AreSharedByRanksAndBoundByAffinityAndQuota) {
   EXPECT_EQ((Cores{.machine = 16, .affinity = 16}.share(4)), 4);
-  EXPECT_EQ((Cores{.machine = 128, .affinity = 6}.share(8)), 6);
+  EXPECT_EQ((Cores{.machine = 128, .affinity = 6}.share(1)), 6);
+  EXPECT_EQ((Cores{.machine = 128, .affinity = 6}.share(3)), 2);
+  EXPECT_EQ((Cores{.machine = 128, .affinity = 128, .launchedTogether = 8}.share(1)), 16);
   EXPECT_EQ((Cores{.machine = 128, .affinity = 128, .quota = 12.5, .launchedTogether = 4}.share(1)), 3);
 
   const auto sysfs = std::filesystem::path(::testing::TempDir()) / text("braid-cores-{}", ::getpid());

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -61,6 +62,13 @@ void Progress::add(Clock::time_point when, std::chrono::nanoseconds interval, ui
   if (bytes.empty()) startNs = number * interval.count();
   bytes.resize(number - startNs / interval.count() + 1);
   bytes.back() += received;
+}
+
+void raiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 bool waitFor(int fd, short events, Clock::duration limit) {

@@ -145,6 +145,9 @@ class Wire {
   bool closed_ = false;
 };
 
+// Rank 0 has a socket for every rank. NCCL does the same, and plugins count on it.
+void raiseDescriptorLimit();
+
 // Returns true once `fd` has one of poll's `events` or has failed, and false after `limit`.
 bool waitFor(int fd, short events, Clock::duration limit);
 

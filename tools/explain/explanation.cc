@@ -22,10 +22,9 @@ tuner::Layout layoutOf(const Question& question, int partitionSize) {
   return {ranks, (ranks - 1) / partitionSize + 1, (ranks - 1) % partitionSize + 1, std::min(ranks, partitionSize)};
 }
 
-// Whether NCCL has the algorithm for the collective, on a network without in-switch reduction.
-bool isCommon(Algorithm algorithm, Op op, const tuner::Shape& shape) {
-  if (algorithm == Algorithm::kPat) return (op == Op::kAllGather || op == Op::kReduceScatter) && shape.width() == 1;
-  return algorithm == Algorithm::kRing || (algorithm == Algorithm::kTree && op == Op::kAllReduce);
+// One that needs no help from a switch. NCCL has PAT only for one rank in each partition.
+bool isCommon(Method method, Op op, const tuner::Shape& shape) {
+  return exists(op, method) && method.takesChannels() && (method.algorithm != Algorithm::kPat || shape.width() == 1);
 }
 
 std::vector<Candidate> candidatesOf(const tuner::Profile& profile, const tuner::Shape& shape, Op op, uint64_t bytes) {
@@ -40,9 +39,11 @@ std::vector<Candidate> candidatesOf(const tuner::Profile& profile, const tuner::
       candidate.curve = *curve;
       candidate.work = tuner::Work::of(op, method, shape, bytes, curve->chunkBytes);
     }
-    if (!method || candidate.estimate.basis != Basis::kBorrowed || (candidate.curve && candidate.curve->method)) {
+    const bool constantsOnly =
+        candidate.estimate.basis == Basis::kBorrowed && candidate.curve && !candidate.curve->method;
+    if (!method || !constantsOnly) {
       specific.push_back(candidate);
-    } else if (method->protocol == tuner::Protocol::kSimple && isCommon(method->algorithm, op, shape)) {
+    } else if (method->protocol == tuner::Protocol::kSimple && isCommon(*method, op, shape)) {
       candidate.name = nameOf(method->algorithm);
       candidate.method.reset();
       general.push_back(candidate);
@@ -58,7 +59,7 @@ std::string whyNoChoice(const tuner::Tuning& tuning, const Explanation& explanat
   if (explanation.shape.ranks == 1) return "one rank has nothing to choose";
   if (tuning.profileName.empty()) return "no profile is set; `braid tune` makes one";
   if (explanation.candidates.empty()) return "the profile has nothing on such a communicator";
-  return explanation.candidates.front().method ? "the profile was measured on narrower partitions"
+  return explanation.candidates.front().method ? "the profile was measured on narrower partitions or far larger sizes"
                                                : "the profile has not measured any algorithm";
 }
 
@@ -79,12 +80,7 @@ Explanation explain(const tuner::Tuning& tuning, const Question& question) {
   // Only a running NCCL knows what it offers and prefers.
   tuner::Offer offer;
   for (int index = 0; index < tuner::kMethods; ++index) {
-    const Algorithm algorithm = Method::at(index).algorithm;
-    const bool reduces = question.op == Op::kAllReduce;
-    const bool rooted = question.op == Op::kBroadcast || question.op == Op::kReduce;
-    const bool exists = algorithm == Algorithm::kRing ||
-                        (reduces ? algorithm != Algorithm::kPat : !rooted && algorithm != Algorithm::kTree);
-    if (exists) offer.us[index] = 0;
+    if (exists(question.op, Method::at(index))) offer.us[index] = 0;
   }
   const tuner::Call call{question.op, question.bytes, 1, false};
   explanation.winner = tuner.choose(call, offer);

@@ -25,7 +25,7 @@ std::optional<Choice> fastestAt(std::span<const Table> tables, uint64_t bytes) {
 Verdict judge(Stand& stand, const tuner::Tuner& tuner, tuner::Op op, uint64_t bytes, Choice best, int rounds) {
   const tuner::Offer offer = stand.offer(op, bytes);
   const Choice nccl{offer.favourite.value_or(best.method)};
-  const Choice tuned = tuner.choose({op, bytes}, offer).value_or(nccl);
+  const Choice tuned = tuner.choose({op, bytes, 1, false}, offer).value_or(nccl);
   std::map<Choice, Runner> runners;
   for (const Choice choice : {nccl, tuned, best}) runners.try_emplace(choice, stand, Trial{op, bytes, choice});
   for (int round = 1; round < rounds; ++round) {

@@ -56,7 +56,7 @@ void Crew::sortByHost() {
   std::ranges::stable_sort(ranks_, {}, [&](const Rank& rank) { return hosts.at(rank.host).firstRank; });
 }
 
-std::string Crew::restart(const Variables& variables) {
+int Crew::restart(const Variables& variables) {
   stopWorkers();
   Start start{.nccl = options_.nccl, .bufferBytes = bufferBytesFor(options_.maxBytes, ranks())};
   for (const auto& [name, value] : variables) start.variables.push_back(text("{}={}", name, value));
@@ -65,7 +65,7 @@ std::string Crew::restart(const Variables& variables) {
     tell(rank, Order::kStart, encode(start));
   }
   working_ = true;
-  return awaitAnswers(everyone_, "starting CUDA").front();
+  return decode<int>(awaitAnswers(everyone_, "starting CUDA").front());
 }
 
 tuner::Layout Crew::join(std::span<const int> members) {
@@ -101,7 +101,8 @@ void Crew::dismiss() {
   stopWorkers();
   for (const int rank : everyone_) tell(rank, Order::kExit);
   // A rank whose worker is still exiting would take our hanging up for a failure.
-  for (const Rank& rank : ranks_) bench::waitFor(rank.wire.fd(), POLLRDHUP, options_.timeout);
+  const Clock::time_point deadline = Clock::now() + options_.timeout;
+  for (const Rank& rank : ranks_) bench::waitFor(rank.wire.fd(), POLLRDHUP, deadline - Clock::now());
 }
 
 void Crew::stopWorkers() {

@@ -14,7 +14,7 @@ class Crew final : public Stand {
   Crew(std::vector<bench::Descriptor> sockets, const Options& options);
 
   int ranks() const override { return static_cast<int>(ranks_.size()); }
-  std::string restart(const Variables& variables) override;
+  int restart(const Variables& variables) override;
   tuner::Layout join(std::span<const int> members) override;
   tuner::Offer offer(tuner::Op op, uint64_t bytes) override;
   double time(const Trial& trial) override;

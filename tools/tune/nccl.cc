@@ -16,14 +16,15 @@ size_t floatsIn(uint64_t bytes) { return std::max(bytes / kAlignment, uint64_t{1
 
 }  // namespace
 
+std::string nameOfVersion(int code) { return text("{}.{}.{}", code / 10000, code / 100 % 100, code % 100); }
+
 uint64_t bufferBytesFor(uint64_t bytes, int ranks) { return std::max(bytes, kAlignment * ranks); }
 
 Nccl::Nccl(const std::string& file, Gpu& gpu)
     : library_(file, "give --nccl the path of the libnccl.so.2 that your jobs use"), gpu_(gpu) {
-  int code = 0;
-  check(library_.find<int(int*)>("ncclGetVersion")(&code));
-  version_ = text("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
-  if (code < kOldestNccl) throw Error(Fault::kUsage, "{} is NCCL {}; give --nccl 2.22 or later", file, version_);
+  check(library_.find<int(int*)>("ncclGetVersion")(&version_));
+  if (version_ < kOldestNccl)
+    throw Error(Fault::kUsage, "{} is NCCL {}; give --nccl 2.22 or later", file, nameOfVersion(version_));
 }
 
 std::string Nccl::makeId() const {

@@ -13,7 +13,7 @@ class Nccl {
  public:
   Nccl(const std::string& file, Gpu& gpu);
 
-  const std::string& version() const { return version_; }
+  int version() const { return version_; }
 
   std::string makeId() const;
   void join(std::string_view id, int rank, int ranks);
@@ -33,7 +33,7 @@ class Nccl {
 
   Library library_;
   Gpu& gpu_;
-  std::string version_;
+  int version_ = 0;
   Comm comm_ = nullptr;
   int ranks_ = 0;
 
@@ -52,6 +52,9 @@ class Nccl {
   int (*groupEnd_)() = library_.find<int()>("ncclGroupEnd");
   int (*asyncError_)(Comm, int*) = library_.find<int(Comm, int*)>("ncclCommGetAsyncError");
 };
+
+// "2.28.3" for 22803.
+std::string nameOfVersion(int code);
 
 // The bytes of buffer that `ranks` ranks need for a collective of `bytes`.
 uint64_t bufferBytesFor(uint64_t bytes, int ranks);

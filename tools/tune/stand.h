@@ -24,8 +24,8 @@ class Stand {
 
   virtual int ranks() const = 0;
 
-  // NCCL reads its variables once, so each set needs new processes. The user's own win. Returns NCCL's version.
-  virtual std::string restart(const Variables& variables) = 0;
+  // NCCL reads its variables once, so each set needs new processes. The user's own win. Returns NCCL's version code.
+  virtual int restart(const Variables& variables) = 0;
 
   // Replaces the communicator with one of `members`, which begin with rank 0.
   virtual tuner::Layout join(std::span<const int> members) = 0;

@@ -10,6 +10,7 @@
 #include "tune/check.h"
 #include "tune/crew.h"
 #include "tune/fit.h"
+#include "tune/nccl.h"
 #include "tune/output_file.h"
 #include "tune/panels.h"
 #include "tune/rank.h"
@@ -21,6 +22,8 @@ namespace {
 
 using bench::Clock;
 using bench::Descriptor;
+
+constexpr int kFirstWithEnvPlugin = 22807;
 
 bench::Launch findLaunch(const Options& options, const Environment& environment) {
   const bench::Options job{.rendezvous = options.rendezvous, .job = "tune " + options.job};
@@ -72,9 +75,10 @@ class Conductor {
   void calibrate(Stand& stand, const OutputFile& file) const {
     const bool allToAll = std::ranges::count(options_.ops, tuner::Op::kAllToAll) != 0;
     const Variables variables = allToAll ? findVariables(stand, environment_, options_, progress_) : Variables();
-    const std::string version = stand.restart(variables);
+    const int version = stand.restart(variables);
     tuner::Profile profile = survey(stand, tuning_.partitionSize, options_, progress_);
-    profile.source = text("braid tune {}, with NCCL {} on {} ranks", BRAID_VERSION, version, stand.ranks());
+    profile.source =
+        text("braid tune {}, with NCCL {} on {} ranks", BRAID_VERSION, nameOfVersion(version), stand.ranks());
     profile.variables = variables;
     profile.curves = fitCurves(profile.tables);
     for (tuner::Table& table : profile.tables) {
@@ -91,7 +95,12 @@ class Conductor {
     plot(profile.tables, profile, Prediction::kCurve);
     progress_(text("wrote {}. Put it on every host, and set:", file.path().string()));
     std::printf("BRAID_PROFILE=%s\n", printable(std::filesystem::absolute(file.path()).string()).c_str());
-    if (!variables.empty()) std::puts("NCCL_ENV_PLUGIN=braid");
+    std::puts("NCCL_TUNER_PLUGIN=braid");
+    if (version >= kFirstWithEnvPlugin) {
+      if (!variables.empty()) std::puts("NCCL_ENV_PLUGIN=braid");
+      return;
+    }
+    for (const auto& [name, value] : variables) std::printf("%s=%s\n", name.c_str(), value.c_str());
   }
 
   void judge(Stand& stand) const {
@@ -124,6 +133,7 @@ int run(const Options& options) {
   const bench::Launch launch = findLaunch(options, environment);
   if (launch.rank != 0) return serve(bench::joinRankZero(launch, options.timeout), options.timeout);
 
+  bench::raiseDescriptorLimit();
   const Conductor conductor(options, environment);
   Descriptor own = startOwnRank(options.timeout);  // first, so that it inherits no other rank's socket
   std::vector<Descriptor> sockets = bench::admitRanks(launch, options.timeout);

@@ -14,8 +14,8 @@ void adopt(const Start& start) {
   ::setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 1);  // NCCL's word for the program itself
   // NCCL 2.28 and 2.29 would forget the net plugin between two communicators.
   ::setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", 0);
-  // An older profile must not steer the making of a new one.
-  for (const char* name : {"BRAID_PROFILE", "NCCL_TUNER_CONFIG_FILE"}) ::unsetenv(name);
+  // An older profile must not steer the making of a new one. NCCL would fill unset names from nccl.conf.
+  for (const char* name : {"BRAID_PROFILE", "NCCL_TUNER_CONFIG_FILE"}) ::setenv(name, "", 1);
   for (const std::string& variable : start.variables) {
     const size_t equals = variable.find('=');
     ::setenv(variable.substr(0, equals).c_str(), variable.substr(equals + 1).c_str(), 0);
@@ -27,7 +27,7 @@ Worker::Worker(const Start& start) : gpu_(start.placeOnHost, start.bufferBytes),
 std::string Worker::obey(const Order& order) {
   switch (order.kind) {
     case Order::kStart:
-      return nccl_.version();
+      return encode(nccl_.version());
     case Order::kMakeId:
       return nccl_.makeId();
     case Order::kJoin:
@@ -71,6 +71,7 @@ std::chrono::nanoseconds Worker::time(const Run& run) {
   nccl_.enqueue(tuner::Op::kAllReduce, 0);
 
   forcing().choice = choice;
+  forcing().offer = {};
   const auto enqueue = [&] {
     for (int i = 0; i < run.iterations; ++i) nccl_.enqueue(op, run.bytes);
   };
