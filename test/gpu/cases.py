@@ -4,7 +4,6 @@ Every run must give the right values, and its counters must show that the expect
 """
 
 import argparse
-import importlib.util
 import itertools
 import math
 import os
@@ -12,15 +11,17 @@ import re
 import shutil
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpu import disturbance, evidence, mps, nccl_tests, rounds
+from gpu import disturbance, evidence, mps, nccl_tests, rounds, sweeps
 from gpu.cluster import Cluster
 from gpu.evidence import Network
+from gpu.perf import KIB, MIB, Outcome, Perf, run_perf
 from gpu.tuning import TunerSuite
+from gpu.workloads import WorkloadSuite, job_command
 from rigs.rates import Mix
 from rigs.session import (
     RIGS,
@@ -37,7 +38,6 @@ from rigs.session import (
 )
 from rigs.table import Cell, Side, amount, shares
 
-KIB, MIB = 1 << 10, 1 << 20
 MIXES = ["4gbit,2gbit,1gbit,1gbit", "2gbit,2gbit,2gbit,2gbit", "6gbit,1gbit,1gbit", "5gbit,250mbit"]
 INCAST_RAIL = Mix(("300mbit",))
 # nccl-tests rounds each peer's share down to 16 B, so a size of a few bytes would send nothing.
@@ -53,49 +53,11 @@ NETWORKS = {
 ONE_QUEUE = "CUDA_DEVICE_MAX_CONNECTIONS=1"  # a copy that staging makes could then wait behind NCCL's kernel
 
 
-@dataclass(frozen=True)
-class Perf:
-    """One run of an nccl-tests program, from `smallest` to `largest` bytes in steps of `factor`."""
-
-    program: str
-    ranks: int
-    smallest: int
-    largest: int
-    rates: Sequence[str] = ("max", "max")
-    warmups: int = 1
-    iterations: int = 1
-    mps: bool = True
-    factor: int = 2
-    queue: str | None = None  # of the rails' shapers
-    checks: int = 1  # further iterations, each with new values that are checked
-    settings: tuple[str, ...] = ()  # NAME=VALUE
-    faults: bool = False
-
-    @property
-    def sizes(self) -> list[int]:
-        sizes = (self.smallest * self.factor**step for step in itertools.count())
-        return list(itertools.takewhile(lambda size: size <= self.largest, sizes))
-
-    def bus_bytes_per_second(self, line: nccl_tests.Line) -> float:
-        return line.size * nccl_tests.CROSSINGS[self.program](self.ranks) / self.ranks / line.microseconds * 1e6
-
-
-@dataclass(frozen=True)
-class Outcome:
-    lines: Sequence[nccl_tests.Line]
-    switch: dict[str, int]
-    payload: int
-    data: dict[str, object]
-
-    @property
-    def last(self) -> nccl_tests.Line:
-        return self.lines[-1]
-
-
 class Suite:
     def __init__(self, options: argparse.Namespace, cluster: Cluster) -> None:
         self._options = options
         self._cluster = cluster
+        self._perf = partial(run_perf, options, cluster)
         self._shared_runs: dict[tuple[Perf, Side], list[Outcome]] = defaultdict(list)
 
     def cases(self) -> list[Case]:
@@ -125,34 +87,6 @@ class Suite:
             large = Perf("alltoall", ranks, 128 * MIB, 128 * MIB, ("max",), warmups=2, iterations=5)
             cases.append(self._many_peers("128MiB", large, large.largest))
         return cases
-
-    def _perf(self, network: Network, perf: Perf) -> Outcome:
-        program = nccl_tests.find(self._options.nccl_tests, perf.program)
-        # -a 3 reports the slowest rank. -T aborts a stuck operation, which ends its kernel more gently than a signal.
-        arguments = f"-b {perf.smallest} -e {perf.largest} -f {perf.factor} -w {perf.warmups} -n {perf.iterations}"
-        arguments += f" -c {perf.checks} -a 3"
-        command: list[str | Path] = [program, *arguments.split(), "-T", str(max(1, self._options.timeout // 2))]
-        settings = dict(setting.split("=") for setting in perf.settings)
-        output, seen = self._cluster.run(
-            network,
-            perf.ranks,
-            perf.rates,
-            command,
-            mps=perf.mps,
-            queue=perf.queue,
-            settings=settings,
-            faults=perf.faults,
-        )
-        if not re.search(rf"Rank +{perf.ranks - 1} ", output):
-            raise Failed(f"{program.name} did not join {perf.ranks} ranks; build nccl-tests with MPI=1")
-        lines = nccl_tests.read_table(output, perf.sizes)
-        payload = nccl_tests.least_payload(perf.program, perf.ranks, lines, perf.iterations, perf.checks)
-        data = evidence.check(network, seen, payload)
-        if perf.faults:
-            data["faults"] = disturbance.check(network, seen.logs)
-        data["microseconds"] = {line.size: line.microseconds for line in lines}
-        data["nccl"] = "".join(re.findall(r"NCCL version (\S+)", seen.logs[0])[:1])
-        return Outcome(lines, seen.switch, payload, data)
 
     def _check(self, name: str, network: Network, perf: Perf) -> Case:
         def measure(_: Side) -> Cell:
@@ -188,9 +122,7 @@ class Suite:
     def _framework(self, name: str, braid: Network, side: Side, *, faults: bool = False) -> Cell:
         network = replace(braid, side=side)
         ranks = disturbance.ranks(network)
-        if self._options.python is None and importlib.util.find_spec(name) is None:
-            raise Skipped(f"{sys.executable} has no {name}; see --python")
-        command = [self._options.python or sys.executable, Path(__file__).with_name(f"{name}_job.py")]
+        command = job_command(self._options, name, name)
         rates = disturbance.rails(network).rates if faults else ("max", "max")
         settings = {rounds.SECONDS: str(self._options.fault_seconds)} if faults else {}
         output, seen = self._cluster.run(network, ranks, rates, command, settings=settings, faults=faults)
@@ -277,6 +209,8 @@ def parse_options() -> argparse.Namespace:
         help="of traffic on whole rails (default: %(default)s)",
     )
     add("--no-mps", action="store_true", help="let the ranks take turns on the GPU; timings then mean little")
+    add("--flow-cap", type=Mix.parse, default="1gbit", metavar="RATE", help="in moe/capped (default: %(default)s)")
+    sweeps.add_options(parser)
     return parser.parse_intermixed_args()
 
 
@@ -306,7 +240,8 @@ def main() -> int:
     options = parse_options()
     session = Session(options)
     cluster = Cluster(session, options.nccl)
-    cases = choose(Suite(options, cluster).cases() + TunerSuite(session, cluster).cases(), options)
+    cases = Suite(options, cluster).cases() + TunerSuite(session, cluster).cases()
+    cases = choose(cases + sweeps.cases(session, cluster) + WorkloadSuite(session, cluster).cases(), options)
     if options.list:
         print("\n".join(case.name for case in cases))
         return 0

@@ -1,6 +1,5 @@
 """One rank of an ordinary PyTorch job, under mpirun. Checks every value against one computed locally."""
 
-import argparse
 import copy
 import os
 from functools import partial
@@ -8,10 +7,8 @@ from functools import partial
 import torch
 import torch.distributed as dist
 
-from gpu import rounds
-
-RANK = int(os.environ["OMPI_COMM_WORLD_RANK"])
-RANKS = int(os.environ["OMPI_COMM_WORLD_SIZE"])
+from gpu import rounds, torch_group
+from gpu.torch_group import RANK, RANKS
 
 
 def block(source: int, target: int, length: int) -> torch.Tensor:
@@ -65,16 +62,7 @@ def one_round(device: torch.device, record: rounds.Record) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cpu", action="store_true", help="try this script itself, on Gloo")
-    cpu = parser.parse_args().cpu
-    device = torch.device("cpu" if cpu else "cuda:0")
-    if not cpu:
-        torch.cuda.set_device(device)
-    torch.set_num_threads(1)
-    store = f"file://{os.environ['JOB_FOLDER']}/torch-store"
-    dist.init_process_group("gloo" if cpu else "nccl", init_method=store, rank=RANK, world_size=RANKS)
-
+    device = torch_group.join()
     verdict = rounds.run(RANK, partial(one_round, device))
     dist.destroy_process_group()
     os.write(1, verdict.encode())

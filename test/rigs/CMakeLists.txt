@@ -6,7 +6,15 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set_target_properties(nccl-net-stock PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()
 
-foreach(module rigs.test_session rigs.test_figures gpu.test_verdicts)
+find_package(Threads REQUIRED)
+add_executable(tcp-limit tcp_limit.cc)
+target_include_directories(tcp-limit PRIVATE ${PROJECT_SOURCE_DIR}/plugin)
+target_link_libraries(tcp-limit PRIVATE Threads::Threads)
+add_library(flow-cap MODULE flow_cap.cc)
+set_target_properties(tcp-limit flow-cap PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                                                    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+foreach(module rigs.test_session rigs.test_figures rigs.test_contest gpu.test_verdicts gpu.test_speed)
   add_python_test(${module} scripts -m unittest ${module})
 endforeach()
 

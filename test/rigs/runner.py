@@ -45,6 +45,7 @@ class Runner:
         self._lasting = lasting  # seconds that each run takes on purpose
         self._session = session
         self._options = session.options
+        self._built = session.built
 
     def _plugin(self, side: Side, *, verbs: bool) -> tuple[Path, list[str]]:
         """The library to load, and the variables that it needs."""
@@ -57,12 +58,6 @@ class Runner:
         if (runtime := nccl.with_name("libstdc++.so.6")).exists():  # conda-forge's build needs its own
             variables.append(f"LD_PRELOAD={runtime}")
         return self._built("libnccl-net-stock.so"), variables
-
-    def _built(self, name: str) -> Path:
-        path: Path = self._options.build / name
-        if not path.exists():
-            raise Skipped(f"no {path}; run ./dev build")
-        return path
 
     def _bench(self, side: Side, rig: Command, variables: Sequence[str], arguments: str, *, verbs: bool) -> Outcome:
         plugin, needs = self._plugin(side, verbs=verbs)

@@ -80,6 +80,14 @@ def absolute(text: str) -> Path:
     return Path(text).absolute()
 
 
+def confine(cores: int) -> list[str]:
+    """The start of a command that may use only this many of our cores."""
+    ours = sorted(os.sched_getaffinity(0))
+    if len(ours) < cores:
+        raise Skipped(f"needs {cores} cores")
+    return ["taskset", "-c", ",".join(map(str, ours[:cores]))]
+
+
 def add_options(parser: argparse.ArgumentParser, *, timeout: int, budget: int) -> None:
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help="names, globs or leading parts of names to run (default: all)")
@@ -134,6 +142,12 @@ class Session:
         self._deadline = time.monotonic() + options.budget
         self._out: Path | None = options.out
         self._logged = 0
+
+    def built(self, name: str) -> Path:
+        path: Path = self.options.build / name
+        if not path.exists():
+            raise Skipped(f"no {path}; run ./dev build")
+        return path
 
     def extra_environment(self, side: Side) -> dict[str, str]:
         return dict(self.options.env if side == "braid" else self.options.stock_env)

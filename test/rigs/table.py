@@ -7,7 +7,7 @@ from typing import Literal
 
 Side = Literal["stock", "braid"]
 Status = Literal["passed", "failed", "skipped"]
-CELL_WIDTH = 22
+CELL_WIDTH = 24
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Cell:
     status: Status = "passed"
     note: str = ""
     data: dict[str, object] = field(default_factory=dict)  # only for the JSON file
+    details: list[str] = field(default_factory=list)  # lines to print under the row
 
 
 @dataclass
@@ -52,7 +53,8 @@ class Table:
     def row(self, row: Row) -> str:
         stock, braid = (row.cells[side].text if side in row.cells else "-" for side in ("stock", "braid"))
         notes = "; ".join(dict.fromkeys(cell.note for cell in row.cells.values() if cell.note))
-        return self._line(row.case, stock, braid, "" if row.ratio is None else f"{row.ratio:.2f}", notes)
+        line = self._line(row.case, stock, braid, "" if row.ratio is None else f"{row.ratio:.2f}", notes)
+        return "\n  ".join([line, *(detail for cell in row.cells.values() for detail in cell.details)])
 
     def _line(self, case: str, stock: str, braid: str, ratio: str, notes: str) -> str:
         line = f"{case:{self._case_width}}  {stock:{CELL_WIDTH}}  {braid:{CELL_WIDTH}}  {ratio:>5}  {notes}"
