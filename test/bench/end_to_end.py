@@ -74,6 +74,11 @@ class Runs(BenchTest):
         self.assertEqual([rank["messages_sent"] > 0 for rank in report["ranks"]], [True, False, False])
         self.assertEqual([rank["rails"][0]["bytes_received"] > 0 for rank in report["ranks"]], [False, True, True])
 
+    def test_connection_time_is_a_part_of_the_run(self) -> None:
+        start = time.monotonic()
+        for rank in self.report(self.start(*SMALL, "--json"))["ranks"]:
+            self.assertTrue(10 < rank["connect_us"] < (time.monotonic() - start) * 1e6, rank)
+
     def test_sigusr1_ends_a_duration_cleanly(self) -> None:
         job = self.start("--json", "-b", "64K", "-e", "64K", "--duration", "600", "--idle-sleep", "50")
         status, deadline = Path(f"/proc/{job.process.pid}/status"), time.monotonic() + LIMIT_S

@@ -101,6 +101,9 @@ class Runner:
         rig += [RIGS / "hosts", str(hosts), " ".join(rates), *wrapper, *launcher]
         return self._bench(side, rig, ["NCCL_SOCKET_IFNAME=rail", *variables], arguments, verbs=False)
 
+    def loopback(self, side: Side, arguments: str) -> Outcome:
+        return self._bench(side, (), ["NCCL_SOCKET_IFNAME=lo"], arguments, verbs=False)
+
     def simulated(
         self,
         side: Side,

@@ -143,6 +143,10 @@ class Session:
         self._out: Path | None = options.out
         self._logged = 0
 
+    @property
+    def out_of_time(self) -> bool:
+        return self._deadline - time.monotonic() < min(_LEAST_SECONDS, float(self.options.budget) / 2)
+
     def built(self, name: str) -> Path:
         path: Path = self.options.build / name
         if not path.exists():
@@ -167,10 +171,9 @@ class Session:
 
         The timeout starts once the command has run for as long as it is meant to be `lasting`.
         """
-        left = self._deadline - time.monotonic()
-        if left < min(_LEAST_SECONDS, self.options.budget / 2):
+        if self.out_of_time:
             raise Skipped("out of time; see --budget")
-        seconds = min(left, self.options.timeout + lasting)
+        seconds = min(self._deadline - time.monotonic(), self.options.timeout + lasting)
         # The caller's settings would change what is measured without showing in the log.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "BRAID_", "SIMVERBS_"))}
         # A file, since a pipe would stay open for as long as any stray process holds it.

@@ -27,9 +27,10 @@ void require(ncclResult_t result, std::string_view call) {
       formatted("{} returned {}; NCCL_DEBUG=INFO shows all that the plugin logs", call, driver::resultName(result)));
 }
 
-Proxy::Proxy(driver::Plugin& plugin, Link& link, int rank, int ranks, int channels, std::vector<Device> devices)
+Proxy::Proxy(driver::Plugin& plugin, Link& link, int rank, int ranks, int reach, int channels,
+             std::vector<Device> devices)
     : plugin_(plugin), link_(link), rank_(rank), ranks_(ranks), channels_(channels), devices_(std::move(devices)) {
-  for (int peer = 0; peer < ranks; ++peer) {
+  for (int peer = 0; peer < reach; ++peer) {
     if (peer == rank) continue;
     for (int channel = 0; channel < channels; ++channel) {
       for (const bool sends : {false, true}) connections_.push_back({peer, channel, sends});
@@ -52,6 +53,7 @@ void Proxy::check(ncclResult_t result, const char* call, const Connection& conne
 }
 
 void Proxy::swapHandles() {
+  const auto start = Clock::now();
   Handles own(ranks_);
   for (Connection& connection : connections_) {
     if (connection.sends) continue;
@@ -60,6 +62,7 @@ void Proxy::swapHandles() {
     own[connection.peer].append(connection.handle.data(), connection.handle.size());
     link_.pulse(true, [] { return "listening"; });
   }
+  connectTime_ += Clock::now() - start;
   const auto theirs = decode<Handles>(link_.step(encode(own)));
   for (Connection& connection : connections_) {
     if (!connection.sends) continue;
@@ -92,6 +95,7 @@ void Proxy::connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiv
   link_.announce("listening");
   swapHandles();
 
+  const auto start = Clock::now();
   link_.announce("connecting");
   const auto describe = [&] {
     std::set<int> peers;
@@ -110,6 +114,7 @@ void Proxy::connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiv
     }
     if (left == before) link_.idle();
   }
+  connectTime_ += Clock::now() - start;
 }
 
 void Proxy::forecast(const Plan& plan) {

@@ -40,7 +40,8 @@ using OnArrival = std::function<void(const Arrival&)>;
 // Nothing is closed on destruction: after a failure the process exits, and after success `close` reports errors.
 class Proxy {
  public:
-  Proxy(driver::Plugin& plugin, Link& link, int rank, int ranks, int channels, std::vector<Device> devices);
+  // The rank's peers are the first `reach` ranks, less itself.
+  Proxy(driver::Plugin& plugin, Link& link, int rank, int ranks, int reach, int channels, std::vector<Device> devices);
 
   // Makes a connection in each direction, for each peer and channel, and registers the buffers with all of them.
   void connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer);
@@ -50,6 +51,7 @@ class Proxy {
   void exchange(const Plan& plan, const Layout& layout, const OnArrival& onArrival);
   void close();
 
+  std::chrono::nanoseconds connectTime() const { return connectTime_; }
   uint64_t messagesSent() const { return messagesSent_; }
   std::vector<RailBytes> bytesByDevice() const;
 
@@ -102,6 +104,7 @@ class Proxy {
   std::vector<Connection> connections_;
   std::span<std::byte> sendBuffer_;
   std::span<std::byte> receiveBuffer_;
+  std::chrono::nanoseconds connectTime_{};  // without the wait for the peers' handles
   uint64_t messagesSent_ = 0;
 
   // The all-to-all under way.

@@ -165,7 +165,8 @@ class Rank {
     const std::vector<Device> devices = openDevices(plugin, options_.fuse);
     const int channels = decode<int>(link_.step(encode(makeGreeting(options_, plugin, devices))));
 
-    Proxy proxy(plugin, link_, rank_, ranks_, channels, devices);
+    const int reach = options_.sends(rank_) ? ranks_ : 1;  // two ranks that only receive need no connection
+    Proxy proxy(plugin, link_, rank_, ranks_, reach, channels, devices);
     proxy.connect(sendBuffer_.bytes(), receiveBuffer_.bytes());
     for (const size_t peerBytes : sweep(options_, ranks_)) {
       link_.announce(formatted("running size {}", peerBytes * ranks_));
@@ -181,7 +182,8 @@ class Rank {
     proxy.close();
     link_.announce("finalising the plugin");
     require(plugin.finalize(), "finalize");
-    return {proxy.messagesSent(), proxy.bytesByDevice(), log->rails(), std::move(progress_)};
+    return {proxy.messagesSent(), proxy.bytesByDevice(), log->rails(), std::move(progress_),
+            proxy.connectTime().count()};
   }
 
  private:

@@ -91,6 +91,7 @@ Json ranksJson(const Report& report, const Shares& shares) {
     ranks.push_back({{"rank", rank},
                      {"host", report.greetings[rank].host},
                      {"devices", report.greetings[rank].devices},
+                     {"connect_us", static_cast<double>(report.totals[rank].connectNs) / 1e3},
                      {"messages_sent", report.totals[rank].messagesSent},
                      {"rails", rails},
                      {"progress", toJson(report.totals[rank].progress)}});

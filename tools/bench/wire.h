@@ -190,8 +190,9 @@ struct Totals {
   std::vector<RailBytes> devices;  // what the benchmark drove through each device
   std::vector<RailBytes> rails;    // what the plugin logged, if it did
   Progress progress;
+  int64_t connectNs = 0;
 
-  void fields(auto& visit) { visit(messagesSent, devices, rails, progress); }
+  void fields(auto& visit) { visit(messagesSent, devices, rails, progress, connectNs); }
 };
 
 }  // namespace braid::bench
