@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from rigs import failover, incast, lean, recovery, small, soak
+from rigs import cost, failover, incast, lean, recovery, small, soak
 from rigs.rates import Mix
 from rigs.runner import Outcome, Runner, size_flags
 from rigs.session import Case, Session, absolute, add_options, choose, positive
@@ -56,6 +56,7 @@ class Suite:
             + recovery.cases(self._runner)
             + small.cases(self._runner, repeats)
             + lean.cases(self._runner, repeats)
+            + cost.cases(self._session)
             + failover.cases(self._runner, repeats)
             + soak.cases(self._session)
         )

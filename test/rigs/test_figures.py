@@ -4,7 +4,7 @@ import unittest
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rigs import counters, failover, recovery, small, soak
+from rigs import cost, counters, failover, recovery, small, soak
 from rigs.curve import Curve, Phase
 from rigs.runner import Outcome
 from rigs.session import Failed
@@ -86,6 +86,11 @@ class CasesTest(unittest.TestCase):
         cell = comparison.summarise([comparison.measure("braid") for _ in range(3)])
         self.assertEqual(groups_off, [False, True, True, False, False, True])
         self.assertEqual((cell.value, cell.note), (12, "+20.0% on 10.0 us with BRAID_GROUPS=off, medians of 3"))
+
+    def test_instructions_count_once_and_only_outside_the_program(self) -> None:
+        profile = "ob=/b/program\nfn=main\n0 9\ncob=/b/plugin.so\ncalls=1 0\n0 57\n\nob=/b/plugin.so\nfn=isend\n0 30\n"
+        profile += "cob=/b/program\ncalls=2 0\n* 20\n+3 7\n-1\ntotals: 66\n"
+        self.assertEqual(cost.instructions_outside("program", profile.splitlines(keepends=True)), 37)
 
     def test_drops_are_summed_over_the_shapers_alone(self) -> None:
         entry = "qdisc {} 8002: dev h1r0 root\n Sent 340 bytes 4 pkt (dropped {}, overlimits 9 requeues 0) \n"
