@@ -108,6 +108,16 @@ set_source_files_properties(tcp/loss.cc tcp/pulse.cc PROPERTIES SKIP_UNITY_BUILD
 set_source_files_properties(engine/engine.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_engine PUBLIC braid_base)
 
+# A message passes through all of these. Optimised together, `flatten` makes one function of each data call, less what
+# is marked `noinline`. The objects also hold plain code, for an archiver or linker that knows nothing of that.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_BUILD_TYPE STREQUAL "Release")
+  set_source_files_properties(
+    nccl/net_calls.cc net/admission.cc net/connection.cc net/dispatcher.cc net/outlet.cc net/receiver.cc net/sender.cc
+    route/gate.cc route/lane_set.cc route/meter.cc route/rail_load.cc route/window.cc
+    verbs/completion_queue.cc verbs/lane.cc verbs/queue_pair.cc verbs/receive_lanes.cc verbs/send_lanes.cc
+    PROPERTIES COMPILE_OPTIONS "-flto=auto;-ffat-lto-objects")
+endif()
+
 # `braid tune` links these too, with its own answers to nccl/tuner_calls.h.
 add_library(braid_tuner_tables OBJECT nccl/tuner_tables.cc)
 target_link_libraries(braid_tuner_tables PUBLIC braid_tuner nccl_abi)

@@ -178,6 +178,7 @@ class ReceiveLanes : public Lanes {
 
   // Lets slices into a buffer, and prepares its advert. Called in order of sequence, and again for new keys.
   virtual void open(Sequence buffer, const Advert& advert) = 0;
+  // Only streams need to be told.
   virtual void close(Sequence /*buffer*/) {}
 
   // Sends the prepared adverts, and how many eager messages have ever been placed. False: try again later.

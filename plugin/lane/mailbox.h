@@ -64,7 +64,7 @@ class Mailbox {
   bool isRaised() const { return raised_.load(std::memory_order_relaxed); }
   void lower() { raised_.exchange(false, std::memory_order_acquire); }
 
-  void post(Note note, std::optional<uint32_t> carrier) {
+  [[gnu::cold, gnu::noinline]] void post(Note note, std::optional<uint32_t> carrier) {
     if (note.kind != Note::kPing) change([&] { mail_.letters.push_back({note, carrier}); });
   }
   void postRefusal(Refusal refusal) {

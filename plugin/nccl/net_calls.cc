@@ -128,7 +128,7 @@ ncclResult_t deregMr(void* connection, void* memory) {
   return guarded([&] { connectionOf<Connection>(connection).deregisterMemory(static_cast<Memory*>(memory)); });
 }
 
-ncclResult_t isend(void* sender, void* data, size_t size, int tag, void* memory, void** request) {
+[[gnu::flatten]] ncclResult_t isend(void* sender, void* data, size_t size, int tag, void* memory, void** request) {
   *request = nullptr;
   return guarded([&] {
     if (size > kMaxMessageBytes) {
@@ -141,7 +141,8 @@ ncclResult_t isend(void* sender, void* data, size_t size, int tag, void* memory,
 
 // NCCL may offer to do without a completion, in `*request`. Braid always makes one: it is the proof of what arrived.
 template <typename Size>
-ncclResult_t irecv(void* receiver, int count, void** data, Size* sizes, int* tags, void** memories, void** request) {
+[[gnu::flatten]] ncclResult_t irecv(void* receiver, int count, void** data, Size* sizes, int* tags, void** memories,
+                                    void** request) {
   *request = nullptr;
   return guarded([&] {
     Buffers buffers;
@@ -160,7 +161,7 @@ ncclResult_t iflush(void* receiver, int count, void** data, int* sizes, void** m
   });
 }
 
-ncclResult_t test(void* request, int* done, int* sizes) {
+[[gnu::flatten]] ncclResult_t test(void* request, int* done, int* sizes) {
   *done = 0;
   return guarded([&] {
     auto* tested = static_cast<Request*>(request);

@@ -18,7 +18,7 @@ class Admission {
     if (counts(capacity)) claim(0).close(capacity, prepaid);
   }
 
-  void onAsk(uint32_t route, Credit credit);
+  [[gnu::noinline]] void onAsk(uint32_t route, Credit credit);
   void onCaution(uint32_t route, uint32_t level);
   void onArrival(uint32_t route, const Arrival& arrival) {
     if (arrival.paid) {
@@ -49,7 +49,7 @@ class Admission {
 
   bool counts(uint32_t capacity) const { return capacity > kMaxFreeBytes && routes_.front().claim; }
   Gate::Claim& claim(uint32_t route);
-  void passGrants(Credit (Gate::Claim::*collect)(Time));
+  [[gnu::noinline]] void passGrants(Credit (Gate::Claim::*collect)(Time));
 
   const Established<ReceiveLanes>& link_;
   const Clock& clock_;

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/brief_lock.h"
 #include "base/error.h"
 #include "net/stager.h"
 #include "net/warden.h"
@@ -64,7 +65,7 @@ class Connection {
       return body();
     } catch (const std::exception& caught) {
       fail(caught);
-      throw Error(*failure_);
+      throwFailure();
     }
   }
 
@@ -91,21 +92,24 @@ class Connection {
 
  private:
   void noteCall() {
-    if (!std::exchange(called_, true)) mailbox_->wake();
+    if (called_) return;
+    called_ = true;
+    mailbox_->wake();
   }
   void throwIfFailed() const {
-    if (failure_) throw Error(*failure_);
+    if (failure_) throwFailure();
   }
-  void attend();
+  [[noreturn, gnu::noinline]] void throwFailure() const { throw Error(*failure_); }
+  [[gnu::cold, gnu::noinline]] void attend();
   void runTick(Time now);
   bool needsPeer(Time now) const;
-  void fail(const std::exception& cause);
+  [[gnu::cold, gnu::noinline]] void fail(const std::exception& cause);
 
   const std::string title_;
   const std::shared_ptr<Mailbox> mailbox_;
   const Surroundings& surroundings_;
   const bool needsMirrors_;
-  std::mutex mutex_;
+  BriefLock mutex_;
   std::optional<Error> failure_;
 
   // Since the last tick.

@@ -47,13 +47,13 @@ void Dispatcher::add(Send& send) {
   ++unfinished_;
   send.routes = routesThatReach(send) & ~lastResort_ & ~(send.memory->onGpu ? staged_ : 0);
   Piece whole{&send, 0, send.size};
-  const bool overtakes = !uncut_.empty() && send.size <= kMaxFreeBytes && cut(whole, clock_.now());
-  if (!overtakes) uncut_.push(whole);
-  resume();
+  const Time now = clock_.now();
+  const bool isNext = uncut_.empty() ? orphans_.empty() : send.size <= kMaxFreeBytes;  // a small one may overtake
+  if (!isNext || !cut(whole, now)) uncut_.push(whole);
+  if (hasBacklog()) resume(now);
 }
 
-void Dispatcher::resume() {
-  const Time now = clock_.now();
+void Dispatcher::resume(Time now) {
   stranded_ = false;
   while (!orphans_.empty() && cut(orphans_.front(), now)) orphans_.erase(orphans_.begin());
   while (orphans_.empty() && !uncut_.empty() && cut(uncut_.front(), now)) uncut_.pop();
@@ -71,22 +71,45 @@ void Dispatcher::tend() {
 // A long message is planned a piece at a time, as room appears, so that its end goes by what its start has shown.
 bool Dispatcher::cut(Piece& rest, Time now) {
   Send& send = *rest.send;
-  const auto give = [&](uint32_t route, uint32_t length) {
-    outlets_[route].add(rest.takeFront(length), now);
-    if (outlets_[route].waits()) waiting_ |= bit(route);
-  };
   do {
     const uint32_t bytes = std::min(rest.length, maxSliceBytes_);
-    const RouteMask routes = routesFor(send);
-    Shares shares;
-    if (routes == 0 || !plan(onDuty(send, routes, bytes, now), bytes, now, shares)) return false;
-    for (uint32_t route = 0; route < outlets_.size(); ++route) {
-      if (route != shares.main && shares.bytes[route] != 0) give(route, shares.bytes[route]);
-    }
-    give(shares.main, shares.bytes[shares.main]);
-    if (!rules_.maySplit) send.routes = bit(shares.main) & ~lastResort_;
+    const RouteMask usable = routesFor(send);
+    if (usable == 0) return false;
+    const RouteMask routes = onDuty(send, usable, bytes, now);
+    const bool hasChoice = (routes & (routes - 1)) != 0 && isMetered(bytes);
+    const std::optional<uint32_t> main =
+        hasChoice ? giveShares(routes, rest, bytes, now) : giveWhole(std::countr_zero(routes), rest, bytes, now);
+    if (!main) return false;
+    if (!rules_.maySplit) send.routes = bit(*main) & ~lastResort_;
   } while (rest.length != 0);
   return true;
+}
+
+// These two return the route that takes the end of the bytes, unless it is full.
+std::optional<uint32_t> Dispatcher::giveWhole(uint32_t route, Piece& rest, uint32_t bytes, Time now) {
+  if (!outlets_[route].hasRoom()) return std::nullopt;
+  give(route, rest.takeFront(bytes), now);
+  return route;
+}
+
+std::optional<uint32_t> Dispatcher::giveShares(RouteMask routes, Piece& rest, uint32_t bytes, Time now) {
+  std::array<Bid, kMaxRoutes> bids;
+  forEachBit(routes, [&](uint32_t route) { bids[route] = bidOf(route, now); });
+  favourHome(bids, routes);
+  Shares shares;
+  if (!share(bytes, std::span(bids).first(outlets_.size()), rules_, shares)) return std::nullopt;
+  forEachBit(routes & ~bit(shares.main), [&](uint32_t route) {
+    if (shares.bytes[route] != 0) give(route, rest.takeFront(shares.bytes[route]), now);
+  });
+  give(shares.main, rest.takeFront(shares.bytes[shares.main]), now);
+  return shares.main;
+}
+
+void Dispatcher::give(uint32_t route, const Piece& piece, Time now) {
+  Outlet& outlet = outlets_[route];
+  if (outlet.use().fixedRate) chargeFixedRate(route, piece.length);
+  outlet.add(piece, now);
+  if (outlet.waits()) waiting_ |= bit(route);
 }
 
 RouteMask Dispatcher::routesThatReach(const Send& send) const {
@@ -129,7 +152,7 @@ RouteMask Dispatcher::onDuty(const Send& send, RouteMask routes, uint32_t bytes,
 bool Dispatcher::homeLags(const Send& send, Time now) {
   bool lagging = false;
   forEachBit(home_ & open_, [&](uint32_t route) {
-    if (!outlets_[route].use().meter->read(now).lagging) return;
+    if (!outlets_[route].use().meter->lags(now)) return;
     lagging = true;
     if (outlets_[route].meteredBytes() >= kBackloggedBytes)
       wishFor(nearRelief_ | (send.memory->onGpu ? 0 : farRelief_));
@@ -141,21 +164,6 @@ void Dispatcher::wishFor(RouteMask routes) {
   if ((routes & ~open_ & ~wishes_) == 0) return;
   wishes_ |= routes;
   link_.mailbox->raise();
-}
-
-bool Dispatcher::plan(RouteMask routes, uint32_t bytes, Time now, Shares& shares) {
-  if (std::has_single_bit(routes) || !isMetered(bytes)) {
-    shares.main = std::countr_zero(routes);
-    shares.bytes[shares.main] = bytes;
-    if (!outlets_[shares.main].hasRoom()) return false;
-  } else {
-    std::array<Bid, kMaxRoutes> bids;
-    forEachBit(routes, [&](uint32_t route) { bids[route] = bidOf(route, now); });
-    favourHome(bids, routes);
-    if (!share(bytes, std::span(bids).first(outlets_.size()), rules_, shares)) return false;
-  }
-  if (outlets_[shares.main].use().fixedRate) chargeFixedRates(shares);
-  return true;
 }
 
 Bid Dispatcher::bidOf(uint32_t route, Time now) const {
@@ -185,13 +193,12 @@ void Dispatcher::favourHome(std::span<Bid> bids, RouteMask routes) const {
 }
 
 // Only the differences between the waits matter.
-void Dispatcher::chargeFixedRates(const Shares& shares) {
+void Dispatcher::chargeFixedRate(uint32_t charged, uint32_t bytes) {
   const RouteMask routes = open_ & ~spare_ & ~lastResort_;
+  if (!has(routes, charged)) return;
+  virtualWaits_[charged] += bytes / *outlets_[charged].use().fixedRate;
   double least = std::numeric_limits<double>::infinity();
-  forEachBit(routes, [&](uint32_t route) {
-    virtualWaits_[route] += shares.bytes[route] / *outlets_[route].use().fixedRate;
-    least = std::min(least, virtualWaits_[route]);
-  });
+  forEachBit(routes, [&](uint32_t route) { least = std::min(least, virtualWaits_[route]); });
   forEachBit(routes, [&](uint32_t route) { virtualWaits_[route] -= least; });
 }
 

@@ -22,7 +22,7 @@ class Dispatcher {
 
   // Sends what was waiting for room, for credit, for a route, or for its chain to fill.
   void advance() {
-    if (!uncut_.empty() || waiting_ != 0 || !orphans_.empty()) resume();
+    if (hasBacklog()) resume(clock_.now());
   }
 
   void tend();
@@ -46,19 +46,22 @@ class Dispatcher {
   bool takeUseOfLastResort() { return std::exchange(usedLastResort_, false); }
 
  private:
-  void resume();
+  bool hasBacklog() const { return !uncut_.empty() || waiting_ != 0 || !orphans_.empty(); }
+  [[gnu::noinline]] void resume(Time now);
   void noteOpenRoutes();
   bool cut(Piece& rest, Time now);
   RouteMask routesThatReach(const Send& send) const;
   RouteMask routesFor(Send& send);
-  RouteMask findDetour(Send& send);
+  [[gnu::noinline]] RouteMask findDetour(Send& send);
   RouteMask onDuty(const Send& send, RouteMask routes, uint32_t bytes, Time now);
   bool homeLags(const Send& send, Time now);
   void wishFor(RouteMask routes);
-  bool plan(RouteMask routes, uint32_t bytes, Time now, Shares& shares);
+  std::optional<uint32_t> giveWhole(uint32_t route, Piece& rest, uint32_t bytes, Time now);
+  [[gnu::noinline]] std::optional<uint32_t> giveShares(RouteMask routes, Piece& rest, uint32_t bytes, Time now);
+  void give(uint32_t route, const Piece& piece, Time now);
   Bid bidOf(uint32_t route, Time now) const;
   void favourHome(std::span<Bid> bids, RouteMask routes) const;
-  void chargeFixedRates(const Shares& shares);
+  [[gnu::noinline]] void chargeFixedRate(uint32_t route, uint32_t bytes);
 
   const Established<SendLanes>& link_;
   const uint32_t maxSliceBytes_;

@@ -21,6 +21,7 @@ class EagerStash {
 
   // Removes the oldest with this tag. Its bytes last until the next add().
   const std::vector<std::byte>* take(int tag) {
+    if (count_ == 0) return nullptr;
     const auto end = entries_.begin() + count_;
     const auto found = std::find_if(entries_.begin(), end, [&](const Entry& entry) { return entry.tag == tag; });
     if (found == end) return nullptr;

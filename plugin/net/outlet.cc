@@ -30,6 +30,7 @@ Outlet::Outlet(const Transport<SendLanes>& transport, Liaison& liaison, uint32_t
       traits_(transport.traits),
       route_(route),
       use_(use),
+      window_(traits_.sharesQueue ? &rail().window() : nullptr),
       laneSet_(use.lanes, use.laneRules),
       places_(use.lanes) {
   if (use.duty == Duty::kHome) rail().onConnectionOpened();
@@ -44,14 +45,10 @@ void Outlet::add(const Piece& piece, Time now) {
   const bool small = length <= kMaxFreeBytes;
   const bool paid = !small && needsCredit(send, now);
   const bool waits = paid || (!small && isPaced(send, now));
-  const bool mayHold = !waits && metered && traits_.batch > 1 && posted_ != 0;
-  const double wait = mayHold ? use_.meter->read(now).wait : 0;
-  if (metered) {
-    use_.meter->queue(length, now);
-    meteredBytes_ += length;
-  }
+  const double wait = metered ? use_.meter->queue(length, now) : 0;
+  if (metered) meteredBytes_ += length;
 
-  watchesForLoss_ |= traits_.sharesQueue && send.advert.crowd != kUngated;
+  watchesForLoss_ |= send.advert.crowd != kUngated;
   metCrowd_ |= send.advert.crowd > kPrepaid;
   if (waits) {
     if (backlog_.empty()) patienceEnds_ = now + kPatience;
@@ -60,7 +57,7 @@ void Outlet::add(const Piece& piece, Time now) {
     if (paid) unasked_ += creditFor(length);
     return;
   }
-  const bool queued = wait >= kBusySeconds;
+  const bool queued = wait >= kBusySeconds && traits_.batch > 1 && posted_ != 0;
   if (heldCount_ == 0 || !queued) holdUntil_ = queued ? now + fromSeconds(wait / 2) : now;
   hold({piece, metered, /*paced=*/false, now}, queued, /*paid=*/false);
   if (!shouldHold(now)) post(now, /*spraying=*/false);
@@ -75,19 +72,19 @@ bool Outlet::needsCredit(const Send& send, Time now) const {
 bool Outlet::sprays(Time now) const { return laneSet_.maySpray() && rail().sprays(now); }
 
 bool Outlet::isPaced(const Send& send, Time now) const {
-  return traits_.sharesQueue ? !shorthanded_ && send.advert.crowd != kUngated && rail().caution().level() != 0
-                             : sprays(now);
+  return window_ != nullptr ? !shorthanded_ && send.advert.crowd != kUngated && window_->caution().level() != 0
+                            : sprays(now);
 }
 
 // The length of the next paced slice, or 0 if this connection has its share of the rail's window in flight.
 uint32_t Outlet::allowance() const {
-  const double share = traits_.sharesQueue ? static_cast<double>(rail().window()) / rail().busyConnections()
-                                           : use_.meter->nominalRate() * laneSet_.sprayHorizon() / rail().crowd();
+  const double share = window_ != nullptr ? static_cast<double>(window_->bytes()) / rail().busyConnections()
+                                          : use_.meter->nominalRate() * laneSet_.sprayHorizon() / rail().crowd();
   const uint32_t slice = std::bit_floor(
       static_cast<uint32_t>(std::clamp<double>(share / kSlicesInShare, kSmallestPacedSlice, kMaxSliceBytes)));
   // One slice may always be in flight, so no connection waits for another.
   const bool fits =
-      static_cast<double>(pacedBytes_) + slice / 2.0 < share && (!traits_.sharesQueue || rail().hasRoom());
+      static_cast<double>(pacedBytes_) + slice / 2.0 < share && (window_ == nullptr || window_->hasRoom());
   return fits || pacedBytes_ == 0 ? slice : 0;
 }
 
@@ -117,11 +114,11 @@ void Outlet::drainBacklog(Time now) {
 
     if (paid) credit_ -= creditFor(length);
     if (paced) pacedBytes_ += length;
-    if (paced && traits_.sharesQueue) rail().onPaced(length);
+    if (paced && window_ != nullptr) window_->onPaced(length);
     backlogBytes_ -= length;
     hold({rest.takeFront(length), /*metered=*/true, paced, now}, /*queued=*/false, paid);
     if (rest.length == 0) backlog_.pop();
-    post(now, paced && !traits_.sharesQueue);
+    post(now, paced && window_ == nullptr);
   }
 }
 
@@ -129,6 +126,7 @@ void Outlet::drainBacklog(Time now) {
 void Outlet::hold(const Flight& flight, bool queued, bool paid) {
   const Piece& piece = flight.piece;
   const Send& send = *piece.send;
+  heldBytes_ += piece.length;
   heldFlights_[heldCount_] = flight;
   held_[heldCount_++] = {
       .source = (traits_.streams ? Stager::onHost(send.data, send.memory) : send.data) + piece.offset,
@@ -149,8 +147,7 @@ bool Outlet::shouldHold(Time now) const { return heldCount_ < std::min(traits_.b
 
 void Outlet::post(Time now, bool spraying) {
   const uint32_t count = std::exchange(heldCount_, 0);
-  uint32_t bytes = 0;
-  for (const Flight& flight : std::span(heldFlights_).first(count)) bytes += flight.piece.length;
+  const uint32_t bytes = std::exchange(heldBytes_, 0);
   // Two slices that share the wire finish together, and with no third behind them the wire then idles.
   const bool follows = traits_.lanesShareWire && posted_ == 1 && count == 1;
   const uint32_t lane = spraying ? laneSet_.chooseForSpray(bytes) : laneSet_.choose(follows);
@@ -168,7 +165,7 @@ uint32_t Outlet::onDelivered(uint32_t lane, uint32_t slices, Time now) {
     const Flight flight = land(places_[lane], finished);
     bytes += flight.piece.length;
     if (flight.metered) metered += flight.piece.length;
-    onLanded(lane, flight, now);
+    if (flight.paced || window_ != nullptr) onLanded(lane, flight, now);
   }
   takeOff(metered);
   if (metered != 0) use_.meter->deliver(metered, now);
@@ -197,18 +194,15 @@ Outlet::Flight Outlet::land(Lane& lane, uint32_t& finished) {
 void Outlet::onLanded(uint32_t lane, const Flight& flight, Time now) {
   const double roundTrip = toSeconds(now - flight.releasedAt);
   if (flight.paced) pacedBytes_ -= flight.piece.length;
-  if (!traits_.sharesQueue) {
-    if (flight.paced) laneSet_.onSprayed(lane, roundTrip);
-    return;
-  }
-  if (flight.paced) rail().onPacedGone(flight.piece.length);
-  if (flight.metered) rail().onDelivered(flight.piece.length, roundTrip, now);
+  if (window_ == nullptr) return laneSet_.onSprayed(lane, roundTrip);
+  if (flight.paced) window_->onPacedGone(flight.piece.length);
+  if (flight.metered) window_->onDelivered(flight.piece.length, roundTrip, rail().busySince(), now);
 }
 
 void Outlet::tend(Time now) {
-  if (!watchesForLoss_) return;
+  if (window_ == nullptr || !watchesForLoss_) return;
   watchesForLoss_ = meteredBytes_ != 0;
-  Caution& caution = rail().caution();
+  Caution& caution = window_->caution();
   if (lanes_.sawLoss(route_)) caution.onLoss(now);
   const uint32_t episodes = caution.episodes();
   if (std::exchange(episodesReported_, episodes) != episodes) lanes_.reportCaution(route_, caution.level());
@@ -227,7 +221,7 @@ void Outlet::abandon() {
   use_.meter->withdraw(meteredBytes_);
   takeOff(meteredBytes_);
   const uint64_t paced = std::exchange(pacedBytes_, 0);
-  if (traits_.sharesQueue) rail().onPacedGone(paced);
+  if (window_ != nullptr) window_->onPacedGone(paced);
 }
 
 void Outlet::takeOff(uint64_t metered) {
@@ -251,6 +245,7 @@ void Outlet::close(std::vector<Piece>& orphans) {
   for (const Flight& flight : std::span(heldFlights_).first(std::exchange(heldCount_, 0)))
     orphans.push_back(flight.piece);
   while (!backlog_.empty()) orphans.push_back(backlog_.pop().piece);
+  heldBytes_ = 0;
   backlogBytes_ = 0;
   unasked_ = 0;
   credit_ = 0;

@@ -72,14 +72,14 @@ class Outlet {
   bool isPaced(const Send& send, Time now) const;
   uint32_t allowance() const;
   RailLoad& rail() const { return use_.meter->rail(); }
-  void drainBacklog(Time now);
+  [[gnu::noinline]] void drainBacklog(Time now);
   void hold(const Flight& flight, bool queued, bool paid);
   bool shouldHold(Time now) const;
   void post(Time now, bool spraying);
   Flight land(Lane& lane, uint32_t& finished);
   uint32_t landInDoubt(Lane& lane);
-  void onLanded(uint32_t lane, const Flight& flight, Time now);
-  void review(Time now);
+  [[gnu::noinline]] void onLanded(uint32_t lane, const Flight& flight, Time now);
+  [[gnu::noinline]] void review(Time now);
   void orderLane(Time now);
 
   SendLanes& lanes_;
@@ -87,6 +87,7 @@ class Outlet {
   const LaneTraits traits_;
   const uint32_t route_;
   const RouteUse use_;
+  SendWindow* const window_;  // if its lanes share a queue. Other slices are paced only to spray them.
   Generation generation_ = 0;
   LaneSet laneSet_;
   uint64_t meteredBytes_ = 0;
@@ -96,6 +97,7 @@ class Outlet {
   int64_t credit_ = 0;  // below zero after slices have left without waiting for it
   Time patienceEnds_{};
   uint32_t heldCount_ = 0;
+  uint32_t heldBytes_ = 0;
   Time holdUntil_{};
   uint32_t posted_ = 0;
   uint64_t pacedBytes_ = 0;  // in flight

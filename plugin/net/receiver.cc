@@ -37,8 +37,8 @@ Request* Receiver::receive(std::span<const ReceiveBuffer> buffers) {
   return call([&]() -> Request* {
     if (receives_.exhausted() || next_ - oldest_ + buffers.size() > kMaxMessages) return nullptr;
     Receive& receive = receives_.take();
-    receive = {};
     receive.connection = this;
+    receive.done = false;
     receive.count = receive.unfilled = buffers.size();
     for (uint32_t position = 0; position < buffers.size(); ++position) open(buffers[position], receive, position);
     if (shouldPublish()) publish();
@@ -47,19 +47,17 @@ Request* Receiver::receive(std::span<const ReceiveBuffer> buffers) {
 }
 
 void Receiver::open(const ReceiveBuffer& buffer, Receive& owner, uint32_t position) {
+  const auto capacity = static_cast<uint32_t>(std::min(buffer.size, kMaxMessageBytes));
   if (buffer.size != 0 && buffer.memory == nullptr) {
     throw Error(Fault::kUsage, "a buffer of {} bytes has no registered memory", buffer.size);
   }
-  if (buffer.size != 0 && buffer.memory->onGpu && !buffer.memory->covers(buffer.data, buffer.capacity())) {
+  if (buffer.size != 0 && buffer.memory->onGpu && !buffer.memory->covers(buffer.data, capacity)) {
     throw Error(Fault::kUsage, "a buffer of {} bytes lies outside its registered memory", buffer.size);
   }
   mixedTags_ = unfilled_ != 0 && (mixedTags_ || buffer.tag != slotOf(next_ - 1).buffer.tag);
   Slot& slot = slotOf(next_);
-  slot = {.owner = &owner,
-          .position = position,
-          .sequence = next_++,
-          .buffer = buffer,
-          .crowd = admission_.open(buffer.capacity())};
+  const Crowd crowd = admission_.open(capacity);
+  slot = {&owner, position, next_++, buffer, capacity, crowd, /*routes=*/0, /*bytes=*/0, Slot::kUnsized, /*upload=*/0};
   ++unfilled_;
   if (traits_.streams) {
     openForStreams(lanes_, slot);
@@ -78,7 +76,7 @@ void Receiver::open(const ReceiveBuffer& buffer, Receive& owner, uint32_t positi
 
 void Receiver::advertise(Slot& slot) {
   const ReceiveBuffer& buffer = slot.buffer;
-  Advert advert{reinterpret_cast<uintptr_t>(buffer.data), buffer.capacity(), buffer.tag, slot.crowd};
+  Advert advert{reinterpret_cast<uintptr_t>(buffer.data), slot.capacity, buffer.tag, slot.crowd};
   if (buffer.memory != nullptr) {
     slot.routes = buffer.memory->routes.load(std::memory_order_acquire);
     advert.routes = slot.routes & (bit(kMaxMainRoutes) - 1);
@@ -92,7 +90,7 @@ void Receiver::openForStreams(ReceiveLanes& lanes, const Slot& slot) {
   const ReceiveBuffer& buffer = slot.buffer;
   const bool takesBytes = slot.owner != nullptr && buffer.size != 0;
   const std::byte* const data = takesBytes ? Stager::onHost(buffer.data, buffer.memory) : nullptr;
-  lanes.open(slot.sequence, {reinterpret_cast<uintptr_t>(data), buffer.capacity(), buffer.tag, slot.crowd});
+  lanes.open(slot.sequence, {reinterpret_cast<uintptr_t>(data), slot.capacity, buffer.tag, slot.crowd});
   if (slot.owner == nullptr) lanes.close(slot.sequence);
 }
 
@@ -128,7 +126,8 @@ void Receiver::onEager(const EagerMessage& message) {
   if (isAfter(message.notBefore, next_)) throw Error(Fault::kRemote, "the peer named a buffer that is not posted");
   for (Sequence buffer = isAfter(message.notBefore, oldest_) ? message.notBefore : oldest_; buffer != next_; ++buffer) {
     Slot& slot = slotOf(buffer);
-    if (slot.owner != nullptr && !slot.size && slot.buffer.tag == message.tag) return place(slot, message.payload);
+    if (slot.owner != nullptr && slot.size == Slot::kUnsized && slot.buffer.tag == message.tag)
+      return place(slot, message.payload);
   }
   stash_.add(message);
 }
@@ -146,20 +145,19 @@ void Receiver::place(Slot& slot, std::span<const std::byte> payload) {
   onAllArrived(slot);
 }
 
-void Receiver::onArrival(uint32_t route, uint32_t lane, const Arrival& arrival) {
+[[gnu::flatten]] void Receiver::onArrival(uint32_t route, uint32_t lane, const Arrival& arrival) {
   Slot& slot = slots_[arrival.slot];
   if (slot.owner == nullptr || slot.size == slot.bytes)
     throw Error(Fault::kRemote, "the peer sent a slice for a buffer that is not posted");
   const RouteUse& use = link_.routes[route];
   const bool staged = use.staged && arrival.length != 0 && slot.buffer.memory != nullptr && slot.buffer.memory->onGpu;
+  const uint64_t capacity = slot.capacity;
   const uint64_t end = uint64_t{arrival.offset} + arrival.length;
-  const bool outside = (arrival.last || staged) && end > slot.buffer.capacity();
-  const bool secondLast = arrival.last && slot.size;
-  if (arrival.last) slot.size = end;
+  const bool secondLast = arrival.last && std::exchange(slot.size, end) != Slot::kUnsized;
   slot.bytes += arrival.length;
-  if (outside || secondLast || slot.bytes > slot.size.value_or(slot.buffer.capacity())) {
-    throw Error(Fault::kRemote, "the peer's slices, of {} bytes, don't fit a buffer of {}", slot.bytes,
-                slot.buffer.size);
+  if (secondLast || ((arrival.last || staged) && end > capacity) || slot.bytes > std::min(slot.size, capacity)) {
+    throw Error(Fault::kRemote, "the peer's slices, of {} bytes, don't fit a buffer of {}", uint64_t{slot.bytes},
+                size_t{slot.buffer.size});
   }
   if (staged) upload(slot, arrival.offset, arrival.length);
   fences_.onSlice(route, lane);
@@ -176,11 +174,11 @@ void Receiver::upload(Slot& slot, uint32_t offset, uint32_t length) {
 }
 
 void Receiver::onAllArrived(Slot& slot) {
-  lanes_.close(slot.sequence);
+  if (traits_.streams) lanes_.close(slot.sequence);
   if (lastResort_ != nullptr) lastResort_->close(slot.sequence);
-  admission_.close(slot.buffer.capacity(), slot.crowd <= kPrepaid);
+  admission_.close(slot.capacity, slot.crowd <= kPrepaid);
   if (slot.upload == 0) return fill(slot);
-  uploading_.push_back(&slot);
+  uploading_.push(&slot);
 }
 
 void Receiver::fill(Slot& slot) {
@@ -194,6 +192,7 @@ void Receiver::fill(Slot& slot) {
 // Adverts for eager messages wait until half of their window is to be given back. Others wait for company only while
 // the sender has a queue, and more buffers with the same tag ahead of them than there are of them.
 bool Receiver::shouldPublish() const {
+  if (!unpublished_.any) return false;
   if (unpublished_.urgent || unpublished_.eagerMessages >= kEagerWindowMessages / 2) return true;
   if (unpublished_.eagerBytes >= (kEagerWindowBytes - kMaxEagerBytes) / 2) return true;
   const uint32_t held = unpublished_.buffers;
@@ -205,20 +204,22 @@ void Receiver::publish() {
   if (lanes_.publish(eagerPlaced_) && onLastResort) unpublished_ = {};
 }
 
-void Receiver::advance() {
+[[gnu::flatten]] void Receiver::advance() {
   lanes_.poll(*this);
   if (lastResort_ != nullptr) lastResort_->poll(*this);
   admission_.advance();
-  while (!uploading_.empty() && stager_.finished(uploading_.front()->upload)) {
-    fill(*uploading_.front());
-    uploading_.erase(uploading_.begin());
-  }
+  if (!uploading_.empty() || !flushes_.empty()) finishLocalWork();
+  if (shouldPublish()) publish();
+}
+
+// Copies to the GPU, and flushes.
+void Receiver::finishLocalWork() {
+  while (!uploading_.empty() && stager_.finished(uploading_.front()->upload)) fill(*uploading_.pop());
   while (!flushes_.empty() && lanes_.flushed(flushes_.front()->ticket)) {
     Receive* flush = flushes_.pop();
     flush->done = true;
     flush->flushing = nullptr;
   }
-  if (shouldPublish()) publish();
 }
 
 // A small buffer's advert goes out at last for a sender whose eager window is full, or whose message is too large.
@@ -267,7 +268,7 @@ void Receiver::halt() {
 
 void Receiver::retire(Request& request, int* sizes) {
   auto& receive = static_cast<Receive&>(request);
-  if (sizes != nullptr) std::copy_n(receive.sizes.begin(), receive.count, sizes);
+  for (uint32_t i = 0; sizes != nullptr && i < receive.count; ++i) sizes[i] = receive.sizes[i];
   (receive.count == 0 ? flushRequests_ : receives_).giveBack(receive);
 }
 

@@ -9,13 +9,12 @@
 
 namespace braid {
 
+// It has no defaults, so that room for eight costs nothing.
 struct ReceiveBuffer {
-  uint32_t capacity() const { return static_cast<uint32_t>(std::min(size, kMaxMessageBytes)); }
-
-  std::byte* data = nullptr;
-  size_t size = 0;
-  int tag = 0;
-  const Memory* memory = nullptr;
+  std::byte* data;
+  size_t size;
+  int tag;
+  const Memory* memory;
 };
 
 // The receiving end. It advertises buffers, and counts bytes into them.
@@ -41,26 +40,30 @@ class Receiver final : public Connection, Fences::Client {
   };
 
   struct Slot {
+    static constexpr uint64_t kUnsized = UINT64_MAX;
+
     Receive* owner = nullptr;  // null once filled
     uint32_t position = 0;     // among the owner's buffers
     Sequence sequence = 0;
-    ReceiveBuffer buffer;
+    ReceiveBuffer buffer{};
+    uint32_t capacity = 0;
     Crowd crowd = kUngated;
     RouteMask routes = 0;  // as advertised
     uint64_t bytes = 0;
-    std::optional<uint32_t> size;  // once the last slice has said
-    Stager::Ticket upload = 0;     // the last of its copies to the GPU
+    uint64_t size = kUnsized;   // once the last slice has said
+    Stager::Ticket upload = 0;  // the last of its copies to the GPU
   };
 
   Slot& slotOf(Sequence buffer) { return slots_[buffer % kMaxMessages]; }
   void open(const ReceiveBuffer& buffer, Receive& owner, uint32_t position);
   void advertise(Slot& slot);
-  void openForStreams(ReceiveLanes& lanes, const Slot& slot);
+  [[gnu::noinline]] void openForStreams(ReceiveLanes& lanes, const Slot& slot);
   void updateAdverts();
-  void place(Slot& slot, std::span<const std::byte> payload);
-  void upload(Slot& slot, uint32_t offset, uint32_t length);
+  [[gnu::noinline]] void place(Slot& slot, std::span<const std::byte> payload);
+  [[gnu::noinline]] void upload(Slot& slot, uint32_t offset, uint32_t length);
   void onAllArrived(Slot& slot);
   void fill(Slot& slot);
+  [[gnu::noinline]] void finishLocalWork();
   bool shouldPublish() const;
   void publish();
 
@@ -91,7 +94,7 @@ class Receiver final : public Connection, Fences::Client {
   ReceiveLanes* lastResort_ = nullptr;  // while it is in use
   Admission admission_;
   Fences fences_;
-  std::vector<Slot*> uploading_;  // all has arrived, but not on the GPU
+  Ring<Slot*, kMaxMessages> uploading_;  // all has arrived, but not on the GPU
   RequestPool<Receive, kMaxReceives> receives_;
   RequestPool<Receive, kMaxReceives> flushRequests_;
   Ring<Receive*, kMaxReceives> flushes_;

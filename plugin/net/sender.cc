@@ -29,10 +29,12 @@ Request* Sender::send(std::span<const std::byte> message, int tag, const Memory*
 }
 
 Request* Sender::tryToSend(std::span<const std::byte> message, int tag, const Memory* memory) {
-  if (Request* request = start(message, tag, memory)) return request;
-  lanes_.pollAdverts(nextOffer_, *this);
-  if (failover_.isOnLastResort()) link_.lastResort.lanes->pollAdverts(nextOffer_, *this);
-  if (Request* request = start(message, tag, memory)) return request;
+  for (bool polled = false;; polled = true) {
+    if (Request* request = start(message, tag, memory)) return request;
+    if (polled) break;
+    lanes_.pollAdverts(nextOffer_, *this);
+    if (failover_.isOnLastResort()) link_.lastResort.lanes->pollAdverts(nextOffer_, *this);
+  }
   advance();
   failover_.throwIfPeerLeft();
   return nullptr;
@@ -88,14 +90,15 @@ Request* Sender::sendSliced(std::span<const std::byte> message, const Memory* me
   send.buffer = buffer;
   send.advert = advert;
   send.undelivered = send.size;
+  send.download = 0;
   dispatcher_.add(send);
   return &send;
 }
 
 Send& Sender::newSend(size_t size) {
   Send& send = sends_.take();
-  send = {};
   send.connection = this;
+  send.done = false;
   send.size = static_cast<uint32_t>(size);
   return send;
 }
@@ -108,14 +111,17 @@ void Sender::onAdvert(Sequence buffer, const Advert& advert) {
     throw Error(Fault::kRemote, "the peer advertised a buffer of {} bytes", advert.capacity);
   }
   ++nextOffer_;
-  offers_[buffer % kMaxMessages] = {advert, false};
+  Offer& offer = offers_[buffer % kMaxMessages];
+  offer.advert = advert;
+  offer.taken = false;
+  if (tagsAhead_.empty()) return;
   if (const auto ahead = std::find(tagsAhead_.begin(), tagsAhead_.end(), advert.tag); ahead != tagsAhead_.end()) {
     tagsAhead_.erase(ahead);
     takeOffer(buffer);
   }
 }
 
-void Sender::advance() {
+[[gnu::flatten]] void Sender::advance() {
   lanes_.pollDeliveries(*this);
   if (failover_.isOnLastResort()) link_.lastResort.lanes->pollDeliveries(*this);
   dispatcher_.advance();

@@ -24,19 +24,19 @@ class Sender final : public Connection, SendLanes::Observer {
   Request* start(std::span<const std::byte> message, int tag, const Memory* memory);
   std::optional<Sequence> findOffer(int tag, size_t size) const;
   const Advert& takeOffer(Sequence buffer);
-  Request* sendEager(std::span<const std::byte> message, int tag, std::optional<Sequence> buffer);
+  [[gnu::noinline]] Request* sendEager(std::span<const std::byte> message, int tag, std::optional<Sequence> buffer);
   Request* sendSliced(std::span<const std::byte> message, const Memory* memory, Sequence buffer);
   Send& newSend(size_t size);
 
   void onAdvert(Sequence buffer, const Advert& advert) override;
-  void onDelivered(uint32_t route, uint32_t lane, uint32_t slices) override {
+  [[gnu::flatten]] void onDelivered(uint32_t route, uint32_t lane, uint32_t slices) override {
     dispatcher_.onDelivered(route, lane, slices);
   }
   void onGrant(uint32_t route, Credit credit) override { dispatcher_.onGrant(route, credit); }
 
   Lanes& mainLanes() override { return lanes_; }
   Warden& warden() override { return failover_; }
-  void advance() override;
+  [[gnu::noinline]] void advance() override;
   void tend(bool neglected) override;
   bool busy() const override { return dispatcher_.busy() || !eagerFlushed_; }
   bool uses(const Memory& memory) const override;

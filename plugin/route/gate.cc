@@ -36,10 +36,7 @@ Gate::Peer& Gate::join(Claim& claim, uint64_t id) {
 Gate::Claim::~Claim() {
   forgetCredit();
   const std::lock_guard lock(gate_.mutex_);
-  gate_.prepaid_ -= prepaid_;
-  peer_.buffers -= buffers_;
-  if (buffers_ != 0) --gate_.claimsExpected_;
-  if (buffers_ != 0 && peer_.buffers == 0) --gate_.peersExpected_;
+  if (buffers_ != 0) release(buffers_, prepaid_);
   peer_.claims.remove(this);
   if (gate_.lastServed_ == &peer_) gate_.lastServed_ = nullptr;
   if (peer_.claims.empty()) gate_.peers_.erase(uint64_t{peer_.id});
@@ -59,15 +56,17 @@ Crowd Gate::Claim::open(uint32_t capacity) {
   const std::lock_guard lock(gate_.mutex_);
   if (buffers_++ == 0) ++gate_.claimsExpected_;
   if (peer_.buffers++ == 0) ++gate_.peersExpected_;
-  // The first of many peers also seems alone, for a moment.
-  const bool alone =
-      gate_.peersExpected_ == 1 && (gate_.lastServed_ == &peer_ || !gate_.expectsMany_.load(std::memory_order_relaxed));
   const Credit credit = creditFor(capacity);
-  const bool fits = !gate_.fixedWidth_ && gate_.line_.empty() && gate_.prepaid_ + credit <= gate_.room();
-  if (!alone && !fits && (gate_.fixedWidth_ || !gate_.window_.unlimited())) return gate_.crowd();
+  if (!gate_.mayPrepay(peer_, credit)) return gate_.crowd();
   prepaid_ += credit;
   gate_.prepaid_ += credit;
   return kPrepaid;
+}
+
+bool Gate::mayPrepay(const Peer& peer, Credit credit) const {
+  // The first of many peers also seems alone, for a moment.
+  if (peersExpected_ == 1 && (lastServed_ == &peer || !expectsMany_.load(std::memory_order_relaxed))) return true;
+  return !fixedWidth_ && (window_.unlimited() || (line_.empty() && prepaid_ + credit <= room()));
 }
 
 Crowd Gate::crowd() const {
@@ -77,12 +76,15 @@ Crowd Gate::crowd() const {
 
 void Gate::Claim::close(uint32_t capacity, bool prepaid) {
   const std::lock_guard lock(gate_.mutex_);
-  if (--buffers_ == 0) --gate_.claimsExpected_;
-  if (--peer_.buffers == 0) --gate_.peersExpected_;
   gate_.lastServed_ = &peer_;
-  if (!prepaid) return;
-  prepaid_ -= creditFor(capacity);
-  gate_.prepaid_ -= creditFor(capacity);
+  release(1, prepaid ? creditFor(capacity) : 0);
+}
+
+void Gate::Claim::release(uint32_t buffers, uint64_t prepaid) {
+  if ((buffers_ -= buffers) == 0) --gate_.claimsExpected_;
+  if ((peer_.buffers -= buffers) == 0) --gate_.peersExpected_;
+  prepaid_ -= prepaid;
+  gate_.prepaid_ -= prepaid;
 }
 
 bool Gate::Claim::ask(Credit credit, Time now) {

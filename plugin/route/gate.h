@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/brief_lock.h"
 #include "base/limits.h"
 #include "route/window.h"
 
@@ -38,7 +39,7 @@ class Gate {
 
     // False if the peer has asked for more than it may.
     bool ask(Credit credit, Time now);
-    void spend(Credit credit, Time now);
+    [[gnu::noinline]] void spend(Credit credit, Time now);
     // Bytes that came without credit.
     void hear(uint32_t bytes) { gate_.heard_.fetch_add(bytes, std::memory_order_relaxed); }
 
@@ -52,6 +53,8 @@ class Gate {
 
    private:
     friend class Gate;
+
+    void release(uint32_t buffers, uint64_t prepaid);
 
     Gate& gate_;
     Credit unanswered_ = 0;
@@ -105,6 +108,7 @@ class Gate {
     Place inGroup{*this};  // not once it is overdue
   };
 
+  bool mayPrepay(const Peer& peer, Credit credit) const;
   Peer& join(Claim& claim, uint64_t id);
   void admit(Time now);
   void dropOverdue(Time now);
@@ -123,7 +127,7 @@ class Gate {
   std::atomic<bool> expectsMany_{false};
   std::atomic<Time> nextOverdue_{Time::max()};
 
-  std::mutex mutex_;
+  BriefLock mutex_;
   Window window_;
   std::map<uint64_t, Peer> peers_;
   std::list<Peer*> line_;

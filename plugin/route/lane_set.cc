@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "base/bits.h"
+
 namespace braid {
 namespace {
 
@@ -35,13 +37,16 @@ LaneSet::LaneSet(uint32_t open, const Rules& rules) : rules_(rules), active_((1U
 
 uint32_t LaneSet::choose(bool follows) {
   if (follows && isActive(last_) && lanes_[last_].slices != 0 && ++followers_ % kMostFollowers != 0) return last_;
-  const uint32_t places = std::bit_width(active_);
-  std::optional<uint32_t> emptiest;
-  for (uint32_t step = 1; step <= places; ++step) {  // among equals, the next in turn
-    const uint32_t lane = (last_ + step) % places;
-    if (isActive(lane) && (!emptiest || lanes_[lane].backlog < lanes_[*emptiest].backlog)) emptiest = lane;
-  }
-  return last_ = emptiest.value_or(0);
+  const int next = static_cast<int>(last_) + 1;  // among equals, the next in turn
+  uint64_t least = UINT64_MAX;
+  last_ = 0;
+  forEachBit(std::rotr(active_, next), [&](uint32_t step) {
+    const uint32_t lane = (next + step) % std::numeric_limits<Spray::LaneMask>::digits;
+    if (lanes_[lane].backlog >= least) return;
+    least = lanes_[lane].backlog;
+    last_ = lane;
+  });
+  return last_;
 }
 
 void LaneSet::advanceShare(Time now) {
@@ -74,30 +79,34 @@ void LaneSet::onDelivered(uint32_t index, uint32_t slices, uint64_t bytes, Time 
 
 bool LaneSet::isDueForReview() const { return unreviewedBytes_ >= kReviewBytes; }
 
-LaneSet::Speeds LaneSet::speeds(bool spraying) const {
-  Speeds speeds{};
-  for (uint32_t index = 0; index < lanes_.size(); ++index) {
-    const Lane& lane = lanes_[index];
-    if (isActive(index) && lane.recentShare > 0)
-      speeds[index] = spraying ? spray_.weight(index) : lane.recentBytes / lane.recentShare;
-  }
-  const double best = *std::max_element(speeds.begin(), speeds.end());
-  for (double& speed : speeds) speed = speed == 0 ? 1 : speed / best;
-  return speeds;
+// 0 if it has not been measured.
+double LaneSet::speedOf(uint32_t index, bool spraying) const {
+  const Lane& lane = lanes_[index];
+  if (lane.recentShare <= 0) return 0;
+  return spraying ? spray_.weight(index) : lane.recentBytes / lane.recentShare;
 }
 
 bool LaneSet::review(bool spraying, bool routeIsShort, Time now) {
   unreviewedBytes_ = 0;
-  const Speeds speed = speeds(spraying);
-  for (uint32_t lane = 0; lane < lanes_.size(); ++lane) {
-    lanes_[lane].strikes = speed[lane] < (spraying ? kSlowWeight : kSlowRate) ? lanes_[lane].strikes + 1 : 0;
-  }
-  const auto slowest = static_cast<uint32_t>(std::min_element(speed.begin(), speed.end()) - speed.begin());
-  const bool uneven = speed[slowest] < kUneven && (spraying || routeIsShort);
+  uint32_t lanes = 0;
+  double best = 0;
+  forEachBit(active_, [&](uint32_t lane) {
+    ++lanes;
+    best = std::max(best, speedOf(lane, spraying));
+  });
+  uint32_t slowest = 0;
+  double least = 1;
+  forEachBit(active_, [&](uint32_t lane) {
+    const double speed = speedOf(lane, spraying);
+    const double ofBest = speed == 0 ? 1 : speed / best;
+    lanes_[lane].strikes = ofBest < (spraying ? kSlowWeight : kSlowRate) ? lanes_[lane].strikes + 1 : 0;
+    if (ofBest < least) slowest = lane;
+    least = std::min(least, ofBest);
+  });
+  const bool uneven = least < kUneven && (spraying || routeIsShort);
   const bool staysSlow = uneven && lanes_[slowest].strikes >= kStrikes;
   if (changing_ || now < nextChange_) return uneven;
 
-  const auto lanes = static_cast<uint32_t>(std::popcount(active_));
   const bool mayGrow = lanes < rules_.wanted || (lanes < rules_.most && (spraying ? uneven : staysSlow));
   const bool mayReplace = staysSlow && rules_.repath;
   // Where no lane can be spared, one can still be replaced.

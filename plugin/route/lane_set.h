@@ -56,12 +56,9 @@ class LaneSet {
     double recentShare = 0;
   };
 
-  // For each lane, from 0 to 1. Those that are not active, or not measured, have 1.
-  using Speeds = std::array<double, kMaxLanesPerRoute>;
-
   bool isActive(uint32_t lane) const { return (active_ >> lane & 1) != 0; }
   void advanceShare(Time now);
-  Speeds speeds(bool spraying) const;
+  double speedOf(uint32_t lane, bool spraying) const;
   void replace(uint32_t lane);
   std::optional<uint32_t> freePlace() const;
 

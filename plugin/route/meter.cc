@@ -38,33 +38,42 @@ constexpr double kLeastEvidenceBytes = 4 << 20;
 // Nominal speed is no ground for calling a route dead.
 constexpr double kUnmeasuredRate = 2e6;
 
-double secondsBetween(Time from, Time to) { return std::max(0.0, toSeconds(to - from)); }
+double secondsBetween(Time from, Time to) { return toSeconds(std::max(from, to) - from); }
 
 }  // namespace
 
-void Meter::queue(uint64_t bytes, Time now) {
+double Meter::queue(uint64_t bytes, Time now) {
   const std::lock_guard lock(mutex_);
+  const double wait = backlog_ != 0 ? waitAt(now) : 0;
   if (backlog_ == 0) {
     busySince_ = now;
     rail_.onRouteBusy();
   }
   backlog_ += bytes;
   freeAt_ = std::max(freeAt_, now) + timeFor(bytes);
+  return wait;
+}
+
+// A route that is late is expected to be as late again.
+double Meter::waitAt(Time now) const {
+  return std::max(secondsBetween(now, freeAt_), toSeconds(now - busySince_) - static_cast<double>(backlog_) / rate_);
 }
 
 void Meter::deliver(uint64_t bytes, Time now) {
   const std::lock_guard lock(mutex_);
-  const double memory = std::max(kMemorySeconds, kMemoryQueues * static_cast<double>(backlog_) / rate());
+  const double memory = std::max(kMemorySeconds, kMemoryQueues * static_cast<double>(backlog_) / rate_);
   const double correction =
       recentSeconds_ > 0 ? kCorrection * static_cast<double>(bytes) / static_cast<double>(backlog_) : 1;
   const bool probe = bytes == backlog_ && secondsBetween(lastDelivery_, busySince_) > kStaleSeconds;
   const double kept = probe ? 0.5 : 1 - std::min(secondsBetween(lastDelivery_, now) / memory, kMostForgotten);
+  const double busy = secondsBetween(busySince_, now);
   recentBytes_ = recentBytes_ * kept + static_cast<double>(bytes);
   recentHeard_ *= kept;
-  recentSeconds_ = recentSeconds_ * kept + secondsBetween(busySince_, now);
-  recentDue_ = recentDue_ * kept + dueIn(secondsBetween(busySince_, now));
-  watchForFall(static_cast<double>(bytes), secondsBetween(busySince_, now));
-  lagging_ = lags(recentBytes_, recentDue_);
+  recentSeconds_ = recentSeconds_ * kept + busy;
+  recentDue_ = recentDue_ * kept + dueIn(busy);
+  updateRate();
+  watchForFall(static_cast<double>(bytes), busy);
+  lagging_ = fallsBehind(recentBytes_, recentDue_);
   takeOff(bytes);
   busySince_ = lastDelivery_ = std::max(busySince_, now);
 
@@ -84,8 +93,9 @@ void Meter::watchForFall(double bytes, double seconds) {
     recentBytes_ = lap_.bytes;
     recentSeconds_ = lap_.seconds;
     recentHeard_ = 0;
+    updateRate();
   }
-  lap_ = {.length = std::max(kShortestLap, static_cast<double>(backlog_)), .rateBefore = rate()};
+  lap_ = {.length = std::max(kShortestLap, static_cast<double>(backlog_)), .rateBefore = rate_};
 }
 
 void Meter::withdraw(uint64_t bytes) {
@@ -102,13 +112,15 @@ void Meter::takeOff(uint64_t bytes) {
 // For a route that is busy, and so counts among the rail's.
 double Meter::dueIn(double seconds) const { return seconds * nominalRate_ / rail_.busyRoutes(); }
 
-bool Meter::lags(double delivered, double due) const {
+bool Meter::fallsBehind(double delivered, double due) const {
   return lagging_ ? delivered < kRecoversAbove * due : due > kLeastEvidenceBytes && delivered < kLagsBelow * due;
 }
 
 void Meter::hear(uint64_t bytes) {
   const std::lock_guard lock(mutex_);
-  if (backlog_ != 0) recentHeard_ += static_cast<double>(bytes);
+  if (backlog_ == 0) return;
+  recentHeard_ += static_cast<double>(bytes);
+  updateRate();
 }
 
 double Meter::creditedBytes() const { return std::clamp(recentHeard_, recentBytes_, kMostCredit * recentBytes_); }
@@ -117,12 +129,12 @@ Meter::Pace Meter::pace() const {
   const std::lock_guard lock(mutex_);
   const auto backlog = static_cast<double>(backlog_);
   return {lastDelivery_,
-          fromSeconds(recentSeconds_ > 0 ? backlog / rate() : std::min(backlog, kFirstAllowance) / kUnmeasuredRate)};
+          fromSeconds(recentSeconds_ > 0 ? backlog / rate_ : std::min(backlog, kFirstAllowance) / kUnmeasuredRate)};
 }
 
 Meter::Reading Meter::read(Time now) const {
   const std::lock_guard lock(mutex_);
-  Reading reading{.rate = rate(), .lagging = lagging_};
+  Reading reading{.rate = rate_};
   if (backlog_ == 0) {
     reading.stale = secondsBetween(lastDelivery_, now) > std::max(kStaleSeconds, kStaleBytes / reading.rate);
     return reading;
@@ -131,11 +143,15 @@ Meter::Reading Meter::read(Time now) const {
   const auto backlog = static_cast<double>(backlog_);
   const double silence = secondsBetween(busySince_, now);
   if (silence > 0) reading.rate = std::min(reading.rate, (creditedBytes() + backlog) / (recentSeconds_ + silence));
-  // A route that is late is expected to be as late again.
-  reading.wait = std::max(secondsBetween(now, freeAt_), silence - backlog / rate());
+  reading.wait = waitAt(now);
   reading.full = backlog >= kFirstAllowance + recentBytes_;
-  reading.lagging |= lags(recentBytes_ + backlog, recentDue_ + dueIn(silence));
   return reading;
+}
+
+bool Meter::lags(Time now) const {
+  const std::lock_guard lock(mutex_);
+  return lagging_ || (backlog_ != 0 && fallsBehind(recentBytes_ + static_cast<double>(backlog_),
+                                                   recentDue_ + dueIn(secondsBetween(busySince_, now))));
 }
 
 }  // namespace braid

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <mutex>
 
+#include "base/brief_lock.h"
 #include "base/clock.h"
 #include "route/rail_load.h"
 
@@ -17,14 +18,14 @@ class Meter {
     double wait = 0;    // seconds until the bytes that it holds are delivered
     bool full = false;  // it holds more than it has lately shown that it can deliver
     bool stale = false;
-    bool lagging = false;  // it delivers far less than its even share of the rail's nominal speed
   };
 
-  Meter(double nominalRate, RailLoad& rail) : nominalRate_(nominalRate), rail_(rail) {}
+  Meter(double nominalRate, RailLoad& rail) : nominalRate_(nominalRate), rail_(rail), rate_(nominalRate) {}
 
   RailLoad& rail() const { return rail_; }
 
-  void queue(uint64_t bytes, Time now);
+  // Returns the seconds that they wait, as in a reading.
+  double queue(uint64_t bytes, Time now);
   void deliver(uint64_t bytes, Time now);
   void withdraw(uint64_t bytes);
 
@@ -32,6 +33,8 @@ class Meter {
   void hear(uint64_t bytes);
 
   Reading read(Time now) const;
+  // Whether it delivers far less than its even share of the rail's nominal speed.
+  bool lags(Time now) const;
 
   // For judging a silence. Unlike a reading, it does not take that silence for evidence.
   struct Pace {
@@ -46,14 +49,16 @@ class Meter {
   void watchForFall(double bytes, double seconds);
   void takeOff(uint64_t bytes);
   double dueIn(double seconds) const;
-  bool lags(double delivered, double due) const;
+  bool fallsBehind(double delivered, double due) const;
+  double waitAt(Time now) const;
   double creditedBytes() const;
-  double rate() const { return recentSeconds_ > 0 ? creditedBytes() / recentSeconds_ : nominalRate_; }
-  Duration timeFor(uint64_t bytes) const { return fromSeconds(static_cast<double>(bytes) / rate()); }
+  void updateRate() { rate_ = recentSeconds_ > 0 ? creditedBytes() / recentSeconds_ : nominalRate_; }
+  Duration timeFor(uint64_t bytes) const { return fromSeconds(static_cast<double>(bytes) / rate_); }
 
   const double nominalRate_;
   RailLoad& rail_;
-  mutable std::mutex mutex_;
+  mutable BriefLock mutex_;
+  double rate_;
   uint64_t backlog_ = 0;
   Time busySince_{};  // the last delivery, or the end of the idle time after it
   Time lastDelivery_{};

@@ -75,13 +75,4 @@ void RailLoad::onPeersCongestion(Time now) {
     spraysUntil_.store(now + kFollowingLasts, std::memory_order_relaxed);
 }
 
-void RailLoad::onDelivered(uint64_t bytes, double roundTrip, Time now) {
-  const std::lock_guard lock(mutex_);
-  const Time from = std::max(countedUntil_, busySince_.load(std::memory_order_relaxed));
-  countedUntil_ = std::max(from, now);
-  window_.onTurnaround(roundTrip);
-  window_.onArrival(bytes, toSeconds(countedUntil_ - from), /*limited=*/true);
-  windowBytes_.store(window_.bytes(), std::memory_order_relaxed);
-}
-
 }  // namespace braid

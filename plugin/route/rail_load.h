@@ -5,14 +5,14 @@
 #include <mutex>
 
 #include "base/clock.h"
-#include "route/window.h"
+#include "route/send_window.h"
 
 namespace braid {
 
 // What this process is sending on a local endpoint.
 class RailLoad {
  public:
-  explicit RailLoad(const Window::Rail& rail) : rail_(rail), window_(rail), windowBytes_(window_.bytes()) {}
+  explicit RailLoad(const Window::Rail& rail) : rail_(rail), window_(rail) {}
 
   // Routes that have something to deliver.
   void onRouteBusy() { routes_.fetch_add(1, std::memory_order_relaxed); }
@@ -23,6 +23,7 @@ class RailLoad {
   void onConnectionBusy(uint64_t sent, Time now);
   void onConnectionIdle() { connections_.fetch_sub(1, std::memory_order_relaxed); }
   uint32_t busyConnections() const { return connections_.load(std::memory_order_relaxed); }
+  Time busySince() const { return busySince_.load(std::memory_order_relaxed); }
   // Other processes on the rail are taken to be as busy.
   uint32_t crowd() const { return busyConnections() * rail_.sharers; }
 
@@ -45,14 +46,7 @@ class RailLoad {
   bool congested(Time now) const { return now < congestedUntil_.load(std::memory_order_relaxed); }
   bool sprays(Time now) const { return now < spraysUntil_.load(std::memory_order_relaxed); }
 
-  // For TCP, whose streams wait in one queue: how many bytes all connections together may have in flight.
-  Caution& caution() const { return *rail_.caution; }
-  uint64_t window() const { return windowBytes_.load(std::memory_order_relaxed); }
-  bool hasRoom() const { return paced_.load(std::memory_order_relaxed) < window(); }
-  void onPaced(uint64_t bytes) { paced_.fetch_add(bytes, std::memory_order_relaxed); }
-  void onPacedGone(uint64_t bytes) { paced_.fetch_sub(bytes, std::memory_order_relaxed); }
-  // Of any slice, paced or not.
-  void onDelivered(uint64_t bytes, double roundTrip, Time now);
+  SendWindow& window() { return window_; }
 
  private:
   void startStretch(uint64_t sent, Time now);
@@ -71,16 +65,14 @@ class RailLoad {
 
   std::atomic<Time> congestedUntil_{};
   std::atomic<Time> spraysUntil_{};
-  std::atomic<uint64_t> paced_{0};
 
   std::mutex mutex_;
   struct {
     uint64_t bytes = 0;
     double due = 0;
   } bursts_;
-  Time countedUntil_{};
-  Window window_;
-  std::atomic<uint64_t> windowBytes_;
+
+  SendWindow window_;
 };
 
 }  // namespace braid

@@ -56,11 +56,15 @@ bool Window::epochIsOver() const {
 void Window::endEpoch() {
   const double rate = epoch_.bytes / epoch_.seconds;
   rate_ = std::max(rate, kRateKept * rate_);
-  // A wider window helps only for the time that someone was waiting.
+  if (rail_.caution == nullptr) restretch(rate);
+  epoch_ = {};
+}
+
+// A wider window helps only for the time that someone was waiting.
+void Window::restretch(double rate) {
   const double step = std::clamp(kStretchGain * (kFull - rate / rail_.fullRate), -kLargestStep, kLargestStep);
   stretch_ =
       std::clamp(stretch_ * (1 + (step > 0 ? step * epoch_.limitedSeconds / epoch_.seconds : step)), 1.0, kMostStretch);
-  epoch_ = {};
 }
 
 }  // namespace braid

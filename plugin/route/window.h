@@ -33,6 +33,7 @@ class Window {
   double least() const;
   bool epochIsOver() const;
   void endEpoch();
+  void restretch(double rate);
 
   const Rail rail_;
   double rate_ = 0;  // the best of late

@@ -139,9 +139,9 @@ std::optional<std::string> Bundle::silentFailure() const {
 }
 
 bool Bundle::tell(Immediate immediate) const {
-  if (!lane(0).hasRoomForNotes(1)) return false;
+  if (!lane(0).hasRoomForNote()) return false;
   ibv_send_wr note{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .imm_data = immediate.encode()};
-  lane(0).sendNotes({&note, 1});
+  lane(0).sendNote(note);
   return true;
 }
 

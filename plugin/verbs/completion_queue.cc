@@ -13,16 +13,19 @@ namespace {
 // Drivers add one and round up to a power of two. This takes 1 MiB.
 constexpr int kEntries = (1 << 14) - 1;
 
-// Receives are replaced this many to a doorbell.
-constexpr uint32_t kRefill = 32;
-
 // A connection that has anything open is read at least at every tick.
 constexpr size_t kMostUnread = 1 << 18;
+
+bool isGoodWrite(const ibv_wc& completion) {
+  return completion.status == IBV_WC_SUCCESS && completion.opcode == IBV_WC_RDMA_WRITE;
+}
 
 }  // namespace
 
 CompletionQueue::CompletionQueue(const Nic& nic)
     : quarter_((std::min(kEntries, nic.limits().max_cqe) + 1) / 4), unused_(nic.scratchPiece(1)) {
+  for (size_t i = 0; i < kRefill; ++i)
+    refill_[i] = {kReceive, i + 1 < kRefill ? &refill_[i + 1] : nullptr, &unused_, 1};
   const Library& library = nic.library();
   queue_ = {library.createCq(nic.context(), std::min(kEntries, nic.limits().max_cqe), &broken_, nullptr, 0),
             {library.destroyCq}};
@@ -54,14 +57,17 @@ void CompletionQueue::releaseReceives(uint32_t count) {
   if (!sharedReceives_) ownReceives_ -= count;
 }
 
-int CompletionQueue::postReceives(ibv_qp* queuePair) const {
-  std::array<ibv_recv_wr, kRefill> chain;
-  ibv_sge piece = unused_;
-  for (size_t i = 0; i < chain.size(); ++i)
-    chain[i] = {kReceive, i + 1 < chain.size() ? &chain[i + 1] : nullptr, &piece, 1};
+int CompletionQueue::postReceives(ibv_qp* queuePair) {
   ibv_recv_wr* refused = nullptr;
-  return sharedReceives_ ? ibv_post_srq_recv(sharedReceives(), chain.data(), &refused)
-                         : ibv_post_recv(queuePair, chain.data(), &refused);
+  return sharedReceives_ ? ibv_post_srq_recv(sharedReceives(), refill_.data(), &refused)
+                         : ibv_post_recv(queuePair, refill_.data(), &refused);
+}
+
+// The link to its inbox, or the null one where that would be.
+CompletionQueue::Inbox*& CompletionQueue::placeOf(uint32_t queuePair) {
+  Inbox** place = &buckets_[queuePair % kBuckets];
+  while (*place != nullptr && (*place)->queuePair_->qp_num != queuePair) place = &(*place)->next_;
+  return *place;
 }
 
 void CompletionQueue::join(Inbox& inbox, ibv_qp& queuePair, uint32_t receives) {
@@ -73,7 +79,7 @@ void CompletionQueue::join(Inbox& inbox, ibv_qp& queuePair, uint32_t receives) {
   const std::lock_guard lock(mutex_);
   sort();  // an earlier queue pair of this number may have left something
   inbox.queuePair_ = &queuePair;
-  inboxes_[queuePair.qp_num] = &inbox;
+  placeOf(queuePair.qp_num) = &inbox;
 }
 
 void CompletionQueue::attach(Inbox& inbox, Bell bell) {
@@ -86,7 +92,8 @@ void CompletionQueue::leave(Inbox& inbox) {
   const std::lock_guard lock(mutex_);
   if (inbox.queuePair_ == nullptr) return;
   sort();
-  inboxes_.erase(std::exchange(inbox.queuePair_, nullptr)->qp_num);
+  placeOf(inbox.queuePair_->qp_num) = inbox.next_;
+  inbox.queuePair_ = nullptr;
 }
 
 bool CompletionQueue::collect(Inbox& inbox, std::vector<ibv_wc>& taken) {
@@ -98,24 +105,31 @@ bool CompletionQueue::collect(Inbox& inbox, std::vector<ibv_wc>& taken) {
 }
 
 void CompletionQueue::sort() {
-  std::array<ibv_wc, 16> batch;
-  int count = 0;
-  // A busy NIC could keep one caller here for ever, and so many cover all that was there when it came.
-  for (uint32_t sorted = 0; sorted < 4 * quarter_; sorted += count) {
-    count = ibv_poll_cq(get(), batch.size(), batch.data());
-    if (count < 0) broken_ = true;
-    for (const ibv_wc& completion : std::span(batch).first(std::max(count, 0))) deliver(completion);
-    if (count < static_cast<int>(batch.size())) return;
+  Batch batch;
+  if (const int count = ibv_poll_cq(get(), batch.size(), batch.data()); count != 0) sortFrom(batch, count);
+}
+
+// A busy NIC could keep one caller here for ever, and a whole queue's worth covers all that was there when it came.
+[[gnu::flatten]] void CompletionQueue::sortFrom(Batch& batch, int count) {
+  for (uint32_t sorted = 0; count > 0; count = ibv_poll_cq(get(), batch.size(), batch.data())) {
+    for (const ibv_wc& completion : std::span(batch).first(count)) deliver(completion);
+    sorted += count;
+    if (std::cmp_less(count, batch.size()) || sorted >= 4 * quarter_) return;
   }
+  if (count < 0) broken_ = true;
 }
 
 void CompletionQueue::deliver(const ibv_wc& completion) {
   const bool receive = completion.wr_id == kReceive;
   if (receive && sharedReceives_ && ++sharedReceivesUsed_ % kRefill == 0 && postReceives(nullptr) != 0) broken_ = true;
-  const auto found = inboxes_.find(completion.qp_num);
-  if (found == inboxes_.end()) return;
+  Inbox* const found = placeOf(completion.qp_num);
+  if (found == nullptr) return;
 
-  Inbox& inbox = *found->second;
+  Inbox& inbox = *found;
+  if (isGoodWrite(completion) && !inbox.completions_.empty() && isGoodWrite(inbox.completions_.back())) {
+    inbox.completions_.back().wr_id += completion.wr_id;
+    return;
+  }
   // A queue pair that refuses receives has failed, and its completions say so.
   const bool ownReceive = receive && !sharedReceives_ && completion.status == IBV_WC_SUCCESS;
   if (ownReceive && ++inbox.receivesUsed_ % kRefill == 0) postReceives(inbox.queuePair_);

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <unordered_map>
+#include <array>
 #include <utility>
 #include <vector>
 
+#include "base/brief_lock.h"
 #include "lane/mailbox.h"
 #include "verbs/nic.h"
 
@@ -11,6 +12,9 @@ namespace braid::verbs {
 
 // A completion queue that all of a NIC's connections share. Whoever polls it sorts the completions into their queue
 // pairs' inboxes, and replaces the receives that were used.
+//
+// Successful writes that follow each other in an inbox become one completion, whose `wr_id` is the sum of theirs. So a
+// caller that has fallen behind has less to do for each.
 //
 // It must never overrun. A quarter of it is for receives: one shared receive queue, or on a NIC without those, as many
 // queue pairs' own as fit. Another quarter is for sends under way, and the rest for held chains and for errors.
@@ -42,6 +46,7 @@ class CompletionQueue {
     std::atomic<bool> occupied_{false};
     Bell bell_;
     ibv_qp* queuePair_ = nullptr;
+    Inbox* next_ = nullptr;  // in its bucket
     uint32_t receivesUsed_ = 0;
     bool flooded_ = false;
     std::vector<ibv_wc> completions_;
@@ -78,20 +83,30 @@ class CompletionQueue {
   bool collect(Inbox& inbox, std::vector<ibv_wc>& taken);
 
  private:
+  // Receives are replaced this many to a doorbell.
+  static constexpr uint32_t kRefill = 32;
+  // A prime, since a NIC may number its queue pairs in strides.
+  static constexpr uint32_t kBuckets = 1021;
+
+  using Batch = std::array<ibv_wc, 16>;
+
+  Inbox*& placeOf(uint32_t queuePair);
   void sort();
+  [[gnu::noinline]] void sortFrom(Batch& batch, int count);
   void deliver(const ibv_wc& completion);
-  int postReceives(ibv_qp* queuePair) const;
+  int postReceives(ibv_qp* queuePair);
 
   const uint32_t quarter_;
-  const ibv_sge unused_;  // some NICs want a buffer in every receive
+  ibv_sge unused_;  // some NICs want a buffer in every receive
+  std::array<ibv_recv_wr, kRefill> refill_{};
   std::atomic<bool> broken_{false};
   Owned<ibv_cq> queue_;
   Owned<ibv_srq> sharedReceives_;
   std::atomic<uint32_t> ownReceives_{0};
   std::atomic<uint32_t> sends_{0};
 
-  std::mutex mutex_;
-  std::unordered_map<uint32_t, Inbox*> inboxes_;  // by queue pair number
+  BriefLock mutex_;
+  std::array<Inbox*, kBuckets> buckets_{};  // by queue pair number
   uint32_t sharedReceivesUsed_ = 0;
 };
 

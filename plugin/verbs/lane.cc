@@ -8,11 +8,6 @@ namespace {
 // One note in so many asks for a completion, to free the send queue.
 constexpr uint32_t kNoteSignalPeriod = Lane::kNotes / 2;
 
-// The `wr_id` of a signalled request holds what it was charged, above the caller's cookie.
-constexpr uint64_t idOf(uint32_t charged, uint32_t cookie) { return uint64_t{charged} << 32 | cookie; }
-constexpr uint64_t kNoteId = idOf(1, UINT32_MAX);
-constexpr uint64_t kPingId = idOf(1, UINT32_MAX - 1);
-
 }  // namespace
 
 Lane::Place::~Place() {
@@ -36,10 +31,11 @@ void Lane::stop() {
   queuePair_.reset();
 }
 
-void Lane::charge(uint32_t sends) {
-  place_.sends += sends;
-  completions().charge(sends);
-  ++signalledOut_;
+void Lane::signal(ibv_send_wr& request, Tally tally) {
+  request.wr_id = std::bit_cast<uint64_t>(tally);
+  request.send_flags |= IBV_SEND_SIGNALED;
+  place_.sends += tally.charged;
+  completions().charge(tally.charged);
 }
 
 // A refused request is as good as lost: the lane is fenced, and it goes again on another.
@@ -48,37 +44,31 @@ void Lane::post(ibv_send_wr& chain) {
 }
 
 // Every request is charged, since a failing queue pair completes the unsignalled ones too.
-void Lane::send(std::span<ibv_send_wr> chain, uint32_t cookie) {
-  chain.back().wr_id = idOf(chain.size(), cookie);
-  chain.back().send_flags = IBV_SEND_SIGNALED;
-  charge(chain.size());
+void Lane::send(std::span<ibv_send_wr> chain, uint32_t slices) {
+  signal(chain.back(), {static_cast<uint16_t>(chain.size()), static_cast<uint16_t>(slices)});
   notesUnconfirmed_ = false;
   post(chain.front());
 }
 
-void Lane::sendNotes(std::span<ibv_send_wr> notes) {
-  for (ibv_send_wr& note : notes) {
-    note.next = &note == &notes.back() ? nullptr : &note + 1;
-    if (++notesSent_ % kNoteSignalPeriod != 0) continue;
-    note.wr_id = kNoteId;
-    note.send_flags = IBV_SEND_SIGNALED;
-    charge(1);
-  }
-  notesOut_ += notes.size();
+void Lane::sendNote(ibv_send_wr& note) {
+  if (++notesSent_ % kNoteSignalPeriod == 0) signal(note, {.charged = 1, .noteSignals = 1});
+  ++notesOut_;
   notesUnconfirmed_ = true;
-  post(notes.front());
+  post(note);
 }
 
 void Lane::ping() {
   if (pingsOut_ == kPings || !completions().hasRoom()) return;
   ++pingsOut_;
   ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE};
-  send({&write, 1}, static_cast<uint32_t>(kPingId));
+  signal(write, {.charged = 1, .pings = 1});
+  notesUnconfirmed_ = false;
+  post(write);
 }
 
 Pulse Lane::examine() {
   if (notesUnconfirmed_) ping();
-  return {acknowledged_, signalledOut_ != 0};
+  return {acknowledged_, place_.sends != 0};
 }
 
 void Lane::collect() {
@@ -88,14 +78,13 @@ void Lane::collect() {
 // False if the completion concerns nobody else.
 bool Lane::settle(const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS || completion.wr_id == CompletionQueue::kReceive) return true;
-  const auto charged = static_cast<uint32_t>(completion.wr_id >> 32);
-  place_.sends -= charged;
-  completions().refund(charged);
-  --signalledOut_;
+  const auto tally = std::bit_cast<Tally>(completion.wr_id);
+  place_.sends -= tally.charged;
+  completions().refund(tally.charged);
   ++acknowledged_;
-  if (completion.wr_id == kNoteId) notesOut_ -= kNoteSignalPeriod;
-  if (completion.wr_id == kPingId) --pingsOut_;
-  return completion.wr_id != kNoteId && completion.wr_id != kPingId;
+  notesOut_ -= tally.noteSignals * kNoteSignalPeriod;
+  pingsOut_ -= tally.pings;
+  return tally.charged > tally.noteSignals + tally.pings;
 }
 
 }  // namespace braid::verbs

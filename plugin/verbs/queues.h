@@ -59,13 +59,7 @@ class Queues : public Interface {
     for (const Source& source : sources_) {
       if ((source.routes & routes) != 0) source.queue->poll();
     }
-    if (rung_.load(std::memory_order_relaxed) == 0) return;
-    forEachBit(rung_.exchange(0, std::memory_order_acquire), [&](uint32_t route) {
-      routes_[route]->take([&](uint32_t lane, const ibv_wc& completion) {
-        if (completion.status != IBV_WC_SUCCESS) return onFailure(route, completion);
-        if (!takeNote(route, completion)) handle(route, lane, completion);
-      });
-    });
+    if (rung_.load(std::memory_order_relaxed) != 0) answerBell(handle);
   }
 
   // Puts new lanes in their places. `handle` gets what the lanes that they replace had received.
@@ -88,8 +82,10 @@ class Queues : public Interface {
   }
 
   bool queuesHaveRoom(uint32_t route) const {
-    return std::all_of(sources_.begin(), sources_.end(),
-                       [&](const Source& source) { return !has(source.routes, route) || source.queue->hasRoom(); });
+    for (const Source& source : sources_) {
+      if (!source.queue->hasRoom() && has(source.routes, route)) return false;
+    }
+    return true;
   }
 
  private:
@@ -101,6 +97,16 @@ class Queues : public Interface {
 
   Mailbox& mailbox() const { return growth_.nursery->mailbox(); }
 
+  template <typename Handler>
+  [[gnu::noinline, gnu::flatten]] void answerBell(Handler handle) {
+    forEachBit(rung_.exchange(0, std::memory_order_acquire), [&](uint32_t route) {
+      routes_[route]->take([&](uint32_t lane, const ibv_wc& completion) {
+        if (completion.status != IBV_WC_SUCCESS) return onFailure(route, completion);
+        if (!takeNote(route, completion)) handle(route, lane, completion);
+      });
+    });
+  }
+
   bool takeNote(uint32_t route, const ibv_wc& completion) {
     if (completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM) return false;
     const Immediate immediate = Immediate::decode(completion.imm_data);
@@ -108,7 +114,7 @@ class Queues : public Interface {
     return immediate.isNote();
   }
 
-  void onFailure(uint32_t route, const ibv_wc& completion) {
+  [[gnu::cold, gnu::noinline]] void onFailure(uint32_t route, const ibv_wc& completion) {
     const Bundle& bundle = *routes_[route];
     if (isMistake(completion.status))
       throw Error(Fault::kRemote, "route {} failed: {}", bundle.spec().label, bundle.describe(completion));

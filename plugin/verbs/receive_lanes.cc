@@ -3,10 +3,7 @@
 namespace braid::verbs {
 
 ReceiveQueues::ReceiveQueues(Bundles routes, std::shared_ptr<Mailbox> mailbox)
-    : Queues(std::move(routes), std::move(mailbox)),
-      advertising_(firstOpenRoute()),
-      flusher_(routes_),
-      positions_(routes_.size()) {}
+    : Queues(std::move(routes), std::move(mailbox)), advertising_(firstOpenRoute()), flusher_(routes_) {}
 
 void ReceiveQueues::open(Sequence buffer, const Advert& advert) {
   ring_.entries[buffer % kMaxMessages].store(buffer, advert);
@@ -16,26 +13,22 @@ void ReceiveQueues::open(Sequence buffer, const Advert& advert) {
 }
 
 // One write, or two where the ring wraps.
-bool ReceiveQueues::publish(uint32_t /*eagerPlaced*/) {
-  std::array<ibv_send_wr, 2> writes;
-  std::array<ibv_sge, 2> pieces;
+[[gnu::flatten]] bool ReceiveQueues::publish(uint32_t /*eagerPlaced*/) {
   if (movesAdverts_) moveAdverts();
   if (movesAdverts_) return false;
-  if (published_ == opened_ || advertising_ == nullptr) return true;
-  Lane& lane = advertising_->lane(0);
-  if (!lane.hasRoomForNotes(writes.size())) return false;
-  const RemoteAddress peerRing = advertising_->peerRing();
-  size_t used = 0;
-  for (; published_ != opened_; ++used) {
+  while (published_ != opened_ && advertising_ != nullptr) {
+    Lane& lane = advertising_->lane(0);
+    if (!lane.hasRoomForNote()) return false;
     const uint32_t first = published_ % kMaxMessages;
     const uint32_t count = std::min(opened_ - published_, kMaxMessages - first);
-    pieces[used] = {reinterpret_cast<uintptr_t>(&ring_.entries[first]),
-                    static_cast<uint32_t>(count * sizeof(SealedAdvert)), advertising_->ringRegion().lkey};
-    writes[used] = {.sg_list = &pieces[used], .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
-    writes[used].wr.rdma = {peerRing.address + first * sizeof(SealedAdvert), static_cast<uint32_t>(peerRing.key)};
     published_ += count;
+    ibv_sge piece{reinterpret_cast<uintptr_t>(&ring_.entries[first]),
+                  static_cast<uint32_t>(count * sizeof(SealedAdvert)), advertising_->ringRegion().lkey};
+    const RemoteAddress peerRing = advertising_->peerRing();
+    ibv_send_wr write;
+    prepareWrite(write, &piece, peerRing.address + first * sizeof(SealedAdvert), static_cast<uint32_t>(peerRing.key));
+    lane.sendNote(write);
   }
-  lane.sendNotes(std::span(writes).first(used));
   return true;
 }
 
@@ -60,7 +53,7 @@ Credit ReceiveQueues::grant(uint32_t route, Credit credit) {
   return routes_[route]->tell(Immediate::ofCredit(credit)) ? credit : 0;
 }
 
-void ReceiveQueues::poll(Observer& observer) { pollRoutes(kAllRoutes, handlerFor(observer)); }
+[[gnu::flatten]] void ReceiveQueues::poll(Observer& observer) { pollRoutes(kAllRoutes, handlerFor(observer)); }
 
 void ReceiveQueues::adopt(Adopter& adopter, Observer& observer) {
   adoptNewLanes(adopter, handlerFor(observer));
@@ -81,13 +74,13 @@ void ReceiveQueues::onCompletion(uint32_t route, uint32_t lane, const ibv_wc& co
     throw Error(Fault::kRemote, "the peer sent something that is not a slice");
   const Immediate immediate = Immediate::decode(completion.imm_data);
   if (immediate.kind == Immediate::kControl) return observer.onAsk(route, immediate.credit());
-  std::optional<Immediate>& position = positions_[route][lane];
+  Immediate::Position& position = positions_[route][lane];
   if (immediate.kind == Immediate::kPosition) {
-    position = immediate;
+    position = immediate.position();
     return;
   }
   flusher_.onSlice(route);
-  observer.onArrival(route, lane, immediate.arrival(std::exchange(position, std::nullopt)));
+  observer.onArrival(route, lane, immediate.arrival(std::exchange(position, {})));
 }
 
 }  // namespace braid::verbs

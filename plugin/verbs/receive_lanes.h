@@ -28,7 +28,7 @@ class ReceiveQueues final : public Queues<ReceiveLanes> {
   }
   void onCompletion(uint32_t route, uint32_t lane, const ibv_wc& completion, Observer& observer);
   Bundle* firstOpenRoute() const;
-  void moveAdverts();
+  [[gnu::noinline]] void moveAdverts();
 
   Bundle* advertising_;  // null while no route is open
   bool movesAdverts_ = false;
@@ -37,8 +37,7 @@ class ReceiveQueues final : public Queues<ReceiveLanes> {
   Flusher flusher_;
 
   // For each lane, the position that has come ahead of its next slice.
-  using Positions = std::array<std::optional<Immediate>, kMaxLanesPerRoute>;
-  std::vector<Positions> positions_;
+  std::array<std::array<Immediate::Position, kMaxLanesPerRoute>, kMaxMainRoutes> positions_;
 };
 
 }  // namespace braid::verbs

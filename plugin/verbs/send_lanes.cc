@@ -3,38 +3,10 @@
 namespace braid::verbs {
 namespace {
 
-// Work requests that leave with one doorbell, and end in one completion.
-class Chain {
- public:
-  void write(const Slice& slice, std::optional<Immediate> immediate) {
-    ibv_send_wr& request = append(immediate);
-    if (slice.length == 0) return;
-    ibv_sge& piece = pieces_[pieceCount_++];
-    piece = {reinterpret_cast<uintptr_t>(slice.source), slice.length, slice.localKey};
-    request.sg_list = &piece;
-    request.num_sge = 1;
-    request.wr.rdma = {slice.target, slice.remoteKey};
-  }
-
-  void notify(Immediate immediate) { append(immediate); }
-
-  std::span<ibv_send_wr> requests() { return std::span(requests_).first(requestCount_); }
-
- private:
-  ibv_send_wr& append(std::optional<Immediate> immediate) {
-    ibv_send_wr& request = requests_[requestCount_];
-    request = {.opcode = immediate ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE};
-    if (immediate) request.imm_data = immediate->encode();
-    if (requestCount_ != 0) requests_[requestCount_ - 1].next = &request;
-    ++requestCount_;
-    return request;
-  }
-
-  std::array<ibv_send_wr, kMaxBatch * Bundle::kRequestsPerSlice> requests_;
-  std::array<ibv_sge, kMaxBatch> pieces_;
-  size_t requestCount_ = 0;
-  size_t pieceCount_ = 0;
-};
+void addImmediate(ibv_send_wr& write, Immediate immediate) {
+  write.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+  write.imm_data = immediate.encode();
+}
 
 }  // namespace
 
@@ -51,22 +23,28 @@ SendQueues::SendQueues(Bundles routes, std::shared_ptr<Mailbox> mailbox, const N
   }
 }
 
-void SendQueues::post(uint32_t route, uint32_t lane, std::span<const Slice> slices) {
-  Chain chain;
+[[gnu::flatten]] void SendQueues::post(uint32_t route, uint32_t lane, std::span<const Slice> slices) {
+  std::array<ibv_send_wr, kMaxBatch * Bundle::kRequestsPerSlice> chain;
+  std::array<ibv_sge, kMaxBatch> pieces;
+  ibv_send_wr* end = chain.data();
+  ibv_sge* piece = pieces.data();
+  const auto append = [&](ibv_sge* source, uint64_t target, uint32_t key) -> ibv_send_wr& {
+    prepareWrite(*end, source, target, key);
+    end->next = end + 1;
+    return *end++;
+  };
   for (const Slice& slice : slices) {
-    const Immediate arrived = Immediate::ofSlice(slice);
     // First, so that a slice either counts whole at the receiver or not at all.
-    if (Immediate::needsPosition(slice)) chain.notify(Immediate::ofPosition(slice));
+    if (Immediate::needsPosition(slice)) addImmediate(append(nullptr, 0, 0), Immediate::ofPosition(slice));
+    *piece = {reinterpret_cast<uintptr_t>(slice.source), slice.length, slice.localKey};
+    if (slice.length != 0) append(piece++, slice.target, slice.remoteKey);
     // Switches spread the packets of a plain write over many paths, but not those of a write with an immediate.
-    if (slice.length > adaptiveAbove_[route]) {
-      chain.write(slice, std::nullopt);
-      chain.notify(arrived);
-    } else {
-      chain.write(slice, arrived);
-    }
+    if (slice.length == 0 || slice.length > adaptiveAbove_[route]) append(nullptr, 0, 0);
+    addImmediate(end[-1], Immediate::ofSlice(slice));
   }
-  routes_[route]->lane(lane).send(chain.requests(), slices.size());
-  ++chainsOut_[route];
+  end[-1].next = nullptr;
+  routes_[route]->lane(lane).send({chain.data(), end}, slices.size());
+  slicesOut_[route] += slices.size();
   awaited_ |= bit(route);
 }
 
@@ -77,7 +55,7 @@ bool SendQueues::ask(uint32_t route, Credit credit) {
   return true;
 }
 
-void SendQueues::pollAdverts(Sequence next, Observer& observer) {
+[[gnu::flatten]] void SendQueues::pollAdverts(Sequence next, Observer& observer) {
   for (Advert advert; ring_.entries[next % kMaxMessages].load(next, advert); ++next) observer.onAdvert(next, advert);
 }
 
@@ -85,20 +63,20 @@ void SendQueues::updateAdvert(Sequence buffer, Advert& advert) {
   ring_.entries[buffer % kMaxMessages].load(buffer, advert);
 }
 
-void SendQueues::pollDeliveries(Observer& observer) { pollRoutes(awaited_, handlerFor(observer)); }
+[[gnu::flatten]] void SendQueues::pollDeliveries(Observer& observer) { pollRoutes(awaited_, handlerFor(observer)); }
 
 void SendQueues::adopt(Adopter& adopter, Observer& observer) { adoptNewLanes(adopter, handlerFor(observer)); }
 
 void SendQueues::fence(uint32_t route, Observer& observer) {
   closeRoute(route, handlerFor(observer));
-  chainsOut_[route] = asked_[route] = 0;
+  slicesOut_[route] = asked_[route] = 0;
   awaited_ &= ~bit(route);
 }
 
 void SendQueues::onCompletion(uint32_t route, uint32_t lane, const ibv_wc& completion, Observer& observer) {
   if (completion.opcode == IBV_WC_RDMA_WRITE) {
-    --chainsOut_[route];
-    observer.onDelivered(route, lane, Lane::cookieOf(completion));
+    slicesOut_[route] -= Lane::slicesOf(completion);
+    observer.onDelivered(route, lane, Lane::slicesOf(completion));
   } else {
     const Immediate grant = Immediate::decode(completion.imm_data);
     if (completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM || grant.kind != Immediate::kControl ||
@@ -108,7 +86,7 @@ void SendQueues::onCompletion(uint32_t route, uint32_t lane, const ibv_wc& compl
     asked_[route] -= grant.credit();
     observer.onGrant(route, grant.credit());
   }
-  if (chainsOut_[route] == 0 && asked_[route] == 0) awaited_ &= ~bit(route);
+  if (slicesOut_[route] == 0 && asked_[route] == 0) awaited_ &= ~bit(route);
 }
 
 }  // namespace braid::verbs

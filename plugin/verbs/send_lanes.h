@@ -30,8 +30,8 @@ class SendQueues final : public Queues<SendLanes> {
   }
   void onCompletion(uint32_t route, uint32_t lane, const ibv_wc& completion, Observer& observer);
 
-  RouteMask awaited_ = 0;  // the routes with chains out, or credit asked for
-  std::array<uint32_t, kMaxMainRoutes> chainsOut_{};
+  RouteMask awaited_ = 0;  // the routes with slices out, or credit asked for
+  std::array<uint32_t, kMaxMainRoutes> slicesOut_{};
   std::array<Credit, kMaxMainRoutes> asked_{};            // and not yet granted
   std::array<uint32_t, kMaxMainRoutes> adaptiveAbove_{};  // longer slices go apart from their immediates
 };

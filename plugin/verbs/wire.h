@@ -6,7 +6,6 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
-#include <optional>
 
 #include "lane/lanes.h"
 
@@ -48,18 +47,20 @@ struct Immediate {
   }
   uint32_t encode() const { return htonl(kind << kBodyBits | body); }
 
-  Arrival arrival(std::optional<Immediate> position) const {
-    Arrival made{.slot = (body >> kLengthBits) % kMaxMessages,
-                 .offset = kind == kWhole ? 0 : Arrival::kUnknown,
-                 .length = body % bit(kLengthBits),
-                 .last = kind == kWhole,
-                 .queued = (body & kFlag) != 0,
-                 .paid = (body & kPaid) != 0};
-    if (position) {
-      made.offset = position->body % kFlag * kSliceAlignment;
-      made.last = (position->body & kFlag) != 0;
-    }
-    return made;
+  // Where a slice belongs, as far as that is known.
+  struct Position {
+    uint32_t offset = Arrival::kUnknown;
+    bool last = false;
+  };
+
+  Position position() const { return {body % kFlag * kSliceAlignment, (body & kFlag) != 0}; }
+  Arrival arrival(Position ahead) const {
+    return {.slot = (body >> kLengthBits) % kMaxMessages,
+            .offset = kind == kWhole ? 0 : ahead.offset,
+            .length = body % bit(kLengthBits),
+            .last = kind == kWhole || ahead.last,
+            .queued = (body & kFlag) != 0,
+            .paid = (body & kPaid) != 0};
   }
   bool isNote() const { return kind == kControl && (body & kFlag) != 0; }
   Note note() const { return Note::decode(body % kFlag); }
@@ -75,15 +76,18 @@ struct Immediate {
 class alignas(64) SealedAdvert {
  public:
   void store(Sequence buffer, const Advert& advert) {
-    words_ = {advert.address, pack(advert.capacity, static_cast<uint32_t>(advert.tag)),
-              pack(advert.routes | (advert.staged ? kStaged : 0) | uint32_t{advert.crowd} << kCrowdShift, buffer + 1)};
-    std::memcpy(&words_[kKeysWord], advert.keys.data(), sizeof advert.keys);
-    words_.back() = sealOf(words_);
+    Words words{
+        advert.address, pack(advert.capacity, static_cast<uint32_t>(advert.tag)),
+        pack(advert.routes | (advert.staged ? kStaged : 0) | uint32_t{advert.crowd} << kCrowdShift, buffer + 1)};
+    std::memcpy(&words[kKeysWord], advert.keys.data(), sizeof advert.keys);
+    words.back() = sealOf(words);
+    words_ = words;
   }
 
   bool load(Sequence buffer, Advert& advert) {
     if (read(kSequenceWord) >> 32 != buffer + 1) return false;
     Words words;
+#pragma GCC unroll 8
     for (size_t i = 0; i < words.size(); ++i) words[i] = read(i);
     if (words.back() != sealOf(words) || words[kSequenceWord] >> 32 != buffer + 1) return false;
     advert = {.address = words[0],
@@ -108,6 +112,7 @@ class alignas(64) SealedAdvert {
 
   static uint64_t sealOf(const Words& words) {
     uint64_t seal = 1;  // so that blank memory is not sealed
+#pragma GCC unroll 8
     for (size_t i = 0; i + 1 < words.size(); ++i) seal = std::rotl((seal ^ words[i]) * 0x9e3779b97f4a7c15, 29);
     return seal;
   }

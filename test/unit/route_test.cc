@@ -59,6 +59,11 @@ struct BusyMeter : testing::Test {
     return meter.read(now);
   }
 
+  bool lagsAfter(int queues, double rate) {
+    after(queues, rate);
+    return meter.lags(now);
+  }
+
   Time now = kStart;
   RailLoad load{{}};
   Meter meter{kRate, load};
@@ -73,15 +78,15 @@ TEST_F(BusyMeter, FollowsASuddenFallAtOnceAndARiseSoon) {
 }
 
 TEST_F(BusyMeter, LagsWhileItDeliversFarLessThanItShould) {
-  EXPECT_FALSE(after(200, 0.9 * kRate).lagging);
-  EXPECT_TRUE(meter.read(now + 10s).lagging) << "silence is evidence too";
-  EXPECT_TRUE(after(20, kRate / 10).lagging);
-  EXPECT_FALSE(after(500, kRate).lagging);
+  EXPECT_FALSE(lagsAfter(200, 0.9 * kRate));
+  EXPECT_TRUE(meter.lags(now + 10s)) << "silence is evidence too";
+  EXPECT_TRUE(lagsAfter(20, kRate / 10));
+  EXPECT_FALSE(lagsAfter(500, kRate));
 }
 
 TEST_F(BusyMeter, DoesNotLagForSharingItsRail) {
   for (int other = 0; other < 9; ++other) load.onRouteBusy();
-  EXPECT_FALSE(after(200, kRate / 10).lagging);
+  EXPECT_FALSE(lagsAfter(200, kRate / 10));
 }
 
 TEST(LaneBudget, LeavesMostOfTheLimitToFirstLanes) {
