@@ -4,11 +4,6 @@
 
 namespace braid {
 
-tune::Forcing& tune::forcing() {
-  static Forcing only;
-  return only;
-}
-
 ncclResult_t nccl::openTuner(const tuner::Layout& layout, ncclDebugLogger_t /*logger*/, void** context) noexcept {
   tune::forcing().layout = layout;
   *context = &tune::forcing();

@@ -13,6 +13,9 @@ struct Forcing {
   std::optional<tuner::Choice> choice;
 };
 
-Forcing& forcing();
+inline Forcing& forcing() {
+  static Forcing only;
+  return only;
+}
 
 }  // namespace braid::tune
