@@ -1,7 +1,6 @@
 #include "tuner/text_file.h"
 
 #include <fcntl.h>
-#include <iconv.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -23,20 +22,35 @@ std::string withPlainLineEnds(std::string_view content) {
 
 size_t lineAfter(std::string_view start) { return 1 + std::ranges::count(withPlainLineEnds(start), '\n'); }
 
-std::string fromUtf16(std::string input, std::string_view name) {
-  std::string output(input.size() * 2, '\0');
-  const iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (converter == reinterpret_cast<iconv_t>(-1)) {
-    throw errorInFile(name, 1, "this host's C library cannot read UTF-16; save the file as UTF-8");
+void appendCharacter(std::string& utf8, char32_t character) {
+  constexpr std::array<uint8_t, 4> kLeads{0, 0xc0, 0xe0, 0xf0};
+  int followers = character < 0x80 ? 0 : character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
+  utf8 += static_cast<char>(kLeads[followers] | character >> 6 * followers);
+  while (followers-- > 0) utf8 += static_cast<char>(0x80 | (character >> 6 * followers & 0x3f));
+}
+
+// Not by iconv, whose UTF-16 is a module that small installations of glibc leave out.
+std::string fromUtf16(std::string_view input, std::string_view name) {
+  const size_t high = input.starts_with('\xff') ? 1 : 0;
+  std::string output;
+  const auto damaged = [&] {
+    return errorInFile(name, lineAfter(output), "the UTF-16 text is damaged; save the file as UTF-8");
+  };
+  const auto takeUnit = [&] {
+    if (input.size() < 2) throw damaged();
+    const char32_t unit = static_cast<uint8_t>(input[high]) << 8 | static_cast<uint8_t>(input[1 - high]);
+    input.remove_prefix(2);
+    return unit;
+  };
+  while (!input.empty()) {
+    char32_t character = takeUnit();
+    if ((character & 0xf800) == 0xd800) {
+      const char32_t second = takeUnit();
+      if (character >= 0xdc00 || (second & 0xfc00) != 0xdc00) throw damaged();
+      character = 0x10000 + ((character & 0x3ff) << 10 | (second & 0x3ff));
+    }
+    appendCharacter(output, character);
   }
-  char* from = input.data();
-  char* to = output.data();
-  size_t unread = input.size();
-  size_t room = output.size();
-  iconv(converter, &from, &unread, &to, &room);
-  iconv_close(converter);
-  output.resize(output.size() - room);
-  if (unread > 0) throw errorInFile(name, lineAfter(output), "the UTF-16 text is damaged; save the file as UTF-8");
   return output;
 }
 
@@ -70,7 +84,7 @@ std::string readSmallFile(const std::string& path, std::string_view advice) {
 std::string decodeText(std::string_view content, std::string_view name) {
   constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
   const bool utf16 = content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff");
-  std::string decoded = utf16 ? fromUtf16(std::string(content), name) : std::string(content);
+  std::string decoded = utf16 ? fromUtf16(content, name) : std::string(content);
   if (decoded.starts_with(kUtf8Mark)) decoded.erase(0, kUtf8Mark.size());
   if (const size_t zero = decoded.find('\0'); zero != std::string::npos) {
     throw errorInFile(name, lineAfter(decoded.substr(0, zero)), "a NUL byte is not text; save the file as UTF-8 text");

@@ -1,6 +1,7 @@
 #include "tuner/rules.h"
 
 #include "expect_error.h"
+#include "tuner/text_file.h"
 
 namespace braid::test {
 namespace {
@@ -76,6 +77,10 @@ TEST(RulesFile, ReadsUtf16OfEitherByteOrder) {
   EXPECT_EQ(meaningOf(little), kRuleRow + ",-1,-1\n");
   EXPECT_EQ(meaningOf(big), kRuleRow + ",-1,-1\n");
   EXPECT_THAT(refusalOfRules(little + "x"), StartsWith("r.csv:3: the UTF-16 text is damaged"));
+  for (const char* halfAPair : {"\x3d\xd8", "\x3d\xd8\x13\x20", "\x80\xde\x80\xde"}) {
+    EXPECT_THAT(refusalOfRules(little + halfAPair), StartsWith("r.csv:3: the UTF-16 text is damaged"));
+  }
+  EXPECT_EQ(decodeText(big, "r.csv").substr(0, 6), "# \U0001f680");
   EXPECT_THAT(refusalOfRules(little.substr(2)), StartsWith("r.csv:1: a NUL byte"));
 }
 
