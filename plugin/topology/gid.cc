@@ -11,6 +11,11 @@ std::optional<Gid> atIndex(std::span<const Gid> table, int index) {
   return found != table.end() ? std::optional(*found) : std::nullopt;
 }
 
+// An InfiniBand slot with no GUID in it still shows the subnet's prefix.
+bool hasGuid(const Address& gid) {
+  return std::any_of(gid.bytes.begin() + 8, gid.bytes.end(), [](auto byte) { return byte != 0; });
+}
+
 }  // namespace
 
 uint16_t floatingLid(const Address& gid) { return static_cast<uint16_t>(gid.bytes[4] << 8 | gid.bytes[5]); }
@@ -18,7 +23,7 @@ uint16_t floatingLid(const Address& gid) { return static_cast<uint16_t>(gid.byte
 std::optional<Gid> chooseGid(Link link, std::span<const Gid> table, const NcclSettings& nccl) {
   if (link == Link::kInfiniBand) {
     const auto routable = atIndex(table, nccl.routableGidIndex);
-    return routable && floatingLid(routable->address) != 0 ? routable : atIndex(table, 0);
+    return routable && hasGuid(routable->address) && floatingLid(routable->address) != 0 ? routable : atIndex(table, 0);
   }
   if (nccl.gidIndex >= 0) return atIndex(table, nccl.gidIndex);
 

@@ -42,6 +42,11 @@ TEST(GidChoice, OnInfiniBandTakesTheRoutableGidIfItHasAFloatingLid) {
   EXPECT_EQ(chooseGid(Link::kInfiniBand, std::array{gid(0, "fe80::1", 0), gid(1, "fec0:0:0:1::1", 0)}, {})->index, 0);
 }
 
+TEST(GidChoice, OnInfiniBandPassesOverASlotThatHoldsOnlyTheSubnetPrefix) {
+  const std::array table{gid(0, "fd00:1:7:1::1", 0), gid(1, "fd00:1:7:1::", 0)};
+  EXPECT_EQ(chooseGid(Link::kInfiniBand, table, {})->index, 0);
+}
+
 std::string selection(const std::vector<std::pair<const char*, const char*>>& present, const NcclSettings& nccl = {}) {
   std::vector<InterfaceAddress> all;
   all.reserve(present.size());
