@@ -21,11 +21,8 @@ bool Failover::admits(const Place& place) {
   return place.generation == book_[place.route].generation && book_.isOpen(place.route) == (place.lane != 0);
 }
 
-void Failover::onAdopted(const Place& place) {
-  if (place.lane == kSidePlace) {
-    eagerBytes_ = book_[place.route].use.bytes;
-    return keeper_.onExpress(place.route);
-  }
+void Failover::onLane(const Place& place) {
+  if (place.lane == kSidePlace) return keeper_.onExpress(place.route);
   if (place.lane != 0) return dispatcher_.onLane(place.route, place.lane, /*open=*/true);
   keeper_.onOpened(place.route, now_);
   markOpen(place.route);

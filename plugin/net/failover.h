@@ -19,7 +19,7 @@ class Failover final : public Warden {
  private:
   void adoptLanes() override;
   bool admits(const Place& place) override;
-  void onAdopted(const Place& place) override;
+  void onLane(const Place& place) override;
   void onLetter(const Mailbox::Letter& letter) override;
   void onRefusal(const Mailbox::Refusal& refusal) override;
   void condemn(uint32_t route, Cause cause, const std::string& why) override;

@@ -27,8 +27,7 @@ bool Fences::admits(const Place& place) {
   return true;
 }
 
-void Fences::onAdopted(const Place& place) {
-  if (place.lane == kSidePlace) eagerBytes_ = book_[place.route].use.bytes;
+void Fences::onLane(const Place& place) {
   if (place.lane == 0) {
     markOpen(place.route);
     repeatComplaints();
@@ -92,7 +91,7 @@ bool Fences::takeLeave(Sequence unfilled, Time now) {
       nextGoodbye_ = now + kGoodbyePeriod;
       liaison_.knock({goodbye});
     }
-  } else if ((book_[0].streams && routesWithNothingOut(/*onlyFirstLane=*/false) == book_.open()) ||
+  } else if ((book_.isAllStreams() && routesWithNothingOut(/*onlyFirstLane=*/false) == book_.open()) ||
              (!book_.hasUnsent() && (routesWithNothingOut(/*onlyFirstLane=*/true) & saidGoodbye_) != 0)) {
     return true;
   }

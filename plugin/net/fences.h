@@ -35,7 +35,7 @@ class Fences final : public Warden {
  private:
   void adoptLanes() override;
   bool admits(const Place& place) override;
-  void onAdopted(const Place& place) override;
+  void onLane(const Place& place) override;
   void onLetter(const Mailbox::Letter& letter) override;
   void condemn(uint32_t route, Cause cause, const std::string& why) override;
   RouteMask soundRoutes() const override { return book_.open() & ~complained_; }

@@ -43,10 +43,9 @@ void PeerWatch::tick(Time now, bool cutOff) {
   if (!cutOff || leftAt_ || seemsStopped(contact, now)) return;
   routeless_ += step;
   if (routeless_ < rules_.routeTimeout) return;
-  const bool lacksTcp = book_.lastResort() == 0 && !book_[0].streams;
   throw Error(Fault::kRemote, "no route for {:g} s: {}. Repair one, or raise BRAID_ROUTE_TIMEOUT_MS{}",
               toSeconds(rules_.routeTimeout), book_.describeFailures(),
-              lacksTcp ? "; BRAID_TRANSPORT=verbs forbids TCP" : "");
+              book_.streams() == 0 ? "; BRAID_TRANSPORT=verbs forbids TCP" : "");
 }
 
 // So many may call on a stopped process that its kernel takes no more.

@@ -10,7 +10,6 @@ class RouteBook {
   struct Entry {
     const RouteUse& use;
     Lanes& lanes;
-    bool streams = false;
     Generation generation = 0;
     std::string lastError;
     std::vector<Note> outbox;
@@ -23,23 +22,28 @@ class RouteBook {
         far_(routesWhere(link.routes, std::mem_fn(&RouteUse::far))) {
     entries_.reserve(link.routes.size());
     for (uint32_t route = 0; route < link.routes.size(); ++route) {
-      entries_.push_back({link.routes[route], *link.of(route).lanes, link.of(route).traits.streams});
+      entries_.push_back({link.routes[route], *link.of(route).lanes});
+      if (link.of(route).traits.streams) streams_ |= bit(route);
     }
   }
 
   Entry& operator[](uint32_t route) { return entries_[route]; }
   const Entry& operator[](uint32_t route) const { return entries_[route]; }
   Health& health(uint32_t route) const { return *entries_[route].use.health; }
+  Meter::Pace pace(uint32_t route) const { return entries_[route].use.meter->pace(); }
 
   // When the route last acknowledged anything, to any connection.
-  Time lastHeard(uint32_t route) const {
-    return std::max(health(route).lastHeard(), entries_[route].use.meter->pace().lastDelivery);
+  Time lastHeard(uint32_t route) const { return lastHeard(route, pace(route)); }
+  Time lastHeard(uint32_t route, const Meter::Pace& known) const {
+    return std::max(health(route).lastHeard(), known.lastDelivery);
   }
 
   RouteMask all() const { return bit(entries_.size()) - 1; }
   RouteMask main() const { return main_; }
   RouteMask lastResort() const { return all() & ~main_; }
   RouteMask far() const { return far_; }
+  RouteMask streams() const { return streams_; }
+  bool isAllStreams() const { return streams_ == all(); }
   RouteMask open() const { return open_; }
   bool isOpen(uint32_t route) const { return has(open_, route); }
 
@@ -62,6 +66,7 @@ class RouteBook {
   RouteMask open_;
   const RouteMask main_;
   const RouteMask far_;
+  RouteMask streams_ = 0;  // those over TCP
   RouteMask unsent_ = 0;
 };
 

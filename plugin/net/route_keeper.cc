@@ -17,12 +17,13 @@ constexpr Duration kLastChance = 400ms;
 constexpr Duration kTimeForMirrors = 2s;
 constexpr Duration kLastResortLingers = 200ms;
 
-}  // namespace
-
-void RouteKeeper::Backoff::begin(Time now, Duration longest) {
-  until = now + pause;
-  pause = std::clamp(2 * pause, kShortestBackoff, longest);
+// The first retry is at once.
+void backOff(Backoff& backoff, Time now) {
+  if (backoff.hasStarted()) backoff.lengthen(kShortestBackoff, kLongestBackoff);
+  backoff.start(now);
 }
+
+}  // namespace
 
 RouteKeeper::RouteKeeper(RouteBook& book, const Established<SendLanes>& link, const Surroundings& surroundings)
     : book_(book),
@@ -50,8 +51,8 @@ RouteMask RouteKeeper::keep(const Needs& needs, Time now) {
 // Each attempt is a generation of its own, since one that fails here may have opened at the receiver.
 bool RouteKeeper::order(uint32_t route, bool vital, Time now) {
   const bool desperate = isDesperate() || has(book_.lastResort(), route);
-  if (!vital && now < optionalBackoff_.until) return false;
-  if (now < backoffs_[route].until || !book_.health(route).claimAttempt(desperate, now)) return false;
+  if (!vital && !optionalBackoff_.isOver(now)) return false;
+  if (!backoffs_[route].isOver(now) || !book_.health(route).claimAttempt(desperate, now)) return false;
   Generation& generation = book_[route].generation;
   if (!link_.liaison->order({route, 0, generation + 1}, vital)) return false;
   ++generation;
@@ -63,7 +64,7 @@ bool RouteKeeper::order(uint32_t route, bool vital, Time now) {
 
 // Opening a queue pair takes a TCP stream, which may die with the same rail. So a second route is open beforehand.
 void RouteKeeper::keepSpare(bool vital, Time now) {
-  if (!vital && book_[0].streams) return;
+  if (!vital && book_.isAllStreams()) return;
   int promising = std::popcount(book_.open() & book_.main());
   forEachBit(ordered_ & book_.main(), [&](uint32_t route) { promising += book_.health(route).isDown() ? 0 : 1; });
   forEachBit(closedOf(book_.main() & ~wanted_), [&](uint32_t route) {
@@ -74,8 +75,8 @@ void RouteKeeper::keepSpare(bool vital, Time now) {
 }
 
 void RouteKeeper::keepExpress(Time now) {
-  const RouteMask streams = book_.open() & (book_[0].streams ? book_.all() : book_.lastResort());
-  if (express_ || streams == 0 || now < expressBackoff_.until) return;
+  const RouteMask streams = book_.open() & book_.streams();
+  if (express_ || streams == 0 || !expressBackoff_.isOver(now)) return;
   express_ = std::countr_zero(streams);
   link_.liaison->order({*express_, kSidePlace, book_[*express_].generation}, /*vital=*/true);
 }
@@ -98,14 +99,14 @@ void RouteKeeper::onClosed(uint32_t route, Cause cause, Time now) {
   if (cause == Cause::kLinkDown) hopeless_ |= bit(route);
   if (cause == Cause::kSilence || cause == Cause::kLane) guessed_ |= bit(route);
   if (now > orderedAt_[route] + kBackoffForgottenAfter) backoffs_[route] = {};
-  if (cause != Cause::kChoice) backoffs_[route].begin(now, kLongestBackoff);
+  if (cause != Cause::kChoice) backOff(backoffs_[route], now);
 }
 
 void RouteKeeper::onRefusal(const Mailbox::Refusal& refusal, Time now) {
   const uint32_t route = refusal.place.route;
   if (refusal.place.lane == kSidePlace) {
     express_.reset();
-    return expressBackoff_.begin(now, kLongestBackoff);
+    return backOff(expressBackoff_, now);
   }
   ordered_ &= ~bit(route);
   guessed_ &= ~bit(route);
@@ -115,10 +116,10 @@ void RouteKeeper::onRefusal(const Mailbox::Refusal& refusal, Time now) {
     hopeless_ |= bit(route);
     book_.health(route).onFailure(refusal.why, now);
   } else if (has(optional_, route)) {
-    optionalBackoff_.pause = std::max(optionalBackoff_.pause, kLongestBackoff);
-    optionalBackoff_.begin(now, kLongestOptionalBackoff);
+    optionalBackoff_.lengthen(kLongestBackoff, kLongestOptionalBackoff);
+    optionalBackoff_.start(now);
   } else {
-    backoffs_[route].begin(now, kLongestBackoff);
+    backOff(backoffs_[route], now);
   }
 }
 
@@ -140,19 +141,25 @@ RouteMask RouteKeeper::keepLastResort(const Needs& needs, Time now) {
   // Mere use is no need: TCP's adverts may come ahead of those with keys for as long as it is open.
   if (isDesperate() || needs.stranded || (servesStranded_ && needs.usesLastResort)) {
     neededLastResortAt_ = now;
-    if (open != 0 && !std::exchange(isRefugee_, true) && refuge().refugees++ == 0) {
-      surroundings_.log.warnSparingly(
-          now, text("no RDMA route to {} is left, so its traffic goes over TCP, which is MUCH SLOWER, until one is "
-                    "repaired; BRAID_TRANSPORT=verbs makes the job fail instead. The routes: {}",
-                    link_.peer, book_.describeFailures()));
-    }
+    if (open != 0) setRefugee(true, now);
     return 0;
   }
   if (now < neededLastResortAt_ + kLastResortLingers) return 0;
-  if (std::exchange(isRefugee_, false) && --refuge().refugees == 0) {
+  setRefugee(false, now);
+  return open;
+}
+
+// The first connection to come and the last to go speak for all.
+void RouteKeeper::setRefugee(bool isRefugee, Time now) {
+  if (std::exchange(isRefugee_, isRefugee) == isRefugee) return;
+  if (isRefugee && refuge().refugees++ == 0) {
+    surroundings_.log.warnSparingly(
+        now, text("no RDMA route to {} is left, so its traffic goes over TCP, which is MUCH SLOWER, until one is "
+                  "repaired; BRAID_TRANSPORT=verbs makes the job fail instead. The routes: {}",
+                  link_.peer, book_.describeFailures()));
+  } else if (!isRefugee && --refuge().refugees == 0) {
     surroundings_.log.warnSparingly(now, text("traffic to {} is back on RDMA", link_.peer));
   }
-  return open;
 }
 
 }  // namespace braid

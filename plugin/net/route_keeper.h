@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/backoff.h"
 #include "net/route_book.h"
 
 namespace braid {
@@ -33,14 +34,6 @@ class RouteKeeper {
   void onExpress(uint32_t route);
 
  private:
-  // This connection's own, for trouble that is not the route's as a whole.
-  struct Backoff {
-    void begin(Time now, Duration longest);
-
-    Time until{};
-    Duration pause{};
-  };
-
   RouteMask closedOf(RouteMask routes) const { return routes & ~book_.open() & ~ordered_; }
   bool isDesperate() const { return (book_.open() & book_.main()) == 0; }
   bool order(uint32_t route, bool vital, Time now);
@@ -48,6 +41,7 @@ class RouteKeeper {
   void keepExpress(Time now);
   bool givesUpOnRdma(const Needs& needs, Time now) const;
   RouteMask keepLastResort(const Needs& needs, Time now);
+  void setRefugee(bool isRefugee, Time now);
   Health& refuge() const { return book_.health(std::countr_zero(book_.lastResort())); }
 
   RouteBook& book_;
@@ -58,6 +52,7 @@ class RouteKeeper {
   RouteMask ordered_ = 0;
   RouteMask hopeless_ = 0;  // reported down, or failed their last probe
   RouteMask guessed_ = 0;   // given up for their silence, and not yet probed
+  // This connection's own, for trouble that is not the route's as a whole.
   std::array<Backoff, kMaxRoutes> backoffs_;
   RouteMask optional_ = 0;  // of those ordered: the connection can do without them
   Backoff optionalBackoff_;
@@ -67,7 +62,8 @@ class RouteKeeper {
   Backoff expressBackoff_;
 
   bool isRefugee_ = false;
-  bool servesStranded_ = false;  // the last resort is open although RDMA routes are
+  // The last resort was opened for messages that no open RDMA route may touch. Only its use shows that they go on.
+  bool servesStranded_ = false;
   Time neededLastResortAt_{};
 };
 

@@ -67,6 +67,11 @@ void Warden::accuse(uint32_t route, Cause cause, const std::string& why) {
   condemn(route, cause, why);
 }
 
+void Warden::onAdopted(const Place& place) {
+  if (place.lane == kSidePlace) eagerBytes_ = book_[place.route].use.bytes;
+  onLane(place);
+}
+
 // Mirrors take as much pinned memory again as the buffers, so they are registered only when the near routes are gone.
 void Warden::prepareMirrors() {
   const RouteMask rdma = soundRoutes() & book_.main();

@@ -37,6 +37,8 @@ class Warden : protected Lanes::Adopter {
         eagerBytes_(link.eagerBytes) {}
 
   virtual void adoptLanes() = 0;
+  // One that was admitted is in its place.
+  virtual void onLane(const Place& place) = 0;
   virtual void onLetter(const Mailbox::Letter& letter) = 0;
   virtual void onRefusal(const Mailbox::Refusal& /*refusal*/) {}
   // An open route is not working.
@@ -67,12 +69,13 @@ class Warden : protected Lanes::Adopter {
   Mailbox& mailbox_;
   Liaison& liaison_;
   const Surroundings& surroundings_;
-  RailBytes* eagerBytes_;
   Time now_{};
 
  private:
+  void onAdopted(const Place& place) final;
   void prepareMirrors();
 
+  RailBytes* eagerBytes_;
   bool wasUsed_ = false;  // a burst of requests may begin and end between two ticks
   Time summonedUntil_{};
   RouteMask mirrored_ = 0;

@@ -62,7 +62,7 @@ void Watchdog::examine(uint32_t route, Duration step, Time now) {
     const Pulse& pulse = watch.pulses[lane];
     const bool moved = pulse.acknowledged != before[lane].acknowledged;
     // A flush is answered by this host's own NIC.
-    if (moved && continuous_ && (lane != kSidePlace || book_[route].streams)) book_.health(route).hear(now);
+    if (moved && continuous_ && (lane != kSidePlace || has(book_.streams(), route))) book_.health(route).hear(now);
     watch.stalls[lane] = pulse.waiting && before[lane].waiting && !moved ? watch.stalls[lane] + step : Duration{};
     settled_ &= !pulse.waiting;
   }
@@ -80,20 +80,21 @@ bool Watchdog::anotherAnswers(uint32_t route, Time now) const {
 }
 
 std::optional<Watchdog::Verdict> Watchdog::judge(uint32_t route, Time now) const {
-  const RouteBook::Entry& entry = book_[route];
+  const bool streams = has(book_.streams(), route);
   const Health& health = book_.health(route);
   const Duration stall = continuous_ ? watches_[route].stall : Duration{};
   if (!health.railIsUp()) {
     // Between ranks on one host, streams work without the link.
-    bool certain = !entry.streams || stall != Duration{};
+    bool certain = !streams || stall != Duration{};
     forEachBit(book_.open(), [&](uint32_t other) { certain |= book_.health(other).railIsUp(); });
     if (certain) return Verdict{Cause::kLinkDown, "this host's link is down"};
   }
   if (stall < silence_) return std::nullopt;
 
-  const bool routeAnswers = book_.lastHeard(route) > now - silence_;
+  const Meter::Pace pace = book_.pace(route);
+  const bool routeAnswers = book_.lastHeard(route, pace) > now - silence_;
   const double silence = toSeconds(silence_) * health.patience(now);
-  const double queue = entry.streams ? 0 : toSeconds(entry.use.meter->pace().queue);
+  const double queue = streams ? 0 : toSeconds(pace.queue);
   double allowed = routeAnswers ? kLaneSilences * silence + kLaneQueues * queue : silence + kRouteQueues * queue;
   const bool hasAlternative = watches_[route].outshone >= kLeastOutshone && anotherAnswers(route, now);
   if (!hasAlternative && !health.isInOutage()) allowed = std::max(allowed, kLastRouteSilences * silence);

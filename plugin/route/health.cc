@@ -57,7 +57,7 @@ void Health::onFailure(const std::string& why, Time now) {
   lastError_ = why;
   failedAt_ = now;
   if (down_.exchange(true)) return;
-  pause_ = {};
+  probes_.forgive();
   if (!hasWorked_) return;
 
   flaps_ = now < upSince_ + kSteadyAfter ? flaps_ + 1 : 1;
@@ -82,10 +82,10 @@ bool Health::claimAttempt(bool desperate, Time now) {
   if (!desperate && (now < heldUntil_ || !railIsUp())) return false;
   if (!isDown()) return true;
   const uint32_t changes = rail_.changes.load(std::memory_order_relaxed);
-  if (std::exchange(railChanges_, changes) != changes) pause_ = {};
-  if (now < probedAt_ + (desperate ? std::min(pause_, kLongestProbePause) : pause_)) return false;
-  probedAt_ = now;
-  pause_ = std::clamp(2 * pause_, kShortestProbePause, hasWorked_ ? kLongestProbePause : kLongestUnprovenPause);
+  if (std::exchange(railChanges_, changes) != changes) probes_.forgive();
+  if (!probes_.isOver(now, desperate ? kLongestProbePause : kLongestUnprovenPause)) return false;
+  probes_.lengthen(kShortestProbePause, hasWorked_ ? kLongestProbePause : kLongestUnprovenPause);
+  probes_.start(now);
   return true;
 }
 

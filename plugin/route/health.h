@@ -4,7 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include "base/clock.h"
+#include "base/backoff.h"
 #include "base/log.h"
 #include "topology/rail.h"
 
@@ -60,8 +60,7 @@ class Health {
   Time failedAt_{};
   uint32_t flaps_ = 0;
   Time heldUntil_{};
-  Duration pause_{};
-  Time probedAt_{};
+  Backoff probes_;
   uint32_t railChanges_ = 0;
   uint32_t wrongGuesses_ = 0;
   Time wrongAt_{};

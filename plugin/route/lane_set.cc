@@ -105,7 +105,7 @@ bool LaneSet::review(bool spraying, bool routeIsShort, Time now) {
   });
   const bool uneven = least < kUneven && (spraying || routeIsShort);
   const bool staysSlow = uneven && lanes_[slowest].strikes >= kStrikes;
-  if (changing_ || now < nextChange_) return uneven;
+  if (changing_ || !changes_.isOver(now)) return uneven;
 
   const bool mayGrow = lanes < rules_.wanted || (lanes < rules_.most && (spraying ? uneven : staysSlow));
   const bool mayReplace = staysSlow && rules_.repath;
@@ -115,7 +115,7 @@ bool LaneSet::review(bool spraying, bool routeIsShort, Time now) {
   } else if (mayReplace) {
     replace(slowest);
   } else if (!uneven) {
-    pause_ -= pause_ / 16;
+    changes_.ease();
   }
   return uneven;
 }
@@ -126,7 +126,7 @@ void LaneSet::replace(uint32_t lane) {
   if (!changing_) return;
   replacingFirst_ = lane == 0;
   if (!replacingFirst_) active_ &= ~(1U << lane);
-  pause_ = std::clamp(2 * pause_, kShortestPause, kLongestPause);
+  changes_.lengthen(kShortestPause, kLongestPause);
 }
 
 std::optional<uint32_t> LaneSet::freePlace() const {
@@ -148,14 +148,14 @@ void LaneSet::onOrder(uint32_t lane, bool open, Time now) {
   if (open) {
     active_ = (replacingFirst_ ? active_ & ~1U : active_) | 1U << lane;
     spray_.onNewLane(lane);
-    if (refused_) pause_ = {};
+    if (refused_) changes_.forgive();
   } else {
-    pause_ = std::clamp(2 * pause_, kPauseAfterFailure, kLongestPause);
+    changes_.lengthen(kPauseAfterFailure, kLongestPause);
   }
   refused_ = !open;
   replacingFirst_ = false;
   changing_.reset();
-  nextChange_ = now + pause_;
+  changes_.start(now);
 }
 
 }  // namespace braid

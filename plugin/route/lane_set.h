@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "base/clock.h"
+#include "base/backoff.h"
 #include "route/spray.h"
 
 namespace braid {
@@ -75,8 +75,7 @@ class LaneSet {
 
   uint64_t unreviewedBytes_ = 0;
   std::optional<uint32_t> changing_;  // one place at a time
-  Time nextChange_{};
-  Duration pause_{};
+  Backoff changes_;
   bool refused_ = false;  // the last order
   bool replacingFirst_ = false;
 
