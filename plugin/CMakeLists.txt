@@ -26,6 +26,7 @@ target_link_libraries(braid_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(tuner)
 
 add_library(braid_engine STATIC
+  gpu/context.cc
   gpu/copier.cc
   gpu/driver.cc
   gpu/mapped_mirror.cc
@@ -86,14 +87,18 @@ add_library(braid_engine STATIC
   net/watchdog.cc
   handshake/annex.cc
   handshake/answerer.cc
+  handshake/call.cc
   handshake/channel.cc
   handshake/dialer.cc
   handshake/doorway.cc
   handshake/envoy.cc
   handshake/handle.cc
   handshake/host.cc
+  handshake/lane_counts.cc
   handshake/messages.cc
+  handshake/race.cc
   handshake/route_search.cc
+  handshake/route_terms.cc
   handshake/services.cc
   handshake/streams.cc
   handshake/supplier.cc

@@ -13,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "gpu/context.h"
 #include "gpu/pipe.h"
 #include "gpu/staging.h"
 

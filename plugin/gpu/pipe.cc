@@ -1,6 +1,7 @@
 #include "gpu/pipe.h"
 
 #include "base/error.h"
+#include "gpu/context.h"
 
 namespace braid::gpu {
 

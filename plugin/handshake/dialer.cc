@@ -1,5 +1,6 @@
 #include "handshake/dialer.h"
 
+#include "handshake/lane_counts.h"
 #include "handshake/route_search.h"
 
 namespace braid {

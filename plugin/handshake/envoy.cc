@@ -1,5 +1,7 @@
 #include "handshake/envoy.h"
 
+#include "handshake/race.h"
+
 namespace braid {
 namespace {
 
@@ -15,16 +17,6 @@ constexpr auto kKnockPatience = 1s;
 constexpr auto kCallSilence = 2s;
 
 }  // namespace
-
-struct Envoy::Race {
-  std::optional<tcp::Socket> socket;
-  Door winner;
-  Time deadline{};
-  bool refused = false;
-  std::string failures;
-  size_t running = 0;
-  bool news = false;
-};
 
 Envoy::Envoy(Services& services, Brief brief, std::span<const RouteUse> routes, const Introduction& peer,
              const Address& first)
@@ -141,40 +133,29 @@ Task<tcp::Socket> Envoy::callBy(Way way, Duration patience) {
 }
 
 Task<std::pair<tcp::Socket, Envoy::Door>> Envoy::connectToAny(Duration patience) {
-  EventLoop& loop = services_.loop;
   const std::vector<Door> doors = doors_;  // other calls reorder them
-  Race race{.deadline = loop.now() + patience};
-  std::vector<Task<>> entries;
-  while (!race.socket) {
-    const bool more = entries.size() < doors.size();
-    if (!more && race.running == 0) {
-      if (race.refused) throw Rejection(Fault::kRemote, "cannot reach the peer at {}", race.failures);
-      throw Error(Fault::kRemote, "cannot reach the peer at {}", race.failures);
-    }
-    race.news = false;
-    if (more) entries.push_back(enter(doors[entries.size()], race));
-    co_await loop.until(race.news, more ? loop.now() + kDoorStagger : Time::max());
+  std::vector<SocketAddress> addresses;
+  addresses.reserve(doors.size());
+  for (const Door& door : doors) addresses.push_back(door.way.peer);
+  Round round{.deadline = services_.loop.now() + patience};
+  Race race(services_.loop, std::move(addresses), [&](size_t index) { return connectAt(doors[index], round); });
+  try {
+    Race::Winner winner = co_await race.run(kDoorStagger);
+    co_return std::pair(std::move(winner.socket), doors[winner.index]);
+  } catch (const Error& error) {
+    if (round.refused) throw Rejection(Fault::kRemote, "{}", error.what());
+    throw Error(Fault::kRemote, "{}", error.what());
   }
-  co_return std::pair(std::move(*race.socket), race.winner);
 }
 
-Task<> Envoy::enter(Door door, Race& race) {
-  ++race.running;
+Task<tcp::Socket> Envoy::connectAt(Door door, Round& round) {
   try {
-    tcp::Socket socket = co_await connectStream(services_, door.way, race.deadline);
-    if (!race.socket) {
-      race.socket = std::move(socket);
-      race.winner = door;
-    }
-  } catch (const Error& error) {
-    if (door.trusted && dynamic_cast<const Rejection*>(&error) != nullptr) {
-      race.refused = true;
-      race.deadline = std::min(race.deadline, services_.loop.now() + kAfterRefusal);
-    }
-    appendItem(race.failures, text("{}: {}", door.way.peer.toString(), error.what()), "; ");
+    tcp::Socket socket = co_await connectStream(services_, door.way, round.deadline);
+    co_return socket;
+  } catch (const Rejection&) {
+    if (door.trusted) round = {std::min(round.deadline, services_.loop.now() + kAfterRefusal), /*refused=*/true};
+    throw;
   }
-  --race.running;
-  race.news = true;
 }
 
 Task<> Envoy::greetAt(const tcp::Socket& socket, Door door) {

@@ -61,13 +61,17 @@ class Envoy : public Liaison, public std::enable_shared_from_this<Envoy> {
     // An address that no stream has reached may be another host's, as docker0's is, or lie behind a firewall.
     bool trusted = false;
   };
-  struct Race;
+  // What the attempts of one call share.
+  struct Round {
+    Time deadline{};
+    bool refused = false;  // at a trusted door
+  };
 
   static Task<> runKnock(std::shared_ptr<Envoy> self, Knock knock);
   // Both throw a Rejection only if it shows that the peer has gone.
   Task<std::pair<tcp::Socket, Door>> connectToAny(Duration patience);
   Task<> greetAt(const tcp::Socket& socket, Door door);
-  Task<> enter(Door door, Race& race);
+  Task<tcp::Socket> connectAt(Door door, Round& round);
   Task<> greetPeer(const tcp::Socket& socket);
   Places& lastResortPlaces();
 

@@ -3,24 +3,10 @@
 
 #include <list>
 
-#include "handshake/channel.h"
-#include "handshake/services.h"
-#include "handshake/streams.h"
+#include "handshake/call.h"
 #include "handshake/supplier.h"
 
 namespace braid {
-
-// A handshake under way, as the dialer sees it.
-struct Call {
-  Services& services;
-  Channel& channel;
-  const FirstStream& first;
-  const Secret& secret;
-  const Introduction& mine;
-  const Introduction& theirs;
-  int trafficClass = -1;
-  Ticket lastTicket = kFirstStream;
-};
 
 // Tries pairs of endpoints in rounds. A subclass builds and probes the lanes of its transport.
 class RouteSearch {
@@ -61,15 +47,8 @@ class RouteSearch {
 
   uint32_t lanesFor(Pair pair, size_t routes) const;
 
-  Services::Ends endsOf(Pair pair) const;
-  Way wayOf(Pair pair) const;
-  // The IP endpoints that the first stream joins, or failing that, the homes.
-  Pair firstStreamsPair() const;
-
   // Ends the search, and lists the chosen routes and then those on standby.
   void settle(Established<SendLanes>& link, Commit& commit);
-  // Returns the ways of its routes.
-  std::vector<Way> addLastResort(Established<SendLanes>& link, Commit& commit) const;
   void attachSupplier(Established<SendLanes>& link, Envoy::Brief brief, std::vector<Way> ways) const;
 
   Call& call_;
@@ -83,8 +62,6 @@ class RouteSearch {
   void record(const Trial& trial);
   void warnOfMismatch() const;
   size_t mostRoutes() const;
-  RouteUse useOf(Pair pair, uint32_t lanes, Duty duty) const;
-  Duty dutyOf(Pair pair, bool onStandby) const;
 
   const bool rdma_;
   std::optional<LaneBudget::Share> reserved_;  // until it is known what the connection takes
@@ -95,9 +72,6 @@ class RouteSearch {
   std::string failures_;
   std::optional<Error> shortage_;
 };
-
-// Says in the dialer's introduction how many lanes it would open.
-void wishForLanes(Services& services, Introduction& mine);
 
 std::unique_ptr<RouteSearch> searchVerbs(Call& call);
 std::unique_ptr<RouteSearch> searchTcp(Call& call);

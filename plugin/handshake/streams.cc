@@ -3,6 +3,7 @@
 #include <cerrno>
 
 #include "handshake/channel.h"
+#include "handshake/race.h"
 
 namespace braid {
 namespace {
@@ -26,36 +27,18 @@ void checkVerdict(const Verdict& verdict) {
   }
 }
 
-struct Race {
-  std::optional<FirstStream> winner;
-  std::string failures;
-  Fault fault = Fault::kRemote;
-  size_t running = 0;
-  bool news = false;
-};
-
-Task<> enter(Services& services, SocketAddress peer, Secret secret, Time deadline, Race& race) {
-  const Way way = wayTo(services.host, peer);
-  const Greeting greeting{.secret = secret};
-  ++race.running;
+Task<tcp::Socket> openWithRetries(Services& services, Way way, Greeting greeting, Time deadline) {
   for (int retries = 0;; ++retries) {
     const auto pause = std::chrono::milliseconds(services.nccl.socketRetrySleepMs) * (retries + 1);
     try {
       tcp::Socket socket = co_await openStream(services, way, greeting, deadline, Time::max());
-      if (!race.winner) race.winner = FirstStream{std::move(socket), way};
-      break;
+      co_return socket;
     } catch (const Error& error) {
       const bool final = error.fault() != Fault::kRemote || dynamic_cast<const Rejection*>(&error) != nullptr;
-      if (final || retries >= services.nccl.socketRetries || services.loop.now() + pause >= deadline) {
-        appendItem(race.failures, text("{}: {}", peer.toString(), error.what()), "; ");
-        if (error.fault() != Fault::kRemote) race.fault = error.fault();
-        break;
-      }
+      if (final || retries >= services.nccl.socketRetries || services.loop.now() + pause >= deadline) throw;
     }
     co_await services.loop.sleep(pause);
   }
-  --race.running;
-  race.news = true;
 }
 
 }  // namespace
@@ -100,16 +83,12 @@ Task<tcp::Socket> openStream(Services& services, Way way, Greeting greeting, con
 
 Task<FirstStream> reach(Services& services, const Handle& handle) {
   const Time deadline = services.loop.now() + std::chrono::milliseconds(services.settings.connectTimeoutMs);
-  Race race;
-  std::vector<Task<>> entries;
-  while (!race.winner) {
-    const bool more = entries.size() < handle.addresses.size();
-    if (!more && race.running == 0) throw Error(race.fault, "cannot reach the peer at {}", race.failures);
-    race.news = false;
-    if (more) entries.push_back(enter(services, handle.addresses[entries.size()], handle.secret, deadline, race));
-    co_await services.loop.until(race.news, more ? services.loop.now() + kStagger : Time::max());
-  }
-  co_return std::move(*race.winner);
+  const auto wayOf = [&](size_t index) { return wayTo(services.host, handle.addresses[index]); };
+  Race race(services.loop, handle.addresses,
+            [&](size_t index) { return openWithRetries(services, wayOf(index), {.secret = handle.secret}, deadline); });
+  Race::Winner winner = co_await race.run(kStagger);
+  FirstStream first{std::move(winner.socket), wayOf(winner.index)};
+  co_return first;
 }
 
 }  // namespace braid

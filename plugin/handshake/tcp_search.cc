@@ -18,9 +18,9 @@ class TcpSearch final : public RouteSearch {
     std::vector<Way> ways;
     for (Trial* trial : chosen_) {
       first.routes.push_back(std::move(trial->sockets));
-      ways.push_back(trial == followsKernel_ ? call_.first.way : wayOf(trial->pair));
+      ways.push_back(trial == followsKernel_ ? call_.first.way : call_.wayOf(trial->pair));
     }
-    for (const Pair pair : standby_) ways.push_back(wayOf(pair));
+    for (const Pair pair : standby_) ways.push_back(call_.wayOf(pair));
     const auto nursery = std::make_shared<Nursery<tcp::Socket>>(link.mailbox);
     attachSupplier(link, {.sockets = nursery}, std::move(ways));
     co_await call_.channel.send(commit);
@@ -36,7 +36,7 @@ class TcpSearch final : public RouteSearch {
 
   // The open route that is most like the first stream's way.
   uint32_t expressRoute() const {
-    const Pair first = firstStreamsPair();
+    const Pair first = call_.firstStreamsPair();
     const auto fit = [&](const Trial* trial) {
       return std::tuple(!trial->closed, trial->pair.remote == first.remote, trial->pair.local == first.local);
     };
@@ -49,7 +49,7 @@ class TcpSearch final : public RouteSearch {
     startPatience();
     std::vector<Task<>> proofs;
     proofs.reserve(trials.size());
-    for (Trial* trial : trials) proofs.push_back(openLanes(*trial, wayOf(trial->pair)));
+    for (Trial* trial : trials) proofs.push_back(openLanes(*trial, call_.wayOf(trial->pair)));
     for (Task<>& proof : proofs) co_await proof;
   }
 
@@ -79,7 +79,7 @@ class TcpSearch final : public RouteSearch {
   // No rail reaches the peer by itself, yet the kernel's routing did. NCCL's own transport would go that way.
   Task<> followFirstStream() {
     Trial& trial = trials_.emplace_back();
-    trial.pair = firstStreamsPair();
+    trial.pair = call_.firstStreamsPair();
     trial.lanes = lanesFor(trial.pair, 1);
     startPatience();
     followsKernel_ = &trial;

@@ -1,4 +1,5 @@
 #include "handshake/route_search.h"
+#include "handshake/route_terms.h"
 #include "verbs/send_lanes.h"
 
 namespace braid {
@@ -24,7 +25,7 @@ class VerbsSearch final : public RouteSearch {
     auto lanes = std::make_unique<verbs::SendQueues>(std::move(bundles), link.mailbox, call_.services.nccl);
     brief.growth = lanes->growth();
 
-    std::vector<Way> ways = addLastResort(link, commit);
+    std::vector<Way> ways = addLastResort(call_, link, commit);
     if (!ways.empty()) {
       brief.sockets = std::make_shared<Nursery<tcp::Socket>>(link.mailbox);
       link.lastResort = {tcp::makeSendLanes({}, brief.sockets, call_.services.pool), tcp::traits(0)};
@@ -70,7 +71,7 @@ class VerbsSearch final : public RouteSearch {
   uint8_t trafficClass() const { return classFor(call_.services.nccl.trafficClass, 255); }
 
   verbs::Bundle::Spec specOf(Pair pair) const {
-    auto spec = call_.services.bundleSpec(endsOf(pair), ring_);
+    auto spec = call_.services.bundleSpec(call_.endsOf(pair), ring_);
     spec.path.serviceLevel = serviceLevel();
     spec.path.trafficClass = trafficClass();
     return spec;
