@@ -34,3 +34,5 @@ if(NOT BRAID_SANITIZE)
   set_tests_properties(failover.soft_roce PROPERTIES LABELS "failover;vm" SKIP_RETURN_CODE 77 PROCESSORS 2
                                                      ENVIRONMENT VM_TIMEOUT=540)
 endif()
+
+add_python_test(checklist scripts ${PROJECT_SOURCE_DIR}/test/checklist/end_to_end.py ${PROJECT_BINARY_DIR})

@@ -22,7 +22,8 @@ def _no_spare_core(runner: Runner, side: Side, _settings: Sequence[str]) -> Figu
 def _connect(runner: Runner, rig: str, side: Side, _settings: Sequence[str]) -> Figures:
     """The first messages show any work that was only put off."""
     ranks = PEERS + 1
-    arguments = f"--ranks {ranks} --one-way --channels 1 --idle-sleep 100 -b {ranks}K -e {ranks}K -w 0 -n 1"
+    # Peers that polled faster would take the cores that on a cluster are their own.
+    arguments = f"--ranks {ranks} --one-way --channels 1 --idle-sleep 500 -b {ranks}K -e {ranks}K -w 0 -n 1"
     outcome = runner.loopback(side, arguments) if rig == "tcp" else runner.simulated(side, ["max"], arguments)
     return {"connect": outcome.report["ranks"][0]["connect_us"] / 1e3, "first-send": outcome.result("time_us") / 1e3}
 

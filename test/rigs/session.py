@@ -139,7 +139,7 @@ class Session:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.facts: dict[str, str] = {}  # about the machine; saved with the results
-        self._deadline = time.monotonic() + options.budget
+        self._deadline: float = time.monotonic() + options.budget
         self._out: Path | None = options.out
         self._logged = 0
 
