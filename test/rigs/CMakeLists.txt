@@ -35,4 +35,7 @@ if(NOT BRAID_SANITIZE)
                                                      ENVIRONMENT VM_TIMEOUT=540)
 endif()
 
-add_python_test(checklist scripts ${PROJECT_SOURCE_DIR}/test/checklist/end_to_end.py ${PROJECT_BINARY_DIR})
+# It tests scripts, which a sanitized braid would only slow down.
+if(NOT BRAID_SANITIZE)
+  add_python_test(checklist scripts ${PROJECT_SOURCE_DIR}/test/checklist/end_to_end.py ${PROJECT_BINARY_DIR})
+endif()

@@ -1,5 +1,6 @@
 """Where Braid's threads and its further lanes could cost more than they bring: with no spare core, and at start-up."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -23,7 +24,8 @@ def _connect(runner: Runner, rig: str, side: Side, _settings: Sequence[str]) -> 
     """The first messages show any work that was only put off."""
     ranks = PEERS + 1
     # Peers that polled faster would take the cores that on a cluster are their own.
-    arguments = f"--ranks {ranks} --one-way --channels 1 --idle-sleep 500 -b {ranks}K -e {ranks}K -w 0 -n 1"
+    sleep = max(100, 8000 // len(os.sched_getaffinity(0)))
+    arguments = f"--ranks {ranks} --one-way --channels 1 --idle-sleep {sleep} -b {ranks}K -e {ranks}K -w 0 -n 1"
     outcome = runner.loopback(side, arguments) if rig == "tcp" else runner.simulated(side, ["max"], arguments)
     return {"connect": outcome.report["ranks"][0]["connect_us"] / 1e3, "first-send": outcome.result("time_us") / 1e3}
 
