@@ -78,6 +78,7 @@ add_library(braid_engine STATIC
   net/failover.cc
   net/fences.cc
   net/outlet.cc
+  net/pacer.cc
   net/peer_watch.cc
   net/receiver.cc
   net/route_book.cc

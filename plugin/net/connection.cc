@@ -56,18 +56,17 @@ void Connection::deregisterMemory(Memory* memory) {
 bool Connection::test(Request& request, int* sizes) {
   const std::lock_guard lock(mutex_);
   noteCall();
-  if (!request.done && !failure_) {
+  if (!request.done) {
+    throwIfFailed();
     try {
       if (mailbox_->isRaised()) attend();
       advance();
-      if (!request.done && warden().peerHasLeft() && waitsForPeer(request)) warden().throwIfPeerLeft();
+      if (peerHasLeft_ && !request.done && waitsForPeer(request)) warden().throwIfPeerLeft();
     } catch (const std::exception& caught) {
       fail(caught);
+      if (!request.done) throwFailure();
     }
-  }
-  if (!request.done) {
-    throwIfFailed();
-    return false;
+    if (!request.done) return false;
   }
   progressed_ = true;
   retire(request, sizes);
@@ -107,6 +106,7 @@ void Connection::runTick(Time now) {
   // The warden must see all that has been acknowledged, and what it mends must get going.
   if (neglected || !progressed) advance();
   warden().tick(now, needsPeer(now), progressed);
+  peerHasLeft_ = warden().peerHasLeft();
   advance();
   tend(neglected);
   if (!neglected || needsPeer(now) || warden().needsTick()) mailbox_->wake();

@@ -116,6 +116,7 @@ class Connection {
   bool called_ = false;
   bool progressed_ = false;
 
+  bool peerHasLeft_ = false;  // as of the last tick
   bool declined_ = false;
   bool draining_ = false;
   std::atomic<bool> tickIsDue_{false};

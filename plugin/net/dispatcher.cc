@@ -55,7 +55,7 @@ void Dispatcher::add(Send& send) {
 
 void Dispatcher::resume(Time now) {
   stranded_ = false;
-  while (!orphans_.empty() && cut(orphans_.front(), now)) orphans_.erase(orphans_.begin());
+  while (!orphans_.empty() && cut(orphans_.front(), now)) orphans_.pop_front();
   while (orphans_.empty() && !uncut_.empty() && cut(uncut_.front(), now)) uncut_.pop();
   forEachBit(waiting_, [&](uint32_t route) {
     outlets_[route].advance(now);

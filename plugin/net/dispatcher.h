@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "net/outlet.h"
@@ -83,7 +84,7 @@ class Dispatcher {
   bool usedLastResort_ = false;
 
   uint32_t unfinished_ = 0;
-  std::vector<Piece> orphans_;
+  std::deque<Piece> orphans_;
   std::array<double, kMaxRoutes> virtualWaits_{};  // with fixed rates: how far each route is ahead of its share
   Ring<Piece, kMaxMessages> uncut_;
 };

@@ -1,7 +1,6 @@
 #include "net/outlet.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "route/slicer.h"
 
@@ -14,14 +13,6 @@ constexpr double kBusySeconds = 50e-6;
 // Connections start and end at different times at the two ends, and an even all-to-all must not notice.
 constexpr double kCrowdSlack = 1.25;
 
-// A paced connection's share of the window goes in a few slices, so that it never runs dry.
-constexpr double kSlicesInShare = 4;
-constexpr uint32_t kSmallestPacedSlice = 32 << 10;
-
-// Credit is only advice: the buffer is ours already. So a receiver that is stopped holds up its senders for this long,
-// and no order of calls can make them wait for each other.
-constexpr auto kPatience = std::chrono::milliseconds(250);
-
 }  // namespace
 
 Outlet::Outlet(const Transport<SendLanes>& transport, Liaison& liaison, uint32_t route, const RouteUse& use)
@@ -30,8 +21,8 @@ Outlet::Outlet(const Transport<SendLanes>& transport, Liaison& liaison, uint32_t
       traits_(transport.traits),
       route_(route),
       use_(use),
-      window_(traits_.sharesQueue ? &rail().window() : nullptr),
       laneSet_(use.lanes, use.laneRules),
+      pacer_(*use.meter, traits_.sharesQueue),
       places_(use.lanes) {
   if (use.duty == Duty::kHome) rail().onConnectionOpened();
 }
@@ -44,17 +35,17 @@ void Outlet::add(const Piece& piece, Time now) {
   if (send.advert.crowd == kCongested) rail().onPeersCongestion(now);
   const bool small = length <= kMaxFreeBytes;
   const bool paid = !small && needsCredit(send, now);
-  const bool waits = paid || (!small && isPaced(send, now));
+  const bool waits = paid || (!small && pacer_.paces(send.advert.crowd, sprays(now)));
   const double wait = metered ? use_.meter->queue(length, now) : 0;
   if (metered) meteredBytes_ += length;
 
-  watchesForLoss_ |= send.advert.crowd != kUngated;
+  pacer_.onPiece(send.advert.crowd);
   metCrowd_ |= send.advert.crowd > kPrepaid;
   if (waits) {
-    if (backlog_.empty()) patienceEnds_ = now + kPatience;
+    if (backlog_.empty()) purse_.startWaiting(now);
     backlog_.push({piece, paid});
     backlogBytes_ += length;
-    if (paid) unasked_ += creditFor(length);
+    if (paid) purse_.want(length);
     return;
   }
   const bool queued = wait >= kBusySeconds && traits_.batch > 1 && posted_ != 0;
@@ -71,54 +62,26 @@ bool Outlet::needsCredit(const Send& send, Time now) const {
 
 bool Outlet::sprays(Time now) const { return laneSet_.maySpray() && rail().sprays(now); }
 
-bool Outlet::isPaced(const Send& send, Time now) const {
-  return window_ != nullptr ? !shorthanded_ && send.advert.crowd != kUngated && window_->caution().level() != 0
-                            : sprays(now);
-}
-
-// The length of the next paced slice, or 0 if this connection has its share of the rail's window in flight.
-uint32_t Outlet::allowance() const {
-  const double share = window_ != nullptr ? static_cast<double>(window_->bytes()) / rail().busyConnections()
-                                          : use_.meter->nominalRate() * laneSet_.sprayHorizon() / rail().crowd();
-  const uint32_t slice = std::bit_floor(
-      static_cast<uint32_t>(std::clamp<double>(share / kSlicesInShare, kSmallestPacedSlice, kMaxSliceBytes)));
-  // One slice may always be in flight, so no connection waits for another.
-  const bool fits =
-      static_cast<double>(pacedBytes_) + slice / 2.0 < share && (window_ == nullptr || window_->hasRoom());
-  return fits || pacedBytes_ == 0 ? slice : 0;
-}
-
 void Outlet::advance(Time now) {
-  if (const Credit credit = std::min(unasked_, kMaxCredit); credit != 0 && lanes_.ask(route_, credit)) {
-    unasked_ -= credit;
-  }
+  purse_.ask(lanes_, route_);
   if (!backlog_.empty()) drainBacklog(now);
   if (heldCount_ != 0 && !shouldHold(now)) post(now, /*spraying=*/false);
-}
-
-void Outlet::onGrant(Credit credit, Time now) {
-  credit_ += credit;
-  patienceEnds_ = now + kPatience;
 }
 
 void Outlet::drainBacklog(Time now) {
   while (!backlog_.empty()) {
     auto& [rest, paid] = backlog_.front();
-    uint32_t length = rest.length;
-    if (paid && now < patienceEnds_ && needsCredit(*rest.send, now)) {
-      length = std::clamp<int64_t>(credit_ * kCreditBytes, 0, length);
-    }
-    const bool paced = isPaced(*rest.send, now);
-    if (paced) length = std::min(length, allowance());
+    uint32_t length = paid && needsCredit(*rest.send, now) ? purse_.allows(rest.length, now) : rest.length;
+    const bool paced = pacer_.paces(rest.send->advert.crowd, sprays(now));
+    if (paced) length = std::min(length, pacer_.allowance(laneSet_.sprayHorizon()));
     if (length == 0 || heldCount_ + posted_ == kMaxSlicesPerLane || !lanes_.hasRoom(route_)) return;
 
-    if (paid) credit_ -= creditFor(length);
-    if (paced) pacedBytes_ += length;
-    if (paced && window_ != nullptr) window_->onPaced(length);
+    if (paid) purse_.spend(length);
+    if (paced) pacer_.onLeft(length);
     backlogBytes_ -= length;
     hold({rest.takeFront(length), /*metered=*/true, paced, now}, /*queued=*/false, paid);
     if (rest.length == 0) backlog_.pop();
-    post(now, paced && window_ == nullptr);
+    post(now, /*spraying=*/paced && !pacer_.keepsToWindow());
   }
 }
 
@@ -165,7 +128,7 @@ uint32_t Outlet::onDelivered(uint32_t lane, uint32_t slices, Time now) {
     const Flight flight = land(places_[lane], finished);
     bytes += flight.piece.length;
     if (flight.metered) metered += flight.piece.length;
-    if (flight.paced || window_ != nullptr) onLanded(lane, flight, now);
+    if (flight.paced || pacer_.keepsToWindow()) onLanded(lane, flight, now);
   }
   takeOff(metered);
   if (metered != 0) use_.meter->deliver(metered, now);
@@ -193,19 +156,9 @@ Outlet::Flight Outlet::land(Lane& lane, uint32_t& finished) {
 
 void Outlet::onLanded(uint32_t lane, const Flight& flight, Time now) {
   const double roundTrip = toSeconds(now - flight.releasedAt);
-  if (flight.paced) pacedBytes_ -= flight.piece.length;
-  if (window_ == nullptr) return laneSet_.onSprayed(lane, roundTrip);
-  if (flight.paced) window_->onPacedGone(flight.piece.length);
-  if (flight.metered) window_->onDelivered(flight.piece.length, roundTrip, rail().busySince(), now);
-}
-
-void Outlet::tend(Time now) {
-  if (window_ == nullptr || !watchesForLoss_) return;
-  watchesForLoss_ = meteredBytes_ != 0;
-  Caution& caution = window_->caution();
-  if (lanes_.sawLoss(route_)) caution.onLoss(now);
-  const uint32_t episodes = caution.episodes();
-  if (std::exchange(episodesReported_, episodes) != episodes) lanes_.reportCaution(route_, caution.level());
+  if (flight.paced) pacer_.onGone(flight.piece.length);
+  if (flight.metered) pacer_.onDelivered(flight.piece.length, roundTrip, now);
+  if (!pacer_.keepsToWindow()) laneSet_.onSprayed(lane, roundTrip);
 }
 
 void Outlet::review(Time now) {
@@ -220,8 +173,7 @@ void Outlet::review(Time now) {
 void Outlet::abandon() {
   use_.meter->withdraw(meteredBytes_);
   takeOff(meteredBytes_);
-  const uint64_t paced = std::exchange(pacedBytes_, 0);
-  if (window_ != nullptr) window_->onPacedGone(paced);
+  pacer_.abandon();
 }
 
 void Outlet::takeOff(uint64_t metered) {
@@ -240,19 +192,18 @@ void Outlet::onLane(uint32_t lane, bool open, Time now) {
   laneSet_.onOrder(lane, open, now);
 }
 
-void Outlet::close(std::vector<Piece>& orphans) {
+void Outlet::close(std::deque<Piece>& orphans) {
   abandon();
   for (const Flight& flight : std::span(heldFlights_).first(std::exchange(heldCount_, 0)))
     orphans.push_back(flight.piece);
   while (!backlog_.empty()) orphans.push_back(backlog_.pop().piece);
   heldBytes_ = 0;
   backlogBytes_ = 0;
-  unasked_ = 0;
-  credit_ = 0;
+  purse_ = {};
 }
 
 // A lane delivers in order, so its count says which.
-uint32_t Outlet::settle(uint32_t lane, uint32_t arrived, std::vector<Piece>& orphans) {
+uint32_t Outlet::settle(uint32_t lane, uint32_t arrived, std::deque<Piece>& orphans) {
   if (lane >= places_.size() || places_[lane].flights.empty()) return 0;
   Lane& place = places_[lane];
   const uint32_t unacknowledged = (arrived - place.landed) % Note::kValues;

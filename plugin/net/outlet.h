@@ -1,14 +1,17 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "base/ring.h"
+#include "net/pacer.h"
+#include "net/purse.h"
 #include "net/send.h"
 
 namespace braid {
 
-// One connection's way out on one route. It gets credit for what the dispatcher gives it, gathers slices into chains,
-// and sees them delivered.
+// One connection's way out on one route. What the dispatcher gives it waits for its purse and its pacer, and leaves in
+// chains, which it sees delivered.
 class Outlet {
  public:
   Outlet(const Transport<SendLanes>& transport, Liaison& liaison, uint32_t route, const RouteUse& use);
@@ -22,26 +25,25 @@ class Outlet {
   void add(const Piece& piece, Time now);
 
   // Whether advance() has something to come back to.
-  bool waits() const { return heldCount_ != 0 || !backlog_.empty() || unasked_ != 0; }
+  bool waits() const { return heldCount_ != 0 || !backlog_.empty() || purse_.hasToAsk(); }
   void advance(Time now);
 
-  void onGrant(Credit credit, Time now);
+  void onGrant(Credit credit, Time now) { purse_.onGrant(credit, now); }
   // Returns how many messages that finishes.
   uint32_t onDelivered(uint32_t lane, uint32_t slices, Time now);
 
   // From the background thread.
-  void tend(Time now);
+  void tend(Time now) { pacer_.tend(lanes_, route_, meteredBytes_ != 0, now); }
 
   void onLane(uint32_t lane, bool open, Time now);
 
   // Gives back what it has not posted. The rest stays until one of the next two says what became of it. They return how
   // many messages that finishes.
-  void close(std::vector<Piece>& orphans);
-  uint32_t settle(uint32_t lane, uint32_t arrived, std::vector<Piece>& orphans);
+  void close(std::deque<Piece>& orphans);
+  uint32_t settle(uint32_t lane, uint32_t arrived, std::deque<Piece>& orphans);
   uint32_t settleFilled(Sequence before);
   bool hasFlights() const { return posted_ != 0; }
-  // Its connection lacks a route, so that others will wait for it, and it does not keep to the rail's window.
-  void setShorthanded(bool shorthanded) { shorthanded_ = shorthanded; }
+  void setShorthanded(bool shorthanded) { pacer_.setShorthanded(shorthanded); }
   // With one lane.
   void open(Generation generation);
 
@@ -69,8 +71,6 @@ class Outlet {
   bool needsCredit(const Send& send, Time now) const;
   void takeOff(uint64_t metered);
   bool sprays(Time now) const;
-  bool isPaced(const Send& send, Time now) const;
-  uint32_t allowance() const;
   RailLoad& rail() const { return use_.meter->rail(); }
   [[gnu::noinline]] void drainBacklog(Time now);
   void hold(const Flight& flight, bool queued, bool paid);
@@ -87,24 +87,18 @@ class Outlet {
   const LaneTraits traits_;
   const uint32_t route_;
   const RouteUse use_;
-  SendWindow* const window_;  // if its lanes share a queue. Other slices are paced only to spray them.
   Generation generation_ = 0;
   LaneSet laneSet_;
+  Purse purse_;
+  Pacer pacer_;
   uint64_t meteredBytes_ = 0;
 
   uint64_t backlogBytes_ = 0;
-  Credit unasked_ = 0;
-  int64_t credit_ = 0;  // below zero after slices have left without waiting for it
-  Time patienceEnds_{};
   uint32_t heldCount_ = 0;
   uint32_t heldBytes_ = 0;
   Time holdUntil_{};
   uint32_t posted_ = 0;
-  uint64_t pacedBytes_ = 0;  // in flight
-  bool metCrowd_ = false;    // at the receiver, since the last review
-  bool watchesForLoss_ = false;
-  bool shorthanded_ = false;
-  uint32_t episodesReported_ = 0;
+  bool metCrowd_ = false;  // at the receiver, since the last review
 
   std::vector<Lane> places_;
   Ring<Waiting, kMaxSlicesPerLane> backlog_;  // what waits for credit, or for room in a window

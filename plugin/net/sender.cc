@@ -29,12 +29,10 @@ Request* Sender::send(std::span<const std::byte> message, int tag, const Memory*
 }
 
 Request* Sender::tryToSend(std::span<const std::byte> message, int tag, const Memory* memory) {
-  for (bool polled = false;; polled = true) {
-    if (Request* request = start(message, tag, memory)) return request;
-    if (polled) break;
-    lanes_.pollAdverts(nextOffer_, *this);
-    if (failover_.isOnLastResort()) link_.lastResort.lanes->pollAdverts(nextOffer_, *this);
-  }
+  if (Request* request = start(message, tag, memory)) return request;
+  lanes_.pollAdverts(nextOffer_, *this);
+  if (failover_.isOnLastResort()) link_.lastResort.lanes->pollAdverts(nextOffer_, *this);
+  if (Request* request = start(message, tag, memory)) return request;
   advance();
   failover_.throwIfPeerLeft();
   return nullptr;
