@@ -45,10 +45,10 @@ inline constexpr Crowd kPrepaid = 1;
 inline constexpr Crowd kCongested = UINT16_MAX - 1;  // always ask, and spray
 inline constexpr Crowd kAlwaysAsk = UINT16_MAX;
 
-// Eager messages leave before their buffer is advertised. What is ahead of the adverts fits the smallest default TCP
-// receive window, so it reaches the peer's kernel even if the sender exits before the peer reads.
+// Eager messages leave before their buffer is advertised. The large ones do so only where that is cheaper.
 inline constexpr uint32_t kMaxEagerBytes = 16 << 10;
+inline constexpr uint32_t kMaxLargeEagerBytes = 32 << 10;
 inline constexpr uint32_t kEagerWindowMessages = 16;
-inline constexpr uint32_t kEagerWindowBytes = 60 << 10;
+inline constexpr uint32_t kEagerWindowBytes = 256 << 10;
 
 }  // namespace braid

@@ -145,7 +145,7 @@ Task<> Engine::sweepForEver() {
 // A note wakes its connection, even if that has nothing to do.
 void Engine::pollForIdleConnections() {
   for (const verbs::Port& port : services_.host.ports()) port.nic->pollCompletions();
-  services_.pool.assist();
+  services_.pool.catchUp();
 }
 
 Task<> Engine::tickForEver() {

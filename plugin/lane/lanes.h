@@ -145,8 +145,14 @@ class SendLanes : public Lanes {
   virtual bool sawLoss(uint32_t /*route*/) { return false; }
   virtual void reportCaution(uint32_t /*route*/, uint32_t /*level*/) {}
 
+  // Whether a large message would now be cheaper eager than in slices.
+  virtual bool favoursEager() { return false; }
+  // Tells a receiver that expects only eager messages to think again.
+  virtual void callForAdverts() {}
   // Copies the message, or returns false if the eager window is full.
   virtual bool sendEager(const EagerMessage& /*message*/) { return false; }
+  // True once the peer will get them all, even if it does not read before this end has closed.
+  virtual bool eagerIsSafe() { return true; }
   // True once all copies are with the kernel.
   virtual bool flushEager() { return true; }
   // True once they are with the peer's, so that closing loses none.
@@ -169,6 +175,8 @@ class ReceiveLanes : public Lanes {
    public:
     virtual void onArrival(uint32_t route, uint32_t lane, const Arrival& arrival) = 0;
     virtual void onEager(const EagerMessage& message) = 0;
+    // Whether the sender expects its next messages to be eager. It will say so if they are not.
+    virtual void onForecast(bool eager) = 0;
     virtual void onAsk(uint32_t route, Credit credit) = 0;
     virtual void onCaution(uint32_t route, uint32_t level) = 0;
 

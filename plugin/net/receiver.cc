@@ -41,7 +41,8 @@ Request* Receiver::receive(std::span<const ReceiveBuffer> buffers) {
     receive.done = false;
     receive.count = receive.unfilled = buffers.size();
     for (uint32_t position = 0; position < buffers.size(); ++position) open(buffers[position], receive, position);
-    if (shouldPublish()) publish();
+    // A frame costs far more than a doorbell, so the adverts of receives that are posted in a row go as one.
+    if (!traits_.streams && shouldPublish()) publish();
     return &receive;
   });
 }
@@ -194,9 +195,10 @@ void Receiver::fill(Slot& slot) {
 bool Receiver::shouldPublish() const {
   if (!unpublished_.any) return false;
   if (unpublished_.urgent || unpublished_.eagerMessages >= kEagerWindowMessages / 2) return true;
-  if (unpublished_.eagerBytes >= (kEagerWindowBytes - kMaxEagerBytes) / 2) return true;
+  if (unpublished_.eagerBytes >= (kEagerWindowBytes - kMaxLargeEagerBytes) / 2) return true;
   const uint32_t held = unpublished_.buffers;
-  return held != 0 && (!senderHasQueue_ || mixedTags_ || held >= traits_.batch || 2 * held >= unfilled_);
+  if (held == 0 || expectsEager_) return false;
+  return !senderHasQueue_ || mixedTags_ || held >= traits_.batch || 2 * held >= unfilled_;
 }
 
 void Receiver::publish() {
@@ -205,6 +207,7 @@ void Receiver::publish() {
 }
 
 [[gnu::flatten]] void Receiver::advance() {
+  if (traits_.streams && shouldPublish()) publish();  // first, since the poll may copy for a long time
   lanes_.poll(*this);
   if (lastResort_ != nullptr) lastResort_->poll(*this);
   admission_.advance();

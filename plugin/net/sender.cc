@@ -18,6 +18,7 @@ Sender::Sender(Established<SendLanes> established, const Surroundings& surroundi
       dispatcher_(link_, surroundings, stager_),
       failover_(link_, surroundings, dispatcher_, *this, nextOffer_) {
   tagsAhead_.reserve(kEagerWindowMessages);
+  unsafe_.reserve(kEagerWindowMessages);
 }
 
 Request* Sender::send(std::span<const std::byte> message, int tag, const Memory* memory) {
@@ -33,6 +34,7 @@ Request* Sender::tryToSend(std::span<const std::byte> message, int tag, const Me
   lanes_.pollAdverts(nextOffer_, *this);
   if (failover_.isOnLastResort()) link_.lastResort.lanes->pollAdverts(nextOffer_, *this);
   if (Request* request = start(message, tag, memory)) return request;
+  lanes_.callForAdverts();
   advance();
   failover_.throwIfPeerLeft();
   return nullptr;
@@ -40,10 +42,16 @@ Request* Sender::tryToSend(std::span<const std::byte> message, int tag, const Me
 
 Request* Sender::start(std::span<const std::byte> message, int tag, const Memory* memory) {
   const std::optional<Sequence> buffer = findOffer(tag, message.size());
-  if (eagerLimit_ != 0 && message.size() <= eagerLimit_ && (memory == nullptr || !memory->onGpu)) {
+  if (mayBeEager(message.size(), memory)) {
     if (Request* request = sendEager(message, tag, buffer)) return request;
   }
   return buffer ? sendSliced(message, memory, *buffer) : nullptr;
+}
+
+// A user who has lowered the limit wants no large ones.
+bool Sender::mayBeEager(size_t size, const Memory* memory) const {
+  if (eagerLimit_ == 0 || (memory != nullptr && memory->onGpu)) return false;
+  return size <= eagerLimit_ || (size <= kMaxLargeEagerBytes && eagerLimit_ == kMaxEagerBytes && lanes_.favoursEager());
 }
 
 std::optional<Sequence> Sender::findOffer(int tag, size_t size) const {
@@ -73,8 +81,15 @@ Request* Sender::sendEager(std::span<const std::byte> message, int tag, std::opt
   eagerFlushed_ = lanes_.flushEager();
   failover_.eagerBytes().sent.fetch_add(message.size(), std::memory_order_relaxed);
   Send& send = newSend(message.size());
-  send.done = true;
+  unsafe_.push_back(&send);
+  finishSafeSends();
   return &send;
+}
+
+void Sender::finishSafeSends() {
+  if (!lanes_.eagerIsSafe()) return;
+  for (Send* send : unsafe_) send->done = true;
+  unsafe_.clear();
 }
 
 Request* Sender::sendSliced(std::span<const std::byte> message, const Memory* memory, Sequence buffer) {
@@ -120,6 +135,7 @@ void Sender::onAdvert(Sequence buffer, const Advert& advert) {
 }
 
 [[gnu::flatten]] void Sender::advance() {
+  if (!unsafe_.empty()) finishSafeSends();
   lanes_.pollDeliveries(*this);
   if (failover_.isOnLastResort()) link_.lastResort.lanes->pollDeliveries(*this);
   dispatcher_.advance();

@@ -22,10 +22,12 @@ class Sender final : public Connection, SendLanes::Observer {
 
   Request* tryToSend(std::span<const std::byte> message, int tag, const Memory* memory);
   Request* start(std::span<const std::byte> message, int tag, const Memory* memory);
+  bool mayBeEager(size_t size, const Memory* memory) const;
   std::optional<Sequence> findOffer(int tag, size_t size) const;
   const Advert& takeOffer(Sequence buffer);
   [[gnu::noinline]] Request* sendEager(std::span<const std::byte> message, int tag, std::optional<Sequence> buffer);
   Request* sendSliced(std::span<const std::byte> message, const Memory* memory, Sequence buffer);
+  void finishSafeSends();
   Send& newSend(size_t size);
 
   void onAdvert(Sequence buffer, const Advert& advert) override;
@@ -38,7 +40,7 @@ class Sender final : public Connection, SendLanes::Observer {
   Warden& warden() override { return failover_; }
   [[gnu::noinline]] void advance() override;
   void tend(bool neglected) override;
-  bool busy() const override { return dispatcher_.busy() || !eagerFlushed_; }
+  bool busy() const override { return dispatcher_.busy() || !eagerFlushed_ || !unsafe_.empty(); }
   bool uses(const Memory& memory) const override;
   void retire(Request& request, int* sizes) override;
   bool mayClose(Time now) override;
@@ -55,6 +57,7 @@ class Sender final : public Connection, SendLanes::Observer {
   Sequence oldestOffer_ = 0;
   Sequence nextOffer_ = 0;
   std::vector<int> tagsAhead_;  // of eager messages whose adverts are still to come
+  std::vector<Send*> unsafe_;   // eager ones that the peer may not get if this end closes now
   bool eagerFlushed_ = true;
 };
 

@@ -42,12 +42,12 @@ size_t Express::write(std::span<const iovec> parts) {
 
 std::span<const std::byte> Express::receive() {
   try {
-    if (!ended_) inboxFilled_ += socket_.receive(std::span(inbox_).subspan(inboxFilled_));
+    if (!ended_) inboxFilled_ += socket_.receive(inbox_.subspan(inboxFilled_));
   } catch (const Breakage& breakage) {
     onBreakage(breakage);
     ended_ = true;
   }
-  return std::span(inbox_).first(inboxFilled_);
+  return inbox_.first(inboxFilled_);
 }
 
 void Express::onBreakage(const Breakage& breakage) {

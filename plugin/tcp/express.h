@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "lane/lifeline.h"
@@ -13,7 +14,11 @@ namespace braid::tcp {
 class Express {
  public:
   Express(Socket socket, uint32_t route, Mailbox& mailbox, size_t inboxBytes)
-      : socket_(std::move(socket)), route_(route), mailbox_(mailbox), inbox_(inboxBytes) {}
+      : socket_(std::move(socket)),
+        route_(route),
+        mailbox_(mailbox),
+        storage_(std::make_unique_for_overwrite<std::byte[]>(inboxBytes)),
+        inbox_(storage_.get(), inboxBytes) {}
 
   // One system call as a rule. What the kernel doesn't take is copied, for flush().
   void send(std::span<const std::byte> frame, std::span<const std::byte> payload);
@@ -39,7 +44,8 @@ class Express {
   const uint32_t route_;
   Mailbox& mailbox_;
   std::vector<std::byte> outbox_;
-  std::vector<std::byte> inbox_;
+  const std::unique_ptr<std::byte[]> storage_;  // untouched pages cost nothing
+  const std::span<std::byte> inbox_;
   size_t inboxFilled_ = 0;
   Hangup ending_ = Hangup::kNone;
   bool broken_ = false;  // for writing

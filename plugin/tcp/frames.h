@@ -37,10 +37,17 @@ struct Mark {
 };
 
 struct EagerFrame {
+  enum Kind : uint32_t {
+    kMessage = 0,
+    kMessageOfMany = 1,  // more like it are expected, so adverts can wait
+    kSlicesFollow = 2,   // no message: they can wait no longer
+  };
+
   int32_t tag;
   uint32_t notBefore;
   uint32_t length;
   uint32_t number;
+  uint32_t kind;
 };
 
 struct ReportFrame {

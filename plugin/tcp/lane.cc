@@ -1,5 +1,7 @@
 #include "tcp/lane.h"
 
+#include <sys/epoll.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -24,8 +26,19 @@ void Lane::abort() {
   socket_.abort();
 }
 
-void Lane::pump() noexcept {
+size_t Lane::receive(std::span<const iovec> parts) {
+  if (!readable_ && !ended_) return 0;
+  size_t room = 0;
+  for (const iovec& part : parts) room += part.iov_len;
+  const size_t count = socket_.receive(parts);
+  readable_ = count == room;
+  return count;
+}
+
+void Lane::pump(uint32_t events) noexcept {
   if (stopped_) return;
+  readable_ |= (events & EPOLLIN) != 0;
+  ended_ |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
   try {
     return move();
   } catch (const Breakage& breakage) {
@@ -47,6 +60,7 @@ void OutboundLane::post(std::span<const Slice> chain) {
 
 void OutboundLane::abort() {
   leavePool();
+  readWithoutEvents();
   try {
     readAnswers();
   } catch (const Breakage& breakage) {
@@ -110,11 +124,10 @@ bool OutboundLane::writeFrame() {
   return true;
 }
 
-// Reads until it would block, since an end of stream behind the last byte makes no event of its own.
 void OutboundLane::readAnswers() {
   std::array<std::byte, 2 * kMaxSlicesPerLane> marks;
   for (uint32_t acknowledged = acknowledged_.load(std::memory_order_relaxed); acknowledged != finished_ || isFirst();) {
-    const auto answers = std::span(marks).first(socket_.receive(marks));
+    const auto answers = std::span(marks).first(receive(marks));
     if (answers.empty()) return;
     uint32_t slices = 0;
     Credit credit = 0;
@@ -224,7 +237,7 @@ void InboundLane::move() {
 bool InboundLane::readFrame() {
   while (frameBytes_ < sizeof frame_) {
     try {
-      const size_t count = socket_.receive(std::as_writable_bytes(std::span(&frame_, 1)).subspan(frameBytes_));
+      const size_t count = receive(std::as_writable_bytes(std::span(&frame_, 1)).subspan(frameBytes_));
       if (count == 0) return false;
       frameBytes_ += count;
     } catch (const Breakage& breakage) {
@@ -254,7 +267,7 @@ bool InboundLane::readFrame() {
 bool InboundLane::readPayload() {
   while (!unread_.empty()) {
     const std::array parts{iovec{unread_.data(), unread_.size()}, iovec{&frame_, sizeof frame_}};
-    const size_t count = socket_.receive(parts);
+    const size_t count = receive(parts);
     if (count == 0) return false;
     const size_t payload = std::min(count, unread_.size());
     frameBytes_ = count - payload;

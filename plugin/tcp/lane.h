@@ -35,6 +35,12 @@ class Lane : public WorkerPool::Stream {
   void leavePool() { membership_.reset(); }
   void kick() { membership_->kick(); }
 
+  // For the pump. It makes no system call unless an event has come since the socket was last found empty.
+  size_t receive(std::span<const iovec> parts);
+  size_t receive(std::span<std::byte> bytes) { return receive(std::array{iovec{bytes.data(), bytes.size()}}); }
+  // For a lane that has left the pool, and so gets no events.
+  void readWithoutEvents() { ended_ = true; }
+
   // Throws if the peer has broken the protocol. A stream that merely breaks is reported to the mailbox.
   void throwIfViolated() const {
     if (violated_.load(std::memory_order_acquire)) throw Error(*violation_);
@@ -47,11 +53,16 @@ class Lane : public WorkerPool::Stream {
   const Socket socket_;
 
  private:
-  void pump() noexcept final;
+  void pump(uint32_t events) noexcept final;
 
   const Place place_;
   Mailbox& mailbox_;
-  bool stopped_ = false;  // the pump's own
+
+  // The pump's own.
+  bool stopped_ = false;
+  bool readable_ = true;
+  bool ended_ = false;  // an end behind the last byte makes no event of its own
+
   std::optional<Error> violation_;
   std::atomic<bool> violated_{false};
   std::optional<WorkerPool::Membership> membership_;

@@ -37,7 +37,7 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
 
   void poll(Observer& observer) override {
     if (express_) pollEager(observer);
-    pool_.assist();
+    if (!expectsEager_) pool_.assist();  // otherwise the tick is soon enough
     forEachLane([&](uint32_t route, uint32_t place, InboundLane& lane) {
       for (Arrival arrival; lane.takeArrival(arrival);) observer.onArrival(route, place, arrival);
       if (const Credit credit = lane.takeAsked(); credit != 0) observer.onAsk(route, credit);
@@ -55,6 +55,7 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
       if (place.lane == kSidePlace) {
         replaceExpress(std::move(socket), place.route);
         repeatReports();
+        forecast(false, observer);
       } else {
         if (const auto& replaced = laneAt(place)) {
           replaced->halt();
@@ -67,6 +68,7 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
   }
 
   void fence(uint32_t route, Observer& observer) override {
+    forecast(false, observer);
     const Route lanes = abort(route);
     for (uint32_t lane = 0; lane < lanes.size(); ++lane) {
       if (lanes[lane]) collectLeftovers({route, lane}, *lanes[lane], observer);
@@ -96,13 +98,19 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
     reportPlaced();
   }
 
+  void forecast(bool eager, Observer& observer) {
+    if (std::exchange(expectsEager_, eager) != eager) observer.onForecast(eager);
+  }
+
   void pollEager(Observer& observer) {
     const auto bytes = express_->receive();
     size_t used = 0;
     for (EagerFrame frame{}; peek(bytes.subspan(used), frame); used += sizeof frame + frame.length) {
-      if (frame.length > kMaxEagerBytes) {
+      if (frame.length > (frame.kind == EagerFrame::kSlicesFollow ? 0 : kMaxLargeEagerBytes)) {
         throw Error(Fault::kRemote, "the peer sent an eager message of {} bytes", frame.length);
       }
+      forecast(frame.kind == EagerFrame::kMessageOfMany, observer);
+      if (frame.kind == EagerFrame::kSlicesFollow) continue;
       if (eagerReceived_ - frame.number > kEagerWindowMessages) {
         throw Error(Fault::kRemote, "the peer sent eager message {} in place of {}", frame.number, eagerReceived_);
       }
@@ -119,6 +127,7 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
   uint32_t remembered_ = 0;  // of the adverts before that
   uint32_t eagerReceived_ = 0;
   uint32_t placed_ = 0;
+  bool expectsEager_ = false;
 };
 
 }  // namespace

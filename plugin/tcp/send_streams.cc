@@ -4,6 +4,12 @@
 namespace braid::tcp {
 namespace {
 
+// The smallest default receive window holds this much, so it reaches the peer's kernel even if nobody reads there.
+constexpr uint32_t kSurelyTakenBytes = 60 << 10;
+
+// Ending a forecast costs a round trip, which traffic of mixed sizes should not keep paying.
+constexpr uint32_t kStreakForForecast = 4;
+
 class SendStreams final : public Streams<SendLanes, OutboundLane> {
  public:
   SendStreams(FirstStreams first, NewSockets nursery, WorkerPool& pool)
@@ -14,11 +20,13 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
   void confirm() override { sendConfirmation(express_->socket().descriptor()); }
 
   void post(uint32_t route, uint32_t lane, std::span<const Slice> chain) override {
+    callForAdverts();
     await(route, static_cast<int64_t>(chain.size()));
     routes_[route][lane]->post(chain);
   }
 
   bool ask(uint32_t route, Credit credit) override {
+    callForAdverts();
     await(route, credit);
     routes_[route].front()->ask(credit);
     return true;
@@ -32,12 +40,31 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
 
   void reportCaution(uint32_t route, uint32_t level) override { routes_[route].front()->reportCaution(level); }
 
+  // A slice's advert and acknowledgement are dearer than an eager message's two copies. Slices still win where workers
+  // move them side by side, where there are routes to weigh, and once the wire falls behind.
+  bool favoursEager() override { return pool_.workers() == 0 && hasOneRoute() && awaitedRoutes_ == 0 && eagerIsSafe(); }
+
+  void callForAdverts() override {
+    if (std::exchange(streak_, 0) != kStreakForForecast || !express_) return;
+    express_->send(bytesOf(EagerFrame{.kind = EagerFrame::kSlicesFollow}), {});
+  }
+
   bool sendEager(const EagerMessage& message) override {
     if (!express_ || !eager_.hasRoomFor(message)) return false;
-    express_->send(bytesOf(eager_.frameFor(message)), message.payload);
+    if (awaitedRoutes_ == 0 && streak_ < kStreakForForecast) ++streak_;
+    EagerFrame frame = eager_.frameFor(message);
+    if (streak_ == kStreakForForecast) frame.kind = EagerFrame::kMessageOfMany;
+    express_->send(bytesOf(frame), message.payload);
     if (express_->broken()) return false;
     eager_.keep(message);
+    safe_ = safe_ && eager_.bytes() <= kSurelyTakenBytes;
     return true;
+  }
+
+  // What has left was within the peer's window.
+  bool eagerIsSafe() override {
+    if (!safe_ && express_ && !express_->broken()) safe_ = express_->flush() && express_->socket().unsent() == 0;
+    return safe_;
   }
 
   bool flushEager() override { return express_ && !express_->broken() ? express_->flush() : eager_.empty(); }
@@ -75,7 +102,9 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
       }
       if (place.lane == kSidePlace) {
         replaceExpress(std::move(socket), place.route);
-        eager_.forEach([&](const EagerFrame& frame, const auto& payload) { express_->send(bytesOf(frame), payload); });
+        streak_ = 0;
+        eager_.forEachPart([&](std::span<const std::byte> part) { express_->append(part); });
+        express_->flush();
       } else {
         startLane(place, std::move(socket));
       }
@@ -84,6 +113,7 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
   }
 
   void fence(uint32_t route, Observer& observer) override {
+    eagerIsSafe();  // while the stream can still tell: a peer that has had all may be leaving
     const Route lanes = abort(route);
     for (uint32_t place = 0; place < lanes.size(); ++place) {
       if (lanes[place]) collect(route, place, *lanes[place], observer);
@@ -111,6 +141,8 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
   RouteMask awaitedRoutes_ = 0;
   std::array<int64_t, kMaxRoutes> awaited_{};  // slices in flight, and credit asked for
   EagerWindow eager_;
+  bool safe_ = true;
+  uint32_t streak_ = 0;  // of eager messages
 };
 
 }  // namespace

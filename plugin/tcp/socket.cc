@@ -157,6 +157,11 @@ size_t Socket::unacknowledged() const {
   return ::ioctl(fd(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
 }
 
+size_t Socket::unsent() const {
+  int bytes = 0;
+  return ::ioctl(fd(), SIOCOUTQNSD, &bytes) == 0 ? bytes : 0;
+}
+
 void Socket::abort() const {
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
   if (::connect(fd(), &nowhere, sizeof nowhere) == 0) return;

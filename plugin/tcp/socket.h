@@ -51,6 +51,8 @@ class Socket {
 
   // Bytes that the peer's kernel has not acknowledged.
   size_t unacknowledged() const;
+  // Of those, the ones that have not left, as for want of room in its window.
+  size_t unsent() const;
   // Resets the stream and discards what the kernel holds of it, even if a forked child has the descriptor too.
   void abort() const;
 

@@ -98,6 +98,8 @@ class Streams : public Interface {
     });
   }
 
+  bool hasOneRoute() const { return std::has_single_bit(inUse_); }
+
   const NewSockets nursery_;  // before the lanes, which post to its mailbox
   WorkerPool& pool_;
   std::optional<Express> express_;

@@ -49,7 +49,7 @@ void WorkerPool::Slot::run() {
   do {
     served = requests.load();
     const std::lock_guard lock(mutex);
-    if (stream != nullptr) stream->pump();
+    if (stream != nullptr) stream->pump(events.exchange(0));
   } while (requests.fetch_sub(served) != served);
 }
 
@@ -89,15 +89,18 @@ void WorkerPool::giveBack(Slot& slot) {
 }
 
 bool WorkerPool::watch(int operation, int fd, Slot& slot) {
-  epoll_event event{EPOLLIN | EPOLLOUT | EPOLLET, {&slot}};
+  epoll_event event{EPOLLIN | EPOLLRDHUP | EPOLLOUT | EPOLLET, {&slot}};
   return ::epoll_ctl(epoll_.get(), operation, fd, &event) == 0;
 }
 
 bool WorkerPool::serve(int maxEvents, int timeoutMs) {
-  std::array<epoll_event, kEventsForCaller> events;
+  std::array<epoll_event, kMostEvents> events;
   const int count = ::epoll_wait(epoll_.get(), events.data(), maxEvents, timeoutMs);
   for (int i = 0; i < count; ++i) {
-    if (auto* slot = static_cast<Slot*>(events[i].data.ptr)) slot->run();
+    auto* const slot = static_cast<Slot*>(events[i].data.ptr);
+    if (slot == nullptr) continue;
+    slot->events |= events[i].events;
+    slot->run();
   }
   return count > 0;
 }

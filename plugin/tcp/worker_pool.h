@@ -18,8 +18,8 @@ class WorkerPool {
  public:
   class Stream {
    public:
-    // Moves bytes until it would block.
-    virtual void pump() noexcept = 0;
+    // Moves bytes until it would block. `events` are epoll's since the last call.
+    virtual void pump(uint32_t events) noexcept = 0;
 
    protected:
     ~Stream() = default;
@@ -49,18 +49,24 @@ class WorkerPool {
   void shrinkTo(int workers);
   int workers() const { return workers_.load(std::memory_order_relaxed); }
 
+  // One stream at a time, since NCCL has work of its own as soon as a message is in.
   void assist() {
-    if (workers() == 0) serve(kEventsForCaller, 0);
+    if (workers() == 0) serve(1, 0);
+  }
+  // For callers that have stopped calling.
+  void catchUp() {
+    if (workers() == 0) serve(kMostEvents, 0);
   }
 
  private:
-  static constexpr int kEventsForCaller = 16;
+  static constexpr int kMostEvents = 16;
 
   // Slots are reused but never freed, so a late event causes at worst a needless pump.
   struct Slot {
     void run();
 
     alignas(64) std::atomic<uint32_t> requests{0};  // whoever raises it from 0 pumps until it is 0 again
+    std::atomic<uint32_t> events{0};
     std::mutex mutex;
     Stream* stream = nullptr;
   };

@@ -5,6 +5,7 @@ add_executable(unit_test
   model_network.cc
   route_test.cc
   settings_test.cc
+  tcp_eager_test.cc
   tcp_peer_test.cc
   topology_test.cc
   weights_test.cc

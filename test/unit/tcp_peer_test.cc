@@ -1,91 +1,11 @@
 // A sender and a receiver on real TCP lanes, each facing a peer that breaks the protocol.
+#include "tcp_peer.h"
+
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
-
-#include <thread>
-
-#include "expect_error.h"
-#include "lone_engine.h"
-#include "net/receiver.h"
-#include "net/sender.h"
-#include "tcp/frames.h"
-#include "tcp/lanes.h"
 
 namespace braid::test {
 namespace {
-
-class TcpPeer : public ::testing::Test {
- protected:
-  // Our end of a new stream; `theirs` becomes the other.
-  static tcp::Socket openStream(tcp::Socket& theirs) {
-    const auto listener = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
-    theirs = tcp::Socket::connect({}, listener.localAddress(), {});
-    pollfd waiting{listener.fd(), POLLIN, 0};
-    ::poll(&waiting, 1, 5000);
-    return listener.accept().value();
-  }
-
-  template <typename LanesType, typename Make>
-  Established<LanesType> establish(Make make) {
-    auto link = engine_.establish<LanesType>({}, {{&bytes_, &meter_, &engine_.health}});
-    tcp::FirstStreams first{openStream(express_)};
-    first.routes.emplace_back().push_back(openStream(lane_));
-    link.main = {make(std::move(first), std::make_shared<Nursery<tcp::Socket>>(link.mailbox), pool_),
-                 tcp::traits(kMaxEagerBytes)};
-    link.expressRoute = 0;
-    link.eagerBytes = &bytes_;
-    return link;
-  }
-
-  template <typename Frame>
-  static void write(const tcp::Socket& socket, const Frame& frame, size_t payload = 0) {
-    socket.send(std::as_bytes(std::span(&frame, 1)));
-    socket.send(std::vector<std::byte>(payload, std::byte{1}));
-  }
-
-  template <typename Poll>
-  static std::string failureOf(Poll poll) {
-    return errorOf([&] {
-      for (int round = 0; round < 5000 && !poll(); ++round) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    });
-  }
-
-  // Posts the first 64 bytes of the buffer, and checks that nothing lands beyond them.
-  template <typename Misbehave>
-  std::string receiveFrom(Misbehave misbehave) {
-    Receiver receiver(establish<ReceiveLanes>(tcp::makeReceiveLanes), engine_.surroundings);
-    const ReceiveBuffer posted{buffer_.data(), 64, 7, &memory_};
-    Request* request = receiver.receive({&posted, 1});
-    misbehave();
-    std::string failure = failureOf([&] { return receiver.test(*request, nullptr); });
-    EXPECT_EQ(std::count(buffer_.begin() + 64, buffer_.end(), std::byte{0}), buffer_.size() - 64);
-    return failure;
-  }
-
-  template <typename Misbehave>
-  std::string sendTo(Misbehave misbehave) {
-    Sender sender(establish<SendLanes>(tcp::makeSendLanes), engine_.surroundings);
-    misbehave();
-    Request* request = nullptr;
-    return failureOf([&] {
-      if (request == nullptr) request = sender.send(buffer_, 7, &memory_);
-      return request != nullptr && sender.test(*request, nullptr);
-    });
-  }
-
-  tcp::WorkerPool pool_{0};
-  SteadyClock clock_;
-  LoneEngine engine_{clock_, {.failover = false}};
-  RailBytes bytes_;
-  Caution caution_;
-  RailLoad load_{{.caution = &caution_}};
-  Meter meter_{1e9, load_};
-  Memory memory_;
-  std::vector<std::byte> buffer_ = std::vector<std::byte>(20'000);
-  tcp::Socket lane_;
-  tcp::Socket express_;
-};
 
 TEST(TcpOptions, GiveStreamsTheChosenCongestionControlAndNeverBbrByDefault) {
   const auto controlWith = [](const char* setting) {
@@ -139,7 +59,7 @@ TEST_F(TcpPeer, BadEagerMessagesAreRefused) {
       for (; frame.number < count; ++frame.number) write(express_, frame, std::min(frame.length, 65U));
     });
   };
-  EXPECT_THAT(eager({7, 0, kMaxEagerBytes + 1}), HasSubstr("eager message of 16385 bytes"));
+  EXPECT_THAT(eager({7, 0, kMaxLargeEagerBytes + 1}), HasSubstr("eager message of 32769 bytes"));
   EXPECT_THAT(eager({7, 0, 65}), HasSubstr("met a buffer of 64"));
   EXPECT_THAT(eager({7, 2, 1}), HasSubstr("not posted"));
   EXPECT_THAT(eager({7, 0, 1, 1}, 2), HasSubstr("eager message 1 in place of 0"));
@@ -168,7 +88,7 @@ TEST_F(TcpPeer, BadNotesAreRefused) {
 
 TEST_F(TcpPeer, AGrantThatWasNotAskedForIsRefused) {
   const auto grant = [&] {
-    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 20'000, 7});
+    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 40'000, 7});
     write(lane_, uint8_t{1});
   };
   EXPECT_THAT(sendTo(grant), HasSubstr("granted credit that was not asked for"));
@@ -182,7 +102,7 @@ TEST_F(TcpPeer, CreditIsRefusedWhereGroupsAreOff) {
 
 TEST_F(TcpPeer, AnAcknowledgementOfNothingIsRefused) {
   const auto overAcknowledge = [&] {
-    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 20'000, 7});
+    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 40'000, 7});
     write(lane_, uint16_t{0});
   };
   EXPECT_THAT(sendTo(overAcknowledge), HasSubstr("acknowledged a slice that was not sent"));
