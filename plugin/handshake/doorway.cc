@@ -8,9 +8,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// For a stranger that says nothing. A real peer that was this slow dials again.
-constexpr auto kGreetingTimeout = 5s;
-
 // Descriptors that strangers hold may come back. If none does, the peers would wait in the backlog for ever.
 constexpr auto kPauseAfterError = 100ms;
 constexpr int kErrorsBeforeGivingUp = 20;

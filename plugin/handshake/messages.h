@@ -29,6 +29,9 @@ inline constexpr Ticket kMaxTicket = 1024;
 inline constexpr Ticket kToReceiver = kMaxTicket + 1;
 inline constexpr Ticket kToSender = kMaxTicket + 2;
 
+// For a stranger that says nothing. A real peer that was this slow dials again.
+inline constexpr auto kGreetingTimeout = std::chrono::seconds(5);
+
 struct Greeting {
   Signature signature = Signature::ours();
   Secret secret{};

@@ -43,6 +43,8 @@ bool RouteSearch::isKnownDown(Pair pair) const {
 }
 
 uint32_t RouteSearch::lanesFor(Pair pair, size_t routes) const {
+  // Further streams cost a handshake each, and only a busy connection gains by them. It asks for them then.
+  if (!rdma_ && !lanesSet(call_.services, pair.local)) return 1;
   const uint32_t wanted = lanesWanted(call_.services, pair.local, routes);
   const bool scarce = mostLanes_ <= call_.mine.extraLanes;
   return scarce ? std::clamp<uint32_t>(mostLanes_ / routes, 1, wanted) : wanted;

@@ -74,11 +74,16 @@ Task<> greet(Services& services, const tcp::Socket& socket, Greeting greeting, T
 }
 
 Task<tcp::Socket> openStream(Services& services, Way way, Greeting greeting, const Time& connectBy, Time answerBy) {
-  tcp::Socket socket = co_await connectStream(services, way, connectBy);
-  socket.keepAlive(Channel::kDeadHostSilence);
-  co_await greet(services, socket, greeting, answerBy);
-  socket.keepAlive({});
-  co_return socket;
+  while (true) {
+    const Time start = services.loop.now();
+    tcp::Socket socket = co_await connectStream(services, way, connectBy);
+    // This thread was stopped or starved, and the peer may have given up on the stream.
+    if (services.loop.now() - start > kGreetingTimeout && hangupOf(socket.descriptor()) != Hangup::kNone) continue;
+    socket.keepAlive(Channel::kDeadHostSilence);
+    co_await greet(services, socket, greeting, answerBy);
+    socket.keepAlive({});
+    co_return socket;
+  }
 }
 
 Task<FirstStream> reach(Services& services, const Handle& handle) {

@@ -6,6 +6,8 @@
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 
@@ -130,7 +132,10 @@ int Socket::connectError() const {
 std::optional<Socket> Socket::accept() const {
   Descriptor client(::accept4(fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (client) return Socket(std::move(client));
-  if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return std::nullopt;
+  // Linux also passes on the errors of a client that has failed while it waited.
+  constexpr std::array kPassing{EAGAIN,      EINTR,  ECONNABORTED, EPROTO,      ENETDOWN,
+                                ENETUNREACH, ENONET, EHOSTDOWN,    EHOSTUNREACH};
+  if (std::ranges::count(kPassing, errno) != 0) return std::nullopt;
   throwErrno("accept a connection");
 }
 

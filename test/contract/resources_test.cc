@@ -90,6 +90,19 @@ LaneChanges laneChanges(const Log& log) {
   return {std::stoi(counts), std::stoi(counts.substr(counts.find('/') + 1))};
 }
 
+TEST_P(Streams, StartAsOneAndGrowOnceTheyAreBusy) {
+  run(first(), [] {
+    Net net;
+    const Loop loop = connectLoop(net);
+    transfer(loop, stream(7, 128 * kKiB));
+    EXPECT_EQ(busyStreams().size(), 1U);
+    waitFor("four streams to carry payload", [&] {
+      transfer(loop, stream(64, 128 * kKiB));
+      return busyStreams().size() >= 4;
+    });
+  });
+}
+
 TEST_P(Streams, AreFewerNearTheDescriptorLimitAndGrowOnceThereIsRoom) {
   const Log log = run(first().with({{"BRAID_LANES", "4"}}), [] {
     Net net;
