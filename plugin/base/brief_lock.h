@@ -1,8 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
-#include <thread>
+#include <ctime>
 
 namespace braid {
 
@@ -19,10 +18,11 @@ class BriefLock {
  private:
   // A few microseconds. A holder that takes longer has lost its core, perhaps to the waiter.
   static constexpr int kSpins = 8192;
-  static constexpr auto kNap = std::chrono::microseconds(20);
+  // Not for sleep_for, which resumes after each signal, and under a fast profiler never ends.
+  static constexpr timespec kNap{.tv_nsec = 20'000};
 
   [[gnu::cold, gnu::noinline]] void wait() {
-    for (;; std::this_thread::sleep_for(kNap)) {
+    for (;; ::nanosleep(&kNap, nullptr)) {
       for (int spin = 0; spin < kSpins; ++spin) {
         if (!taken_.load(std::memory_order_relaxed) && try_lock()) return;
       }
