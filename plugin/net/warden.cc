@@ -68,7 +68,11 @@ void Warden::accuse(uint32_t route, Cause cause, const std::string& why) {
 }
 
 void Warden::onAdopted(const Place& place) {
-  if (place.lane == kSidePlace) eagerBytes_ = book_[place.route].use.bytes;
+  if (place.lane == kSidePlace) {
+    eagerBytes_ = book_[place.route].use.bytes;
+    // The eager messages that are repeated may be more than a new stream holds unread.
+    summonedUntil_ = now_ + kSummonsLasts;
+  }
   onLane(place);
 }
 

@@ -60,6 +60,9 @@ struct ReportFrame {
   int32_t tag;
 };
 
+static_assert(sizeof(SliceFrame) == 28 && sizeof(EagerFrame) == 20 && sizeof(ReportFrame) == 16,
+              "a new layout needs a new kProtocolVersion");
+
 template <typename Frame>
 std::span<const std::byte> bytesOf(const Frame& frame) {
   return std::as_bytes(std::span(&frame, 1));

@@ -272,6 +272,7 @@ bool InboundLane::readPayload() {
     const size_t payload = std::min(count, unread_.size());
     frameBytes_ = count - payload;
     unread_ = unread_.subspan(payload);
+    if (!unread_.empty()) readOnceMore();  // a bad address shows only in the next call, and makes no event
     // Before the arrival is handed over, because the caller may close as soon as it is.
     if (unread_.empty()) {
       ++owed_;

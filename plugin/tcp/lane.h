@@ -38,6 +38,7 @@ class Lane : public WorkerPool::Stream {
   // For the pump. It makes no system call unless an event has come since the socket was last found empty.
   size_t receive(std::span<const iovec> parts);
   size_t receive(std::span<std::byte> bytes) { return receive(std::array{iovec{bytes.data(), bytes.size()}}); }
+  void readOnceMore() { readable_ = true; }
   // For a lane that has left the pool, and so gets no events.
   void readWithoutEvents() { ended_ = true; }
 

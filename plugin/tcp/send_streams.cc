@@ -63,7 +63,7 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
 
   // What has left was within the peer's window.
   bool eagerIsSafe() override {
-    if (!safe_ && express_ && !express_->broken()) safe_ = express_->flush() && express_->socket().unsent() == 0;
+    safe_ = safe_ || (express_ && express_->flush() && !express_->broken() && express_->socket().unsent() == 0);
     return safe_;
   }
 
