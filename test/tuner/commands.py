@@ -75,7 +75,10 @@ class Tune(TunerTest):
     def test_writes_a_profile_that_steers_and_passes_its_check(self) -> None:
         Path(self.directory, "p.toml").write_text("earlier")
         job = self.finish(self.ranks(4, "-o", "p.toml", BRAID_PROFILE="gone.toml"), 0, "communicator 2 of 2, 2 ranks")
-        self.assertEqual(job.out, f"BRAID_PROFILE={Path(self.directory).resolve()}/p.toml\nNCCL_TUNER_PLUGIN=braid\nNCCL_ENV_PLUGIN=braid\n")
+        self.assertEqual(
+            job.out,
+            f"BRAID_PROFILE={Path(self.directory).resolve()}/p.toml\nNCCL_TUNER_PLUGIN=braid\nNCCL_ENV_PLUGIN=braid\n",
+        )
         self.assertEqual(Path(self.directory, "p.toml.old").read_text(), "earlier")
         self.assertIn("NCCL_P2P_NET_CHUNKSIZE = 524288", Path(self.directory, "p.toml").read_text())
         self.assertIn(
