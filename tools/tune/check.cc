@@ -32,7 +32,8 @@ Verdict judge(Stand& stand, const tuner::Tuner& tuner, tuner::Op op, uint64_t by
     for (auto& [choice, runner] : runners) runner.runOnce();
   }
   const auto timeOf = [&](Choice choice) { return Verdict::Time{choice, runners.at(choice).us()}; };
-  const Verdict::Time fastest = std::ranges::min({timeOf(best), timeOf(tuned), timeOf(nccl)}, {}, &Verdict::Time::us);
+  const std::array times{timeOf(best), timeOf(tuned), timeOf(nccl)};
+  const Verdict::Time fastest = std::ranges::min(times, {}, &Verdict::Time::us);
   return {op, bytes, timeOf(nccl), timeOf(tuned), fastest, runners.at(nccl).slowestUs()};
 }
 
