@@ -16,16 +16,6 @@ namespace {
 constexpr int kDefaultRanks = 2;
 constexpr size_t kFewestChannels = 2;
 
-Environment currentEnvironment() {
-  Environment environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const size_t equals = text.find('=');
-    if (equals != std::string_view::npos) environment.emplace(text.substr(0, equals), text.substr(equals + 1));
-  }
-  return environment;
-}
-
 void show(const std::string& text) {
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
     throw std::runtime_error("cannot write the report to standard output");
@@ -139,7 +129,7 @@ void complain(std::string_view lines) {
 }  // namespace
 
 int run(const Options& options, const std::vector<std::string>& arguments) {
-  RankCommand command{arguments, currentEnvironment(), options.rankSettings};
+  RankCommand command{arguments, braid::Environment::ofProcess().variables(), options.rankSettings};
   const std::optional<Launch> launch = detectLaunch(options, command.environment);
   Report report{launch ? launch->launcher : "self", launch ? launch->ranks : std::max(options.ranks, kDefaultRanks)};
   for (const RankSetting& setting : options.rankSettings) {

@@ -4,16 +4,17 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/environment.h"
+
 namespace braid::bench {
 
 using Clock = std::chrono::steady_clock;
-using Environment = std::map<std::string, std::string>;
+using Environment = braid::Environment::Variables;
 
 inline constexpr int kMostRanks = 4096;
 

@@ -6,10 +6,6 @@
 
 namespace braid::bench {
 
-std::string formatErased(fmt::string_view pattern, fmt::format_args arguments) {
-  return fmt::vformat(pattern, arguments);
-}
-
 std::string printable(std::string_view text) {
   const auto isControl = [](uint8_t c) { return c < 0x20 || c == 0x7f; };
   std::string result(text);

@@ -4,16 +4,13 @@
 #include <string>
 #include <string_view>
 
-#include <fmt/core.h>
+#include "base/text.h"
 
 namespace braid::bench {
 
-// fmt is header-only here. Going through this one function compiles it once instead of in every file.
-std::string formatErased(fmt::string_view pattern, fmt::format_args arguments);
-
 template <class... Arguments>
 std::string formatted(fmt::format_string<const Arguments&...> pattern, const Arguments&... arguments) {
-  return formatErased(pattern, fmt::make_format_args(arguments...));
+  return formatPacked(pattern, fmt::make_format_args(arguments...));
 }
 
 template <class Range>

@@ -1,36 +1,16 @@
 // The control messages between the coordinator and its ranks. No benchmark data travels this way.
 #pragma once
 
-#include <unistd.h>
-
 #include <concepts>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "base/descriptor.h"
 #include "bench/options.h"
 
 namespace braid::bench {
-
-class Descriptor {
- public:
-  explicit Descriptor(int fd = -1) : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Descriptor() {
-    if (fd_ >= 0) close(fd_);
-  }
-
-  int get() const { return fd_; }
-  explicit operator bool() const { return fd_ >= 0; }
-
- private:
-  int fd_;
-};
 
 // A value is an integer, a string, a vector of values, or a struct whose `fields(visit)` lists its values.
 class Encoder {

@@ -53,7 +53,7 @@ class BenchCommand : public Command {
   int run(const std::vector<std::string>& arguments) {
     finishOptions();
     if (asRank_.empty()) return bench::run(options_, arguments);
-    return bench::runRank(options_, asRank_[0], asRank_[1], bench::Descriptor(asRank_[2]));
+    return bench::runRank(options_, asRank_[0], asRank_[1], Descriptor(asRank_[2]));
   }
 
  private:

@@ -29,8 +29,7 @@ std::string describe(const Trial& trial) {
 
 }  // namespace
 
-Crew::Crew(std::vector<bench::Descriptor> sockets, const Options& options)
-    : options_(options), everyone_(sockets.size()) {
+Crew::Crew(std::vector<Descriptor> sockets, const Options& options) : options_(options), everyone_(sockets.size()) {
   std::iota(everyone_.begin(), everyone_.end(), 0);
   for (const int rank : everyone_) ranks_.push_back({{std::move(sockets[rank]), options.timeout}, rank});
   const std::vector<std::string> hellos = awaitAnswers(everyone_, "greeting");

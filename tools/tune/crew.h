@@ -11,7 +11,7 @@ namespace braid::tune {
 class Crew final : public Stand {
  public:
   // A socket for each of the launcher's ranks.
-  Crew(std::vector<bench::Descriptor> sockets, const Options& options);
+  Crew(std::vector<Descriptor> sockets, const Options& options);
 
   int ranks() const override { return static_cast<int>(ranks_.size()); }
   int restart(const Variables& variables) override;

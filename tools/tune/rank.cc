@@ -66,7 +66,7 @@ bool watch(pid_t worker, Wire& wire) {
 
 }  // namespace
 
-int serve(bench::Descriptor socket, bench::Clock::duration timeout) {
+int serve(Descriptor socket, bench::Clock::duration timeout) {
   std::signal(SIGCHLD, SIG_DFL);  // if a launcher ignores it, a worker leaves no status
   Wire wire(std::move(socket), timeout);
   wire.send(Message::kStep, bench::encode(Hello{BRAID_VERSION, hostName()}));

@@ -6,6 +6,6 @@
 namespace braid::tune {
 
 // Serves the orders that come over `socket`, and returns the status to exit with.
-int serve(bench::Descriptor socket, bench::Clock::duration timeout);
+int serve(Descriptor socket, bench::Clock::duration timeout);
 
 }  // namespace braid::tune

@@ -21,13 +21,12 @@ namespace braid::tune {
 namespace {
 
 using bench::Clock;
-using bench::Descriptor;
 
 constexpr int kFirstWithEnvPlugin = 22807;
 
 bench::Launch findLaunch(const Options& options, const Environment& environment) {
   const bench::Options job{.rendezvous = options.rendezvous, .job = "tune " + options.job};
-  const auto launch = bench::detectLaunch(job, {environment.variables().begin(), environment.variables().end()});
+  const auto launch = bench::detectLaunch(job, environment.variables());
   if (launch) return *launch;
   throw Error(Fault::kUsage,
               "braid tune needs at least two ranks, one for each GPU; start it with mpirun, srun or "
