@@ -162,9 +162,10 @@ size_t Socket::unacknowledged() const {
   return ::ioctl(fd(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
 }
 
+// Emulators and sandboxes may not know this request. The larger count then errs on the safe side.
 size_t Socket::unsent() const {
   int bytes = 0;
-  return ::ioctl(fd(), SIOCOUTQNSD, &bytes) == 0 ? bytes : 0;
+  return ::ioctl(fd(), SIOCOUTQNSD, &bytes) == 0 ? bytes : unacknowledged();
 }
 
 void Socket::abort() const {
