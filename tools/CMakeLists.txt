@@ -5,21 +5,28 @@ target_link_libraries(braid_driver PUBLIC nccl_abi Threads::Threads ${CMAKE_DL_L
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+add_library(braid_common STATIC common/text.cc)
+target_include_directories(braid_common PUBLIC .)
+target_compile_definitions(braid_common PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
+target_link_libraries(braid_common PUBLIC braid_base)
+
+add_library(braid_ranks STATIC ranks/launcher.cc ranks/rendezvous.cc ranks/wire.cc)
+target_link_libraries(braid_ranks PUBLIC braid_common)
+
 add_library(braid_bench STATIC
-  bench/coordinator.cc bench/launcher.cc bench/link.cc bench/options.cc bench/plan.cc bench/proxy.cc bench/rank.cc
-  bench/rendezvous.cc bench/report.cc bench/team.cc bench/text.cc bench/wire.cc)
-target_compile_definitions(braid_bench PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
+  bench/coordinator.cc bench/link.cc bench/options.cc bench/plan.cc bench/proxy.cc bench/rank.cc bench/report.cc
+  bench/team.cc)
 # Header-only libraries, so that the command runs on any machine with glibc and libstdc++.
-target_link_libraries(braid_bench PUBLIC braid_base braid_driver PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(braid_bench PUBLIC braid_ranks braid_driver PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_tune STATIC
   explain/explanation.cc explain/report.cc
   tune/check.cc tune/check_report.cc tune/crew.cc tune/fit.cc tune/gpu.cc tune/nccl.cc tune/output_file.cc
   tune/panels.cc tune/plot.cc tune/race.cc tune/rank.cc tune/survey.cc tune/tune.cc tune/variables.cc tune/worker.cc)
-target_link_libraries(braid_tune PUBLIC braid_bench braid_tuner PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(braid_tune PUBLIC braid_ranks braid_tuner PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(braid main.cc tune/forcing.cc)
-target_link_libraries(braid PRIVATE braid_tune braid_tuner_tables CLI11::CLI11)
+target_link_libraries(braid PRIVATE braid_bench braid_tune braid_tuner_tables CLI11::CLI11)
 # Under `braid tune`, NCCL finds its tuner in the command itself.
 target_link_options(braid PRIVATE LINKER:--export-dynamic-symbol=ncclTunerPlugin_v*)
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

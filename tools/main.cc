@@ -2,20 +2,16 @@
 #include <cstdio>
 
 #include "base/error.h"
-#include "bench/text.h"
 #include "cli/bench_command.h"
 #include "cli/explain_command.h"
 #include "cli/tune_command.h"
+#include "common/text.h"
 
 namespace braid {
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kMisused = 2;
-
-bool isMisuse(const std::exception& error) {
-  return dynamic_cast<const bench::UsageError*>(&error) != nullptr || Error::from(error).fault() == Fault::kUsage;
-}
 
 int dispatch(int argc, char** argv) {
   CLI::App app("Tools for Braid, a network and tuner plugin for NCCL", "braid");
@@ -43,7 +39,7 @@ int main(int argc, char** argv) {
   try {
     return braid::dispatch(argc, argv);
   } catch (const std::exception& error) {
-    braid::bench::printError(std::string("braid: ") + error.what());
-    return braid::isMisuse(error) ? braid::kMisused : braid::kFailed;
+    braid::printError(std::string("braid: ") + error.what());
+    return braid::Error::from(error).fault() == braid::Fault::kUsage ? braid::kMisused : braid::kFailed;
   }
 }

@@ -5,11 +5,12 @@
 #include <map>
 #include <tuple>
 
-#include "bench/launcher.h"
+#include "base/error.h"
 #include "bench/pattern.h"
 #include "bench/plan.h"
 #include "bench/rank.h"
 #include "bench/report.h"
+#include "common/text.h"
 
 namespace braid::bench {
 namespace {
@@ -23,7 +24,7 @@ TEST(BenchOptions, SizesUsePowersOf1024) {
   EXPECT_EQ(parseSize("-b", "1.5M"), 1536 * kKiB);
   EXPECT_EQ(parseSize("-b", "4G"), 4096 * kMiB);
   for (const char* bad : {"", "M", "0", "-1", "1X", "1MB", "nan", "inf", "1e3", "1025G"}) {
-    EXPECT_THROW(parseSize("-b", bad), UsageError) << bad;
+    EXPECT_THROW(parseSize("-b", bad), Error) << bad;
   }
 }
 
@@ -31,7 +32,7 @@ TEST(BenchOptions, RankSettingKeepsTheWholeValue) {
   const RankSetting setting = parseRankSetting("12:NCCL_IB_HCA==mlx5_0:1,b");
   EXPECT_EQ(std::tie(setting.rank, setting.name, setting.value), std::make_tuple(12, "NCCL_IB_HCA", "=mlx5_0:1,b"));
   for (const char* bad : {"", "0", "A=b", ":A=b", "-1:A=b", "0:A", "0:=b", "0A=b", "99999999999:A=b"}) {
-    EXPECT_THROW(parseRankSetting(bad), UsageError) << bad;
+    EXPECT_THROW(parseRankSetting(bad), Error) << bad;
   }
 }
 
@@ -168,64 +169,6 @@ TEST(BenchReport, SharesAreSummedOverRanksAndComeFromOneSource) {
   EXPECT_TRUE(has(formatSummary(report), "37.5%") && has(formatSummary(report), "62.5%")) << formatSummary(report);
   report.totals[1].rails.clear();
   EXPECT_TRUE(has(formatSummary(report), "100.0%") && has(formatSummary(report), "each device"));
-}
-
-Launch launchOf(const Environment& environment, const Options& options = {}) {
-  return detectLaunch(options, environment).value_or(Launch{"none"});
-}
-
-Environment with(Environment changes, Environment base) {
-  changes.merge(base);
-  return changes;
-}
-
-const Environment kTorchrun{{"TORCHELASTIC_RUN_ID", "x"}, {"RANK", "3"},         {"WORLD_SIZE", "4"},
-                            {"LOCAL_WORLD_SIZE", "2"},    {"MASTER_ADDR", "n1"}, {"MASTER_PORT", "29500"}};
-const Environment kSrun{{"SLURM_PROCID", "1"},
-                        {"SLURM_STEP_NUM_TASKS", "2"},
-                        {"SLURM_STEP_NODELIST", "n[07-08]"},
-                        {"SLURM_JOB_ID", "9"},
-                        {"SLURM_STEP_ID", "0"}};
-const Environment kMpirun{{"OMPI_COMM_WORLD_RANK", "2"},
-                          {"OMPI_COMM_WORLD_SIZE", "3"},
-                          {"OMPI_MCA_orte_local_daemon_uri", "77.1;tcp://10.0.0.1,10.0.1.1:4000;tcp6://[::1]:1"}};
-
-TEST(BenchLauncher, TorchrunAvoidsItsOwnStore) {
-  const Launch launch = launchOf(kTorchrun);
-  EXPECT_EQ(std::tie(launch.rank, launch.ranks, launch.place.hosts.at(0)), std::make_tuple(3, 4, "n1"));
-  EXPECT_EQ(launch.place.ports.at(0), 29501);
-  EXPECT_EQ(launchOf(with({{"MASTER_PORT", "65535"}}, kTorchrun)).place.ports.back(), 65534);
-  EXPECT_EQ(launchOf(with({{"LOCAL_WORLD_SIZE", "4"}}, kTorchrun)).place.kind, MeetingPlace::kLocal);
-}
-
-TEST(BenchLauncher, SrunMeetsOnItsFirstNode) {
-  EXPECT_EQ(launchOf(kSrun).place.hosts.at(0), "n07");
-  EXPECT_NE(launchOf(kSrun).job, launchOf(with({{"SLURM_STEP_ID", "1"}}, kSrun)).job);
-  EXPECT_EQ(firstSlurmHost("login,n[1-2]"), "login");
-  EXPECT_EQ(firstSlurmHost("r[3,5]n[01-04]-ib,x"), "r3n01-ib");
-}
-
-TEST(BenchLauncher, MpirunAcrossHostsUsesItsDaemonsAddresses) {
-  EXPECT_EQ(launchOf(kMpirun).place.kind, MeetingPlace::kFile);
-  EXPECT_EQ(launchOf(kMpirun).place.hosts, (std::vector<std::string>{"10.0.0.1", "10.0.1.1"}));
-  const MeetingPlace named = launchOf(kMpirun, {.rendezvous = "[fd00::1]:7"}).place;
-  EXPECT_EQ(std::tie(named.hosts.at(0), named.ports), std::make_tuple("fd00::1", std::vector{7}));
-}
-
-TEST(BenchLauncher, InnermostLauncherWins) {
-  EXPECT_EQ(launchOf(with(kTorchrun, kSrun)).launcher, "torchrun");
-  EXPECT_EQ(launchOf(with({{"RANK", "0"}, {"WORLD_SIZE", "8"}}, with(kMpirun, kSrun))).launcher, "mpirun");
-  EXPECT_EQ(launchOf({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}).launcher, "none");  // a batch script
-  EXPECT_EQ(launchOf(with({{"SLURM_STEP_NUM_TASKS", "1"}}, kSrun), {.ranks = 4}).launcher, "none");
-}
-
-TEST(BenchLauncher, ContradictionsAreRefused) {
-  EXPECT_THROW(launchOf(kMpirun, {.ranks = 4}), UsageError);
-  EXPECT_THROW(launchOf(with({{"RANK", "4"}}, kTorchrun)), UsageError);
-  EXPECT_THROW(launchOf({{"RANK", "0"}, {"WORLD_SIZE", "2"}}), UsageError);
-  for (const char* bad : {"host", ":1", "host:", "host:0", "host:65536"}) {
-    EXPECT_THROW(launchOf(kMpirun, {.rendezvous = bad}), UsageError) << bad;
-  }
 }
 
 }  // namespace

@@ -115,7 +115,7 @@ class Runs(BenchTest):
 
     def test_plugin_output_goes_to_stderr(self) -> None:
         job = self.start(*SMALL, *FAULTY, "--json", "--rank-env", "1:NCCL_DEBUG=INFO", FAULT="chatter")
-        self.report(job, 0, "a line on standard output", "[0] WARN warning 7?[2J", "[1] INFO NET/Braid: version")
+        self.report(job, 0, "a line on standard output", r"[0] WARN warning 7\x1b[2J", "[1] INFO NET/Braid: version")
         self.assertNotIn("[0] INFO", job.err)
 
     def test_bad_flags_say_what_to_do(self) -> None:

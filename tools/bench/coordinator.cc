@@ -4,11 +4,12 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/error.h"
 #include "bench/plan.h"
-#include "bench/rendezvous.h"
 #include "bench/report.h"
 #include "bench/team.h"
-#include "bench/text.h"
+#include "common/text.h"
+#include "ranks/rendezvous.h"
 
 namespace braid::bench {
 namespace {
@@ -36,12 +37,12 @@ void greet(const Options& options, Team& team, Report& report) {
   for (int rank = 1; rank < team.size(); ++rank) {
     const Greeting& other = report.greetings[rank];
     if (other.sharedOptions != first.sharedOptions) {
-      throw std::runtime_error(formatted("rank {} has '{}' but rank 0 has '{}'; give every rank the same flags", rank,
-                                         printable(other.sharedOptions), first.sharedOptions));
+      throw std::runtime_error(text("rank {} has '{}' but rank 0 has '{}'; give every rank the same flags", rank,
+                                    printable(other.sharedOptions), first.sharedOptions));
     }
     if (other.pluginName != first.pluginName) {
-      throw std::runtime_error(formatted("rank {} loaded {} but rank 0 loaded {}; give every rank the same plugin",
-                                         rank, printable(other.pluginName), printable(first.pluginName)));
+      throw std::runtime_error(text("rank {} loaded {} but rank 0 loaded {}; give every rank the same plugin", rank,
+                                    printable(other.pluginName), printable(first.pluginName)));
     }
     devices = std::min(devices, other.devices.size());
   }
@@ -121,7 +122,7 @@ void conduct(const Options& options, Team& team, Report& report) {
 void complain(std::string_view lines) {
   while (!lines.empty()) {
     const std::string_view line = lines.substr(0, lines.find('\n'));
-    printError(formatted("braid bench: {}", line));
+    printError(text("braid bench: {}", line));
     lines.remove_prefix(std::min(line.size() + 1, lines.size()));
   }
 }
@@ -129,29 +130,29 @@ void complain(std::string_view lines) {
 }  // namespace
 
 int run(const Options& options, const std::vector<std::string>& arguments) {
-  RankCommand command{arguments, braid::Environment::ofProcess().variables(), options.rankSettings};
-  const std::optional<Launch> launch = detectLaunch(options, command.environment);
+  RankCommand command{arguments, Environment::ofProcess().variables(), options.rankSettings};
+  const auto launch = ranks::detectLaunch({options.rendezvous, options.job, options.ranks != 0}, command.environment);
   Report report{launch ? launch->launcher : "self", launch ? launch->ranks : std::max(options.ranks, kDefaultRanks)};
   for (const RankSetting& setting : options.rankSettings) {
     if (setting.rank < report.ranks) continue;
-    throw UsageError(formatted("--rank-env names rank {}, but the ranks are 0 to {}; change it, or start more ranks",
-                               setting.rank, report.ranks - 1));
+    throw Error(Fault::kUsage, "--rank-env names rank {}, but the ranks are 0 to {}; change it, or start more ranks",
+                setting.rank, report.ranks - 1);
   }
-  raiseDescriptorLimit();
+  ranks::raiseDescriptorLimit();
   if (!launch) command.environment.emplace("NCCL_SOCKET_IFNAME", "lo");
   if (launch && launch->rank != 0) {
-    command.execute(launch->rank, launch->ranks, joinRankZero(*launch, options.timeout()));
+    command.execute(launch->rank, launch->ranks, ranks::joinRankZero(*launch, options.timeout()));
   }
 
   // The ranks are held until the report is out, since a launcher kills the job when the first of them fails.
   std::optional<Team> team;
   bool finished = false;
   try {
-    team.emplace(launch ? admitRanks(*launch, options.timeout()) : std::vector<Descriptor>(report.ranks), command,
-                 options.timeout());
+    team.emplace(launch ? ranks::admitRanks(*launch, options.timeout()) : std::vector<Descriptor>(report.ranks),
+                 command, options.timeout());
     conduct(options, *team, report);
     finished = true;
-    if (report.wrongBytes() != 0) report.error = formatted("{} bytes arrived wrong", report.wrongBytes());
+    if (report.wrongBytes() != 0) report.error = text("{} bytes arrived wrong", report.wrongBytes());
   } catch (const std::exception& error) {
     report.error = error.what();
   }

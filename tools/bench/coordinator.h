@@ -6,7 +6,7 @@
 
 namespace braid::bench {
 
-// Returns the exit status, or becomes a rank if a launcher started this process as one. Throws UsageError.
+// Returns the exit status, or becomes a rank if a launcher started this process as one. Throws on a bad flag.
 int run(const Options& options, const std::vector<std::string>& arguments);
 
 }  // namespace braid::bench

@@ -7,10 +7,13 @@
 
 #include <algorithm>
 
-#include "bench/text.h"
+#include "common/text.h"
 
 namespace braid::bench {
 namespace {
+
+using ranks::Message;
+using ranks::waitFor;
 
 constexpr const char* kHungUp = "the run failed, or rank 0 has gone or has turned this rank away";
 
@@ -41,7 +44,7 @@ void Link::stopWatching() {
 
 // No exit handlers: the plugin may have requests in flight, or hold the thread that they would wait for.
 void Link::abandon(const char* why) const {
-  printError(formatted("braid bench: rank {} stops: {}", rank_, why));
+  printError(text("braid bench: rank {} stops: {}", rank_, why));
   _exit(1);
 }
 

@@ -4,7 +4,8 @@
 #include <string>
 #include <thread>
 
-#include "bench/wire.h"
+#include "bench/messages.h"
+#include "ranks/wire.h"
 
 namespace braid::bench {
 
@@ -45,7 +46,7 @@ class Link {
   [[noreturn]] void abandon(const char* why) const;
   void stopWatching();
 
-  Wire wire_;
+  ranks::Wire wire_;
   int rank_;
   Clock::duration timeout_;
   Clock::duration pulseInterval_;

@@ -4,24 +4,12 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <stdexcept>
 #include <string>
-#include <string_view>
 #include <vector>
-
-#include "base/environment.h"
 
 namespace braid::bench {
 
 using Clock = std::chrono::steady_clock;
-using Environment = braid::Environment::Variables;
-
-inline constexpr int kMostRanks = 4096;
-
-// A mistake in the command line or the environment. Its text gives the cause and the fix.
-struct UsageError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 // One variable for one rank.
 struct RankSetting {
@@ -68,13 +56,7 @@ struct Options {
   std::string shared() const;
 };
 
-// Reads a whole number from `least` to `most`. `what` is named in the error.
-int parseNumber(std::string_view what, std::string_view text, int least, int most);
-
-// Reads "4096", "64K", "1.5M" or "1G", in powers of 1024. `flag` is named in the error.
-size_t parseSize(std::string_view flag, const std::string& text);
-
 // Reads "RANK:NAME=VALUE".
-RankSetting parseRankSetting(const std::string& text);
+RankSetting parseRankSetting(const std::string& input);
 
 }  // namespace braid::bench

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "bench/text.h"
+#include "common/text.h"
 
 namespace braid::bench {
 namespace {
@@ -16,7 +16,7 @@ constexpr uint32_t kUndefined = ~uint32_t{0};
 constexpr int kPeersPerChannel = 8;
 
 std::string listRanks(const char* lead, const std::set<int>& ranks) {
-  return ranks.empty() ? "" : formatted("{} rank {}", lead, joined(ranks, ", "));
+  return ranks.empty() ? "" : text("{} rank {}", lead, joined(ranks, ", "));
 }
 
 }  // namespace
@@ -24,7 +24,7 @@ std::string listRanks(const char* lead, const std::set<int>& ranks) {
 void require(ncclResult_t result, std::string_view call) {
   if (result == ncclSuccess) return;
   throw std::runtime_error(
-      formatted("{} returned {}; NCCL_DEBUG=INFO shows all that the plugin logs", call, driver::resultName(result)));
+      text("{} returned {}; NCCL_DEBUG=INFO shows all that the plugin logs", call, driver::resultName(result)));
 }
 
 Proxy::Proxy(driver::Plugin& plugin, Link& link, int rank, int ranks, int reach, int channels,
@@ -48,8 +48,8 @@ const Device& Proxy::deviceOf(const Connection& connection) const {
 
 void Proxy::check(ncclResult_t result, const char* call, const Connection& connection) const {
   if (result == ncclSuccess) return;
-  require(result, formatted("{} ({} rank {}, channel {}, device {})", call, connection.sends ? "to" : "from",
-                            connection.peer, connection.channel, deviceOf(connection).name));
+  require(result, text("{} ({} rank {}, channel {}, device {})", call, connection.sends ? "to" : "from",
+                       connection.peer, connection.channel, deviceOf(connection).name));
 }
 
 void Proxy::swapHandles() {
@@ -155,8 +155,8 @@ bool Proxy::testOldest(Connection& connection, const Stream& stream) {
   if (done == 0) return false;
   const size_t expected = messageBytes(stream, connection.done++);
   if (!connection.sends && static_cast<size_t>(sizes[0]) != expected) {
-    throw std::runtime_error(formatted("the plugin reported {} bytes for a message of {} from rank {}", sizes[0],
-                                       expected, connection.peer));
+    throw std::runtime_error(
+        text("the plugin reported {} bytes for a message of {} from rank {}", sizes[0], expected, connection.peer));
   }
   connection.bytesMoved += expected;
   if (!connection.sends) (*onArrival_)({stream.peer, stream.offset + (connection.done - 1) * chunkBytes_, expected});
@@ -218,8 +218,8 @@ std::string Proxy::describeWaits() const {
       (cursor.sends ? to : from).insert(stream.peer);
     }
   }
-  return formatted("running size {}{}{}", layout_.peerBytes * ranks_, listRanks(", sending to", to),
-                   listRanks(", receiving from", from));
+  return text("running size {}{}{}", layout_.peerBytes * ranks_, listRanks(", sending to", to),
+              listRanks(", receiving from", from));
 }
 
 void Proxy::close() {

@@ -15,7 +15,7 @@
 
 #include "bench/pattern.h"
 #include "bench/proxy.h"
-#include "bench/text.h"
+#include "common/text.h"
 
 namespace braid::bench {
 namespace {
@@ -29,7 +29,7 @@ class Buffer {
   explicit Buffer(size_t bytes)
       : size_(bytes), data_(mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
     if (data_ != MAP_FAILED) return;
-    throw std::runtime_error(formatted("cannot allocate {} bytes: {}; lower -e", bytes, std::strerror(errno)));
+    throw std::runtime_error(text("cannot allocate {} bytes: {}; lower -e", bytes, std::strerror(errno)));
   }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
@@ -72,7 +72,7 @@ driver::Plugin loadPlugin(const Options& options) {
   try {
     return driver::Plugin(pluginPath(options), options.netVersion);
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(formatted("{}; check --plugin and --net-version", error.what()));
+    throw std::runtime_error(text("{}; check --plugin and --net-version", error.what()));
   }
 }
 
@@ -84,10 +84,10 @@ class PluginLog {
     const auto is = [&](const char* level) { return debug != nullptr && strcasecmp(debug, level) == 0; };
     const ncclDebugLogLevel shown = is("TRACE") ? NCCL_LOG_TRACE : is("INFO") ? NCCL_LOG_INFO : NCCL_LOG_WARN;
     auto log = std::make_shared<PluginLog>();
-    driver::setLogSink([=](ncclDebugLogLevel level, unsigned long /*flags*/, std::string_view text) {
-      if (text.ends_with('\n')) text.remove_suffix(1);
-      if (level <= shown) printError(formatted("[{}] {} {}", rank, level == NCCL_LOG_WARN ? "WARN" : "INFO", text));
-      if (auto rails = parseRailLine(text)) {
+    driver::setLogSink([=](ncclDebugLogLevel level, unsigned long /*flags*/, std::string_view line) {
+      if (line.ends_with('\n')) line.remove_suffix(1);
+      if (level <= shown) printError(text("[{}] {} {}", rank, level == NCCL_LOG_WARN ? "WARN" : "INFO", line));
+      if (auto rails = parseRailLine(line)) {
         const std::lock_guard lock(log->mutex_);
         log->rails_ = std::move(*rails);
       }
@@ -107,7 +107,7 @@ class PluginLog {
 
 std::vector<int> fuseDevices(driver::Plugin& plugin, int count) {
   if (!plugin.hasMakeVDevice()) {
-    throw std::runtime_error(formatted("this ncclNet v{} plugin cannot fuse; leave out --fuse", plugin.version()));
+    throw std::runtime_error(text("this ncclNet v{} plugin cannot fuse; leave out --fuse", plugin.version()));
   }
   const int most = plugin.version() >= 12 ? NCCL_NET_MAX_DEVS_PER_NIC_V12 : NCCL_NET_MAX_DEVS_PER_NIC_V9;
   std::vector<int> fused;
@@ -169,7 +169,7 @@ class Rank {
     Proxy proxy(plugin, link_, rank_, ranks_, reach, channels, devices);
     proxy.connect(sendBuffer_.bytes(), receiveBuffer_.bytes());
     for (const size_t peerBytes : sweep(options_, ranks_)) {
-      link_.announce(formatted("running size {}", peerBytes * ranks_));
+      link_.announce(text("running size {}", peerBytes * ranks_));
       const Plan plan = makePlan(options_, rank_, ranks_, channels, peerBytes);
       proxy.forecast(plan);
       uint64_t wrongBytes = 0;
@@ -217,8 +217,8 @@ class Rank {
   // Returns the count of wrong bytes, as do the next two.
   uint64_t reportDamage(const Pattern::Damage& damage, int peer, size_t peerBytes) {
     if (damage.bytes != 0 && !std::exchange(sawDamage_, true)) {
-      printError(formatted("braid bench: rank {} got its first wrong byte from rank {}, at offset {} of {}", rank_,
-                           peer, damage.firstOffset, peerBytes));
+      printError(text("braid bench: rank {} got its first wrong byte from rank {}, at offset {} of {}", rank_, peer,
+                      damage.firstOffset, peerBytes));
     }
     return damage.bytes;
   }

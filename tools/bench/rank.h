@@ -1,7 +1,10 @@
 // The life of one rank: the only kind of process that loads the plugin.
 #pragma once
 
-#include "bench/wire.h"
+#include <optional>
+
+#include "base/descriptor.h"
+#include "bench/messages.h"
 
 namespace braid::bench {
 

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "bench/text.h"
+#include "common/text.h"
 
 namespace braid::bench {
 namespace {
@@ -27,7 +27,7 @@ double busBandwidth(const Report& report, const Result& result) {
 std::string formatGigabytes(double bytesPerSecond) {
   const double value = bytesPerSecond / 1e9;
   const int decimals = value > 0 ? 3 - static_cast<int>(std::floor(std::log10(value))) : 2;
-  return formatted("{:.{}f}", value, std::clamp(decimals, 2, 7));
+  return text("{:.{}f}", value, std::clamp(decimals, 2, 7));
 }
 
 // Rails of the same name are summed over the ranks.
@@ -109,43 +109,42 @@ uint64_t Report::wrongBytes() const {
 
 std::string formatHeading(const Options& options, const Report& report) {
   const Greeting& first = report.greetings.front();
-  std::string text = formatted("# All-to-all on host memory through {} (ncclNet v{}, {})\n",
-                               printable(first.pluginName), first.netVersion, printable(first.pluginPath));
+  std::string lines = text("# All-to-all on host memory through {} (ncclNet v{}, {})\n", printable(first.pluginName),
+                           first.netVersion, printable(first.pluginPath));
   const bool steady = options.durationSeconds > 0;
-  text += formatted("# {} ranks, {} channels, {} iterations after {} to warm up\n", report.ranks, report.channels,
-                    steady ? formatted("{:g} s of", options.durationSeconds) : std::to_string(options.iterations),
-                    options.warmups);
+  lines +=
+      text("# {} ranks, {} channels, {} iterations after {} to warm up\n", report.ranks, report.channels,
+           steady ? text("{:g} s of", options.durationSeconds) : std::to_string(options.iterations), options.warmups);
   for (int rank = 0; rank < report.ranks; ++rank) {
     const Greeting& greeting = report.greetings[rank];
-    text += printable(formatted("#   rank {} on {}: {}", rank, greeting.host, joined(greeting.devices, " ")));
-    text += '\n';
+    lines += printable(text("#   rank {} on {}: {}", rank, greeting.host, joined(greeting.devices, " ")));
+    lines += '\n';
   }
-  text += "#\n";
-  text += formatted(kColumns, '#', "size", "count", "type", "redop", "root", "time", "algbw", "busbw", "#wrong");
-  return text + formatted(kColumns, '#', "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "(B)");
+  lines += "#\n";
+  lines += text(kColumns, '#', "size", "count", "type", "redop", "root", "time", "algbw", "busbw", "#wrong");
+  return lines + text(kColumns, '#', "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "(B)");
 }
 
 std::string formatRow(const Report& report, const Result& result) {
-  return formatted(kColumns, ' ', result.peerBytes * report.ranks, result.peerBytes, "uint8", "none", -1,
-                   formatted("{:.2f}", result.seconds * 1e6), formatGigabytes(algorithmBandwidth(report, result)),
-                   formatGigabytes(busBandwidth(report, result)), result.wrongBytes);
+  return text(kColumns, ' ', result.peerBytes * report.ranks, result.peerBytes, "uint8", "none", -1,
+              text("{:.2f}", result.seconds * 1e6), formatGigabytes(algorithmBandwidth(report, result)),
+              formatGigabytes(busBandwidth(report, result)), result.wrongBytes);
 }
 
 std::string formatSummary(const Report& report) {
   const Shares shares(report);
-  std::string text = shares.fromPlugin ? "#\n# Bytes sent on each rail, as the plugin counted them\n"
-                                       : "#\n# Bytes driven through each device (the plugin reported no rails)\n";
+  std::string lines = shares.fromPlugin ? "#\n# Bytes sent on each rail, as the plugin counted them\n"
+                                        : "#\n# Bytes driven through each device (the plugin reported no rails)\n";
   for (const RailBytes& rail : shares.rails) {
-    text += formatted("#   {:<16} {:5.1f}%  {:>14}\n", printable(rail.name), 100 * shares.share(rail), rail.sent);
+    lines += text("#   {:<16} {:5.1f}%  {:>14}\n", printable(rail.name), 100 * shares.share(rail), rail.sent);
   }
   double bandwidths = 0;
   for (const Result& result : report.results) bandwidths += busBandwidth(report, result);
-  text += formatted("# Messages sent        : {} by {}\n", report.totals.front().messagesSent,
-                    report.totals.back().messagesSent == 0 ? "rank 0" : "each rank");
-  text +=
-      formatted("# Out of bounds values : {} {}\n", report.wrongBytes(), report.wrongBytes() == 0 ? "OK" : "FAILED");
-  return text + formatted("# Avg bus bandwidth    : {}\n",
-                          formatGigabytes(bandwidths / static_cast<double>(report.results.size())));
+  lines += text("# Messages sent        : {} by {}\n", report.totals.front().messagesSent,
+                report.totals.back().messagesSent == 0 ? "rank 0" : "each rank");
+  lines += text("# Out of bounds values : {} {}\n", report.wrongBytes(), report.wrongBytes() == 0 ? "OK" : "FAILED");
+  return lines + text("# Avg bus bandwidth    : {}\n",
+                      formatGigabytes(bandwidths / static_cast<double>(report.results.size())));
 }
 
 std::string formatJson(const Options& options, const Report& report) {

@@ -1,7 +1,7 @@
 // What a run found, as nccl-tests' table and as JSON.
 #pragma once
 
-#include "bench/wire.h"
+#include "bench/messages.h"
 
 namespace braid::bench {
 

@@ -14,12 +14,13 @@
 #include <system_error>
 #include <thread>
 
-#include "bench/text.h"
+#include "common/text.h"
 
 namespace braid::bench {
 namespace {
 
 using namespace std::chrono_literals;
+using ranks::Message;
 
 // A rank's death can reach its peers before it reaches the coordinator. Wait for it, so that the cause is named first.
 constexpr auto kGrace = 200ms;
@@ -37,12 +38,12 @@ double seconds(Clock::duration duration) { return std::chrono::duration<double>(
 void RankCommand::execute(int rank, int ranks, const Descriptor& socket) const {
   std::vector<std::string> words = arguments;
   words.insert(words.end(), {"--as-rank", std::to_string(rank), std::to_string(ranks), std::to_string(socket.get())});
-  Environment own = environment;
+  Environment::Variables own = environment;
   for (const RankSetting& setting : settings) {
     if (setting.rank == rank) own[setting.name] = setting.value;
   }
   std::vector<std::string> variables;
-  for (const auto& [name, value] : own) variables.push_back(formatted("{}={}", name, value));
+  for (const auto& [name, value] : own) variables.push_back(text("{}={}", name, value));
 
   fcntl(socket.get(), F_SETFD, 0);
   dup2(STDERR_FILENO, STDOUT_FILENO);  // whatever a plugin prints must stay out of the report
@@ -51,7 +52,7 @@ void RankCommand::execute(int rank, int ranks, const Descriptor& socket) const {
   for (const auto& path : {std::filesystem::read_symlink("/proc/self/exe", ignored), {"/proc/self/exe"}}) {
     execve(path.c_str(), pointersTo(words).data(), pointersTo(variables).data());
   }
-  printError(formatted("braid bench: cannot start rank {}: {}", rank, std::strerror(errno)));
+  printError(text("braid bench: cannot start rank {}: {}", rank, std::strerror(errno)));
   _exit(1);
 }
 
@@ -69,9 +70,9 @@ std::string Team::Child::awaitEnd(Clock::time_point deadline) {
   }
   pid_ = 0;
   if (WIFSIGNALED(status)) {
-    return formatted("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+    return text("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
   }
-  return WEXITSTATUS(status) == 0 ? "" : formatted("exited with status {}", WEXITSTATUS(status));
+  return WEXITSTATUS(status) == 0 ? "" : text("exited with status {}", WEXITSTATUS(status));
 }
 
 Team::Team(std::vector<Descriptor> sockets, const RankCommand& command, Clock::duration timeout) : timeout_(timeout) {
@@ -95,7 +96,7 @@ Team::Team(std::vector<Descriptor> sockets, const RankCommand& command, Clock::d
         command.execute(rank, ranks, theirs);
       }
     }
-    members_.push_back({Wire(std::move(sockets[rank]), timeout), Child(pid), Clock::now()});
+    members_.push_back({ranks::Wire(std::move(sockets[rank]), timeout), Child(pid), Clock::now()});
   }
 }
 
@@ -146,10 +147,10 @@ std::string Team::explainFailure() {
   for (int rank = 0; rank < size(); ++rank) {
     Member& member = members_[rank];
     if (member.failure) {
-      failures += formatted("\nrank {} failed: {}", rank, *member.failure);
+      failures += text("\nrank {} failed: {}", rank, *member.failure);
     } else if (member.wire.closed()) {
       const std::string end = member.child ? member.child.awaitEnd(Clock::now() + timeout_) : "";
-      deaths += formatted("\nrank {} {}", rank, end.empty() ? "ended before the run was over" : end);
+      deaths += text("\nrank {} {}", rank, end.empty() ? "ended before the run was over" : end);
     }
   }
   return (deaths + failures).substr(1);
@@ -163,12 +164,12 @@ std::string Team::explainStall() const {
     const Member& member = members_[rank];
     const Clock::duration silence = Clock::now() - member.lastHeard;
     if (silence > timeout_ / 2) {
-      silent += formatted("\nrank {} hangs: silent for {:.1f} s, last {}", rank, seconds(silence), member.activity);
+      silent += text("\nrank {} hangs: silent for {:.1f} s, last {}", rank, seconds(silence), member.activity);
     } else if (!member.step) {
-      waiting += formatted("\nrank {} is still {}", rank, member.activity);
+      waiting += text("\nrank {} is still {}", rank, member.activity);
     }
   }
-  return formatted("nothing moved for {:g} s (--timeout){}", seconds(timeout_), silent.empty() ? waiting : silent);
+  return text("nothing moved for {:g} s (--timeout){}", seconds(timeout_), silent.empty() ? waiting : silent);
 }
 
 void Team::answer(int rank, std::string_view body) { members_[rank].wire.send(Message::kStep, body); }
@@ -184,7 +185,7 @@ void Team::dismissChildren() {
   const auto deadline = Clock::now() + timeout_;
   for (int rank = 0; rank < size(); ++rank) {
     const std::string end = members_[rank].child ? members_[rank].child.awaitEnd(deadline) : "";
-    if (!end.empty()) throw std::runtime_error(formatted("rank {} {} after the run", rank, end));
+    if (!end.empty()) throw std::runtime_error(text("rank {} {} after the run", rank, end));
   }
 }
 

@@ -6,14 +6,16 @@
 #include <string>
 #include <vector>
 
-#include "bench/wire.h"
+#include "base/environment.h"
+#include "bench/messages.h"
+#include "ranks/wire.h"
 
 namespace braid::bench {
 
 // What it takes to become a rank. Ranks are fresh executions, so that --rank-env can set the loader's variables too.
 struct RankCommand {
   std::vector<std::string> arguments;  // this process's own
-  Environment environment;
+  Environment::Variables environment;
   std::vector<RankSetting> settings;
 
   // Replaces this process with rank `rank` of `ranks`, which reaches the coordinator through `socket`.
@@ -56,7 +58,7 @@ class Team {
   };
 
   struct Member {
-    Wire wire;
+    ranks::Wire wire;
     Child child;
     Clock::time_point lastHeard;
     std::string activity = "starting";

@@ -6,6 +6,7 @@
 #include "bench/rank.h"
 #include "cli/command.h"
 #include "driver/plugin.h"
+#include "ranks/launcher.h"
 
 namespace braid::cli {
 
@@ -37,7 +38,7 @@ class BenchCommand : public Command {
     addNumber("--idle-sleep", options_.idleSleepUs, 0, 100'000, "Microseconds to sleep when idle (0: only yield)");
 
     app_.option_defaults()->group("Job");
-    addNumber("--ranks", options_.ranks, 2, bench::kMostRanks, "Ranks to start here (2; none under a launcher)");
+    addNumber("--ranks", options_.ranks, 2, ranks::kLargestJob, "Ranks to start here (2; none under a launcher)");
     app_.add_option("--rank-env", rankSettings_, "Set a variable for one rank; may be repeated")
         ->type_name("RANK:NAME=VALUE");
     addRendezvous(options_.rendezvous, options_.job);
@@ -60,19 +61,19 @@ class BenchCommand : public Command {
   void finishOptions() {
     settleSizes(options_.minBytes, options_.maxBytes);
     if (options_.chunkBytes < 512 || options_.chunkBytes > size_t{1} << 30) {
-      throw bench::UsageError("--chunk is out of range; give a size from 512 to 1G");
+      throw Error(Fault::kUsage, "--chunk is out of range; give a size from 512 to 1G");
     }
     if (std::isnan(options_.timeoutSeconds) || options_.timeoutSeconds < 0.1 || options_.timeoutSeconds > 1e6) {
-      throw bench::UsageError("--timeout is out of range; give 0.1 to 1000000 seconds");
+      throw Error(Fault::kUsage, "--timeout is out of range; give 0.1 to 1000000 seconds");
     }
     if (app_.count("--duration") != 0) {
       if (std::isnan(options_.durationSeconds) || options_.durationSeconds < 0.1 || options_.durationSeconds > 1e6) {
-        throw bench::UsageError("--duration is out of range; give 0.1 to 1000000 seconds");
+        throw Error(Fault::kUsage, "--duration is out of range; give 0.1 to 1000000 seconds");
       }
-      if (app_.count("-n") != 0) throw bench::UsageError("--duration takes the place of -n; give one of them");
+      if (app_.count("-n") != 0) throw Error(Fault::kUsage, "--duration takes the place of -n; give one of them");
     }
     if (options_.progressMs != 0 && !options_.json)
-      throw bench::UsageError("--progress is not in the table; add --json");
+      throw Error(Fault::kUsage, "--progress is not in the table; add --json");
     for (const std::string& text : rankSettings_) options_.rankSettings.push_back(bench::parseRankSetting(text));
   }
 

@@ -3,7 +3,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "bench/options.h"
+#include "base/error.h"
+#include "common/text.h"
 
 namespace braid::cli {
 
@@ -20,14 +21,14 @@ class Command {
   ~Command() = default;
 
   CLI::Option* addSize(const std::string& flags, size_t& value, const std::string& help) {
-    const auto parse = [&value, flags](const std::string& text) { value = bench::parseSize(firstOf(flags), text); };
+    const auto parse = [&value, flags](const std::string& text) { value = parseSize(firstOf(flags), text); };
     return app_.add_option_function<std::string>(flags, parse, help)->type_name("SIZE");
   }
 
   template <typename Integer>
   CLI::Option* addNumber(const std::string& flags, Integer& value, int least, int most, const std::string& help) {
     const auto parse = [&value, flags, least, most](const std::string& text) {
-      value = bench::parseNumber(firstOf(flags), text, least, most);
+      value = parseNumber(firstOf(flags), text, least, most);
     };
     return app_.add_option_function<std::string>(flags, parse, help)->type_name("N");
   }
@@ -41,7 +42,7 @@ class Command {
   void settleSizes(size_t& least, size_t& most) const {
     if (app_.count("-e") == 0) most = std::max(most, least);
     if (app_.count("-b") == 0) least = std::min(least, most);
-    if (least > most) throw bench::UsageError("-b is larger than -e; lower -b or raise -e");
+    if (least > most) throw Error(Fault::kUsage, "-b is larger than -e; lower -b or raise -e");
   }
 
   CLI::App& app_;

@@ -39,13 +39,13 @@ class TuneCommand : public Command {
     settleSizes(options_.minBytes, options_.maxBytes);
     options_.timeout = std::chrono::seconds(timeoutSeconds_);
     if (app_.count("--check") != 0 && options_.check.empty()) {
-      throw bench::UsageError("--check is empty; give it a profile's path or name");
+      throw Error(Fault::kUsage, "--check is empty; give it a profile's path or name");
     }
     if (options_.check.empty() && app_.count("--plot") == 0) {
       options_.plot = std::filesystem::path(options_.output).replace_extension(".svg");
     }
     if (options_.plot == options_.output)
-      throw bench::UsageError("the plot would replace the profile; change -o or --plot");
+      throw Error(Fault::kUsage, "the plot would replace the profile; change -o or --plot");
     if (!ops_.empty()) options_.ops.clear();
     for (const std::string& name : ops_) {
       const tuner::Op op = tuner::parseOp(name);

@@ -12,10 +12,10 @@
 namespace braid::tune {
 namespace {
 
-using bench::Clock;
-using bench::decode;
-using bench::encode;
-using bench::Message;
+using ranks::Clock;
+using ranks::decode;
+using ranks::encode;
+using ranks::Message;
 
 std::string encodeRun(const Trial& trial) {
   return encode(Run{static_cast<int>(trial.op), trial.bytes, trial.choice ? trial.choice->method.index() : -1,
@@ -101,7 +101,7 @@ void Crew::dismiss() {
   for (const int rank : everyone_) tell(rank, Order::kExit);
   // A rank whose worker is still exiting would take our hanging up for a failure.
   const Clock::time_point deadline = Clock::now() + options_.timeout;
-  for (const Rank& rank : ranks_) bench::waitFor(rank.wire.fd(), POLLRDHUP, deadline - Clock::now());
+  for (const Rank& rank : ranks_) ranks::waitFor(rank.wire.fd(), POLLRDHUP, deadline - Clock::now());
 }
 
 void Crew::stopWorkers() {

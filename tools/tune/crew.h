@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/text.h"
+#include "ranks/wire.h"
 #include "tune/options.h"
 #include "tune/orders.h"
 #include "tune/stand.h"
@@ -26,7 +27,7 @@ class Crew final : public Stand {
   struct Rank {
     std::string name() const { return text("rank {} on {}", number, host); }
 
-    bench::Wire wire;
+    ranks::Wire wire;
     int number;  // the launcher's
     std::string host = "an unknown host";
     int placeOnHost = 0;

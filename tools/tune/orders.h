@@ -1,7 +1,7 @@
 // What rank 0 asks of the ranks. Each order gets one answer, or a failure.
 #pragma once
 
-#include "bench/wire.h"
+#include "ranks/codec.h"
 
 namespace braid::tune {
 

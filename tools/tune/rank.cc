@@ -13,8 +13,8 @@
 namespace braid::tune {
 namespace {
 
-using bench::Message;
-using bench::Wire;
+using ranks::Message;
+using ranks::Wire;
 
 constexpr int kFailed = 1;
 constexpr int kFailedAndSaidSo = 77;
@@ -23,8 +23,8 @@ constexpr auto kGlance = std::chrono::milliseconds(10);
 // Nothing if rank 0 has gone. A rank may sit out a long stage, so it is rank 0 that keeps the time.
 std::optional<Order> awaitOrder(Wire& wire) {
   while (!wire.closed()) {
-    if (const std::optional<Message> message = wire.receive()) return bench::decode<Order>(message->body);
-    bench::waitFor(wire.fd(), POLLIN, std::chrono::hours(1));
+    if (const std::optional<Message> message = wire.receive()) return ranks::decode<Order>(message->body);
+    ranks::waitFor(wire.fd(), POLLIN, std::chrono::hours(1));
   }
   return std::nullopt;
 }
@@ -33,7 +33,7 @@ std::optional<Order> awaitOrder(Wire& wire) {
 [[noreturn]] void work(Wire& wire, const Order& first) {
   try {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    const auto start = bench::decode<Start>(first.body);
+    const auto start = ranks::decode<Start>(first.body);
     adopt(start);
     Worker worker(start);
     for (std::optional order = first; order; order = awaitOrder(wire)) {
@@ -50,7 +50,7 @@ std::optional<Order> awaitOrder(Wire& wire) {
 bool watch(pid_t worker, Wire& wire) {
   int status = 0;
   while (::waitpid(worker, &status, WNOHANG) == 0) {
-    if (bench::waitFor(wire.fd(), POLLRDHUP, kGlance)) {
+    if (ranks::waitFor(wire.fd(), POLLRDHUP, kGlance)) {
       ::kill(worker, SIGKILL);
       ::waitpid(worker, &status, 0);
       return false;
@@ -66,10 +66,10 @@ bool watch(pid_t worker, Wire& wire) {
 
 }  // namespace
 
-int serve(Descriptor socket, bench::Clock::duration timeout) {
+int serve(Descriptor socket, ranks::Clock::duration timeout) {
   std::signal(SIGCHLD, SIG_DFL);  // if a launcher ignores it, a worker leaves no status
   Wire wire(std::move(socket), timeout);
-  wire.send(Message::kStep, bench::encode(Hello{BRAID_VERSION, hostName()}));
+  wire.send(Message::kStep, ranks::encode(Hello{BRAID_VERSION, hostName()}));
   while (const std::optional<Order> order = awaitOrder(wire)) {
     if (order->kind == Order::kExit) return 0;
     const pid_t worker = ::fork();
@@ -78,7 +78,7 @@ int serve(Descriptor socket, bench::Clock::duration timeout) {
     if (!watch(worker, wire)) break;
   }
   // A launcher kills the job when the first rank fails, so let rank 0 report first.
-  bench::waitFor(wire.fd(), POLLRDHUP, timeout);
+  ranks::waitFor(wire.fd(), POLLRDHUP, timeout);
   return kFailed;
 }
 

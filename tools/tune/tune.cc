@@ -5,8 +5,8 @@
 #include <cstdio>
 
 #include "base/error.h"
-#include "bench/rendezvous.h"
-#include "bench/text.h"
+#include "common/text.h"
+#include "ranks/rendezvous.h"
 #include "tune/check.h"
 #include "tune/crew.h"
 #include "tune/fit.h"
@@ -20,13 +20,12 @@
 namespace braid::tune {
 namespace {
 
-using bench::Clock;
+using ranks::Clock;
 
 constexpr int kFirstWithEnvPlugin = 22807;
 
-bench::Launch findLaunch(const Options& options, const Environment& environment) {
-  const bench::Options job{.rendezvous = options.rendezvous, .job = "tune " + options.job};
-  const auto launch = bench::detectLaunch(job, environment.variables());
+ranks::Launch findLaunch(const Options& options, const Environment& environment) {
+  const auto launch = ranks::detectLaunch({options.rendezvous, "tune " + options.job}, environment.variables());
   if (launch) return *launch;
   throw Error(Fault::kUsage,
               "braid tune needs at least two ranks, one for each GPU; start it with mpirun, srun or "
@@ -121,7 +120,7 @@ class Conductor {
   std::optional<OutputFile> profileFile_;
   std::optional<OutputFile> plotFile_;
   const Progress progress_ = [start = Clock::now()](const std::string& line) {
-    bench::printError(text("[{:4.0f} s] {}", std::chrono::duration<double>(Clock::now() - start).count(), line));
+    printError(text("[{:4.0f} s] {}", std::chrono::duration<double>(Clock::now() - start).count(), line));
   };
 };
 
@@ -129,13 +128,13 @@ class Conductor {
 
 int run(const Options& options) {
   const Environment environment = Environment::ofProcess();
-  const bench::Launch launch = findLaunch(options, environment);
-  if (launch.rank != 0) return serve(bench::joinRankZero(launch, options.timeout), options.timeout);
+  const ranks::Launch launch = findLaunch(options, environment);
+  if (launch.rank != 0) return serve(ranks::joinRankZero(launch, options.timeout), options.timeout);
 
-  bench::raiseDescriptorLimit();
+  ranks::raiseDescriptorLimit();
   const Conductor conductor(options, environment);
   Descriptor own = startOwnRank(options.timeout);  // first, so that it inherits no other rank's socket
-  std::vector<Descriptor> sockets = bench::admitRanks(launch, options.timeout);
+  std::vector<Descriptor> sockets = ranks::admitRanks(launch, options.timeout);
   sockets[0] = std::move(own);
   Crew crew(std::move(sockets), options);
   try {
@@ -145,7 +144,7 @@ int run(const Options& options) {
     return 0;
   } catch (const std::exception& error) {
     // While the ranks are still held, since a launcher kills the job when the first of them fails.
-    bench::printError(text("braid tune: {}", error.what()));
+    printError(text("braid tune: {}", error.what()));
     std::fflush(stdout);
     return 1;
   }

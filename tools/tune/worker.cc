@@ -7,8 +7,8 @@
 
 namespace braid::tune {
 
-using bench::decode;
-using bench::encode;
+using ranks::decode;
+using ranks::encode;
 
 void adopt(const Start& start) {
   ::setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 1);  // NCCL's word for the program itself

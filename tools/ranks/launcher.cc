@@ -1,18 +1,21 @@
-#include "bench/launcher.h"
+#include "ranks/launcher.h"
 
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "base/fingerprint.h"
-#include "bench/text.h"
+#include "common/text.h"
 
-namespace braid::bench {
+namespace braid::ranks {
 namespace {
+
+using Variables = Environment::Variables;
 
 constexpr int kPortsToTry = 8;
 constexpr int kHighestPort = 65535;
 
-std::string lookUp(const Environment& environment, const std::string& name) {
+std::string lookUp(const Variables& environment, const std::string& name) {
   const auto found = environment.find(name);
   return found == environment.end() ? "" : found->second;
 }
@@ -23,20 +26,20 @@ MeetingPlace atHost(const std::string& host, int firstPort) {
   return place;
 }
 
-MeetingPlace parseRendezvous(const std::string& text) {
-  const size_t colon = text.rfind(':');
-  std::string host = text.substr(0, colon);
+MeetingPlace parseRendezvous(const std::string& input) {
+  const size_t colon = input.rfind(':');
+  std::string host = input.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   if (colon == std::string::npos || host.empty()) {
-    throw UsageError(
-        formatted("--rendezvous: '{}' is not HOST:PORT; write it like node1:29600 or [fd00::1]:29600", text));
+    throw Error(Fault::kUsage, "--rendezvous: '{}' is not HOST:PORT; write it like node1:29600 or [fd00::1]:29600",
+                input);
   }
   return {
-      MeetingPlace::kHost, {host}, {parseNumber("the port of --rendezvous", text.substr(colon + 1), 1, kHighestPort)}};
+      MeetingPlace::kHost, {host}, {parseNumber("the port of --rendezvous", input.substr(colon + 1), 1, kHighestPort)}};
 }
 
 // MASTER_PORT itself belongs to torchrun's store.
-std::optional<MeetingPlace> besideMaster(const Environment& environment, const std::string& /*job*/) {
+std::optional<MeetingPlace> besideMaster(const Variables& environment, const std::string& /*job*/) {
   const std::string host = lookUp(environment, "MASTER_ADDR");
   if (host.empty()) return std::nullopt;
   const int port = parseNumber("MASTER_PORT", lookUp(environment, "MASTER_PORT"), 1, kHighestPort);
@@ -44,7 +47,7 @@ std::optional<MeetingPlace> besideMaster(const Environment& environment, const s
 }
 
 // The ports stay below Linux's ephemeral range.
-std::optional<MeetingPlace> onFirstNode(const Environment& environment, const std::string& job) {
+std::optional<MeetingPlace> onFirstNode(const Variables& environment, const std::string& job) {
   if (lookUp(environment, "SLURM_STEP_NUM_NODES") == "1") return MeetingPlace{};
   const std::string host = firstSlurmHost(lookUp(environment, "SLURM_STEP_NODELIST"));
   if (host.empty()) return std::nullopt;
@@ -53,7 +56,7 @@ std::optional<MeetingPlace> onFirstNode(const Environment& environment, const st
 
 // Open MPI tells a rank where mpirun is, but rank 0 need not be there. Up to version 4 it also gives the addresses of
 // the rank's own daemon, as "ID;tcp://A,B:PORT": those are the ones that the user lets control traffic use.
-std::optional<MeetingPlace> throughFile(const Environment& environment, const std::string& /*job*/) {
+std::optional<MeetingPlace> throughFile(const Variables& environment, const std::string& /*job*/) {
   MeetingPlace place{MeetingPlace::kFile, {}, {}, {"."}};
   if (const std::string home = lookUp(environment, "HOME"); !home.empty()) place.directories.push_back(home);
   const std::string uri = lookUp(environment, "OMPI_MCA_orte_local_daemon_uri");
@@ -67,7 +70,7 @@ std::optional<MeetingPlace> throughFile(const Environment& environment, const st
   return place;
 }
 
-std::optional<MeetingPlace> nowhere(const Environment& /*environment*/, const std::string& /*job*/) {
+std::optional<MeetingPlace> nowhere(const Variables& /*environment*/, const std::string& /*job*/) {
   return std::nullopt;
 }
 
@@ -78,7 +81,7 @@ struct Launcher {
   const char* ranks;
   const char* ranksOnHost;
   std::array<const char*, 2> job;
-  std::optional<MeetingPlace> (*place)(const Environment&, const std::string& job);
+  std::optional<MeetingPlace> (*place)(const Variables&, const std::string& job);
 };
 
 // Innermost first: srun may start torchrun or mpirun, and a scheduler may set RANK around any of them.
@@ -97,36 +100,37 @@ constexpr std::array<Launcher, 5> kLaunchers{{
 
 }  // namespace
 
-std::optional<Launch> detectLaunch(const Options& options, const Environment& environment) {
+std::optional<Launch> detectLaunch(const Flags& flags, const Variables& environment) {
   // A launcher of one task, such as an interactive srun, is only a shell.
   const auto launcher = std::find_if(kLaunchers.begin(), kLaunchers.end(), [&](const Launcher& candidate) {
     return environment.contains(candidate.sign) && lookUp(environment, candidate.ranks) != "1";
   });
   const bool lastResort = launcher == kLaunchers.end() - 1;
-  if (launcher == kLaunchers.end() || (lastResort && options.ranks != 0)) {
-    if (options.rendezvous.empty()) return std::nullopt;
-    throw UsageError(
-        "--rendezvous is for ranks that something else starts; use mpirun, srun or torchrun, or set RANK and "
-        "WORLD_SIZE, and leave out --ranks");
+  if (launcher == kLaunchers.end() || (lastResort && flags.ownRanks)) {
+    if (flags.rendezvous.empty()) return std::nullopt;
+    throw Error(Fault::kUsage,
+                "--rendezvous is for ranks that something else starts; use mpirun, srun or torchrun, or set RANK and "
+                "WORLD_SIZE, and leave out --ranks");
   }
-  if (options.ranks != 0) {
-    throw UsageError(formatted("--ranks starts ranks of its own, but {} has started them already; leave out --ranks",
-                               launcher->name));
+  if (flags.ownRanks) {
+    throw Error(Fault::kUsage, "--ranks starts ranks of its own, but {} has started them already; leave out --ranks",
+                launcher->name);
   }
 
   Launch launch{launcher->name};
-  launch.ranks = parseNumber(launcher->ranks, lookUp(environment, launcher->ranks), 2, kMostRanks);
+  launch.ranks = parseNumber(launcher->ranks, lookUp(environment, launcher->ranks), 2, kLargestJob);
   launch.rank = parseNumber(launcher->rank, lookUp(environment, launcher->rank), 0, launch.ranks - 1);
-  launch.job = formatted("{} {} {} {}", launch.ranks, lookUp(environment, launcher->job[0]),
-                         lookUp(environment, launcher->job[1]), options.job);
-  if (!options.rendezvous.empty()) {
-    launch.place = parseRendezvous(options.rendezvous);
+  launch.job = text("{} {} {} {}", launch.ranks, lookUp(environment, launcher->job[0]),
+                    lookUp(environment, launcher->job[1]), flags.job);
+  if (!flags.rendezvous.empty()) {
+    launch.place = parseRendezvous(flags.rendezvous);
   } else if (lookUp(environment, launcher->ranksOnHost) != std::to_string(launch.ranks)) {
     std::optional<MeetingPlace> place = launcher->place(environment, launch.job);
     if (!place) {
-      throw UsageError(formatted(
+      throw Error(
+          Fault::kUsage,
           "{} is set, but nothing says where rank 0 is; add --rendezvous HOST:PORT, with a free port on rank 0's host",
-          launcher->ranks));
+          launcher->ranks);
     }
     launch.place = std::move(*place);
   }
@@ -146,4 +150,4 @@ std::string firstSlurmHost(std::string_view list) {
   return host;
 }
 
-}  // namespace braid::bench
+}  // namespace braid::ranks

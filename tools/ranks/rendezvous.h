@@ -6,10 +6,10 @@
 
 #include <vector>
 
-#include "bench/launcher.h"
-#include "bench/wire.h"
+#include "ranks/launcher.h"
+#include "ranks/wire.h"
 
-namespace braid::bench {
+namespace braid::ranks {
 
 // On rank 0. Returns a socket for each rank, by rank; its own is empty.
 std::vector<Descriptor> admitRanks(const Launch& launch, Clock::duration timeout);
@@ -17,4 +17,4 @@ std::vector<Descriptor> admitRanks(const Launch& launch, Clock::duration timeout
 // On the others.
 Descriptor joinRankZero(const Launch& launch, Clock::duration timeout);
 
-}  // namespace braid::bench
+}  // namespace braid::ranks

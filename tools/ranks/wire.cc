@@ -1,4 +1,4 @@
-#include "bench/wire.h"
+#include "ranks/wire.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -9,7 +9,9 @@
 #include <algorithm>
 #include <cerrno>
 
-namespace braid::bench {
+#include "ranks/codec.h"
+
+namespace braid::ranks {
 namespace {
 
 constexpr size_t kHeaderBytes = 9;  // the body's length, then the kind
@@ -57,13 +59,6 @@ std::optional<Message> Wire::receive() {
   return std::nullopt;
 }
 
-void Progress::add(Clock::time_point when, std::chrono::nanoseconds interval, uint64_t received) {
-  const int64_t number = when.time_since_epoch() / interval;
-  if (bytes.empty()) startNs = number * interval.count();
-  bytes.resize(number - startNs / interval.count() + 1);
-  bytes.back() += received;
-}
-
 void raiseDescriptorLimit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
@@ -77,4 +72,4 @@ bool waitFor(int fd, short events, Clock::duration limit) {
   return poll(&entry, 1, static_cast<int>(std::max<int64_t>(milliseconds, 0))) > 0;
 }
 
-}  // namespace braid::bench
+}  // namespace braid::ranks

@@ -1,4 +1,4 @@
-#include "bench/rendezvous.h"
+#include "ranks/rendezvous.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -16,9 +16,10 @@
 #include <thread>
 
 #include "base/fingerprint.h"
-#include "bench/text.h"
+#include "common/text.h"
+#include "ranks/codec.h"
 
-namespace braid::bench {
+namespace braid::ranks {
 namespace {
 
 using namespace std::chrono_literals;
@@ -27,8 +28,8 @@ constexpr auto kAttemptLimit = 2s;  // for one address: a stranger may accept an
 constexpr auto kRetryPause = 50ms;
 constexpr size_t kSpareCallers = 64;
 
-// The digit is the version of the conversation in wire.h.
-std::string banner(const Launch& launch) { return formatted("braid-bench-1-{:016x}", fingerprint(launch.job)); }
+// The digit is the version of what the ranks go on to say.
+std::string banner(const Launch& launch) { return text("braid-bench-1-{:016x}", fingerprint(launch.job)); }
 std::string answerPrefix(const Launch& launch) { return "joining " + banner(launch); }
 
 struct Address {
@@ -40,7 +41,7 @@ struct Address {
 
 // In the abstract namespace: no interface is involved and nothing is left behind.
 Address localAddress(const Launch& launch) {
-  const std::string name = formatted("{}-{}", banner(launch), getuid());
+  const std::string name = text("{}-{}", banner(launch), getuid());
   sockaddr_un local{AF_UNIX, {}};
   name.copy(local.sun_path + 1, name.size());
   Address address;
@@ -89,7 +90,7 @@ Descriptor listenAt(Address address, int& error) {
   const int off = 0;
   setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   setsockopt(listener.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
-  if (bind(listener.get(), address.get(), address.length) == 0 && listen(listener.get(), kMostRanks) == 0) {
+  if (bind(listener.get(), address.get(), address.length) == 0 && listen(listener.get(), kLargestJob) == 0) {
     return listener;
   }
   error = errno;
@@ -123,8 +124,8 @@ std::string describe(const Launch& launch) {
   const MeetingPlace& place = launch.place;
   if (place.kind == MeetingPlace::kLocal) return "this host's local socket";
   if (place.kind == MeetingPlace::kFile) return "an address left in the working or home directory";
-  if (place.ports.size() == 1) return formatted("{} port {}", place.hosts[0], place.ports[0]);
-  return formatted("{} ports {} to {}", place.hosts[0], place.ports.front(), place.ports.back());
+  if (place.ports.size() == 1) return text("{} port {}", place.hosts[0], place.ports[0]);
+  return text("{} ports {} to {}", place.hosts[0], place.ports.front(), place.ports.back());
 }
 
 constexpr const char* kAdvice =
@@ -145,12 +146,12 @@ class Reception {
       }
     } else {
       for (const std::string& host : place.hosts.empty() ? ownAddresses() : place.hosts) {
-        if (keep(listenAt(host, 0, error))) note += formatted("{} {}\n", host, portOf(listeners_.back()));
+        if (keep(listenAt(host, 0, error))) note += text("{} {}\n", host, portOf(listeners_.back()));
       }
     }
     if (listeners_.empty()) {
       throw std::runtime_error(
-          formatted("rank 0 cannot listen on {}: {}; {}", describe(launch), std::strerror(error), kAdvice));
+          text("rank 0 cannot listen on {}: {}; {}", describe(launch), std::strerror(error), kAdvice));
     }
     if (!note.empty()) leave(note, launch);
   }
@@ -182,7 +183,7 @@ class Reception {
       if (file) unlink(path.c_str());
     }
     throw std::runtime_error(
-        formatted("rank 0 can write its address to neither the working nor the home directory; {}", kAdvice));
+        text("rank 0 can write its address to neither the working nor the home directory; {}", kAdvice));
   }
 
   std::vector<Descriptor> listeners_;
@@ -273,8 +274,8 @@ std::vector<Descriptor> admitRanks(const Launch& launch, Clock::duration timeout
   for (int rank = 1; rank < launch.ranks; ++rank) {
     if (!sockets[rank]) absent.push_back(rank);
   }
-  throw std::runtime_error(formatted("rank {} did not join through {}; raise --timeout, or {}",
-                                     joined(absent, ", rank "), describe(launch), kAdvice));
+  throw std::runtime_error(text("rank {} did not join through {}; raise --timeout, or {}", joined(absent, ", rank "),
+                                describe(launch), kAdvice));
 }
 
 Descriptor joinRankZero(const Launch& launch, Clock::duration timeout) {
@@ -285,8 +286,8 @@ Descriptor joinRankZero(const Launch& launch, Clock::duration timeout) {
     }
     std::this_thread::sleep_for(kRetryPause);
   }
-  throw std::runtime_error(formatted("rank {} did not find this job's rank 0 through {}; raise --timeout, or {}",
-                                     launch.rank, describe(launch), kAdvice));
+  throw std::runtime_error(text("rank {} did not find this job's rank 0 through {}; raise --timeout, or {}",
+                                launch.rank, describe(launch), kAdvice));
 }
 
-}  // namespace braid::bench
+}  // namespace braid::ranks

@@ -5,9 +5,18 @@
 #include <string>
 #include <vector>
 
-#include "bench/options.h"
+#include "base/environment.h"
 
-namespace braid::bench {
+namespace braid::ranks {
+
+inline constexpr int kLargestJob = 4096;  // ranks
+
+// What the command line says of the job.
+struct Flags {
+  std::string rendezvous;  // HOST:PORT; empty leaves the place to the launcher
+  std::string job;         // tells this job from others there, so it should differ from command to command
+  bool ownRanks = false;   // --ranks was given
+};
 
 struct MeetingPlace {
   enum Kind {
@@ -29,10 +38,10 @@ struct Launch {
   MeetingPlace place;
 };
 
-// Returns nothing if this process should start its own ranks. Throws UsageError.
-std::optional<Launch> detectLaunch(const Options& options, const Environment& environment);
+// Returns nothing if no launcher started this process as one of several ranks. Throws on a bad flag or variable.
+std::optional<Launch> detectLaunch(const Flags& flags, const Environment::Variables& environment);
 
 // The first name in one of Slurm's host lists: "gpu[07-09,12],login" gives "gpu07".
 std::string firstSlurmHost(std::string_view list);
 
-}  // namespace braid::bench
+}  // namespace braid::ranks

@@ -1,0 +1,51 @@
+// Carries control messages between rank 0 and another rank. No measured data travels this way.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "base/descriptor.h"
+
+namespace braid::ranks {
+
+using Clock = std::chrono::steady_clock;
+
+struct Message {
+  enum Kind : char {
+    kStep,      // either side's part in the next step of the run
+    kProgress,  // the rank has got something done since it last spoke; the body says what it is doing
+    kAlive,     // it has not; also rank 0's answer to both
+    kFailure,   // the body says why
+  };
+  Kind kind;
+  std::string body;
+};
+
+// Messages over a stream socket.
+class Wire {
+ public:
+  // A send gives up after `timeout`.
+  Wire(Descriptor socket, Clock::duration timeout);
+
+  // A failure closes the wire, which `closed` then shows.
+  void send(Message::Kind kind, std::string_view body = {});
+  // Never blocks.
+  std::optional<Message> receive();
+
+  bool closed() const { return closed_; }
+  int fd() const { return socket_.get(); }
+
+ private:
+  Descriptor socket_;
+  std::string unread_;
+  bool closed_ = false;
+};
+
+// Rank 0 has a socket for every rank. NCCL does the same, and plugins count on it.
+void raiseDescriptorLimit();
+
+// Returns true once `fd` has one of poll's `events` or has failed, and false after `limit`.
+bool waitFor(int fd, short events, Clock::duration limit);
+
+}  // namespace braid::ranks
