@@ -14,8 +14,8 @@ add_library(braid_ranks STATIC ranks/launcher.cc ranks/rendezvous.cc ranks/wire.
 target_link_libraries(braid_ranks PUBLIC braid_common)
 
 add_library(braid_bench STATIC
-  bench/coordinator.cc bench/link.cc bench/options.cc bench/plan.cc bench/proxy.cc bench/rank.cc bench/report.cc
-  bench/team.cc)
+  bench/coordinator.cc bench/link.cc bench/loading.cc bench/options.cc bench/plan.cc bench/plugin_log.cc
+  bench/proxy.cc bench/rank.cc bench/report.cc bench/team.cc)
 # Header-only libraries, so that the command runs on any machine with glibc and libstdc++.
 target_link_libraries(braid_bench PUBLIC braid_ranks braid_driver PRIVATE nlohmann_json::nlohmann_json)
 

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "bench/pattern.h"
 #include "bench/plan.h"
-#include "bench/rank.h"
+#include "bench/plugin_log.h"
 #include "bench/report.h"
 #include "common/text.h"
 

@@ -1,26 +1,20 @@
 #include "bench/rank.h"
 
-#include <strings.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
-#include <climits>
 #include <cstring>
-#include <filesystem>
-#include <memory>
-#include <mutex>
-#include <numeric>
 
+#include "bench/loading.h"
 #include "bench/pattern.h"
+#include "bench/plugin_log.h"
 #include "bench/proxy.h"
 #include "common/text.h"
 
 namespace braid::bench {
 namespace {
 
-constexpr const char* kBraidLibrary = "libnccl-net-braid.so";
 // The parts of the buffers that --duration uses in turn. With two, one iteration's bytes never pass for the next's.
 constexpr int kSteadySlots = 2;
 
@@ -55,97 +49,6 @@ size_t bufferBytes(const Options& options, int ranks) {
     }
   }
   return bytes;
-}
-
-std::string pluginPath(const Options& options) {
-  std::error_code error;
-  if (options.plugin.empty()) {
-    const auto beside = std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / kBraidLibrary;
-    return std::filesystem::exists(beside, error) ? beside.string() : kBraidLibrary;
-  }
-  // dlopen would not look for a bare name in the working directory, but a user who names a file there means it.
-  const bool bare = options.plugin.find('/') == std::string::npos;
-  return bare && std::filesystem::is_regular_file(options.plugin, error) ? "./" + options.plugin : options.plugin;
-}
-
-driver::Plugin loadPlugin(const Options& options) {
-  try {
-    return driver::Plugin(pluginPath(options), options.netVersion);
-  } catch (const std::runtime_error& error) {
-    throw std::runtime_error(text("{}; check --plugin and --net-version", error.what()));
-  }
-}
-
-// Prints what NCCL would print, and keeps the last rail totals. Shared with the sink, which outlives the rank.
-class PluginLog {
- public:
-  static std::shared_ptr<PluginLog> install(int rank) {
-    const char* debug = std::getenv("NCCL_DEBUG");
-    const auto is = [&](const char* level) { return debug != nullptr && strcasecmp(debug, level) == 0; };
-    const ncclDebugLogLevel shown = is("TRACE") ? NCCL_LOG_TRACE : is("INFO") ? NCCL_LOG_INFO : NCCL_LOG_WARN;
-    auto log = std::make_shared<PluginLog>();
-    driver::setLogSink([=](ncclDebugLogLevel level, unsigned long /*flags*/, std::string_view line) {
-      if (line.ends_with('\n')) line.remove_suffix(1);
-      if (level <= shown) printError(text("[{}] {} {}", rank, level == NCCL_LOG_WARN ? "WARN" : "INFO", line));
-      if (auto rails = parseRailLine(line)) {
-        const std::lock_guard lock(log->mutex_);
-        log->rails_ = std::move(*rails);
-      }
-    });
-    return log;
-  }
-
-  std::vector<RailBytes> rails() {
-    const std::lock_guard lock(mutex_);
-    return rails_;
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<RailBytes> rails_;
-};
-
-std::vector<int> fuseDevices(driver::Plugin& plugin, int count) {
-  if (!plugin.hasMakeVDevice()) {
-    throw std::runtime_error(text("this ncclNet v{} plugin cannot fuse; leave out --fuse", plugin.version()));
-  }
-  const int most = plugin.version() >= 12 ? NCCL_NET_MAX_DEVS_PER_NIC_V12 : NCCL_NET_MAX_DEVS_PER_NIC_V9;
-  std::vector<int> fused;
-  for (int first = 0; first < count; first += most) {
-    std::vector<int> members(std::min(most, count - first));
-    std::iota(members.begin(), members.end(), first);
-    int index = first;
-    if (members.size() > 1) require(plugin.makeVDevice(&index, members), "makeVDevice (for --fuse)");
-    fused.push_back(index);
-  }
-  return fused;
-}
-
-std::vector<Device> openDevices(driver::Plugin& plugin, bool fuse) {
-  require(plugin.init(), "init");
-  int count = 0;
-  require(plugin.devices(&count), "devices");
-  if (count <= 0) throw std::runtime_error("the plugin found no device; check NCCL_SOCKET_IFNAME and NCCL_IB_HCA");
-  std::vector<int> indices(count);
-  std::iota(indices.begin(), indices.end(), 0);
-  if (fuse) indices = fuseDevices(plugin, count);
-
-  std::vector<Device> devices;
-  for (const int index : indices) {
-    ncclNetProperties_v12_t properties{};
-    require(plugin.getProperties(index, &properties), "getProperties");
-    devices.push_back({index, properties.name != nullptr ? properties.name : std::to_string(index)});
-  }
-  return devices;
-}
-
-Greeting makeGreeting(const Options& options, const driver::Plugin& plugin, const std::vector<Device>& devices) {
-  char host[HOST_NAME_MAX + 1] = {};
-  gethostname(host, sizeof host - 1);
-  Greeting greeting{options.shared(), host, pluginPath(options), plugin.name() != nullptr ? plugin.name() : "",
-                    plugin.version()};
-  for (const Device& device : devices) greeting.devices.push_back(device.name);
-  return greeting;
 }
 
 class Rank {
@@ -290,27 +193,6 @@ int runRank(const Options& options, int rank, int ranks, Descriptor socket) {
   } catch (const std::exception& error) {
     link.fail(error.what());
   }
-}
-
-std::optional<std::vector<RailBytes>> parseRailLine(std::string_view line) {
-  constexpr std::string_view kLead = "NET/Braid: bytes sent/received:";
-  if (!line.starts_with(kLead)) return std::nullopt;
-  line.remove_prefix(kLead.size());
-
-  std::vector<RailBytes> rails;
-  while (line.starts_with(' ')) {
-    const std::string_view entry = line.substr(1, line.find(' ', 1) - 1);
-    line.remove_prefix(1 + entry.size());
-    const size_t equals = entry.rfind('=');
-    if (equals == std::string_view::npos) return std::nullopt;
-    RailBytes rail{std::string(entry.substr(0, equals))};
-    const auto sent = std::from_chars(entry.begin() + equals + 1, entry.end(), rail.sent);
-    if (sent.ec != std::errc() || sent.ptr == entry.end() || *sent.ptr != '/') return std::nullopt;
-    const auto received = std::from_chars(sent.ptr + 1, entry.end(), rail.received);
-    if (received.ec != std::errc() || received.ptr != entry.end()) return std::nullopt;
-    rails.push_back(std::move(rail));
-  }
-  return rails;
 }
 
 }  // namespace braid::bench
