@@ -104,7 +104,7 @@ std::vector<Variable> table() {
       {"BRAID_VERBS_LIBRARY", anyText(&Settings::verbsLibrary)},
       {"BRAID_SYSFS_ROOT", anyText(&Settings::sysfsRoot)},
       {"BRAID_PROFILE", anyText(&Settings::profile), Audience::kTuner},
-      {"BRAID_PARTITION_SIZE", number(&Settings::partitionSize, 1, Settings::kLargestPartition), Audience::kTuner},
+      {"BRAID_PARTITION_SIZE", number(&Settings::partitionSize, 1, kMostRanks), Audience::kTuner},
   };
 }
 

@@ -14,6 +14,8 @@
 
 namespace braid {
 
+inline constexpr int kMostRanks = 1 << 20;  // that the tuner knows of, in a communicator or a partition
+
 enum class TransportChoice { kAuto, kVerbs, kTcp };
 enum class Weighting { kMeasured, kNominal, kEqual };
 enum class Borrowing { kAuto, kOff, kNear, kAll };
@@ -35,8 +37,6 @@ struct NamedRoute {
 };
 
 struct Settings {
-  static constexpr int kLargestPartition = 1 << 20;
-
   // The network's settings. Throws on a bad value, and warns of unknown names.
   static Settings read(const Environment& environment, Log& log);
   // The tuner's alone, since either plugin may be used without the other. Throws on a bad value.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <variant>
+#include <optional>
 
 #include "base/error.h"
 
@@ -14,37 +14,25 @@ constexpr const char* kUnreadable = "unreadable";
 
 std::atomic<const tuner::Profile*> suppliedProfile{nullptr};
 
-using Reading = std::variant<tuner::Tuning, Error>;
-
-const Reading& readForGood(const Environment& environment) {
-  try {
-    return *new Reading(tuner::Tuning::read(environment));
-  } catch (const Error& error) {
-    return *new Reading(error);
+struct Reading {
+  explicit Reading(const Environment& environment) {
+    try {
+      tuning.emplace(tuner::Tuning::readWithoutRules(environment)).finishWithRules(environment);
+    } catch (const Error& caught) {
+      error = caught;
+    }
   }
-}
+
+  std::optional<tuner::Tuning> tuning;  // beside an error too, if only the rules are bad
+  std::optional<Error> error;
+};
 
 const Reading& theReading() {
-  static const Reading& reading = readForGood(Environment::ofProcess());
+  static const Reading& reading = *new Reading(Environment::ofProcess());
   return reading;
 }
 
-// A rule file that Braid cannot read may be another tuner's, and has no bearing on the profile's variables.
-const Reading& readingWithoutRules() {
-  static const Reading& reading = []() -> const Reading& {
-    Environment::Variables variables = Environment::ofProcess().variables();
-    variables.erase("NCCL_TUNER_CONFIG_FILE");
-    return readForGood(Environment(std::move(variables)));
-  }();
-  return reading;
-}
-
-const tuner::Tuning& tuningIn(const Reading& reading) {
-  if (const auto* error = std::get_if<Error>(&reading)) throw *error;
-  return std::get<tuner::Tuning>(reading);
-}
-
-const tuner::Tuning* tuningIfReadable() { return std::get_if<tuner::Tuning>(&theReading()); }
+const tuner::Tuning* tuningIfReadable() { return theReading().error ? nullptr : &*theReading().tuning; }
 
 // Braid's files then steer nothing, and a rule file may be the other tuner's own.
 bool namesAnotherTuner() {
@@ -60,10 +48,17 @@ bool suppliesAnyVariable() {
 
 }  // namespace
 
-const tuner::Tuning& processTuning() { return tuningIn(theReading()); }
+const tuner::Tuning& processTuning() {
+  const Reading& reading = theReading();
+  if (reading.error) throw *reading.error;
+  return *reading.tuning;
+}
 
+// A rule file that Braid cannot read may be another tuner's, and has no bearing on the profile's variables.
 void supplyProfileVariables() {
-  suppliedProfile = &tuningIn(tuningIfReadable() != nullptr ? theReading() : readingWithoutRules()).profile;
+  const Reading& reading = theReading();
+  if (!reading.tuning) throw *reading.error;
+  suppliedProfile = &reading.tuning->profile;
 }
 
 const char* suppliedVariable(std::string_view name) noexcept {
@@ -81,7 +76,7 @@ std::string describeProcessTuning() {
 // Ranks with different chunk sizes hang as surely as ranks with different algorithms.
 std::string digestOfProcessTuning() {
   const tuner::Tuning* const tuning = tuningIfReadable();
-  const std::string ofFiles = tuning != nullptr ? tuning->digest() : kUnreadable;
+  const std::string ofFiles = tuning != nullptr ? tuning->digest : kUnreadable;
   return (namesAnotherTuner() ? "none" : ofFiles) + (suppliesAnyVariable() ? "+env" : "");
 }
 

@@ -8,12 +8,12 @@
 #include <memory>
 #include <span>
 
+#include "base/settings.h"
 #include "nccl/tuner_calls.h"
 
 namespace braid::nccl {
 namespace {
 
-using tuner::Algorithm;
 using tuner::Method;
 using tuner::Protocol;
 
@@ -21,8 +21,8 @@ using tuner::Protocol;
 struct Communicator {
   void* context = nullptr;  // openTuner's
   tuner::Layout layout;
-  bool userChose = false;     // NCCL_ALGO or NCCL_PROTO is set, which only v2 does not show in its calls
-  bool hasAllGatherV = true;  // as NCCL may from v5
+  bool userChose = false;      // NCCL_ALGO or NCCL_PROTO is set, which only v2 does not show in its calls
+  bool hasAllGatherV = false;  // as NCCL may from v5
 };
 
 bool addsUp(const tuner::Layout& layout) {
@@ -39,10 +39,10 @@ tuner::Layout layoutOf(int ranks, int nodes, const ncclNvlDomainInfo_v5_t* facts
   return tuner::Layout::even(ranks, nodes);
 }
 
-ncclResult_t init5(void** context, uint64_t /*commId*/, size_t ranks, size_t nodes, ncclDebugLogger_t logger,
-                   ncclNvlDomainInfo_v5_t* domains, ncclTunerConstants_v5_t* /*constants*/) {
+ncclResult_t openCommunicator(size_t ranks, size_t nodes, const ncclNvlDomainInfo_v5_t* domains, bool hasAllGatherV,
+                              ncclDebugLogger_t logger, void** context) {
   *context = nullptr;
-  if (nodes == 0 || nodes > ranks || ranks > tuner::kMostRanks) {
+  if (nodes == 0 || nodes > ranks || ranks > kMostRanks) {
     if (logger != nullptr) {
       logger(NCCL_LOG_INFO, NCCL_INIT | NCCL_TUNING, "braid", 0,
              "NET/Braid: tuner: %zu ranks on %zu nodes are left to NCCL", ranks, nodes);
@@ -51,7 +51,8 @@ ncclResult_t init5(void** context, uint64_t /*commId*/, size_t ranks, size_t nod
   }
   std::unique_ptr<Communicator> communicator(new (std::nothrow) Communicator{
       .layout = layoutOf(static_cast<int>(ranks), static_cast<int>(nodes), domains),
-      .userChose = std::getenv("NCCL_ALGO") != nullptr || std::getenv("NCCL_PROTO") != nullptr});
+      .userChose = std::getenv("NCCL_ALGO") != nullptr || std::getenv("NCCL_PROTO") != nullptr,
+      .hasAllGatherV = hasAllGatherV});
   if (!communicator) return ncclSystemError;
   const ncclResult_t result = openTuner(communicator->layout, logger, &communicator->context);
   if (result == ncclSuccess) *context = communicator.release();
@@ -59,9 +60,12 @@ ncclResult_t init5(void** context, uint64_t /*commId*/, size_t ranks, size_t nod
 }
 
 ncclResult_t init2(size_t ranks, size_t nodes, ncclDebugLogger_t logger, void** context) {
-  const ncclResult_t result = init5(context, 0, ranks, nodes, logger, nullptr, nullptr);
-  if (*context != nullptr) static_cast<Communicator*>(*context)->hasAllGatherV = false;
-  return result;
+  return openCommunicator(ranks, nodes, nullptr, /*hasAllGatherV=*/false, logger, context);
+}
+
+ncclResult_t init5(void** context, uint64_t /*commId*/, size_t ranks, size_t nodes, ncclDebugLogger_t logger,
+                   ncclNvlDomainInfo_v5_t* domains, ncclTunerConstants_v5_t* /*constants*/) {
+  return openCommunicator(ranks, nodes, domains, /*hasAllGatherV=*/true, logger, context);
 }
 
 ncclResult_t destroy2(void* context) {
@@ -85,12 +89,6 @@ tuner::Offer conceivable(ncclFunc_t function, bool oneNode, bool collNet, bool n
   return offer;
 }
 
-// NCCL 2.21 runs what it is told unchecked, and LL128 corrupts data on hardware that is not fit for it.
-bool alwaysRuns(Method method) {
-  return (method.algorithm == Algorithm::kRing || method.algorithm == Algorithm::kTree) &&
-         method.protocol != Protocol::kLl128;
-}
-
 ncclResult_t getCollInfo2(void* context, ncclFunc_t function, size_t bytes, int hasCollNet, int hasNvls, int pipelined,
                           int* algorithm, int* protocol, int* channels) {
   const auto* communicator = static_cast<const Communicator*>(context);
@@ -99,7 +97,10 @@ ncclResult_t getCollInfo2(void* context, ncclFunc_t function, size_t bytes, int 
   }
   const tuner::Offer offer = conceivable(function, communicator->layout.domains == 1, hasCollNet != 0, hasNvls != 0);
   const auto choice = advise(communicator->context, {static_cast<tuner::Op>(function), bytes, pipelined}, offer);
-  if (!choice || !offer.has(choice->method) || !alwaysRuns(choice->method)) return ncclSuccess;
+  if (!choice || !offer.has(choice->method)) return ncclSuccess;
+  // NCCL 2.21 runs what it is told unchecked. Only ring and tree are sure to have channels, and LL128 corrupts data on
+  // hardware that is not fit for it.
+  if (!choice->method.takesChannels() || choice->method.protocol == Protocol::kLl128) return ncclSuccess;
   *algorithm = static_cast<int>(choice->method.algorithm);
   *protocol = static_cast<int>(choice->method.protocol);
   if (choice->channels > 0) *channels = choice->channels;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "base/settings.h"
 #include "tuner/csv.h"
 #include "tuner/shape.h"
 #include "tuner/text_file.h"

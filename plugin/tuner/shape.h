@@ -9,8 +9,6 @@
 
 namespace braid::tuner {
 
-inline constexpr int kMostRanks = 1 << 20;
-
 // All that NCCL says of a communicator. A domain is a host, or the hosts that NVLink joins.
 struct Layout {
   // Before ncclTuner v5, NCCL gives only the two counts.

@@ -32,6 +32,12 @@ struct Place {
 constexpr float kShunned = 100;
 constexpr float kNever = std::numeric_limits<float>::infinity();
 
+constexpr std::string_view kNothingAlike = "the profile has nothing on such a communicator";
+constexpr std::string_view kOnlyConstants = "the profile has not measured any algorithm";
+constexpr std::string_view kTooFar = "the profile was measured on narrower partitions or far larger sizes";
+
+Verdict leftToNccl(std::string_view why) { return {.whyNone = why}; }
+
 }  // namespace
 
 double marginFor(Basis basis) {
@@ -46,17 +52,25 @@ Tuner::Tuner(const Tuning& tuning, const Layout& layout)
         rule.nodes.value_or(layout.domains) == layout.domains && rule.ranks.value_or(layout.ranks) == layout.ranks;
     if (fits) charts_.at(static_cast<size_t>(rule.op)).rules.push_back(rule);
   }
-  if (layout.ranks == 1) return;
-  for (int op = 0; op < kTunedOps; ++op) draw(charts_[op], tuning.profile, static_cast<Op>(op));
+  for (int op = 0; op < kTunedOps; ++op) draw(charts_[op], tuning, static_cast<Op>(op));
 }
 
-void Tuner::draw(Chart& chart, const Profile& profile, Op op) const {
+void Tuner::draw(Chart& chart, const Tuning& tuning, Op op) const {
+  if (shape_.ranks == 1) {
+    chart.whyNoMethods = "one rank has nothing to choose";
+    return;
+  }
+  chart.whyNoMethods = tuning.profileName.empty() ? "no profile is set; `braid tune` makes one" : kNothingAlike;
   std::vector<Model> models;
   for (int index = 0; index < kMethods; ++index) {
-    const std::optional<Model> model = Model::of(profile, shape_, op, Method::at(index));
-    if (!model || model->estimate(bytesAt(kKnots - 1)).basis == Basis::kBorrowed) continue;
-    chart.methods.push_back(Method::at(index));
-    models.push_back(*model);
+    const std::optional<Model> model = Model::of(tuning.profile, shape_, op, Method::at(index));
+    if (!model) continue;
+    if (model->estimate(bytesAt(kKnots - 1)).basis != Basis::kBorrowed) {
+      chart.methods.push_back(Method::at(index));
+      models.push_back(*model);
+    } else if (chart.whyNoMethods != kTooFar) {
+      chart.whyNoMethods = model->curve() != nullptr && !model->curve()->method ? kOnlyConstants : kTooFar;
+    }
   }
   chart.knots.reserve(kKnots * models.size());
   for (int knot = 0; knot < kKnots; ++knot) {
@@ -78,12 +92,12 @@ const Rule* Tuner::ruleFor(const Call& call, const Offer& offer) const noexcept 
   return nullptr;
 }
 
-std::optional<Choice> Tuner::choose(const Call& call, const Offer& offer) const noexcept {
-  if (call.op == Op::kAllToAll) return std::nullopt;
-  if (const Rule* rule = ruleFor(call, offer)) return rule->choice;
+Verdict Tuner::judge(const Call& call, const Offer& offer) const noexcept {
+  if (call.op == Op::kAllToAll) return leftToNccl("NCCL has one all-to-all, and never asks a tuner about it");
+  if (const Rule* rule = ruleFor(call, offer)) return {rule->choice, rule};
   const Chart& chart = charts_[static_cast<size_t>(call.op)];
-  // A profile times collectives one by one, and says nothing of many in a group.
-  if (chart.methods.empty() || call.pipelined > 1) return std::nullopt;
+  if (chart.methods.empty()) return leftToNccl(chart.whyNoMethods);
+  if (call.pipelined > 1) return leftToNccl("a profile times collectives one by one, not many in a group");
 
   const Place place(call.bytes);
   const size_t count = chart.methods.size();
@@ -102,15 +116,15 @@ std::optional<Choice> Tuner::choose(const Call& call, const Offer& offer) const 
     best = usOf(i) < bestUs ? i : best;
     bestUs = std::min(bestUs, usOf(i));
   }
-  if (best == count || (offer.favourite && usual == count)) return std::nullopt;  // there is no evidence against it
+  if (best == count || (offer.favourite && usual == count)) return leftToNccl("there is no evidence against it");
 
   const Knot* const nearer = &chart.knots[(place.knot + (place.share < 0.5F ? 0 : 1)) * count];
   const Basis basis = std::max(nearer[best].basis, nearer[usual != count ? usual : best].basis);
-  if (basis == Basis::kBorrowed) return std::nullopt;
+  if (basis == Basis::kBorrowed) return leftToNccl(kTooFar);
   const bool stays = usual != count && usOf(usual) <= bestUs * marginFor(basis);
   const size_t chosen = stays ? usual : best;
-  if (stays && nearer[chosen].channels == 0) return std::nullopt;
-  return Choice{chart.methods[chosen], nearer[chosen].channels};
+  if (stays && nearer[chosen].channels == 0) return leftToNccl("nothing is clearly faster");
+  return {Choice{chart.methods[chosen], nearer[chosen].channels}};
 }
 
 }  // namespace braid::tuner

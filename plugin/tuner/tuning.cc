@@ -8,8 +8,6 @@
 namespace braid::tuner {
 namespace {
 
-static_assert(Settings::kLargestPartition == kMostRanks);
-
 template <typename Content>
 Content loadNamedBy(std::string_view variable, Content (*load)(const std::string&), const std::string& name) {
   try {
@@ -23,26 +21,35 @@ bool isBlank(const Tuning& tuning) {
   return tuning.profileName.empty() && tuning.rulesPath.empty() && !tuning.partitionSize;
 }
 
+std::string digestOf(const Tuning& tuning) {
+  Profile meaning = tuning.profile;
+  meaning.source.clear();
+  return text("{:016x}", fingerprint(text("{}\n{}\n{}", formatProfile(meaning), formatRules(tuning.rules),
+                                          tuning.partitionSize.value_or(0))));
+}
+
 }  // namespace
 
 Tuning Tuning::read(const Environment& environment) {
+  Tuning tuning = readWithoutRules(environment);
+  tuning.finishWithRules(environment);
+  return tuning;
+}
+
+Tuning Tuning::readWithoutRules(const Environment& environment) {
   const Settings settings = Settings::readForTuner(environment);
   Tuning tuning;
   tuning.partitionSize = settings.partitionSize;
   tuning.profileName = settings.profile;
   tuning.profile = loadNamedBy("BRAID_PROFILE", loadProfile, tuning.profileName);
-  // There is no default file, since ranks may start in different directories.
-  tuning.rulesPath = environment.get("NCCL_TUNER_CONFIG_FILE");
-  tuning.rules = loadNamedBy("NCCL_TUNER_CONFIG_FILE", loadRules, tuning.rulesPath);
   return tuning;
 }
 
-std::string Tuning::digest() const {
-  if (isBlank(*this)) return "none";
-  Profile meaning = profile;
-  meaning.source.clear();
-  return text("{:016x}",
-              fingerprint(text("{}\n{}\n{}", formatProfile(meaning), formatRules(rules), partitionSize.value_or(0))));
+void Tuning::finishWithRules(const Environment& environment) {
+  // There is no default file, since ranks may start in different directories.
+  rulesPath = environment.get("NCCL_TUNER_CONFIG_FILE");
+  rules = loadNamedBy("NCCL_TUNER_CONFIG_FILE", loadRules, rulesPath);
+  if (!isBlank(*this)) digest = digestOf(*this);
 }
 
 std::string Tuning::describe() const {
@@ -53,7 +60,7 @@ std::string Tuning::describe() const {
     appendItem(words, text("{} rule{} of {}", rules.size(), rules.size() == 1 ? "" : "s", rulesPath));
   }
   if (partitionSize) appendItem(words, text("partition size {}", *partitionSize));
-  appendItem(words, "digest " + digest());
+  appendItem(words, "digest " + digest);
   return words;
 }
 

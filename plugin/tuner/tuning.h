@@ -10,9 +10,10 @@ namespace braid::tuner {
 struct Tuning {
   // From BRAID_PROFILE, BRAID_PARTITION_SIZE and NCCL_TUNER_CONFIG_FILE. Throws on a bad value or file.
   static Tuning read(const Environment& environment);
+  // Its two halves, for a caller that can use the profile even if the rules are bad.
+  static Tuning readWithoutRules(const Environment& environment);
+  void finishWithRules(const Environment& environment);
 
-  // 16 hex digits of what the files mean, however they are named or spelled; "none" if there is nothing to tune by.
-  std::string digest() const;
   // For the log: "none", or "profile tcp, 3 rules of rules.csv, partition size 72, digest 0123456789abcdef".
   std::string describe() const;
 
@@ -21,6 +22,8 @@ struct Tuning {
   std::string rulesPath;
   std::vector<Rule> rules;
   std::optional<int> partitionSize;
+  // 16 hex digits of what the files mean, however they are named or spelled; "none" if there is nothing to tune by.
+  std::string digest = "none";
 };
 
 }  // namespace braid::tuner

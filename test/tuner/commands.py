@@ -43,6 +43,17 @@ class Explain(TunerTest):
         self.assertEqual((explanation["measured"], explanation["candidates"][0]["basis"]), (True, "measured"))
         self.assertEqual(explanation["winner"]["algorithm"], explanation["candidates"][0]["algorithm"])
 
+    def test_says_why_the_choice_is_left_to_nccl(self) -> None:
+        for flags, reason in {
+            "--ranks 8 --op alltoall --profile tcp": "never asks a tuner",
+            "--ranks 1 --op allreduce --profile tcp": "one rank has nothing to choose",
+            "--ranks 8 --op allreduce --profile h100": "nothing on such a communicator",
+            "--ranks 16 --op allreduce --profile h100": "has not measured any algorithm",
+            "--ranks 64 --nodes 2 --op allreduce --profile tcp": "narrower partitions",
+        }.items():
+            with self.subTest(flags):
+                self.assertIn(reason, self.explanation(f"{flags} --bytes 1M")["reason"])
+
     def test_a_rule_wins_and_is_named(self) -> None:
         Path(self.directory, "r.csv").write_text(
             "allgather,0,9999,tree,ll,1,-1,-1\nallgather,0,9999,pat,simple,2,-1,8\n"

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "base/settings.h"
 #include "cli/command.h"
 #include "explain/explanation.h"
 
@@ -11,9 +12,9 @@ class ExplainCommand : public Command {
  public:
   explicit ExplainCommand(CLI::App& braid)
       : Command(braid, "explain", "Show what the tuner would choose for a collective, and why; needs no GPU") {
-    addNumber("--ranks", question_.ranks, 1, tuner::kMostRanks, "Ranks of the communicator")->required();
-    addNumber("--nodes", question_.nodes, 1, tuner::kMostRanks, "Hosts or NVLink domains that they are spread over");
-    addNumber("--partition-size", partitionSize_, 1, tuner::kMostRanks, "In place of BRAID_PARTITION_SIZE");
+    addNumber("--ranks", question_.ranks, 1, kMostRanks, "Ranks of the communicator")->required();
+    addNumber("--nodes", question_.nodes, 1, kMostRanks, "Hosts or NVLink domains that they are spread over");
+    addNumber("--partition-size", partitionSize_, 1, kMostRanks, "In place of BRAID_PARTITION_SIZE");
     app_.add_option("--op", op_, "A collective, such as allreduce or alltoall")->type_name("NAME")->required();
     addSize("--bytes", question_.bytes, "The whole buffer, as in nccl-tests")->required();
     app_.add_option("--profile", profile_, "In place of BRAID_PROFILE")->type_name("PROFILE");

@@ -54,15 +54,6 @@ std::vector<Candidate> candidatesOf(const tuner::Profile& profile, const tuner::
   return candidates;
 }
 
-std::string whyNoChoice(const tuner::Tuning& tuning, const Explanation& explanation) {
-  if (explanation.question.op == Op::kAllToAll) return "NCCL has one all-to-all, and never asks a tuner about it";
-  if (explanation.shape.ranks == 1) return "one rank has nothing to choose";
-  if (tuning.profileName.empty()) return "no profile is set; `braid tune` makes one";
-  if (explanation.candidates.empty()) return "the profile has nothing on such a communicator";
-  return explanation.candidates.front().method ? "the profile was measured on narrower partitions or far larger sizes"
-                                               : "the profile has not measured any algorithm";
-}
-
 }  // namespace
 
 Explanation explain(const tuner::Tuning& tuning, const Question& question) {
@@ -82,12 +73,12 @@ Explanation explain(const tuner::Tuning& tuning, const Question& question) {
   for (int index = 0; index < tuner::kMethods; ++index) {
     if (exists(question.op, Method::at(index))) offer.us[index] = 0;
   }
-  const tuner::Call call{question.op, question.bytes, 1, false};
-  explanation.winner = tuner.choose(call, offer);
-  if (!explanation.winner) {
-    explanation.reason = whyNoChoice(tuning, explanation);
-  } else if (const tuner::Rule* rule = tuner.ruleFor(call, offer)) {
-    explanation.reason = text("by line {} of {}, if NCCL offers it", rule->line, tuning.rulesPath);
+  const tuner::Verdict verdict = tuner.judge({question.op, question.bytes, 1, false}, offer);
+  explanation.winner = verdict.choice;
+  if (!verdict.choice) {
+    explanation.reason = verdict.whyNone;
+  } else if (verdict.rule != nullptr) {
+    explanation.reason = text("by line {} of {}, if NCCL offers it", verdict.rule->line, tuning.rulesPath);
   } else {
     const double margin = marginFor(explanation.candidates.front().estimate.basis);
     explanation.reason =
