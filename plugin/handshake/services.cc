@@ -88,7 +88,8 @@ void Services::expect(int peers) {
 
 int Services::affordableWorkers() const {
   const int spare = cores_.share(census_.count()) - kSpinningThreads;
-  return settings.tcpWorkers.value_or(std::clamp(spare, 0, kMostWorkers));
+  // With every core taken, any other thread of the job holds up a spinning one for a whole time slice.
+  return settings.tcpWorkers.value_or(std::clamp(spare > 1 ? spare - 1 : spare, 0, kMostWorkers));
 }
 
 Introduction Services::introduce(std::span<const size_t> home) const {

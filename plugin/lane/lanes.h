@@ -175,8 +175,6 @@ class ReceiveLanes : public Lanes {
    public:
     virtual void onArrival(uint32_t route, uint32_t lane, const Arrival& arrival) = 0;
     virtual void onEager(const EagerMessage& message) = 0;
-    // Whether the sender expects its next messages to be eager. It will say so if they are not.
-    virtual void onForecast(bool eager) = 0;
     virtual void onAsk(uint32_t route, Credit credit) = 0;
     virtual void onCaution(uint32_t route, uint32_t level) = 0;
 
@@ -191,6 +189,9 @@ class ReceiveLanes : public Lanes {
 
   // Sends the prepared adverts, and how many eager messages have ever been placed. False: try again later.
   virtual bool publish(uint32_t eagerPlaced) = 0;
+
+  // Whether the sender expects its next messages to be eager. It will say so if they are not.
+  virtual bool expectsEager() const { return false; }
 
   // Returns how much of it has left.
   virtual Credit grant(uint32_t route, Credit credit) = 0;

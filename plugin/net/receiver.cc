@@ -197,7 +197,7 @@ bool Receiver::shouldPublish() const {
   if (unpublished_.urgent || unpublished_.eagerMessages >= kEagerWindowMessages / 2) return true;
   if (unpublished_.eagerBytes >= (kEagerWindowBytes - kMaxLargeEagerBytes) / 2) return true;
   const uint32_t held = unpublished_.buffers;
-  if (held == 0 || expectsEager_) return false;
+  if (held == 0 || (traits_.streams && lanes_.expectsEager())) return false;
   return !senderHasQueue_ || mixedTags_ || held >= traits_.batch || 2 * held >= unfilled_;
 }
 

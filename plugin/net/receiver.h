@@ -69,7 +69,6 @@ class Receiver final : public Connection, Fences::Client {
 
   void onArrival(uint32_t route, uint32_t lane, const Arrival& arrival) override;
   void onEager(const EagerMessage& message) override;
-  void onForecast(bool eager) override { expectsEager_ = eager; }
   void onAsk(uint32_t route, Credit credit) override { admission_.onAsk(route, credit); }
   void onCaution(uint32_t route, uint32_t level) override { admission_.onCaution(route, level); }
   void onOpening(uint32_t route) override;
@@ -116,7 +115,6 @@ class Receiver final : public Connection, Fences::Client {
     uint32_t eagerBytes = 0;
   } unpublished_;
   bool senderHasQueue_ = false;
-  bool expectsEager_ = false;
   bool mixedTags_ = false;
 };
 

@@ -9,6 +9,9 @@
 namespace braid::tcp {
 namespace {
 
+// Writing this much takes about as long as waking a worker.
+constexpr uint32_t kLightSliceBytes = 64 << 10;
+
 iovec restOf(const void* data, size_t size, size_t done) {
   done = std::min(done, size);
   return {const_cast<std::byte*>(static_cast<const std::byte*>(data)) + done, size - done};
@@ -50,12 +53,12 @@ void Lane::pump(uint32_t events) noexcept {
   stopped_ = true;
 }
 
-void OutboundLane::post(std::span<const Slice> chain) {
+void OutboundLane::post(std::span<const Slice> chain, bool alone) {
   for (const Slice& slice : chain) {
     [[maybe_unused]] const bool hadRoom = queue_.push(slice);
     assert(hadRoom);
   }
-  kick();
+  alone && chain.front().length <= kLightSliceBytes ? lendAHand() : kick();
 }
 
 void OutboundLane::abort() {

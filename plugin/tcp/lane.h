@@ -1,4 +1,4 @@
-// The two ends of one TCP lane. Workers move the bytes; the connection's thread only hands slices over.
+// The two ends of one TCP lane. The pool moves the bytes; the connection only hands slices over.
 #pragma once
 
 #include <optional>
@@ -34,6 +34,7 @@ class Lane : public WorkerPool::Stream {
   virtual void move() = 0;
   void leavePool() { membership_.reset(); }
   void kick() { membership_->kick(); }
+  void lendAHand() { membership_->lendAHand(); }
 
   // For the pump. It makes no system call unless an event has come since the socket was last found empty.
   size_t receive(std::span<const iovec> parts);
@@ -74,7 +75,8 @@ class OutboundLane final : public Lane {
   OutboundLane(Socket socket, const Place& place, Mailbox& mailbox) : Lane(std::move(socket), place, mailbox) {}
   ~OutboundLane() { halt(); }
 
-  void post(std::span<const Slice> chain);
+  // `alone`: its connection has nothing else under way.
+  void post(std::span<const Slice> chain, bool alone);
   // Reads the answers that have come, first: a receiver that has closed cannot repeat them.
   void abort();
   bool tell(Note note);

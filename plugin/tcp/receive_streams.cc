@@ -33,6 +33,8 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
     return express_->flush();
   }
 
+  bool expectsEager() const override { return expectsEager_; }
+
   Credit grant(uint32_t route, Credit credit) override { return routes_[route].front()->grant(credit); }
 
   void poll(Observer& observer) override {
@@ -55,7 +57,7 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
       if (place.lane == kSidePlace) {
         replaceExpress(std::move(socket), place.route);
         repeatReports();
-        forecast(false, observer);
+        expectsEager_ = false;
       } else {
         if (const auto& replaced = laneAt(place)) {
           replaced->halt();
@@ -68,7 +70,7 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
   }
 
   void fence(uint32_t route, Observer& observer) override {
-    forecast(false, observer);
+    expectsEager_ = false;
     const Route lanes = abort(route);
     for (uint32_t lane = 0; lane < lanes.size(); ++lane) {
       if (lanes[lane]) collectLeftovers({route, lane}, *lanes[lane], observer);
@@ -98,10 +100,6 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
     reportPlaced();
   }
 
-  void forecast(bool eager, Observer& observer) {
-    if (std::exchange(expectsEager_, eager) != eager) observer.onForecast(eager);
-  }
-
   void pollEager(Observer& observer) {
     const auto bytes = express_->receive();
     size_t used = 0;
@@ -109,7 +107,7 @@ class ReceiveStreams final : public Streams<ReceiveLanes, InboundLane> {
       if (frame.length > (frame.kind == EagerFrame::kSlicesFollow ? 0 : kMaxLargeEagerBytes)) {
         throw Error(Fault::kRemote, "the peer sent an eager message of {} bytes", frame.length);
       }
-      forecast(frame.kind == EagerFrame::kMessageOfMany, observer);
+      expectsEager_ = frame.kind == EagerFrame::kMessageOfMany;
       if (frame.kind == EagerFrame::kSlicesFollow) continue;
       if (eagerReceived_ - frame.number > kEagerWindowMessages) {
         throw Error(Fault::kRemote, "the peer sent eager message {} in place of {}", frame.number, eagerReceived_);

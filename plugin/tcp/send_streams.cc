@@ -21,8 +21,8 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
 
   void post(uint32_t route, uint32_t lane, std::span<const Slice> chain) override {
     callForAdverts();
+    routes_[route][lane]->post(chain, /*alone=*/awaitedRoutes_ == 0);
     await(route, static_cast<int64_t>(chain.size()));
-    routes_[route][lane]->post(chain);
   }
 
   bool ask(uint32_t route, Credit credit) override {
@@ -40,9 +40,9 @@ class SendStreams final : public Streams<SendLanes, OutboundLane> {
 
   void reportCaution(uint32_t route, uint32_t level) override { routes_[route].front()->reportCaution(level); }
 
-  // A slice's advert and acknowledgement are dearer than an eager message's two copies. Slices still win where workers
-  // move them side by side, where there are routes to weigh, and once the wire falls behind.
-  bool favoursEager() override { return pool_.workers() == 0 && hasOneRoute() && awaitedRoutes_ == 0 && eagerIsSafe(); }
+  // A slice's advert and acknowledgement are dearer than an eager message's two copies. Slices still win where there
+  // are routes to weigh, and once the wire falls behind.
+  bool favoursEager() override { return hasOneRoute() && awaitedRoutes_ == 0 && eagerIsSafe(); }
 
   void callForAdverts() override {
     if (std::exchange(streak_, 0) != kStreakForForecast || !express_) return;

@@ -43,6 +43,8 @@ void WorkerPool::Membership::kick() {
   pool_.watch(EPOLL_CTL_MOD, fd_, slot_);
 }
 
+void WorkerPool::Membership::lendAHand() { pool_.callersWork() ? slot_.run() : kick(); }
+
 void WorkerPool::Slot::run() {
   if (requests.fetch_add(1) != 0) return;
   uint32_t served = 0;

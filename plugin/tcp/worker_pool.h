@@ -11,7 +11,7 @@
 namespace braid::tcp {
 
 // The process's threads for bulk TCP. Any worker serves any stream that has work, and one stream has one worker at a
-// time. With no workers, the callers do the same work in assist().
+// time. Where workers are few, the callers are workers too.
 class WorkerPool {
   struct Slot;
 
@@ -35,6 +35,8 @@ class WorkerPool {
 
     // Has the stream pumped soon.
     void kick();
+    // The same, on this thread if callers work. For so little that it would be done before a worker woke.
+    void lendAHand();
 
    private:
     WorkerPool& pool_;
@@ -51,7 +53,7 @@ class WorkerPool {
 
   // One stream at a time, since NCCL has work of its own as soon as a message is in.
   void assist() {
-    if (workers() == 0) serve(1, 0);
+    if (callersWork()) serve(1, 0);
   }
   // For callers that have stopped calling.
   void catchUp() {
@@ -60,6 +62,8 @@ class WorkerPool {
 
  private:
   static constexpr int kMostEvents = 16;
+  // More of them gain by a caller that is free to feed them.
+  static constexpr int kMostWorkersHelped = 2;
 
   // Slots are reused but never freed, so a late event causes at worst a needless pump.
   struct Slot {
@@ -71,6 +75,7 @@ class WorkerPool {
     Stream* stream = nullptr;
   };
 
+  bool callersWork() const { return workers() <= kMostWorkersHelped; }
   Slot& takeSlot();
   void giveBack(Slot& slot);
   bool watch(int operation, int fd, Slot& slot);

@@ -9,6 +9,7 @@ add_executable(unit_test
   tcp_peer_test.cc
   topology_test.cc
   weights_test.cc
+  worker_pool_test.cc
 )
 target_compile_definitions(unit_test PRIVATE SETTINGS_MANUAL="${PROJECT_SOURCE_DIR}/docs/settings.md")
 target_link_libraries(unit_test PRIVATE braid_engine GTest::gmock_main)

@@ -66,18 +66,14 @@ TEST_F(TcpEager, AReceiverHoldsItsAdvertsWhileEagerMessagesAreForecast) {
   EXPECT_EQ(reports, 2U);  // the advert, and the count of those placed
 }
 
-TEST_F(TcpEager, LargeMessagesAreEagerOnlyWithoutWorkers) {
-  {
-    Sender sender(establish<SendLanes>(tcp::makeSendLanes), engine_.surroundings);
-    EXPECT_NE(send(sender, kMaxLargeEagerBytes), nullptr);
-  }
+TEST_F(TcpEager, LargeMessagesAreEagerAlsoWithWorkers) {
   tcp::WorkerPool withWorker(1);
   const auto make = [&](tcp::FirstStreams first, tcp::NewSockets nursery, tcp::WorkerPool& /*idle*/) {
     return tcp::makeSendLanes(std::move(first), std::move(nursery), withWorker);
   };
   Sender sender(establish<SendLanes>(make), engine_.surroundings);
-  EXPECT_EQ(send(sender, kMaxEagerBytes + 1), nullptr);
-  EXPECT_NE(send(sender, kMaxEagerBytes), nullptr);
+  EXPECT_EQ(send(sender, kMaxLargeEagerBytes + 1), nullptr);
+  EXPECT_NE(send(sender, kMaxLargeEagerBytes), nullptr);
 }
 
 // Such a send would be lost if its process exited, and the peer's next report reset the stream.

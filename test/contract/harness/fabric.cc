@@ -53,7 +53,8 @@ std::vector<Fabric> allFabrics() {
   if (rig == Rig::kSoftRoce) return {softRoce()};
   if (rig == Rig::kHosts) return {tcpRails()};
   return {
-      symmetric("tcp", tcpHost({{"BRAID_TCP_WORKERS", "2"}}), {"lo"}),
+      symmetric("tcp", tcpHost({{"BRAID_TCP_WORKERS", "3"}}), {"lo"}),
+      symmetric("tcp_one_worker", tcpHost({{"BRAID_TCP_WORKERS", "1"}}), {"lo"}),  // which the caller helps
       symmetric("tcp_no_workers", tcpHost({{"BRAID_TCP_WORKERS", "0"}}), {"lo"}),
       symmetric("sim_ib", simulatedHost(), {"sim0:1"}),  // InfiniBand routes adaptively unless told not to
       symmetric("sim_ib_rails", simulatedHost({{"SIMVERBS_PORTS", "8gbit,1gbit"}}), {"sim0:1", "sim1:1"}),
