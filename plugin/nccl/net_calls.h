@@ -45,7 +45,6 @@ ncclResult_t getProperties(int index, Properties* properties) {
     out.pciPath = device.pciPath.empty() ? nullptr : const_cast<char*>(device.pciPath.c_str());
     out.guid = device.guid;
     out.ptrSupport = NCCL_PTR_HOST | (device.peerMemory ? NCCL_PTR_CUDA : 0) | (device.dmaBuf ? NCCL_PTR_DMABUF : 0);
-    out.regIsGlobal = 1;
     out.speed = device.speedMbps;
     out.port = device.port;
     out.latency = 0;  // it enters each rank's choice of algorithm, so it must be equal on all
@@ -53,6 +52,9 @@ ncclResult_t getProperties(int index, Properties* properties) {
     out.maxRecvs = kMaxBuffersPerReceive;
     out.netDeviceType = NCCL_NET_DEVICE_HOST;
     if constexpr (requires { out.vProps; }) {
+      // Not in v8. NCCL before 2.24 would then pass users' buffers with or without GPUDirect, register them for each
+      // operation, and expect a send to be cut to the size of its receive.
+      out.regIsGlobal = 1;
       out.vProps.ndevs = static_cast<int>(std::min(device.rails.size(), std::size(out.vProps.devs)));
       std::copy_n(device.rails.begin(), out.vProps.ndevs, out.vProps.devs);
       out.maxP2pBytes = out.maxCollBytes = kMaxMessageBytes;

@@ -40,6 +40,11 @@ std::vector<int> membersOf(const ncclNetProperties_v12_t& props) {
   return {props.vProps.devs, props.vProps.devs + std::clamp(props.vProps.ndevs, 0, NCCL_NET_MAX_DEVS_PER_NIC_V12)};
 }
 
+// NCCL 2.21 to 2.23 would then post sends that are longer than their receives, and GPU memory without GPUDirect.
+TEST_P(Abi, V8DoesNotInviteTheUsersBuffers) {
+  run(first(), [] { EXPECT_EQ(Net(8).properties(0).regIsGlobal, 0); });
+}
+
 TEST_P(Abi, EveryVersionFillsEveryProperty) {
   run(first(), [] {
     for (int version = driver::kOldestVersion; version <= driver::kNewestVersion; ++version) {
