@@ -53,6 +53,12 @@ Way wayTo(const Host& host, const SocketAddress& peer) {
 
 Task<tcp::Socket> connectStream(Services& services, Way way, const Time& connectBy) {
   tcp::Socket socket = tcp::Socket::connect(way.source, way.peer, services.tcpOptions);
+  if (const int refusal = socket.bindingError(); refusal != 0) {
+    services.log.warnOnce(
+        text("cannot bind streams to {}: {}; they may leave by another interface, and share its speed and its faults. "
+             "Use Linux 5.7 or later, grant CAP_NET_RAW, or route by source address (`ip rule`)",
+             way.source.interface, describeErrno(refusal)));
+  }
   for (bool settled = false; !settled;) {
     settled = co_await services.loop.writable(socket.fd(), std::min(connectBy, services.loop.now() + kDeadlineCheck));
     if (!settled && services.loop.now() >= connectBy) {

@@ -10,11 +10,15 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <thread>
 
 #include "base/error.h"
 
 namespace braid::tcp {
 namespace {
+
+constexpr int kRetriesForMemory = 20;
+constexpr auto kPauseForMemory = std::chrono::milliseconds(1);
 
 class NativeAddress {
  public:
@@ -75,17 +79,35 @@ bool isKernelsChoice(const Address& source, const NativeAddress& peer) {
   return ::connect(scout.get(), peer.get(), peer.size()) == 0 && addressOf(scout).address == source;
 }
 
-size_t transferred(ssize_t count) {
-  if (count >= 0) return count;
-  const int code = errno;
-  if (code == EAGAIN || code == EINTR) return 0;
-  if (code == EFAULT) throw Error(Fault::kUsage, "a TCP stream failed: {}", describeErrno(code));
-  throw Breakage(code);
+bool lacksMemory(int code) { return code == ENOBUFS || code == ENOMEM; }
+
+// Only a full or an empty socket makes an event when it changes, so any other passing refusal is tried again here.
+template <typename Call>
+size_t transferred(Call call) {
+  for (int retries = 0;; ++retries) {
+    if (const ssize_t count = call(); count >= 0) return count;
+    const int code = errno;
+    if (code == EAGAIN) return 0;
+    if (code == EINTR) continue;
+    if (code == EFAULT) throw Error(Fault::kUsage, "a TCP stream failed: {}", describeErrno(code));
+    if (!lacksMemory(code) || retries >= kRetriesForMemory) throw Breakage(code);
+    std::this_thread::sleep_for(kPauseForMemory);
+  }
 }
 
-size_t received(ssize_t count) {
-  if (count == 0) throw Breakage(0);
-  return transferred(count);
+template <typename Call>
+size_t received(Call call) {
+  return transferred([&] {
+    const ssize_t count = call();
+    if (count == 0) throw Breakage(0);
+    return count;
+  });
+}
+
+std::string describeBreakage(int code) {
+  if (code == 0) return "the peer closed the stream";
+  return text("a TCP stream failed: {}{}", describeErrno(code),
+              lacksMemory(code) ? "; check the host's free memory, its cgroup's limit and net.ipv4.tcp_mem" : "");
 }
 
 msghdr messageOf(std::span<const iovec> parts) {
@@ -95,9 +117,7 @@ msghdr messageOf(std::span<const iovec> parts) {
 }  // namespace
 
 Breakage::Breakage(int code)
-    : Error(Fault::kRemote, "{}",
-            code == 0 ? "the peer closed the stream" : "a TCP stream failed: " + describeErrno(code)),
-      orderly(code == 0 || code == EPIPE) {}
+    : Error(Fault::kRemote, "{}", describeBreakage(code)), orderly(code == 0 || code == EPIPE) {}
 
 Socket Socket::listen(const Source& source, const Options& options) {
   Descriptor fd = openStream(source.address->family(), options);
@@ -112,8 +132,10 @@ Socket Socket::connect(const Source& source, const SocketAddress& peer, const Op
   if (source.address) {
     // The source address alone does not choose the way out. Binding to the device does, but drops replies that come
     // back on another, so it is kept for where it is needed.
-    if (!isKernelsChoice(*source.address, remote)) {
-      ::setsockopt(socket.fd(), SOL_SOCKET, SO_BINDTODEVICE, source.interface.c_str(), source.interface.size());
+    if (!isKernelsChoice(*source.address, remote) &&
+        ::setsockopt(socket.fd(), SOL_SOCKET, SO_BINDTODEVICE, source.interface.c_str(), source.interface.size()) !=
+            0) {
+      socket.bindingError_ = errno;
     }
     setOption(socket.fd_, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
     bindTo(socket.fd_, source);
@@ -141,20 +163,20 @@ std::optional<Socket> Socket::accept() const {
 
 size_t Socket::send(std::span<const iovec> parts) const {
   const msghdr message = messageOf(parts);
-  return transferred(::sendmsg(fd(), &message, MSG_NOSIGNAL));
+  return transferred([&] { return ::sendmsg(fd(), &message, MSG_NOSIGNAL); });
 }
 
 size_t Socket::receive(std::span<const iovec> parts) const {
   msghdr message = messageOf(parts);
-  return received(::recvmsg(fd(), &message, 0));
+  return received([&] { return ::recvmsg(fd(), &message, 0); });
 }
 
 size_t Socket::send(std::span<const std::byte> bytes) const {
-  return transferred(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+  return transferred([&] { return ::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL); });
 }
 
 size_t Socket::receive(std::span<std::byte> bytes) const {
-  return received(::recv(fd(), bytes.data(), bytes.size(), 0));
+  return received([&] { return ::recv(fd(), bytes.data(), bytes.size(), 0); });
 }
 
 size_t Socket::unacknowledged() const {

@@ -39,6 +39,8 @@ class Socket {
   // Starts to connect. The socket turns writable when connectError() has the outcome.
   static Socket connect(const Source& source, const SocketAddress& peer, const Options& options);
   int connectError() const;
+  // Not 0 if the stream needed binding to its source's interface, and the kernel refused.
+  int bindingError() const { return bindingError_; }
 
   // Nothing if no client is waiting.
   std::optional<Socket> accept() const;
@@ -70,6 +72,7 @@ class Socket {
 
   Descriptor fd_;
   int earlyError_ = 0;
+  int bindingError_ = 0;
 };
 
 }  // namespace braid::tcp

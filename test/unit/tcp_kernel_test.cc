@@ -1,0 +1,221 @@
+// TCP streams, where the kernel or the scheduler does what loopback seldom shows.
+#include <sys/mman.h>
+
+#include "handshake/streams.h"
+#include "tcp_peer.h"
+
+namespace braid::test {
+namespace {
+
+// The next so many calls fail with this error.
+struct Refusals {
+  bool strike() {
+    if (count == 0) return false;
+    --count;
+    errno = code;
+    return true;
+  }
+
+  int count = 0;
+  int code = 0;
+};
+
+thread_local Refusals ofAccept;
+thread_local Refusals ofSend;
+thread_local Refusals ofBinding;
+// The next read that has room for more stops after so many bytes.
+thread_local size_t readStopsAt = SIZE_MAX;
+
+}  // namespace
+
+// The linker sends the program's calls through these.
+int realAccept(int, sockaddr*, socklen_t*, int) asm("__real_accept4");
+int wrapAccept(int fd, sockaddr* peer, socklen_t* size, int flags) asm("__wrap_accept4");
+int wrapAccept(int fd, sockaddr* peer, socklen_t* size, int flags) {
+  return ofAccept.strike() ? -1 : realAccept(fd, peer, size, flags);
+}
+
+ssize_t realSend(int, const msghdr*, int) asm("__real_sendmsg");
+ssize_t wrapSend(int fd, const msghdr* message, int flags) asm("__wrap_sendmsg");
+ssize_t wrapSend(int fd, const msghdr* message, int flags) {
+  return ofSend.strike() ? -1 : realSend(fd, message, flags);
+}
+
+ssize_t realReceive(int, msghdr*, int) asm("__real_recvmsg");
+ssize_t wrapReceive(int fd, msghdr* message, int flags) asm("__wrap_recvmsg");
+ssize_t wrapReceive(int fd, msghdr* message, int flags) {
+  const iovec& first = *message->msg_iov;
+  if (first.iov_len <= readStopsAt) return realReceive(fd, message, flags);
+  return ::recv(fd, first.iov_base, std::exchange(readStopsAt, SIZE_MAX), flags);
+}
+
+int realSet(int, int, int, const void*, socklen_t) asm("__real_setsockopt");
+int wrapSet(int fd, int level, int name, const void* value, socklen_t size) asm("__wrap_setsockopt");
+int wrapSet(int fd, int level, int name, const void* value, socklen_t size) {
+  const bool binds = level == SOL_SOCKET && name == SO_BINDTODEVICE;
+  return binds && ofBinding.strike() ? -1 : realSet(fd, level, name, value, size);
+}
+
+namespace {
+
+using namespace std::chrono_literals;
+
+bool turnsReadable(const tcp::Socket& socket) {
+  pollfd state{socket.fd(), POLLIN, 0};
+  return ::poll(&state, 1, 5000) == 1;
+}
+
+class TcpKernel : public TcpPeer {
+ protected:
+  ~TcpKernel() override { ofSend = {}; }
+
+  void advertise() const { write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 40'000, 7}); }
+};
+
+// No event follows such a refusal, so a lane that only waited would hang.
+TEST_F(TcpKernel, ABriefLackOfMemoryOnlyDelaysASlice) {
+  for (const int code : {ENOBUFS, ENOMEM}) {
+    Sender sender(establish<SendLanes>(tcp::makeSendLanes), engine_.surroundings);
+    advertise();
+    ofSend = {3, code};
+    Request* request = nullptr;
+    ASSERT_EQ(failureOf([&] { return (request = sender.send(buffer_, 7, &memory_)) != nullptr; }), "(no error)");
+    ASSERT_TRUE(turnsReadable(lane_));
+    EXPECT_EQ(ofSend.count, 0);
+    write(lane_, tcp::Mark::kSliceInPlace);
+    bool done = false;
+    EXPECT_EQ(failureOf([&] { return done = sender.test(*request, nullptr); }), "(no error)");
+    EXPECT_TRUE(done);
+  }
+}
+
+TEST_F(TcpKernel, ALastingLackOfMemoryBreaksTheStreamAndSaysWhy) {
+  const auto starve = [&] {
+    advertise();
+    ofSend = {INT_MAX, ENOBUFS};
+  };
+  EXPECT_THAT(sendTo(starve), HasSubstr("net.ipv4.tcp_mem"));
+}
+
+// A reset leaves nothing queued either.
+TEST_F(TcpKernel, EagerMessagesAreNotSafeIfTheirStreamBreaksAsTheyLeave) {
+  const auto link = establish<SendLanes>(tcp::makeSendLanes);
+  SendLanes& lanes = *link.main.lanes;
+  ofSend = {INT_MAX, EAGAIN};
+  for (int i = 0; i < 4; ++i) ASSERT_TRUE(lanes.sendEager({7, 0, std::span(buffer_).first(kMaxEagerBytes)}));
+  ASSERT_FALSE(lanes.eagerIsSafe());
+  ofSend = {1, ECONNRESET};
+  EXPECT_FALSE(lanes.eagerIsSafe());
+}
+
+// What the sender repeats there may be more than the kernel holds unread.
+TEST_F(TcpKernel, AnIdleReceiverKeepsReadingANewExpressStream) {
+  tcp::NewSockets nursery;
+  const auto make = [&](tcp::FirstStreams first, const tcp::NewSockets& made, tcp::WorkerPool& pool) {
+    return tcp::makeReceiveLanes(std::move(first), nursery = made, pool);
+  };
+  Receiver receiver(establish<ReceiveLanes>(make), engine_.surroundings);
+  tcp::Socket theirs;
+  tcp::Socket ours = openStream(theirs);
+  pollfd unread{ours.fd(), POLLIN, 0};
+  nursery->add({0, kSidePlace}, [&] { return std::move(ours); });
+  const Time start = clock_.now();
+  for (int tick = 0; tick < 10; ++tick) receiver.tick(start + tick * 10ms);
+
+  write(theirs, tcp::EagerFrame{7, 0, 0});
+  ASSERT_EQ(::poll(&unread, 1, 5000), 1);
+  receiver.tick(start + 100ms);
+  EXPECT_EQ(::poll(&unread, 1, 0), 0);
+}
+
+// The kernel may copy the packets before the bad page and report success. No event follows, since all has arrived.
+TEST_F(TcpKernel, ABufferThatEndsInABadPageIsAnErrorAndNoHang) {
+  constexpr size_t kGood = 64 << 10;
+  constexpr size_t kPart = 4096;
+  void* const pages = ::mmap(nullptr, 2 * kGood, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  auto* const edge = static_cast<std::byte*>(pages) + kGood;
+  ASSERT_EQ(::mprotect(edge, kGood, PROT_NONE), 0);
+  {
+    Receiver receiver(establish<ReceiveLanes>(tcp::makeReceiveLanes), engine_.surroundings);
+    const ReceiveBuffer posted{edge - kPart, 2 * kPart, 7, &memory_};
+    Request* request = receiver.receive({&posted, 1});
+    write(lane_, tcp::SliceFrame{0, 0, 2 * kPart, 1}, 2 * kPart);
+    readStopsAt = kPart;
+    EXPECT_THAT(failureOf([&] { return receiver.test(*request, nullptr); }), HasSubstr("Bad address"));
+  }
+  ::munmap(pages, 2 * kGood);
+}
+
+// A dialer in virtual time, and a listener that the test plays.
+class TcpDialer : public ::testing::Test, Clock {
+ protected:
+  Time now() const override { return now_; }
+
+  Way wayFrom(const char* address) const { return {{"lo", Address::parse(address)}, listener_.localAddress()}; }
+
+  template <typename Reached>
+  bool runUntil(Reached reached) {
+    for (int round = 0; round < 5000; ++round, std::this_thread::sleep_for(1ms)) {
+      services_.loop.step();
+      if (reached()) return true;
+    }
+    return false;
+  }
+
+  Time now_{1h};
+  const Time never_ = Time::max();
+  std::vector<std::string> warnings_;
+  const tcp::Socket listener_ = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
+  Services services_{
+      Environment({{"NCCL_SOCKET_IFNAME", "lo"}, {"BRAID_TRANSPORT", "tcp"}, {"BRAID_TCP_WORKERS", "0"}}),
+      [this](Severity severity, const std::string& line) {
+        if (severity == Severity::kWarning) warnings_.push_back(line);
+      },
+      *this,
+      EventLoop::Stepped{},
+      nullptr,
+      ""};
+};
+
+TEST_F(TcpDialer, AcceptPassesOverTheErrorOfAClientButNotItsOwn) {
+  for (const int code : {ECONNABORTED, EPROTO, ENETDOWN, ENETUNREACH, ENONET, EHOSTDOWN, EHOSTUNREACH}) {
+    ofAccept = {1, code};
+    EXPECT_EQ(errorOf([&] { EXPECT_FALSE(listener_.accept()); }), "(no error)") << code;
+  }
+  ofAccept = {1, EMFILE};
+  EXPECT_THAT(errorOf([&] { listener_.accept(); }), HasSubstr("accept a connection"));
+}
+
+TEST_F(TcpDialer, ThatWasStarvedUntilThePeerGaveUpDialsAgain) {
+  auto opening = openStream(services_, wayFrom("127.0.0.1"), {}, never_, never_);
+  ASSERT_TRUE(turnsReadable(listener_));
+  const tcp::Socket first = listener_.accept().value();
+  hangUp(first.descriptor());
+  for (int round = 0; round < 5000 && first.unacknowledged() != 0; ++round) std::this_thread::sleep_for(1ms);
+  now_ += kGreetingTimeout + 1s;
+
+  std::optional<tcp::Socket> second;
+  ASSERT_TRUE(runUntil([&] { return opening.done() || (second = listener_.accept()); }));
+  ASSERT_TRUE(second) << errorOf([&] { opening.result(); });
+  const Verdict verdict{.admitted = 1};
+  second->send(std::as_bytes(std::span(&verdict, 1)));
+  ASSERT_TRUE(runUntil([&] { return opening.done(); }));
+  EXPECT_EQ(opening.result().localAddress().port, second->peerAddress().port);
+}
+
+TEST_F(TcpDialer, WarnsOnceIfItMayNotBindToAnInterfaceThatTheKernelWouldNotChoose) {
+  const auto connectFrom = [&](const char* address) {
+    ofBinding = {1, EPERM};
+    auto connecting = connectStream(services_, wayFrom(address), never_);
+    ofBinding = {};
+    ASSERT_TRUE(runUntil([&] { return connecting.done(); }));
+    EXPECT_EQ(connecting.result().localAddress().address.toString(), address);
+  };
+  connectFrom("127.0.0.1");
+  EXPECT_THAT(warnings_, IsEmpty());
+  for (int i = 0; i < 2; ++i) connectFrom("127.0.0.2");
+  EXPECT_THAT(warnings_, ElementsAre(AllOf(HasSubstr(" lo"), HasSubstr("not permitted"), HasSubstr("CAP_NET_RAW"))));
+}
+
+}  // namespace
+}  // namespace braid::test
