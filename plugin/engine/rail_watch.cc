@@ -3,14 +3,17 @@
 namespace braid {
 
 void RailWatch::start() {
-  for (verbs::Nic* nic : services_.host.nics()) services_.loop.spawn([this, nic] { return watch(*nic); });
+  for (verbs::Nic* nic : services_.host.nics()) {
+    for (const int descriptor : nic->eventDescriptors())
+      services_.loop.spawn([this, nic, descriptor] { return watch(*nic, descriptor); });
+  }
   services_.loop.spawn([this] { return watchInterfaces(); });
 }
 
-Task<> RailWatch::watch(verbs::Nic& nic) {
+Task<> RailWatch::watch(verbs::Nic& nic, int descriptor) {
   const auto& ports = services_.host.ports();
   for (bool alive = true; alive;) {
-    co_await services_.loop.readable(nic.eventDescriptor(), Time::max());
+    co_await services_.loop.readable(descriptor, Time::max());
     bool concernsPorts = false;
     alive = nic.takeEvents(services_.log, concernsPorts);
     for (size_t rail = 0; concernsPorts && rail < ports.size(); ++rail) {

@@ -16,7 +16,7 @@ class RailWatch {
   void recheck();
 
  private:
-  Task<> watch(verbs::Nic& nic);
+  Task<> watch(verbs::Nic& nic, int descriptor);
   Task<> watchInterfaces();
   void refresh(size_t rail);
 

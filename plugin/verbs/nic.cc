@@ -1,9 +1,11 @@
 #include "verbs/nic.h"
 
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include <cerrno>
+#include <thread>
 
 #include "base/error.h"
 #include "verbs/completion_queue.h"
@@ -24,6 +26,8 @@ std::string adviceOnRegistration(int code, bool onGpu) {
       limit.rlim_cur);
 }
 
+void raiseFlag(void* flag) { *static_cast<std::atomic<bool>*>(flag) = true; }
+
 }  // namespace
 
 std::pair<uintptr_t, uintptr_t> pagesOf(const MemoryRange& range) {
@@ -33,7 +37,8 @@ std::pair<uintptr_t, uintptr_t> pagesOf(const MemoryRange& range) {
 }
 
 Nic::Nic(const Library& library, ibv_device* device, RegistrationPolicy policy)
-    : library_(library), policy_(policy), name_(device->name) {
+    : library_(library), policy_(policy), name_(device->name), reminder_(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
+  if (!reminder_) throwErrno("create an eventfd");
   context_ = {library_.openDevice(device), {library_.closeDevice}};
   if (!context_) throwErrno("open the device");
   if (library_.queryDevice(context(), &limits_) != 0) throwErrno("query the device");
@@ -41,23 +46,51 @@ Nic::Nic(const Library& library, ibv_device* device, RegistrationPolicy policy)
   if (!domain_) throwErrno("allocate a protection domain");
   scratchRegion_ = registerOrdered(scratch_.get(), kScratchBytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
   hasDmaBuf_ = probeDmaBuf();
-  ::fcntl(eventDescriptor(), F_SETFL, O_NONBLOCK);
+  ::fcntl(context_->async_fd, F_SETFL, O_NONBLOCK);
+}
+
+// Any thread may read them, since the one that watches may be the one that waits. False if no more can come.
+bool Nic::readEvents() {
+  const std::lock_guard lock(eventsMutex_);
+  for (ibv_async_event event{}; library_.getAsyncEvent(context(), &event) == 0;) {
+    const ibv_event_type type = event.event_type;
+    // Destroying a queue waits for the acknowledgement, so its flag is still there.
+    if (type == IBV_EVENT_CQ_ERR) raiseFlag(event.element.cq->cq_context);
+    if (type == IBV_EVENT_SRQ_ERR) raiseFlag(event.element.srq->srq_context);
+    if (type == IBV_EVENT_DEVICE_FATAL) failed_ = true;
+    if (type == IBV_EVENT_QP_LAST_WQE_REACHED) {
+      raiseFlag(event.element.qp->qp_context);
+      reportsLastWqe_ = true;
+    } else if (type != IBV_EVENT_COMM_EST) {
+      untaken_.push_back(type);
+      eventfd_write(reminder_.get(), 1);
+    }
+    library_.ackAsyncEvent(&event);
+  }
+  return errno == EAGAIN || errno == EINTR;
 }
 
 bool Nic::takeEvents(Log& log, bool& concernsPorts) {
-  ibv_async_event event{};
-  if (library_.getAsyncEvent(context(), &event) != 0) return errno == EAGAIN || errno == EINTR;
-  const ibv_event_type type = event.event_type;
-  // Destroying a queue waits for the acknowledgement, so its flag is still there.
-  if (type == IBV_EVENT_CQ_ERR) *static_cast<std::atomic<bool>*>(event.element.cq->cq_context) = true;
-  if (type == IBV_EVENT_SRQ_ERR) *static_cast<std::atomic<bool>*>(event.element.srq->srq_context) = true;
-  if (type == IBV_EVENT_DEVICE_FATAL) failed_ = true;
-  library_.ackAsyncEvent(&event);
-  const bool ofPort = type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_GID_CHANGE;
-  concernsPorts = ofPort || type == IBV_EVENT_DEVICE_FATAL;
-  const bool routine = ofPort || type == IBV_EVENT_COMM_EST || type == IBV_EVENT_QP_LAST_WQE_REACHED;
-  if (!routine) log.warnOnce(text("{} reports: {}", name_, library_.eventText(type)));
-  return true;
+  const bool alive = readEvents();
+  const std::lock_guard lock(eventsMutex_);
+  eventfd_t count = 0;
+  eventfd_read(reminder_.get(), &count);
+  for (const ibv_event_type type : std::exchange(untaken_, {})) {
+    const bool ofPort = type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_GID_CHANGE;
+    concernsPorts |= ofPort || type == IBV_EVENT_DEVICE_FATAL;
+    if (!ofPort) log.warnOnce(text("{} reports: {}", name_, library_.eventText(type)));
+  }
+  return alive;
+}
+
+void Nic::awaitLastWqe(const std::atomic<bool>& reached) {
+  const auto deadline = std::chrono::steady_clock::now() + kLastWqePatience;
+  // The clock is read before the events, so that time in which this thread did not run decides nothing.
+  for (bool late = false; readEvents() && !reached && !failed_ && reportsLastWqe_;) {
+    if (late) reportsLastWqe_ = false;
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+    late = std::chrono::steady_clock::now() > deadline;
+  }
 }
 
 // Only a driver that knows DMA-BUF gets as far as finding the descriptor bad.
@@ -102,9 +135,8 @@ Owned<ibv_mr> Nic::registerPages(const MemoryRange& range, Extent pages) const {
   if (relaxed) access |= IBV_ACCESS_RELAXED_ORDERING;
 
   if (range.dmaBuf >= 0) {
-    // The offset is that of the data; NCCL passes 0 with a descriptor that starts at the data's page.
-    const uint64_t lead = reinterpret_cast<uintptr_t>(range.data) - pages.first;
-    const uint64_t offset = range.dmaBufOffset - std::min(lead, range.dmaBufOffset);
+    // The offset may be the data's or its page's. The kernel wants it as far into a page as the address.
+    const uint64_t offset = range.dmaBufOffset / pageBytes() * pageBytes();
     return own(library_.regDmaBufMr(domain(), offset, size, pages.first, range.dmaBuf, access), size, range.onGpu);
   }
   return own(relaxed ? library_.regMrIova2(domain(), start, size, pages.first, access)

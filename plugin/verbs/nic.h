@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <functional>
 #include <map>
@@ -7,6 +8,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "lane/memory.h"
 #include "verbs/library.h"
@@ -61,10 +63,15 @@ class Nic {
   ibv_sge scratchPiece(uint32_t bytes) const { return {scratch().address, bytes, scratchRegion_->lkey}; }
 
   // A failed NIC or completion queue may complete nothing more, and says so only by an event.
-  // takeEvents() is for when the descriptor is readable; false means that no more can come.
-  int eventDescriptor() const { return context_->async_fd; }
+  // takeEvents() is for when either descriptor is readable; false means that no more can come.
+  std::array<int, 2> eventDescriptors() const { return {context_->async_fd, reminder_.get()}; }
   bool takeEvents(Log& log, bool& concernsPorts);
   bool failed() const { return failed_; }
+
+  // For a queue pair in the error state, whose `qp_context` is the flag. Returns once it has completed its last shared
+  // receive. Some drivers never say so, and are not waited for again until they have.
+  static constexpr std::chrono::milliseconds kLastWqePatience{50};
+  void awaitLastWqe(const std::atomic<bool>& reached);
 
   const Library& library() const { return library_; }
   ibv_context* context() const { return context_.get(); }
@@ -76,6 +83,7 @@ class Nic {
  private:
   using Extent = std::pair<uintptr_t, uintptr_t>;
 
+  bool readEvents();
   bool probeDmaBuf() const;
   std::shared_ptr<const ibv_mr> cached(Extent pages, const std::function<Owned<ibv_mr>()>& make);
   Owned<ibv_mr> own(ibv_mr* region, size_t size, bool onGpu) const;
@@ -92,6 +100,11 @@ class Nic {
   std::atomic<bool> failed_{false};
   ibv_device_attr limits_{};
   bool hasDmaBuf_ = false;
+
+  std::mutex eventsMutex_;
+  std::vector<ibv_event_type> untaken_;
+  const Descriptor reminder_;  // readable while there are such events
+  std::atomic<bool> reportsLastWqe_{true};
 
   std::mutex mutex_;
   std::map<Extent, std::weak_ptr<const ibv_mr>> cache_;

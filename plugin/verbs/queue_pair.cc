@@ -41,7 +41,8 @@ QueuePair::QueuePair(const Port& port, ibv_cq* completions, ibv_srq* receives, c
                      const NcclSettings& nccl)
     : port_(&port), nccl_(&nccl) {
   const Nic& nic = *port.nic;
-  ibv_qp_init_attr request{.send_cq = completions,
+  ibv_qp_init_attr request{.qp_context = &lastWqeReached_,
+                           .send_cq = completions,
                            .recv_cq = completions,
                            .srq = receives,
                            .cap = {.max_send_wr = shape.sends,
@@ -128,8 +129,11 @@ int QueuePair::send(ibv_send_wr& chain) const {
 }
 
 void QueuePair::stop() const {
+  const bool sharesReceives = queuePair_->srq != nullptr && queuePair_->state >= IBV_QPS_RTR;
   ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
-  port_->nic->library().modifyQp(queuePair_.get(), &attributes, IBV_QP_STATE);  // a NIC that refuses has stopped too
+  // A NIC that refuses has stopped too.
+  const bool moved = port_->nic->library().modifyQp(queuePair_.get(), &attributes, IBV_QP_STATE) == 0;
+  if (moved && sharesReceives) port_->nic->awaitLastWqe(lastWqeReached_);
 }
 
 void QueuePair::reset() const {

@@ -48,7 +48,7 @@ class QueuePair {
   // Returns 0 or an error code.
   int send(ibv_send_wr& chain) const;
 
-  // After this, the NIC takes nothing more for it.
+  // After this, the NIC takes nothing more for it, and the shared receives that it used are in the completion queue.
   void stop() const;
   // And after this, it has finished with what it had taken. Completions that were not polled are lost.
   void reset() const;
@@ -62,6 +62,7 @@ class QueuePair {
 
   const Port* port_;
   const NcclSettings* nccl_;
+  std::atomic<bool> lastWqeReached_{false};
   Owned<ibv_qp> queuePair_;
   QueuePairInfo info_;
 };

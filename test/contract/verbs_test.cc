@@ -128,6 +128,11 @@ TEST(Gids, NcclsIndexIsObeyed) {
   expectNoConnection(linkLocal.with({{"NCCL_IB_HCA", "sim0"}}), linkLocal.with({{"NCCL_IB_HCA", "sim1"}}));
 }
 
+TEST(Gids, AreUsedOnAnInfiniBandPortThatNeedsThem) {
+  const HostSpec virtualFunction = withRails("max", {{"SIMVERBS_GRH", "1"}, {"BRAID_TRANSPORT", "verbs"}});
+  exchange(virtualFunction, virtualFunction);
+}
+
 // A lost probe is noticed after eight of these.
 const Environment kQuickLoss{{"SIMVERBS_ACK_TIMEOUT_MS", "20"}};
 

@@ -61,6 +61,7 @@ bool AddressTable::isSourceOf(uint32_t index, const Path& path) const {
 Path AddressTable::resolve(const ibv_ah_attr& vector) const {
   require(vector.port_num == 1, "ah_attr.port_num must be 1");
   require(vector.sl < 16, "ah_attr.sl must be below 16");
+  require(!vector.is_global || vector.grh.flow_label < 1U << 20, "ah_attr.grh.flow_label has more than 20 bits");
   const std::optional<ibv_gid_entry> source = gid(vector.grh.sgid_index);
   require(!vector.is_global || source.has_value(), "ah_attr.grh.sgid_index names an empty slot", ENODATA);
 

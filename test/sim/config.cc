@@ -165,6 +165,8 @@ Config Config::fromEnvironment() {
   config.maxInline = variables.number("SIMVERBS_MAX_INLINE", 512, 4096);
   config.maxLockedBytes = variables.number("SIMVERBS_MAX_LOCKED_BYTES", UINT64_MAX, UINT64_MAX);
   config.srq = variables.flag("SIMVERBS_SRQ", true);
+  config.lastWqeEvent = variables.flag("SIMVERBS_LAST_WQE", true);
+  config.needsGrh = variables.flag("SIMVERBS_GRH", false);
   config.ece = variables.flag("SIMVERBS_ECE", true);
   config.dmaBuf = variables.flag("SIMVERBS_DMABUF", false);
   config.gpu = variables.flag("SIMVERBS_GPU", false);

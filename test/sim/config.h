@@ -48,6 +48,8 @@ struct Config {
   uint32_t maxInline = 0;
   uint64_t maxLockedBytes = 0;
   bool srq = false;
+  bool lastWqeEvent = true;
+  bool needsGrh = false;
   bool ece = false;
   bool dmaBuf = false;
   bool gpu = false;

@@ -2,9 +2,20 @@
 
 #include <sys/eventfd.h>
 
+#include <algorithm>
+
 #include "nic.h"
 
 namespace braid::sim {
+namespace {
+
+template <typename Queue, typename Predicate>
+void transfer(Queue& from, Queue& to, Predicate chosen) {
+  std::copy_if(from.begin(), from.end(), std::back_inserter(to), chosen);
+  std::erase_if(from, chosen);
+}
+
+}  // namespace
 
 void ReceiveQueue::post(const ibv_recv_wr& work) {
   require(static_cast<uint32_t>(work.num_sge) <= maxSge, "num_sge exceeds the receive queue's limit");
@@ -23,7 +34,7 @@ ReceiveRequest ReceiveQueue::take() {
 
 void CompletionQueue::add(const ibv_wc& completion, uint32_t* slotsInUse, uint32_t slots) {
   if (overrun_) return;
-  if (entries_.size() < static_cast<size_t>(cqe)) {
+  if (entries_.size() + withheld_.size() < static_cast<size_t>(cqe)) {
     entries_.push_back({completion, slotsInUse, slots});
   } else {
     overrun_ = true;
@@ -45,7 +56,18 @@ int CompletionQueue::take(int count, ibv_wc* completions) {
   return taken;
 }
 
+void CompletionQueue::withhold(uint32_t qpNumber, const uint32_t* slotsInUse) {
+  transfer(entries_, withheld_,
+           [=](const Entry& entry) { return entry.completion.qp_num == qpNumber && entry.slotsInUse == slotsInUse; });
+}
+
+void CompletionQueue::release(uint32_t qpNumber) {
+  transfer(withheld_, entries_, [=](const Entry& entry) { return entry.completion.qp_num == qpNumber; });
+  if (!entries_.empty()) hasNews_ = true;
+}
+
 void CompletionQueue::purge(uint32_t qpNumber) {
+  release(qpNumber);
   std::erase_if(entries_, [qpNumber](const Entry& entry) {
     if (entry.completion.qp_num != qpNumber) return false;
     *entry.slotsInUse -= entry.slots;
@@ -70,6 +92,9 @@ std::optional<ibv_async_event> Context::takeEvent() {
   if (events_.empty()) return std::nullopt;
   const ibv_async_event event = events_.front();
   events_.pop_front();
+  if (event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED) {
+    static_cast<CompletionQueue*>(event.element.qp->recv_cq)->release(event.element.qp->qp_num);
+  }
   return event;
 }
 

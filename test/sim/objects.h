@@ -77,6 +77,9 @@ class CompletionQueue : public ibv_cq {
   // Negative once the queue has overrun.
   int take(int count, ibv_wc* completions);
   void purge(uint32_t qpNumber);
+  // Hides a queue pair's entries for the work queue that has these slots, and shows them again.
+  void withhold(uint32_t qpNumber, const uint32_t* slotsInUse);
+  void release(uint32_t qpNumber);
   // Needs no lock.
   bool hasNews() const { return hasNews_; }
 
@@ -90,6 +93,7 @@ class CompletionQueue : public ibv_cq {
   };
 
   std::deque<Entry> entries_;
+  std::deque<Entry> withheld_;
   bool overrun_ = false;
   std::atomic<bool> hasNews_ = false;
 };

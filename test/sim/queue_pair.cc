@@ -136,6 +136,7 @@ void QueuePair::requireValid(const ibv_qp_attr& wanted, int mask) const {
   check(IBV_QP_PKEY_INDEX, wanted.pkey_index == 0, "pkey_index must be 0");
   check(IBV_QP_PATH_MTU, wanted.path_mtu >= IBV_MTU_256 && wanted.path_mtu <= device_.config.mtu,
         "path_mtu must be from IBV_MTU_256 to the port's active MTU");
+  check(IBV_QP_AV, wanted.ah_attr.is_global || !nic_.config().needsGrh, "this port needs ah_attr.is_global");
   check(IBV_QP_DEST_QPN, wanted.dest_qp_num < 1U << 24, "dest_qp_num has more than 24 bits");
   check(IBV_QP_MAX_DEST_RD_ATOMIC, wanted.max_dest_rd_atomic <= kMaxReads, "max_dest_rd_atomic must be at most 16");
   check(IBV_QP_MAX_QP_RD_ATOMIC, wanted.max_rd_atomic <= kMaxReads, "max_rd_atomic must be at most 16");
@@ -190,7 +191,10 @@ void QueuePair::enterError() {
   if (device_.condition.failed) return;
   while (!sends_.pending.empty()) finishSend(IBV_WC_WR_FLUSH_ERR);
   flushReceives();
-  if (srq != nullptr) contextOf(context).raise({{.qp = this}, IBV_EVENT_QP_LAST_WQE_REACHED});
+  if (srq == nullptr || !nic_.config().lastWqeEvent) return;
+  // A NIC may complete shared receives as late as this event, so here they are always that late.
+  queueOf(recv_cq).withhold(qp_num, &receives_.slotsInUse);
+  contextOf(context).raise({{.qp = this}, IBV_EVENT_QP_LAST_WQE_REACHED});
 }
 
 void QueuePair::explain(const std::string& what) const {

@@ -36,7 +36,7 @@ void QueuePair::post(const ibv_send_wr& work) {
   require(work.opcode <= IBV_WR_RDMA_READ, "only writes, sends and reads are simulated");
   require(work.opcode != IBV_WR_RDMA_READ || (!inlined && attributes_.max_rd_atomic != 0),
           "a read needs a max_rd_atomic, and cannot be inline");
-  require(static_cast<uint32_t>(work.num_sge) <= cap.max_send_sge, "num_sge exceeds max_send_sge");
+  require(static_cast<uint32_t>(work.num_sge) <= cap.max_send_sge, "num_sge exceeds max_send_sge", ENOMEM);
   require(sends_.slotsInUse < cap.max_send_wr,
           "the send queue is full; a slot is free once a completion at or after it has been polled", ENOMEM);
 

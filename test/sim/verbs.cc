@@ -189,7 +189,7 @@ int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* re
       .active_speed = device.config.speed.lane,
       .phys_state = down ? kLinkDisabled : kLinkUp,
       .link_layer = uint8_t(infiniBand ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET),
-      .flags = uint8_t(infiniBand ? 0 : IBV_QPF_GRH_REQUIRED)};
+      .flags = uint8_t(infiniBand && !configOf(context).needsGrh ? 0 : IBV_QPF_GRH_REQUIRED)};
   // This symbol's structure ends before the fields that later releases added.
   std::memcpy(result, &attributes, offsetof(ibv_port_attr, port_cap_flags2));
   return 0;

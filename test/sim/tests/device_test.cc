@@ -162,6 +162,18 @@ TEST_F(Devices, AWrongLidReachesNobody) {
   EXPECT_EQ(from.run({}), IBV_WC_RETRY_EXC_ERR);
 }
 
+TEST_F(Devices, AnInfiniBandPortMayNeedAGlobalRouteHeader) {
+  set("SIMVERBS_GRH", "1");
+  const Port port;
+  ibv_port_attr attributes{};
+  ASSERT_EQ(ibv_query_port(port.context.get(), 1, &attributes), 0);
+  EXPECT_EQ(attributes.flags, IBV_QPF_GRH_REQUIRED);
+  EXPECT_THROW(statusBetween(0, 0), std::runtime_error);
+  EXPECT_EQ(statusBetween(0, 0, 0, 0), IBV_WC_SUCCESS);
+  End end(port, {.gidIndex = 0, .flowLabel = 1 << 20});
+  EXPECT_THROW(end.connect(end.address()), std::runtime_error) << "a flow label of 21 bits";
+}
+
 TEST_F(Devices, LimitsHoldUntilSomethingIsFreed) {
   for (const char* limit : {"SIMVERBS_MAX_QP", "SIMVERBS_MAX_CQ"}) {
     set(limit, "1");
@@ -212,6 +224,7 @@ TEST_F(Devices, ADmaBufOutlivesItsDescriptor) {
   ASSERT_EQ(ftruncate(fd, 8192), 0);
   void* view = mmap(nullptr, 8192, PROT_READ, MAP_SHARED, fd, 0);
   EXPECT_EQ(ibv_reg_dmabuf_mr(port.pd.get(), 4100, 4096, 0x10004, fd, kAllRights), nullptr) << "past the end";
+  EXPECT_EQ(ibv_reg_dmabuf_mr(port.pd.get(), 4100, 100, 0x10000, fd, kAllRights), nullptr) << "another place in a page";
   const Owned<ibv_mr> mr(ibv_reg_dmabuf_mr(port.pd.get(), 4100, 100, 0x10004, fd, kAllRights), ibv_dereg_mr);
   close(fd);
   ASSERT_NE(mr, nullptr);

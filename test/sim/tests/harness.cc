@@ -112,7 +112,7 @@ ibv_qp_attr End::rtrAttributes(const EndAddress& peer) const {
                       .sl = 3,
                       .is_global = options.gidIndex >= 0,
                       .port_num = 1},
-          .max_dest_rd_atomic = 1,
+          .max_dest_rd_atomic = options.readsIn,
           .min_rnr_timer = 12};
 }
 
@@ -121,13 +121,11 @@ void End::connect(const EndAddress& peer) {
   check(ibv_modify_qp(qp.get(), &rtr, kRtrMask) == 0, "the move to RTR");
   ibv_qp_attr rts{.qp_state = IBV_QPS_RTS,
                   .sq_psn = options.sendPsn,
-                  .max_rd_atomic = 1,
+                  .max_rd_atomic = options.readsOut,
                   .timeout = options.timeout,
                   .retry_cnt = options.retries,
                   .rnr_retry = options.rnrRetries};
-  const int mask =
-      IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC;
-  check(ibv_modify_qp(qp.get(), &rts, mask) == 0, "the move to RTS");
+  check(ibv_modify_qp(qp.get(), &rts, kRtsMask) == 0, "the move to RTS");
 }
 
 int End::moveTo(ibv_qp_state state) {

@@ -77,6 +77,8 @@ struct Options {
   uint8_t rnrRetries = 7;
   uint32_t flowLabel = 0;
   ibv_srq* srq = nullptr;
+  uint8_t readsOut = 1;
+  uint8_t readsIn = 1;
 };
 
 struct EndAddress {
@@ -120,6 +122,8 @@ struct End {
 
 constexpr int kRtrMask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+constexpr int kRtsMask =
+    IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC;
 
 struct Pair {
   Pair(const Port& from, const Port& to, const Options& ours = {}, const Options& theirs = {});

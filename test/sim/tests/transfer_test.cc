@@ -88,6 +88,23 @@ TEST_F(Transfer, QueuePairsShareAReceiveQueue) {
   EXPECT_EQ(receive(4), 0);
 }
 
+TEST_F(Transfer, SharedReceivesOfAFailedQueuePairCompleteOnlyWithItsLastWqeEvent) {
+  ibv_srq_init_attr init{.attr = {.max_wr = 1}};
+  const Owned<ibv_srq> srq(ibv_create_srq(port.pd.get(), &init), ibv_destroy_srq);
+  ibv_recv_wr request{7};
+  ibv_recv_wr* refused = nullptr;
+  ASSERT_EQ(ibv_post_srq_recv(srq.get(), &request, &refused), 0);
+  Pair shared(port, port, {}, {.srq = srq.get()});
+  ASSERT_EQ(shared.a.run({.opcode = IBV_WR_RDMA_WRITE_WITH_IMM}), IBV_WC_SUCCESS);
+
+  ASSERT_EQ(shared.b.moveTo(IBV_QPS_ERR), 0);
+  ASSERT_FALSE(shared.b.poll(10ms));
+  ibv_async_event event{};
+  ASSERT_EQ(ibv_get_async_event(port.context.get(), &event), 0);
+  ibv_ack_async_event(&event);
+  EXPECT_EQ(shared.b.next().wr_id, 7U);
+}
+
 TEST_F(Transfer, CountsPinnedMemory) {
   const Counters before = counters();
   {
@@ -256,6 +273,42 @@ TEST_F(Transfer, EnforcesTheStateMachine) {
   EXPECT_EQ(end.post(Work{}), EINVAL);
   EXPECT_EQ(end.moveTo(IBV_QPS_RESET), 0);
   EXPECT_EQ(end.receive(), EINVAL);
+}
+
+TEST_F(Transfer, EachStepNeedsEachOfItsAttributes) {
+  End end(port);
+  ASSERT_EQ(end.moveTo(IBV_QPS_RESET), 0);
+  const auto step = [&](ibv_qp_attr attributes, int mask) {
+    for (int attribute = IBV_QP_STATE << 1; attribute <= mask; attribute <<= 1) {
+      if ((mask & attribute) == 0) continue;
+      EXPECT_EQ(ibv_modify_qp(end.qp.get(), &attributes, mask & ~attribute), EINVAL) << attribute;
+    }
+    EXPECT_EQ(ibv_modify_qp(end.qp.get(), &attributes, mask), 0);
+  };
+  step({.qp_state = IBV_QPS_INIT, .port_num = 1}, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  step(end.rtrAttributes(end.address()), kRtrMask);
+  step({.qp_state = IBV_QPS_RTS}, kRtsMask);
+}
+
+TEST_F(Transfer, ListsAndInlineDataHaveLimits) {
+  const std::vector<ibv_sge> list(31, source.sge(0, 1));
+  EXPECT_EQ(pair.a.post({.list = list, .remote = target.remote()}), ENOMEM);
+  EXPECT_EQ(pair.a.receive(0, list), EINVAL);
+  for (const ibv_qp_cap cap : {ibv_qp_cap{.max_send_wr = 32769}, ibv_qp_cap{.max_send_sge = 31},
+                               ibv_qp_cap{.max_recv_sge = 31}, ibv_qp_cap{.max_inline_data = 513}}) {
+    ibv_qp_init_attr init{.send_cq = pair.a.cq.get(), .recv_cq = pair.a.cq.get(), .cap = cap, .qp_type = IBV_QPT_RC};
+    EXPECT_EQ(ibv_create_qp(port.pd.get(), &init), nullptr);
+    EXPECT_EQ(errno, EINVAL);
+  }
+}
+
+TEST_F(Transfer, AReadNeedsRoomAtBothEnds) {
+  const Work read{IBV_WR_RDMA_READ, {target.sge(0, 1)}, source.remote()};
+  EXPECT_EQ(Pair(port, port, {.readsOut = 0}).a.post(read), EINVAL);
+  EXPECT_EQ(statusOf(read, {}, {.readsIn = 0}), IBV_WC_REM_INV_REQ_ERR);
+  EXPECT_THROW(statusOf(read, {.readsOut = 17}), std::runtime_error);
+  EXPECT_THROW(statusOf(read, {}, {.readsIn = 17}), std::runtime_error);
+  EXPECT_EQ(statusOf(read, {.readsOut = 16}, {.readsIn = 16}), IBV_WC_SUCCESS);
 }
 
 TEST_F(Transfer, BusyObjectsCannotBeDestroyed) {

@@ -1,0 +1,109 @@
+// The plugin's verbs objects by themselves, against what a real NIC or kernel may do.
+#include <gtest/gtest.h>
+#include <poll.h>
+#include <simnetwork.h>
+#include <sys/mman.h>
+
+#include "base/descriptor.h"
+#include "verbs/lane.h"
+
+namespace braid::verbs {
+namespace {
+
+using namespace std::chrono_literals;
+
+class OneNic : public testing::Test {
+ protected:
+  void open(const char* variable, const char* value) {
+    setenv(variable, value, /*overwrite=*/1);
+    network_ = sim::Network::make({});
+    unsetenv(variable);
+    counters_ = network_->startProcess(std::array{sim::NicId{}});
+    port_ = findPorts(Library::load(SIMVERBS_LIBRARY), {}, nccl_, log_).at(0);
+  }
+
+  Nic& nic() const { return *port_.nic; }
+
+  std::unique_ptr<Lane> loopback() const {
+    auto lane = std::make_unique<Lane>(port_, QueuePair::Shape{64, 0, IBV_ACCESS_REMOTE_WRITE}, nccl_);
+    const Gid& gid = port_.gids.back();
+    lane->queuePair().connect({gid.index, gid.address, gid.address}, lane->queuePair().info(), Time::max());
+    return lane;
+  }
+
+  // They arrive and are acknowledged, and nobody polls.
+  void deliver(Lane& lane, int immediates) const {
+    for (int i = 0; i < immediates; ++i) {
+      ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
+      lane.send({&write, 1}, 1);
+    }
+    network_->advanceTo(network_->clock() + 1ms);
+  }
+
+  static int stopAndCountArrivals(Lane& lane) {
+    lane.stop();
+    int arrivals = 0;
+    lane.take([&](const ibv_wc& completion) { arrivals += completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 1 : 0; });
+    return arrivals;
+  }
+
+  const NcclSettings nccl_{};
+  Log log_{[](Severity /*severity*/, const std::string& /*line*/) {}};
+  std::unique_ptr<sim::Network> network_;
+  std::span<const sim::Counters> counters_;
+  Port port_;
+};
+
+TEST_F(OneNic, AStoppedLaneCountsAllThatItAcknowledgedAndItsReceivesAreReplaced) {
+  open("SIMVERBS_LAST_WQE", "1");
+  const auto lane = loopback();
+  const uint64_t posted = counters_[0].recvRequests;
+  deliver(*lane, 32);
+  EXPECT_EQ(stopAndCountArrivals(*lane), 32);
+  EXPECT_EQ(counters_[0].recvRequests - posted, 32U);
+}
+
+TEST_F(OneNic, ThatNeverRaisesTheLastWqeEventIsWaitedForOnlyOnce) {
+  open("SIMVERBS_LAST_WQE", "0");
+  constexpr int kLanes = 200;
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < kLanes; ++i) {
+    const auto lane = loopback();
+    deliver(*lane, 1);
+    ASSERT_EQ(stopAndCountArrivals(*lane), 1);
+  }
+  EXPECT_LT(std::chrono::steady_clock::now() - start, kLanes * Nic::kLastWqePatience);
+}
+
+TEST_F(OneNic, APortEventThatAStoppingLaneHasReadStillWakesTheWatcher) {
+  open("SIMVERBS_LAST_WQE", "1");
+  const auto lane = loopback();
+  network_->setLink({}, /*up=*/false);
+  lane->stop();
+
+  const auto isReadable = [](int descriptor) {
+    pollfd state{descriptor, POLLIN, 0};
+    return ::poll(&state, 1, 0) > 0;
+  };
+  EXPECT_TRUE(std::ranges::any_of(nic().eventDescriptors(), isReadable));
+  bool concernsPorts = false;
+  EXPECT_TRUE(nic().takeEvents(log_, concernsPorts));
+  EXPECT_TRUE(concernsPorts);
+  EXPECT_TRUE(std::ranges::none_of(nic().eventDescriptors(), isReadable));
+}
+
+// NCCL's own transport takes the offset for that of the data's page. Another caller may give the data's.
+TEST_F(OneNic, ADmaBufIsRegisteredFromThePageOfItsData) {
+  open("SIMVERBS_DMABUF", "1");
+  const size_t page = pageBytes();
+  const Descriptor file(memfd_create("gpu", 0));
+  ASSERT_EQ(ftruncate(file.get(), static_cast<off_t>(3 * page)), 0);
+  auto* const data = reinterpret_cast<std::byte*>(100 * page + 256);
+  for (const size_t offset : {size_t{0}, size_t{256}, 2 * page, 2 * page + 256}) {
+    const auto region = nic().registerPayload({data, 64, true, file.get(), offset});
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(region->addr), offset < page ? 0 : 2 * page) << offset;
+  }
+}
+
+}  // namespace
+}  // namespace braid::verbs
