@@ -84,10 +84,14 @@ bool Nic::takeEvents(Log& log, bool& concernsPorts) {
 }
 
 void Nic::awaitLastWqe(const std::atomic<bool>& reached) {
+  if (!readEvents() || !reportsLastWqe_) return;
   const auto deadline = std::chrono::steady_clock::now() + kLastWqePatience;
   // The clock is read before the events, so that time in which this thread did not run decides nothing.
-  for (bool late = false; readEvents() && !reached && !failed_ && reportsLastWqe_;) {
-    if (late) reportsLastWqe_ = false;
+  for (bool late = false; readEvents() && !reached && !failed_;) {
+    if (late) {
+      reportsLastWqe_ = false;
+      return;
+    }
     std::this_thread::sleep_for(std::chrono::microseconds(20));
     late = std::chrono::steady_clock::now() > deadline;
   }

@@ -4,6 +4,8 @@
 #include <simnetwork.h>
 #include <sys/mman.h>
 
+#include <thread>
+
 #include "base/descriptor.h"
 #include "verbs/lane.h"
 
@@ -73,6 +75,19 @@ TEST_F(OneNic, ThatNeverRaisesTheLastWqeEventIsWaitedForOnlyOnce) {
     ASSERT_EQ(stopAndCountArrivals(*lane), 1);
   }
   EXPECT_LT(std::chrono::steady_clock::now() - start, kLanes * Nic::kLastWqePatience);
+}
+
+TEST_F(OneNic, ALateLastWqeEventDoesNotEndTheWaitForAnother) {
+  using Steady = std::chrono::steady_clock;
+  open("SIMVERBS_LAST_WQE", "1");
+  const std::atomic<bool> never = false;
+  const auto start = Steady::now();
+  const std::jthread earlier([&] { nic().awaitLastWqe(never); });
+  std::this_thread::sleep_for(Nic::kLastWqePatience / 5);
+  const auto joined = Steady::now();
+  if (joined - start > Nic::kLastWqePatience / 2) GTEST_SKIP() << "the machine is too busy to overlap two waits";
+  nic().awaitLastWqe(never);
+  EXPECT_GE(Steady::now() - joined, Nic::kLastWqePatience);
 }
 
 TEST_F(OneNic, APortEventThatAStoppingLaneHasReadStillWakesTheWatcher) {
