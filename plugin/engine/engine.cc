@@ -149,6 +149,7 @@ void Engine::pollForIdleConnections() {
 }
 
 Task<> Engine::tickForEver() {
+  if (!stepped_) services_.pool.excuseThisThread();
   while (true) {
     co_await services_.loop.sleep(kTickPeriod);
     const Time now = clock_.now();

@@ -51,6 +51,9 @@ class WorkerPool {
   void shrinkTo(int workers);
   int workers() const { return workers_.load(std::memory_order_relaxed); }
 
+  // For a thread with other duties: a stream that is kept busy could hold it for any time.
+  void excuseThisThread() { excused_ = std::this_thread::get_id(); }
+
   // One stream at a time, since NCCL has work of its own as soon as a message is in.
   void assist() {
     if (callersWork()) serve(1, 0);
@@ -75,7 +78,9 @@ class WorkerPool {
     Stream* stream = nullptr;
   };
 
-  bool callersWork() const { return workers() <= kMostWorkersHelped; }
+  bool callersWork() const {
+    return workers() == 0 || (workers() <= kMostWorkersHelped && excused_ != std::this_thread::get_id());
+  }
   Slot& takeSlot();
   void giveBack(Slot& slot);
   bool watch(int operation, int fd, Slot& slot);
@@ -85,6 +90,7 @@ class WorkerPool {
   Descriptor epoll_;
   Descriptor stop_;
   std::atomic<int> workers_;
+  std::atomic<std::thread::id> excused_;
   std::mutex mutex_;
   std::deque<Slot> slots_;
   std::vector<Slot*> freeSlots_;

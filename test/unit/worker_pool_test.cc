@@ -29,8 +29,9 @@ class Member final : WorkerPool::Stream {
 };
 
 // How often a stream is pumped by one assist() and one lendAHand(), while every worker is held up.
-int pumpsByTheCaller(int workers) {
+int pumpsByTheCaller(int workers, bool excused = false) {
   WorkerPool pool(workers);
+  if (excused) pool.excuseThisThread();
   std::counting_semaphore<> entered(0);
   std::counting_semaphore<> released(0);
   const auto holdUp = [&] {
@@ -56,6 +57,11 @@ TEST(WorkerPool, ACallerSharesTheWorkOfFewWorkersOnly) {
   EXPECT_EQ(pumpsByTheCaller(0), 2);
   EXPECT_EQ(pumpsByTheCaller(2), 2);
   EXPECT_EQ(pumpsByTheCaller(3), 0);
+}
+
+TEST(WorkerPool, AnExcusedThreadWorksOnlyIfNobodyElseWould) {
+  EXPECT_EQ(pumpsByTheCaller(0, /*excused=*/true), 2);
+  EXPECT_EQ(pumpsByTheCaller(1, /*excused=*/true), 0);
 }
 
 }  // namespace
