@@ -58,7 +58,7 @@ void OutboundLane::post(std::span<const Slice> chain, bool alone) {
     [[maybe_unused]] const bool hadRoom = queue_.push(slice);
     assert(hadRoom);
   }
-  alone && chain.front().length <= kLightSliceBytes ? lendAHand() : kick();
+  alone&& chain.front().length <= kLightSliceBytes ? lendAHand() : kick();
 }
 
 void OutboundLane::abort() {
@@ -217,9 +217,11 @@ bool InboundLane::tell(Note note) {
 
 // A stream that breaks takes its marks with it. What it has received may still be read.
 size_t InboundLane::sendMarks(std::span<const std::byte> marks) {
+  if (mute_.load(std::memory_order_relaxed)) return marks.size();
   try {
     return socket_.send(marks);
   } catch (const Breakage& breakage) {
+    mute_ = true;
     onBreakage(breakage);
     return marks.size();
   }
@@ -244,7 +246,7 @@ bool InboundLane::readFrame() {
       if (count == 0) return false;
       frameBytes_ += count;
     } catch (const Breakage& breakage) {
-      if (frameBytes_ != 0 || (isFirst() && !breakage.orderly)) throw;
+      if (frameBytes_ != 0 || breakage.starved || (isFirst() && !breakage.orderly)) throw;
       return false;  // between slices, a sender is free to leave, or to replace the lane
     }
   }

@@ -163,6 +163,7 @@ class InboundLane final : public Lane {
   const Targets& targets_;
   Handoff<Arrival, 2 * kMaxSlicesPerLane> arrivals_;
   std::atomic<bool> blocked_{false};  // `arrivals_` was full
+  std::atomic<bool> mute_{false};     // sending has failed, and each further try could wait for memory
   std::atomic<Credit> asked_{0};
   std::atomic<uint32_t> caution_{0};
 

@@ -117,7 +117,9 @@ msghdr messageOf(std::span<const iovec> parts) {
 }  // namespace
 
 Breakage::Breakage(int code)
-    : Error(Fault::kRemote, "{}", describeBreakage(code)), orderly(code == 0 || code == EPIPE) {}
+    : Error(Fault::kRemote, "{}", describeBreakage(code)),
+      orderly(code == 0 || code == EPIPE),
+      starved(lacksMemory(code)) {}
 
 Socket Socket::listen(const Source& source, const Options& options) {
   Descriptor fd = openStream(source.address->family(), options);

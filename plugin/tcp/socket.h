@@ -27,6 +27,8 @@ struct Breakage : Error {
 
   // The peer closed it, rather than reset it. A stream says so only the first time that it fails.
   bool orderly;
+  // This host lacks memory. The peer knows of no fault.
+  bool starved;
 };
 
 // A non-blocking TCP socket.

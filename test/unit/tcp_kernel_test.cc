@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "handshake/streams.h"
+#include "tcp/lane.h"
 #include "tcp_peer.h"
 
 namespace braid::test {
@@ -22,6 +23,7 @@ struct Refusals {
 
 thread_local Refusals ofAccept;
 thread_local Refusals ofSend;
+thread_local Refusals ofReceive;
 thread_local Refusals ofBinding;
 // The next read that has room for more stops after so many bytes.
 thread_local size_t readStopsAt = SIZE_MAX;
@@ -44,6 +46,7 @@ ssize_t wrapSend(int fd, const msghdr* message, int flags) {
 ssize_t realReceive(int, msghdr*, int) asm("__real_recvmsg");
 ssize_t wrapReceive(int fd, msghdr* message, int flags) asm("__wrap_recvmsg");
 ssize_t wrapReceive(int fd, msghdr* message, int flags) {
+  if (ofReceive.strike()) return -1;
   const iovec& first = *message->msg_iov;
   if (first.iov_len <= readStopsAt) return realReceive(fd, message, flags);
   return ::recv(fd, first.iov_base, std::exchange(readStopsAt, SIZE_MAX), flags);
@@ -67,7 +70,7 @@ bool turnsReadable(const tcp::Socket& socket) {
 
 class TcpKernel : public TcpPeer {
  protected:
-  ~TcpKernel() override { ofSend = {}; }
+  ~TcpKernel() override { ofSend = ofReceive = {}; }
 
   void advertise() const { write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 40'000, 7}); }
 };
@@ -95,6 +98,32 @@ TEST_F(TcpKernel, ALastingLackOfMemoryBreaksTheStreamAndSaysWhy) {
     ofSend = {INT_MAX, ENOBUFS};
   };
   EXPECT_THAT(sendTo(starve), HasSubstr("net.ipv4.tcp_mem"));
+}
+
+// The kernel has acknowledged what waits there, so the sender sees no silence.
+TEST_F(TcpKernel, AFurtherLaneThatCannotReadForLackOfMemoryReportsIt) {
+  Mailbox mailbox;
+  const tcp::Targets targets;
+  tcp::WorkerPool callersOnly(0);
+  tcp::Socket theirs;
+  tcp::InboundLane lane(openStream(theirs), {0, 1}, mailbox, targets);
+  lane.start(callersOnly);
+  ofReceive = {INT_MAX, ENOMEM};
+  callersOnly.assist();
+  EXPECT_TRUE(mailbox.isRaised());
+}
+
+TEST_F(TcpKernel, ALaneWaitsForMemoryOnlyOnce) {
+  Mailbox mailbox;
+  const tcp::Targets targets;
+  tcp::Socket theirs;
+  tcp::InboundLane lane(openStream(theirs), {0, 0}, mailbox, targets);
+  ofSend = {INT_MAX, ENOBUFS};
+  lane.grant(1);
+  const int left = ofSend.count;
+  lane.grant(1);
+  EXPECT_TRUE(mailbox.isRaised());
+  EXPECT_EQ(ofSend.count, left);
 }
 
 // A reset leaves nothing queued either.
