@@ -23,6 +23,7 @@ struct Refusals {
 
 thread_local Refusals ofAccept;
 thread_local Refusals ofSend;
+thread_local Refusals ofPlainSend;
 thread_local Refusals ofReceive;
 thread_local Refusals ofBinding;
 // The next read that has room for more stops after so many bytes.
@@ -41,6 +42,12 @@ ssize_t realSend(int, const msghdr*, int) asm("__real_sendmsg");
 ssize_t wrapSend(int fd, const msghdr* message, int flags) asm("__wrap_sendmsg");
 ssize_t wrapSend(int fd, const msghdr* message, int flags) {
   return ofSend.strike() ? -1 : realSend(fd, message, flags);
+}
+
+ssize_t realPlainSend(int, const void*, size_t, int) asm("__real_send");
+ssize_t wrapPlainSend(int fd, const void* bytes, size_t size, int flags) asm("__wrap_send");
+ssize_t wrapPlainSend(int fd, const void* bytes, size_t size, int flags) {
+  return ofPlainSend.strike() ? -1 : realPlainSend(fd, bytes, size, flags);
 }
 
 ssize_t realReceive(int, msghdr*, int) asm("__real_recvmsg");
@@ -70,7 +77,7 @@ bool turnsReadable(const tcp::Socket& socket) {
 
 class TcpKernel : public TcpPeer {
  protected:
-  ~TcpKernel() override { ofSend = ofReceive = {}; }
+  ~TcpKernel() override { ofSend = ofPlainSend = ofReceive = {}; }
 
   void advertise() const { write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 40'000, 7}); }
 };
@@ -118,12 +125,12 @@ TEST_F(TcpKernel, ALaneWaitsForMemoryOnlyOnce) {
   const tcp::Targets targets;
   tcp::Socket theirs;
   tcp::InboundLane lane(openStream(theirs), {0, 0}, mailbox, targets);
-  ofSend = {INT_MAX, ENOBUFS};
+  ofPlainSend = {INT_MAX, ENOBUFS};
   lane.grant(1);
-  const int left = ofSend.count;
+  const int left = ofPlainSend.count;
   lane.grant(1);
   EXPECT_TRUE(mailbox.isRaised());
-  EXPECT_EQ(ofSend.count, left);
+  EXPECT_EQ(ofPlainSend.count, left);
 }
 
 // A reset leaves nothing queued either.
