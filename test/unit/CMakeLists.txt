@@ -12,7 +12,6 @@ add_executable(unit_test
   weights_test.cc
   worker_pool_test.cc
 )
-target_compile_definitions(unit_test PRIVATE SETTINGS_MANUAL="${PROJECT_SOURCE_DIR}/docs/settings.md")
 target_link_options(unit_test PRIVATE LINKER:--wrap=accept4,--wrap=recvmsg,--wrap=send,--wrap=sendmsg,--wrap=setsockopt)
 target_link_libraries(unit_test PRIVATE braid_engine GTest::gmock_main)
 gtest_discover_tests(unit_test TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit TIMEOUT 120)

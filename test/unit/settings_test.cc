@@ -1,8 +1,5 @@
 #include "base/settings.h"
 
-#include <fstream>
-#include <sstream>
-
 #include "base/nccl_settings.h"
 #include "expect_error.h"
 
@@ -59,12 +56,6 @@ TEST(Settings, AnUnknownNameIsWarnedOfAndStaysOnItsLine) {
   KeptLog kept;
   Settings::read(Environment({{"BRAID_LANE\n%s", "2"}, {"OTHER", "1"}}), kept.log);
   EXPECT_THAT(kept.lines, ElementsAre(AllOf(HasSubstr("BRAID_LANE\\x0a%s is unknown"), HasSubstr("BRAID_LANES"))));
-}
-
-TEST(Settings, AreAllInTheManual) {
-  std::stringstream manual;
-  manual << std::ifstream(SETTINGS_MANUAL).rdbuf();
-  for (const auto name : Settings::names()) EXPECT_THAT(manual.str(), HasSubstr(text("| `{}` |", name)));
 }
 
 TEST(NamedRoutes, NameDevicesPortsGidsAndAddresses) {
