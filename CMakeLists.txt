@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(braid VERSION 0.1.0 LANGUAGES CXX)
+project(braid VERSION 0.1.0 DESCRIPTION "A network and tuner plugin for NCCL" LANGUAGES CXX)
 
 option(BUILD_TESTING "Build the tests and the simulated libibverbs" ON)
 option(BRAID_WERROR "Treat compiler warnings as errors" OFF)
+option(BRAID_FETCH_HEADERS "Unpack missing header-only libraries from apt into the build folder" OFF)
 set(BRAID_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 set(BRAID_NET_VERSIONS "8;9;10;11;12" CACHE STRING "The ncclNet versions that the plugin exports")
 
@@ -26,13 +27,23 @@ if(BRAID_SANITIZE)
   add_link_options(-fsanitize=${BRAID_SANITIZE})
 endif()
 
+include(tools/package/prerequisites.cmake)
 find_package(Threads REQUIRED)
+
+# The plugin has a folder to itself, so that putting it on the loader's path changes nothing else for a job.
+include(GNUInstallDirs)
+set(BRAID_INSTALL_PLUGINDIR "" CACHE STRING "Where the plugin is installed, below the prefix (LIBDIR/braid)")
+if(NOT BRAID_INSTALL_PLUGINDIR)
+  set(BRAID_INSTALL_PLUGINDIR ${CMAKE_INSTALL_LIBDIR}/braid)
+endif()
+cmake_path(APPEND CMAKE_INSTALL_PREFIX ${BRAID_INSTALL_PLUGINDIR} OUTPUT_VARIABLE BRAID_INSTALL_FULL_PLUGINDIR)
 
 add_library(nccl_abi INTERFACE)
 target_include_directories(nccl_abi INTERFACE ext-headers)
 
 add_subdirectory(plugin)
 add_subdirectory(tools)
+add_subdirectory(tools/package)
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(test)

@@ -5,7 +5,10 @@ target_link_libraries(braid_driver PUBLIC nccl_abi Threads::Threads ${CMAKE_DL_L
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_library(braid_common STATIC common/text.cc)
+add_library(braid_common STATIC common/installation.cc common/text.cc)
+file(RELATIVE_PATH plugin_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${BRAID_INSTALL_FULL_PLUGINDIR})
+set_source_files_properties(common/installation.cc PROPERTIES
+  COMPILE_DEFINITIONS BRAID_PLUGIN_FROM_COMMAND="${plugin_from_command}")
 target_include_directories(braid_common PUBLIC .)
 target_compile_definitions(braid_common PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_common PUBLIC braid_base)

@@ -5,19 +5,15 @@
 #include <filesystem>
 #include <numeric>
 
+#include "common/installation.h"
 #include "common/text.h"
 
 namespace braid::bench {
 namespace {
 
-constexpr const char* kBraidLibrary = "libnccl-net-braid.so";
-
 std::string pluginPath(const Options& options) {
+  if (options.plugin.empty()) return pluginToLoad();
   std::error_code error;
-  if (options.plugin.empty()) {
-    const auto beside = std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / kBraidLibrary;
-    return std::filesystem::exists(beside, error) ? beside.string() : kBraidLibrary;
-  }
   // dlopen would not look for a bare name in the working directory, but a user who names a file there means it.
   const bool bare = options.plugin.find('/') == std::string::npos;
   return bare && std::filesystem::is_regular_file(options.plugin, error) ? "./" + options.plugin : options.plugin;

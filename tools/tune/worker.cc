@@ -3,6 +3,8 @@
 #include <bit>
 #include <cstdlib>
 
+#include "base/text.h"
+#include "common/installation.h"
 #include "tune/forcing.h"
 
 namespace braid::tune {
@@ -14,6 +16,11 @@ void adopt(const Start& start) {
   ::setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 1);  // NCCL's word for the program itself
   // NCCL 2.28 and 2.29 would forget the net plugin between two communicators.
   ::setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", 0);
+  // NCCL would silently measure its own network if the plugin is not on the loader's path.
+  const char* const network = std::getenv("NCCL_NET_PLUGIN");
+  if (network != nullptr && trim(network) == "braid" && !loaderFinds(kPluginFile)) {
+    ::setenv("NCCL_NET_PLUGIN", pluginToLoad().c_str(), 1);
+  }
   // An older profile must not steer the making of a new one. NCCL would fill unset names from nccl.conf.
   for (const char* name : {"BRAID_PROFILE", "NCCL_TUNER_CONFIG_FILE"}) ::setenv(name, "", 1);
   for (const std::string& variable : start.variables) {

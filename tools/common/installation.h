@@ -1,0 +1,24 @@
+// Where this copy of Braid keeps its files, be it a build folder, a wheel or any other package.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace braid {
+
+inline constexpr const char* kPluginFile = "libnccl-net-braid.so";
+
+// The plugin that was built or installed with this command, as an absolute path.
+std::optional<std::filesystem::path> findPlugin();
+
+// The same, but its absence is an error that says where it was sought.
+std::filesystem::path requirePlugin();
+
+// What to give dlopen: that path, or else the bare name, for the loader to look for.
+std::string pluginToLoad();
+
+// Whether dlopen would find this library, which is not loaded to find that out.
+bool loaderFinds(const char* name);
+
+}  // namespace braid
