@@ -14,6 +14,6 @@ function(add_python_test name label)
     LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 180 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/test)
 endfunction()
 
-foreach(suite sim cuda fabric unit tuner bench contract cost rigs docs)
+foreach(suite sim cuda fabric unit tuner bench contract cost package rigs docs)
   add_subdirectory(${suite})
 endforeach()

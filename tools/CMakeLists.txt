@@ -13,6 +13,9 @@ target_include_directories(braid_common PUBLIC .)
 target_compile_definitions(braid_common PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_common PUBLIC braid_base)
 
+add_library(braid_env STATIC env/changes.cc env/formats.cc env/nccl_conf.cc env/run.cc)
+target_link_libraries(braid_env PUBLIC braid_common PRIVATE nlohmann_json::nlohmann_json)
+
 add_library(braid_ranks STATIC ranks/launcher.cc ranks/rendezvous.cc ranks/wire.cc)
 target_link_libraries(braid_ranks PUBLIC braid_common)
 
@@ -29,7 +32,7 @@ add_library(braid_tune STATIC
 target_link_libraries(braid_tune PUBLIC braid_ranks braid_tuner PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(braid main.cc tune/forcing.cc)
-target_link_libraries(braid PRIVATE braid_bench braid_tune braid_tuner_tables CLI11::CLI11)
+target_link_libraries(braid PRIVATE braid_bench braid_env braid_tune braid_tuner_tables CLI11::CLI11)
 # Under `braid tune`, NCCL finds its tuner in the command itself.
 target_link_options(braid PRIVATE LINKER:--export-dynamic-symbol=ncclTunerPlugin_v*)
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -3,7 +3,9 @@
 
 #include "base/error.h"
 #include "cli/bench_command.h"
+#include "cli/env_command.h"
 #include "cli/explain_command.h"
+#include "cli/run_command.h"
 #include "cli/tune_command.h"
 #include "common/text.h"
 
@@ -17,14 +19,18 @@ int dispatch(int argc, char** argv) {
   CLI::App app("Tools for Braid, a network and tuner plugin for NCCL", "braid");
   app.set_version_flag("--version", "braid " BRAID_VERSION);
   app.require_subcommand(0, 1);
+  cli::RunCommand run(app);
+  cli::EnvCommand env(app);
   cli::BenchCommand bench(app);
   cli::TuneCommand tune(app);
   cli::ExplainCommand explain(app);
   try {
-    app.parse(argc, argv);
+    app.parse(run.takeCommand(argc, argv), argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kMisused;
   }
+  if (run.chosen()) return run.run();
+  if (env.chosen()) return env.run();
   if (bench.chosen()) return bench.run({argv, argv + argc});
   if (tune.chosen()) return tune.run();
   if (explain.chosen()) return explain.run();

@@ -11,6 +11,14 @@ namespace braid {
 
 void printError(std::string_view line) { std::fputs((printable(line) + '\n').c_str(), stderr); }
 
+std::string shellQuoted(std::string_view word) {
+  constexpr std::string_view kPlain = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+=:,./@";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string_view::npos) return std::string(word);
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
+  return quoted + '\'';
+}
+
 int parseNumber(std::string_view what, std::string_view input, int least, int most) {
   const std::optional<int64_t> value = parseInteger(input);
   if (!value || *value < least || *value > most) {

@@ -18,6 +18,9 @@ std::string joined(const Range& items, std::string_view separator) {
 // Writes one printable line to standard error, in one piece, since all ranks share it.
 void printError(std::string_view line);
 
+// `word` as one word of a POSIX shell, with quotes only if it needs them.
+std::string shellQuoted(std::string_view word);
+
 // Reads a whole number from `least` to `most`. `what` is named in the error.
 int parseNumber(std::string_view what, std::string_view input, int least, int most);
 

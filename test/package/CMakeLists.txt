@@ -1,0 +1,5 @@
+add_python_test(Package.EnvAndRun package ${CMAKE_CURRENT_SOURCE_DIR}/env_and_run.py $<TARGET_FILE:braid>)
+if(NOT BRAID_SANITIZE) # nobody installs those, and a plain program could not load them
+  add_python_test(Package.Installed package ${CMAKE_CURRENT_SOURCE_DIR}/installed.py ${CMAKE_COMMAND}
+                  ${PROJECT_BINARY_DIR} $<TARGET_FILE:plugin-alias>)
+endif()
