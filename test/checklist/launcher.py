@@ -38,7 +38,7 @@ class Launcher:
     def command(self, side: Side, program: Command, settings: Sequence[str] = ()) -> list[str | Path]:
         """Variables go on the command line, since launchers differ in which they pass on."""
         options = self._session.options
-        libraries = ":".join(filter(None, [str(options.build), os.environ.get("LD_LIBRARY_PATH")]))
+        libraries = ":".join(filter(None, [str(options.plugin.parent), os.environ.get("LD_LIBRARY_PATH")]))
         variables = [f"{name}={value}" for name, value in self._users.items()]
         variables += [*_SIDES[side], "NCCL_DEBUG=INFO", "NCCL_DEBUG_SUBSYS=INIT,NET,ENV", *settings]
         return [*options.launcher, "bash", "-c", _RANK, libraries, "env", *variables, *program]

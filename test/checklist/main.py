@@ -1,12 +1,15 @@
 """Checks Braid on a real cluster in a few minutes. It changes nothing there, and leaves only its report."""
 
 import argparse
+import json
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from checklist.steps import Checklist, Step
 from gpu import nccl_tests
@@ -59,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("launcher", nargs="+", metavar="LAUNCHER", help="starts a program on at least two hosts, a rank for each GPU")
     add("--nccl-tests", type=absolute, required=True, metavar="DIR", help="its programs, built with MPI=1")
-    add("--build", type=absolute, default=RIGS.parents[1] / "build", metavar="DIR", help="Braid's build folder")
+    add("--build", type=absolute, metavar="DIR", help="holds the braid command (default: ./dev's build, or on PATH)")
     add("--out", type=absolute, default="braid-first-run", metavar="DIR", help="for the report (default: %(default)s)")
     add("--step", action="append", metavar="NAME", help="run only this and what it needs; may be repeated")
     add("--failover", type=positive, metavar="SECONDS", help="add a job this long, in which you take a port down")
@@ -67,6 +70,19 @@ def _parser() -> argparse.ArgumentParser:
     add("--timeout", type=positive, default=120, metavar="SECONDS", help="for one run (default: %(default)s)")
     add("--budget", type=positive, default=1200, metavar="SECONDS", help="for all runs (default: %(default)s)")
     return parser
+
+
+def _find_braid(parser: argparse.ArgumentParser, folder: Path | None) -> tuple[Path, Path]:
+    """The command and its plugin, built or installed."""
+    braid = (folder or RIGS.parents[1] / "build") / "braid"
+    if folder is None and not braid.exists():
+        braid = Path(shutil.which("braid") or braid).absolute()
+    if not braid.is_file():
+        parser.error(f"there is no {braid}; install Braid, run ./dev build, or give --build")
+    asked = subprocess.run([braid, "env", "--json"], capture_output=True, text=True, check=False)
+    if asked.returncode != 0:
+        parser.error(f"{braid} names no plugin: {asked.stderr.strip()}")
+    return braid, Path(json.loads(asked.stdout)["plugin"])
 
 
 def _take_all(progress: Progress, names: Sequence[str]) -> bool:
@@ -84,14 +100,13 @@ def _take_all(progress: Progress, names: Sequence[str]) -> bool:
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
+    options.braid, options.plugin = _find_braid(parser, options.build)
     session = Session(options)
     steps = Checklist(session).steps()
     for name in set(options.step or ()) - set(steps):
         parser.error(f"there is no step {name!r}; choose from {', '.join(steps)}")
     if shutil.which(options.launcher[0]) is None:
         parser.error(f"there is no launcher {options.launcher[0]!r}")
-    if not (options.build / "braid").exists():
-        parser.error(f"there is no {options.build}/braid; run ./dev build, or give --build")
     try:
         for program in ("alltoall", "all_reduce"):
             nccl_tests.find(options.nccl_tests, program)

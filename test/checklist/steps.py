@@ -66,7 +66,7 @@ class Checklist:
         return self._runs[key]
 
     def _reach_hosts(self) -> str:
-        files = [self._options.build / "braid", self._options.build / "libnccl-net-braid.so"]
+        files = [self._options.braid, self._options.plugin]
         files += [nccl_tests.find(self._options.nccl_tests, program) for program in ("alltoall", "all_reduce")]
         script = (
             'for file; do test -r "$file" || echo "$(uname -n) cannot read $file"; done; echo "rank on $(uname -n)"'
@@ -84,7 +84,7 @@ class Checklist:
     def _run_bench(self) -> Run:
         flags = f"bench --json -b 1K -e 64M -f 16 -w 1 -n 5 --timeout {self._options.timeout / 3:g}".split()
         rendezvous = ["--rendezvous", self._options.rendezvous] if self._options.rendezvous else []
-        return self._run("braid", [self._options.build / "braid", *flags, *rendezvous])
+        return self._run("braid", [self._options.braid, *flags, *rendezvous])
 
     def _plugin(self) -> str:
         run = self._run_bench()
