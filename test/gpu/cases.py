@@ -16,7 +16,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpu import disturbance, evidence, mps, nccl_tests, rounds, sweeps
+from gpu import disturbance, evidence, mps, nccl_tests, rounds, sweeps, wheel
 from gpu.cluster import Cluster
 from gpu.evidence import Network
 from gpu.perf import KIB, MIB, Outcome, Perf, run_perf
@@ -211,13 +211,15 @@ def parse_options() -> argparse.Namespace:
     add("--no-mps", action="store_true", help="let the ranks take turns on the GPU; timings then mean little")
     add("--flow-cap", type=Mix.parse, default="1gbit", metavar="RATE", help="in moe/capped (default: %(default)s)")
     sweeps.add_options(parser)
+    wheel.add_options(parser)
     return parser.parse_intermixed_args()
 
 
 def survey(session: Session) -> None:
     """Stops at once if no case could run, and notes what the figures are from."""
     options = session.options
-    for path, what in ((options.build / "libnccl-net-braid.so", "--build"), (options.nccl_tests, "--nccl-tests")):
+    plugin = options.build / "libnccl-net-braid.so"
+    for path, what in ((plugin, "--build"), (options.nccl_tests, "--nccl-tests"), (options.wheel, "--wheel")):
         if path is not None and not path.exists():
             sys.exit(f"there is no {path}; check {what}")
     for tool, advice in (("nvidia-smi", "this needs an NVIDIA GPU"), ("mpirun", "install openmpi-bin")):
@@ -241,6 +243,7 @@ def main() -> int:
     session = Session(options)
     cluster = Cluster(session, options.nccl)
     cases = Suite(options, cluster).cases() + TunerSuite(session, cluster).cases()
+    cases += wheel.WheelSuite(session, cluster).cases()
     cases = choose(cases + sweeps.cases(session, cluster) + WorkloadSuite(session, cluster).cases(), options)
     if options.list:
         print("\n".join(case.name for case in cases))

@@ -12,13 +12,13 @@ RANK = int(os.environ["OMPI_COMM_WORLD_RANK"])
 RANKS = int(os.environ["OMPI_COMM_WORLD_SIZE"])
 
 
-def join() -> torch.device:
+def join(store_name: str = "torch-store") -> torch.device:
     cpu = "--cpu" in sys.argv
     device = torch.device("cpu" if cpu else "cuda:0")
     if not cpu:
         torch.cuda.set_device(device)
     torch.set_num_threads(1)
-    store = f"file://{os.environ['JOB_FOLDER']}/torch-store"
+    store = f"file://{os.environ['JOB_FOLDER']}/{store_name}"
     dist.init_process_group("gloo" if cpu else "nccl", init_method=store, rank=RANK, world_size=RANKS)
     return device
 
