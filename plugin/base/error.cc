@@ -17,6 +17,7 @@ std::string describeErrno(int code) {
   if (rlimit limit{}; code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
     description += text(" (the limit is {}; raise it with `ulimit -n`, or lower BRAID_LANES)", limit.rlim_cur);
   }
+  if (code == ENFILE) description += " (the host's limit; raise it with `sysctl fs.file-max`)";
   return description;
 }
 

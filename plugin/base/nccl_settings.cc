@@ -84,6 +84,7 @@ NcclSettings NcclSettings::read(const Environment& environment, Log& log) {
   settings.socketFamily = readFamily(environment, "NCCL_SOCKET_FAMILY", AF_UNSPEC, log);
   if (settings.socketInterfaces.empty()) settings.rootAddress = resolveRoot(environment.get("NCCL_COMM_ID"));
   settings.hca = environment.get("NCCL_IB_HCA");
+  settings.verbsLibrary = environment.get("NCCL_IBVERBS_LIB");
   settings.addressFamily = readFamily(environment, "NCCL_IB_ADDR_FAMILY", AF_INET, log);
   if (const auto range = environment.get("NCCL_IB_ADDR_RANGE"); !range.empty()) {
     settings.addressRange = Subnet::parse(range);

@@ -26,6 +26,7 @@ struct NcclSettings {
   // NCCL_IB_*
   int ibDisable = 0;
   std::string hca;
+  std::string verbsLibrary;  // from NCCL_IBVERBS_LIB
   int gidIndex = -1;
   int routableGidIndex = 1;
   int roceVersion = 2;

@@ -146,6 +146,16 @@ std::vector<Variable> table() {
        "a second."},
       {"BRAID_ROUTE_TIMEOUT_MS", number(&Settings::routeTimeoutMs, 1, kDayMs),
        "How long a connection waits with no route at all, before `ncclRemoteError`"},
+      {"BRAID_COUNTERS", onOrOff(&Settings::counters),
+       "`off`: publish no [counters](watching.md#the-counters), so that `braid top` does not see the process"},
+      {"BRAID_TRACE_DIR", anyText(&Settings::traceFolder, "a folder"),
+       "Where each process writes a [trace](watching.md#traces) of its messages' stages, for `braid trace`. Braid "
+       "makes the folder if it is missing."},
+      {"BRAID_TRACE_MB", number(&Settings::traceMib, 1, 4096),
+       "The most MiB in one process's trace, at 8,192 messages each. A full trace keeps the latest."},
+      {"BRAID_PROFILER", oneOf(&Settings::profiling, {"auto", "on", "off"}),
+       "Whether NCCL's profiler gets [an event for each message](watching.md#nccls-profiler). `auto`: if "
+       "`NCCL_PROFILER_PLUGIN` names one."},
       {"BRAID_CUDA_LIBRARY", anyText(&Settings::cudaLibrary, "a library"),
        "The CUDA driver that stages GPU memory. The program must have loaded it."},
       {"BRAID_VERBS_LIBRARY", anyText(&Settings::verbsLibrary, "a library"), "The libibverbs to load"},

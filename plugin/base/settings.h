@@ -19,6 +19,7 @@ inline constexpr int kMostRanks = 1 << 20;  // that the tuner knows of, in a com
 enum class TransportChoice { kAuto, kVerbs, kTcp };
 enum class Weighting { kMeasured, kNominal, kEqual };
 enum class Borrowing { kAuto, kOff, kNear, kAll };
+enum class Profiling { kAuto, kOn, kOff };
 
 struct Groups {
   bool on = true;
@@ -63,6 +64,10 @@ struct Settings {
   bool failover = true;
   int silenceMs = 150;
   int routeTimeoutMs = 60'000;
+  bool counters = true;
+  std::string traceFolder;
+  int traceMib = 256;
+  Profiling profiling = Profiling::kAuto;
   std::string cudaLibrary = "libcuda.so.1";
   std::string verbsLibrary = "libibverbs.so.1";
   std::string sysfsRoot = "/sys";

@@ -3,18 +3,39 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/utf8.h"
+
 namespace braid {
+namespace {
+
+// Whether a terminal, an editor or an XML parser would take it for more than a letter. UTF-8 sorts as its numbers do.
+bool isControl(std::string_view character) {
+  constexpr std::pair<std::string_view, std::string_view> kRanges[] = {
+      {"\x7f", "\u009f"},
+      {"\xe2\x80\xa8", "\xe2\x80\xae"},  // ends of lines, turns of direction
+      {"\xe2\x81\xa6", "\xe2\x81\xa9"},  // more turns
+      {"\xef\xbf\xbe", "\xef\xbf\xbf"},  // not allowed in XML
+  };
+  return character < " " || std::ranges::any_of(kRanges, [&](const auto& range) {
+           return character >= range.first && character <= range.second;
+         });
+}
+
+}  // namespace
 
 std::string formatPacked(fmt::string_view pattern, fmt::format_args args) { return fmt::vformat(pattern, args); }
 
 std::string printable(std::string_view raw) {
   std::string safe;
-  for (const unsigned char byte : raw) {
-    if (byte < 0x20 || byte == 0x7f) {
-      safe += text("\\x{:02x}", byte);
-    } else {
-      safe += static_cast<char>(byte);
+  while (!raw.empty()) {
+    const size_t length = characterLength(raw);
+    const std::string_view character = raw.substr(0, std::max<size_t>(length, 1));
+    raw.remove_prefix(character.size());
+    if (length != 0 && !isControl(character)) {
+      safe += character;
+      continue;
     }
+    for (const unsigned char byte : character) safe += text("\\x{:02x}", byte);
   }
   return safe;
 }

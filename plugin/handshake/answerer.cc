@@ -104,7 +104,7 @@ class Answerer {
   }
 
   Task<Established<ReceiveLanes>> commitVerbs(const Commit& commit) {
-    Established<ReceiveLanes> link{.peer = theirs_.host, .peerId = theirs_.process};
+    Established<ReceiveLanes> link{.peer = theirs_.host, .peerIdentity = theirs_.identity(), .id = theirs_.connection};
     Envoy::Brief brief{invitation_.secret, End::kReceiver, link.mailbox};
     verbs::Bundles bundles;
     for (const auto& [pair, tickets] : commit.routes) {
@@ -132,7 +132,8 @@ class Answerer {
 
   Task<Established<ReceiveLanes>> commitTcp(const Commit& commit) {
     Established<ReceiveLanes> link{.peer = theirs_.host,
-                                   .peerId = theirs_.process,
+                                   .peerIdentity = theirs_.identity(),
+                                   .id = theirs_.connection,
                                    .expressRoute = commit.expressRoute,
                                    .eagerBytes = &services_.bytesOf(channel_.socket())};
     tcp::FirstStreams first{.expressRoute = commit.expressRoute};

@@ -1,5 +1,6 @@
 #include "handshake/dialer.h"
 
+#include "handshake/differences.h"
 #include "handshake/lane_counts.h"
 #include "handshake/route_search.h"
 
@@ -24,12 +25,13 @@ Task<Established<SendLanes>> negotiate(Call& call) {
     const bool found = co_await verbs->run();
     if (found) co_return co_await verbs->commit();
     const std::string& failures = verbs->failures();
-    agreeOnTcp(call, failures.empty() ? "their RDMA ports have no link layer and address family in common"
+    agreeOnTcp(call, failures.empty() ? describeIncompatiblePorts(call.mine, call.theirs)
                                       : "no RDMA route works: " + failures);
   } else if (call.mine.hasRdma()) {
-    agreeOnTcp(call, call.theirs.host + " has no RDMA; its first log line says why");
+    agreeOnTcp(call, call.theirs.host + " has no RDMA; `braid doctor` there says why");
   } else {
-    agreeOnTcp(call, text("{} has no RDMA: {}", call.mine.host, call.services.host.whyNoRdma()));
+    agreeOnTcp(call,
+               text("{} has no RDMA: {}; `braid doctor` says more", call.mine.host, call.services.host.whyNoRdma()));
   }
   const auto tcp = searchTcp(call);
   co_await tcp->run();

@@ -1,5 +1,7 @@
 #include "handshake/doorway.h"
 
+#include <sys/resource.h>
+
 #include "base/system.h"
 #include "handshake/envoy.h"
 
@@ -12,9 +14,18 @@ using namespace std::chrono_literals;
 constexpr auto kPauseAfterError = 100ms;
 constexpr int kErrorsBeforeGivingUp = 20;
 
+// So many of the strangers' places are filled at once. The loop then turns, and hears those who have spoken.
+constexpr size_t kBatchesOfStrangers = 4;
+
+size_t affordableStrangers() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<size_t>(limit.rlim_cur / 4, kBatchesOfStrangers, Doorway::kMostStrangers);
+}
+
 }  // namespace
 
-Doorway::Doorway(Services& services) : services_(services) {
+Doorway::Doorway(Services& services) : services_(services), mostStrangers_(affordableStrangers()) {
   const Host& host = services.host;
   std::optional<Error> failure;
   for (size_t endpoint = 0; endpoint < host.endpoints().size(); ++endpoint) {
@@ -78,10 +89,11 @@ Task<> Doorway::acceptAll(const tcp::Socket& listener) {
   for (int errors = 0;;) {
     co_await services_.loop.readable(listener.fd(), Time::max());
     try {
-      while (auto accepted = listener.accept()) {
+      for (size_t taken = 0; taken < mostStrangers_ / kBatchesOfStrangers; ++taken) {
+        auto accepted = listener.accept();
+        if (!accepted) break;
         errors = 0;
-        auto socket = std::make_shared<tcp::Socket>(std::move(*accepted));
-        services_.loop.spawn([this, socket] { return admit(socket); });
+        takeIn(std::move(*accepted));
       }
       continue;
     } catch (const std::exception& caught) {
@@ -91,18 +103,26 @@ Task<> Doorway::acceptAll(const tcp::Socket& listener) {
   }
 }
 
-Task<> Doorway::admit(std::shared_ptr<tcp::Socket> socket) {
+// A peer's greeting is often there already, and then it displaces nobody.
+void Doorway::takeIn(tcp::Socket socket) {
+  strangers_.push_back(hear(std::move(socket)));
+  strangers_.remove_if(std::mem_fn(&Task<>::done));
+  if (strangers_.size() > mostStrangers_) strangers_.pop_front();
+}
+
+Task<> Doorway::hear(tcp::Socket stranger) {
+  tcp::Socket socket = std::move(stranger);  // a parameter would stay open after the task's end
   EventLoop& loop = services_.loop;
   const Time deadline = loop.now() + kGreetingTimeout;
   try {
     Greeting greeting;
     const auto bytes = std::as_writable_bytes(std::span(&greeting, 1));
-    co_await readAll(loop, *socket, bytes.first(sizeof(Signature)), deadline);
+    co_await readAll(loop, socket, bytes.first(sizeof(Signature)), deadline);
     if (!greeting.signature.isBraid()) co_return;
     std::shared_ptr<Invitation> invitation;
     std::shared_ptr<Envoy> envoy;
     if (greeting.signature.version == kProtocolVersion) {
-      co_await readAll(loop, *socket, bytes.subspan(sizeof(Signature)), deadline);
+      co_await readAll(loop, socket, bytes.subspan(sizeof(Signature)), deadline);
       if (greeting.ticket <= kMaxTicket) invitation = find(greeting.secret);
       const auto known =
           services_.envoys.find({greeting.secret, greeting.ticket == kToSender ? End::kSender : End::kReceiver});
@@ -110,17 +130,23 @@ Task<> Doorway::admit(std::shared_ptr<tcp::Socket> socket) {
       if (envoy && envoy->isClosed()) envoy.reset();
     }
     const Verdict verdict{.admitted = invitation || envoy};
-    co_await writeAll(loop, *socket, std::as_bytes(std::span(&verdict, 1)));
-    if (envoy) co_await envoy->receive(std::move(*socket));
-    if (!invitation) co_return;
-    if (greeting.ticket == kFirstStream) {
-      co_await answer(services_, std::move(*socket), invitation);
-    } else {
-      invitation->lanes[greeting.ticket] = std::move(*socket);
+    co_await writeAll(loop, socket, std::as_bytes(std::span(&verdict, 1)));
+    if (verdict.admitted == 0) co_return;
+    if (invitation && greeting.ticket != kFirstStream) {
+      invitation->lanes[greeting.ticket] = std::move(socket);
+      co_return;
     }
+    const auto admitted = std::make_shared<tcp::Socket>(std::move(socket));
+    loop.spawn([=, this] { return serve(admitted, invitation, envoy); });
   } catch (const std::exception&) {
     co_return;  // a stranger, or a dialer that will report the failure itself
   }
+}
+
+Task<> Doorway::serve(std::shared_ptr<tcp::Socket> socket, std::shared_ptr<Invitation> invitation,
+                      std::shared_ptr<Envoy> envoy) {
+  if (envoy) co_return co_await envoy->receive(std::move(*socket));
+  co_await answer(services_, std::move(*socket), invitation);
 }
 
 }  // namespace braid

@@ -5,8 +5,14 @@
 namespace braid {
 
 // The process's listening sockets, one for each IP endpoint. It admits streams that know an invitation's secret.
+//
+// Until then a stream is a stranger, which may send one Greeting within kGreetingTimeout. When there are too many, the
+// oldest is dropped. So silent ones cannot keep a peer out, and a peer that was too slow dials again.
 class Doorway {
  public:
+  // And no more than a quarter of the process's descriptors.
+  static constexpr size_t kMostStrangers = 1024;
+
   // The event loop must stop before the doorway goes.
   explicit Doorway(Services& services);
 
@@ -27,12 +33,18 @@ class Doorway {
   };
 
   Task<> acceptAll(const tcp::Socket& listener);
-  Task<> admit(std::shared_ptr<tcp::Socket> socket);
+  void takeIn(tcp::Socket socket);
+  Task<> hear(tcp::Socket stranger);
+  // For an admitted stream, which has either.
+  Task<> serve(std::shared_ptr<tcp::Socket> socket, std::shared_ptr<Invitation> invitation,
+               std::shared_ptr<Envoy> envoy);
   std::shared_ptr<Invitation> find(const Secret& secret);
   void failAll(const Error& failure);
 
   Services& services_;
+  const size_t mostStrangers_;
   std::vector<Door> doors_;
+  std::list<Task<>> strangers_;  // the background thread's, oldest first
   std::mutex mutex_;
   std::map<Secret, std::weak_ptr<Invitation>> invitations_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "topology/name_filter.h"
 #include "topology/pci.h"
 
 namespace braid {
@@ -31,6 +32,25 @@ bool names(const NamedRoute& route, const InterfaceAddress& one) {
 
 bool carriesData(const NamedRoute& route) { return route.weight != 0.0; }
 
+void noteLooseInterfaces(std::span<const InterfaceAddress> interfaces, const NcclSettings& nccl, Log& log) {
+  std::set<std::string> present;
+  for (const InterfaceAddress& one : interfaces) present.insert(one.interface);
+  for (const std::string& note : NameFilter(nccl.socketInterfaces).looseMatches(present))
+    log.info("NCCL_SOCKET_IFNAME: {}", note);
+}
+
+// Like NCCL, this goes on with the usual library if NCCL_IBVERBS_LIB names none.
+verbs::Library loadVerbs(const Settings& settings, const NcclSettings& nccl, Log& log) {
+  if (!nccl.verbsLibrary.empty() && settings.verbsLibrary == Settings().verbsLibrary) {
+    try {
+      return verbs::Library::load(nccl.verbsLibrary);
+    } catch (const Error& error) {
+      log.warn("NCCL_IBVERBS_LIB is ignored: use a library that loads ({})", error.what());
+    }
+  }
+  return verbs::Library::load(settings.verbsLibrary);
+}
+
 }  // namespace
 
 Host::Host(const Settings& settings, const NcclSettings& nccl, Log& log) : settings_(settings), nccl_(nccl) {
@@ -45,9 +65,24 @@ Host::Host(const Settings& settings, const NcclSettings& nccl, Log& log) : setti
     throw Error(Fault::kSystem, "BRAID_TRANSPORT=verbs, but {}; repair that, or unset it to allow TCP", whyNoRdma_);
   }
   addIpRails(interfaces);
+  noteLooseInterfaces(interfaces, nccl, log);
   bytes_.resize(rails_.size());
+  for (uint32_t rail = 0; rail < bytes_.size(); ++rail) bytes_[rail].rail = rail;
   states_.resize(rails_.size());
   hasPeerMemory_ = settings.gpuDirect && verbs::hasPeerMemory(settings.sysfsRoot);
+  noteUnevenGpuDirect(log);
+}
+
+// The summary speaks for the best of the NICs.
+void Host::noteUnevenGpuDirect(Log& log) const {
+  bool any = false;
+  std::string without;
+  for (size_t rail = 0; rail < rdmaRails(); ++rail) {
+    any |= hasGpuDirect(rail);
+    if (!hasGpuDirect(rail)) appendItem(without, rails_[rail].name);
+  }
+  if (any && !without.empty())
+    log.info("no GPUDirect on {}: the driver has no DMA-BUF there, and nvidia-peermem is not loaded", without);
 }
 
 std::vector<verbs::Port> Host::findRdmaPorts(Log& log) {
@@ -56,7 +91,7 @@ std::vector<verbs::Port> Host::findRdmaPorts(Log& log) {
     return {};
   }
   try {
-    auto ports = verbs::findPorts(verbs::Library::load(settings_.verbsLibrary), settings_, nccl_, log);
+    auto ports = verbs::findPorts(loadVerbs(settings_, nccl_, log), settings_, nccl_, log);
     if (ports.empty()) {
       whyNoRdma_ =
           nccl_.hca.empty() ? "no RDMA port is active" : "no active RDMA port matches NCCL_IB_HCA=" + nccl_.hca;

@@ -23,6 +23,7 @@ class Host {
   const Rail& railOf(size_t endpoint) const { return rails_[endpoints_[endpoint].rail]; }
   const verbs::Port& portOf(size_t endpoint) const { return ports_[endpoints_[endpoint].rail]; }
   RailBytes& bytesOf(size_t endpoint) { return bytes_[endpoints_[endpoint].rail]; }
+  const RailBytes& railBytes(size_t rail) const { return bytes_[rail]; }
   RailState& railState(size_t rail) { return states_[rail]; }
   const RailState& stateOf(size_t endpoint) const { return states_[endpoints_[endpoint].rail]; }
 
@@ -47,6 +48,7 @@ class Host {
   void checkNamedRoutes(std::span<const verbs::Port> ports, std::span<const InterfaceAddress> interfaces);
   Subnet subnetOf(Link link, const Address& gid, std::span<const InterfaceAddress> interfaces) const;
   std::string gpuDirectSummary() const;
+  void noteUnevenGpuDirect(Log& log) const;
 
   const Settings& settings_;
   const NcclSettings& nccl_;

@@ -62,6 +62,9 @@ void Introduction::write(Writer& writer) const {
   writer.put(static_cast<uint32_t>(endpoints.size()));
   for (const EndpointInfo& endpoint : endpoints) putEndpoint(writer, endpoint);
   writer.putText(tunerDigest);
+  writer.put(pid);
+  writer.put(rank);
+  writer.put(connection);
 }
 
 Introduction Introduction::read(Reader& reader) {
@@ -75,7 +78,16 @@ Introduction Introduction::read(Reader& reader) {
   introduction.endpoints.resize(reader.getBetween(1, kMaxEndpoints, "the number of endpoints"));
   for (EndpointInfo& endpoint : introduction.endpoints) endpoint = getEndpoint(reader);
   introduction.tunerDigest = reader.getText();
+  introduction.pid = reader.get<int32_t>();
+  introduction.rank = reader.get<int32_t>();
+  introduction.connection = reader.get<uint64_t>();
   return introduction;
+}
+
+watch::Identity Introduction::identity() const {
+  watch::Identity identity{process, pid, rank};
+  identity.host.set(host);
+  return identity;
 }
 
 void VerbsOffer::write(Writer& writer) const {

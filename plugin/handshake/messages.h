@@ -18,6 +18,7 @@
 #include "route/pairing.h"
 #include "verbs/queue_pair.h"
 #include "verbs/wire.h"
+#include "watch/identity.h"
 
 namespace braid {
 
@@ -69,6 +70,7 @@ struct Introduction {
   static Introduction read(Reader& reader);
 
   bool hasRdma() const { return !endpoints.empty() && endpoints.front().link != Link::kIp; }
+  watch::Identity identity() const;
 
   std::string host;
   uint64_t process = 0;
@@ -78,6 +80,10 @@ struct Introduction {
   bool lanesWereSet = false;  // by the dialer's user
   std::vector<EndpointInfo> endpoints;
   std::string tunerDigest;
+  // For the counters and the trace.
+  int32_t pid = 0;
+  int32_t rank = watch::kNoRank;
+  uint64_t connection = 0;  // the dialer's names it at both ends
 };
 
 struct VerbsOffer {

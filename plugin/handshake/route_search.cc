@@ -1,5 +1,6 @@
 #include "handshake/route_search.h"
 
+#include "handshake/differences.h"
 #include "handshake/lane_counts.h"
 #include "handshake/route_terms.h"
 
@@ -97,23 +98,16 @@ void RouteSearch::record(const Trial& trial) {
 
 void RouteSearch::warnOfMismatch() const {
   Log& log = call_.services.log;
-  const std::string& peer = call_.theirs.host;
-  const size_t mine = countUsable(call_.mine, rdma_);
-  const size_t theirs = countUsable(call_.theirs, rdma_);
   if (!failures_.empty()) {
-    log.warnOnce(
-        text("some routes from {} to {} don't work, and others are used: {}", call_.mine.host, peer, failures_));
-  } else if (mine != theirs) {
-    log.warnOnce(text("{} has {} usable rails and {} has {}; using what they have in common", call_.mine.host, mine,
-                      peer, theirs));
+    log.warnOnce(text("some routes from {} to {} don't work, and others are used: {}", call_.mine.host,
+                      call_.theirs.host, failures_));
+  } else {
+    warnOfRailCounts(call_.mine, call_.theirs, rdma_, log);
   }
-  for (const Trial* trial : chosen_) {
-    const int here = 128 << call_.mine.endpoints[trial->pair.local].mtu;
-    const int there = 128 << call_.theirs.endpoints[trial->pair.remote].mtu;
-    if (here == there) continue;
-    return log.warnOnce(text("the MTU is {} on {} and {} on {}; using the smaller: set them alike for full speed", here,
-                             call_.mine.host, there, peer));
-  }
+  const auto differsInMtu = [&](const Trial* trial) {
+    return call_.mine.endpoints[trial->pair.local].mtu != call_.theirs.endpoints[trial->pair.remote].mtu;
+  };
+  if (std::any_of(chosen_.begin(), chosen_.end(), differsInMtu)) warnOfMtus(call_.mine, call_.theirs, log);
 }
 
 void RouteSearch::startPatience() {
@@ -130,6 +124,8 @@ void RouteSearch::noteSuccess() {
 void RouteSearch::settle(Established<SendLanes>& link, Commit& commit) {
   reserved_.reset();
   link.peer = call_.theirs.host;
+  link.peerIdentity = call_.theirs.identity();
+  link.id = call_.mine.connection;
   const RouteTerms terms(call_, chosen_.front()->pair, chosen_.size() + pairing_.standby().size());
   std::vector<Pair> taken;
   for (const Trial* trial : chosen_) {

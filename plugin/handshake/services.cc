@@ -2,7 +2,7 @@
 
 #include <sys/resource.h>
 
-#include "base/system.h"
+#include "watch/self.h"
 
 namespace braid {
 namespace {
@@ -41,6 +41,7 @@ Services::Services(const Environment& environment, Log::Sink sink, const Clock& 
       nccl(NcclSettings::read(environment, log)),
       tcpOptions(tcp::Options::choose(settings, nccl)),
       host(settings, nccl, log),
+      self(watch::identifySelf(environment)),
       staging(ownStaging ? std::move(ownStaging) : gpu::Staging::make(settings.cudaLibrary)),
       surroundings{.clock = clock,
                    .log = log,
@@ -48,16 +49,15 @@ Services::Services(const Environment& environment, Log::Sink sink, const Clock& 
                    .counts = faultCounts,
                    .faults = {settings.failover, std::chrono::milliseconds(settings.silenceMs),
                               std::chrono::milliseconds(settings.routeTimeoutMs)},
-                   .maySplit = settings.slicing},
+                   .maySplit = settings.slicing,
+                   .outputs = &outputs},
       cores_(Cores::ofProcess(environment, settings.sysfsRoot)),
-      hostName_(hostName()),
       tunerDigest_(std::move(tunerDigest)),
       cautions_(host.rails().size()),
       queuePairs_([this] { return mostQueuePairs(); }, 1),
       descriptors_(mostDescriptors, kFirstDescriptors),
       pool(affordableWorkers()),
       loop(clock, stepped) {
-  fillRandom(std::as_writable_bytes(std::span(&process_, 1)));
   for (size_t rail = 0; settings.groups.on && rail < host.rails().size(); ++rail)
     gates_.emplace_back(shareOf(rail), settings.groups.width);
 }
@@ -92,13 +92,16 @@ int Services::affordableWorkers() const {
   return settings.tcpWorkers.value_or(std::clamp(spare > 1 ? spare - 1 : spare, 0, kMostWorkers));
 }
 
-Introduction Services::introduce(std::span<const size_t> home) const {
-  return {.host = hostName_,
-          .process = process_,
+Introduction Services::introduce(std::span<const size_t> home) {
+  return {.host = std::string(self.host.view()),
+          .process = self.process,
           .forbidsTcp = settings.transport == TransportChoice::kVerbs,
           .eagerBytes = static_cast<uint32_t>(settings.tcpEagerBytes),
           .endpoints = host.describeEndpoints(home),
-          .tunerDigest = tunerDigest_};
+          .tunerDigest = tunerDigest_,
+          .pid = self.pid,
+          .rank = self.rank,
+          .connection = self.process + ++introductions_};
 }
 
 void Services::shareCores() { pool.shrinkTo(affordableWorkers()); }
@@ -126,6 +129,7 @@ Route& Services::routeTo(const Ends& ends) {
   const Address& remote = ends.remote.subnet.address;
   if (Route* known = knownRoute(ends.endpoint, remote)) return *known;
   const Route::Facts facts{.label = text("{} to {} on {}", ends.local.label(), ends.remote.label(), ends.peer),
+                           .railName = ends.local.name,
                            .nominalRate = host.railOf(ends.endpoint).nominalBytesPerSecond(),
                            .share = shareOf(host.endpoints()[ends.endpoint].rail),
                            .rail = &host.stateOf(ends.endpoint)};
@@ -134,13 +138,15 @@ Route& Services::routeTo(const Ends& ends) {
 
 RouteUse Services::use(const Ends& ends, uint32_t lanes) {
   Route& route = routeTo(ends);
-  return {.bytes = &host.bytesOf(ends.endpoint),
-          .meter = &route.meter,
-          .health = &route.health,
-          .gate = gates_.empty() ? nullptr : &gates_[host.endpoints()[ends.endpoint].rail],
-          .lanes = lanes,
-          .far = ends.local.far || ends.remote.far,
-          .staged = ends.local.far || ends.local.link == Link::kIp};
+  RouteUse use{.bytes = &host.bytesOf(ends.endpoint),
+               .meter = &route.meter,
+               .health = &route.health,
+               .gate = gates_.empty() ? nullptr : &gates_[host.endpoints()[ends.endpoint].rail],
+               .lanes = lanes,
+               .far = ends.local.far || ends.remote.far,
+               .staged = ends.local.far || ends.local.link == Link::kIp};
+  use.remote.set(ends.remote.name);
+  return use;
 }
 
 RailBytes& Services::bytesOf(const tcp::Socket& socket) {

@@ -24,7 +24,7 @@ class Services {
            std::string tunerDigest);
 
   // This host, for a connection on the rails `home`. Its IP endpoints still lack their listeners' ports.
-  Introduction introduce(std::span<const size_t> home) const;
+  Introduction introduce(std::span<const size_t> home);
 
   // Ranks that have started since the last connection take their share of the cores.
   void shareCores();
@@ -53,6 +53,7 @@ class Services {
   void expect(int peers);
 
   void relaxCautions(Time now);
+  void compareRails(Time now) { routes_.compareRails(log, now); }
 
   Duration probeTimeout() const { return std::chrono::milliseconds(settings.probeTimeoutMs); }
 
@@ -69,12 +70,14 @@ class Services {
   const NcclSettings nccl;
   const tcp::Options tcpOptions;
   Host host;
+  const watch::Identity self;
 
   // Lanes that this process has opened, and replaced, as a sender under way.
   std::atomic<uint64_t> lanesAdded{0};
   std::atomic<uint64_t> lanesReplaced{0};
 
   FaultCounts faultCounts;
+  watch::Outputs outputs;  // set before the first connection
   const std::unique_ptr<gpu::Staging> staging;
   const Surroundings surroundings;
 
@@ -88,9 +91,8 @@ class Services {
 
   const Cores cores_;
   const Census census_{cores_.affinityDigest};
-  const std::string hostName_;
   const std::string tunerDigest_;
-  uint64_t process_ = 0;
+  std::atomic<uint64_t> introductions_{0};
   std::deque<Caution> cautions_;  // for each rail
   RouteTable routes_;
   std::deque<Gate> gates_;  // for each rail, unless groups are off

@@ -13,6 +13,10 @@ using namespace std::chrono_literals;
 // Long enough for a lost SYN to be sent again, so that the best address wins unless it is dead.
 constexpr auto kStagger = 2s;
 constexpr auto kDeadlineCheck = 50ms;
+constexpr int kMostLaneRetries = 3;
+
+// A crowded listener drops the streams that have not greeted it yet. If it has exited, the next dial is refused.
+constexpr int kMostRedials = 8;
 
 void checkVerdict(const Verdict& verdict) {
   if (!verdict.signature.isBraid()) throw Rejection(Fault::kRemote, "what listens there is not Braid");
@@ -27,9 +31,13 @@ void checkVerdict(const Verdict& verdict) {
   }
 }
 
+Duration pauseAfter(int retries, const NcclSettings& nccl) {
+  return std::chrono::milliseconds(nccl.socketRetrySleepMs) * (retries + 1);
+}
+
 Task<tcp::Socket> openWithRetries(Services& services, Way way, Greeting greeting, Time deadline) {
   for (int retries = 0;; ++retries) {
-    const auto pause = std::chrono::milliseconds(services.nccl.socketRetrySleepMs) * (retries + 1);
+    const Duration pause = pauseAfter(retries, services.nccl);
     try {
       tcp::Socket socket = co_await openStream(services, way, greeting, deadline, Time::max());
       co_return socket;
@@ -68,8 +76,10 @@ Task<tcp::Socket> connectStream(Services& services, Way way, const Time& connect
   // The peer listened before it made the handle, so there is no point in waiting for it to start.
   const int code = socket.connectError();
   if (code == ECONNREFUSED) throw Rejection(Fault::kRemote, "{}; the peer has exited", describeErrno(code));
-  if (code != 0) throw Error(Fault::kRemote, "{}; check NCCL_SOCKET_IFNAME and the routes", describeErrno(code));
-  co_return socket;
+  if (code == 0) co_return socket;
+  const std::string why = text("{}; check NCCL_SOCKET_IFNAME and the routes", describeErrno(code));
+  if (code == EHOSTUNREACH) throw Unresolved(Fault::kRemote, "{}", why);
+  throw Error(Fault::kRemote, "{}", why);
 }
 
 Task<> greet(Services& services, const tcp::Socket& socket, Greeting greeting, Time answerBy) {
@@ -80,15 +90,34 @@ Task<> greet(Services& services, const tcp::Socket& socket, Greeting greeting, T
 }
 
 Task<tcp::Socket> openStream(Services& services, Way way, Greeting greeting, const Time& connectBy, Time answerBy) {
-  while (true) {
+  for (int redials = 0;;) {
     const Time start = services.loop.now();
     tcp::Socket socket = co_await connectStream(services, way, connectBy);
     // This thread was stopped or starved, and the peer may have given up on the stream.
     if (services.loop.now() - start > kGreetingTimeout && hangupOf(socket.descriptor()) != Hangup::kNone) continue;
     socket.keepAlive(Channel::kDeadHostSilence);
-    co_await greet(services, socket, greeting, answerBy);
+    try {
+      co_await greet(services, socket, greeting, answerBy);
+    } catch (const tcp::Breakage& breakage) {
+      if (breakage.starved || ++redials > kMostRedials) throw;
+      continue;
+    }
     socket.keepAlive({});
     co_return socket;
+  }
+}
+
+Task<tcp::Socket> openLane(Services& services, Way way, Greeting greeting, const Time& connectBy, Time answerBy) {
+  const int mostRetries = std::min(services.nccl.socketRetries, kMostLaneRetries);
+  for (int retries = 0;; ++retries) {
+    const Duration pause = pauseAfter(retries, services.nccl);
+    try {
+      tcp::Socket socket = co_await openStream(services, way, greeting, connectBy, answerBy);
+      co_return socket;
+    } catch (const Unresolved&) {
+      if (retries >= mostRetries || services.loop.now() + pause >= connectBy) throw;
+    }
+    co_await services.loop.sleep(pause);
   }
 }
 

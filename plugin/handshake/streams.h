@@ -10,6 +10,11 @@ struct Rejection : Error {
   using Error::Error;
 };
 
+// No neighbour has answered for the address, as happens while many hosts resolve each other at once.
+struct Unresolved : Error {
+  using Error::Error;
+};
+
 // One way to the peer's listener.
 struct Way {
   tcp::Source source;
@@ -25,6 +30,9 @@ Task<tcp::Socket> connectStream(Services& services, Way way, const Time& connect
 Task<> greet(Services& services, const tcp::Socket& socket, Greeting greeting, Time answerBy);
 // Both.
 Task<tcp::Socket> openStream(Services& services, Way way, Greeting greeting, const Time& connectBy, Time answerBy);
+
+// The same on a further rail, which may well be wired so that it never reaches the peer. It retries only briefly.
+Task<tcp::Socket> openLane(Services& services, Way way, Greeting greeting, const Time& connectBy, Time answerBy);
 
 struct FirstStream {
   tcp::Socket socket;

@@ -61,7 +61,7 @@ class TcpSearch final : public RouteSearch {
     std::vector<Task<tcp::Socket>> streams;
     for (uint32_t lane = 0; lane < trial.lanes; ++lane) {
       const Greeting greeting{.secret = call_.secret, .ticket = ++call_.lastTicket};
-      streams.push_back(openStream(call_.services, way, greeting, patience(), answerBy));
+      streams.push_back(openLane(call_.services, way, greeting, patience(), answerBy));
     }
     for (uint32_t lane = 0; lane < trial.lanes; ++lane) {
       try {

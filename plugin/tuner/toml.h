@@ -3,6 +3,8 @@
 
 #define TOML_HEADER_ONLY 1
 #define TOML_ENABLE_FORMATTERS 0
+// A profile needs 4. Each level may add a line of dotted keys to the depth, and the tree is freed by recursion.
+#define TOML_MAX_NESTED_VALUES 8
 
 // Version 3.4 renamed its headers.
 #if __has_include(<toml++/toml.hpp>)

@@ -196,6 +196,14 @@ TEST(ProfileFile, RefusesAKeyThatWouldOverflowTheStack) {
   EXPECT_THAT(errorOf([&] { parseProfile(content + " = 1", "p"); }), StartsWith("p:2: the line has over 500 dots"));
 }
 
+TEST(ProfileFile, RefusesNestedKeysThatWouldOverflowTheStack) {
+  std::string key = "a";
+  for (int i = 0; i < 499; ++i) key += ".a";
+  std::string value = "1";
+  for (int i = 0; i < 126; ++i) value = text("[\n{{{} = {}}}]", key, value);
+  EXPECT_THAT(errorOf([&] { parseProfile("version = 1\na = " + value, "p"); }), HasSubstr("nested value depth of 8"));
+}
+
 TEST(ProfileFile, RefusesTwoSectionsForOneCase) {
   Profile curves = fullProfile();
   curves.curves.push_back(curves.curves[0]);

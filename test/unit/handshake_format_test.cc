@@ -57,6 +57,21 @@ TEST(Messages, KeepAPeersTextOnOneLine) {
   EXPECT_EQ(decoded<Refusal>(encoded(Refusal{Fault::kUsage, "a\nb\x1b[0m"})).reason, "a\\x0ab\\x1b[0m");
 }
 
+TEST(Messages, KeepAPeersNamesAsText) {
+  const auto heard = [](const std::string& name) {
+    const auto read = decoded<Introduction>(encoded(Introduction{.host = name, .endpoints = {{.name = name}}}));
+    KeptLog kept;
+    kept.log.warn("{}", name);
+    EXPECT_EQ(read.endpoints[0].name, read.host);
+    EXPECT_THAT(kept.lines, ElementsAre("NET/Braid: " + read.host));
+    return read.host;
+  };
+  EXPECT_EQ(heard("kühl-节点 %s%n {}"), "kühl-节点 %s%n {}");
+  EXPECT_EQ(heard(std::string("a\0\r\x7f", 4)), R"(a\x00\x0d\x7f)");
+  EXPECT_EQ(heard("\x9b \xc2\x9b \xe4\xb8"), R"(\x9b \xc2\x9b \xe4\xb8)");  // a terminal's commands; half a character
+  EXPECT_EQ(heard("\u2028 \u202e\u202c \uffff"), R"(\xe2\x80\xa8 \xe2\x80\xae\xe2\x80\xac \xef\xbf\xbf)");
+}
+
 TEST(Handle, KeepsTheAddressesThatFit) {
   Handle handle{.secret = {std::byte{9}}, .addresses = {{*Address::parse("10.0.0.1"), 80}}};
   handle.addresses.resize(9, {*Address::parse("fd00::1"), 443});

@@ -22,6 +22,7 @@ struct Refusals {
 };
 
 thread_local Refusals ofAccept;
+thread_local Refusals ofConnect;
 thread_local Refusals ofSend;
 thread_local Refusals ofPlainSend;
 thread_local Refusals ofReceive;
@@ -36,6 +37,12 @@ int realAccept(int, sockaddr*, socklen_t*, int) asm("__real_accept4");
 int wrapAccept(int fd, sockaddr* peer, socklen_t* size, int flags) asm("__wrap_accept4");
 int wrapAccept(int fd, sockaddr* peer, socklen_t* size, int flags) {
   return ofAccept.strike() ? -1 : realAccept(fd, peer, size, flags);
+}
+
+int realConnect(int, const sockaddr*, socklen_t) asm("__real_connect");
+int wrapConnect(int fd, const sockaddr* peer, socklen_t size) asm("__wrap_connect");
+int wrapConnect(int fd, const sockaddr* peer, socklen_t size) {
+  return ofConnect.strike() ? -1 : realConnect(fd, peer, size);
 }
 
 ssize_t realSend(int, const msghdr*, int) asm("__real_sendmsg");
@@ -237,6 +244,54 @@ TEST_F(TcpDialer, ThatWasStarvedUntilThePeerGaveUpDialsAgain) {
   second->send(std::as_bytes(std::span(&verdict, 1)));
   ASSERT_TRUE(runUntil([&] { return opening.done(); }));
   EXPECT_EQ(opening.result().localAddress().port, second->peerAddress().port);
+}
+
+// The pauses pass only as the test moves the clock, so a dialer that slept through them would get nowhere.
+class NoRouteToHost : public TcpDialer {
+ protected:
+  ~NoRouteToHost() override { ofConnect = {}; }
+
+  // Returns "admitted", or the dialer's error.
+  template <typename Dialing>
+  std::string outcomeOf(Dialing dialing) {
+    std::optional<tcp::Socket> accepted;
+    const bool ended = runUntil([&] {
+      if (ofConnect.count != 0) now_ += 50ms;
+      if (!accepted && (accepted = listener_.accept())) {
+        const Verdict verdict{.admitted = 1};
+        accepted->send(std::as_bytes(std::span(&verdict, 1)));
+      }
+      if (ofConnect.count == 0 && !accepted) now_ += 10ms;
+      return dialing.done();
+    });
+    const std::string error = ended ? errorOf([&] { dialing.result(); }) : "it hangs";
+    return error == "(no error)" ? "admitted" : error;
+  }
+
+  std::string dialFirstStream() { return outcomeOf(reach(services_, handle_)); }
+  std::string dialLane() { return outcomeOf(openLane(services_, {{"lo"}, handle_.addresses[0]}, {}, never_, never_)); }
+
+  const Handle handle_{.addresses = {listener_.localAddress()}};
+};
+
+TEST_F(NoRouteToHost, IsRetriedOnTheFirstStreamAndOnLanes) {
+  ofConnect = {10, EHOSTUNREACH};
+  EXPECT_EQ(dialFirstStream(), "admitted");
+  ofConnect = {3, EHOSTUNREACH};
+  EXPECT_EQ(dialLane(), "admitted");
+}
+
+TEST_F(NoRouteToHost, EndsInAnErrorWithinTheTimeout) {
+  ofConnect = {1000, EHOSTUNREACH};
+  const Time start = now_;
+  EXPECT_THAT(dialFirstStream(), AllOf(HasSubstr("127.0.0.1"), HasSubstr("No route to host"), HasSubstr("routes")));
+  EXPECT_LE(1000 - ofConnect.count, 1 + services_.nccl.socketRetries);
+  EXPECT_GT(now_ - start, 50s);
+  EXPECT_LT(now_ - start, 61s);
+
+  ofConnect = {1000, EHOSTUNREACH};
+  EXPECT_THAT(dialLane(), HasSubstr("No route to host"));
+  EXPECT_EQ(1000 - ofConnect.count, 4);
 }
 
 TEST_F(TcpDialer, WarnsOnceIfItMayNotBindToAnInterfaceThatTheKernelWouldNotChoose) {
