@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <optional>
 
@@ -25,6 +26,7 @@ class LaneSet {
 
   LaneSet(uint32_t open, const Rules& rules);
 
+  uint32_t activeLanes() const { return std::popcount(active_); }
   bool maySpray() const { return rules_.spray; }
   double sprayHorizon() const { return spray_.horizon(); }
 

@@ -43,6 +43,11 @@ class Meter {
   };
   Pace pace() const;
 
+  // What it has delivered lately, whatever it holds now.
+  double rate() const {
+    const std::lock_guard lock(mutex_);
+    return rate_;
+  }
   double nominalRate() const { return nominalRate_; }
 
  private:

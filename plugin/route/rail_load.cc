@@ -30,6 +30,7 @@ void RailLoad::onConnectionBusy(uint64_t sent, Time now) {
   if (busy != 1) return;
   busySince_.store(now, std::memory_order_relaxed);
   crowdedAt_.store(now, std::memory_order_relaxed);
+  countedUntil_.store(now, std::memory_order_relaxed);
   startStretch(sent, now);
 }
 
@@ -47,6 +48,9 @@ void RailLoad::startStretch(uint64_t sent, Time now) {
 }
 
 void RailLoad::onProgress(uint64_t sent, Time now) {
+  sent_.store(sent, std::memory_order_relaxed);
+  busyTime_.store(busyTime() + (now - countedUntil_.load(std::memory_order_relaxed)), std::memory_order_relaxed);
+  countedUntil_.store(now, std::memory_order_relaxed);
   if (kThinCrowd * crowd() >= usualCrowd()) crowdedAt_.store(now, std::memory_order_relaxed);
   const uint64_t start = sentAtStart_.load(std::memory_order_relaxed);
   if (sent < start + (busyConnections() == 0 ? kShortestBurst : kLongestStretch)) return;

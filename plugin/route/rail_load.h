@@ -39,6 +39,14 @@ class RailLoad {
   // After each delivery. `sent` is all that the rail has delivered.
   void onProgress(uint64_t sent, Time now);
 
+  // As of the last delivery.
+  uint64_t sent() const { return sent_.load(std::memory_order_relaxed); }
+  Duration busyTime() const { return busyTime_.load(std::memory_order_relaxed); }
+
+  // Where rails slow each other: the one that should carry all that it can. Otherwise null.
+  const RailLoad* soloist() const { return soloist_.load(std::memory_order_acquire); }
+  void setSoloist(const RailLoad* rail) { soloist_.store(rail, std::memory_order_release); }
+
   // Its connections spray together, since one that filled the NIC's queue would hide the fabric's from all. It also
   // follows a congested peer: ranks that hold back would lose their share to those that do not.
   void onCongestion(Time now);
@@ -62,6 +70,11 @@ class RailLoad {
   std::atomic<Time> stretchStart_{};
   std::atomic<uint64_t> sentAtStart_{0};
   std::atomic<bool> short_{false};
+  std::atomic<uint64_t> sent_{0};
+  std::atomic<Duration> busyTime_{};
+  std::atomic<Time> countedUntil_{};
+
+  std::atomic<const RailLoad*> soloist_{nullptr};
 
   std::atomic<Time> congestedUntil_{};
   std::atomic<Time> spraysUntil_{};

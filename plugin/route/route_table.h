@@ -1,11 +1,13 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <tuple>
 
 #include "base/address.h"
 #include "route/health.h"
 #include "route/meter.h"
+#include "route/rivalry.h"
 
 namespace braid {
 
@@ -13,6 +15,7 @@ namespace braid {
 struct Route {
   struct Facts {
     std::string label;
+    std::string railName;
     double nominalRate = 0;
     Window::Rail share;
     const RailState* rail = nullptr;
@@ -28,18 +31,25 @@ struct Route {
 // For the background thread. Routes stay where they are for the life of the table.
 class RouteTable {
  public:
-  Route* find(size_t localEndpoint, const Address& remote) {
-    const auto found = routes_.find({localEndpoint, remote});
-    return found == routes_.end() ? nullptr : &found->second;
-  }
+  Route* find(size_t localEndpoint, const Address& remote);
+  Route& add(size_t localEndpoint, const Address& remote, const Route::Facts& facts, Log& log);
 
-  Route& add(size_t localEndpoint, const Address& remote, const Route::Facts& facts, Log& log) {
-    RailLoad& load = loads_.try_emplace(localEndpoint, facts.share).first->second;
-    return routes_.try_emplace({localEndpoint, remote}, facts, load, log).first->second;
-  }
+  // At each tick. Tells the rails whether one of them should work alone.
+  void compareRails(Log& log, Time now);
 
  private:
-  std::map<size_t, RailLoad> loads_;
+  struct Source {
+    Source(size_t localEndpoint, const Route::Facts& facts)
+        : endpoint(localEndpoint), name(facts.railName), nominalRate(facts.nominalRate), load(facts.share) {}
+
+    size_t endpoint;
+    std::string name;
+    double nominalRate;
+    RailLoad load;
+  };
+
+  std::deque<Source> rails_;
+  Rivalry rivalry_;
   std::map<std::tuple<size_t, Address>, Route> routes_;
 };
 

@@ -44,4 +44,22 @@ std::optional<NameFilter::Entry> NameFilter::admit(std::string_view name, int po
   return found != entries_.end() ? *found : Entry{};
 }
 
+std::vector<std::string> NameFilter::looseMatches(const std::set<std::string>& names) const {
+  const auto isListed = [&](const std::string& name) {
+    return std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) { return entry.name == name; });
+  };
+  std::vector<std::string> notes;
+  for (const Entry& entry : entries_) {
+    if (exact_ || !names.contains(entry.name)) continue;
+    std::string others;
+    for (const std::string& name : names) {
+      if (name.starts_with(entry.name) && !isListed(name)) appendItem(others, name);
+    }
+    if (others.empty()) continue;
+    notes.push_back(text("'{0}' matches both {0} and {1}; start the list with '{2}' for exact names", entry.name,
+                         others, inverted_ ? "^=" : "="));
+  }
+  return notes;
+}
+
 }  // namespace braid

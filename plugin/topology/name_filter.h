@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,9 @@ class NameFilter {
 
   // The entry that lets this port in, or a blank one if it needs none.
   std::optional<Entry> admit(std::string_view name, int port = kAny) const;
+
+  // "mlx5_1" also selects or excludes mlx5_10, which is rarely what was meant. One line for each entry that does so.
+  std::vector<std::string> looseMatches(const std::set<std::string>& names) const;
 
  private:
   std::vector<Entry> entries_;

@@ -50,6 +50,7 @@ struct RailState {
 struct RailBytes {
   alignas(64) std::atomic<uint64_t> sent{0};
   std::atomic<uint64_t> received{0};
+  uint32_t rail = 0;  // its index among the host's
 };
 
 }  // namespace braid

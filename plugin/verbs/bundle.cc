@@ -17,7 +17,7 @@ QueuePair::Shape shapeOf(End end, uint32_t place) {
   const uint32_t notes = Lane::kPings + (place == 0 ? Lane::kNotes : 0);
   if (end == End::kReceiver) return {notes, kSliceReceives, IBV_ACCESS_REMOTE_WRITE};
   return {kMaxSlicesPerLane * Bundle::kRequestsPerSlice + notes, place == 0 ? kGrantReceives : 0,
-          IBV_ACCESS_REMOTE_WRITE};
+          IBV_ACCESS_REMOTE_WRITE, /*sendsPayload=*/true};
 }
 
 }  // namespace

@@ -32,9 +32,9 @@ CompletionQueue::CompletionQueue(const Nic& nic)
   if (!queue_) {
     const int code = errno;
     throw Error(Fault::kSystem,
-                "cannot create a completion queue on {}: {}; it allows {} of them (max_cq), and they count as locked "
-                "memory (`ulimit -l`)",
-                nic.name(), describeErrno(code), nic.limits().max_cq);
+                "cannot create a completion queue on {}: {}; it allows {} of them (max_cq) among all processes, so use "
+                "fewer communicators or channels; they also count as locked memory{}",
+                nic.name(), describeErrno(code), nic.limits().max_cq, adviceOnLockedMemory());
   }
 
   const uint32_t receives = std::min<uint32_t>(quarter_ - 1, nic.limits().max_srq_wr) / kRefill * kRefill;

@@ -17,18 +17,23 @@ constexpr int kPayloadAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE 
 
 std::string adviceOnRegistration(int code, bool onGpu) {
   if (onGpu) return "; check that nvidia-peermem or DMA-BUF works for this NIC, or set BRAID_GPUDIRECT=off";
-  rlimit limit{};
-  if ((code != ENOMEM && code != EPERM && code != EAGAIN) || ::getrlimit(RLIMIT_MEMLOCK, &limit) != 0) return "";
-  if (limit.rlim_cur == RLIM_INFINITY) return "; locked memory is unlimited, so the host or the NIC is out of memory";
-  return text(
-      "; the limit on locked memory is {} bytes: raise it with `ulimit -l unlimited`, or in a container with "
-      "`--ulimit memlock=-1`",
-      limit.rlim_cur);
+  if (code != ENOMEM && code != EPERM && code != EAGAIN) return "";
+  const std::string advice = adviceOnLockedMemory();
+  return advice.empty() ? "; locked memory is unlimited, so the host or the NIC is out of memory" : advice;
 }
 
 void raiseFlag(void* flag) { *static_cast<std::atomic<bool>*>(flag) = true; }
 
 }  // namespace
+
+std::string adviceOnLockedMemory() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return "";
+  return text(
+      "; the limit on locked memory is {} bytes: raise it with `ulimit -l unlimited`, in a container with "
+      "`--ulimit memlock=-1`, or in a pod with the capability IPC_LOCK",
+      limit.rlim_cur);
+}
 
 std::pair<uintptr_t, uintptr_t> pagesOf(const MemoryRange& range) {
   const size_t page = pageBytes();

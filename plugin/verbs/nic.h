@@ -11,6 +11,7 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "lane/memory.h"
+#include "verbs/bond.h"
 #include "verbs/library.h"
 #include "verbs/own_pages.h"
 
@@ -79,6 +80,7 @@ class Nic {
   const std::string& name() const { return name_; }
   const ibv_device_attr& limits() const { return limits_; }
   bool hasDmaBuf() const { return hasDmaBuf_; }
+  BondTurns& bondTurns() { return bondTurns_; }
 
  private:
   using Extent = std::pair<uintptr_t, uintptr_t>;
@@ -100,6 +102,7 @@ class Nic {
   std::atomic<bool> failed_{false};
   ibv_device_attr limits_{};
   bool hasDmaBuf_ = false;
+  BondTurns bondTurns_;
 
   std::mutex eventsMutex_;
   std::vector<ibv_event_type> untaken_;
@@ -112,6 +115,9 @@ class Nic {
   std::mutex queuesMutex_;
   std::vector<std::weak_ptr<CompletionQueue>> queues_;
 };
+
+// The limit on locked memory, and how to raise it. Empty if there is none.
+std::string adviceOnLockedMemory();
 
 // The whole pages that hold a range.
 std::pair<uintptr_t, uintptr_t> pagesOf(const MemoryRange& range);

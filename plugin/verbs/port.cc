@@ -78,20 +78,6 @@ void addPorts(const std::shared_ptr<Nic>& nic, const NameFilter& filter, const s
   }
 }
 
-// NCCL_IB_HCA=mlx5_1 also selects mlx5_10, which is rarely what was meant.
-void noteLooseMatches(const std::vector<Port>& ports, const NameFilter& filter, Log& log) {
-  for (const Port& port : ports) {
-    const std::string prefix = filter.admit(port.rail.device, port.rail.port)->name;
-    const bool namesAnother =
-        prefix != port.rail.device &&
-        std::any_of(ports.begin(), ports.end(), [&](const Port& other) { return other.rail.device == prefix; });
-    if (namesAnother) {
-      log.info("NCCL_IB_HCA: '{}' matches both {} and {}; start the list with '=' for exact names", prefix, prefix,
-               port.rail.device);
-    }
-  }
-}
-
 }  // namespace
 
 std::vector<Port> findPorts(const Library& library, const Settings& settings, const NcclSettings& nccl, Log& log) {
@@ -102,7 +88,9 @@ std::vector<Port> findPorts(const Library& library, const Settings& settings, co
   const NameFilter filter(nccl.hca);
   const RegistrationPolicy policy{nccl.relaxedOrdering != 0, settings.registrationCache};
   std::vector<Port> ports;
+  std::set<std::string> names;
   for (ibv_device* device : std::span(devices.get(), devices ? count : 0)) {
+    names.insert(device->name);
     if (device->transport_type == IBV_TRANSPORT_IWARP) continue;  // its queue pairs connect only through rdma_cm
     try {
       addPorts(std::make_shared<Nic>(library, device, policy), filter, settings.sysfsRoot, ports);
@@ -117,7 +105,7 @@ std::vector<Port> findPorts(const Library& library, const Settings& settings, co
     };
     std::stable_sort(ports.begin(), ports.end(), [&](const Port& a, const Port& b) { return order(a) < order(b); });
   }
-  noteLooseMatches(ports, filter, log);
+  for (const std::string& note : filter.looseMatches(names)) log.info("NCCL_IB_HCA: {}", note);
   return ports;
 }
 

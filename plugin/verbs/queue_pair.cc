@@ -54,21 +54,31 @@ QueuePair::QueuePair(const Port& port, ibv_cq* completions, ibv_srq* receives, c
   if (!queuePair_) {
     const int code = errno;
     throw Error(Fault::kSystem,
-                "cannot create a queue pair on {}: {}; it allows {} of them (max_qp), and they count as locked memory "
-                "(`ulimit -l`); each connection needs one",
-                nic.name(), describeErrno(code), nic.limits().max_qp);
+                "cannot create a queue pair on {}: {}; it allows {} of them (max_qp) among all processes, and each "
+                "connection needs one or two, so use fewer communicators or channels; they also count as locked "
+                "memory{}",
+                nic.name(), describeErrno(code), nic.limits().max_qp, adviceOnLockedMemory());
   }
-  modify({.qp_state = IBV_QPS_INIT,
-          .qp_access_flags = static_cast<unsigned>(shape.remoteAccess),
-          .pkey_index = static_cast<uint16_t>(nccl.partitionKeyIndex),
-          .port_num = static_cast<uint8_t>(port.rail.port)},
-         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "INIT", Time::min());
+  if (port.rail.link == Link::kRoce && nic.limits().vendor_id == BondTurns::kVendor) {
+    port.nic->bondTurns().take(shape.sendsPayload, [&] { enterInit(shape); });
+  } else {
+    enterInit(shape);
+  }
 
   // Numbers are reused, so a random start keeps a former queue pair's stray packets out.
   info_.number = queuePair_->qp_num;
   fillRandom(std::as_writable_bytes(std::span(&info_.firstPacket, 1)));
   info_.firstPacket &= kPacketNumberMask;
   if (nccl.ece != 0) queryEce();
+}
+
+void QueuePair::enterInit(const Shape& shape) {
+  if (queuePair_->state != IBV_QPS_RESET) reset();
+  modify({.qp_state = IBV_QPS_INIT,
+          .qp_access_flags = static_cast<unsigned>(shape.remoteAccess),
+          .pkey_index = static_cast<uint16_t>(nccl_->partitionKeyIndex),
+          .port_num = static_cast<uint8_t>(port_->rail.port)},
+         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "INIT", Time::min());
 }
 
 void QueuePair::connect(const Path& path, const QueuePairInfo& remote, Time deadline) {
@@ -113,11 +123,12 @@ void QueuePair::modify(ibv_qp_attr attributes, int mask, const char* state, Time
     const int code = port_->nic->library().modifyQp(queuePair_.get(), &attributes, mask);
     if (code == 0) return;
     const auto pause = std::chrono::milliseconds(nccl_->modifyRetrySleepMs) * (retries + 1);
-    const bool passing = code == ETIMEDOUT || nccl_->modifyRetryAll != 0;
+    const bool passing = code == ETIMEDOUT || code == EHOSTUNREACH || nccl_->modifyRetryAll != 0;
     if (!passing || retries == nccl_->modifyRetries || std::chrono::steady_clock::now() + pause > deadline) {
       const bool unreachable = code == ETIMEDOUT || code == EHOSTUNREACH || code == ENETUNREACH;
-      throw Error(unreachable ? Fault::kRemote : Fault::kSystem, "cannot move a queue pair on {} to {}: {}",
-                  port_->rail.name, state, describeErrno(code));
+      throw Error(unreachable ? Fault::kRemote : Fault::kSystem, "cannot move a queue pair on {} to {}: {}{}",
+                  port_->rail.name, state, describeErrno(code),
+                  unreachable ? "; the peer's address does not resolve: check the routes, the VLAN and both GIDs" : "");
     }
     std::this_thread::sleep_for(pause);
   }

@@ -35,6 +35,7 @@ class QueuePair {
     uint32_t sends = 1;
     uint32_t receives = 1;
     int remoteAccess = 0;
+    bool sendsPayload = false;
   };
 
   QueuePair(const Port& port, ibv_cq* completions, ibv_srq* receives, const Shape& shape, const NcclSettings& nccl);
@@ -56,6 +57,7 @@ class QueuePair {
   ibv_qp& get() const { return *queuePair_; }
 
  private:
+  void enterInit(const Shape& shape);
   void negotiateEce(const QueuePairInfo& remote);
   void queryEce();
   void modify(ibv_qp_attr attributes, int mask, const char* state, Time deadline);

@@ -116,6 +116,11 @@ std::optional<ibv_mtu> parseMtu(Text text) {
   return std::nullopt;
 }
 
+std::optional<int> parseFlag(Text text) {
+  if (text == "0" || text == "1") return text == "1";
+  return std::nullopt;
+}
+
 std::vector<PortConfig> readPorts(Variables& variables) {
   const auto rates = variables.list("SIMVERBS_PORTS", "max", "rates such as 4gbit,500mbit,max", parseRate);
   const size_t count = rates.size();
@@ -124,9 +129,10 @@ std::vector<PortConfig> readPorts(Variables& variables) {
       variables.perPort("SIMVERBS_SPEED", "100gbit", count, "a link speed such as 25gbit or 400gbit", parseSpeed);
   const auto links = variables.perPort("SIMVERBS_LINK", "ib", count, "ib, roce or roce6", parseLink);
   const auto mtus = variables.perPort("SIMVERBS_MTU", "4096", count, "256, 512, 1024, 2048 or 4096", parseMtu);
+  const auto dmaBufs = variables.perPort("SIMVERBS_DMABUF", "0", count, "0 or 1", parseFlag);
 
   std::vector<PortConfig> ports(count);
-  for (size_t i = 0; i < count; ++i) ports[i] = {rates[i], speeds[i], links[i], mtus[i]};
+  for (size_t i = 0; i < count; ++i) ports[i] = {rates[i], speeds[i], links[i], mtus[i], dmaBufs[i] == 1};
 
   const auto parseDevice = [count](Text name) -> std::optional<size_t> {
     for (size_t i = 0; i < count; ++i) {
@@ -156,6 +162,7 @@ Config Config::fromEnvironment() {
   config.counters = variables.text("SIMVERBS_COUNTERS");
   config.gidOffset = variables.number("SIMVERBS_GID_OFFSET", 0, kMaxGidOffset);
   config.isolated = variables.flag("SIMVERBS_ISOLATED", false);
+  config.unresolved = variables.number("SIMVERBS_UNRESOLVED", 0, INT_MAX);
   if (const Time ms = variables.number("SIMVERBS_ACK_TIMEOUT_MS", 0, INT_MAX)) config.ackTimeout = ms * kMillisecond;
   config.reorder = variables.number("SIMVERBS_REORDER_US", 20, 1000000) * kMicrosecond;
   config.seed = variables.number("SIMVERBS_SEED", 1, UINT64_MAX);
@@ -168,7 +175,7 @@ Config Config::fromEnvironment() {
   config.lastWqeEvent = variables.flag("SIMVERBS_LAST_WQE", true);
   config.needsGrh = variables.flag("SIMVERBS_GRH", false);
   config.ece = variables.flag("SIMVERBS_ECE", true);
-  config.dmaBuf = variables.flag("SIMVERBS_DMABUF", false);
+  config.bond = variables.flag("SIMVERBS_BOND", false);
   config.gpu = variables.flag("SIMVERBS_GPU", false);
   variables.flag("SIMVERBS_FAR", false);  // the preload's
   config.quiet = variables.flag("SIMVERBS_QUIET", false);

@@ -29,6 +29,7 @@ struct PortConfig {
   Speed speed{};
   Link link = Link::kInfiniBand;
   ibv_mtu mtu = IBV_MTU_4096;
+  bool dmaBuf = false;
   bool drops = false;
 };
 
@@ -39,6 +40,7 @@ struct Config {
   std::string counters;
   int gidOffset = 0;
   bool isolated = false;
+  int unresolved = 0;
   std::optional<Time> ackTimeout;
   Time reorder = 0;
   uint64_t seed = 0;
@@ -51,7 +53,7 @@ struct Config {
   bool lastWqeEvent = true;
   bool needsGrh = false;
   bool ece = false;
-  bool dmaBuf = false;
+  bool bond = false;
   bool gpu = false;
   bool quiet = false;
   bool checksPages = true;  // too slow for thousands of registrations in one process

@@ -21,6 +21,7 @@ constexpr int kMaxSrqs = 4096;
 constexpr uint8_t kMaxReads = 16;
 constexpr uint32_t kMaxMessageBytes = 1U << 30;
 constexpr uint32_t kVendorId = 0x51b5;
+constexpr uint32_t kMellanox = 0x02c9;
 
 // What mlx5 pins for a queue.
 constexpr uint64_t queueBytes(uint32_t depth, uint64_t entryBytes) {
@@ -40,6 +41,8 @@ struct Device : ibv_device {
   AddressTable addresses;
   Counters& counters;
   Condition condition;
+  uint64_t turns = 0;  // moves from RESET to INIT
+  int unresolved = 0;  // moves to RTR that SIMVERBS_UNRESOLVED has failed
 };
 
 struct Domain : ibv_pd {

@@ -32,6 +32,7 @@ constexpr std::pair<const char*, uint64_t Counters::*> kCounterFields[] = {
     {"cqsLive", &Counters::cqsLive},
     {"pinnedBytes", &Counters::pinnedBytes},
     {"lastFlowLabel", &Counters::lastFlowLabel},
+    {"bytesOnSecondMember", &Counters::bytesOnSecondMember},
 };
 static_assert(std::size(kCounterFields) * sizeof(uint64_t) == sizeof(Counters));
 

@@ -113,6 +113,10 @@ void QueuePair::modify(const ibv_qp_attr& wanted, int mask) {
           "the mask has an attribute that this step cannot change");
   requireValid(wanted, mask);
 
+  if (transition.from == IBV_QPS_RESET && to == IBV_QPS_INIT) onSecondMember_ = device_.turns++ % 2 == 1;
+  if ((mask & IBV_QP_AV) && device_.unresolved < nic_.config().unresolved) {
+    throw Refusal(device_.unresolved++ % 2 == 0 ? EHOSTUNREACH : ETIMEDOUT, "the address does not resolve yet");
+  }
   if (mask & IBV_QP_AV) {
     path_ = device_.addresses.resolve(wanted.ah_attr);
     flow_->connect(path_, wanted.dest_qp_num, wanted.ah_attr.grh.flow_label);

@@ -118,6 +118,7 @@ class QueuePair : public ibv_qp {
   uint32_t eceOptions_;
   ibv_qp_attr attributes_{};  // qp_state is the true state; ibv_qp::state, as in rdma-core, is the last one asked for
   Path path_;
+  bool onSecondMember_ = false;
   bool stranded_ = false;  // its device or its source address has gone, so it neither sends nor hears
 
   SendQueue sends_;

@@ -269,6 +269,8 @@ void QueuePair::finishSend(ibv_wc_status status) {
   const Kind kind = kindOf(request.opcode);
   Counters& counters = device_.counters;
   if (status == IBV_WC_SUCCESS) kind == Kind::kRead ? ++counters.reads : counters.bytesWritten += request.length;
+  if (status == IBV_WC_SUCCESS && kind != Kind::kRead && onSecondMember_)
+    counters.bytesOnSecondMember += request.length;
 
   ++sends_.finished;
   if (request.signalled || status != IBV_WC_SUCCESS) {

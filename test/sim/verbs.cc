@@ -146,7 +146,7 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
                  .sys_image_guid = guid,
                  .max_mr_size = UINT64_MAX,
                  .page_size_cap = ~uint64_t{4095},
-                 .vendor_id = kVendorId,
+                 .vendor_id = config.bond ? kMellanox : kVendorId,
                  .max_qp = config.maxQp,
                  .max_qp_wr = kMaxQueueDepth,
                  .device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN,
@@ -266,7 +266,7 @@ ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) {
 
 ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access) {
   // Descriptor -1 is how programs ask whether DMA-BUF exists, so neither answer is worth a line on stderr.
-  if (!configOf(pd->context).dmaBuf) return failWith(EOPNOTSUPP), nullptr;
+  if (!deviceOf(pd->context).config.dmaBuf) return failWith(EOPNOTSUPP), nullptr;
   if (fd < 0) return failWith(EBADF), nullptr;
   return locked(__func__, pd->context,
                 [&](Nic& nic) { return &nic.adopt(nic.memory().addDmaBuf(*pd, fd, offset, length, iova, access)); });

@@ -1,8 +1,10 @@
 add_executable(unit_test
   census_test.cc
+  doorway_test.cc
   gate_test.cc
   handshake_format_test.cc
   model_network.cc
+  rivalry_test.cc
   route_test.cc
   settings_test.cc
   tcp_eager_test.cc
@@ -12,6 +14,6 @@ add_executable(unit_test
   weights_test.cc
   worker_pool_test.cc
 )
-target_link_options(unit_test PRIVATE LINKER:--wrap=accept4,--wrap=recvmsg,--wrap=send,--wrap=sendmsg,--wrap=setsockopt)
+target_link_options(unit_test PRIVATE LINKER:--wrap=accept4,--wrap=connect,--wrap=recvmsg,--wrap=send,--wrap=sendmsg,--wrap=setsockopt)
 target_link_libraries(unit_test PRIVATE braid_engine GTest::gmock_main)
 gtest_discover_tests(unit_test TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit TIMEOUT 120)

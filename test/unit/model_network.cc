@@ -120,6 +120,10 @@ ModelNetwork::ModelNetwork(ModelSpec spec) : spec_(std::move(spec)), bytes_(spec
 
 ModelNetwork::~ModelNetwork() = default;
 
+Meter* ModelNetwork::meterOf(int from, int to, size_t rail) {
+  return &meters_.try_emplace({from, to, rail}, kNominalRate, rail == spec_.soloist ? soloLoad_ : load_).first->second;
+}
+
 void ModelNetwork::connect(int from, int to, int channel) {
   Flow& flow = *flows_.emplace_back(std::make_unique<Flow>());
   flow.link = {.from = from, .to = to};
@@ -128,7 +132,7 @@ void ModelNetwork::connect(int from, int to, int channel) {
     const size_t rail = (channel + route) % bytes_.size();
     flow.link.rails.push_back(rail);
     routes.push_back({.bytes = &bytes_[rail],
-                      .meter = &meters_.try_emplace({from, to, rail}, kNominalRate, load_).first->second,
+                      .meter = meterOf(from, to, rail),
                       .health = &engine_.health,
                       .lanes = 2,
                       .duty = route == 0 ? Duty::kHome : Duty::kAlways,
@@ -139,7 +143,7 @@ void ModelNetwork::connect(int from, int to, int channel) {
       engine_.establish<SendLanes>({std::make_unique<Sending>(*this, flow.link), traits}, routes),
       engine_.surroundings);
   for (size_t route = 0; route < routes.size(); ++route) {
-    routes[route].meter = &meters_.try_emplace({to, from, flow.link.rails[route]}, kNominalRate, load_).first->second;
+    routes[route].meter = meterOf(to, from, flow.link.rails[route]);
   }
   flow.receiver = std::make_unique<Receiver>(
       engine_.establish<ReceiveLanes>({std::make_unique<Receiving>(*this, flow.link), traits}, routes),

@@ -23,6 +23,7 @@ struct ModelSpec {
   uint32_t window = 8;
   uint32_t batch = 8;
   uint32_t chunk = 128 << 10;
+  std::optional<size_t> soloist;  // the rail that is to work alone, once tryAlone() is called
   Duration delay = std::chrono::microseconds(10);
 };
 
@@ -33,6 +34,9 @@ class ModelNetwork final : public Clock {
 
   Time now() const override { return now_; }
   void setRate(size_t rail, double megabits) { spec_.megabits[rail] = megabits; }
+  void tryAlone() {
+    for (RailLoad* load : {&load_, &soloLoad_}) load->setSoloist(&soloLoad_);
+  }
 
   // Runs all-to-all as NCCL's proxy does, and returns the share of the rails' sum that it reached.
   double allToAll(size_t bytesPerPeer, int iterations);
@@ -50,6 +54,7 @@ class ModelNetwork final : public Clock {
   // Calls `arrived` when the bytes have crossed the rail.
   void transmit(int from, int to, size_t rail, size_t bytes, const std::function<void()>& arrived);
   void connect(int from, int to, int channel);
+  Meter* meterOf(int from, int to, size_t rail);
   bool drive(Flow& flow);
 
   ModelSpec spec_;
@@ -58,6 +63,7 @@ class ModelNetwork final : public Clock {
   std::map<std::tuple<int, size_t, bool>, Time> busyUntil_;
   LoneEngine engine_{*this, {.failover = false}};
   RailLoad load_{{}};
+  RailLoad soloLoad_{{}};
   std::map<std::tuple<int, int, size_t>, Meter> meters_;
   std::deque<RailBytes> bytes_;
   std::vector<std::unique_ptr<Flow>> flows_;

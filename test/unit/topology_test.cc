@@ -23,6 +23,13 @@ TEST(NameFilter, HasNcclsMeanings) {
   EXPECT_EQ(entry->plane, 1);
 }
 
+TEST(NameFilter, NotesAWholeNameThatIsAlsoAPrefix) {
+  const std::set<std::string> names{"eth1", "eth10", "eth11", "eth2"};
+  EXPECT_THAT(NameFilter("eth1,eth2").looseMatches(names), ElementsAre(HasSubstr("both eth1 and eth10, eth11")));
+  EXPECT_THAT(NameFilter("^eth1,eth10").looseMatches(names), ElementsAre(HasSubstr("eth1 and eth11; ")));
+  for (const char* meant : {"", "eth", "=eth1", "eth2"}) EXPECT_THAT(NameFilter(meant).looseMatches(names), IsEmpty());
+}
+
 Gid gid(int index, const char* address, int version) { return {index, *Address::parse(address), version}; }
 
 TEST(GidChoice, PrefersRoutableRoceV2OfTheAskedFamilyAndRange) {

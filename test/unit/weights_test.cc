@@ -35,6 +35,17 @@ TEST(Weights, LeaveAHopelessRailOutAndTakeItBackWhenItRecovers) {
   EXPECT_GT(network.allToAll(32 * kMiB, 2), 0.9);
 }
 
+TEST(Weights, GiveWayToARailOnTrialUnlessItCrawlsTowardsThisPeer) {
+  const auto shareOnTrial = [](double megabits) {
+    ModelNetwork network({.megabits = {1000, megabits}, .channels = 1, .soloist = 1});
+    network.allToAll(32 * kMiB, 2);
+    network.tryAlone();
+    return network.allToAll(32 * kMiB, 1);
+  };
+  EXPECT_NEAR(shareOnTrial(1000), 0.5, 0.05);
+  EXPECT_GT(shareOnTrial(10), 0.85);
+}
+
 TEST(Batching, HalvesDoorbellsOnABusyRailAtFullThroughput) {
   ModelNetwork network({.megabits = {1000}, .channels = 1});
   EXPECT_GT(network.allToAll(64 * kMiB, 1), 0.98);

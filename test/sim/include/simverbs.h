@@ -34,6 +34,8 @@ struct Counters {
   uint64_t cqsLive;
   uint64_t pinnedBytes;    // live regions in whole pages, and the memory of live queues as mlx5 would size it
   uint64_t lastFlowLabel;  // like lastTrafficClass
+  // Of bytesWritten, what a bond of two would send by its second member: it deals queue pairs out as they enter INIT.
+  uint64_t bytesOnSecondMember;
 };
 
 // Calls one of the simulator's own functions, which give 0 for success. It never loads the library by its bare name,

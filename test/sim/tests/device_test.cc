@@ -263,7 +263,7 @@ TEST_F(Devices, CountersAreWrittenAtExit) {
                       R"("registrationsLive": 0, "registrationsTotal": 1, "registrationsRelaxed": 1, )"
                       R"("registrationsDmaBuf": 0, "qpsLive": 0, "qpsTotal": 2, "eceSet": 0, )"
                       R"("lastTrafficClass": 106, "lastServiceLevel": 3, "cqsLive": 0, )"
-                      R"("pinnedBytes": 0, "lastFlowLabel": 0})"),
+                      R"("pinnedBytes": 0, "lastFlowLabel": 0, "bytesOnSecondMember": )"),
             std::string::npos)
       << text;
 }
