@@ -26,6 +26,11 @@ target_link_libraries(braid_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(tuner)
 
 add_library(braid_engine STATIC
+  watch/counters.cc
+  watch/journal.cc
+  watch/recorder.cc
+  watch/self.cc
+  watch/trace_file.cc
   gpu/context.cc
   gpu/copier.cc
   gpu/driver.cc
@@ -49,6 +54,8 @@ add_library(braid_engine STATIC
   route/meter.cc
   route/pairing.cc
   route/rail_load.cc
+  route/rivalry.cc
+  route/route_table.cc
   route/slicer.cc
   route/spray.cc
   route/window.cc
@@ -91,6 +98,7 @@ add_library(braid_engine STATIC
   handshake/call.cc
   handshake/channel.cc
   handshake/dialer.cc
+  handshake/differences.cc
   handshake/doorway.cc
   handshake/envoy.cc
   handshake/handle.cc
@@ -108,10 +116,11 @@ add_library(braid_engine STATIC
   handshake/verbs_search.cc
   engine/devices.cc
   engine/engine.cc
+  engine/publisher.cc
   engine/rail_watch.cc
 )
 set_source_files_properties(tcp/loss.cc tcp/pulse.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set_source_files_properties(engine/engine.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(watch/self.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_engine PUBLIC braid_base)
 
 # A message passes through all of these. Optimised together, `flatten` makes one function of each data call, less what
@@ -129,7 +138,8 @@ add_library(braid_tuner_tables OBJECT nccl/tuner_tables.cc)
 target_link_libraries(braid_tuner_tables PUBLIC braid_tuner nccl_abi)
 
 add_library(braid_tables OBJECT
-  nccl/env_tables.cc nccl/net_calls.cc nccl/net_tables.cc nccl/process.cc nccl/process_tuning.cc nccl/tuner_calls.cc)
+  nccl/env_tables.cc nccl/net_calls.cc nccl/net_tables.cc nccl/process.cc nccl/process_tuning.cc
+  nccl/profiler_events.cc nccl/tuner_calls.cc)
 target_link_libraries(braid_tables PUBLIC braid_engine braid_tuner nccl_abi)
 
 # Net, Tuner and Env each list the versions of that table to export.

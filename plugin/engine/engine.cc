@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "watch/self.h"
+
 namespace braid {
 namespace {
 
@@ -9,6 +11,12 @@ namespace {
 constexpr auto kTickPeriod = std::chrono::milliseconds(10);
 constexpr auto kSweepPeriod = std::chrono::seconds(1);
 constexpr auto kDrainPause = std::chrono::microseconds(100);
+
+// NCCL passes its callback and handles whether or not it has loaded a profiler.
+bool wantsProfiler(Profiling choice, const Environment& environment) {
+  const std::string named = lowercase(environment.get("NCCL_PROFILER_PLUGIN"));
+  return choice == Profiling::kAuto ? !named.empty() && named != "none" : choice == Profiling::kOn;
+}
 
 }  // namespace
 
@@ -18,10 +26,12 @@ Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& cloc
     : clock_(clock),
       stepped_(stepped.has_value()),
       services_(environment, std::move(sink), clock, stepped, std::move(staging), tuner.digest),
+      profiles_(wantsProfiler(services_.settings.profiling, environment)),
+      publisher_(services_, /*isReal=*/!stepped_),
       devices_(services_.host, services_.nccl),
       doorway_(services_),
       railWatch_(services_) {
-  log().info("version {}, {}, tuner {}", BRAID_VERSION, services_.host.summary(), tuner.description);
+  log().info("version {}, {}, tuner {}", watch::braidVersion(), services_.host.summary(), tuner.description);
   doorway_.open();
   services_.loop.spawn([this] { return tickForEver(); });
   services_.loop.spawn([this] { return sweepForEver(); });
@@ -29,6 +39,17 @@ Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& cloc
 }
 
 Engine::~Engine() { services_.loop.stop(); }
+
+void Engine::offerProfiler(const Client* client, std::shared_ptr<const watch::Profiler> profiler) {
+  const std::lock_guard lock(pendingMutex_);
+  if (profiles_) profilers_[client] = std::move(profiler);
+}
+
+std::shared_ptr<const watch::Profiler> Engine::profilerOf(const Client* client) {
+  const std::lock_guard lock(pendingMutex_);
+  const auto found = profilers_.find(client);
+  return found != profilers_.end() ? found->second : nullptr;
+}
 
 Engine::ListenerId Engine::listen(const Client* client, int device, std::span<std::byte, Handle::kBytes> handle) {
   Handle made;
@@ -61,7 +82,7 @@ Sender* Engine::connect(const Client* client, int device, std::span<const std::b
   }
   lock.unlock();
   established->main.lanes->confirm();
-  return adopt(std::make_unique<Sender>(std::move(*established), services_.surroundings));
+  return adopt(std::make_unique<Sender>(std::move(*established), services_.surroundings), client);
 }
 
 Receiver* Engine::accept(ListenerId listener) {
@@ -69,12 +90,15 @@ Receiver* Engine::accept(ListenerId listener) {
   const auto found = listeners_.find(listener);
   if (found == listeners_.end()) throw Error(Fault::kUsage, "accept was called on a closed listener");
   auto established = found->second.state->outcome.take();
+  const Client* const client = found->second.client;
   lock.unlock();
-  return established ? adopt(std::make_unique<Receiver>(std::move(*established), services_.surroundings)) : nullptr;
+  if (!established) return nullptr;
+  return adopt(std::make_unique<Receiver>(std::move(*established), services_.surroundings), client);
 }
 
 template <typename T>
-T* Engine::adopt(std::unique_ptr<T> connection) {
+T* Engine::adopt(std::unique_ptr<T> connection, const Client* client) {
+  connection->beWatched(profilerOf(client));
   T* const plain = connection.get();
   const std::lock_guard lock(connectionsMutex_);
   connections_.push_back(std::move(connection));
@@ -91,7 +115,11 @@ void Engine::close(Connection* connection) {
   const bool last = connections_.empty();
   lock.unlock();
   drain({&connection, 1});
-  if (last) reportBytes();
+  if (!last) return;
+  reportBytes();
+  // Python's multiprocessing, for one, ends its workers without the exit handlers.
+  connection->traceUnfinished();
+  if (publisher_.trace() != nullptr) publisher_.trace()->flush();
 }
 
 void Engine::drain(std::span<Connection* const> closing) {
@@ -110,6 +138,7 @@ void Engine::forget(const Client* client) {
   }
   std::erase_if(listeners_, isTheirs);
   std::erase_if(dials_, isTheirs);
+  profilers_.erase(client);
 }
 
 void Engine::prepareForExit() {
@@ -119,6 +148,8 @@ void Engine::prepareForExit() {
   for (const auto& connection : connections_) open.push_back(connection.get());
   drain(open);
   if (!connections_.empty()) reportBytes();
+  for (Connection* connection : open) connection->traceUnfinished();
+  if (publisher_.trace() != nullptr) publisher_.trace()->flushForExit();
 }
 
 void Engine::reportBytes() {
@@ -137,6 +168,7 @@ Task<> Engine::sweepForEver() {
   while (true) {
     co_await services_.loop.sleep(kSweepPeriod);
     railWatch_.recheck();
+    publisher_.publish(clock_.now());
     const std::lock_guard lock(pendingMutex_);
     std::erase_if(dials_, [&](const auto& entry) { return entry.second.state->holds(hasNoPeer); });
   }
@@ -154,10 +186,12 @@ Task<> Engine::tickForEver() {
     co_await services_.loop.sleep(kTickPeriod);
     const Time now = clock_.now();
     services_.relaxCautions(now);
+    services_.compareRails(now);
     pollForIdleConnections();
     // An exit that drains holds the lock, and needs this thread meanwhile.
     const std::unique_lock lock(connectionsMutex_, std::try_to_lock);
     for (size_t i = 0; lock && i < connections_.size(); ++i) connections_[i]->tick(now);
+    publisher_.tick(now);
   }
 }
 

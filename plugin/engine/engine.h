@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/devices.h"
+#include "engine/publisher.h"
 #include "engine/rail_watch.h"
 #include "handshake/dialer.h"
 #include "handshake/doorway.h"
@@ -43,6 +44,9 @@ class Engine {
   // NCCL's forecast of how many peers will send at once.
   void expect(int peers) { services_.expect(peers); }
 
+  // For the connections that `client` makes from now on. It is ignored unless the settings ask for it.
+  void offerProfiler(const Client* client, std::shared_ptr<const watch::Profiler> profiler);
+
   ListenerId listen(const Client* client, int device, std::span<std::byte, Handle::kBytes> handle);
   void closeListener(ListenerId listener);
 
@@ -68,7 +72,8 @@ class Engine {
   };
 
   template <typename T>
-  T* adopt(std::unique_ptr<T> connection);
+  T* adopt(std::unique_ptr<T> connection, const Client* client);
+  std::shared_ptr<const watch::Profiler> profilerOf(const Client* client);
   void reportBytes();
   void drain(std::span<Connection* const> closing);
   void pollForIdleConnections();
@@ -78,6 +83,8 @@ class Engine {
   const Clock& clock_;
   const bool stepped_;
   Services services_;
+  const bool profiles_;
+  Publisher publisher_;
   Devices devices_;
   Doorway doorway_;
   RailWatch railWatch_;
@@ -86,6 +93,7 @@ class Engine {
   std::map<ListenerId, Pending<Invitation>> listeners_;
   std::map<Secret, Pending<Dialing>> dials_;
   ListenerId lastListener_ = 0;
+  std::map<const Client*, std::shared_ptr<const watch::Profiler>> profilers_;
 
   std::mutex connectionsMutex_;
   std::vector<std::unique_ptr<Connection>> connections_;  // oldest first, so that a simulation repeats

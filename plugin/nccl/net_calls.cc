@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "nccl/profiler_events.h"
+
 namespace braid::nccl {
 namespace {
 
@@ -46,13 +48,13 @@ bool wouldBeLost(std::span<const int> members) {
 
 }  // namespace
 
-ncclResult_t init(void** context, int trafficClass, ncclDebugLogger_t logger) {
+ncclResult_t init(void** context, int trafficClass, ncclDebugLogger_t logger, ncclProfilerCallback_t profiler) {
   return guarded([&] {
-    if (context == nullptr) return attach(logger, /*counted=*/false);
-    *context = nullptr;
-    auto client = std::make_unique<Client>(Client{trafficClass});
-    attach(logger, /*counted=*/true);
-    *context = client.release();
+    if (context != nullptr) *context = nullptr;
+    auto client = context != nullptr ? std::make_unique<Client>(Client{trafficClass}) : nullptr;
+    attach(logger, /*counted=*/context != nullptr);
+    engine().offerProfiler(client.get(), profiler != nullptr ? makeProfiler(profiler) : nullptr);
+    if (context != nullptr) *context = client.release();
   });
 }
 
@@ -128,30 +130,31 @@ ncclResult_t deregMr(void* connection, void* memory) {
   return guarded([&] { connectionOf<Connection>(connection).deregisterMemory(static_cast<Memory*>(memory)); });
 }
 
-[[gnu::flatten]] ncclResult_t isend(void* sender, void* data, size_t size, int tag, void* memory, void** request) {
+[[gnu::flatten]] ncclResult_t isend(void* sender, void* data, size_t size, int tag, void* memory, void* parent,
+                                    void** request) {
   *request = nullptr;
   return guarded([&] {
     if (size > kMaxMessageBytes) {
       throw Error(Fault::kUsage, "a message has {} bytes; the most is {}", size, kMaxMessageBytes);
     }
     *request = connectionOf<Sender>(sender).send({static_cast<const std::byte*>(data), size}, tag,
-                                                 static_cast<const Memory*>(memory));
+                                                 static_cast<const Memory*>(memory), parent);
   });
 }
 
 // NCCL may offer to do without a completion, in `*request`. Braid always makes one: it is the proof of what arrived.
 template <typename Size>
 [[gnu::flatten]] ncclResult_t irecv(void* receiver, int count, void** data, Size* sizes, int* tags, void** memories,
-                                    void** request) {
+                                    void** parents, void** request) {
   *request = nullptr;
   return guarded([&] {
     Buffers buffers;
-    *request = connectionOf<Receiver>(receiver).receive(gather(count, data, sizes, tags, memories, buffers));
+    *request = connectionOf<Receiver>(receiver).receive(gather(count, data, sizes, tags, memories, buffers), parents);
   });
 }
 
-template ncclResult_t irecv(void*, int, void**, int*, int*, void**, void**);
-template ncclResult_t irecv(void*, int, void**, size_t*, int*, void**, void**);
+template ncclResult_t irecv(void*, int, void**, int*, int*, void**, void**, void**);
+template ncclResult_t irecv(void*, int, void**, size_t*, int*, void**, void**, void**);
 
 ncclResult_t iflush(void* receiver, int count, void** data, int* sizes, void** memories, void** request) {
   *request = nullptr;

@@ -7,8 +7,8 @@
 
 namespace braid::nccl {
 
-// `context` is null before v11.
-ncclResult_t init(void** context, int trafficClass, ncclDebugLogger_t logger);
+// `context` is null before v11, and `profiler` and its handles before v10.
+ncclResult_t init(void** context, int trafficClass, ncclDebugLogger_t logger, ncclProfilerCallback_t profiler);
 ncclResult_t finalize(void* context);
 ncclResult_t setNetAttr(void* context, ncclNetAttr_v11_t* forecast);
 ncclResult_t devices(int* count);
@@ -18,7 +18,7 @@ ncclResult_t accept(void* listener, void** receiver, ncclNetDeviceHandle_v8_t** 
 ncclResult_t regMr(void* connection, void* data, size_t size, int type, void** memory);
 ncclResult_t regMrDmaBuf(void* connection, void* data, size_t size, int type, uint64_t offset, int fd, void** memory);
 ncclResult_t deregMr(void* connection, void* memory);
-ncclResult_t isend(void* sender, void* data, size_t size, int tag, void* memory, void** request);
+ncclResult_t isend(void* sender, void* data, size_t size, int tag, void* memory, void* parent, void** request);
 ncclResult_t iflush(void* receiver, int count, void** data, int* sizes, void** memories, void** request);
 ncclResult_t test(void* request, int* done, int* sizes);
 ncclResult_t close(void* connection);
@@ -26,7 +26,8 @@ ncclResult_t closeListen(void* listener);
 
 // For int and size_t.
 template <typename Size>
-ncclResult_t irecv(void* receiver, int count, void** data, Size* sizes, int* tags, void** memories, void** request);
+ncclResult_t irecv(void* receiver, int count, void** data, Size* sizes, int* tags, void** memories, void** parents,
+                   void** request);
 
 // `members` has room for the most that the caller's version allows.
 ncclResult_t fuse(int* device, int count, std::span<const int> members);

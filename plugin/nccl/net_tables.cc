@@ -10,13 +10,15 @@ int classOf(const ncclNetCommConfig_v10_t* config) {
   return config != nullptr ? config->trafficClass : NCCL_NET_TRAFFIC_CLASS_UNDEF;
 }
 
-ncclResult_t init8(ncclDebugLogger_t logger) { return init(nullptr, NCCL_NET_TRAFFIC_CLASS_UNDEF, logger); }
+ncclResult_t init10(ncclDebugLogger_t logger, ncclProfilerCallback_t profiler) {
+  return init(nullptr, NCCL_NET_TRAFFIC_CLASS_UNDEF, logger, profiler);
+}
 
-ncclResult_t init10(ncclDebugLogger_t logger, ncclProfilerCallback_t /*profiler*/) { return init8(logger); }
+ncclResult_t init8(ncclDebugLogger_t logger) { return init10(logger, nullptr); }
 
 ncclResult_t init11(void** context, uint64_t /*commId*/, ncclNetCommConfig_v11_t* config, ncclDebugLogger_t logger,
-                    ncclProfilerCallback_t /*profiler*/) {
-  return init(context, classOf(config), logger);
+                    ncclProfilerCallback_t profiler) {
+  return init(context, classOf(config), logger, profiler);
 }
 
 ncclResult_t listen8(int device, void* handle, void** listener) { return listen(nullptr, device, handle, listener); }
@@ -34,17 +36,15 @@ ncclResult_t connect11(void* context, int device, void* handle, void** sender, D
   return connect(context, device, NCCL_NET_TRAFFIC_CLASS_UNDEF, handle, sender);
 }
 
-ncclResult_t isend8(void* sender, void* data, int size, int tag, void* memory, void** request) {
-  return isend(sender, data, static_cast<size_t>(size), tag, memory, request);
+// With int in v8, and size_t in v9.
+template <typename Size>
+ncclResult_t isend8(void* sender, void* data, Size size, int tag, void* memory, void** request) {
+  return isend(sender, data, static_cast<size_t>(size), tag, memory, nullptr, request);
 }
 
-ncclResult_t isend10(void* sender, void* data, size_t size, int tag, void* memory, void* /*event*/, void** request) {
-  return isend(sender, data, size, tag, memory, request);
-}
-
-ncclResult_t irecv10(void* receiver, int count, void** data, size_t* sizes, int* tags, void** memories,
-                     void** /*events*/, void** request) {
-  return irecv(receiver, count, data, sizes, tags, memories, request);
+template <typename Size>
+ncclResult_t irecv8(void* receiver, int count, void** data, Size* sizes, int* tags, void** memories, void** request) {
+  return irecv(receiver, count, data, sizes, tags, memories, nullptr, request);
 }
 
 template <int Version, typename Table>
@@ -63,15 +63,12 @@ constexpr Table makeTable() {
   table.closeListen = closeListen;
   if constexpr (Version >= 9) table.makeVDevice = makeVDevice;
 
-  if constexpr (Version == 8) {
+  if constexpr (Version <= 9) {
     table.isend = isend8;
-    table.irecv = irecv<int>;
-  } else if constexpr (Version == 9) {
-    table.isend = isend;
-    table.irecv = irecv<size_t>;
+    table.irecv = irecv8;
   } else {
-    table.isend = isend10;
-    table.irecv = irecv10;
+    table.isend = isend;
+    table.irecv = irecv;
   }
 
   if constexpr (Version <= 9) {

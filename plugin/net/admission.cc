@@ -8,7 +8,7 @@ Admission::Admission(const Established<ReceiveLanes>& link, const Clock& clock)
     : link_(link), clock_(clock), outbound_(link.routes.front().meter->rail()), routes_(link.routes.size()) {
   for (size_t route = 0; route < routes_.size(); ++route) {
     if (Gate* gate = link.routes[route].gate) {
-      routes_[route] = {std::make_unique<Gate::Claim>(*gate, link.peerId), gate->caution()};
+      routes_[route] = {std::make_unique<Gate::Claim>(*gate, link.peerIdentity.process), gate->caution()};
     }
   }
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "watch/self.h"
+
 namespace braid {
 namespace {
 
@@ -69,6 +71,8 @@ bool Connection::test(Request& request, int* sizes) {
     if (!request.done) return false;
   }
   progressed_ = true;
+  if (request.mark.watched) [[unlikely]]
+    recorder_.onReported(request.mark);
   retire(request, sizes);
   return true;
 }
@@ -109,7 +113,41 @@ void Connection::runTick(Time now) {
   peerHasLeft_ = warden().peerHasLeft();
   advance();
   tend(neglected);
-  if (!neglected || needsPeer(now) || warden().needsTick()) mailbox_->wake();
+  const bool staysAwake = !neglected || needsPeer(now) || warden().needsTick();
+  if (staysAwake) mailbox_->wake();
+  if (!staysAwake || recorder_.isDue(now)) publish(now);
+}
+
+void Connection::beWatched(std::shared_ptr<const watch::Profiler> profiler) {
+  const std::lock_guard lock(mutex_);
+  recorder_.reportTo(std::move(profiler));
+  publish(surroundings_.clock.now());
+}
+
+void Connection::publish(Time now) {
+  if (watch::ConnectionRecord* const record = recorder_.record()) {
+    warden().describe(*record);
+    describe(*record);
+    const watch::Wait wait = waitAt(now);
+    const watch::Stamp since = wait == record->wait ? record->waitingSince : watch::stampOf(now);
+    record->waitingSince = wait == watch::Wait::kNothing ? 0 : std::max(since, watch::stampOf(progressedAt_));
+    record->wait = wait;
+    record->failed = failure_ ? 1 : 0;
+    if (failure_) record->lastCause.set(failure_->what());
+  }
+  recorder_.publish(now);
+}
+
+watch::Wait Connection::waitAt(Time now) {
+  if (failure_ || !needsPeer(now)) return watch::Wait::kNothing;
+  if (warden().hasNoRoute()) return watch::Wait::kRoute;
+  const watch::Wait wait = awaited();
+  return wait == watch::Wait::kNothing && declined_ ? watch::Wait::kBuffer : wait;
+}
+
+void Connection::traceUnfinished() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock && recorder_.journal() != nullptr) recorder_.journal()->recordUnfinished(Duration::zero());
 }
 
 bool Connection::needsPeer(Time now) const {
@@ -145,6 +183,8 @@ void Connection::fail(const std::exception& cause) {
   halt();
   stager_.cancel();
   failure_ = Error::from(cause).within(title_);
+  if (recorder_.journal() != nullptr) recorder_.journal()->recordUnfinished(Duration::zero());
+  publish(surroundings_.clock.now());
 }
 
 }  // namespace braid

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "net/stager.h"
 #include "net/warden.h"
+#include "watch/recorder.h"
 
 namespace braid {
 
@@ -20,6 +21,7 @@ class Connection;
 struct Request {
   Connection* connection = nullptr;
   bool done = false;
+  watch::Mark mark;
 };
 
 // What both ends of NCCL's one-way comm have in common: memory, the tick, failure, and the lock.
@@ -45,10 +47,22 @@ class Connection {
   // the last request, so closing many connections to a dead peer waits once.
   bool drain();
 
+  // Before the first data call: lists it in the counters. `profiler` may be null.
+  void beWatched(std::shared_ptr<const watch::Profiler> profiler);
+  // For an exit: gives the trace what is still in flight.
+  void traceUnfinished();
+
  protected:
   template <typename LanesType>
   Connection(std::string title, const Established<LanesType>& link, const Surroundings& surroundings)
       : stager_(surroundings.staging),
+        recorder_(
+            surroundings.outputs != nullptr ? *surroundings.outputs : watch::Outputs{}, surroundings.clock,
+            {.id = link.id,
+             .peer = link.peerIdentity,
+             .direction = std::is_same_v<LanesType, SendLanes> ? watch::Direction::kSend : watch::Direction::kReceive,
+             .rdma = !link.main.traits.streams,
+             .homeRail = link.routes.front().bytes->rail}),
         title_(std::move(title)),
         mailbox_(link.mailbox),
         surroundings_(surroundings),
@@ -84,11 +98,17 @@ class Connection {
   virtual bool mayClose(Time now) = 0;
   virtual void halt() = 0;
 
+  // For the counters. kNothing leaves only a declined call to wait for.
+  virtual watch::Wait awaited() const = 0;
+  // Brings the bytes up to date, and all that the warden does not know of the routes.
+  virtual void describe(watch::ConnectionRecord& record) const = 0;
+
  private:
   std::vector<std::unique_ptr<Memory>> memories_;  // before the stager, whose copies use their mirrors
 
  protected:
   Stager stager_;
+  watch::Recorder recorder_;
 
  private:
   void noteCall() {
@@ -103,6 +123,8 @@ class Connection {
   [[gnu::cold, gnu::noinline]] void attend();
   void runTick(Time now);
   bool needsPeer(Time now) const;
+  [[gnu::cold, gnu::noinline]] void publish(Time now);
+  watch::Wait waitAt(Time now);
   [[gnu::cold, gnu::noinline]] void fail(const std::exception& cause);
 
   const std::string title_;

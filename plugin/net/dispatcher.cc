@@ -9,6 +9,7 @@ namespace {
 
 constexpr double kClearlyFaster = 1.3;
 constexpr double kSpreadingHandicap = 2.7;
+constexpr double kSoloistsLeastShare = 0.5;  // of the fastest route's rate
 
 // What waits in an outlet cannot change its route if that one slows down.
 constexpr uint64_t kMostBoundAhead = 64 << 10;
@@ -24,12 +25,14 @@ RouteMask preferring(RouteMask routes, RouteMask better) { return (routes & bett
 
 }  // namespace
 
-Dispatcher::Dispatcher(const Established<SendLanes>& link, const Surroundings& surroundings, Stager& stager)
+Dispatcher::Dispatcher(const Established<SendLanes>& link, const Surroundings& surroundings, Stager& stager,
+                       watch::Journal* journal)
     : link_(link),
       maxSliceBytes_(link.main.traits.maxSliceBytes),
       rules_{surroundings.maySplit, toSeconds(link.main.traits.sliceCost)},
       clock_(surroundings.clock),
       stager_(stager),
+      homeRail_(link.routes.front().meter->rail()),
       home_(withDuty(link, Duty::kHome)),
       nearRelief_(withDuty(link, Duty::kRelief)),
       farRelief_(withDuty(link, Duty::kFarRelief)),
@@ -39,7 +42,7 @@ Dispatcher::Dispatcher(const Established<SendLanes>& link, const Surroundings& s
       open_(routesWhere(link.routes, [](const RouteUse& use) { return use.lanes != 0; })) {
   outlets_.reserve(link.routes.size());
   for (uint32_t route = 0; route < link.routes.size(); ++route) {
-    outlets_.emplace_back(link.of(route), *link.liaison, route, link.routes[route]);
+    outlets_.emplace_back(link.of(route), *link.liaison, route, link.routes[route], journal);
   }
 }
 
@@ -142,11 +145,30 @@ RouteMask Dispatcher::findDetour(Send& send) {
 // NCCL has shared the NICs out among the GPUs, so a connection stays at home while that delivers what it should.
 RouteMask Dispatcher::onDuty(const Send& send, RouteMask routes, uint32_t bytes, Time now) {
   const RouteMask distant = farRelief_ | spare_;
+  if (const RailLoad* soloist = homeRail_.soloist(); soloist != nullptr && isMetered(bytes)) {
+    if (const RouteMask alone = soloRoutes(*soloist, routes & ~(distant | lastResort_))) return alone;
+  }
   if ((nearRelief_ | distant) == 0) return routes;
   if (isMetered(bytes) && homeLags(send, now)) return preferring(routes, ~spare_);
   if ((home_ & ~open_) == 0) return preferring(routes, ~(nearRelief_ | distant));
   wishFor(nearRelief_);
   return preferring(routes, ~distant);
+}
+
+// The soloist is the best rail over all peers, and may still crawl towards this one. Fixed shares stay as they are.
+RouteMask Dispatcher::soloRoutes(const RailLoad& soloist, RouteMask routes) const {
+  RouteMask alone = 0;
+  double rateAlone = 0;
+  double bestRate = 0;
+  forEachBit(routes, [&](uint32_t route) {
+    const RouteUse& use = outlets_[route].use();
+    const double rate = use.meter->rate();
+    bestRate = std::max(bestRate, rate);
+    if (&use.meter->rail() != &soloist || use.fixedRate) return;
+    alone |= bit(route);
+    rateAlone += rate;
+  });
+  return rateAlone >= kSoloistsLeastShare * bestRate ? alone : 0;
 }
 
 bool Dispatcher::homeLags(const Send& send, Time now) {
@@ -232,6 +254,34 @@ void Dispatcher::noteOpenRoutes() {
   virtualWaits_ = {};
   const RouteMask regular = home_ | withDuty(link_, Duty::kAlways);
   for (Outlet& outlet : outlets_) outlet.setShorthanded((regular & ~open_) != 0 && link_.main.traits.streams);
+}
+
+// Credit that does not come is a symptom while anything is unacknowledged.
+watch::Wait Dispatcher::awaited() const {
+  if (!busy()) return watch::Wait::kNothing;
+  if (std::any_of(outlets_.begin(), outlets_.end(), std::mem_fn(&Outlet::hasFlights)))
+    return watch::Wait::kAcknowledgement;
+  return waiting_ != 0 ? watch::Wait::kCredit : watch::Wait::kGpu;
+}
+
+void Dispatcher::describe(std::span<watch::RouteRecord> routes) const {
+  double sum = 0;
+  std::array<double, kMaxRoutes> weights{};
+  for (uint32_t route = 0; route < routes.size(); ++route) {
+    const Outlet& outlet = outlets_[route];
+    const RouteUse& use = outlet.use();
+    watch::RouteRecord& record = routes[route];
+    const bool carried = std::exchange(record.bytes, outlet.deliveredBytes()) != outlet.deliveredBytes();
+    const bool onDuty = carried || outlet.hasFlights() || use.duty == Duty::kHome || use.duty == Duty::kAlways;
+    const double rate = use.meter->rate();
+    record.rate = static_cast<uint64_t>(rate);
+    record.lanes = has(open_, route) ? outlet.lanes() : 0;
+    if (!has(open_, route) || !onDuty || record.state == watch::RouteState::kDown) continue;
+    record.state = watch::RouteState::kActive;
+    sum += weights[route] = use.fixedRate.value_or(rate);
+  }
+  for (uint32_t route = 0; route < routes.size(); ++route)
+    routes[route].weight = sum > 0 ? static_cast<float>(weights[route] / sum) : 0;
 }
 
 void Dispatcher::abandon() {

@@ -11,7 +11,8 @@ namespace braid {
 // Cuts a connection's messages up, and shares them among its routes. What a fenced route gives back is cut up again.
 class Dispatcher {
  public:
-  Dispatcher(const Established<SendLanes>& link, const Surroundings& surroundings, Stager& stager);
+  Dispatcher(const Established<SendLanes>& link, const Surroundings& surroundings, Stager& stager,
+             watch::Journal* journal);
   ~Dispatcher() { abandon(); }
 
   void add(Send& send);
@@ -46,6 +47,10 @@ class Dispatcher {
   bool isStranded() const { return stranded_; }
   bool takeUseOfLastResort() { return std::exchange(usedLastResort_, false); }
 
+  // For the counters.
+  watch::Wait awaited() const;
+  void describe(std::span<watch::RouteRecord> routes) const;
+
  private:
   bool hasBacklog() const { return !uncut_.empty() || waiting_ != 0 || !orphans_.empty(); }
   [[gnu::noinline]] void resume(Time now);
@@ -55,6 +60,7 @@ class Dispatcher {
   RouteMask routesFor(Send& send);
   [[gnu::noinline]] RouteMask findDetour(Send& send);
   RouteMask onDuty(const Send& send, RouteMask routes, uint32_t bytes, Time now);
+  [[gnu::noinline]] RouteMask soloRoutes(const RailLoad& soloist, RouteMask routes) const;
   bool homeLags(const Send& send, Time now);
   void wishFor(RouteMask routes);
   std::optional<uint32_t> giveWhole(uint32_t route, Piece& rest, uint32_t bytes, Time now);
@@ -71,6 +77,7 @@ class Dispatcher {
   Stager& stager_;
   std::vector<Outlet> outlets_;
 
+  const RailLoad& homeRail_;
   const RouteMask home_;
   const RouteMask nearRelief_;
   const RouteMask farRelief_;

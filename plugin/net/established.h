@@ -15,6 +15,8 @@
 #include "route/lane_set.h"
 #include "route/meter.h"
 #include "topology/rail.h"
+#include "watch/identity.h"
+#include "watch/outputs.h"
 
 namespace braid {
 
@@ -47,6 +49,8 @@ struct RouteUse {
   LaneSet::Rules laneRules;
   double handicap = 1;              // how much sooner than the home route it must finish to be chosen
   std::optional<double> fixedRate;  // replaces the meter's
+
+  watch::Text<32> remote;  // the peer's rail
 };
 
 template <typename Test>
@@ -81,7 +85,8 @@ struct Established {
   }
 
   std::string peer;
-  uint64_t peerId = 0;  // equal for all connections with one process
+  watch::Identity peerIdentity;
+  uint64_t id = 0;  // the same at both ends
   std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
   std::shared_ptr<Liaison> liaison;
   Transport<LanesType> main;
@@ -99,6 +104,7 @@ struct FaultRules {
 
 struct FaultCounts {
   std::atomic<uint64_t> fences{0};
+  std::atomic<uint64_t> failovers{0};  // the fences that were for a fault
   std::atomic<uint64_t> replays{0};
 };
 
@@ -109,6 +115,7 @@ struct Surroundings {
   FaultCounts& counts;
   FaultRules faults;
   bool maySplit = true;
+  const watch::Outputs* outputs = nullptr;
 };
 
 }  // namespace braid

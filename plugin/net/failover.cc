@@ -66,6 +66,9 @@ void Failover::condemn(uint32_t route, Cause cause, const std::string& why) {
                     bit(kMaxLanesPerRoute) - 1};
   repeatFences();
   ++surroundings_.counts.fences;
+  if (cause == Cause::kChoice && why.empty()) return;
+  noteFailover(route, why);
+  ++surroundings_.counts.failovers;
 }
 
 void Failover::stop(uint32_t route) {
@@ -85,7 +88,9 @@ void Failover::onReport(const Note& note) {
   Fence& fence = fences_[note.route];
   if (!has(fence.unreported, note.lane) || !note.concerns(fence.note.serial)) return;
   fence.unreported &= ~bit(note.lane);
-  surroundings_.counts.replays += dispatcher_.settle(note.route, note.lane, note.value);
+  const uint32_t replays = dispatcher_.settle(note.route, note.lane, note.value);
+  replays_ += replays;
+  surroundings_.counts.replays += replays;
   resume(note.route);
 }
 

@@ -43,6 +43,9 @@ void Fences::onLetter(const Mailbox::Letter& letter) {
     const std::string why = knewAlready ? book_[note.route].lastError : peersReason(note.cause());
     fence(note.route);
     record(note.route, note.cause(), why);
+    // A sender that follows its other connections off a route gives no cause.
+    if (note.cause() != Cause::kChoice || knewAlready || book_.health(note.route).isDown())
+      noteFailover(note.route, why);
   }
   // A repeated fence may name a generation that is long over. The sender then takes no notice of the answer.
   for (uint32_t lane = 0; letter.carrier && lane < kMaxLanesPerRoute; ++lane) {

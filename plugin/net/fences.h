@@ -28,6 +28,8 @@ class Fences final : public Warden {
     hasReceived_ = true;
   }
 
+  bool isOpen(uint32_t route) const { return book_.isOpen(route); }
+
   // For closing: whether the sender is sure to learn that all buffers before `unfilled` are filled. If the last
   // acknowledgement was lost, nobody will be here to ask.
   bool takeLeave(Sequence unfilled, Time now);

@@ -15,9 +15,11 @@ constexpr double kCrowdSlack = 1.25;
 
 }  // namespace
 
-Outlet::Outlet(const Transport<SendLanes>& transport, Liaison& liaison, uint32_t route, const RouteUse& use)
+Outlet::Outlet(const Transport<SendLanes>& transport, Liaison& liaison, uint32_t route, const RouteUse& use,
+               watch::Journal* journal)
     : lanes_(*transport.lanes),
       liaison_(liaison),
+      journal_(journal),
       traits_(transport.traits),
       route_(route),
       use_(use),
@@ -117,7 +119,14 @@ void Outlet::post(Time now, bool spraying) {
   for (const Flight& flight : std::span(heldFlights_).first(count)) places_[lane].flights.push(flight);
   posted_ += count;
   laneSet_.onPosted(lane, count, bytes, now);
+  if (journal_ != nullptr) [[unlikely]]
+    traceChain(count);
   lanes_.post(route_, lane, std::span(held_).first(count));
+}
+
+void Outlet::traceChain(uint32_t count) const {
+  for (uint32_t i = 0; i < count; ++i)
+    journal_->onSliceLeft(heldFlights_[i].piece.send->mark, use_.bytes->rail, held_[i].length, held_[i].paid);
 }
 
 uint32_t Outlet::onDelivered(uint32_t lane, uint32_t slices, Time now) {
@@ -130,6 +139,7 @@ uint32_t Outlet::onDelivered(uint32_t lane, uint32_t slices, Time now) {
     if (flight.metered) metered += flight.piece.length;
     if (flight.paced || pacer_.keepsToWindow()) onLanded(lane, flight, now);
   }
+  deliveredBytes_ += bytes;
   takeOff(metered);
   if (metered != 0) use_.meter->deliver(metered, now);
   const uint64_t sent = use_.bytes->sent.fetch_add(bytes, std::memory_order_relaxed) + bytes;
@@ -150,6 +160,8 @@ Outlet::Flight Outlet::land(Lane& lane, uint32_t& finished) {
     send.done = true;
     send.memory = nullptr;
     ++finished;
+    if (journal_ != nullptr) [[unlikely]]
+      journal_->onDone(send.mark);
   }
   return flight;
 }
@@ -228,7 +240,9 @@ uint32_t Outlet::settleFilled(Sequence before) {
 // Its time says nothing of the route's rate.
 uint32_t Outlet::landInDoubt(Lane& lane) {
   uint32_t finished = 0;
-  use_.bytes->sent.fetch_add(land(lane, finished).piece.length, std::memory_order_relaxed);
+  const uint32_t bytes = land(lane, finished).piece.length;
+  deliveredBytes_ += bytes;
+  use_.bytes->sent.fetch_add(bytes, std::memory_order_relaxed);
   return finished;
 }
 

@@ -14,13 +14,16 @@ namespace braid {
 // chains, which it sees delivered.
 class Outlet {
  public:
-  Outlet(const Transport<SendLanes>& transport, Liaison& liaison, uint32_t route, const RouteUse& use);
+  Outlet(const Transport<SendLanes>& transport, Liaison& liaison, uint32_t route, const RouteUse& use,
+         watch::Journal* journal);
 
   const RouteUse& use() const { return use_; }
   // Any one lane can then take all of the route's slices.
   bool hasRoom() const { return backlog_.size() + heldCount_ + posted_ < kMaxSlicesPerLane && lanes_.hasRoom(route_); }
   uint64_t backlogBytes() const { return backlogBytes_; }
   uint64_t meteredBytes() const { return meteredBytes_; }
+  uint64_t deliveredBytes() const { return deliveredBytes_; }
+  uint32_t lanes() const { return laneSet_.activeLanes(); }
 
   void add(const Piece& piece, Time now);
 
@@ -76,6 +79,7 @@ class Outlet {
   void hold(const Flight& flight, bool queued, bool paid);
   bool shouldHold(Time now) const;
   void post(Time now, bool spraying);
+  [[gnu::cold, gnu::noinline]] void traceChain(uint32_t count) const;
   Flight land(Lane& lane, uint32_t& finished);
   uint32_t landInDoubt(Lane& lane);
   [[gnu::noinline]] void onLanded(uint32_t lane, const Flight& flight, Time now);
@@ -84,6 +88,7 @@ class Outlet {
 
   SendLanes& lanes_;
   Liaison& liaison_;
+  watch::Journal* const journal_;  // null without a trace
   const LaneTraits traits_;
   const uint32_t route_;
   const RouteUse use_;
@@ -92,6 +97,7 @@ class Outlet {
   Purse purse_;
   Pacer pacer_;
   uint64_t meteredBytes_ = 0;
+  uint64_t deliveredBytes_ = 0;
 
   uint64_t backlogBytes_ = 0;
   uint32_t heldCount_ = 0;

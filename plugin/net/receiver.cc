@@ -33,18 +33,38 @@ Receiver::Receiver(Established<ReceiveLanes> established, const Surroundings& su
       admission_(link_, surroundings.clock),
       fences_(link_, surroundings, *this) {}
 
-Request* Receiver::receive(std::span<const ReceiveBuffer> buffers) {
+Request* Receiver::receive(std::span<const ReceiveBuffer> buffers, void* const* profilerParents) {
   return call([&]() -> Request* {
     if (receives_.exhausted() || next_ - oldest_ + buffers.size() > kMaxMessages) return nullptr;
     Receive& receive = receives_.take();
     receive.connection = this;
     receive.done = false;
     receive.count = receive.unfilled = buffers.size();
+    if (recorder_.watchesNext()) [[unlikely]]
+      watchReceive(receive, buffers, profilerParents);
     for (uint32_t position = 0; position < buffers.size(); ++position) open(buffers[position], receive, position);
     // A frame costs far more than a doorbell, so the adverts of receives that are posted in a row go as one.
     if (!traits_.streams && shouldPublish()) publish();
     return &receive;
   });
+}
+
+void Receiver::watchReceive(Receive& receive, std::span<const ReceiveBuffer> buffers, void* const* profilerParents) {
+  std::array<watch::Message, kMaxBuffersPerReceive> room;
+  const auto messages = std::span(room).first(buffers.size());
+  for (size_t i = 0; i < buffers.size(); ++i)
+    messages[i] = {buffers[i].size, buffers[i].tag, profilerParents != nullptr ? profilerParents[i] : nullptr};
+  recorder_.onOffered(receive.mark, messages);
+  recorder_.onTaken(receive.mark, messages);
+}
+
+void Receiver::traceArrival(const Slot& slot, const RailBytes& rail, uint32_t bytes, uint8_t flags) const {
+  recorder_.journal()->onArrived(slot.owner->mark, {.position = slot.position,
+                                                    .rail = rail.rail,
+                                                    .bytes = bytes,
+                                                    .flags = flags,
+                                                    .last = slot.size == slot.bytes,
+                                                    .staged = slot.upload != 0});
 }
 
 void Receiver::open(const ReceiveBuffer& buffer, Receive& owner, uint32_t position) {
@@ -143,6 +163,9 @@ void Receiver::place(Slot& slot, std::span<const std::byte> payload) {
   ++unpublished_.eagerMessages;
   unpublished_.eagerBytes += payload.size();
   fences_.eagerBytes().received.fetch_add(payload.size(), std::memory_order_relaxed);
+  eagerBytes_ += payload.size();
+  if (recorder_.journal() != nullptr)
+    traceArrival(slot, fences_.eagerBytes(), payload.size(), watch::MessageRecord::kEager);
   onAllArrived(slot);
 }
 
@@ -163,6 +186,9 @@ void Receiver::place(Slot& slot, std::span<const std::byte> payload) {
   if (staged) upload(slot, arrival.offset, arrival.length);
   fences_.onSlice(route, lane);
   use.bytes->received.fetch_add(arrival.length, std::memory_order_relaxed);
+  routeBytes_[route] += arrival.length;
+  if (recorder_.journal() != nullptr) [[unlikely]]
+    traceArrival(slot, *use.bytes, arrival.length, arrival.paid ? watch::MessageRecord::kCredited : 0);
   if (hasSeveralRoutes_) use.meter->hear(arrival.length);
   admission_.onArrival(route, arrival);
   senderHasQueue_ = arrival.queued;
@@ -217,7 +243,11 @@ void Receiver::publish() {
 
 // Copies to the GPU, and flushes.
 void Receiver::finishLocalWork() {
-  while (!uploading_.empty() && stager_.finished(uploading_.front()->upload)) fill(*uploading_.pop());
+  while (!uploading_.empty() && stager_.finished(uploading_.front()->upload)) {
+    Slot& slot = *uploading_.pop();
+    if (watch::Journal* journal = recorder_.journal()) journal->onDone(slot.owner->mark, slot.position);
+    fill(slot);
+  }
   while (!flushes_.empty() && lanes_.flushed(flushes_.front()->ticket)) {
     Receive* flush = flushes_.pop();
     flush->done = true;
@@ -267,6 +297,22 @@ bool Receiver::waitsForPeer(const Request& request) const {
 void Receiver::halt() {
   link_.halt();
   admission_.leave();
+}
+
+watch::Wait Receiver::awaited() const {
+  if (unfilled_ > uploading_.size()) return watch::Wait::kData;
+  return uploading_.empty() && flushes_.empty() ? watch::Wait::kNothing : watch::Wait::kGpu;
+}
+
+// Only the sender knows which routes are on duty, so here it is those that it has used.
+void Receiver::describe(watch::ConnectionRecord& record) const {
+  record.bytes = eagerBytes_;
+  for (uint32_t route = 0; route < record.routeCount; ++route) {
+    watch::RouteRecord& described = record.routes[route];
+    record.bytes += described.bytes = routeBytes_[route];
+    if (described.state != watch::RouteState::kDown && fences_.isOpen(route) && (route == 0 || described.bytes != 0))
+      described.state = watch::RouteState::kActive;
+  }
 }
 
 void Receiver::retire(Request& request, int* sizes) {

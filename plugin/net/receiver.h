@@ -23,8 +23,8 @@ class Receiver final : public Connection, Fences::Client {
   Receiver(Established<ReceiveLanes> established, const Surroundings& surroundings);
   ~Receiver() override { link_.halt(); }
 
-  // One request for up to 8 messages. Null means "later".
-  Request* receive(std::span<const ReceiveBuffer> buffers);
+  // One request for up to 8 messages. Null means "later". `profilerParents` is null, or has a handle for each.
+  Request* receive(std::span<const ReceiveBuffer> buffers, void* const* profilerParents = nullptr);
 
   // Makes received buffers visible to the GPU. Null means that they are.
   Request* flush(std::span<const ReceiveBuffer> buffers);
@@ -55,6 +55,10 @@ class Receiver final : public Connection, Fences::Client {
   };
 
   Slot& slotOf(Sequence buffer) { return slots_[buffer % kMaxMessages]; }
+  [[gnu::noinline]] void watchReceive(Receive& receive, std::span<const ReceiveBuffer> buffers,
+                                      void* const* profilerParents);
+  [[gnu::cold, gnu::noinline]] void traceArrival(const Slot& slot, const RailBytes& rail, uint32_t bytes,
+                                                 uint8_t flags) const;
   void open(const ReceiveBuffer& buffer, Receive& owner, uint32_t position);
   void advertise(Slot& slot);
   [[gnu::noinline]] void openForStreams(ReceiveLanes& lanes, const Slot& slot);
@@ -85,6 +89,8 @@ class Receiver final : public Connection, Fences::Client {
   void retire(Request& request, int* sizes) override;
   bool mayClose(Time now) override { return fences_.takeLeave(oldest_, now); }
   void halt() override;
+  watch::Wait awaited() const override;
+  void describe(watch::ConnectionRecord& record) const override;
 
   const Established<ReceiveLanes> link_;
   ReceiveLanes& lanes_;  // the main ones
@@ -105,6 +111,8 @@ class Receiver final : public Connection, Fences::Client {
   uint32_t unfilled_ = 0;
   EagerStash stash_;
   uint32_t eagerPlaced_ = 0;
+  uint64_t eagerBytes_ = 0;
+  std::array<uint64_t, kMaxRoutes> routeBytes_{};
 
   // What the sender has not been told yet.
   struct {

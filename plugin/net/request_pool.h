@@ -16,6 +16,7 @@ class RequestPool {
   RequestPool& operator=(const RequestPool&) = delete;
 
   bool exhausted() const { return freeCount_ == 0; }
+  T& next() { return *free_[freeCount_ - 1]; }
   T& take() { return *free_[--freeCount_]; }
   void giveBack(T& item) { free_[freeCount_++] = &item; }
 

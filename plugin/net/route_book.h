@@ -13,6 +13,7 @@ class RouteBook {
     Generation generation = 0;
     std::string lastError;
     std::vector<Note> outbox;
+    uint32_t failovers = 0;
   };
 
   template <typename LanesType>

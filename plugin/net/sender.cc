@@ -15,18 +15,36 @@ Sender::Sender(Established<SendLanes> established, const Surroundings& surroundi
       link_(std::move(established)),
       lanes_(*link_.main.lanes),
       eagerLimit_(link_.main.traits.eagerBytes),
-      dispatcher_(link_, surroundings, stager_),
+      dispatcher_(link_, surroundings, stager_, recorder_.journal()),
       failover_(link_, surroundings, dispatcher_, *this, nextOffer_) {
   tagsAhead_.reserve(kEagerWindowMessages);
   unsafe_.reserve(kEagerWindowMessages);
 }
 
-Request* Sender::send(std::span<const std::byte> message, int tag, const Memory* memory) {
+Request* Sender::send(std::span<const std::byte> message, int tag, const Memory* memory, void* profilerParent) {
   return call([&] {
-    Request* const request = sends_.exhausted() ? nullptr : tryToSend(message, tag, memory);
+    Request* request = nullptr;
+    if (!sends_.exhausted()) {
+      request =
+          recorder_.watchesNext() ? sendWatched(message, tag, memory, profilerParent) : tryToSend(message, tag, memory);
+      if (request == nullptr) recorder_.uncount();
+    }
     noteDeclined(request == nullptr);
     return request;
   });
+}
+
+Request* Sender::sendWatched(std::span<const std::byte> message, int tag, const Memory* memory, void* profilerParent) {
+  const watch::Message watched{message.size(), tag, profilerParent};
+  watch::Mark& mark = sends_.next().mark;
+  recorder_.onOffered(mark, {&watched, 1});
+  Request* const request = tryToSend(message, tag, memory);
+  if (request != nullptr) {
+    recorder_.onTaken(mark, {&watched, 1});
+  } else {
+    recorder_.onDeclined(mark);
+  }
+  return request;
 }
 
 Request* Sender::tryToSend(std::span<const std::byte> message, int tag, const Memory* memory) {
@@ -81,6 +99,8 @@ Request* Sender::sendEager(std::span<const std::byte> message, int tag, std::opt
   eagerFlushed_ = lanes_.flushEager();
   failover_.eagerBytes().sent.fetch_add(message.size(), std::memory_order_relaxed);
   Send& send = newSend(message.size());
+  eagerBytes_ += message.size();
+  if (watch::Journal* journal = recorder_.journal()) journal->onEagerLeft(send.mark, failover_.eagerBytes().rail);
   unsafe_.push_back(&send);
   finishSafeSends();
   return &send;
@@ -88,7 +108,10 @@ Request* Sender::sendEager(std::span<const std::byte> message, int tag, std::opt
 
 void Sender::finishSafeSends() {
   if (!lanes_.eagerIsSafe()) return;
-  for (Send* send : unsafe_) send->done = true;
+  for (Send* send : unsafe_) {
+    send->done = true;
+    if (watch::Journal* journal = recorder_.journal()) journal->onDone(send->mark);
+  }
   unsafe_.clear();
 }
 
@@ -160,6 +183,17 @@ bool Sender::mayClose(Time /*now*/) {
 void Sender::halt() {
   link_.halt();
   dispatcher_.abandon();
+}
+
+watch::Wait Sender::awaited() const {
+  return !eagerFlushed_ || !unsafe_.empty() ? watch::Wait::kAcknowledgement : dispatcher_.awaited();
+}
+
+void Sender::describe(watch::ConnectionRecord& record) const {
+  const auto routes = std::span(record.routes).first(record.routeCount);
+  dispatcher_.describe(routes);
+  record.bytes = eagerBytes_;
+  for (const watch::RouteRecord& route : routes) record.bytes += route.bytes;
 }
 
 void Sender::retire(Request& request, int* sizes) {

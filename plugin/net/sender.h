@@ -12,7 +12,7 @@ class Sender final : public Connection, SendLanes::Observer {
   ~Sender() override { link_.halt(); }
 
   // Null means "later": no buffer is advertised for it yet.
-  Request* send(std::span<const std::byte> message, int tag, const Memory* memory);
+  Request* send(std::span<const std::byte> message, int tag, const Memory* memory, void* profilerParent = nullptr);
 
  private:
   struct Offer {
@@ -20,6 +20,8 @@ class Sender final : public Connection, SendLanes::Observer {
     bool taken = true;
   };
 
+  [[gnu::noinline, gnu::flatten]] Request* sendWatched(std::span<const std::byte> message, int tag,
+                                                       const Memory* memory, void* profilerParent);
   Request* tryToSend(std::span<const std::byte> message, int tag, const Memory* memory);
   Request* start(std::span<const std::byte> message, int tag, const Memory* memory);
   bool mayBeEager(size_t size, const Memory* memory) const;
@@ -45,6 +47,8 @@ class Sender final : public Connection, SendLanes::Observer {
   void retire(Request& request, int* sizes) override;
   bool mayClose(Time now) override;
   void halt() override;
+  watch::Wait awaited() const override;
+  void describe(watch::ConnectionRecord& record) const override;
 
   const Established<SendLanes> link_;
   SendLanes& lanes_;  // the main ones
@@ -59,6 +63,7 @@ class Sender final : public Connection, SendLanes::Observer {
   std::vector<int> tagsAhead_;  // of eager messages whose adverts are still to come
   std::vector<Send*> unsafe_;   // eager ones that the peer may not get if this end closes now
   bool eagerFlushed_ = true;
+  uint64_t eagerBytes_ = 0;
 };
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 #include "net/warden.h"
 
 #include "base/error.h"
+#include "watch/self.h"
 
 namespace braid {
 namespace {
@@ -86,6 +87,7 @@ void Warden::prepareMirrors() {
 
 void Warden::markOpen(uint32_t route) {
   book_.markOpen(route);
+  failed_ &= ~bit(route);
   book_.health(route).onProven(now_);
 }
 
@@ -102,6 +104,35 @@ void Warden::record(uint32_t route, Cause cause, const std::string& why) {
   } else if (cause != Cause::kChoice) {
     book_.health(route).onFailure(why, now_);
   }
+}
+
+void Warden::noteFailover(uint32_t route, const std::string& why) {
+  ++book_[route].failovers;
+  failed_ |= bit(route);
+  lastFailover_ = text("{}: {}", book_.health(route).label(), why);
+  lastFailoverAt_ = now_;
+}
+
+void Warden::describe(watch::ConnectionRecord& record) const {
+  static_assert(watch::kMostRoutes == kMaxRoutes);
+  record.peerLeft = peer_.isLeaving() ? 1 : 0;
+  record.replays = replays_;
+  record.routeCount = std::popcount(book_.all());
+  record.failovers = 0;
+  forEachBit(book_.all(), [&](uint32_t route) {
+    const RouteUse& use = book_[route].use;
+    const bool doubted = has(failed_, route) || use.health->isDown() || !use.health->railIsUp();
+    const bool down = book_.isOpen(route) ? !has(soundRoutes(), route) || !use.health->railIsUp() : doubted;
+    watch::RouteRecord& described = record.routes[route];
+    described.remote = use.remote;
+    described.rail = use.bytes->rail;
+    described.state = down ? watch::RouteState::kDown : watch::RouteState::kStandby;
+    described.lastResort = use.duty == Duty::kLastResort ? 1 : 0;
+    described.failovers = book_[route].failovers;
+    record.failovers += described.failovers;
+  });
+  record.lastFailoverAt = watch::stampOf(lastFailoverAt_);
+  record.lastCause.set(lastFailover_);
 }
 
 const char* Warden::peersReason(Cause cause) {

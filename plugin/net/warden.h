@@ -2,6 +2,7 @@
 
 #include "net/peer_watch.h"
 #include "net/watchdog.h"
+#include "watch/counters_layout.h"
 
 namespace braid {
 
@@ -24,6 +25,10 @@ class Warden : protected Lanes::Adopter {
   bool isOnLastResort() const { return (book_.open() & ~book_.main()) != 0; }
   // Of the rail that the express stream is on.
   RailBytes& eagerBytes() const { return *eagerBytes_; }
+
+  // For the counters. All routes that work are described as on standby.
+  void describe(watch::ConnectionRecord& record) const;
+  bool hasNoRoute() const { return isCutOff(); }
 
  protected:
   template <typename LanesType>
@@ -60,6 +65,8 @@ class Warden : protected Lanes::Adopter {
   void markClosed(uint32_t route);
   // Tells the process's other connections, and the log.
   void record(uint32_t route, Cause cause, const std::string& why);
+  // The connection has left a route for a fault.
+  void noteFailover(uint32_t route, const std::string& why);
   // Of a route that the peer has found wanting.
   static const char* peersReason(Cause cause);
 
@@ -70,6 +77,7 @@ class Warden : protected Lanes::Adopter {
   Liaison& liaison_;
   const Surroundings& surroundings_;
   Time now_{};
+  uint32_t replays_ = 0;
 
  private:
   void onAdopted(const Place& place) final;
@@ -79,6 +87,9 @@ class Warden : protected Lanes::Adopter {
   bool wasUsed_ = false;  // a burst of requests may begin and end between two ticks
   Time summonedUntil_{};
   RouteMask mirrored_ = 0;
+  RouteMask failed_ = 0;  // left for a fault, and not open since
+  std::string lastFailover_;
+  Time lastFailoverAt_{};
 };
 
 }  // namespace braid

@@ -85,9 +85,9 @@ struct RailRecord {
   std::array<uint8_t, 2> unused{};
 };
 
-// Of a sample of the messages: one in kSampleEvery, from the first on. A send is timed from when `isend` takes it, and
-// a receive from `irecv`, until `test` reports it. So a receive's time includes its wait for the sender.
-inline constexpr uint32_t kSampleEvery = 61;
+// Of a sample of the messages: at least one in kSampleEvery, and the first after each publication. A send is timed from
+// when `isend` takes it, and a receive from `irecv`, until `test` reports it. So a receive's includes its wait.
+inline constexpr uint32_t kSampleEvery = 251;
 
 // Two buckets for each power of two, from 1 µs to 8 s.
 struct Latencies {

@@ -55,7 +55,7 @@ struct MessageRecord {
     kReplayed = 4,    // a send, some of which left again after a failover
     kUnfinished = 8,  // with no `taken`, a send that is still being declined
   };
-  static constexpr uint64_t kNoOrdinal = UINT64_MAX;  // on a connection with very many tags
+  static constexpr uint64_t kNoOrdinal = UINT64_MAX;  // past 1,024 tags on a connection, or if `isend` failed
 
   uint64_t serial = 0;      // from 1, in the order of writing
   uint64_t connection = 0;  // as in the counters

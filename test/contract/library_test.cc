@@ -23,15 +23,8 @@ class Elf {
     if (!file_.starts_with(ELFMAG)) throw std::runtime_error(std::string(path) + " is missing or no ELF file");
   }
 
-  Names exports() const {
-    Names names;
-    const ElfW(Shdr)& table = section(SHT_DYNSYM);
-    for (const ElfW(Sym) & symbol : entries<ElfW(Sym)>(table)) {
-      if (symbol.st_shndx != SHN_UNDEF && ELF64_ST_BIND(symbol.st_info) != STB_LOCAL)
-        names.insert(text(table, symbol.st_name));
-    }
-    return names;
-  }
+  Names exports() const { return symbols(/*defined=*/true); }
+  Names imports() const { return symbols(/*defined=*/false); }
 
   Names needs() const {
     Names names;
@@ -48,6 +41,16 @@ class Elf {
   }
 
  private:
+  Names symbols(bool defined) const {
+    Names names;
+    const ElfW(Shdr)& table = section(SHT_DYNSYM);
+    for (const ElfW(Sym) & symbol : entries<ElfW(Sym)>(table)) {
+      if ((symbol.st_shndx != SHN_UNDEF) == defined && ELF64_ST_BIND(symbol.st_info) != STB_LOCAL)
+        names.insert(text(table, symbol.st_name));
+    }
+    return names;
+  }
+
   template <class Entry>
   const Entry* at(size_t offset) const {
     return reinterpret_cast<const Entry*>(&file_.at(offset));
@@ -100,6 +103,21 @@ TEST(Library, NeedsOnlyGlibc) {
     EXPECT_TRUE(needs.contains("libc.so.6"));
     for (const std::string& need : needs) EXPECT_TRUE(glibc.contains(need) || need.starts_with("ld-linux")) << need;
   }
+}
+
+// Even a weak reference would bind to whichever C++ library, spdlog or fmt the program has loaded.
+TEST(Library, TakesNothingFromTheProgramsCxxLibraries) {
+  if (kSanitized) GTEST_SKIP() << "a sanitized library shares its sanitizer's C++ library";
+  const auto cxxImports = [](const char* path) {
+    Names names = Elf(path).imports();
+    std::erase_if(names, [](const std::string& name) {
+      return !name.starts_with("_Z") && !name.starts_with("_Unwind_") && !name.starts_with("__gxx_") &&
+             name != "__cxa_throw";
+    });
+    return names;
+  };
+  ASSERT_NE(cxxImports("/proc/self/exe"), Names());
+  for (const char* path : {PLUGIN_PATH, V8_PLUGIN_PATH}) EXPECT_EQ(cxxImports(path), Names());
 }
 
 // Some releases of NCCL close the library and open it again without another init.

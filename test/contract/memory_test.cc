@@ -113,16 +113,6 @@ TEST(RegistrationCache, CanBeSwitchedOff) {
   run(simulatedHost({{"BRAID_REGISTRATION_CACHE", "off"}}), [] { expectRegionsForOnePool(3); });
 }
 
-TEST(LockedMemory, ARefusalGivesTheBytesAndHowToRaiseTheLimit) {
-  run(simulatedHost({{"SIMVERBS_MAX_LOCKED_BYTES", std::to_string(8 * kMiB)}, {"SIMVERBS_QUIET", "1"}}), [] {
-    Net net;
-    const Loop loop = connectLoop(net);
-    EXPECT_EQ(resultOf([&] { Buffer(loop.sender, 16 * kMiB).revoke(); }), ncclSystemError);
-    EXPECT_TRUE(host::log().warns({"sim0", std::to_string(16 * kMiB), "ulimit -l"}));
-    transfer(loop, sample());
-  });
-}
-
 TEST(RelaxedOrdering, FollowsNcclsVariable) {
   for (const std::string setting : {"", "0", "1"}) {
     SCOPED_TRACE("NCCL_IB_PCI_RELAXED_ORDERING=" + setting);

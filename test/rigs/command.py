@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import unittest
+from collections.abc import Callable
 from pathlib import Path
 
 LIMIT_S = 60
@@ -65,6 +66,12 @@ class CommandTest(unittest.TestCase):
         job = Job(command, self.directory, variables)
         self.addCleanup(job.stop)
         return job
+
+    def until(self, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + LIMIT_S / 2
+        while not condition():
+            self.assertLess(time.monotonic(), deadline, "it did not happen in time")
+            time.sleep(0.02)
 
     def expect(self, job: Job, status: int, *messages: str) -> Job:
         self.assertEqual(job.finish(), status, job.err)

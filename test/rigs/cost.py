@@ -14,6 +14,7 @@ WINDOWS = (8, 2, 1)
 COUNTED_KIB = 128
 TIMED_KIB = 32
 PROGRAM = "message-cost"
+COUNTERS_OFF = "BRAID_COUNTERS=off"
 # Callgrind cannot run the kernel's vDSO. This many were counted by single-stepping it: Linux 7.3, x86-64, TSC.
 CLOCK_READ_INSTRUCTIONS = 73
 
@@ -45,19 +46,28 @@ def _run(session: Session, side: Side, tool: Sequence[str], arguments: str) -> d
     return report
 
 
-def _count(session: Session, mode: str, window: int, side: Side) -> Cell:
+def _count(session: Session, mode: str, window: int, side: Side, *variables: str) -> Cell:
     if not shutil.which("valgrind"):
         raise Skipped("needs valgrind")
     with tempfile.NamedTemporaryFile("r", errors="replace") as profile:
         tool = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={profile.name}", "--compress-strings=no"]
         tool.append("--toggle-collect=*cost::*::counted*")
-        report = _run(session, side, tool, f"{mode} {COUNTED_KIB} {window}")
+        report = _run(session, side, ["env", *variables, *tool], f"{mode} {COUNTED_KIB} {window}")
         counted = instructions_outside(PROGRAM, profile)
     if counted == 0:
         raise Failed("callgrind counted nothing")
     reads = report["clock_reads"] / report["calls"]
     each = counted / report["calls"] + reads * CLOCK_READ_INSTRUCTIONS
     return Cell(f"{each:.0f}", each, note=f"with {side}'s {reads:.2f} clock reads" if reads else "")
+
+
+def _count_watched(session: Session, window: int, traced: bool, side: Side) -> Cell:
+    with tempfile.TemporaryDirectory() as folder:
+        cell = _count(session, "count", window, side, f"BRAID_TRACE_DIR={folder if traced else ''}")
+    unwatched = _count(session, "count", window, side, COUNTERS_OFF)
+    if cell.value and unwatched.value:
+        cell.note = f"{cell.value / unwatched.value - 1:+.2%} on {unwatched.value:.0f} with {COUNTERS_OFF}"
+    return cell
 
 
 def _time(session: Session, window: int, side: Side) -> Cell:
@@ -72,4 +82,9 @@ def cases(session: Session) -> list[Case]:
         *(Case(f"cost/instructions/{window}", partial(_count, session, "count", window)) for window in WINDOWS),
         *(Case(f"cost/idle/{end}", partial(_count, session, f"idle-{end}", 1)) for end in ("send", "receive")),
         *(Case(f"cost/rate/{window}", partial(_time, session, window)) for window in WINDOWS),
+        *(
+            Case(f"watching/{name}/{window}", partial(_count_watched, session, window, name == "trace"), ("braid",))
+            for name in ("counters", "trace")
+            for window in (8, 1)
+        ),
     ]

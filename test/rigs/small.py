@@ -1,9 +1,10 @@
-"""What peer groups cost an all-to-all of small messages."""
+"""What peer groups and the counters cost an all-to-all of small messages."""
 
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from rigs.cost import COUNTERS_OFF
 from rigs.runner import Outcome, Runner
 from rigs.session import Case, median_cell
 from rigs.table import Cell, Side
@@ -18,6 +19,10 @@ Rig = Callable[[Side, str, Sequence[str]], Outcome]
 
 def _tcp(runner: Runner, side: Side, arguments: str, variables: Sequence[str]) -> Outcome:
     return runner.tcp(side, RANKS, ["max"], arguments, variables)
+
+
+def _pair_on_tcp(runner: Runner, side: Side, arguments: str, variables: Sequence[str]) -> Outcome:
+    return runner.tcp(side, 2, ["max"], arguments, variables)
 
 
 def _simulated(runner: Runner, side: Side, arguments: str, variables: Sequence[str]) -> Outcome:
@@ -63,4 +68,6 @@ def cases(runner: Runner, repeats: int) -> list[Case]:
         for rig_name, rig in (("tcp", _tcp), ("simulated", _simulated))
         for size_name, size in SIZES.items()
     }
-    return [Case(name, one.measure, repeats=repeats, summarise=one.summarise) for name, one in comparisons.items()]
+    found = [Case(name, one.measure, repeats=repeats, summarise=one.summarise) for name, one in comparisons.items()]
+    counted = Comparison(partial(_pair_on_tcp, runner), "-b 2K -e 2K -w 1000 -n 30000", COUNTERS_OFF)
+    return [*found, Case("watching/counters/tcp", counted.measure, ("braid",), repeats, counted.summarise)]

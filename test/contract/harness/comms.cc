@@ -51,9 +51,15 @@ ncclResult_t resultOf(const std::function<void()>& calls) {
   return ncclSuccess;
 }
 
+static std::atomic<uint64_t> communicators{0};
+
 Net::Net(int version, int trafficClass, const char* path) : Plugin(path, version) {
-  static std::atomic<uint64_t> communicators{0};
   require("init", init(++communicators, trafficClass));
+}
+
+Net::Net(ncclProfilerCallback_t profiler, void* parent, int version) : Plugin(PLUGIN_PATH, version) {
+  profileWith(profiler, parent);
+  require("init", init(++communicators));
 }
 
 Net::~Net() { EXPECT_EQ(finalize(), ncclSuccess); }

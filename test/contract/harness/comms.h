@@ -33,6 +33,7 @@ ncclResult_t resultOf(const std::function<void()>& calls);
 class Net : public driver::Plugin {
  public:
   explicit Net(int version = 0, int trafficClass = NCCL_NET_TRAFFIC_CLASS_UNDEF, const char* path = PLUGIN_PATH);
+  Net(ncclProfilerCallback_t profiler, void* parent, int version = 0);
   Net(const Net&) = delete;
   ~Net();
 
