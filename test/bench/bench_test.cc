@@ -164,7 +164,8 @@ TEST(BenchReport, SlowRailsKeepTheirDigits) {
 }
 
 TEST(BenchReport, SharesAreSummedOverRanksAndComeFromOneSource) {
-  Report report{.ranks = 2, .results = {{.peerBytes = 16, .seconds = 1}}};
+  Report report{.ranks = 2, .results = {{.peerBytes = 16, .seconds = 1, .rankTimes = {{1, 1}, {1, 1}}}}};
+  report.greetings.resize(2);
   report.totals = {{1, {{"dev", 8, 8}}, {{"a", 6, 0}, {"b", 2, 0}}}, {1, {{"dev", 8, 8}}, {{"b", 8, 0}}}};
   EXPECT_TRUE(has(formatSummary(report), "37.5%") && has(formatSummary(report), "62.5%")) << formatSummary(report);
   report.totals[1].rails.clear();

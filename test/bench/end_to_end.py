@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import shutil
 import signal
 import socket
@@ -73,6 +74,18 @@ class Runs(BenchTest):
         report = self.report(self.start(*SMALL, "--json", "--ranks", "3", "--one-way"))
         self.assertEqual([rank["messages_sent"] > 0 for rank in report["ranks"]], [True, False, False])
         self.assertEqual([rank["rails"][0]["bytes_received"] > 0 for rank in report["ranks"]], [False, True, True])
+
+    def test_spread_agrees_with_the_ranks_times_and_leaves_out_the_warm_up(self) -> None:
+        report = self.report(self.start("--json", "--ranks", "3", "-b", "96K", "-e", "96K", "-n", "1", "-w", "20"))
+        (result,) = report["results"]
+        times = [max(rank["sending_us"], rank["receiving_us"]) for rank in result["by_rank"]]
+        least, middle, most = sorted(times)
+        spread = result["spread"]
+        names = ("min", "median", "p90", "p99", "max")
+        self.assertEqual([spread[f"{name}_us"] for name in names], [least, middle, most, most, most])
+        self.assertEqual((times[spread["slowest_rank"]], spread["slowest_host"]), (most, socket.gethostname()))
+        self.assertEqual(max(rank["elapsed_us"] for rank in result["by_rank"]), result["time_us"])
+        self.assertTrue(0 < least <= most <= result["time_us"])
 
     def test_connection_time_is_a_part_of_the_run(self) -> None:
         start = time.monotonic()
@@ -227,6 +240,28 @@ class Launched(BenchTest):
             while stray.connect_ex(("127.0.0.1", port)) != 0 and first.process.poll() is None:
                 time.sleep(0.01)
             stray.sendall(words)
+        self.expect(self.by_hand(port, 1, 2), 0)
+        self.report(first)
+
+    def test_callers_are_limited_in_number_time_and_bytes(self) -> None:
+        port = self.free_port()
+        first = self.by_hand(port, 0, 2)
+
+        def call() -> socket.socket:
+            caller = socket.socket()
+            self.addCleanup(caller.close)
+            while caller.connect_ex(("127.0.0.1", port)) != 0 and first.process.poll() is None:
+                time.sleep(0.01)
+            caller.settimeout(LIMIT_S / 3)
+            self.assertTrue(caller.recv(100).startswith(b"braid-bench-"))
+            return caller
+
+        silent = [call() for _ in range(100)]
+        talker = call()
+        self.assertLessEqual(len(silent) - len(select.select(silent, [], [], 0)[0]), 1 + 64)
+        talker.sendall(b"x" * 33)
+        self.assertRaises(ConnectionResetError, talker.recv, 1)  # a reset, because the last byte was never read
+        self.assertEqual({caller.recv(1) for caller in silent}, {b""})
         self.expect(self.by_hand(port, 1, 2), 0)
         self.report(first)
 

@@ -42,9 +42,9 @@ TEST(Plot, FillsTheGridRowByRow) {
 }
 
 TEST(Plot, EscapesAllText) {
-  const std::string raw = "<a&b>\x01\xff";
+  const std::string raw = "<a&b>\x01\xff\uffff";
   const std::vector<Panel> panels{{raw, {{raw}}}};
-  EXPECT_EQ(occurrences(drawPlot(raw, panels, 1), ">&#60;a&#38;b&#62;\\x01\ufffd<"), 3);
+  EXPECT_EQ(occurrences(drawPlot(raw, panels, 1), ">&#60;a&#38;b&#62;\\x01\ufffd\\xef\\xbf\\xbf<"), 3);
 }
 
 TEST(Plot, CopesWithLittleOrNothing) {

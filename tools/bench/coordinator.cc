@@ -5,9 +5,13 @@
 #include <cstdio>
 
 #include "base/error.h"
+#include "bench/cluster.h"
+#include "bench/interruption.h"
 #include "bench/plan.h"
+#include "bench/plot.h"
 #include "bench/report.h"
 #include "bench/team.h"
+#include "common/output_file.h"
 #include "common/text.h"
 #include "ranks/rendezvous.h"
 
@@ -66,11 +70,30 @@ void awaitStart(Team& team) {
   }
 }
 
+double secondsEach(int64_t nanoseconds, const Result& result) {
+  return static_cast<double>(nanoseconds) / 1e9 / static_cast<double>(result.iterations);
+}
+
 // A burst lasts as long as its slowest rank: a sender can finish while its bytes are still in a socket's buffer.
-double awaitSeconds(Team& team) {
+void awaitBurst(Team& team, bool timed, Result& result) {
   const std::vector<int64_t> nanoseconds = gather<int64_t>(team);
   team.answerAll();
-  return static_cast<double>(*std::max_element(nanoseconds.begin(), nanoseconds.end())) / 1e9;
+  if (!timed) return;
+  result.seconds += secondsEach(*std::max_element(nanoseconds.begin(), nanoseconds.end()), result);
+  for (int rank = 0; rank < team.size(); ++rank) result.elapsed[rank] += secondsEach(nanoseconds[rank], result);
+}
+
+void awaitTallies(Team& team, const Report& report, Result& result) {
+  std::vector<std::vector<double>> transfers;
+  for (const Tally& tally : gather<Tally>(team)) {
+    result.wrongBytes += tally.wrongBytes;
+    std::vector<double>& waits = transfers.emplace_back();
+    for (const int64_t nanoseconds : tally.waitNs) waits.push_back(secondsEach(nanoseconds, result));
+  }
+  team.answerAll();
+  std::vector<std::string> hosts(team.size());
+  std::ranges::transform(report.greetings, hosts.begin(), &Greeting::host);
+  result.rankTimes = timeRanks(transfers, hosts);
 }
 
 volatile std::sig_atomic_t askedToEnd = 0;
@@ -87,22 +110,21 @@ uint64_t iterateFor(std::chrono::duration<double> duration, Team& team) {
   return iterations;
 }
 
-Result measure(const Options& options, Team& team, int channels, size_t peerBytes) {
-  const Plan plan = makePlan(options, 0, team.size(), channels, peerBytes);
+Result measure(const Options& options, Team& team, const Report& report, size_t peerBytes) {
+  const Plan plan = makePlan(options, 0, team.size(), report.channels, peerBytes);
   Result result{peerBytes, plan.chunkBytes, plan.messagesSent(), 0, 0, static_cast<uint64_t>(options.iterations)};
+  result.elapsed.resize(team.size());
   for (const Burst& burst : makeBursts(options, team.size(), peerBytes)) {
     awaitStart(team);
-    const double seconds = awaitSeconds(team);
-    if (burst.timed) result.seconds += seconds / options.iterations;
+    awaitBurst(team, burst.timed, result);
   }
   if (options.durationSeconds > 0) {
     std::signal(SIGUSR1, [](int /*number*/) { askedToEnd = 1; });
     awaitStart(team);
     result.iterations = iterateFor(std::chrono::duration<double>(options.durationSeconds), team);
-    result.seconds = awaitSeconds(team) / static_cast<double>(result.iterations);
+    awaitBurst(team, true, result);
   }
-  for (const uint64_t bytes : gather<uint64_t>(team)) result.wrongBytes += bytes;
-  team.answerAll();
+  awaitTallies(team, report, result);
   return result;
 }
 
@@ -111,11 +133,11 @@ void conduct(const Options& options, Team& team, Report& report) {
   if (!options.json) show(formatHeading(options, report));
   relayHandles(team);
   for (const size_t peerBytes : sweep(options, team.size())) {
-    report.results.push_back(measure(options, team, report.channels, peerBytes));
+    report.results.push_back(measure(options, team, report, peerBytes));
     if (!options.json) show(formatRow(report, report.results.back()));
   }
   report.totals = gather<Totals>(team);
-  team.dismissChildren();
+  team.dismissOwn();
   if (!options.json) show(formatSummary(report));
 }
 
@@ -127,12 +149,34 @@ void complain(std::string_view lines) {
   }
 }
 
+void addError(Report& report, const std::string& lines) {
+  if (!lines.empty()) appendItem(report.error, lines, "\n");
+}
+
+void writePlot(const OutputFile& file, Report& report) {
+  try {
+    const std::string svg = plotReport(report);
+    if (svg.empty()) return;
+    file.write(svg);
+    printError(text("braid bench: the plot is in {}", file.path().string()));
+  } catch (const std::exception& error) {
+    addError(report, error.what());
+  }
+}
+
 }  // namespace
 
 int run(const Options& options, const std::vector<std::string>& arguments) {
   RankCommand command{arguments, Environment::ofProcess().variables(), options.rankSettings};
-  const auto launch = ranks::detectLaunch({options.rendezvous, options.job, options.ranks != 0}, command.environment);
+  const ranks::Flags flags = options.hosts ? ranks::Flags{.ownRanks = true, .ownFlag = "--hosts"}
+                                           : ranks::Flags{options.rendezvous, options.job, options.ranks != 0};
+  const auto launch = ranks::detectLaunch(flags, command.environment);
   Report report{launch ? launch->launcher : "self", launch ? launch->ranks : std::max(options.ranks, kDefaultRanks)};
+  std::optional<Cluster> cluster;
+  if (options.hosts) {
+    cluster.emplace(options, arguments, command.environment);
+    report = {.launcher = cluster->launcher(), .ranks = countRanks(cluster->hosts()), .hosts = cluster->hosts()};
+  }
   for (const RankSetting& setting : options.rankSettings) {
     if (setting.rank < report.ranks) continue;
     throw Error(Fault::kUsage, "--rank-env names rank {}, but the ranks are 0 to {}; change it, or start more ranks",
@@ -144,22 +188,30 @@ int run(const Options& options, const std::vector<std::string>& arguments) {
     command.execute(launch->rank, launch->ranks, ranks::joinRankZero(*launch, options.timeout()));
   }
 
+  std::optional<OutputFile> plotFile;
+  if (!options.plot.empty()) plotFile.emplace(options.plot);
+
   // The ranks are held until the report is out, since a launcher kills the job when the first of them fails.
   std::optional<Team> team;
   bool finished = false;
   try {
-    team.emplace(launch ? ranks::admitRanks(*launch, options.timeout()) : std::vector<Descriptor>(report.ranks),
-                 command, options.timeout());
+    std::vector<Descriptor> sockets(report.ranks);
+    if (launch) sockets = ranks::admitRanks(*launch, options.timeout());
+    if (cluster) sockets = cluster->start();
+    team.emplace(std::move(sockets), command, cluster ? &*cluster : nullptr, options.timeout());
     conduct(options, *team, report);
     finished = true;
     if (report.wrongBytes() != 0) report.error = text("{} bytes arrived wrong", report.wrongBytes());
   } catch (const std::exception& error) {
     report.error = error.what();
   }
+  if (cluster) addError(report, cluster->end());
+  if (plotFile) writePlot(*plotFile, report);
   complain(report.error);
   if (options.json) show(formatJson(options, report));
   const int status = report.error.empty() ? 0 : 1;
   if (team && finished) team->dismissOthers(status);
+  Interruption::dieIfAny();
   return status;
 }
 

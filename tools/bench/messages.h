@@ -23,6 +23,14 @@ struct Greeting {
 // By peer: the handles of that peer's channels, end to end.
 using Handles = std::vector<std::string>;
 
+// At the end of each size.
+struct Tally {
+  uint64_t wrongBytes = 0;
+  std::vector<int64_t> waitNs;  // by peer, for its bytes, over all timed iterations
+
+  void fields(auto& visit) { visit(wrongBytes, waitNs); }
+};
+
 struct RailBytes {
   std::string name;
   uint64_t sent;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ struct RankSetting {
   int rank;
   std::string name;
   std::string value;
+
+  void fields(auto& visit) { visit(rank, name, value); }
 };
 
 struct Options {
@@ -47,6 +50,14 @@ struct Options {
   double timeoutSeconds = 60;
   bool json = false;
   int progressMs = 0;
+  std::string plot;
+
+  // The hosts to start ranks on, and how.
+  std::optional<std::string> hosts;
+  int ranksPerHost = 1;
+  std::string launcher;
+  std::string braidPath;
+  std::vector<std::string> exports;
 
   Clock::duration timeout() const {
     return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(timeoutSeconds));

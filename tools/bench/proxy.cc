@@ -141,6 +141,7 @@ bool Proxy::post(Connection& connection, const Stream& stream, size_t window) {
           connection);
   }
   if (request == nullptr) return false;
+  if (!connection.sends && connection.posted == 0) connection.began = Clock::now();
   connection.requests[connection.posted++ % connection.requests.size()] = request;
   if (connection.sends) ++messagesSent_;
   return true;
@@ -159,7 +160,9 @@ bool Proxy::testOldest(Connection& connection, const Stream& stream) {
         text("the plugin reported {} bytes for a message of {} from rank {}", sizes[0], expected, connection.peer));
   }
   connection.bytesMoved += expected;
-  if (!connection.sends) (*onArrival_)({stream.peer, stream.offset + (connection.done - 1) * chunkBytes_, expected});
+  if (connection.sends) return true;
+  if (connection.done == stream.messages) connection.waited += Clock::now() - connection.began;
+  (*onArrival_)({stream.peer, stream.offset + (connection.done - 1) * chunkBytes_, expected});
   return true;
 }
 
@@ -207,6 +210,14 @@ void Proxy::exchange(const Plan& plan, const Layout& layout, const OnArrival& on
     }
     link_.pulse(progressed, [&] { return describeWaits(); });
   }
+}
+
+std::vector<int64_t> Proxy::takeWaits() {
+  std::vector<int64_t> waits(ranks_);
+  for (Connection& connection : connections_) {
+    waits[connection.peer] = std::max(waits[connection.peer], std::exchange(connection.waited, {}).count());
+  }
+  return waits;
 }
 
 std::string Proxy::describeWaits() const {

@@ -51,6 +51,10 @@ class Proxy {
   void exchange(const Plan& plan, const Layout& layout, const OnArrival& onArrival);
   void close();
 
+  // By peer: the nanoseconds from posting the first receive of each all-to-all to completing the last, on the peer's
+  // slowest channel, since the last call.
+  std::vector<int64_t> takeWaits();
+
   std::chrono::nanoseconds connectTime() const { return connectTime_; }
   uint64_t messagesSent() const { return messagesSent_; }
   std::vector<RailBytes> bytesByDevice() const;
@@ -65,10 +69,12 @@ class Proxy {
     void* comm = nullptr;
     void* registration = nullptr;
     uint64_t bytesMoved = 0;
+    std::chrono::nanoseconds waited{};
 
     // The stream under way, in messages.
     size_t posted = 0;
     size_t done = 0;
+    Clock::time_point began{};  // if it receives
     std::array<void*, NCCL_NET_MAX_REQUESTS> requests{};
   };
 

@@ -78,9 +78,10 @@ class Rank {
       uint64_t wrongBytes = 0;
       for (const Burst& burst : makeBursts(options_, ranks_, peerBytes)) {
         wrongBytes += runBurst(proxy, plan, burst, peerBytes);
+        if (!burst.timed) proxy.takeWaits();
       }
       if (options_.durationSeconds > 0) wrongBytes += runSteadily(proxy, plan, peerBytes);
-      link_.step(encode(wrongBytes));
+      link_.step(encode(Tally{wrongBytes, proxy.takeWaits()}));
     }
     proxy.close();
     link_.announce("finalising the plugin");

@@ -15,12 +15,9 @@ constexpr int kSchemaVersion = 1;
 
 constexpr const char* kColumns = "{}{:>11}  {:>12}  {:>6}  {:>6}  {:>5}  {:>12}  {:>10}  {:>10}  {:>7}\n";
 
-// In bytes a second. As in nccl-tests, the first counts a rank's share for itself and the second does not.
+// In bytes a second. As in nccl-tests, it counts a rank's share for itself.
 double algorithmBandwidth(const Report& report, const Result& result) {
   return static_cast<double>(result.peerBytes * report.ranks) / result.seconds;
-}
-double busBandwidth(const Report& report, const Result& result) {
-  return static_cast<double>(result.peerBytes * (report.ranks - 1)) / result.seconds;
 }
 
 // Four significant digits, down to a megabit a second.
@@ -56,10 +53,48 @@ struct Shares {
   }
 };
 
+std::string nameOfRank(const Report& report, int rank) {
+  return text("rank {} on {}", rank, printable(report.greetings[rank].host));
+}
+
+// As comments, so that a reader of nccl-tests' rows passes over them.
+std::string formatSpreads(const Report& report) {
+  std::string lines = text("#\n# Time of a rank's median transfer, across ranks (us)\n#{:>11}", "size");
+  for (const char* name : Spread::kNames) lines += text("  {:>12}", name);
+  lines += "  slowest\n";
+  for (const Result& result : report.results) {
+    const Spread spread = result.spread();
+    lines += text("#{:>11}", result.peerBytes * report.ranks);
+    for (const double seconds : spread.seconds) lines += text("  {:>12.2f}", seconds * 1e6);
+    lines += text("  {}\n", nameOfRank(report, spread.slowestRank));
+  }
+  return lines + text("# Slowest {}\n", describeSlowest(report, report.results.back()));
+}
+
 using Json = nlohmann::ordered_json;
 
 Json toJson(const RailBytes& rail) {
   return {{"name", rail.name}, {"bytes_sent", rail.sent}, {"bytes_received", rail.received}};
+}
+
+Json spreadJson(const Report& report, const Result& result) {
+  const Spread spread = result.spread();
+  Json json;
+  for (size_t i = 0; i < spread.seconds.size(); ++i) json[text("{}_us", Spread::kNames[i])] = spread.seconds[i] * 1e6;
+  json["slowest_rank"] = spread.slowestRank;
+  json["slowest_host"] = report.greetings[spread.slowestRank].host;
+  return json;
+}
+
+Json rankTimesJson(const Result& result) {
+  const auto microseconds = [](double seconds) { return seconds == 0 ? Json() : Json(seconds * 1e6); };
+  Json ranks = Json::array();
+  for (size_t rank = 0; rank < result.rankTimes.size(); ++rank) {
+    ranks.push_back({{"sending_us", microseconds(result.rankTimes[rank].sending)},
+                     {"receiving_us", microseconds(result.rankTimes[rank].receiving)},
+                     {"elapsed_us", result.elapsed[rank] * 1e6}});
+  }
+  return ranks;
 }
 
 Json resultsJson(const Report& report) {
@@ -73,7 +108,9 @@ Json resultsJson(const Report& report) {
                        {"time_us", result.seconds * 1e6},
                        {"algbw_bytes_per_s", algorithmBandwidth(report, result)},
                        {"busbw_bytes_per_s", busBandwidth(report, result)},
-                       {"wrong_bytes", result.wrongBytes}});
+                       {"wrong_bytes", result.wrongBytes},
+                       {"spread", spreadJson(report, result)},
+                       {"by_rank", rankTimesJson(result)}});
   }
   return results;
 }
@@ -107,6 +144,16 @@ uint64_t Report::wrongBytes() const {
   return bytes;
 }
 
+double busBandwidth(const Report& report, const Result& result) {
+  return static_cast<double>(result.peerBytes * (report.ranks - 1)) / result.seconds;
+}
+
+std::string describeSlowest(const Report& report, const Result& result) {
+  const Spread spread = result.spread();
+  return text("at {} B: {}, {:.2f} times the median", result.peerBytes * report.ranks,
+              nameOfRank(report, spread.slowestRank), spread.max() / spread.median());
+}
+
 std::string formatHeading(const Options& options, const Report& report) {
   const Greeting& first = report.greetings.front();
   std::string lines = text("# All-to-all on host memory through {} (ncclNet v{}, {})\n", printable(first.pluginName),
@@ -133,8 +180,9 @@ std::string formatRow(const Report& report, const Result& result) {
 
 std::string formatSummary(const Report& report) {
   const Shares shares(report);
-  std::string lines = shares.fromPlugin ? "#\n# Bytes sent on each rail, as the plugin counted them\n"
-                                        : "#\n# Bytes driven through each device (the plugin reported no rails)\n";
+  std::string lines = formatSpreads(report);
+  lines += shares.fromPlugin ? "#\n# Bytes sent on each rail, as the plugin counted them\n"
+                             : "#\n# Bytes driven through each device (the plugin reported no rails)\n";
   for (const RailBytes& rail : shares.rails) {
     lines += text("#   {:<16} {:5.1f}%  {:>14}\n", printable(rail.name), 100 * shares.share(rail), rail.sent);
   }
@@ -159,6 +207,8 @@ std::string formatJson(const Options& options, const Report& report) {
     const Greeting& first = report.greetings.front();
     plugin = {{"name", first.pluginName}, {"path", first.pluginPath}, {"net_version", first.netVersion}};
   }
+  Json hosts;
+  for (const Host& host : report.hosts) hosts.push_back({{"name", host.name}, {"ranks", host.ranks}});
   const auto unlessZero = [](int value) { return value == 0 ? Json() : Json(value); };
   const bool steady = options.durationSeconds > 0;
   const Json config = {{"launcher", report.launcher},
@@ -174,7 +224,8 @@ std::string formatJson(const Options& options, const Report& report) {
                        {"fuse", options.fuse},
                        {"one_way", options.oneWay},
                        {"idle_sleep_us", options.idleSleepUs},
-                       {"progress_ms", unlessZero(options.progressMs)}};
+                       {"progress_ms", unlessZero(options.progressMs)},
+                       {"hosts", hosts}};
   const Json root = {{"schema_version", kSchemaVersion},
                      {"braid_version", BRAID_VERSION},
                      {"collective", "alltoall"},

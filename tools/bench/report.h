@@ -1,7 +1,9 @@
 // What a run found, as nccl-tests' table and as JSON.
 #pragma once
 
+#include "bench/hosts.h"
 #include "bench/messages.h"
+#include "bench/spread.h"
 
 namespace braid::bench {
 
@@ -12,7 +14,11 @@ struct Result {
   size_t messages;  // that one rank sends in one iteration
   double seconds;   // for one iteration
   uint64_t wrongBytes;
-  uint64_t iterations;  // those that were timed
+  uint64_t iterations;            // those that were timed
+  std::vector<double> elapsed{};  // by rank: its own `seconds`
+  std::vector<RankTime> rankTimes{};
+
+  Spread spread() const { return Spread(rankTimes); }
 };
 
 // Filled in as the run goes, so that a failed run can report how far it got.
@@ -24,9 +30,15 @@ struct Report {
   std::vector<Result> results;
   std::vector<Totals> totals;
   std::string error;
+  std::vector<Host> hosts;  // those of --hosts
 
   uint64_t wrongBytes() const;
 };
+
+// In bytes a second, without a rank's share for itself.
+double busBandwidth(const Report& report, const Result& result);
+// "at 4194304 B: rank 3 on b, 2.1 times the median"
+std::string describeSlowest(const Report& report, const Result& result);
 
 // The table comes in three parts, so that each row can be shown as soon as it is measured.
 std::string formatHeading(const Options& options, const Report& report);

@@ -2,9 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -12,8 +10,9 @@
 #include <cstring>
 #include <filesystem>
 #include <system_error>
-#include <thread>
 
+#include "bench/cluster.h"
+#include "bench/interruption.h"
 #include "common/text.h"
 
 namespace braid::bench {
@@ -25,12 +24,6 @@ using ranks::Message;
 // A rank's death can reach its peers before it reaches the coordinator. Wait for it, so that the cause is named first.
 constexpr auto kGrace = 200ms;
 
-std::vector<char*> pointersTo(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  std::transform(strings.begin(), strings.end(), pointers.begin(), [](std::string& text) { return text.data(); });
-  return pointers;
-}
-
 double seconds(Clock::duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 }  // namespace
@@ -39,6 +32,7 @@ void RankCommand::execute(int rank, int ranks, const Descriptor& socket) const {
   std::vector<std::string> words = arguments;
   words.insert(words.end(), {"--as-rank", std::to_string(rank), std::to_string(ranks), std::to_string(socket.get())});
   Environment::Variables own = environment;
+  own["RANK"] = std::to_string(rank);  // for `braid top` and traces
   for (const RankSetting& setting : settings) {
     if (setting.rank == rank) own[setting.name] = setting.value;
   }
@@ -56,48 +50,29 @@ void RankCommand::execute(int rank, int ranks, const Descriptor& socket) const {
   _exit(1);
 }
 
-Team::Child::~Child() {
-  if (pid_ == 0) return;
-  kill(pid_, SIGKILL);
-  waitpid(pid_, nullptr, 0);
-}
-
-std::string Team::Child::awaitEnd(Clock::time_point deadline) {
-  int status = 0;
-  while (waitpid(pid_, &status, WNOHANG) != pid_) {
-    if (Clock::now() > deadline) return "hangs on its way out";
-    std::this_thread::sleep_for(1ms);
-  }
-  pid_ = 0;
-  if (WIFSIGNALED(status)) {
-    return text("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
-  }
-  return WEXITSTATUS(status) == 0 ? "" : text("exited with status {}", WEXITSTATUS(status));
-}
-
-Team::Team(std::vector<Descriptor> sockets, const RankCommand& command, Clock::duration timeout) : timeout_(timeout) {
-  std::signal(SIGCHLD, SIG_DFL);  // if it was inherited as ignored, no exit status could be collected
-  const pid_t parent = getpid();
+Team::Team(std::vector<Descriptor> sockets, const RankCommand& command, Cluster* cluster, Clock::duration timeout)
+    : cluster_(cluster), timeout_(timeout) {
   const int ranks = static_cast<int>(sockets.size());
   for (int rank = 0; rank < ranks; ++rank) {
-    pid_t pid = 0;
+    Descriptor theirs;
     if (!sockets[rank]) {
       int pair[2];
-      if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0) {
-        throw std::system_error(errno, std::generic_category(), "cannot make a socket for a rank");
-      }
+      if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0) throwErrno("make a socket for a rank");
       sockets[rank] = Descriptor(pair[0]);
-      const Descriptor theirs(pair[1]);
-      pid = fork();
-      if (pid < 0) throw std::system_error(errno, std::generic_category(), "cannot start a rank");
-      if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        if (getppid() != parent) _exit(1);
-        command.execute(rank, ranks, theirs);
-      }
+      theirs = Descriptor(pair[1]);
     }
-    members_.push_back({ranks::Wire(std::move(sockets[rank]), timeout), Child(pid), Clock::now()});
+    Child child = theirs ? Child(SIGKILL, [&] { command.execute(rank, ranks, theirs); }) : Child();
+    members_.push_back({ranks::Wire(std::move(sockets[rank]), timeout), std::move(child), Clock::now()});
   }
+}
+
+std::string Team::nameOf(int rank) const {
+  return cluster_ != nullptr ? text("rank {} on {}", rank, cluster_->hostOf(rank).name) : text("rank {}", rank);
+}
+
+std::string Team::awaitEnd(int rank, Clock::time_point deadline) {
+  if (!owns(rank)) return "";
+  return cluster_ != nullptr ? cluster_->awaitEnd(rank, deadline) : members_[rank].child.awaitEnd(deadline);
 }
 
 void Team::listen(Clock::duration limit) {
@@ -129,6 +104,7 @@ std::vector<std::string> Team::gather() {
   lastProgress_ = Clock::now();
   while (any([](const Member& member) { return !member.step; })) {
     listen(kGrace);
+    Interruption::throwIfAny();
     if (any([](const Member& member) { return member.failure || member.wire.closed(); })) {
       throw std::runtime_error(explainFailure());
     }
@@ -142,15 +118,16 @@ std::vector<std::string> Team::gather() {
 
 std::string Team::explainFailure() {
   for (const auto end = Clock::now() + kGrace; Clock::now() < end;) listen(kGrace / 4);
+  const auto deadline = Clock::now() + timeout_;
   std::string deaths;
   std::string failures;
   for (int rank = 0; rank < size(); ++rank) {
     Member& member = members_[rank];
     if (member.failure) {
-      failures += text("\nrank {} failed: {}", rank, *member.failure);
+      failures += text("\n{} failed: {}", nameOf(rank), *member.failure);
     } else if (member.wire.closed()) {
-      const std::string end = member.child ? member.child.awaitEnd(Clock::now() + timeout_) : "";
-      deaths += text("\nrank {} {}", rank, end.empty() ? "ended before the run was over" : end);
+      const std::string end = awaitEnd(rank, deadline);
+      deaths += text("\n{} {}", nameOf(rank), end.empty() ? "ended before the run was over" : end);
     }
   }
   return (deaths + failures).substr(1);
@@ -164,9 +141,9 @@ std::string Team::explainStall() const {
     const Member& member = members_[rank];
     const Clock::duration silence = Clock::now() - member.lastHeard;
     if (silence > timeout_ / 2) {
-      silent += text("\nrank {} hangs: silent for {:.1f} s, last {}", rank, seconds(silence), member.activity);
+      silent += text("\n{} hangs: silent for {:.1f} s, last {}", nameOf(rank), seconds(silence), member.activity);
     } else if (!member.step) {
-      waiting += text("\nrank {} is still {}", rank, member.activity);
+      waiting += text("\n{} is still {}", nameOf(rank), member.activity);
     }
   }
   return text("nothing moved for {:g} s (--timeout){}", seconds(timeout_), silent.empty() ? waiting : silent);
@@ -178,14 +155,14 @@ void Team::answerAll(std::string_view body) {
   for (int rank = 0; rank < size(); ++rank) answer(rank, body);
 }
 
-void Team::dismissChildren() {
+void Team::dismissOwn() {
   for (int rank = 0; rank < size(); ++rank) {
-    if (members_[rank].child) answer(rank, encode(0));
+    if (owns(rank)) answer(rank, encode(0));
   }
   const auto deadline = Clock::now() + timeout_;
   for (int rank = 0; rank < size(); ++rank) {
-    const std::string end = members_[rank].child ? members_[rank].child.awaitEnd(deadline) : "";
-    if (!end.empty()) throw std::runtime_error(text("rank {} {} after the run", rank, end));
+    const std::string end = awaitEnd(rank, deadline);
+    if (!end.empty()) throw std::runtime_error(text("{} {} after the run", nameOf(rank), end));
   }
 }
 

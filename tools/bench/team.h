@@ -1,12 +1,11 @@
 // The coordinator's hold on its ranks: starts the local ones, talks to all, and says which one failed or hung.
 #pragma once
 
-#include <sys/types.h>
-
 #include <string>
 #include <vector>
 
 #include "base/environment.h"
+#include "bench/child.h"
 #include "bench/messages.h"
 #include "ranks/wire.h"
 
@@ -22,10 +21,13 @@ struct RankCommand {
   [[noreturn]] void execute(int rank, int ranks, const Descriptor& socket) const;
 };
 
+class Cluster;
+
 class Team {
  public:
-  // `sockets` is by rank. A child process is started for each one that is empty.
-  Team(std::vector<Descriptor> sockets, const RankCommand& command, Clock::duration timeout);
+  // `sockets` is by rank. A child process is started for each one that is empty. `cluster`, unless it is null, has
+  // started the others.
+  Team(std::vector<Descriptor> sockets, const RankCommand& command, Cluster* cluster, Clock::duration timeout);
 
   int size() const { return static_cast<int>(members_.size()); }
 
@@ -35,28 +37,13 @@ class Team {
   void answer(int rank, std::string_view body);
   void answerAll(std::string_view body = {});
 
-  // Answers the children's last step and waits for them. Throws if one exits badly, as after a sanitizer's finding.
-  void dismissChildren();
+  // Answers the last step of the ranks that this command started, and waits for them. Throws if one exits badly, as
+  // after a sanitizer's finding.
+  void dismissOwn();
   // Answers the other ranks' last step with their exit status. A launcher may then kill this process at any time.
   void dismissOthers(int status);
 
  private:
-  // Killed and reaped on destruction, and killed by the kernel if this process dies first.
-  class Child {
-   public:
-    Child() = default;
-    explicit Child(pid_t pid) : pid_(pid) {}
-    Child(Child&& other) noexcept : pid_(std::exchange(other.pid_, 0)) {}
-    ~Child();
-
-    explicit operator bool() const { return pid_ != 0; }
-    // How it ended, in words: empty for a clean exit.
-    std::string awaitEnd(Clock::time_point deadline);
-
-   private:
-    pid_t pid_ = 0;
-  };
-
   struct Member {
     ranks::Wire wire;
     Child child;
@@ -66,11 +53,15 @@ class Team {
     std::optional<std::string> failure;
   };
 
+  std::string nameOf(int rank) const;
+  bool owns(int rank) const { return cluster_ != nullptr || members_[rank].child; }
+  std::string awaitEnd(int rank, Clock::time_point deadline);
   void listen(Clock::duration limit);
   std::string explainFailure();
   std::string explainStall() const;
 
   std::vector<Member> members_;
+  Cluster* cluster_;
   Clock::duration timeout_;
   Clock::time_point lastProgress_;
 };

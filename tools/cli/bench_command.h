@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "bench/coordinator.h"
+#include "bench/keeper.h"
 #include "bench/rank.h"
 #include "cli/command.h"
 #include "driver/plugin.h"
@@ -46,12 +47,33 @@ class BenchCommand : public Command {
         ->type_name("SECONDS");
     app_.add_flag("--json", options_.json, "Print JSON instead of the table");
     addNumber("--progress", options_.progressMs, 1, 60'000, "Add to the JSON the bytes received in every N ms");
+    app_.add_option("--plot", options_.plot, "Draw the results as SVG (with --hosts: braid-bench.svg)")
+        ->type_name("FILE");
+    app_.add_flag("--no-plot", noPlot_, "Draw nothing")->excludes("--plot");
+
+    app_.option_defaults()->group("Cluster");
+    CLI::Option* hosts = app_.add_option("--hosts", hosts_, "Start the ranks on these hosts, like a,b:4,gpu[01-08]")
+                             ->type_name("LIST")
+                             ->excludes("--ranks");
+    addNumber("--ranks-per-host", options_.ranksPerHost, 1, ranks::kLargestJob, "Ranks on a host with no count (1)")
+        ->needs(hosts);
+    app_.add_option("--launcher", options_.launcher, "ssh, mpirun or srun, with any options (chosen for you)")
+        ->type_name("COMMAND")
+        ->needs(hosts);
+    app_.add_option("--braid-path", options_.braidPath, "Where the hosts have this command (as here)")
+        ->type_name("PATH")
+        ->needs(hosts);
+    app_.add_option("-x,--export", options_.exports, "Pass on a variable besides NCCL_*, BRAID_* and LD_LIBRARY_PATH")
+        ->type_name("NAME[=VALUE]")
+        ->needs(hosts);
 
     // Hidden: the coordinator starts each rank with its number, the count of ranks and a socket.
     app_.add_option("--as-rank", asRank_)->expected(3)->group("");
+    app_.add_option("--as-keeper", asKeeper_)->group("");  // and each host's keeper with its orders
   }
 
   int run(const std::vector<std::string>& arguments) {
+    if (!asKeeper_.empty()) return bench::runKeeper(asKeeper_);
     finishOptions();
     if (asRank_.empty()) return bench::run(options_, arguments);
     return bench::runRank(options_, asRank_[0], asRank_[1], Descriptor(asRank_[2]));
@@ -74,12 +96,17 @@ class BenchCommand : public Command {
     }
     if (options_.progressMs != 0 && !options_.json)
       throw Error(Fault::kUsage, "--progress is not in the table; add --json");
+    if (app_.count("--hosts") != 0) options_.hosts = hosts_;
+    if (options_.hosts && options_.plot.empty() && !noPlot_) options_.plot = "braid-bench.svg";
     for (const std::string& text : rankSettings_) options_.rankSettings.push_back(bench::parseRankSetting(text));
   }
 
   bench::Options options_;
   std::vector<std::string> rankSettings_;
+  std::string hosts_;
+  bool noPlot_ = false;
   std::vector<int> asRank_;
+  std::string asKeeper_;
 };
 
 }  // namespace braid::cli

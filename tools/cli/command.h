@@ -33,6 +33,11 @@ class Command {
     return app_.add_option_function<std::string>(flags, parse, help)->type_name("N");
   }
 
+  CLI::Option* addSeconds(const std::string& flag, double& value, double least, double most, const std::string& help) {
+    const auto parse = [=, &value](const std::string& text) { value = parseSeconds(flag, text, least, most); };
+    return app_.add_option_function<std::string>(flag, parse, help)->type_name("SECONDS");
+  }
+
   void addRendezvous(std::string& place, std::string& job) {
     app_.add_option("--rendezvous", place, "Where a launcher's ranks meet rank 0")->type_name("HOST:PORT");
     app_.add_option("--job", job, "A name that tells this job from others at the rendezvous")->type_name("NAME");

@@ -27,6 +27,13 @@ int parseNumber(std::string_view what, std::string_view input, int least, int mo
   return static_cast<int>(*value);
 }
 
+double parseSeconds(std::string_view what, const std::string& input, double least, double most) {
+  char* end = nullptr;
+  const double value = std::strtod(input.c_str(), &end);
+  if (!input.empty() && *end == '\0' && value >= least && value <= most) return value;
+  throw Error(Fault::kUsage, "{} is '{}'; it must be a number of seconds from {} to {}", what, input, least, most);
+}
+
 size_t parseSize(std::string_view flag, const std::string& input) {
   constexpr double kLargest = 0x1p40;
   double value = 0;

@@ -24,6 +24,9 @@ std::string shellQuoted(std::string_view word);
 // Reads a whole number from `least` to `most`. `what` is named in the error.
 int parseNumber(std::string_view what, std::string_view input, int least, int most);
 
+// The same for a time, which may have a fraction.
+double parseSeconds(std::string_view what, const std::string& input, double least, double most);
+
 // Reads "4096", "64K", "1.5M" or "1G", in powers of 1024. `flag` is named in the error.
 size_t parseSize(std::string_view flag, const std::string& input);
 

@@ -41,9 +41,6 @@ __attribute__((format(printf, 5, 6))) void logger(ncclDebugLogLevel level, unsig
   if (theLog().sink) theLog().sink(level, flags, text);
 }
 
-// NCCL always passes a profiler callback, so some plugins never check for null.
-ncclResult_t ignoreEvent(void**, int, void*, int64_t, void*) { return ncclSuccess; }
-
 // What differs between the versions, looked up by the type of a pointer to the table.
 template <int Version, class PropertiesType, class MembersType>
 struct AbiOf {
@@ -173,9 +170,9 @@ ncclResult_t Plugin::init(uint64_t commId, int trafficClass) {
   return std::visit(
       [&](auto net) {
         if constexpr (Abi<decltype(net)>::kVersion >= 11) {
-          return net->init(&context_, commId, &config_, logger, ignoreEvent);
+          return net->init(&context_, commId, &config_, logger, profiler_);
         } else if constexpr (Abi<decltype(net)>::kVersion == 10) {
-          return net->init(logger, ignoreEvent);
+          return net->init(logger, profiler_);
         } else {
           return net->init(logger);
         }
@@ -295,7 +292,7 @@ ncclResult_t Plugin::isend(void* sendComm, void* data, size_t size, int tag, voi
   return std::visit(
       [&](auto net) {
         if constexpr (Abi<decltype(net)>::kVersion >= 10) {
-          return net->isend(sendComm, data, size, tag, mr, nullptr, request);
+          return net->isend(sendComm, data, size, tag, mr, profilerParent_, request);
         } else if constexpr (Abi<decltype(net)>::kVersion == 9) {
           return net->isend(sendComm, data, size, tag, mr, request);
         } else {
@@ -312,7 +309,7 @@ ncclResult_t Plugin::irecv(void* recvComm, int n, void** data, size_t* sizes, in
       [&](auto net) {
         if constexpr (Abi<decltype(net)>::kVersion >= 10) {
           std::array<void*, kMostBuffers> events;
-          std::fill_n(events.begin(), std::max(n, 1), nullptr);
+          std::fill_n(events.begin(), std::max(n, 1), profilerParent_);
           return net->irecv(recvComm, n, data, sizes, tags, mrs, events.data(), request);
         } else if constexpr (Abi<decltype(net)>::kVersion == 9) {
           return net->irecv(recvComm, n, data, sizes, tags, mrs, request);

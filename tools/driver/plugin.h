@@ -41,6 +41,12 @@ class Plugin {
   bool hasRegMrDmaBuf() const;
   bool hasMakeVDevice() const;
 
+  // Before init, from v10 on: the callback for events, and the handle that every message then comes with.
+  void profileWith(ncclProfilerCallback_t callback, void* parent) {
+    profiler_ = callback;
+    profilerParent_ = parent;
+  }
+
   // The traffic class reaches the plugin in `connect` under v10, here under v11 and later, and never before v10.
   ncclResult_t init(uint64_t commId = 0, int trafficClass = NCCL_NET_TRAFFIC_CLASS_UNDEF);
   // These two succeed without a call where the plugin has none, since NCCL then skips them too.
@@ -78,6 +84,9 @@ class Plugin {
 
   Table table_;
   void* context_ = nullptr;
+  // NCCL always passes a callback, so some plugins never check for null.
+  ncclProfilerCallback_t profiler_ = [](void**, int, void*, int64_t, void*) { return ncclSuccess; };
+  void* profilerParent_ = nullptr;
   ncclNetCommConfig_v12_t config_{NCCL_NET_TRAFFIC_CLASS_UNDEF};
 };
 

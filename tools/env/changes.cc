@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "common/installation.h"
+#include "common/nccl_conf.h"
 #include "common/text.h"
-#include "env/nccl_conf.h"
 
 namespace braid::env {
 namespace {

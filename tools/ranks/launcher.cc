@@ -26,18 +26,6 @@ MeetingPlace atHost(const std::string& host, int firstPort) {
   return place;
 }
 
-MeetingPlace parseRendezvous(const std::string& input) {
-  const size_t colon = input.rfind(':');
-  std::string host = input.substr(0, colon);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  if (colon == std::string::npos || host.empty()) {
-    throw Error(Fault::kUsage, "--rendezvous: '{}' is not HOST:PORT; write it like node1:29600 or [fd00::1]:29600",
-                input);
-  }
-  return {
-      MeetingPlace::kHost, {host}, {parseNumber("the port of --rendezvous", input.substr(colon + 1), 1, kHighestPort)}};
-}
-
 // MASTER_PORT itself belongs to torchrun's store.
 std::optional<MeetingPlace> besideMaster(const Variables& environment, const std::string& /*job*/) {
   const std::string host = lookUp(environment, "MASTER_ADDR");
@@ -113,8 +101,8 @@ std::optional<Launch> detectLaunch(const Flags& flags, const Variables& environm
                 "WORLD_SIZE, and leave out --ranks");
   }
   if (flags.ownRanks) {
-    throw Error(Fault::kUsage, "--ranks starts ranks of its own, but {} has started them already; leave out --ranks",
-                launcher->name);
+    throw Error(Fault::kUsage, "{0} starts ranks of its own, but {1} has started them already; leave out {0}",
+                flags.ownFlag, launcher->name);
   }
 
   Launch launch{launcher->name};
@@ -135,6 +123,18 @@ std::optional<Launch> detectLaunch(const Flags& flags, const Variables& environm
     launch.place = std::move(*place);
   }
   return launch;
+}
+
+MeetingPlace parseRendezvous(const std::string& input) {
+  const size_t colon = input.rfind(':');
+  std::string host = input.substr(0, colon);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  if (colon == std::string::npos || host.empty()) {
+    throw Error(Fault::kUsage, "--rendezvous: '{}' is not HOST:PORT; write it like node1:29600 or [fd00::1]:29600",
+                input);
+  }
+  return {
+      MeetingPlace::kHost, {host}, {parseNumber("the port of --rendezvous", input.substr(colon + 1), 1, kHighestPort)}};
 }
 
 std::string firstSlurmHost(std::string_view list) {

@@ -9,9 +9,9 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <deque>
 #include <fstream>
 #include <thread>
 
@@ -26,11 +26,11 @@ using namespace std::chrono_literals;
 
 constexpr auto kAttemptLimit = 2s;  // for one address: a stranger may accept and then say nothing
 constexpr auto kRetryPause = 50ms;
-constexpr size_t kSpareCallers = 64;
 
 // The digit is the version of what the ranks go on to say.
-std::string banner(const Launch& launch) { return text("braid-bench-1-{:016x}", fingerprint(launch.job)); }
-std::string answerPrefix(const Launch& launch) { return "joining " + banner(launch); }
+std::string banner(const std::string& job) { return text("braid-bench-2-{:016x}", fingerprint(job)); }
+// Not derived from the banner, which every caller hears. The rank follows it.
+std::string answerPrefix(const std::string& job) { return text("joining {:016x}", fingerprint("answer " + job)); }
 
 struct Address {
   sockaddr_storage storage{};
@@ -41,7 +41,7 @@ struct Address {
 
 // In the abstract namespace: no interface is involved and nothing is left behind.
 Address localAddress(const Launch& launch) {
-  const std::string name = text("{}-{}", banner(launch), getuid());
+  const std::string name = text("{}-{}", banner(launch.job), getuid());
   sockaddr_un local{AF_UNIX, {}};
   name.copy(local.sun_path + 1, name.size());
   Address address;
@@ -64,16 +64,32 @@ std::vector<Address> resolve(const std::string& host, int port, int flags = 0) {
   return addresses;
 }
 
+// Empty for a link-local address, which means nothing elsewhere.
+std::string numericHost(const sockaddr* address) {
+  char host[NI_MAXHOST];
+  const socklen_t length = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  if (getnameinfo(address, length, host, sizeof host, nullptr, 0, NI_NUMERICHOST) != 0) return "";
+  return std::strchr(host, '%') == nullptr ? host : "";
+}
+
+// Connecting a datagram socket only looks up the route.
+std::string sourceTowards(const std::string& host) {
+  for (Address& address : resolve(host, 1)) {
+    const Descriptor probe(socket(address.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    Address own;
+    if (connect(probe.get(), address.get(), address.length) != 0) continue;
+    if (getsockname(probe.get(), own.get(), &own.length) == 0) return numericHost(own.get());
+  }
+  return "";
+}
+
 std::vector<std::string> ownAddresses() {
   std::vector<std::string> hosts;
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) return hosts;
   for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
     if (entry->ifa_addr == nullptr || (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP) continue;
-    char host[NI_MAXHOST];
-    const socklen_t length = entry->ifa_addr->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-    if (getnameinfo(entry->ifa_addr, length, host, sizeof host, nullptr, 0, NI_NUMERICHOST) != 0) continue;
-    if (std::strchr(host, '%') == nullptr) hosts.emplace_back(host);  // a link-local address means nothing elsewhere
+    if (std::string host = numericHost(entry->ifa_addr); !host.empty()) hosts.push_back(std::move(host));
   }
   freeifaddrs(list);
   return hosts;
@@ -118,77 +134,21 @@ int portOf(const Descriptor& listener) {
   return ntohs(reinterpret_cast<sockaddr_in*>(address.get())->sin_port);  // at the same offset for IPv6
 }
 
-std::string notePath(const std::string& directory, const Launch& launch) { return directory + "/." + banner(launch); }
+std::string notePath(const std::string& directory, const Launch& launch) {
+  return directory + "/." + banner(launch.job);
+}
 
 std::string describe(const Launch& launch) {
   const MeetingPlace& place = launch.place;
   if (place.kind == MeetingPlace::kLocal) return "this host's local socket";
   if (place.kind == MeetingPlace::kFile) return "an address left in the working or home directory";
+  if (place.kind == MeetingPlace::kTold) return "this host's addresses";
   if (place.ports.size() == 1) return text("{} port {}", place.hosts[0], place.ports[0]);
   return text("{} ports {} to {}", place.hosts[0], place.ports.front(), place.ports.back());
 }
 
 constexpr const char* kAdvice =
     "add --rendezvous HOST:PORT, with a free port and an address of rank 0 that all can reach";
-
-// Rank 0's listening sockets, and the note that says where they are.
-class Reception {
- public:
-  explicit Reception(const Launch& launch) {
-    const MeetingPlace& place = launch.place;
-    int error = EADDRNOTAVAIL;
-    std::string note;
-    if (place.kind == MeetingPlace::kLocal) {
-      keep(listenAt(localAddress(launch), error));
-    } else if (place.kind == MeetingPlace::kHost) {
-      for (const int port : place.ports) {
-        if (keep(listenAt(place.hosts[0], port, error))) break;
-      }
-    } else {
-      for (const std::string& host : place.hosts.empty() ? ownAddresses() : place.hosts) {
-        if (keep(listenAt(host, 0, error))) note += text("{} {}\n", host, portOf(listeners_.back()));
-      }
-    }
-    if (listeners_.empty()) {
-      throw std::runtime_error(
-          text("rank 0 cannot listen on {}: {}; {}", describe(launch), std::strerror(error), kAdvice));
-    }
-    if (!note.empty()) leave(note, launch);
-  }
-  Reception(const Reception&) = delete;
-  Reception& operator=(const Reception&) = delete;
-  ~Reception() {
-    if (!notePath_.empty()) unlink(notePath_.c_str());
-  }
-
-  const std::vector<Descriptor>& listeners() const { return listeners_; }
-
- private:
-  bool keep(Descriptor listener) {
-    if (!listener) return false;
-    listeners_.push_back(std::move(listener));
-    return true;
-  }
-
-  // Readers read the note again at every attempt, so a stale or half-written one costs them only that attempt.
-  void leave(const std::string& note, const Launch& launch) {
-    for (const std::string& directory : launch.place.directories) {
-      const std::string path = notePath(directory, launch);
-      unlink(path.c_str());
-      const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-      if (file && write(file.get(), note.data(), note.size()) == static_cast<ssize_t>(note.size())) {
-        notePath_ = path;
-        return;
-      }
-      if (file) unlink(path.c_str());
-    }
-    throw std::runtime_error(
-        text("rank 0 can write its address to neither the working nor the home directory; {}", kAdvice));
-  }
-
-  std::vector<Descriptor> listeners_;
-  std::string notePath_;
-};
 
 // Reads what has arrived, up to `size` bytes in all. Returns false if no more can come.
 bool readUpTo(const Descriptor& socket, std::string& text, size_t size) {
@@ -219,60 +179,119 @@ std::vector<Address> candidates(const Launch& launch) {
   return addresses;
 }
 
-Descriptor tryToJoin(const Launch& launch, Address address, Clock::time_point deadline) {
+// Leaves the reason for a failure in `error`.
+Descriptor tryToJoin(const std::string& job, int rank, Address address, Clock::time_point deadline, int& error) {
+  deadline = std::min<Clock::time_point>(deadline, Clock::now() + kAttemptLimit);
   Descriptor socket = openSocket(address);
-  if (connect(socket.get(), address.get(), address.length) != 0 && errno != EINPROGRESS) return Descriptor();
-  const std::string expected = banner(launch);
+  const auto fail = [&](int code) {
+    error = code;
+    return Descriptor();
+  };
+  if (connect(socket.get(), address.get(), address.length) != 0 && errno != EINPROGRESS) return fail(errno);
+  const std::string expected = banner(job);
   std::string heard;
   while (heard.size() < expected.size()) {
-    if (!waitFor(socket.get(), POLLIN, deadline - Clock::now()) || !readUpTo(socket, heard, expected.size())) break;
+    if (!waitFor(socket.get(), POLLIN, deadline - Clock::now())) return fail(ETIMEDOUT);
+    errno = ECONNRESET;  // stands if the stream merely ends
+    if (!readUpTo(socket, heard, expected.size())) return fail(errno);
   }
-  if (heard != expected || !sendText(socket, answerPrefix(launch) + encode(launch.rank))) return Descriptor();
+  if (heard != expected) return fail(EPROTO);
+  if (!sendText(socket, answerPrefix(job) + encode(rank))) return fail(errno);
   fcntl(socket.get(), F_SETFL, 0);  // blocking from here on
   return socket;
 }
 
 }  // namespace
 
-std::vector<Descriptor> admitRanks(const Launch& launch, Clock::duration timeout) {
-  struct Caller {
-    Descriptor socket;
-    std::string heard;
-  };
-  const Reception reception(launch);
-  const std::string prefix = answerPrefix(launch);
-  const size_t answerBytes = prefix.size() + encode(0).size();
-  std::deque<Caller> callers;
-  std::vector<Descriptor> sockets(launch.ranks);
-
-  const auto deadline = Clock::now() + timeout;
-  for (int absent = launch.ranks - 1; Clock::now() < deadline;) {
-    std::vector<pollfd> watched;
-    for (const Descriptor& listener : reception.listeners()) watched.push_back({listener.get(), POLLIN, 0});
-    for (const Caller& caller : callers) watched.push_back({caller.socket.get(), POLLIN, 0});
-    poll(watched.data(), watched.size(), kRetryPause.count());
-
-    for (const Descriptor& listener : reception.listeners()) {
-      Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-      if (socket && sendText(socket, banner(launch))) callers.push_back({std::move(socket)});
+Reception::Reception(const Launch& launch) : launch_(launch), sockets_(launch.ranks), absent_(launch.ranks - 1) {
+  const MeetingPlace& place = launch.place;
+  int error = EADDRNOTAVAIL;
+  if (place.kind == MeetingPlace::kLocal) {
+    if (Descriptor listener = listenAt(localAddress(launch), error)) listeners_.push_back(std::move(listener));
+  } else if (place.kind == MeetingPlace::kHost) {
+    for (const int port : place.ports) {
+      if (open(place.hosts[0], port, error)) break;
     }
-    for (Caller& caller : callers) {
-      const bool open = readUpTo(caller.socket, caller.heard, answerBytes);
-      if (open && caller.heard.size() < answerBytes) continue;
-      Descriptor socket = std::move(caller.socket);
-      if (!open || !caller.heard.starts_with(prefix)) continue;
-      const auto rank = decode<size_t>(caller.heard.substr(prefix.size()));
-      if (rank == 0 || rank >= sockets.size() || sockets[rank]) continue;
-      sockets[rank] = std::move(socket);
-      if (--absent == 0) return sockets;
-    }
-    std::erase_if(callers, [](const Caller& caller) { return !caller.socket; });
-    while (callers.size() > sockets.size() + kSpareCallers) callers.pop_front();
+  } else {
+    for (const std::string& host : place.hosts.empty() ? ownAddresses() : place.hosts) open(host, 0, error);
   }
+  if (listeners_.empty()) {
+    throw std::runtime_error(
+        text("rank 0 cannot listen on {}: {}; {}", describe(launch), std::strerror(error), kAdvice));
+  }
+  if (place.kind == MeetingPlace::kFile) leaveNote();
+}
 
+Reception::~Reception() {
+  if (!notePath_.empty()) unlink(notePath_.c_str());
+}
+
+bool Reception::open(const std::string& host, int port, int& error) {
+  Descriptor listener = listenAt(host, port, error);
+  if (!listener) return false;
+  doors_.push_back({host, portOf(listener)});
+  listeners_.push_back(std::move(listener));
+  return true;
+}
+
+// Readers read the note again at every attempt, so a stale or half-written one costs them only that attempt.
+void Reception::leaveNote() {
+  std::string note;
+  for (const Door& door : doors_) note += text("{} {}\n", door.host, door.port);
+  for (const std::string& directory : launch_.place.directories) {
+    const std::string path = notePath(directory, launch_);
+    unlink(path.c_str());
+    const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+    if (file && write(file.get(), note.data(), note.size()) == static_cast<ssize_t>(note.size())) {
+      notePath_ = path;
+      return;
+    }
+    if (file) unlink(path.c_str());
+  }
+  throw std::runtime_error(
+      text("rank 0 can write its address to neither the working nor the home directory; {}", kAdvice));
+}
+
+bool Reception::admit() {
+  std::vector<pollfd> watched;
+  watched.reserve(listeners_.size() + callers_.size());
+  for (const Descriptor& listener : listeners_) watched.push_back({listener.get(), POLLIN, 0});
+  for (const Caller& caller : callers_) watched.push_back({caller.socket.get(), POLLIN, 0});
+  poll(watched.data(), watched.size(), kRetryPause.count());
+
+  for (Caller& caller : callers_) hear(caller);
+  std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
+  for (const Descriptor& listener : listeners_) {
+    Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (!socket || !sendText(socket, banner(launch_.job))) continue;
+    callers_.push_back({std::move(socket), Clock::now() + kTimeToAnswer});
+    if (callers_.size() > absent_ + kSpareCallers) callers_.pop_front();
+  }
+  return absent_ == 0;
+}
+
+// Takes the caller's socket unless it is still to answer.
+void Reception::hear(Caller& caller) {
+  const std::string prefix = answerPrefix(launch_.job);
+  const size_t answerBytes = prefix.size() + encode(0).size();
+  const bool more = readUpTo(caller.socket, caller.heard, answerBytes);
+  if (more && caller.heard.size() < answerBytes && Clock::now() < caller.deadline) return;
+  Descriptor socket = std::move(caller.socket);
+  if (caller.heard.size() < answerBytes || !caller.heard.starts_with(prefix)) return;
+  const auto rank = decode<size_t>(caller.heard.substr(prefix.size()));
+  if (rank == 0 || rank >= sockets_.size() || sockets_[rank]) return;
+  sockets_[rank] = std::move(socket);
+  --absent_;
+}
+
+std::vector<Descriptor> admitRanks(const Launch& launch, Clock::duration timeout) {
+  Reception reception(launch);
+  for (const auto deadline = Clock::now() + timeout; Clock::now() < deadline;) {
+    if (reception.admit()) return reception.takeSockets();
+  }
   std::vector<int> absent;
   for (int rank = 1; rank < launch.ranks; ++rank) {
-    if (!sockets[rank]) absent.push_back(rank);
+    if (!reception.has(rank)) absent.push_back(rank);
   }
   throw std::runtime_error(text("rank {} did not join through {}; raise --timeout, or {}", joined(absent, ", rank "),
                                 describe(launch), kAdvice));
@@ -281,13 +300,45 @@ std::vector<Descriptor> admitRanks(const Launch& launch, Clock::duration timeout
 Descriptor joinRankZero(const Launch& launch, Clock::duration timeout) {
   for (const auto deadline = Clock::now() + timeout; Clock::now() < deadline;) {
     for (const Address& address : candidates(launch)) {
-      const auto limit = std::min<Clock::time_point>(deadline, Clock::now() + kAttemptLimit);
-      if (Descriptor socket = tryToJoin(launch, address, limit)) return socket;
+      int ignored = 0;
+      if (Descriptor socket = tryToJoin(launch.job, launch.rank, address, deadline, ignored)) return socket;
     }
     std::this_thread::sleep_for(kRetryPause);
   }
   throw std::runtime_error(text("rank {} did not find this job's rank 0 through {}; raise --timeout, or {}",
                                 launch.rank, describe(launch), kAdvice));
+}
+
+std::vector<std::string> addressesTowards(const std::vector<std::string>& hosts) {
+  std::vector<std::string> addresses;
+  const auto add = [&](const std::string& address) {
+    if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
+  };
+  for (const std::string& host : hosts) add(sourceTowards(host));
+  if (std::erase(addresses, "") != 0) std::ranges::for_each(ownAddresses(), add);
+  return addresses;
+}
+
+std::vector<Descriptor> joinThrough(const std::vector<Door>& doors, const std::string& job,
+                                    const std::vector<int>& ranks, Clock::duration timeout) {
+  std::vector<Descriptor> sockets;
+  for (const auto deadline = Clock::now() + timeout;; std::this_thread::sleep_for(kRetryPause)) {
+    std::string failures;
+    bool hopeful = false;
+    for (const Door& door : doors) {
+      int error = 0;
+      for (const Address& address : resolve(door.host, door.port)) {
+        while (Descriptor socket = tryToJoin(job, ranks[sockets.size()], address, deadline, error)) {
+          sockets.push_back(std::move(socket));
+          if (sockets.size() == ranks.size()) return sockets;
+        }
+        hopeful |= error == ETIMEDOUT || error == ECONNRESET;
+      }
+      appendItem(failures,
+                 text("{} port {} ({})", door.host, door.port, error == 0 ? "unknown name" : std::strerror(error)));
+    }
+    if (!hopeful || Clock::now() >= deadline) throw std::runtime_error("cannot reach " + failures);
+  }
 }
 
 }  // namespace braid::ranks

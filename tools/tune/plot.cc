@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "tuner/utf8.h"
+#include "common/svg.h"
 
 namespace braid::tune {
 namespace {
@@ -18,7 +18,6 @@ constexpr double kFrameWidth = 222;
 constexpr double kFrameHeight = 166;
 constexpr double kPageMargin = 12;
 constexpr double kLegendRow = 20;
-constexpr double kLetterWidth = 0.6;  // of the font's size: a generous guess, since the viewer picks the font
 
 // Okabe and Ito's colours without their yellow, then five of Paul Tol's muted ones.
 constexpr std::array<std::string_view, 12> kColours{"#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7",
@@ -31,74 +30,6 @@ using SeriesNames = std::vector<std::string_view>;
 std::string_view colourOf(std::string_view name, const SeriesNames& names) {
   return kColours[(std::ranges::find(names, name) - names.begin()) % kColours.size()];
 }
-
-std::string xmlEscaped(std::string_view raw) {
-  std::string safe;
-  for (const char letter : printable(tuner::validUtf8(raw))) {
-    const bool markup = std::string_view("<>&\"'").find(letter) != std::string_view::npos;
-    safe += markup ? text("&#{};", static_cast<int>(letter)) : std::string(1, letter);
-  }
-  return safe;
-}
-
-std::string svgText(double x, double y, std::string_view words, std::string_view attributes = "") {
-  return text("<text x='{:.1f}' y='{:.1f}' {}>{}</text>\n", x, y, attributes, xmlEscaped(words));
-}
-
-// A long heading shrinks to fit.
-std::string svgHeading(double x, double y, std::string_view words, double size, double room) {
-  const double fitting = std::min(size, room / (kLetterWidth * std::max<size_t>(words.size(), 1)));
-  return svgText(x, y, words, text("font-size='{:.1f}' font-weight='bold'", fitting));
-}
-
-std::string svgDot(double x, double y, std::string_view colour) {
-  return text("<circle cx='{:.1f}' cy='{:.1f}' r='2.5' fill='{}'/>\n", x, y, colour);
-}
-
-std::string svgLine(double x1, double y1, double x2, double y2, std::string_view colour, double width = 1) {
-  return text("<path d='M{:.1f} {:.1f}L{:.1f} {:.1f}' stroke='{}' stroke-width='{}'/>\n", x1, y1, x2, y2, colour,
-              width);
-}
-
-std::string bytesLabel(double bytes) {
-  constexpr std::array<std::string_view, 6> kUnits{"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
-  size_t unit = 0;
-  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
-  return text("{:g} {}", bytes, kUnits[unit]);
-}
-
-std::string timeLabel(double us) {
-  return us < 1e3 ? text("{:g} µs", us) : us < 1e6 ? text("{:g} ms", us / 1e3) : text("{:g} s", us / 1e6);
-}
-
-// A logarithmic axis that runs from one whole power of its base to another.
-class LogAxis {
- public:
-  LogAxis(double base, double least, double most)
-      : base_(base), first_(std::floor(power(least) + kSlack)), last_(std::ceil(power(most) - kSlack)) {
-    if (first_ < last_) return;
-    --first_;
-    ++last_;
-  }
-
-  double fraction(double value) const { return (power(value) - first_) / (last_ - first_); }
-
-  std::vector<double> ticks(int mostGaps) const {
-    const int step = (last_ - first_ - 1) / mostGaps + 1;
-    std::vector<double> values;
-    for (int exponent = first_; exponent <= last_; exponent += step) values.push_back(std::pow(base_, exponent));
-    return values;
-  }
-
- private:
-  static constexpr double kSlack = 1e-9;  // for the rounding of logarithms
-
-  double power(double value) const { return std::log(value) / std::log(base_); }
-
-  double base_;
-  int first_;
-  int last_;
-};
 
 std::vector<Sample> drawable(std::vector<Sample> samples) {
   const auto fits = [](double value) { return value > 0 && std::isfinite(value); };
@@ -195,16 +126,12 @@ std::string drawPlot(std::string_view title, std::span<const Panel> panels, int 
   const double width = columns * kPanelWidth + kPageMargin;
   const Legend legend = drawLegend(names, 38, width);
 
-  std::string svg = text(
-      "<svg xmlns='http://www.w3.org/2000/svg' width='{0}' height='{1}' viewBox='0 0 {0} {1}' "
-      "font-family='sans-serif' font-size='10'>\n<rect width='{0}' height='{1}' fill='white'/>\n",
-      width, legend.bottom + rows * kPanelHeight + kPageMargin);
-  svg += svgHeading(kPageMargin, 28, title, 18, width - 2 * kPageMargin) + legend.svg;
+  std::string svg = svgHeading(kPageMargin, 28, title, 18, width - 2 * kPageMargin) + legend.svg;
   for (int i = 0; i < count; ++i) {
     const int row = i / columns;
     svg += drawPanel(panels[i], (i % columns) * kPanelWidth, legend.bottom + row * kPanelHeight, names);
   }
-  return svg + "</svg>\n";
+  return svgPage(width, legend.bottom + rows * kPanelHeight + kPageMargin, svg);
 }
 
 }  // namespace braid::tune

@@ -5,13 +5,13 @@
 #include <cstdio>
 
 #include "base/error.h"
+#include "common/output_file.h"
 #include "common/text.h"
 #include "ranks/rendezvous.h"
 #include "tune/check.h"
 #include "tune/crew.h"
 #include "tune/fit.h"
 #include "tune/nccl.h"
-#include "tune/output_file.h"
 #include "tune/panels.h"
 #include "tune/rank.h"
 #include "tune/variables.h"

@@ -1,4 +1,4 @@
-#include "tune/output_file.h"
+#include "common/output_file.h"
 
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-namespace braid::tune {
+namespace braid {
 
 namespace fs = std::filesystem;
 
@@ -32,7 +32,7 @@ fs::path OutputFile::writeDraft(std::string_view content) const {
   if (file) return draft;
   const std::string cause = describeErrno(errno);
   ::unlink(draft.c_str());
-  throw Error(Fault::kUsage, "cannot write {}: {}; name a file that rank 0 can write", path_.string(), cause);
+  throw Error(Fault::kUsage, "cannot write {}: {}; name a file that can be written there", path_.string(), cause);
 }
 
-}  // namespace braid::tune
+}  // namespace braid

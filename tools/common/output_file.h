@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
-namespace braid::tune {
+namespace braid {
 
 // A file that appears whole or not at all. One that it replaces stays as NAME.old.
 class OutputFile {
@@ -21,4 +21,4 @@ class OutputFile {
   std::filesystem::path path_;
 };
 
-}  // namespace braid::tune
+}  // namespace braid
