@@ -1,0 +1,10 @@
+add_executable(watch_test top_test.cc trace_test.cc)
+target_compile_options(watch_test PRIVATE -O0)
+target_link_libraries(watch_test PRIVATE braid_top braid_trace GTest::gmock_main)
+gtest_discover_tests(watch_test TEST_PREFIX watch. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS watch)
+
+set(script ${CMAKE_CURRENT_SOURCE_DIR}/end_to_end.py $<TARGET_FILE:braid>)
+foreach(suite Top Terminal Trace)
+  add_python_test(watch.Command.${suite} watch ${script} ${suite})
+endforeach()
+add_hosts_test(watch.Command.OnHosts watch 2 "200mbit 200mbit" ${script} OnHosts)

@@ -1,0 +1,27 @@
+// A copy of one process's counters. Pure.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "watch/counters_layout.h"
+
+namespace braid::top {
+
+// Every enum, count and stamp is in range. Texts are still anyone's, and a route's `rail` may be past the rails.
+struct Counters {
+  watch::Identity self;
+  watch::Stamp startedAt = 0;
+  std::string braidVersion;
+  std::string sysfsRoot;
+  watch::ProcessRecord process;
+  std::vector<watch::RailRecord> rails;
+  std::vector<watch::ConnectionRecord> connections;  // the open ones
+  size_t unreadable = 0;                             // records that were being written, out of range or cut off
+};
+
+// Reads a segment, which its owner may be writing, or the start of one. `bytes` is aligned to 8. Throws Error if it is
+// no segment of this version, or larger than one.
+Counters readCounters(std::span<const std::byte> bytes);
+
+}  // namespace braid::top
