@@ -5,7 +5,9 @@ target_link_libraries(braid_driver PUBLIC nccl_abi Threads::Threads ${CMAKE_DL_L
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_library(braid_common STATIC common/installation.cc common/text.cc)
+add_library(braid_common STATIC
+  common/figures.cc common/installation.cc common/nccl_conf.cc common/output_file.cc common/svg.cc common/text.cc
+  common/whole_file.cc)
 file(RELATIVE_PATH plugin_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${BRAID_INSTALL_FULL_PLUGINDIR})
 set_source_files_properties(common/installation.cc PROPERTIES
   COMPILE_DEFINITIONS BRAID_PLUGIN_FROM_COMMAND="${plugin_from_command}")
@@ -13,26 +15,39 @@ target_include_directories(braid_common PUBLIC .)
 target_compile_definitions(braid_common PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_common PUBLIC braid_base)
 
-add_library(braid_env STATIC env/changes.cc env/formats.cc env/nccl_conf.cc env/run.cc)
+add_library(braid_env STATIC env/changes.cc env/formats.cc env/run.cc)
 target_link_libraries(braid_env PUBLIC braid_common PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_ranks STATIC ranks/launcher.cc ranks/rendezvous.cc ranks/wire.cc)
 target_link_libraries(braid_ranks PUBLIC braid_common)
 
 add_library(braid_bench STATIC
-  bench/coordinator.cc bench/link.cc bench/loading.cc bench/options.cc bench/plan.cc bench/plugin_log.cc
-  bench/proxy.cc bench/rank.cc bench/report.cc bench/team.cc)
+  bench/child.cc bench/cluster.cc bench/coordinator.cc bench/hosts.cc bench/keeper.cc bench/link.cc bench/loading.cc
+  bench/options.cc bench/orders.cc bench/plan.cc bench/plot.cc bench/plugin_log.cc bench/proxy.cc bench/rank.cc
+  bench/report.cc bench/spread.cc bench/starter.cc bench/team.cc)
 # Header-only libraries, so that the command runs on any machine with glibc and libstdc++.
 target_link_libraries(braid_bench PUBLIC braid_ranks braid_driver PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_tune STATIC
   explain/explanation.cc explain/report.cc
-  tune/check.cc tune/check_report.cc tune/crew.cc tune/fit.cc tune/gpu.cc tune/nccl.cc tune/output_file.cc
+  tune/check.cc tune/check_report.cc tune/crew.cc tune/fit.cc tune/gpu.cc tune/nccl.cc
   tune/panels.cc tune/plot.cc tune/race.cc tune/rank.cc tune/survey.cc tune/tune.cc tune/variables.cc tune/worker.cc)
 target_link_libraries(braid_tune PUBLIC braid_ranks braid_tuner PRIVATE nlohmann_json::nlohmann_json)
 
+add_library(braid_top STATIC
+  top/counters.cc top/frame.cc top/history.cc top/metrics.cc top/nic_counters.cc top/sampler.cc top/sections.cc
+  top/segment.cc top/snapshot_json.cc top/table.cc top/terminal.cc top/top.cc top/waits.cc)
+target_link_libraries(braid_top PUBLIC braid_common PRIVATE braid_tuner nlohmann_json::nlohmann_json)
+
+add_library(braid_trace STATIC
+  trace/clocks.cc trace/perfetto.cc trace/summary.cc trace/timeline.cc trace/trace.cc trace/trace_file.cc)
+target_link_libraries(braid_trace PUBLIC braid_common)
+
+add_subdirectory(doctor)
+
 add_executable(braid main.cc tune/forcing.cc)
-target_link_libraries(braid PRIVATE braid_bench braid_env braid_tune braid_tuner_tables CLI11::CLI11)
+target_link_libraries(braid PRIVATE
+  braid_bench braid_doctor braid_env braid_top braid_trace braid_tune braid_tuner_tables CLI11::CLI11)
 # Under `braid tune`, NCCL finds its tuner in the command itself.
 target_link_options(braid PRIVATE LINKER:--export-dynamic-symbol=ncclTunerPlugin_v*)
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

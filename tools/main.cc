@@ -3,9 +3,12 @@
 
 #include "base/error.h"
 #include "cli/bench_command.h"
+#include "cli/doctor_command.h"
 #include "cli/env_command.h"
 #include "cli/explain_command.h"
 #include "cli/run_command.h"
+#include "cli/top_command.h"
+#include "cli/trace_command.h"
 #include "cli/tune_command.h"
 #include "common/text.h"
 
@@ -21,7 +24,10 @@ int dispatch(int argc, char** argv) {
   app.require_subcommand(0, 1);
   cli::RunCommand run(app);
   cli::EnvCommand env(app);
+  cli::DoctorCommand doctor(app);
   cli::BenchCommand bench(app);
+  cli::TopCommand top(app);
+  cli::TraceCommand trace(app);
   cli::TuneCommand tune(app);
   cli::ExplainCommand explain(app);
   try {
@@ -31,7 +37,10 @@ int dispatch(int argc, char** argv) {
   }
   if (run.chosen()) return run.run();
   if (env.chosen()) return env.run();
+  if (doctor.chosen()) return doctor.run();
   if (bench.chosen()) return bench.run({argv, argv + argc});
+  if (top.chosen()) return top.run();
+  if (trace.chosen()) return trace.run();
   if (tune.chosen()) return tune.run();
   if (explain.chosen()) return explain.run();
   std::fputs(app.help().c_str(), stderr);
