@@ -4,6 +4,7 @@ project(braid VERSION 0.1.0 DESCRIPTION "A network and tuner plugin for NCCL" LA
 option(BUILD_TESTING "Build the tests and the simulated libibverbs" ON)
 option(BRAID_WERROR "Treat compiler warnings as errors" OFF)
 option(BRAID_FETCH_HEADERS "Unpack missing header-only libraries from apt into the build folder" OFF)
+option(BRAID_FUZZ "Instrument the code for libFuzzer, which takes Clang" OFF)
 set(BRAID_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 set(BRAID_NET_VERSIONS "8;9;10;11;12" CACHE STRING "The ncclNet versions that the plugin exports")
 
@@ -25,6 +26,10 @@ endif()
 if(BRAID_SANITIZE)
   add_compile_options(-fsanitize=${BRAID_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${BRAID_SANITIZE})
+endif()
+if(BRAID_FUZZ)
+  # Clang 14 cannot compile coroutines with the `function` check. The assertions see an index that stays in its object.
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize=function -D_GLIBCXX_ASSERTIONS)
 endif()
 
 include(tools/package/prerequisites.cmake)

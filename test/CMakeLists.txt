@@ -6,14 +6,20 @@ find_package(Python3 3.10 COMPONENTS Interpreter)
 # Runs Python with the arguments after the label, and with this folder's modules at hand.
 function(add_python_test name label)
   if(Python3_FOUND)
-    add_test(NAME ${name} COMMAND Python3::Interpreter -B ${ARGN})
+    add_test(NAME ${name} COMMAND ${python_rig} $<TARGET_FILE:Python3::Interpreter> -B ${ARGN})
   else()
     add_test(NAME ${name} COMMAND sh -c "echo needs Python 3.10 or later; exit 77")
   endif()
   set_tests_properties(${name} PROPERTIES
-    LABELS ${label} SKIP_RETURN_CODE 77 TIMEOUT 180 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/test)
+    LABELS "${label}" SKIP_RETURN_CODE 77 TIMEOUT 180 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/test)
 endfunction()
 
-foreach(suite sim cuda fabric unit tuner bench contract cost package rigs docs)
+# The same beside `count` test hosts with rails of these rates.
+function(add_hosts_test name label count rates)
+  set(python_rig ${PROJECT_SOURCE_DIR}/test/rigs/hosts ${count} ${rates})
+  add_python_test(${name} "${label};hosts" ${ARGN})
+endfunction()
+
+foreach(suite sim cuda fabric unit tuner bench doctor watch contract cost fuzz package rigs docs)
   add_subdirectory(${suite})
 endforeach()
