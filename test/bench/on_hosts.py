@@ -101,7 +101,7 @@ class Launchers(HostsTest):
         self.assertEqual(times, sorted(times))
         self.assertGreater(times[-1], 1.2 * times[1])
         words = list(ElementTree.parse(Path(self.directory, "braid-bench.svg")).getroot().itertext())
-        self.assertEqual([word for word in words if re.fullmatch(r"h\d", word)][0], "h3")
+        self.assertEqual(next(word for word in words if re.fullmatch(r"h\d", word)), "h3")
 
     def test_bad_flags_start_nothing(self) -> None:
         for hosts, flags, message in [

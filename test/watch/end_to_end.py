@@ -102,11 +102,14 @@ class Terminal(WatchTest):
         self.addCleanup(top.kill)
         screen = bytearray()
 
+        def read_screen() -> bytearray:
+            if select.select([ours], [], [], 0)[0]:
+                screen.extend(os.read(ours, 65536))
+            return screen
+
         def shows(words: bytes) -> None:
             screen.clear()
-            self.until(
-                lambda: words in screen or (select.select([ours], [], [], 0)[0] and screen.extend(os.read(ours, 65536)))
-            )
+            self.until(lambda: words in read_screen())
 
         shows(b"PROCESS")
         os.write(ours, b"\t" * 5)
