@@ -143,8 +143,8 @@ class Faults(HostsTest):
     def test_host_that_is_cut_off_ends_its_own_stopped_rank(self) -> None:
         job = self.under_way(self.start("h1,h2", *ENDLESS, "--json", "--timeout", "2"))
         os.kill(processes(2, "--as-rank")[0], signal.SIGSTOP)
-        run("ip link set h2m nomaster")
-        self.addCleanup(run, "ip link set h2m master mgmt")
+        run("ip link set h2m down")  # off the bridge, it would still deliver if the bridge had taken its address
+        self.addCleanup(run, "ip link set h2m up")
         self.report(job, 1, "rank 1 on h2 hangs", "host h2 does not answer")
 
     def test_interrupted_or_killed_command_leaves_not_even_a_stopped_rank(self) -> None:

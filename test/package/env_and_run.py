@@ -94,8 +94,10 @@ class EnvAndRun(command.CommandTest):
         self.assertEqual(self.to_set(NCCL_TUNER_CONFIG_FILE="rules", NCCL_TUNER_PLUGIN="mine"), self.wanted)
         self.assertEqual(self.to_set("stays 'none'", BRAID_PROFILE="tcp", NCCL_TUNER_PLUGIN="none"), self.wanted)
 
-        self.conf.write_bytes(b"\xef\xbb\xbfBRAID_PROFILE=tcp\r\n#NCCL_TUNER_PLUGIN=mine")
+        self.conf.write_bytes(b"BRAID_PROFILE=tcp\r\n#NCCL_TUNER_PLUGIN=mine")
         self.assertEqual(self.to_set(), tuned)
+        self.conf.write_bytes(b"\xef\xbb\xbfBRAID_PROFILE=tcp")  # NCCL takes the mark for a part of the name
+        self.assertEqual(self.to_set(), self.wanted)
         self.conf.write_text("NCCL_TUNER_PLUGIN=mine\n")
         self.assertEqual(self.to_set("stays 'mine'", BRAID_PROFILE="tcp"), self.wanted)
 

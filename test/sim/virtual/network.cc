@@ -26,7 +26,8 @@ Config configFor(const NetworkOptions& options) {
   requireValid(options);
   Config config = Config::fromEnvironment();
   const auto mtu = static_cast<ibv_mtu>(std::countr_zero(options.mtu / 128));
-  config.ports.assign(options.nicsPerHost, {0, config.ports.front().speed, Link::kRoceIpv4, mtu});
+  const PortConfig first = config.ports.front();
+  config.ports.assign(options.nicsPerHost, {0, first.speed, Link::kRoceIpv4, mtu, first.dmaBuf});
   config.reorder = 0;
   config.maxQp = config.maxCq = options.maxQueuePairs;
   config.maxCqe = std::min(config.maxCqe, options.maxCompletions);
