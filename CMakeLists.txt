@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(braid VERSION 0.1.0 DESCRIPTION "A network and tuner plugin for NCCL" LANGUAGES CXX)
+project(braid VERSION 0.1.0 DESCRIPTION "A network, tuner and collective plugin for NCCL" LANGUAGES CXX)
 
 option(BUILD_TESTING "Build the tests and the simulated libibverbs" ON)
 option(BRAID_WERROR "Treat compiler warnings as errors" OFF)

@@ -23,7 +23,11 @@ target_include_directories(braid_base SYSTEM PUBLIC ${SPDLOG_INCLUDE} ${FMT_INCL
 target_compile_definitions(braid_base PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL)
 target_link_libraries(braid_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
+add_library(braid_cuda STATIC gpu/context.cc gpu/driver.cc)
+target_link_libraries(braid_cuda PUBLIC braid_base)
+
 add_subdirectory(tuner)
+add_subdirectory(collective)
 
 add_library(braid_engine STATIC
   watch/counters.cc
@@ -31,9 +35,7 @@ add_library(braid_engine STATIC
   watch/recorder.cc
   watch/self.cc
   watch/trace_file.cc
-  gpu/context.cc
   gpu/copier.cc
-  gpu/driver.cc
   gpu/mapped_mirror.cc
   gpu/pipe.cc
   gpu/queued_copies.cc
@@ -121,7 +123,7 @@ add_library(braid_engine STATIC
 )
 set_source_files_properties(tcp/loss.cc tcp/pulse.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(watch/self.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
-target_link_libraries(braid_engine PUBLIC braid_base)
+target_link_libraries(braid_engine PUBLIC braid_cuda)
 
 # A message passes through all of these. Optimised together, `flatten` makes one function of each data call, less what
 # is marked `noinline`. The objects also hold plain code, for an archiver or linker that knows nothing of that.

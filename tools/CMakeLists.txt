@@ -21,17 +21,21 @@ target_link_libraries(braid_env PUBLIC braid_common PRIVATE nlohmann_json::nlohm
 add_library(braid_ranks STATIC ranks/launcher.cc ranks/rendezvous.cc ranks/wire.cc)
 target_link_libraries(braid_ranks PUBLIC braid_common)
 
+add_library(braid_plan STATIC explain/library.cc plan/drawing.cc plan/plan.cc plan/source.cc)
+target_link_libraries(braid_plan PUBLIC braid_common braid_schedules PRIVATE nlohmann_json::nlohmann_json)
+
 add_library(braid_bench STATIC
   bench/child.cc bench/cluster.cc bench/coordinator.cc bench/hosts.cc bench/keeper.cc bench/link.cc bench/loading.cc
   bench/options.cc bench/orders.cc bench/plan.cc bench/plot.cc bench/plugin_log.cc bench/proxy.cc bench/rank.cc
-  bench/report.cc bench/spread.cc bench/starter.cc bench/team.cc)
+  bench/replay.cc bench/report.cc bench/script.cc bench/spread.cc bench/starter.cc bench/team.cc)
 # Header-only libraries, so that the command runs on any machine with glibc and libstdc++.
-target_link_libraries(braid_bench PUBLIC braid_ranks braid_driver PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(braid_bench PUBLIC braid_driver braid_plan braid_ranks PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_tune STATIC
   explain/explanation.cc explain/report.cc
-  tune/check.cc tune/check_report.cc tune/crew.cc tune/fit.cc tune/gpu.cc tune/nccl.cc
+  tune/check.cc tune/check_report.cc tune/collectives.cc tune/crew.cc tune/fit.cc tune/gpu.cc tune/nccl.cc
   tune/panels.cc tune/plot.cc tune/race.cc tune/rank.cc tune/survey.cc tune/tune.cc tune/variables.cc tune/worker.cc)
+target_include_directories(braid_tune PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(braid_tune PUBLIC braid_ranks braid_tuner PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_top STATIC
@@ -47,7 +51,7 @@ add_subdirectory(doctor)
 
 add_executable(braid main.cc tune/forcing.cc)
 target_link_libraries(braid PRIVATE
-  braid_bench braid_doctor braid_env braid_top braid_trace braid_tune braid_tuner_tables CLI11::CLI11)
+  braid_bench braid_doctor braid_env braid_plan braid_top braid_trace braid_tune braid_tuner_tables CLI11::CLI11)
 # Under `braid tune`, NCCL finds its tuner in the command itself.
 target_link_options(braid PRIVATE LINKER:--export-dynamic-symbol=ncclTunerPlugin_v*)
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -6,6 +6,7 @@
 #include "cli/doctor_command.h"
 #include "cli/env_command.h"
 #include "cli/explain_command.h"
+#include "cli/plan_command.h"
 #include "cli/run_command.h"
 #include "cli/top_command.h"
 #include "cli/trace_command.h"
@@ -19,7 +20,7 @@ constexpr int kFailed = 1;
 constexpr int kMisused = 2;
 
 int dispatch(int argc, char** argv) {
-  CLI::App app("Tools for Braid, a network and tuner plugin for NCCL", "braid");
+  CLI::App app("Tools for Braid, a network, tuner and collective plugin for NCCL", "braid");
   app.set_version_flag("--version", "braid " BRAID_VERSION);
   app.require_subcommand(0, 1);
   cli::RunCommand run(app);
@@ -30,6 +31,7 @@ int dispatch(int argc, char** argv) {
   cli::TraceCommand trace(app);
   cli::TuneCommand tune(app);
   cli::ExplainCommand explain(app);
+  cli::PlanCommand plan(app);
   try {
     app.parse(run.takeCommand(argc, argv), argv);
   } catch (const CLI::ParseError& error) {
@@ -43,6 +45,7 @@ int dispatch(int argc, char** argv) {
   if (trace.chosen()) return trace.run();
   if (tune.chosen()) return tune.run();
   if (explain.chosen()) return explain.run();
+  if (plan.chosen()) return plan.run();
   std::fputs(app.help().c_str(), stderr);
   return kMisused;
 }

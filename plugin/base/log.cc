@@ -16,23 +16,24 @@ constexpr int kLinesInBurst = 32;
 
 class ForwardingSink final : public spdlog::sinks::base_sink<std::mutex> {
  public:
-  explicit ForwardingSink(Log::Sink target) : sink_(std::move(target)) {}
+  ForwardingSink(Log::Sink target, const char* prefix) : sink_(std::move(target)), prefix_(prefix) {}
 
  private:
   void sink_it_(const spdlog::details::log_msg& message) override {
     sink_(message.level >= spdlog::level::warn ? Severity::kWarning : Severity::kInfo,
-          "NET/Braid: " + printable({message.payload.data(), message.payload.size()}));
+          prefix_ + printable({message.payload.data(), message.payload.size()}));
   }
   void flush_() override {}
 
   Log::Sink sink_;
+  const char* prefix_;
 };
 
 }  // namespace
 
 // The logger stays out of spdlog's registry, which belongs to the host program.
 struct Log::State {
-  explicit State(Sink sink) : logger("braid", std::make_shared<ForwardingSink>(std::move(sink))) {}
+  State(Sink sink, const char* prefix) : logger("braid", std::make_shared<ForwardingSink>(std::move(sink), prefix)) {}
 
   spdlog::logger logger;
   std::mutex mutex;
@@ -41,7 +42,7 @@ struct Log::State {
   uint64_t leftOut = 0;
 };
 
-Log::Log(Sink sink) : state_(std::make_unique<State>(std::move(sink))) {}
+Log::Log(Sink sink, const char* prefix) : state_(std::make_unique<State>(std::move(sink), prefix)) {}
 
 Log::~Log() = default;
 

@@ -16,7 +16,7 @@ class Log {
  public:
   using Sink = std::function<void(Severity, const std::string& line)>;
 
-  explicit Log(Sink sink);
+  explicit Log(Sink sink, const char* prefix = "NET/Braid: ");
   ~Log();
   Log(const Log&) = delete;
   Log& operator=(const Log&) = delete;

@@ -72,9 +72,11 @@ struct Settings {
   std::string verbsLibrary = "libibverbs.so.1";
   std::string sysfsRoot = "/sys";
 
-  // The tuner's.
+  // The tuner's, and the collective library's.
   std::string profile;
   std::optional<int> partitionSize;
+  std::string allToAll = "auto";
+  std::string schedules;
 };
 
 }  // namespace braid

@@ -6,39 +6,42 @@
 
 namespace braid::gpu {
 
-Driver Driver::attach(const std::string& file) {
-  void* handle = ::dlopen(file.c_str(), RTLD_NOW | RTLD_NOLOAD);
-  if (handle == nullptr) {
-    throw Error(Fault::kSystem, "this process has not loaded {}; GPU memory needs NVIDIA's driver under that name",
-                printable(file));
-  }
-  const auto bind = [&]<typename Function>(Function*& function, const char* name) {
-    function = reinterpret_cast<Function*>(::dlsym(handle, name));
-    if (function == nullptr) throw Error(Fault::kSystem, "{} has no {}; update NVIDIA's driver", printable(file), name);
-  };
+LoadedDriver::LoadedDriver(const std::string& file)
+    : file_(printable(file)), handle_(::dlopen(file.c_str(), RTLD_NOW | RTLD_NOLOAD)) {
+  if (handle_ != nullptr) return;
+  throw Error(Fault::kSystem, "this process has not loaded {}; GPU memory needs NVIDIA's driver under that name",
+              file_);
+}
 
+void* LoadedDriver::find(const char* name) const {
+  if (void* const function = ::dlsym(handle_, name)) return function;
+  throw Error(Fault::kSystem, "{} has no {}; update NVIDIA's driver", file_, name);
+}
+
+Driver Driver::attach(const std::string& file) {
+  const LoadedDriver library(file);
   Driver driver{};
-  bind(driver.getErrorName, "cuGetErrorName");
-  bind(driver.pointerGetAttribute, "cuPointerGetAttribute");
-  bind(driver.deviceGet, "cuDeviceGet");
-  bind(driver.primaryRetain, "cuDevicePrimaryCtxRetain");
-  bind(driver.primaryRelease, "cuDevicePrimaryCtxRelease_v2");
-  bind(driver.contextCreate, "cuCtxCreate_v2");
-  bind(driver.contextDestroy, "cuCtxDestroy_v2");
-  bind(driver.pushContext, "cuCtxPushCurrent_v2");
-  bind(driver.popContext, "cuCtxPopCurrent_v2");
-  bind(driver.exchangeCaptureMode, "cuThreadExchangeStreamCaptureMode");
-  bind(driver.streamCreate, "cuStreamCreate");
-  bind(driver.streamDestroy, "cuStreamDestroy_v2");
-  bind(driver.eventCreate, "cuEventCreate");
-  bind(driver.eventDestroy, "cuEventDestroy_v2");
-  bind(driver.eventRecord, "cuEventRecord");
-  bind(driver.eventQuery, "cuEventQuery");
-  bind(driver.hostAlloc, "cuMemHostAlloc");
-  bind(driver.hostFree, "cuMemFreeHost");
-  bind(driver.copyToDevice, "cuMemcpyHtoDAsync_v2");
-  bind(driver.copyToHost, "cuMemcpyDtoHAsync_v2");
-  bind(driver.copyPitched, "cuMemcpy2DAsync_v2");
+  library.bind(driver.getErrorName, "cuGetErrorName");
+  library.bind(driver.pointerGetAttribute, "cuPointerGetAttribute");
+  library.bind(driver.deviceGet, "cuDeviceGet");
+  library.bind(driver.primaryRetain, "cuDevicePrimaryCtxRetain");
+  library.bind(driver.primaryRelease, "cuDevicePrimaryCtxRelease_v2");
+  library.bind(driver.contextCreate, "cuCtxCreate_v2");
+  library.bind(driver.contextDestroy, "cuCtxDestroy_v2");
+  library.bind(driver.pushContext, "cuCtxPushCurrent_v2");
+  library.bind(driver.popContext, "cuCtxPopCurrent_v2");
+  library.bind(driver.exchangeCaptureMode, "cuThreadExchangeStreamCaptureMode");
+  library.bind(driver.streamCreate, "cuStreamCreate");
+  library.bind(driver.streamDestroy, "cuStreamDestroy_v2");
+  library.bind(driver.eventCreate, "cuEventCreate");
+  library.bind(driver.eventDestroy, "cuEventDestroy_v2");
+  library.bind(driver.eventRecord, "cuEventRecord");
+  library.bind(driver.eventQuery, "cuEventQuery");
+  library.bind(driver.hostAlloc, "cuMemHostAlloc");
+  library.bind(driver.hostFree, "cuMemFreeHost");
+  library.bind(driver.copyToDevice, "cuMemcpyHtoDAsync_v2");
+  library.bind(driver.copyToHost, "cuMemcpyDtoHAsync_v2");
+  library.bind(driver.copyPitched, "cuMemcpy2DAsync_v2");
   return driver;
 }
 

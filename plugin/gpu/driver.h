@@ -46,8 +46,24 @@ inline Address addressOf(const std::byte* device) { return reinterpret_cast<uint
 
 }  // namespace cu
 
+// The library that the program has loaded already. It throws if there is none, or if a function is missing.
+class LoadedDriver {
+ public:
+  explicit LoadedDriver(const std::string& file);
+
+  template <typename Function>
+  void bind(Function*& function, const char* name) const {
+    function = reinterpret_cast<Function*>(find(name));
+  }
+
+ private:
+  void* find(const char* name) const;
+
+  std::string file_;
+  void* handle_;
+};
+
 struct Driver {
-  // Finds the library that the program has loaded already, and throws if it has not.
   static Driver attach(const std::string& file);
 
   std::string nameOf(cu::Result result) const;

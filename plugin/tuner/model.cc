@@ -39,10 +39,18 @@ std::string_view nameOf(Basis basis) {
 std::optional<Model> Model::of(const Profile& profile, const Shape& shape, Op op, std::optional<Method> method) {
   Model model(shape, op, method);
   for (const Curve& curve : profile.curves) model.consider(curve);
-  for (const Table& table : profile.tables) model.consider(table);
+  for (const Table& table : profile.tables) model.consider(table, {});
   if (model.below_ != nullptr || model.above_ != nullptr) return model;
   if (model.curve_ == nullptr) return std::nullopt;
   model.borrowed_ = model.curve_->method != method || !model.curve_->op || shape.width() > profile.partitionSize;
+  return model;
+}
+
+std::optional<Model> Model::ofSchedule(const Profile& profile, const Shape& shape, std::string_view schedule) {
+  Model model(shape, Op::kAllToAll, std::nullopt);
+  for (const Curve& curve : profile.curves) model.consider(curve);
+  for (const Table& table : profile.tables) model.consider(table, schedule);
+  if (model.below_ == nullptr && model.above_ == nullptr) return std::nullopt;
   return model;
 }
 
@@ -52,8 +60,9 @@ void Model::consider(const Curve& curve) {
   if (applies && (curve_ == nullptr || detailOf(curve) > detailOf(*curve_))) curve_ = &curve;
 }
 
-void Model::consider(const Table& table) {
-  if (table.op != op_ || table.method != method_ || !areAlike(table.shape, shape_)) return;
+void Model::consider(const Table& table, std::string_view schedule) {
+  if (table.op != op_ || table.method != method_ || table.schedule != schedule || !areAlike(table.shape, shape_))
+    return;
   const int ranks = table.shape.ranks;
   if (ranks <= shape_.ranks && (below_ == nullptr || ranks > below_->shape.ranks)) below_ = &table;
   if (ranks >= shape_.ranks && (above_ == nullptr || ranks < above_->shape.ranks)) above_ = &table;

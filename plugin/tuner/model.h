@@ -29,6 +29,8 @@ class Model {
  public:
   // Nothing if the profile cannot tell. All-to-all has no method.
   static std::optional<Model> of(const Profile& profile, const Shape& shape, Op op, std::optional<Method> method);
+  // An all-to-all of the collective library's. Only tables can tell, and NCCL's curve carries them to other shapes.
+  static std::optional<Model> ofSchedule(const Profile& profile, const Shape& shape, std::string_view schedule);
 
   Estimate estimate(uint64_t bytes) const;
 
@@ -41,7 +43,7 @@ class Model {
   Model(const Shape& shape, Op op, std::optional<Method> method) : shape_(shape), op_(op), method_(method) {}
 
   void consider(const Curve& curve);
-  void consider(const Table& table);
+  void consider(const Table& table, std::string_view schedule);
   Estimate read(const Table& table, uint64_t bytes) const;
   Estimate carry(const Table& table, uint64_t bytes) const;
 

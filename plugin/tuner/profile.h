@@ -45,6 +45,7 @@ struct Table {
   Op op;
   std::optional<Method> method;  // unset for all-to-all, and only for it
   std::vector<Point> points;     // at least one, by rising size
+  std::string schedule;          // for all-to-all: the collective library's algorithm; empty for NCCL's own
 };
 
 struct Profile {

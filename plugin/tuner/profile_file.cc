@@ -199,18 +199,22 @@ std::vector<Point> readPoints(const Entry& section, std::optional<Method> method
 }
 
 Table readTable(const Entry& section) {
-  constexpr std::string_view kKeys[] = {"class",    "ranks", "partitions", "op",      "algorithm",
-                                        "protocol", "bytes", "us",         "channels"};
+  constexpr std::string_view kKeys[] = {"class",    "ranks", "partitions", "op",       "algorithm",
+                                        "protocol", "bytes", "us",         "channels", "schedule"};
   section.allowKeys(kKeys);
   Table table{readShape(section), section.need("op").word(parseOp)};
   table.method = readMethod(section, table.op);
   if (!table.method && table.op != Op::kAllToAll) section.refuse("this table has no algorithm or protocol; add both");
+  if (const auto schedule = section.find("schedule")) {
+    if (table.op != Op::kAllToAll) schedule->refuse("only alltoall has schedules; remove this line");
+    table.schedule = trim(schedule->string());
+  }
   table.points = readPoints(section, table.method);
   return table;
 }
 
 auto identityOf(const Curve& curve) { return std::tuple(curve.span, curve.op, curve.method); }
-auto identityOf(const Table& table) { return std::tuple(table.shape, table.op, table.method); }
+auto identityOf(const Table& table) { return std::tuple(table.shape, table.op, table.method, table.schedule); }
 
 template <typename Section>
 std::vector<Section> readDistinct(const Entry& root, std::string_view key, Section (*read)(const Entry&)) {
@@ -235,7 +239,7 @@ int64_t readVariable(const Entry& entry) {
 
 void checkVersion(const Entry& root) {
   const auto entry = root.find("version");
-  if (!entry) root.refuse("the version is missing; start the file with version = {}", kProfileVersion);
+  if (!entry) root.refuse("the version is missing; start the file with version = 1");
   if (const int64_t version = entry->whole(1, INT64_MAX); version > kProfileVersion) {
     entry->refuse("the profile has version {}, and this Braid reads version {}; upgrade Braid", version,
                   kProfileVersion);

@@ -5,7 +5,8 @@
 
 namespace braid::tuner {
 
-inline constexpr int kProfileVersion = 1;
+// Version 2 adds the tables of schedules. A profile with none is written as version 1.
+inline constexpr int kProfileVersion = 2;
 
 // A built-in profile, or else the file at that path. Errors give the name, the line, the cause and the fix.
 Profile loadProfile(const std::string& nameOrPath);

@@ -42,10 +42,13 @@ std::string formatCurve(const Curve& curve) {
   return out + text("gigabytes_per_second = {}\n", curve.gigabytesPerSecond);
 }
 
+bool isOfSchedule(const Table& table) { return !table.schedule.empty(); }
+
 std::string formatTable(const Table& table) {
   std::string out = "\n[[table]]\n" + nameLine("class", table.shape.span);
   out += text("ranks = {}\npartitions = {}\n", table.shape.ranks, table.shape.partitions);
   out += nameLine("op", table.op) + methodLines(table.method);
+  if (isOfSchedule(table)) out += text("schedule = {}\n", tomlString(table.schedule));
   out += arrayLine("bytes", table.points, &Point::bytes) + arrayLine("us", table.points, &Point::us);
   if (std::ranges::any_of(table.points, &Point::channels)) out += arrayLine("channels", table.points, &Point::channels);
   return out;
@@ -54,7 +57,7 @@ std::string formatTable(const Table& table) {
 }  // namespace
 
 std::string formatProfile(const Profile& profile) {
-  std::string out = text("version = {}\n", kProfileVersion);
+  std::string out = text("version = {}\n", std::ranges::any_of(profile.tables, isOfSchedule) ? kProfileVersion : 1);
   if (!profile.source.empty()) out += text("source = {}\n", tomlString(profile.source));
   if (!profile.measured) out += "measured = false\n";
   if (profile.partitionSize != 1) out += text("partition_size = {}\n", profile.partitionSize);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <utility>
 
 #include "base/descriptor.h"
 
@@ -56,7 +57,7 @@ std::string fromUtf16(std::string_view input, std::string_view name) {
 
 }  // namespace
 
-std::string readSmallFile(const std::string& path, std::string_view advice) {
+std::string readSmallFile(const std::string& path, std::string_view advice, size_t mostBytes) {
   const auto refusal = [&](std::string_view cause, std::string_view fix) {
     return Error(Fault::kUsage, "{}: {}; {}", printable(path), cause, fix);
   };
@@ -69,7 +70,9 @@ std::string readSmallFile(const std::string& path, std::string_view advice) {
 
   std::string content;
   std::array<char, 4096> block;
-  while (content.size() <= kMostFileBytes) {
+  const bool fits = std::cmp_less_equal(status.st_size, mostBytes);
+  if (fits) content.reserve(status.st_size);
+  while (fits && content.size() <= mostBytes) {
     const ssize_t got = ::read(file.get(), block.data(), block.size());
     if (got == 0) return content;
     if (got > 0) {
@@ -78,7 +81,7 @@ std::string readSmallFile(const std::string& path, std::string_view advice) {
       throw refusal(describeErrno(errno), advice);
     }
   }
-  throw refusal(text("the file is over the limit of {} MiB", kMostFileBytes >> 20), "check the path, or shorten it");
+  throw refusal(text("the file is over the limit of {} MiB", mostBytes >> 20), "check the path, or shorten it");
 }
 
 std::string decodeText(std::string_view content, std::string_view name) {

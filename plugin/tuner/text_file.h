@@ -8,7 +8,7 @@ namespace braid::tuner {
 inline constexpr size_t kMostFileBytes = size_t{4} << 20;
 
 // The bytes of a regular file. `advice` ends the error if there is no such file.
-std::string readSmallFile(const std::string& path, std::string_view advice);
+std::string readSmallFile(const std::string& path, std::string_view advice, size_t mostBytes = kMostFileBytes);
 
 // UTF-8 with no byte-order mark, and '\n' for every kind of line end. `name` is for errors.
 std::string decodeText(std::string_view content, std::string_view name);

@@ -1,4 +1,4 @@
-set(fuzz_targets messages handshake tcp verbs profile rules counters snapshots traces launch)
+set(fuzz_targets messages handshake tcp verbs profile rules counters snapshots traces launch msccl chakra)
 
 find_package(nlohmann_json REQUIRED)
 
@@ -22,8 +22,8 @@ else()
 endif()
 
 target_sources(${program} PRIVATE
-  frames.cc handshake.cc launch_files.cc messages.cc switchboard.cc target.cc tcp_frames.cc tuner_files.cc
-  verbs_frames.cc watch_files.cc)
+  frames.cc handshake.cc launch_files.cc messages.cc schedule_files.cc switchboard.cc target.cc tcp_frames.cc
+  tuner_files.cc verbs_frames.cc watch_files.cc)
 target_include_directories(${program} PRIVATE ../unit)
 target_compile_definitions(${program} PRIVATE SIMVERBS_LIBRARY="$<TARGET_SONAME_FILE_NAME:simverbs>")
 target_link_libraries(${program} PRIVATE

@@ -16,7 +16,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpu import disturbance, evidence, mps, nccl_tests, rounds, sweeps, wheel
+from gpu import collectives, disturbance, evidence, mps, nccl_tests, rounds, sweeps, wheel
 from gpu.cluster import Cluster
 from gpu.evidence import Network
 from gpu.perf import KIB, MIB, Outcome, Perf, run_perf
@@ -212,6 +212,7 @@ def parse_options() -> argparse.Namespace:
     add("--flow-cap", type=Mix.parse, default="1gbit", metavar="RATE", help="in moe/capped (default: %(default)s)")
     sweeps.add_options(parser)
     wheel.add_options(parser)
+    collectives.add_options(parser)
     return parser.parse_intermixed_args()
 
 
@@ -243,7 +244,7 @@ def main() -> int:
     session = Session(options)
     cluster = Cluster(session, options.nccl)
     cases = Suite(options, cluster).cases() + TunerSuite(session, cluster).cases()
-    cases += wheel.WheelSuite(session, cluster).cases()
+    cases += wheel.WheelSuite(session, cluster).cases() + collectives.CollectiveSuite(session, cluster).cases()
     cases = choose(cases + sweeps.cases(session, cluster) + WorkloadSuite(session, cluster).cases(), options)
     if options.list:
         print("\n".join(case.name for case in cases))

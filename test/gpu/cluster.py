@@ -44,8 +44,12 @@ class Cluster:
         queue: str | None = None,
         settings: Mapping[str, str] | None = None,
         faults: bool = False,
+        slots: int = 1,
     ) -> tuple[str, Evidence]:
-        """Returns the job's output, and what its network did. The job finds a scratch folder in $JOB_FOLDER."""
+        """Returns the job's output, and what its network did. The job finds a scratch folder in $JOB_FOLDER.
+
+        With `slots`, `ranks` counts the test hosts, and each holds so many.
+        """
         mps = mps and not self._session.options.no_mps
         # Killing a client of MPS can take the daemon's other clients, or the GPU, with it.
         if mps and network in self._hangs:
@@ -54,7 +58,7 @@ class Cluster:
             folder = Path(name)
             environment = self._environment(network, folder, rates if faults else None) | dict(settings or {})
             variables = [f"{key}={value}" for key, value in environment.items()]
-            launch: list[str | Path] = ["env", f"QUEUE={queue}"] if queue else []
+            launch: list[str | Path] = ["env", f"SLOTS={slots}", *([f"QUEUE={queue}"] if queue else [])]
             launch += [RIGS / "hosts", str(ranks), " ".join(rates)]
             if faults:
                 after = folder / rounds.UNDISTURBED_DONE if rounds.SECONDS in environment else None
@@ -68,7 +72,7 @@ class Cluster:
                     self._hangs.add(network)
                 raise
             finally:
-                logs = [_read(folder / f"nccl-{rank}.log") for rank in range(ranks)]
+                logs = [_read(folder / f"nccl-{rank}.log") for rank in range(ranks * slots)]
                 self._keep(logs, in_full=status != 0)
                 if status != 0:
                     self.mps.stop()  # the next job gets a daemon that this one cannot have harmed

@@ -94,7 +94,12 @@ def use(prefix: Path, folder: Path, *, portable: bool) -> str:
         raise Failed(f"braid bench did not load {plugin}")
     if (loaded := braid("run", "--", sys.executable, HERE / "one_library.py").strip()) != str(plugin):
         raise Failed(f"a job loaded {loaded}, not {plugin}")
-    for file in (prefix / "bin/braid", plugin) if portable else ():
+    python = prefix / "bin/python" if (prefix / "bin/python").exists() else sys.executable
+    packages = {"PYTHONPATH": f"{prefix}:{prefix}/lib/python3/dist-packages"}
+    script = "from braid._library import _library; print(_library()._name)"
+    if Path(run(python, "-c", script, folder=folder, environment=bare | packages).strip()).parent != plugin.parent:
+        raise Failed("Python did not find this package's libbraid.so")
+    for file in (prefix / "bin/braid", *plugin.parent.glob("libbraid*"), plugin) if portable else ():
         require_portable(file)
     return f"braid bench --ranks 2 and braid run used {plugin.relative_to(prefix)}"
 

@@ -56,6 +56,20 @@ class Installed(command.CommandTest):
         folder = self.output("pkg-config", "--variable=plugindir", "braid", PKG_CONFIG_PATH=path)
         self.assertEqual(Path(" ".join(shlex.split(folder))).resolve(), self.plugin.parent)
 
+    def test_a_c_program_and_python_find_the_collective_library(self) -> None:
+        if not shutil.which("pkg-config"):
+            self.skipTest("needs pkg-config")
+        flags = self.output(
+            "pkg-config", "--cflags", "--libs", "braid", PKG_CONFIG_PATH=f"{self.plugin.parents[1]}/pkgconfig"
+        )
+        self.output("g++", "-x", "c", "-std=c99", "-pedantic-errors", HERE / "consumer/user.c", *shlex.split(flags))
+        self.assertEqual(
+            self.output(self.braid, "run", "--collectives", "--", "./a.out"), "braidCommCreate: nccl is null; pass one"
+        )
+        script = "from braid._library import Communicator; Communicator(0)"
+        job = self.launch([sys.executable, "-c", script], {"PYTHONPATH": f"{self.prefix}/lib/python3/dist-packages"})
+        self.expect(job, 1, "BraidError: braidCommCreate: nccl is null")
+
 
 if __name__ == "__main__":
     command.main(sys.argv[4:])

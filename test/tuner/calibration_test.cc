@@ -65,11 +65,15 @@ class MadeUpCluster : public Stand {
       us *= 0.8 + 0.1 * std::abs(std::log2(trial.choice->channels / 4.0));
     }
     if (!tried.empty() && std::ranges::count(tried.back(), Variables::value_type(kChunk, "262144")) != 0) us *= 0.9;
+    if (!trial.schedule.empty()) us /= 2;
     return us * (1 + noise_(random_));
   }
 
+  Contenders contenders() override { return {shape_.partitions > 1 ? schedules : std::vector<std::string>()}; }
+
   static constexpr const char* kChunk = "NCCL_P2P_NET_CHUNKSIZE";
   bool treeLikesChannels = false;
+  std::vector<std::string> schedules;  // which take half of NCCL's time
   std::vector<Variables> tried;
 
  private:
@@ -86,6 +90,21 @@ Tuning calibrate(Stand& stand) {
   Tuning tuning{.profile = survey(stand, std::nullopt, {}, kQuiet)};
   tuning.profile.curves = fitCurves(tuning.profile.tables);
   return tuning;
+}
+
+TEST(Survey, GivesEachScheduleATableThatLeavesNcclsCurveAlone) {
+  const auto profileWith = [](const std::vector<std::string>& schedules) {
+    MadeUpCluster cluster(2, 4, 0);
+    cluster.schedules = schedules;
+    Options options;
+    options.ops = {Op::kAllToAll};
+    return survey(cluster, 4, options, [](const std::string&) {});
+  };
+  const Profile profile = profileWith({"two-level"});
+  ASSERT_EQ(std::ranges::count(profile.tables, "two-level", &Table::schedule), 1);
+  EXPECT_EQ(profile.tables[1].schedule, "two-level");
+  EXPECT_DOUBLE_EQ(2 * profile.tables[1].points.back().us, profile.tables[0].points.back().us);
+  EXPECT_EQ(fitCurves(profile.tables), fitCurves(profileWith({}).tables));
 }
 
 TEST(Calibration, PlansEachClassOfCommunicator) {

@@ -90,6 +90,7 @@ class Tune(TunerTest):
             job.out,
             f"BRAID_PROFILE={Path(self.directory).resolve()}/p.toml\nNCCL_TUNER_PLUGIN=braid\nNCCL_ENV_PLUGIN=braid\n",
         )
+        self.assertIn("the collective library is not measured: rank 0 on ", job.err)  # this stand-in cannot run it
         self.assertEqual(Path(self.directory, "p.toml.old").read_text(), "earlier")
         self.assertIn("NCCL_P2P_NET_CHUNKSIZE = 524288", Path(self.directory, "p.toml").read_text())
         self.assertIn(

@@ -133,8 +133,8 @@ TEST(ProfileFile, EscapesAnySource) {
 TEST(ProfileFile, NamesTheLineAndCauseOfAnError) {
   const std::vector<std::array<std::string_view, 3>> edits{
       {"version = 1", "", "1: the version is missing"},
-      {"version = 1", "novel = 1\nversion = 2",
-       "2: the profile has version 2, and this Braid reads version 1; upgrade"},
+      {"version = 1", "novel = 1\nversion = 3",
+       "2: the profile has version 3, and this Braid reads version 2; upgrade"},
       {"version = 1", "version = 0", "1: version cannot be 0"},
       {"source", "sauce", "2: 'sauce' is not a key of a profile; use one of version, source,"},
       {"\"Zürich\"", "4", "2: source cannot be 4; use text in quotes"},

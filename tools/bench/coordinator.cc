@@ -87,6 +87,7 @@ void awaitTallies(Team& team, const Report& report, Result& result) {
   std::vector<std::vector<double>> transfers;
   for (const Tally& tally : gather<Tally>(team)) {
     result.wrongBytes += tally.wrongBytes;
+    if (report.script && transfers.empty()) result.messages = tally.messagesEach;
     std::vector<double>& waits = transfers.emplace_back();
     for (const int64_t nanoseconds : tally.waitNs) waits.push_back(secondsEach(nanoseconds, result));
   }
@@ -113,6 +114,7 @@ uint64_t iterateFor(std::chrono::duration<double> duration, Team& team) {
 Result measure(const Options& options, Team& team, const Report& report, size_t peerBytes) {
   const Plan plan = makePlan(options, 0, team.size(), report.channels, peerBytes);
   Result result{peerBytes, plan.chunkBytes, plan.messagesSent(), 0, 0, static_cast<uint64_t>(options.iterations)};
+  if (report.script) result.chunkBytes = options.chunkBytes;
   result.elapsed.resize(team.size());
   for (const Burst& burst : makeBursts(options, team.size(), peerBytes)) {
     awaitStart(team);
@@ -132,7 +134,7 @@ void conduct(const Options& options, Team& team, Report& report) {
   greet(options, team, report);
   if (!options.json) show(formatHeading(options, report));
   relayHandles(team);
-  for (const size_t peerBytes : sweep(options, team.size())) {
+  for (const size_t peerBytes : report.script ? report.script->sweep(options) : sweep(options, team.size())) {
     report.results.push_back(measure(options, team, report, peerBytes));
     if (!options.json) show(formatRow(report, report.results.back()));
   }
@@ -176,6 +178,13 @@ int run(const Options& options, const std::vector<std::string>& arguments) {
   if (options.hosts) {
     cluster.emplace(options, arguments, command.environment);
     report = {.launcher = cluster->launcher(), .ranks = countRanks(cluster->hosts()), .hosts = cluster->hosts()};
+  }
+  if (!options.schedule.empty()) {
+    report.script = std::make_shared<Script>(options.schedule, launch || cluster ? report.ranks : options.ranks);
+    report.ranks = report.script->geometry().ranks;
+    if (report.ranks > ranks::kLargestJob) {
+      throw Error(Fault::kUsage, "the schedule has {} ranks; give one of at most {}", report.ranks, ranks::kLargestJob);
+    }
   }
   for (const RankSetting& setting : options.rankSettings) {
     if (setting.rank < report.ranks) continue;

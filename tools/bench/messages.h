@@ -27,8 +27,9 @@ using Handles = std::vector<std::string>;
 struct Tally {
   uint64_t wrongBytes = 0;
   std::vector<int64_t> waitNs;  // by peer, for its bytes, over all timed iterations
+  uint64_t messagesEach = 0;    // that it sent in one iteration of a schedule
 
-  void fields(auto& visit) { visit(wrongBytes, waitNs); }
+  void fields(auto& visit) { visit(wrongBytes, waitNs, messagesEach); }
 };
 
 struct RailBytes {

@@ -31,6 +31,8 @@ struct Options {
   size_t bufferBytes = size_t{64} << 20;
   double durationSeconds = 0;  // unless 0, takes the place of `iterations`
 
+  std::string schedule;  // to run in place of NCCL's all-to-all
+
   // How the plugin is driven. 0 leaves a value to NCCL's rule.
   std::string plugin;
   int netVersion = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 namespace braid::bench {
 namespace {
@@ -26,6 +27,10 @@ int partsFor(const Options& options, int channels, size_t peerBytes) {
   return parts;
 }
 
+size_t partBytesFor(size_t bytes, int parts) {
+  return divideUp(divideUp(bytes, parts), kPartAlignment) * kPartAlignment;
+}
+
 // Reversing the bits puts successive rounds on channels that are far apart.
 int firstChannel(int round, int channels) {
   int reversed = 0;
@@ -33,7 +38,29 @@ int firstChannel(int round, int channels) {
   return reversed % channels;
 }
 
+// A peer's nth stream on a channel goes into the nth batch, at both ends.
+std::vector<Queue> queuesFor(const Options& options, int channels, std::span<const Stream> streams) {
+  std::vector<Queue> queues(channels);
+  std::map<std::pair<int, int>, size_t> batches;
+  for (const Stream& stream : streams) {
+    const size_t partBytes = partBytesFor(stream.bytes, partsFor(options, channels, stream.bytes));
+    for (int channel = 0; channel * partBytes < stream.bytes; ++channel) {
+      const size_t bytes = std::min(partBytes, stream.bytes - channel * partBytes);
+      const size_t batch = batches[{stream.peer, channel}]++;
+      if (batch == queues[channel].size())
+        queues[channel].push_back({{}, options.window > 0 ? options.window : kLargestWindow});
+      queues[channel][batch].streams.push_back(
+          {stream.peer, stream.offset + channel * partBytes, bytes, divideUp(bytes, options.chunkBytes)});
+    }
+  }
+  return queues;
+}
+
 }  // namespace
+
+Plan planGroup(const Options& options, int channels, std::span<const Stream> sends, std::span<const Stream> receives) {
+  return {options.chunkBytes, channels, queuesFor(options, channels, sends), queuesFor(options, channels, receives)};
+}
 
 size_t Plan::messagesSent() const {
   size_t messages = 0;
@@ -59,7 +86,7 @@ std::vector<int> roundDistances(int ranks) {
 Plan makePlan(const Options& options, int rank, int ranks, int channels, size_t peerBytes) {
   Plan plan{chunkFor(options, peerBytes), partsFor(options, channels, peerBytes), std::vector<Queue>(channels),
             std::vector<Queue>(channels)};
-  const size_t partBytes = divideUp(divideUp(peerBytes, plan.channelsPerPeer), kPartAlignment) * kPartAlignment;
+  const size_t partBytes = partBytesFor(peerBytes, plan.channelsPerPeer);
   const std::vector<int> distances = roundDistances(ranks);
 
   for (int firstRound = 0; firstRound < ranks; firstRound += kRoundsPerBatch) {

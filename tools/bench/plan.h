@@ -1,6 +1,7 @@
 // How NCCL cuts an all-to-all into messages when every rank is a node of its own. Pure arithmetic.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "bench/options.h"
@@ -34,6 +35,9 @@ struct Plan {
 };
 
 Plan makePlan(const Options& options, int rank, int ranks, int channels, size_t peerBytes);
+
+// The same for any group of sends and receives, whose `messages` it fills in. Those with one peer match in order.
+Plan planGroup(const Options& options, int channels, std::span<const Stream> sends, std::span<const Stream> receives);
 
 // For each round, how far ahead is the rank sent to, and how far behind the rank received from. Round 0 is oneself.
 std::vector<int> roundDistances(int ranks);

@@ -25,8 +25,9 @@ struct Layout {
   int rank;
   size_t start;
   size_t peerBytes;
+  bool byPeer = true;  // a schedule's streams count their offsets from the start
 
-  size_t offsetOf(int peer) const { return start + (peer < rank ? peer : peer - 1) * peerBytes; }
+  size_t offsetOf(int peer) const { return start + (byPeer ? (peer < rank ? peer : peer - 1) * peerBytes : 0); }
 };
 
 // A receive that has completed. A stream's messages arrive in order.
@@ -55,6 +56,7 @@ class Proxy {
   // slowest channel, since the last call.
   std::vector<int64_t> takeWaits();
 
+  int channels() const { return channels_; }
   std::chrono::nanoseconds connectTime() const { return connectTime_; }
   uint64_t messagesSent() const { return messagesSent_; }
   std::vector<RailBytes> bytesByDevice() const;

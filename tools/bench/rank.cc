@@ -10,6 +10,8 @@
 #include "bench/pattern.h"
 #include "bench/plugin_log.h"
 #include "bench/proxy.h"
+#include "bench/replay.h"
+#include "bench/script.h"
 #include "common/text.h"
 
 namespace braid::bench {
@@ -51,6 +53,18 @@ size_t bufferBytes(const Options& options, int ranks) {
   return bytes;
 }
 
+// A schedule has one buffer for all its needs, since it may send from where it has received.
+size_t bufferBytes(const Options& options, const Script& script, int rank) {
+  size_t bytes = 1;
+  for (const size_t peerBytes : script.sweep(options)) {
+    const Replay replay(options, script.routines[rank], peerBytes);
+    for (const Burst& burst : makeBursts(options, script.geometry().ranks, peerBytes)) {
+      bytes = std::max(bytes, replay.bytesFor(burst.iterations));
+    }
+  }
+  return bytes;
+}
+
 class Rank {
  public:
   Rank(const Options& options, Link& link, int rank, int ranks)
@@ -58,30 +72,35 @@ class Rank {
         link_(link),
         rank_(rank),
         ranks_(ranks),
-        sendBuffer_(bufferBytes(options, ranks)),
-        receiveBuffer_(sendBuffer_.bytes().size()) {}
+        script_(options.schedule.empty() ? nullptr : std::make_unique<Script>(options.schedule, ranks)),
+        sendBuffer_(script_ ? bufferBytes(options, *script_, rank) : bufferBytes(options, ranks)),
+        receiveBuffer_(script_ ? 1 : sendBuffer_.bytes().size()) {}
 
   Totals run() {
     link_.announce("loading and initialising the plugin");
     const std::shared_ptr<PluginLog> log = PluginLog::install(rank_);
     driver::Plugin plugin = loadPlugin(options_);
     const std::vector<Device> devices = openDevices(plugin, options_.fuse);
-    const int channels = decode<int>(link_.step(encode(makeGreeting(options_, plugin, devices))));
+    Greeting greeting = makeGreeting(options_, plugin, devices);
+    if (script_) greeting.sharedOptions += text(" --schedule {} (digest {:016x})", script_->name, script_->digest);
+    const int channels = decode<int>(link_.step(encode(greeting)));
 
     const int reach = options_.sends(rank_) ? ranks_ : 1;  // two ranks that only receive need no connection
     Proxy proxy(plugin, link_, rank_, ranks_, reach, channels, devices);
-    proxy.connect(sendBuffer_.bytes(), receiveBuffer_.bytes());
-    for (const size_t peerBytes : sweep(options_, ranks_)) {
+    proxy.connect(sendBuffer_.bytes(), (script_ ? sendBuffer_ : receiveBuffer_).bytes());
+    for (const size_t peerBytes : script_ ? script_->sweep(options_) : sweep(options_, ranks_)) {
       link_.announce(text("running size {}", peerBytes * ranks_));
       const Plan plan = makePlan(options_, rank_, ranks_, channels, peerBytes);
       proxy.forecast(plan);
       uint64_t wrongBytes = 0;
+      const uint64_t sentBefore = proxy.messagesSent();
       for (const Burst& burst : makeBursts(options_, ranks_, peerBytes)) {
-        wrongBytes += runBurst(proxy, plan, burst, peerBytes);
+        wrongBytes += script_ ? replayBurst(proxy, burst, peerBytes) : runBurst(proxy, plan, burst, peerBytes);
         if (!burst.timed) proxy.takeWaits();
       }
       if (options_.durationSeconds > 0) wrongBytes += runSteadily(proxy, plan, peerBytes);
-      link_.step(encode(Tally{wrongBytes, proxy.takeWaits()}));
+      const uint64_t messagesEach = (proxy.messagesSent() - sentBefore) / (options_.warmups + options_.iterations);
+      link_.step(encode(Tally{wrongBytes, proxy.takeWaits(), messagesEach}));
     }
     proxy.close();
     link_.announce("finalising the plugin");
@@ -118,7 +137,7 @@ class Rank {
     progress_.add(Clock::now(), std::chrono::milliseconds(options_.progressMs), arrival.bytes);
   }
 
-  // Returns the count of wrong bytes, as do the next two.
+  // Returns the count of wrong bytes, as do the next three.
   uint64_t reportDamage(const Pattern::Damage& damage, int peer, size_t peerBytes) {
     if (damage.bytes != 0 && !std::exchange(sawDamage_, true)) {
       printError(text("braid bench: rank {} got its first wrong byte from rank {}, at offset {} of {}", rank_, peer,
@@ -141,6 +160,33 @@ class Rank {
       wrongBytes += reportDamage(damage, peer, peerBytes);
     });
     iteration_ += burst.iterations;
+    return wrongBytes;
+  }
+
+  uint64_t replayBurst(Proxy& proxy, const Burst& burst, size_t peerBytes) {
+    const Replay replay(options_, script_->routines[rank_], peerBytes);
+    const std::span<std::byte> memory = sendBuffer_.bytes();
+    const OnArrival onArrival = [&](const Arrival& arrival) { noteProgress(arrival); };
+    for (int slot = 0; slot < burst.iterations; ++slot) {
+      replay.prepare(memory, slot, iteration_ + slot);
+      link_.pulse(true, [] { return "filling its buffers"; });
+    }
+    link_.step();
+    link_.lineUp();
+    const auto start = Clock::now();
+    for (int slot = 0; slot < burst.iterations; ++slot) replay.run(memory, slot, proxy, onArrival);
+    link_.step(encode(std::chrono::nanoseconds(Clock::now() - start).count()));
+
+    uint64_t wrongBytes = 0;
+    for (int slot = 0; slot < burst.iterations; ++slot) {
+      const Pattern::Damage damage = replay.check(memory, slot, iteration_++);
+      if (damage.bytes != 0 && !std::exchange(sawDamage_, true)) {
+        printError(text("braid bench: rank {} got its first wrong byte at offset {} of its output", rank_,
+                        damage.firstOffset));
+      }
+      wrongBytes += damage.bytes;
+      link_.pulse(true, [] { return "checking its buffers"; });
+    }
     return wrongBytes;
   }
 
@@ -175,6 +221,7 @@ class Rank {
   Link& link_;
   int rank_;
   int ranks_;
+  std::unique_ptr<Script> script_;
   Buffer sendBuffer_;
   Buffer receiveBuffer_;
   uint64_t iteration_ = 0;  // counted over the whole run

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/text.h"
+#include "plan/source.h"
 
 namespace braid::bench {
 namespace {
@@ -52,6 +53,10 @@ struct Shares {
     return sent == 0 ? 0 : static_cast<double>(rail.sent) / static_cast<double>(sent);
   }
 };
+
+std::string_view collectiveOf(const Report& report) {
+  return nameOf(report.script ? report.script->geometry().collective : collective::Collective::kAllToAll);
+}
 
 std::string nameOfRank(const Report& report, int rank) {
   return text("rank {} on {}", rank, printable(report.greetings[rank].host));
@@ -145,6 +150,7 @@ uint64_t Report::wrongBytes() const {
 }
 
 double busBandwidth(const Report& report, const Result& result) {
+  if (report.script) return algorithmBandwidth(report, result) * report.script->busShare();
   return static_cast<double>(result.peerBytes * (report.ranks - 1)) / result.seconds;
 }
 
@@ -156,8 +162,11 @@ std::string describeSlowest(const Report& report, const Result& result) {
 
 std::string formatHeading(const Options& options, const Report& report) {
   const Greeting& first = report.greetings.front();
-  std::string lines = text("# All-to-all on host memory through {} (ncclNet v{}, {})\n", printable(first.pluginName),
-                           first.netVersion, printable(first.pluginPath));
+  std::string lines =
+      text("# {} on host memory through {} (ncclNet v{}, {})\n",
+           report.script ? text("The {} schedule {}", collectiveOf(report), report.script->name) : "All-to-all",
+           printable(first.pluginName), first.netVersion, printable(first.pluginPath));
+  if (report.script && report.script->isTraffic()) lines += text("# {}\n", plan::kTrafficNotice);
   const bool steady = options.durationSeconds > 0;
   lines +=
       text("# {} ranks, {} channels, {} iterations after {} to warm up\n", report.ranks, report.channels,
@@ -173,8 +182,10 @@ std::string formatHeading(const Options& options, const Report& report) {
 }
 
 std::string formatRow(const Report& report, const Result& result) {
-  return text(kColumns, ' ', result.peerBytes * report.ranks, result.peerBytes, "uint8", "none", -1,
-              text("{:.2f}", result.seconds * 1e6), formatGigabytes(algorithmBandwidth(report, result)),
+  const bool sums = report.script && report.script->geometry().collective == collective::Collective::kAllReduce;
+  const size_t count = sums ? result.peerBytes * report.ranks / sizeof(uint32_t) : result.peerBytes;
+  return text(kColumns, ' ', result.peerBytes * report.ranks, count, sums ? "uint32" : "uint8", sums ? "sum" : "none",
+              -1, text("{:.2f}", result.seconds * 1e6), formatGigabytes(algorithmBandwidth(report, result)),
               formatGigabytes(busBandwidth(report, result)), result.wrongBytes);
 }
 
@@ -189,7 +200,7 @@ std::string formatSummary(const Report& report) {
   double bandwidths = 0;
   for (const Result& result : report.results) bandwidths += busBandwidth(report, result);
   lines += text("# Messages sent        : {} by {}\n", report.totals.front().messagesSent,
-                report.totals.back().messagesSent == 0 ? "rank 0" : "each rank");
+                report.script || report.totals.back().messagesSent == 0 ? "rank 0" : "each rank");
   lines += text("# Out of bounds values : {} {}\n", report.wrongBytes(), report.wrongBytes() == 0 ? "OK" : "FAILED");
   return lines + text("# Avg bus bandwidth    : {}\n",
                       formatGigabytes(bandwidths / static_cast<double>(report.results.size())));
@@ -228,7 +239,8 @@ std::string formatJson(const Options& options, const Report& report) {
                        {"hosts", hosts}};
   const Json root = {{"schema_version", kSchemaVersion},
                      {"braid_version", BRAID_VERSION},
-                     {"collective", "alltoall"},
+                     {"collective", collectiveOf(report)},
+                     {"schedule", report.script ? Json(report.script->name) : Json()},
                      {"ok", report.error.empty()},
                      {"error", report.error.empty() ? Json() : Json(report.error)},
                      {"plugin", plugin},

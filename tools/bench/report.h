@@ -1,8 +1,11 @@
 // What a run found, as nccl-tests' table and as JSON.
 #pragma once
 
+#include <memory>
+
 #include "bench/hosts.h"
 #include "bench/messages.h"
+#include "bench/script.h"
 #include "bench/spread.h"
 
 namespace braid::bench {
@@ -30,7 +33,8 @@ struct Report {
   std::vector<Result> results;
   std::vector<Totals> totals;
   std::string error;
-  std::vector<Host> hosts;  // those of --hosts
+  std::vector<Host> hosts;               // those of --hosts
+  std::shared_ptr<const Script> script;  // of --schedule
 
   uint64_t wrongBytes() const;
 };

@@ -25,6 +25,9 @@ class BenchCommand : public Command {
     addNumber("-w,--warmup_iters", options_.warmups, 0, 1'000'000, "Untimed iterations before them (5)");
     addSize("--buffer", options_.bufferBytes, "Bytes a rank may send between two checks (64M)");
     app_.add_flag("--one-way", options_.oneWay, "Only rank 0 sends");
+    app_.add_option("--schedule", options_.schedule, "Run this schedule, a file or a built-in one, as in braid plan")
+        ->type_name("FILE")
+        ->excludes("--duration", "--one-way");
 
     app_.option_defaults()->group("Plugin");
     app_.add_option("--plugin", options_.plugin, "Any NCCL net plugin (libnccl-net-braid.so)")->type_name("PATH");

@@ -16,11 +16,13 @@ class EnvCommand : public Command {
     format->type_name("FORMAT");
     app_.add_flag("--json", json_, "The same as --format json")->excludes(format);
     app_.add_flag("--stock", stock_, "Print what takes a job off Braid again");
+    app_.add_flag("--collectives", collectives_, "Also let Braid choose the algorithm of ncclAlltoAll")
+        ->excludes("--stock");
   }
 
   int run() const {
-    const std::string output =
-        env::formatChanges(json_ ? "json" : format_, env::changesHere(stock_).variables, Environment::ofProcess());
+    const std::string output = env::formatChanges(
+        json_ ? "json" : format_, env::changesHere(stock_, collectives_).variables, Environment::ofProcess());
     if (std::fputs(output.c_str(), stdout) < 0 || std::fflush(stdout) != 0) throwErrno("write the variables");
     return 0;
   }
@@ -29,6 +31,7 @@ class EnvCommand : public Command {
   std::string format_ = "sh";
   bool json_ = false;
   bool stock_ = false;
+  bool collectives_ = false;
 };
 
 }  // namespace braid::cli

@@ -28,7 +28,9 @@ class ExplainCommand : public Command {
     if (partitionSize_) variables["BRAID_PARTITION_SIZE"] = std::to_string(*partitionSize_);
     if (app_.count("--profile") != 0) variables["BRAID_PROFILE"] = profile_;
     if (app_.count("--rules") != 0) variables["NCCL_TUNER_CONFIG_FILE"] = rules_;
-    const auto explanation = explain::explain(tuner::Tuning::read(Environment(std::move(variables))), question_);
+    const Environment environment(std::move(variables));
+    explain::Explanation explanation = explain::explain(tuner::Tuning::read(environment), question_);
+    if (question_.op == tuner::Op::kAllToAll) explanation.library = explainLibrary(environment, explanation);
     std::fputs((json_ ? formatJson(explanation) : formatText(explanation)).c_str(), stdout);
     return 0;
   }

@@ -10,6 +10,8 @@ class RunCommand : public Command {
   explicit RunCommand(CLI::App& braid)
       : Command(braid, "run", "Run a job on Braid, as in: braid run -- torchrun train.py") {
     app_.add_flag("--stock", stock_, "Run it without Braid, whatever the environment says");
+    app_.add_flag("--collectives", collectives_, "Also let Braid choose the algorithm of ncclAlltoAll")
+        ->excludes("--stock");
     app_.footer("After the options come --, the command and its arguments. braid env shows what is set.");
   }
 
@@ -24,12 +26,13 @@ class RunCommand : public Command {
 
   int run() const {
     if (command_.empty()) throw Error(Fault::kUsage, "run needs a command, as in: braid run -- torchrun train.py");
-    return env::become(command_, env::changesHere(stock_).variables);
+    return env::become(command_, env::changesHere(stock_, collectives_).variables);
   }
 
  private:
   std::span<char* const> command_;
   bool stock_ = false;
+  bool collectives_ = false;
 };
 
 }  // namespace braid::cli

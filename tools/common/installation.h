@@ -8,6 +8,9 @@
 namespace braid {
 
 inline constexpr const char* kPluginFile = "libnccl-net-braid.so";
+// These lie beside it.
+inline constexpr const char* kLibraryFile = "libbraid.so";
+inline constexpr const char* kShimFile = "libbraid-shim.so";
 
 // The plugin that was built or installed with this command, as an absolute path.
 std::optional<std::filesystem::path> findPlugin();

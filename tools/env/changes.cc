@@ -12,6 +12,7 @@ namespace braid::env {
 namespace {
 
 constexpr const char* kSearchPath = "LD_LIBRARY_PATH";
+constexpr const char* kPreload = "LD_PRELOAD";
 constexpr const char* kReferenceCount = "NCCL_NET_PLUGIN_REF_COUNT";
 constexpr std::array kSelectors{"NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_TUNER_PLUGIN", "NCCL_ENV_PLUGIN"};
 
@@ -40,6 +41,14 @@ std::string searchPathOf(const std::vector<std::string>& entries) {
   for (const std::string& entry : entries) path += entry + ':';
   if (!path.empty()) path.pop_back();
   return path;
+}
+
+std::string preloadsWithoutShim(const Environment& environment) {
+  std::string kept;
+  for (const std::string_view entry : split(environment.get(kPreload), ": ")) {
+    if (entry.substr(entry.rfind('/') + 1) != kShimFile) appendItem(kept, entry, ":");
+  }
+  return kept;
 }
 
 void requireSearchable(const std::string& folder) {
@@ -87,6 +96,14 @@ Changes towardsBraid(const Environment& environment, const std::filesystem::path
   return changes;
 }
 
+// Last, so that a tool which the user has preloaded still sees the program's calls. The loader ends a path at a space,
+// but finds the bare name in the plugin's folder.
+void preloadShim(const Environment& environment, const std::filesystem::path& shim, Changes& changes) {
+  std::string preloads = preloadsWithoutShim(environment);
+  appendItem(preloads, shim.string().find(' ') == std::string::npos ? shim.string() : kShimFile, ":");
+  changes.variables.push_back({kPreload, preloads});
+}
+
 Changes towardsStock(const Environment& environment, const std::optional<std::filesystem::path>& plugin) {
   Changes changes;
   Environment::Variables left = environment.variables();
@@ -102,6 +119,10 @@ Changes towardsStock(const Environment& environment, const std::optional<std::fi
   if (kept != searchPathWithout(environment, "")) {
     changes.variables.push_back({kSearchPath, kept.empty() ? std::nullopt : std::optional(searchPathOf(kept))});
   }
+  if (environment.get(kPreload).find(kShimFile) != std::string_view::npos) {
+    const std::string others = preloadsWithoutShim(environment);
+    changes.variables.push_back({kPreload, others.empty() ? std::nullopt : std::optional(others)});
+  }
 
   const Environment seen = asNcclSees(Environment(std::move(left)));
   for (const char* name : kSelectors) {
@@ -111,9 +132,15 @@ Changes towardsStock(const Environment& environment, const std::optional<std::fi
   return changes;
 }
 
-Changes changesHere(bool stock) {
+Changes changesHere(bool stock, bool collectives) {
   const Environment environment = Environment::ofProcess();
   Changes changes = stock ? towardsStock(environment, findPlugin()) : towardsBraid(environment, requirePlugin());
+  if (collectives) {
+    const std::filesystem::path shim = requirePlugin().replace_filename(kShimFile);
+    if (!std::filesystem::exists(shim))
+      throw Error(Fault::kSystem, "there is no {}; install Braid again", shim.string());
+    preloadShim(environment, shim, changes);
+  }
   for (const std::string& note : changes.notes) printError("braid: " + note);
   return changes;
 }

@@ -21,9 +21,11 @@ struct Changes {
 };
 
 Changes towardsBraid(const Environment& environment, const std::filesystem::path& plugin);
+// Adds the shim, which sends ncclAlltoAll through the collective library.
+void preloadShim(const Environment& environment, const std::filesystem::path& shim, Changes& changes);
 Changes towardsStock(const Environment& environment, const std::optional<std::filesystem::path>& plugin);
 
-// Either of those, for this process and this installation. The notes go to standard error.
-Changes changesHere(bool stock);
+// Those, for this process and this installation. The notes go to standard error.
+Changes changesHere(bool stock, bool collectives);
 
 }  // namespace braid::env

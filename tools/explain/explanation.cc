@@ -59,12 +59,14 @@ std::vector<Candidate> candidatesOf(const tuner::Profile& profile, const tuner::
 Explanation explain(const tuner::Tuning& tuning, const Question& question) {
   const bool hasProfile = !tuning.profileName.empty();
   const tuner::Profile profile = hasProfile ? tuning.profile : tuner::loadProfile(kStandIn);
-  const tuner::Tuner tuner(tuning, layoutOf(question, tuning.partitionSize.value_or(profile.partitionSize)));
+  const tuner::Layout layout = layoutOf(question, tuning.partitionSize.value_or(profile.partitionSize));
+  const tuner::Tuner tuner(tuning, layout);
   Explanation explanation{.question = question,
                           .tuning = tuning.describe(),
                           .pricedWith = hasProfile ? tuning.profileName : kStandIn,
                           .source = profile.source,
                           .measured = profile.measured,
+                          .layout = layout,
                           .shape = tuner.shape(),
                           .candidates = candidatesOf(profile, tuner.shape(), question.op, question.bytes)};
 

@@ -21,19 +21,34 @@ struct Candidate {
   tuner::Work work{};
 };
 
+// What the collective library would run for an all-to-all.
+struct LibraryChoice {
+  struct Option {
+    std::string name;
+    std::optional<tuner::Estimate> estimate;
+  };
+
+  std::string name;
+  std::string reason;
+  std::vector<Option> options;
+};
+
 struct Explanation {
   Question question;
   std::string tuning;      // as the log describes it
   std::string pricedWith;  // the profile's name
   std::string source;
   bool measured = false;
+  tuner::Layout layout;
   tuner::Shape shape;
   std::vector<Candidate> candidates;    // cheapest first
   std::optional<tuner::Choice> winner;  // unset: NCCL's own choice
   std::string reason;
+  std::optional<LibraryChoice> library;
 };
 
 Explanation explain(const tuner::Tuning& tuning, const Question& question);
+LibraryChoice explainLibrary(const Environment& environment, const Explanation& explanation);
 
 std::string formatText(const Explanation& explanation);
 std::string formatJson(const Explanation& explanation);

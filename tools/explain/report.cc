@@ -35,6 +35,17 @@ Json jsonOf(const std::optional<tuner::Method>& method, int channels) {
           {"channels", channels}};
 }
 
+Json jsonOf(const std::optional<LibraryChoice>& library) {
+  if (!library) return {};
+  Json options = Json::array();
+  for (const auto& [name, estimate] : library->options) {
+    options.push_back({{"name", name},
+                       {"us", estimate ? Json(estimate->us) : Json()},
+                       {"basis", estimate ? Json(nameOf(estimate->basis)) : Json()}});
+  }
+  return {{"candidates", options}, {"winner", library->name}, {"reason", library->reason}};
+}
+
 }  // namespace
 
 std::string formatText(const Explanation& explanation) {
@@ -58,6 +69,15 @@ std::string formatText(const Explanation& explanation) {
   }
   line("Winner", explanation.winner ? text("{}, {}", nameOf(*explanation.winner), explanation.reason)
                                     : text("NCCL's own choice: {}", explanation.reason));
+  if (const std::optional<LibraryChoice>& library = explanation.library) {
+    report += text("\n  {:<22}{:>12}  {}\n", "collective library", "us", "basis");
+    for (const auto& [name, estimate] : library->options) {
+      report += estimate ? text("  {:<22}{:>12.1f}  {}\n", name, estimate->us, nameOf(estimate->basis))
+                         : text("  {:<22}{:>12}  not measured\n", name, "-");
+    }
+    report += '\n';
+    line("Library", text("{}, since {}", library->name, library->reason));
+  }
   return report;
 }
 
@@ -81,7 +101,8 @@ std::string formatJson(const Explanation& explanation) {
                     {"model", modelOf(explanation)},
                     {"candidates", candidates},
                     {"winner", winner ? jsonOf(winner->method, winner->channels) : Json()},
-                    {"reason", explanation.reason}};
+                    {"reason", explanation.reason},
+                    {"library", jsonOf(explanation.library)}};
   return report.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -19,12 +19,14 @@ using ranks::Message;
 
 std::string encodeRun(const Trial& trial) {
   return encode(Run{static_cast<int>(trial.op), trial.bytes, trial.choice ? trial.choice->method.index() : -1,
-                    trial.choice ? trial.choice->channels : 0, trial.iterations});
+                    trial.choice ? trial.choice->channels : 0, trial.iterations, trial.schedule});
 }
 
 std::string describe(const Trial& trial) {
   return text("running {} of {} bytes with {}", nameOf(trial.op), trial.bytes,
-              trial.choice ? nameOf(*trial.choice) : "NCCL's choice");
+              trial.choice             ? nameOf(*trial.choice)
+              : trial.schedule.empty() ? "NCCL's choice"
+                                       : trial.schedule);
 }
 
 }  // namespace
@@ -86,6 +88,19 @@ tuner::Offer Crew::offer(tuner::Op op, uint64_t bytes) {
   for (size_t i = 0; i < offer.us.size(); ++i) offer.us[i] = std::bit_cast<float>(bits.at(i));
   offer.rank();
   return offer;
+}
+
+// No rank starts the library before all have found it, or it would wait for those that have not.
+Contenders Crew::contenders() {
+  Contenders found;
+  for (const bool start : {false, true}) {
+    const auto answers = ask(members_, Order::kContenders, encode(start), "starting the collective library");
+    for (size_t i = 0; i < answers.size(); ++i) {
+      found = decode<Contenders>(answers[i]);
+      if (!found.obstacle.empty()) return {.obstacle = text("{}: {}", ranks_[members_[i]].name(), found.obstacle)};
+    }
+  }
+  return found;
 }
 
 double Crew::time(const Trial& trial) {

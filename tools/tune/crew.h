@@ -18,6 +18,7 @@ class Crew final : public Stand {
   int restart(const Variables& variables) override;
   tuner::Layout join(std::span<const int> members) override;
   tuner::Offer offer(tuner::Op op, uint64_t bytes) override;
+  Contenders contenders() override;
   double time(const Trial& trial) override;
 
   // Ends the ranks with success. Otherwise they fail when this is destroyed.

@@ -57,7 +57,7 @@ std::vector<tuner::Curve> fitCurves(std::span<const tuner::Table> tables) {
   std::map<std::tuple<tuner::Span, tuner::Op, std::optional<tuner::Method>>, Fit> fits;
   const uint64_t chunkBytes = tuner::Curve().chunkBytes;
   for (const tuner::Table& table : tables) {
-    if (table.shape.span == tuner::Span::kInside) continue;
+    if (table.shape.span == tuner::Span::kInside || !table.schedule.empty()) continue;
     Fit& fit = fits[{table.shape.span, table.op, table.method}];
     for (const tuner::Point& point : table.points) {
       const auto work = tuner::Work::of(table.op, table.method, table.shape, point.bytes, chunkBytes);

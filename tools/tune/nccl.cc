@@ -6,7 +6,6 @@
 namespace braid::tune {
 namespace {
 
-constexpr int kFloat = 7;
 constexpr int kSum = 0;
 constexpr int kRoot = 0;
 constexpr uint64_t kAlignment = 16;  // NCCL's kernels are slower on anything less
@@ -44,11 +43,13 @@ void Nccl::leave() {
   if (comm_ != nullptr) check(library_.find<int(Comm)>("ncclCommDestroy")(std::exchange(comm_, nullptr)));
 }
 
+size_t Nccl::floatsEach(uint64_t bytes) const { return floatsIn(bytes / ranks_); }
+
 void Nccl::enqueue(tuner::Op op, uint64_t bytes) const {
   const void* const in = gpu_.input();
   void* const out = gpu_.output();
   const size_t whole = floatsIn(bytes);
-  const size_t share = floatsIn(bytes / ranks_);
+  const size_t share = floatsEach(bytes);
   switch (op) {
     case tuner::Op::kBroadcast:
       return check(broadcast_(in, out, whole, kFloat, kRoot, comm_, gpu_.stream()));

@@ -6,7 +6,11 @@
 #include "tune/gpu.h"
 #include "tuner/choice.h"
 
+struct ncclComm;
+
 namespace braid::tune {
+
+inline constexpr int kFloat = 7;  // as an ncclDataType_t
 
 // It has one communicator at a time.
 class Nccl {
@@ -14,6 +18,9 @@ class Nccl {
   Nccl(const std::string& file, Gpu& gpu);
 
   int version() const { return version_; }
+  ncclComm* comm() const { return comm_; }
+  // What each rank has for another, in a buffer of `bytes`.
+  size_t floatsEach(uint64_t bytes) const;
 
   std::string makeId() const;
   void join(std::string_view id, int rank, int ranks);
@@ -24,7 +31,7 @@ class Nccl {
   void checkHealth() const;
 
  private:
-  using Comm = struct OpaqueComm*;
+  using Comm = ncclComm*;
   using Stream = gpu::cu::Stream;
   using Id = std::array<char, 128>;
 

@@ -15,14 +15,15 @@ struct Hello {
 
 struct Order {
   enum Kind : int {
-    kStart,   // a Start, in a new process; answered with NCCL's version
-    kMakeId,  // answered with an ncclUniqueId
-    kJoin,    // a Seat; answered with the four numbers of a Layout
-    kOffer,   // a Run; answered with the bits of NCCL's estimates
-    kTime,    // a Run; answered with nanoseconds
-    kLeave,   // the communicator
-    kStop,    // the process
-    kExit,    // answered by hanging up
+    kStart,       // a Start, in a new process; answered with NCCL's version
+    kMakeId,      // answered with an ncclUniqueId
+    kJoin,        // a Seat; answered with the four numbers of a Layout
+    kOffer,       // a Run; answered with the bits of NCCL's estimates
+    kTime,        // a Run; answered with nanoseconds
+    kLeave,       // the communicator
+    kStop,        // the process
+    kExit,        // answered by hanging up
+    kContenders,  // a bool, false to only load the library; answered with Contenders
   };
 
   int kind;
@@ -54,8 +55,9 @@ struct Run {
   int method;  // negative: NCCL's own
   int channels;
   int iterations;
+  std::string schedule;
 
-  void fields(auto& visit) { visit(op, bytes, method, channels, iterations); }
+  void fields(auto& visit) { visit(op, bytes, method, channels, iterations, schedule); }
 };
 
 }  // namespace braid::tune

@@ -10,6 +10,12 @@ namespace braid::tune {
 namespace {
 
 Series seriesOf(const tuner::Table& table, const tuner::Profile& profile, Prediction prediction) {
+  if (!table.schedule.empty()) {
+    Series series{table.schedule};
+    for (const tuner::Point& point : table.points)
+      series.measured.push_back({static_cast<double>(point.bytes), point.us});
+    return series;
+  }
   Series series{table.method ? nameOf(*table.method) : "alltoall"};
   const auto model = tuner::Model::of(profile, table.shape, table.op, table.method);
   const bool predicts = model && (prediction == Prediction::kModel || model->curve() != nullptr);

@@ -46,7 +46,7 @@ std::vector<Runner> findRivals(Stand& stand, tuner::Op op, uint64_t bytes, tuner
 
 }  // namespace
 
-Runner::Runner(Stand& stand, const Trial& trial) : stand_(&stand), trial_(trial) {
+Runner::Runner(Stand& stand, const Trial& trial, int stretch) : stand_(&stand), trial_(trial), stretch_(stretch) {
   runOnce();
   if (trial_.iterations == 1) return;
   samples_.clear();  // that one only showed how many iterations make a sample
@@ -55,7 +55,8 @@ Runner::Runner(Stand& stand, const Trial& trial) : stand_(&stand), trial_(trial)
 
 void Runner::runOnce() {
   samples_.push_back(stand_->time(trial_));
-  trial_.iterations = static_cast<int>(std::clamp<double>(kSampleUs / std::ranges::min(samples_), 1, kMostIterations));
+  const double fitting = std::min<double>(kSampleUs / std::ranges::min(samples_), kMostIterations);
+  trial_.iterations = static_cast<int>(std::max(stretch_ * fitting, 1.0));
 }
 
 double Runner::us() const { return median(samples_); }

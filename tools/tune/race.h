@@ -8,8 +8,8 @@ namespace braid::tune {
 // The samples of one choice.
 class Runner {
  public:
-  // It takes the first at once.
-  Runner(Stand& stand, const Trial& trial);
+  // It takes the first at once. `stretch` makes each sample so many times as long.
+  Runner(Stand& stand, const Trial& trial, int stretch = 1);
 
   void runOnce();
 
@@ -20,6 +20,7 @@ class Runner {
  private:
   Stand* stand_;
   Trial trial_;
+  int stretch_;
   std::vector<double> samples_;
 };
 

@@ -15,6 +15,15 @@ struct Trial {
   uint64_t bytes;                       // the whole buffer, as NCCL tells a tuner
   std::optional<tuner::Choice> choice;  // unset: NCCL's own
   int iterations = 1;
+  std::string schedule;  // of the collective library's, for all-to-all; empty: NCCL's own
+};
+
+// The collective library's all-to-alls that are worth measuring on a communicator.
+struct Contenders {
+  std::vector<std::string> names;
+  std::string obstacle;  // if the library cannot run there
+
+  void fields(auto& visit) { visit(names, obstacle); }
 };
 
 // Ranks are numbered so that those of one host follow each other. Every call throws if a rank fails.
@@ -37,6 +46,7 @@ class Stand {
   }
 
   virtual tuner::Offer offer(tuner::Op op, uint64_t bytes) = 0;
+  virtual Contenders contenders() { return {}; }
 
   // Microseconds for one of the iterations, which run back to back, on the slowest rank.
   virtual double time(const Trial& trial) = 0;

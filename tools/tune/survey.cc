@@ -18,6 +18,10 @@ using tuner::Table;
 // A method that is this slow, and this far behind, is bound by its bandwidth and will not catch up.
 constexpr double kCostlyUs = 20'000;
 constexpr double kHopeless = 2.5;
+// A connection's first few hundred messages are slower, which would count most against whatever uses most connections.
+constexpr int kWarmUpExchanges = 1000;
+// Algorithms with different rounds settle into their pace differently, which a short sample would mostly show.
+constexpr int kStretchForSchedules = 5;
 
 // `most`, and then the powers of two below it, down to `least`.
 std::vector<int> ladder(int most, int least) {
@@ -28,13 +32,26 @@ std::vector<int> ladder(int most, int least) {
 
 }  // namespace
 
-std::vector<Table> surveyOp(Stand& stand, const Shape& shape, Op op, const Options& options) {
-  if (op == Op::kAllToAll) {
-    Table table{shape, op};
-    for (const uint64_t bytes : options.sizes())
-      table.points.push_back({bytes, timeAlone(stand, op, bytes, options.rounds)});
-    return {table};
+std::vector<Table> surveyAllToAll(Stand& stand, const Shape& shape, std::span<const std::string> schedules,
+                                  const Options& options) {
+  std::vector<Table> tables{{shape, Op::kAllToAll}};
+  for (const std::string& schedule : schedules) tables.push_back({shape, Op::kAllToAll, {}, {}, schedule});
+  if (!schedules.empty()) stand.time({Op::kAllToAll, 0, {}, kWarmUpExchanges});
+  for (const uint64_t bytes : options.sizes()) {
+    std::vector<Runner> runners;
+    runners.reserve(tables.size());
+    for (const Table& table : tables) {
+      runners.emplace_back(stand, Trial{Op::kAllToAll, bytes, {}, 1, table.schedule},
+                           schedules.empty() ? 1 : kStretchForSchedules);
+    }
+    for (int round = 1; round < options.rounds; ++round) std::ranges::for_each(runners, &Runner::runOnce);
+    for (size_t i = 0; i < tables.size(); ++i) tables[i].points.push_back({bytes, runners[i].us()});
   }
+  return tables;
+}
+
+std::vector<Table> surveyOp(Stand& stand, const Shape& shape, Op op, const Options& options) {
+  if (op == Op::kAllToAll) return surveyAllToAll(stand, shape, {}, options);
 
   std::map<Method, std::vector<tuner::Point>> points;
   std::set<Method> retired;
@@ -91,7 +108,11 @@ tuner::Profile survey(Stand& stand, std::optional<int> partitionSize, const Opti
     if (!seen.insert(shape).second) continue;
     for (const Op op : options.ops) {
       progress(text("communicator {} of {}, {}: {}", i + 1, plan.size(), shape.describe(), nameOf(op)));
-      std::ranges::move(surveyOp(stand, shape, op, options), std::back_inserter(profile.tables));
+      const Contenders contenders = op == Op::kAllToAll ? stand.contenders() : Contenders();
+      if (!contenders.obstacle.empty()) progress("the collective library is not measured: " + contenders.obstacle);
+      std::ranges::move(op == Op::kAllToAll ? surveyAllToAll(stand, shape, contenders.names, options)
+                                            : surveyOp(stand, shape, op, options),
+                        std::back_inserter(profile.tables));
     }
   }
   return profile;

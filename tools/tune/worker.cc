@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdlib>
+#include <utility>
 
 #include "base/text.h"
 #include "common/installation.h"
@@ -43,7 +44,10 @@ std::string Worker::obey(const Order& order) {
       return offer(decode<Run>(order.body));
     case Order::kTime:
       return encode(time(decode<Run>(order.body)).count());
+    case Order::kContenders:
+      return encode(contenders(decode<bool>(order.body)));
     default:
+      if (collectives_) std::exchange(collectives_, nullptr)->close();
       nccl_.leave();
       return {};
   }
@@ -52,6 +56,7 @@ std::string Worker::obey(const Order& order) {
 std::string Worker::join(const Seat& seat) {
   forcing() = {};
   connected_.clear();
+  rehearsed_.clear();
   nccl_.join(seat.id, seat.rank, seat.ranks);
   const std::optional<tuner::Layout> layout = forcing().layout;
   if (!layout) throw Error(Fault::kUsage, "NCCL did not take braid as its tuner; NCCL_DEBUG=INFO tells why");
@@ -65,24 +70,43 @@ std::string Worker::offer(const Run& run) {
   return encode(bits);
 }
 
+// A driver that cannot run the library is no reason to leave NCCL's own algorithms unmeasured.
+Contenders Worker::contenders(bool start) {
+  forcing().choice.reset();
+  try {
+    Collectives::load();
+    if (!start) return {};
+    collectives_ = std::make_unique<Collectives>(nccl_, gpu_);
+    return {collectives_->contenders()};
+  } catch (const Error& error) {
+    return {.obstacle = error.what()};
+  }
+}
+
+void Worker::enqueue(const Run& run) const {
+  if (run.schedule.empty()) return nccl_.enqueue(static_cast<tuner::Op>(run.op), run.bytes);
+  collectives_->enqueue(run.schedule, nccl_.floatsEach(run.bytes));
+}
+
 std::chrono::nanoseconds Worker::time(const Run& run) {
-  const auto op = static_cast<tuner::Op>(run.op);
   std::optional<tuner::Choice> choice;
   if (run.method >= 0) choice = {tuner::Method::at(run.method), run.channels};
 
   // NCCL connects for a method when it first runs.
   forcing().choice = choice;
-  if (connected_.emplace(run.op, run.method).second) nccl_.enqueue(op, run.bytes);
+  const bool isNew = run.schedule.empty() ? connected_.emplace(run.op, run.method).second
+                                          : rehearsed_.emplace(run.schedule, run.bytes).second;
+  if (isNew) enqueue(run);
   // The ranks leave this together, however far apart their orders came.
   forcing().choice.reset();
   nccl_.enqueue(tuner::Op::kAllReduce, 0);
 
   forcing().choice = choice;
   forcing().offer = {};
-  const auto enqueue = [&] {
-    for (int i = 0; i < run.iterations; ++i) nccl_.enqueue(op, run.bytes);
+  const auto enqueueAll = [&] {
+    for (int i = 0; i < run.iterations; ++i) enqueue(run);
   };
-  return gpu_.time(enqueue, [&] { nccl_.checkHealth(); });
+  return gpu_.time(enqueueAll, [&] { nccl_.checkHealth(); });
 }
 
 }  // namespace braid::tune

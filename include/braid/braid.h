@@ -1,0 +1,69 @@
+/* Braid's collectives, on your NCCL communicator and your CUDA stream. Link with -lbraid.
+ *
+ * - Every rank makes each call, in the same order as the others, as with NCCL's own collectives.
+ * - The collectives only put work on the stream, and may be captured in a CUDA graph.
+ * - Never call them between ncclGroupStart and ncclGroupEnd: NCCL would hold back their messages, but not their copies.
+ * - A `type` is an ncclDataType_t. Counts and offsets are in its elements.
+ * - One thread at a time may use a communicator.
+ */
+#ifndef BRAID_BRAID_H_
+#define BRAID_BRAID_H_
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct ncclComm;    /* an ncclComm_t points to it */
+struct CUstream_st; /* and a cudaStream_t to this */
+
+/* NOLINTBEGIN(modernize-use-using): this is C */
+typedef struct braidComm* braidComm_t;
+typedef const struct braidSchedule* braidSchedule_t; /* it lives as long as its communicator */
+
+/* Numbered as ncclResult_t. */
+typedef enum { braidSuccess = 0, braidSystemError = 2, braidInvalidUsage = 5, braidRemoteError = 6 } braidResult_t;
+/* NOLINTEND(modernize-use-using) */
+
+/* The cause and the fix of this thread's last failure. */
+const char* braidGetLastError(void);
+
+/* Blocks until all ranks have called it. Call it before any capture begins. */
+braidResult_t braidCommCreate(braidComm_t* comm, struct ncclComm* nccl);
+
+/* Waits for its work and frees its memory. It leaves the NCCL communicator alone, which may be gone already.
+ * Destroy the graphs that hold its calls first. */
+braidResult_t braidCommDestroy(braidComm_t comm);
+
+/* As ncclAlltoAll, by the algorithm that Braid chooses. `count` goes to each rank. */
+braidResult_t braidAllToAll(const void* input, void* output, size_t count, int type, braidComm_t comm,
+                            struct CUstream_st* stream);
+
+/* The same, with a count and an offset for each rank, which are read before it returns. The buffers must not overlap.
+ * `largestCount` is the same on all ranks, and no count on any rank is above it. If you know none, give 0: then only
+ * algorithms that forward nothing can be chosen. */
+braidResult_t braidAllToAllV(const void* input, const size_t* sendCounts, const size_t* sendOffsets, void* output,
+                             const size_t* receiveCounts, const size_t* receiveOffsets, size_t largestCount, int type,
+                             braidComm_t comm, struct CUstream_st* stream);
+
+/* Reads and checks an MSCCL XML or Chakra file. It blocks until all ranks have, and fails on all if on one.
+ * An all-to-all schedule also becomes a choice for braidAllToAll. */
+braidResult_t braidScheduleLoad(braidSchedule_t* schedule, const char* path, braidComm_t comm);
+
+/* Finds "direct", "grouped:WIDTH", "two-level" or a loaded schedule. Ranks need not call it together. */
+braidResult_t braidScheduleFind(braidSchedule_t* schedule, const char* name, braidComm_t comm);
+
+/* The names of the all-to-all schedules that may beat NCCL's on this communicator, from index 0; then NULL. */
+const char* braidScheduleName(size_t index, braidComm_t comm);
+
+/* Runs a schedule of this communicator. `count` is as in ncclAlltoAll, ncclAllGather or ncclAllReduce, which sums.
+ * It works in place or out of place, whichever the schedule was written for. */
+braidResult_t braidScheduleRun(braidSchedule_t schedule, const void* input, void* output, size_t count, int type,
+                               braidComm_t comm, struct CUstream_st* stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* BRAID_BRAID_H_ */

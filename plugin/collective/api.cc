@@ -1,0 +1,121 @@
+// libbraid.so: checks the arguments of braid/braid.h, and turns exceptions into results.
+#pragma GCC visibility push(default)
+#include "braid/braid.h"
+#pragma GCC visibility pop
+
+#include <algorithm>
+
+#include "collective/communicator.h"
+
+using namespace braid;
+using namespace braid::collective;
+
+struct braidComm : Communicator {
+  using Communicator::Communicator;
+};
+
+namespace {
+
+thread_local std::string lastError;
+
+braidResult_t guarded(const char* function, const auto& action) noexcept {
+  try {
+    action();
+    return braidSuccess;
+  } catch (const std::exception& error) {
+    lastError = text("{}: {}", function, error.what());
+    return static_cast<braidResult_t>(ncclResultOf(error));
+  }
+}
+
+template <typename Value>
+Value* given(Value* pointer, const char* name) {
+  if (pointer == nullptr) throw Error(Fault::kUsage, "{} is null; pass one", name);
+  return pointer;
+}
+
+Type typeOf(int number) {
+  if (const std::optional<Type> type = typeNumbered(number)) return *type;
+  throw Error(Fault::kUsage, "the type is {}; pass an ncclDataType_t from ncclInt8 to ncclFloat8e5m2", number);
+}
+
+Operands operandsOf(const void* input, void* output, size_t count, int type) {
+  if (count == 0) return {nullptr, nullptr, 0, typeOf(type)};
+  return {static_cast<const std::byte*>(given(input, "input")), static_cast<std::byte*>(given(output, "output")), count,
+          typeOf(type)};
+}
+
+UnevenOperands::Side sideOf(const void* buffer, const size_t* counts, const size_t* offsets, size_t ranks) {
+  const UnevenOperands::Side side{{given(counts, "a list of counts"), ranks},
+                                  {given(offsets, "a list of offsets"), ranks}};
+  if (std::ranges::max(side.counts) > 0) given(buffer, "a buffer");
+  return side;
+}
+
+cu::Stream streamOf(CUstream_st* stream) { return reinterpret_cast<cu::Stream>(stream); }
+
+}  // namespace
+
+const char* braidGetLastError() { return lastError.c_str(); }
+
+braidResult_t braidCommCreate(braidComm_t* comm, ncclComm* nccl) {
+  return guarded(__func__, [&] {
+    *given(comm, "comm") = nullptr;
+    *comm = new braidComm(given(nccl, "nccl"), Environment::ofProcess());
+  });
+}
+
+braidResult_t braidCommDestroy(braidComm_t comm) {
+  delete comm;
+  return braidSuccess;
+}
+
+braidResult_t braidAllToAll(const void* input, void* output, size_t count, int type, braidComm_t comm,
+                            CUstream_st* stream) {
+  return guarded(__func__,
+                 [&] { given(comm, "comm")->allToAll(operandsOf(input, output, count, type), streamOf(stream)); });
+}
+
+braidResult_t braidAllToAllV(const void* input, const size_t* sendCounts, const size_t* sendOffsets, void* output,
+                             const size_t* receiveCounts, const size_t* receiveOffsets, size_t largestCount, int type,
+                             braidComm_t comm, CUstream_st* stream) {
+  return guarded(__func__, [&] {
+    const size_t ranks = given(comm, "comm")->ranks();
+    comm->allToAll(UnevenOperands{static_cast<const std::byte*>(input), sideOf(input, sendCounts, sendOffsets, ranks),
+                                  static_cast<std::byte*>(output), sideOf(output, receiveCounts, receiveOffsets, ranks),
+                                  typeOf(type), largestCount},
+                   streamOf(stream));
+  });
+}
+
+braidResult_t braidScheduleLoad(braidSchedule_t* schedule, const char* path, braidComm_t comm) {
+  return guarded(__func__, [&] {
+    *given(schedule, "schedule") = nullptr;
+    *schedule = reinterpret_cast<braidSchedule_t>(&given(comm, "comm")->load(given(path, "path")));
+  });
+}
+
+braidResult_t braidScheduleFind(braidSchedule_t* schedule, const char* name, braidComm_t comm) {
+  return guarded(__func__, [&] {
+    *given(schedule, "schedule") = nullptr;
+    *schedule = reinterpret_cast<braidSchedule_t>(&given(comm, "comm")->find(given(name, "name")));
+  });
+}
+
+const char* braidScheduleName(size_t index, braidComm_t comm) {
+  const char* name = nullptr;
+  guarded(__func__, [&] {
+    const std::vector<const Algorithm*> contenders = given(comm, "comm")->contenders();
+    if (index < contenders.size()) name = contenders[index]->name.c_str();
+  });
+  return name;
+}
+
+braidResult_t braidScheduleRun(braidSchedule_t schedule, const void* input, void* output, size_t count, int type,
+                               braidComm_t comm, CUstream_st* stream) {
+  return guarded(__func__, [&] {
+    given(comm, "comm")
+        ->run(reinterpret_cast<const Algorithm*>(given(schedule, "schedule")), operandsOf(input, output, count, type),
+              streamOf(stream));
+  });
+}

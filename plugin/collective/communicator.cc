@@ -1,0 +1,174 @@
+#include "collective/communicator.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/fingerprint.h"
+#include "collective/formats.h"
+#include "collective/kernel_source.h"
+#include "collective/library_log.h"
+#include "collective/stream_machine.h"
+#include "gpu/context.h"
+
+namespace braid::collective {
+namespace {
+
+std::optional<int> firstToDiffer(const std::vector<Answer>& answers) {
+  const auto other =
+      std::ranges::find_if(answers, [&](const Answer& answer) { return answer.digest != answers[0].digest; });
+  return other == answers.end() ? std::nullopt : std::optional<int>(other - answers.begin());
+}
+
+// NCCL's own all-to-all, for a call that it has no function for: every block in one group, a rank's own too.
+Routine allAtOnce(int rank, int ranks) {
+  Routine routine{{Collective::kAllToAll, ranks}, rank};
+  routine.straight = true;
+  Stage& stage = routine.stages.emplace_back();
+  for (int peer = 0; peer < ranks; ++peer) {
+    stage.transfers.push_back({true, peer, {Buffer::kInput, static_cast<uint64_t>(peer)}, 1});
+    stage.transfers.push_back({false, peer, {Buffer::kOutput, static_cast<uint64_t>(peer)}, 1});
+  }
+  return routine;
+}
+
+void checkSummable(const Operands& operands) {
+  if (sumKernelFor(operands.type) == nullptr)
+    throw Error(Fault::kUsage, "Braid cannot sum 8-bit floats; use ncclAllReduce");
+  if ((cu::addressOf(operands.input) | cu::addressOf(operands.output)) % sizeOf(operands.type) != 0) {
+    throw Error(Fault::kUsage, "a buffer is not aligned to its type; align it to {} bytes", sizeOf(operands.type));
+  }
+}
+
+}  // namespace
+
+// What must be made and destroyed with the GPU's context current.
+struct Communicator::Device {
+  explicit Device(const Cuda& cuda) : scratch(cuda) {}
+
+  std::unique_ptr<Kernels> kernels;
+  Scratch scratch;  // after the kernels, so that it waits for their last use before they go
+};
+
+Communicator::Communicator(ncclComm* comm, const Environment& environment)
+    : nccl_(comm), cuda_(Cuda::get()), context_(cuda_, nccl_.device()), host_(hostKey(environment)) {
+  const gpu::InContext inContext(cuda_, context_.get());
+  device_ = std::make_unique<Device>(cuda_);
+  try {
+    meet(environment);
+  } catch (...) {
+    device_.reset();
+    throw;
+  }
+}
+
+Communicator::~Communicator() {
+  const gpu::InContext inContext(cuda_, context_.get());
+  device_.reset();
+}
+
+void Communicator::meet(const Environment& environment) {
+  const std::vector<Answer> answers = agree([&] {
+    device_->kernels = std::make_unique<Kernels>(cuda_);
+    policy_ = Policy::read(environment);
+    // What fails here does so for any partitions, and must do so before the ranks part.
+    registry_ = std::make_unique<Registry>(policy_.makeRegistry(Partitions::inRuns(ranks(), 1), nccl_.rank()));
+    selector_ = std::make_unique<Selector>(policy_, *registry_);
+    return fingerprint(text("{} {}", BRAID_VERSION, policy_.digest()));
+  });
+  if (const std::optional<int> other = firstToDiffer(answers)) {
+    ranksDiffer_ = true;
+    libraryLog().warnOnce(
+        text("ranks 0 and {} differ in Braid's version, BRAID_ALLTOALL, BRAID_SCHEDULES, BRAID_PROFILE or "
+             "BRAID_PARTITION_SIZE, so all-to-all stays with NCCL; give all ranks the same",
+             *other));
+  }
+
+  std::vector<uint64_t> hosts(answers.size());
+  std::ranges::transform(answers, hosts.begin(), &Answer::host);
+  const std::optional<int> size = policy_.tuning.partitionSize;
+  registry_->repartition(size ? Partitions::inRuns(ranks(), *size) : Partitions(hosts));
+  selector_ = std::make_unique<Selector>(policy_, *registry_);
+  policy_.files.clear();
+  if (nccl_.rank() == 0) libraryLog().info("collectives for {}", selector_->shape().describe());
+}
+
+std::vector<Answer> Communicator::agree(const std::function<uint64_t()>& prepare) {
+  Answer own{.host = host_};
+  std::optional<Error> failure;
+  try {
+    own.digest = prepare();
+  } catch (const std::exception& error) {
+    failure = Error::from(error);
+    own.failed = 1;
+  }
+  std::vector<Answer> answers = callRoll(own, nccl_, cuda_, device_->scratch);
+  if (failure) throw *failure;
+  const auto failed = std::ranges::find(answers, 1, &Answer::failed);
+  if (failed == answers.end()) return answers;
+  throw Error(Fault::kRemote, "rank {} failed; its own message gives the cause", failed - answers.begin());
+}
+
+const Algorithm& Communicator::load(const std::string& path) {
+  const gpu::InContext inContext(cuda_, context_.get());
+  std::optional<Algorithm> prepared;
+  const std::vector<Answer> answers = agree([&] {
+    prepared = registry_->prepare(loadSchedule(path), path);
+    return prepared->digest.value_or(0);
+  });
+  if (const std::optional<int> other = firstToDiffer(answers); other || !prepared) {
+    throw Error(Fault::kUsage, "ranks 0 and {} have different schedules; give all the same file", other.value_or(0));
+  }
+  const Algorithm& algorithm = registry_->add(std::move(*prepared));
+  selector_ = std::make_unique<Selector>(policy_, *registry_);
+  return algorithm;
+}
+
+const Algorithm& Communicator::find(std::string_view name) {
+  if (ranksDiffer_) throw Error(Fault::kUsage, "the ranks differ in their BRAID_* settings; give all the same");
+  if (const Algorithm* algorithm = registry_->find(name)) return *algorithm;
+  throw Error(Fault::kUsage, "there is no schedule '{}'; load it first, or use {}", printable(name), kBuiltinNames);
+}
+
+std::vector<const Algorithm*> Communicator::contenders() {
+  return ranksDiffer_ ? std::vector<const Algorithm*>() : registry_->contenders();
+}
+
+Selection Communicator::select(std::string_view call, std::optional<uint64_t> bytes) {
+  const Selection selection =
+      ranksDiffer_ ? Selection{nullptr, "the ranks' settings differ"} : selector_->select(bytes);
+  if (nccl_.rank() == 0 && logged_.insert({call, std::bit_width(bytes.value_or(0)), selection.algorithm}).second) {
+    libraryLog().info("{}{} on {} ranks: {}, since {}", call, bytes ? text(" of {} bytes", *bytes) : "", ranks(),
+                      selection.name(), selection.reason);
+  }
+  return selection;
+}
+
+void Communicator::runOn(cu::Stream stream, const Routine& routine, const auto& operands) {
+  const gpu::InContext inContext(cuda_, context_.get());
+  StreamMachine machine(nccl_, *device_->kernels, device_->scratch, stream);
+  collective::run(routine, operands, machine);
+}
+
+void Communicator::allToAll(const Operands& operands, cu::Stream stream) {
+  if (operands.count == 0) return;
+  const Algorithm* const algorithm = select("all-to-all", operands.count * sizeOf(operands.type) * ranks()).algorithm;
+  if (algorithm == nullptr) return nccl_.allToAll(operands, stream);
+  runOn(stream, algorithm->routine, operands);
+}
+
+void Communicator::allToAll(const UnevenOperands& operands, cu::Stream stream) {
+  std::optional<uint64_t> bytes;
+  if (operands.largestCount != 0) bytes = operands.largestCount * sizeOf(operands.type) * ranks();
+  const Algorithm* const algorithm = select("uneven all-to-all", bytes).algorithm;
+  if (algorithm == nullptr) return runOn(stream, allAtOnce(nccl_.rank(), ranks()), operands);
+  runOn(stream, algorithm->routine, operands);
+}
+
+void Communicator::run(const Algorithm* algorithm, const Operands& operands, cu::Stream stream) {
+  if (!registry_->holds(algorithm))
+    throw Error(Fault::kUsage, "the schedule is another communicator's; load it on this one");
+  if (algorithm->routine.collective == Collective::kAllReduce) checkSummable(operands);
+  runOn(stream, algorithm->routine, operands);
+}
+
+}  // namespace braid::collective

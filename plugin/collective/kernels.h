@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+
+#include "collective/cuda.h"
+#include "collective/executor.h"
+
+namespace braid::collective {
+
+// Copies and sums on one GPU, many pieces to a launch. Its context must be current in all calls.
+class Kernels {
+ public:
+  explicit Kernels(const Cuda& cuda);
+
+  void copy(std::span<const Piece> pieces, cu::Stream stream) const;
+  // The type must have a kernel.
+  void sum(std::span<const Piece> pieces, Type type, cu::Stream stream) const;
+
+ private:
+  struct Unload {
+    const Cuda* cuda;
+    void operator()(cu::Module module) const { cuda->moduleUnload(module); }
+  };
+
+  void launch(cu::Function function, std::span<const Piece> pieces, cu::Stream stream) const;
+
+  const Cuda& cuda_;
+  std::unique_ptr<cu::OpaqueModule, Unload> module_;
+  cu::Function copy_ = nullptr;
+  std::vector<cu::Function> sums_;  // by type
+};
+
+}  // namespace braid::collective

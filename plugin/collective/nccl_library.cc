@@ -1,0 +1,140 @@
+#include "collective/nccl_library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <atomic>
+#include <thread>
+
+#include "nccl/common.h"
+
+namespace braid::collective {
+namespace {
+
+constexpr int kBytes = static_cast<int>(Type::kUint8);
+
+// PyTorch loads NCCL without making its symbols global, and some programs hold it inside themselves.
+void* findLibrary() {
+  constexpr const char* kLandmark = "ncclGetVersion";  // which the shim does not define
+  std::vector<std::string> files;
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t /*size*/, void* list) {
+        static_cast<std::vector<std::string>*>(list)->emplace_back(object->dlpi_name);
+        return 0;
+      },
+      &files);
+  for (const std::string& file : files) {
+    void* const user = ::dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (user == nullptr) continue;
+    Dl_info symbol{};
+    link_map* owner = nullptr;  // the program's own has an empty name, which dlopen takes too
+    const bool found =
+        ::dladdr1(::dlsym(user, kLandmark), &symbol, reinterpret_cast<void**>(&owner), RTLD_DL_LINKMAP) != 0;
+    ::dlclose(user);
+    if (void* const library = found ? ::dlopen(owner->l_name, RTLD_LAZY | RTLD_NOLOAD) : nullptr) return library;
+  }
+  return nullptr;
+}
+
+template <typename Signature>
+Signature* optional(const char* name) {
+  return reinterpret_cast<Signature*>(findNcclFunction(name));
+}
+
+template <typename Signature>
+Signature* required(const char* name) {
+  if (auto* const function = optional<Signature>(name)) return function;
+  throw Error(Fault::kUsage, "this program has loaded no NCCL with {}; link it with libnccl.so.2", name);
+}
+
+}  // namespace
+
+void* findNcclFunction(const char* name) {
+  static std::atomic<void*> library;
+  if (library == nullptr) library = findLibrary();
+  return library == nullptr ? nullptr : ::dlsym(library, name);
+}
+
+int ncclResultOf(const std::exception& error) {
+  const Fault fault = Error::from(error).fault();
+  return fault == Fault::kUsage ? ncclInvalidUsage : fault == Fault::kRemote ? ncclRemoteError : ncclSystemError;
+}
+
+struct NcclCalls::Functions {
+  using Query = int(ncclComm*, int*);
+  using PointToPoint = int(void*, size_t, int type, int peer, ncclComm*, cu::Stream);
+  using Gathering = int(const void*, void*, size_t, int type, ncclComm*, cu::Stream);
+
+  static const Functions& get() {
+    static const Functions kFunctions;
+    return kFunctions;
+  }
+
+  Query* rank = required<Query>("ncclCommUserRank");
+  Query* ranks = required<Query>("ncclCommCount");
+  Query* device = required<Query>("ncclCommCuDevice");
+  Query* state = required<Query>("ncclCommGetAsyncError");
+  PointToPoint* send = required<PointToPoint>("ncclSend");
+  PointToPoint* receive = required<PointToPoint>("ncclRecv");
+  Gathering* allGather = required<Gathering>("ncclAllGather");
+  Gathering* allToAll = optional<Gathering>("ncclAlltoAll");  // from NCCL 2.28
+  int (*groupStart)() = required<int()>("ncclGroupStart");
+  int (*groupEnd)() = required<int()>("ncclGroupEnd");
+  const char* (*describe)(int) = required<const char*(int)>("ncclGetErrorString");
+};
+
+NcclCalls::NcclCalls(ncclComm* comm) : nccl_(Functions::get()), comm_(comm) {
+  check(nccl_.rank(comm, &rank_));
+  check(nccl_.ranks(comm, &ranks_));
+  check(nccl_.device(comm, &device_));
+}
+
+void NcclCalls::exchange(std::span<const Message> messages, cu::Stream stream) const {
+  check(nccl_.groupStart());
+  int result = ncclSuccess;
+  for (const Message& message : messages) {
+    result =
+        (message.sends ? nccl_.send : nccl_.receive)(message.data, message.bytes, kBytes, message.peer, comm_, stream);
+    if (result != ncclSuccess && result != ncclInProgress) break;
+  }
+  const int ending = nccl_.groupEnd();  // also after a failure, or the caller's next calls would join the group
+  if (result != ncclInProgress) check(result);
+  settle(ending);
+}
+
+void NcclCalls::allToAll(const Operands& operands, cu::Stream stream) const {
+  if (nccl_.allToAll != nullptr) {
+    return settle(nccl_.allToAll(operands.input, operands.output, operands.count, static_cast<int>(operands.type),
+                                 comm_, stream));
+  }
+  const size_t bytes = operands.count * sizeOf(operands.type);
+  std::vector<Message> messages;
+  for (int peer = 0; peer < ranks_; ++peer) {
+    messages.push_back({true, peer, const_cast<std::byte*>(operands.input) + peer * bytes, bytes});
+    messages.push_back({false, peer, operands.output + peer * bytes, bytes});
+  }
+  exchange(messages, stream);
+}
+
+void NcclCalls::allGatherInPlace(std::byte* all, size_t bytesEach, cu::Stream stream) const {
+  settle(nccl_.allGather(all + rank_ * bytesEach, all, bytesEach, kBytes, comm_, stream));
+}
+
+void NcclCalls::settle(int result) const {
+  while (result == ncclInProgress) {
+    std::this_thread::yield();
+    check(nccl_.state(comm_, &result));
+  }
+  check(result);
+}
+
+void NcclCalls::check(int result) const {
+  if (result == ncclSuccess) return;
+  const bool misuse = result == ncclInvalidArgument || result == ncclInvalidUsage;
+  throw Error(misuse                      ? Fault::kUsage
+              : result == ncclRemoteError ? Fault::kRemote
+                                          : Fault::kSystem,
+              "NCCL failed: {}; NCCL_DEBUG=INFO tells more", nccl_.describe(result));
+}
+
+}  // namespace braid::collective

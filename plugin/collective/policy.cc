@@ -1,0 +1,63 @@
+#include "collective/policy.h"
+
+#include "base/fingerprint.h"
+#include "base/settings.h"
+#include "collective/formats.h"
+#include "tuner/profile_file.h"
+
+namespace braid::collective {
+namespace {
+
+auto within(std::string_view variable, const auto& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    throw error.within(variable);
+  }
+}
+
+}  // namespace
+
+Policy Policy::read(const Environment& environment) {
+  const Settings settings = Settings::readForTuner(environment);
+  Policy policy{tuner::Tuning::readWithoutRules(environment), settings.allToAll};
+  if (lowercase(policy.forced) == "auto") policy.forced.clear();
+  if (lowercase(policy.forced) == kNcclName) policy.forced = kNcclName;
+  if (const auto builtin = within("BRAID_ALLTOALL", [&] { return Builtin::named(policy.forced); })) {
+    policy.forced = builtin->name();
+  }
+  for (const std::string_view entry : split(settings.schedules, ":")) {
+    const std::string path(entry);
+    policy.files.push_back({path, within("BRAID_SCHEDULES", [&] { return loadSchedule(path); })});
+  }
+  return policy;
+}
+
+uint64_t Policy::digest() const {
+  tuner::Profile meaning = tuning.profile;
+  meaning.source.clear();
+  std::string all = text("{}\n{}\n{}", formatProfile(meaning), tuning.partitionSize.value_or(0), forced);
+  for (const File& file : files) all += text("\n{}", file.schedule.digest());
+  return fingerprint(all);
+}
+
+Registry Policy::makeRegistry(Partitions partitions, int rank) const {
+  Registry registry(std::move(partitions), rank);
+  bool forOthers = false;  // a job's communicators differ in size, and a file fits only some
+  std::string names;
+  for (const File& file : files) {
+    if (file.schedule.ranks == registry.partitions().ranks()) {
+      registry.add(within("BRAID_SCHEDULES", [&] { return registry.prepare(file.schedule, file.path); }));
+    } else {
+      forOthers |= forced.substr(0, forced.find('#')) == plainNameOf(file.schedule);
+    }
+  }
+  if (forced.empty() || forced == kNcclName) return registry;
+  const Algorithm* const algorithm = registry.find(forced);
+  if (algorithm != nullptr ? algorithm->routine.collective == Collective::kAllToAll : forOthers) return registry;
+  for (const Algorithm* loaded : registry.loadedAllToAlls()) names += loaded->name + ", ";
+  throw Error(Fault::kUsage, "BRAID_ALLTOALL: '{}' is no all-to-all; use auto, nccl, {}{}", printable(forced), names,
+              kBuiltinNames);
+}
+
+}  // namespace braid::collective

@@ -1,0 +1,29 @@
+// What the user has said about the choice of all-to-all. All ranks must have the same.
+#pragma once
+
+#include "collective/registry.h"
+#include "tuner/tuning.h"
+
+namespace braid::collective {
+
+struct Policy {
+  struct File {
+    std::string path;
+    Schedule schedule;
+  };
+
+  // From BRAID_ALLTOALL, BRAID_SCHEDULES, BRAID_PROFILE and BRAID_PARTITION_SIZE. Throws on a bad value or file.
+  static Policy read(const Environment& environment);
+
+  uint64_t digest() const;
+  // Holds those of the files that are for so many ranks. Throws if one is wrong, or if `forced` names nothing.
+  Registry makeRegistry(Partitions partitions, int rank) const;
+
+  tuner::Tuning tuning;
+  std::string forced;  // empty: the selector chooses
+  std::vector<File> files;
+};
+
+inline constexpr std::string_view kNcclName = "nccl";
+
+}  // namespace braid::collective

@@ -1,0 +1,20 @@
+add_executable(collective_test checker_test.cc formats_test.cc running_test.cc selector_test.cc)
+target_include_directories(collective_test SYSTEM PRIVATE ${PROTOZERO_INCLUDE})
+target_compile_options(collective_test PRIVATE -O0)
+target_link_libraries(collective_test PRIVATE braid_schedules GTest::gmock_main)
+gtest_discover_tests(collective_test TEST_PREFIX collective. DISCOVERY_MODE PRE_TEST
+                     PROPERTIES LABELS collective TIMEOUT 300)
+
+add_executable(collective-job job_checks.cc job_main.cc job_timing.cc)
+target_link_libraries(collective-job PRIVATE braid-library braid_base)
+set_target_properties(collective-job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH_USE_ORIGIN ON)
+
+add_library(fake_collective_gpu SHARED fake_gpu.cc)
+target_compile_options(fake_collective_gpu PRIVATE -O0)
+target_link_libraries(fake_collective_gpu PRIVATE braid_base)
+set_target_properties(fake_collective_gpu PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
+
+foreach(suite Plan Bench Library)
+  add_python_test(collective.Command.${suite} collective ${CMAKE_CURRENT_SOURCE_DIR}/end_to_end.py $<TARGET_FILE:braid>
+                  $<TARGET_FILE:collective-job> $<TARGET_FILE:fake_collective_gpu> ${suite})
+endforeach()

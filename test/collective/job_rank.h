@@ -1,0 +1,142 @@
+// One rank of collective-job, with the few CUDA and NCCL calls that a user of braid/braid.h would make.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <array>
+#include <climits>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+#include <vector>
+
+#include "base/text.h"
+#include "braid/braid.h"
+
+namespace braid::job {
+
+using Bytes = std::vector<uint8_t>;
+
+constexpr int kUint8 = 1;
+constexpr int kInProgress = 7;
+
+inline void require(bool holds, const std::string& what) {
+  if (!holds) throw std::runtime_error(what);
+}
+
+inline void succeed(braidResult_t result) { require(result == braidSuccess, braidGetLastError()); }
+
+// The first library that has a function provides it, so the shim goes first.
+inline std::vector<void*> libraries;
+
+inline void* functionNamed(const char* name) {
+  for (void* library : libraries) {
+    if (void* const function = ::dlsym(library, name)) return function;
+  }
+  return nullptr;
+}
+
+// The arguments must have exactly the types of the parameters.
+template <typename... Arguments>
+int call(const char* name, Arguments... arguments) {
+  void* const function = functionNamed(name);
+  require(function != nullptr, text("there is no {}", name));
+  const int result = reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+  require(result == 0 || result == kInProgress, text("{} returned {}", name, result));
+  return result;
+}
+
+class Rank {
+ public:
+  static constexpr size_t kGuardBytes = 64;
+
+  Rank(int number, int count, std::filesystem::path scratchFolder, size_t bufferBytes)
+      : rank(number), ranks(count), folder(std::move(scratchFolder)) {
+    void* context = nullptr;
+    call("cuInit", 0U);
+    call("cuDevicePrimaryCtxRetain", &context, 0);
+    call("cuCtxPushCurrent_v2", context);
+    call("cuStreamCreate", &stream, 1U);
+    for (uint8_t** buffer : {&input, &output}) call("cuMemAlloc_v2", buffer, bufferBytes + 2 * kGuardBytes);
+  }
+
+  void leave() const {
+    for (uint8_t* buffer : {input, output}) call("cuMemFree_v2", buffer);
+    call("cuStreamDestroy_v2", stream);
+  }
+
+  ncclComm* join(bool blocking = true) {
+    struct Id {
+      std::array<char, 128> bytes;
+    } id{};
+    const std::filesystem::path file = folder / text("id-{}", joins_++);
+    if (rank == 0) {
+      call("ncclGetUniqueId", &id);
+      std::ofstream(folder / "draft").write(id.bytes.data(), id.bytes.size());
+      std::filesystem::rename(folder / "draft", file);
+    }
+    for (int tries = 0; !std::ifstream(file).read(id.bytes.data(), id.bytes.size()); ++tries) {
+      require(tries < 6000, "rank 0 gave no id");
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    // The ncclConfig_t of NCCL 2.14, which later ones still take.
+    struct {
+      size_t size = 24;
+      unsigned magic = 0xcafebeef;
+      unsigned version = 21400;
+      int blocking = 0;
+      int unset = INT_MIN;
+    } config;
+    ncclComm* comm = nullptr;
+    const int result = call("ncclCommInitRankConfig", &comm, ranks, id, rank, blocking ? nullptr : &config);
+    settle(comm, result);
+    return comm;
+  }
+
+  static void settle(ncclComm* comm, int result) {
+    while (result == kInProgress) call("ncclCommGetAsyncError", comm, &result);
+    require(result == 0, text("NCCL failed with {}", result));
+  }
+
+  // Of the first `count` ranks; null on the others.
+  ncclComm* split(ncclComm* parent, int count) const {
+    ncclComm* child = nullptr;
+    call("ncclCommSplit", parent, rank < count ? 0 : -1, rank, &child, nullptr);
+    return child;
+  }
+
+  void wait() const { call("cuStreamSynchronize", stream); }
+
+  void put(uint8_t* to, const Bytes& bytes) const {
+    if (!bytes.empty()) call("cuMemcpyHtoDAsync_v2", to, bytes.data(), bytes.size(), stream);
+    wait();
+  }
+
+  Bytes get(const uint8_t* from, size_t size) const {
+    Bytes bytes(size);
+    wait();
+    if (size > 0) call("cuMemcpyDtoHAsync_v2", bytes.data(), from, size, stream);
+    wait();
+    return bytes;
+  }
+
+  const int rank;
+  const int ranks;
+  const std::filesystem::path folder;
+  CUstream_st* stream = nullptr;
+  uint8_t* input = nullptr;
+  uint8_t* output = nullptr;
+
+ private:
+  int joins_ = 0;
+};
+
+// `files` are COLLECTIVE:RANKS:PATH. Each returns a line of JSON for rank 0 to print.
+std::string checkLibrary(Rank& self, const std::vector<std::string>& files);
+std::string checkShim(Rank& self);
+std::string meetOnly(Rank& self, const std::vector<std::string>& files);
+std::string timeAlgorithms(Rank& self, size_t mostBytesEach);
+
+inline constexpr size_t kCheckBufferBytes = 9 << 20;
+
+}  // namespace braid::job

@@ -1,0 +1,135 @@
+// Runs the routines of all ranks in one thread, as strictly as a GPU may: a send waits for its receive, and nothing in
+// one batch may touch what another part of it writes.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <deque>
+
+#include "collective/executor.h"
+
+namespace braid::collective {
+
+using Words = std::vector<uint32_t>;
+
+inline std::byte* bytesOf(Words& words) { return reinterpret_cast<std::byte*>(words.data()); }
+
+class Recorder final : public Machine {
+ public:
+  struct Batch {
+    std::vector<Piece> pieces;
+    bool sums = false;
+    std::vector<Message> messages;
+  };
+
+  std::byte* scratch(size_t bytes) override {
+    EXPECT_TRUE(memory.empty() && batches.empty());
+    memory.assign(bytes, std::byte{0xee});
+    return memory.data();
+  }
+  void copy(std::span<const Piece> pieces) override { add({{pieces.begin(), pieces.end()}}); }
+  void sum(std::span<const Piece> pieces, Type /*type*/) override { add({{pieces.begin(), pieces.end()}, true}); }
+  void exchange(std::span<const Message> messages) override { add({.messages = {messages.begin(), messages.end()}}); }
+
+  std::vector<std::byte> memory;
+  std::deque<Batch> batches;
+
+ private:
+  void add(Batch batch) {
+    std::vector<Message> uses = batch.messages;  // here `sends` means that it only reads
+    for (const Piece& piece : batch.pieces) {
+      uses.push_back({true, 0, const_cast<std::byte*>(piece.from), piece.bytes});
+      uses.push_back({false, 0, piece.to, piece.bytes});
+    }
+    EXPECT_FALSE(uses.empty());
+    for (const Message& a : uses) {
+      for (const Message& b : uses) {
+        const bool overlap = std::less()(a.data, b.data + b.bytes) && std::less()(b.data, a.data + a.bytes);
+        if (a.bytes == 0 || (&a != &b && !a.sends && overlap)) ADD_FAILURE() << "a batch is empty in part, or races";
+      }
+    }
+    batches.push_back(std::move(batch));
+  }
+};
+
+// Does one thing for a rank, if it can.
+inline bool stepOnce(std::vector<Recorder>& ranks, int rank) {
+  if (ranks[rank].batches.empty()) return false;
+  Recorder::Batch& batch = ranks[rank].batches.front();
+  for (const Piece& piece : batch.pieces) {
+    if (!batch.sums) std::memcpy(piece.to, piece.from, piece.bytes);
+    for (size_t i = 0; batch.sums && i < piece.bytes / sizeof(uint32_t); ++i) {
+      reinterpret_cast<uint32_t*>(piece.to)[i] += reinterpret_cast<const uint32_t*>(piece.from)[i];
+    }
+  }
+  if (batch.messages.empty()) {
+    ranks[rank].batches.pop_front();
+    return true;
+  }
+  for (auto send = batch.messages.begin(); send != batch.messages.end(); ++send) {
+    if (!send->sends || ranks[send->peer].batches.empty()) continue;
+    std::vector<Message>& theirs = ranks[send->peer].batches.front().messages;
+    const auto receive = std::ranges::find_if(theirs, [&](const Message& m) { return !m.sends && m.peer == rank; });
+    if (receive == theirs.end()) continue;
+    EXPECT_EQ(send->bytes, receive->bytes);
+    std::memcpy(receive->data, send->data, std::min(send->bytes, receive->bytes));
+    theirs.erase(receive);
+    batch.messages.erase(send);
+    return true;
+  }
+  return false;
+}
+
+inline void runAll(std::vector<Recorder>& ranks) {
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (size_t rank = 0; rank < ranks.size(); ++rank) moved |= stepOnce(ranks, rank);
+  }
+  for (const Recorder& rank : ranks) EXPECT_TRUE(rank.batches.empty()) << "deadlock";
+}
+
+inline uint32_t valueOf(uint64_t rank, uint64_t index) {
+  const uint64_t mixed = ((rank << 32) + index + 1) * 0x9e3779b97f4a7c15;
+  return ((mixed ^ mixed >> 29) * 0xbf58476d1ce4e5b9) >> 32;
+}
+
+inline Words expectedOutput(const Geometry& geometry, int rank, size_t count) {
+  Words output(geometry.outputBlocks() * count);
+  for (int source = 0; source < geometry.ranks; ++source) {
+    for (size_t i = 0; i < count; ++i) {
+      output[source % geometry.outputBlocks() * count + i] +=
+          valueOf(source, rank % geometry.inputBlocks() * count + i);
+    }
+  }
+  return output;
+}
+
+inline void expectRight(const std::vector<Routine>& routines, size_t count, bool inPlace) {
+  SCOPED_TRACE(text("{} ranks, count {}, in place: {}", routines.size(), count, inPlace));
+  const Geometry& geometry = routines.front();
+  std::vector<Recorder> machines(geometry.ranks);
+  std::vector<Words> inputs(geometry.ranks);
+  std::vector outputs(geometry.ranks, Words(geometry.outputBlocks() * count, 0xdead));
+  for (int rank = 0; rank < geometry.ranks; ++rank) {
+    for (size_t i = 0; i < geometry.inputBlocks() * count; ++i) inputs[rank].push_back(valueOf(rank, i));
+    uint32_t* const home = outputs[rank].data() + geometry.homeBlock(rank) * count;
+    if (inPlace) std::ranges::copy(inputs[rank], home);
+    const std::byte* const input = inPlace ? reinterpret_cast<std::byte*>(home) : bytesOf(inputs[rank]);
+    run(routines[rank], Operands{input, bytesOf(outputs[rank]), count, Type::kUint32}, machines[rank]);
+    EXPECT_LE(machines[rank].memory.size(), scratchBytesFor(routines[rank], count, Type::kUint32));
+  }
+  const std::vector<Words> before = inputs;
+  runAll(machines);
+  EXPECT_EQ(inputs, before);
+  for (int rank = 0; rank < geometry.ranks; ++rank)
+    EXPECT_EQ(outputs[rank], expectedOutput(geometry, rank, count)) << rank;
+}
+
+inline void expectRightAtAllSizes(const std::vector<Routine>& routines) {
+  for (const size_t count : {0, 1, 2, 5, 12, 60, 67}) {
+    for (const bool inPlace : {false, true}) expectRight(routines, count, inPlace);
+  }
+}
+
+}  // namespace braid::collective

@@ -1,0 +1,1 @@
+"""Braid's collectives for Python. `braid.torch` brings them to PyTorch."""
