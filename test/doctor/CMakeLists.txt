@@ -8,3 +8,6 @@ foreach(suite OneHost SimulatedCluster)
   add_python_test(doctor.Command.${suite} doctor ${script} ${suite})
 endforeach()
 add_hosts_test(doctor.Command.OnHosts doctor 4 "100mbit 100mbit 100mbit" ${script} OnHosts)
+if(BRAID_SANITIZE STREQUAL thread) # it slows the healthy rails' probes to near the slowed rail's rate
+  set_tests_properties(doctor.Command.OnHosts PROPERTIES DISABLED ON)
+endif()
