@@ -36,6 +36,15 @@ class Error : public std::exception {
   std::string what_;
 };
 
+// Runs `action`, and names `context` in its error.
+auto within(std::string_view context, const auto& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    throw error.within(context);
+  }
+}
+
 // strerror, followed by the limit and the fix where the cause is a limit of this host.
 std::string describeErrno(int code);
 

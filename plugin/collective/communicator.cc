@@ -50,7 +50,11 @@ struct Communicator::Device {
 };
 
 Communicator::Communicator(ncclComm* comm, const Environment& environment)
-    : nccl_(comm), cuda_(Cuda::get()), context_(cuda_, nccl_.device()), host_(hostKey(environment)) {
+    : nccl_(comm),
+      cuda_(Cuda::get()),
+      context_(cuda_, nccl_.device()),
+      host_(hostKey(environment)),
+      allAtOnce_(allAtOnce(nccl_.rank(), ranks())) {
   const gpu::InContext inContext(cuda_, context_.get());
   device_ = std::make_unique<Device>(cuda_);
   try {
@@ -72,7 +76,7 @@ void Communicator::meet(const Environment& environment) {
     policy_ = Policy::read(environment);
     // What fails here does so for any partitions, and must do so before the ranks part.
     registry_ = std::make_unique<Registry>(policy_.makeRegistry(Partitions::inRuns(ranks(), 1), nccl_.rank()));
-    selector_ = std::make_unique<Selector>(policy_, *registry_);
+    for (const tuner::Table& table : policy_.tuning.profile.tables) registry_->find(table.schedule);
     return fingerprint(text("{} {}", BRAID_VERSION, policy_.digest()));
   });
   if (const std::optional<int> other = firstToDiffer(answers)) {
@@ -152,16 +156,15 @@ void Communicator::runOn(cu::Stream stream, const Routine& routine, const auto& 
 void Communicator::allToAll(const Operands& operands, cu::Stream stream) {
   if (operands.count == 0) return;
   const Algorithm* const algorithm = select("all-to-all", operands.count * sizeOf(operands.type) * ranks()).algorithm;
-  if (algorithm == nullptr) return nccl_.allToAll(operands, stream);
-  runOn(stream, algorithm->routine, operands);
+  if (algorithm == nullptr && nccl_.hasAllToAll()) return nccl_.allToAll(operands, stream);
+  runOn(stream, algorithm != nullptr ? algorithm->routine : allAtOnce_, operands);
 }
 
 void Communicator::allToAll(const UnevenOperands& operands, cu::Stream stream) {
   std::optional<uint64_t> bytes;
   if (operands.largestCount != 0) bytes = operands.largestCount * sizeOf(operands.type) * ranks();
   const Algorithm* const algorithm = select("uneven all-to-all", bytes).algorithm;
-  if (algorithm == nullptr) return runOn(stream, allAtOnce(nccl_.rank(), ranks()), operands);
-  runOn(stream, algorithm->routine, operands);
+  runOn(stream, algorithm != nullptr ? algorithm->routine : allAtOnce_, operands);
 }
 
 void Communicator::run(const Algorithm* algorithm, const Operands& operands, cu::Stream stream) {

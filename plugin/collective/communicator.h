@@ -44,6 +44,7 @@ class Communicator {
   PrimaryContext context_;
   std::unique_ptr<Device> device_;
   uint64_t host_;
+  Routine allAtOnce_;
   Policy policy_;
   std::unique_ptr<Registry> registry_;
   std::unique_ptr<Selector> selector_;

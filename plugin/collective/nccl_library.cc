@@ -102,18 +102,11 @@ void NcclCalls::exchange(std::span<const Message> messages, cu::Stream stream) c
   settle(ending);
 }
 
+bool NcclCalls::hasAllToAll() const { return nccl_.allToAll != nullptr; }
+
 void NcclCalls::allToAll(const Operands& operands, cu::Stream stream) const {
-  if (nccl_.allToAll != nullptr) {
-    return settle(nccl_.allToAll(operands.input, operands.output, operands.count, static_cast<int>(operands.type),
-                                 comm_, stream));
-  }
-  const size_t bytes = operands.count * sizeOf(operands.type);
-  std::vector<Message> messages;
-  for (int peer = 0; peer < ranks_; ++peer) {
-    messages.push_back({true, peer, const_cast<std::byte*>(operands.input) + peer * bytes, bytes});
-    messages.push_back({false, peer, operands.output + peer * bytes, bytes});
-  }
-  exchange(messages, stream);
+  settle(
+      nccl_.allToAll(operands.input, operands.output, operands.count, static_cast<int>(operands.type), comm_, stream));
 }
 
 void NcclCalls::allGatherInPlace(std::byte* all, size_t bytesEach, cu::Stream stream) const {

@@ -27,6 +27,7 @@ class NcclCalls {
   int device() const { return device_; }
 
   void exchange(std::span<const Message> messages, cu::Stream stream) const;
+  bool hasAllToAll() const;
   void allToAll(const Operands& operands, cu::Stream stream) const;
   void allGatherInPlace(std::byte* all, size_t bytesEach, cu::Stream stream) const;
 

@@ -3,20 +3,8 @@
 #include "base/fingerprint.h"
 #include "base/settings.h"
 #include "collective/formats.h"
-#include "tuner/profile_file.h"
 
 namespace braid::collective {
-namespace {
-
-auto within(std::string_view variable, const auto& action) {
-  try {
-    return action();
-  } catch (const Error& error) {
-    throw error.within(variable);
-  }
-}
-
-}  // namespace
 
 Policy Policy::read(const Environment& environment) {
   const Settings settings = Settings::readForTuner(environment);
@@ -34,9 +22,7 @@ Policy Policy::read(const Environment& environment) {
 }
 
 uint64_t Policy::digest() const {
-  tuner::Profile meaning = tuning.profile;
-  meaning.source.clear();
-  std::string all = text("{}\n{}\n{}", formatProfile(meaning), tuning.partitionSize.value_or(0), forced);
+  std::string all = text("{}\n{}", tuning.meaning(), forced);
   for (const File& file : files) all += text("\n{}", file.schedule.digest());
   return fingerprint(all);
 }

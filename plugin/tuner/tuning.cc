@@ -8,24 +8,8 @@
 namespace braid::tuner {
 namespace {
 
-template <typename Content>
-Content loadNamedBy(std::string_view variable, Content (*load)(const std::string&), const std::string& name) {
-  try {
-    return name.empty() ? Content{} : load(name);
-  } catch (const Error& error) {
-    throw Error(Fault::kUsage, "{}: {}", variable, error.what());
-  }
-}
-
 bool isBlank(const Tuning& tuning) {
   return tuning.profileName.empty() && tuning.rulesPath.empty() && !tuning.partitionSize;
-}
-
-std::string digestOf(const Tuning& tuning) {
-  Profile meaning = tuning.profile;
-  meaning.source.clear();
-  return text("{:016x}", fingerprint(text("{}\n{}\n{}", formatProfile(meaning), formatRules(tuning.rules),
-                                          tuning.partitionSize.value_or(0))));
 }
 
 }  // namespace
@@ -41,15 +25,22 @@ Tuning Tuning::readWithoutRules(const Environment& environment) {
   Tuning tuning;
   tuning.partitionSize = settings.partitionSize;
   tuning.profileName = settings.profile;
-  tuning.profile = loadNamedBy("BRAID_PROFILE", loadProfile, tuning.profileName);
+  if (!settings.profile.empty())
+    tuning.profile = within("BRAID_PROFILE", [&] { return loadProfile(settings.profile); });
   return tuning;
 }
 
 void Tuning::finishWithRules(const Environment& environment) {
   // There is no default file, since ranks may start in different directories.
   rulesPath = environment.get("NCCL_TUNER_CONFIG_FILE");
-  rules = loadNamedBy("NCCL_TUNER_CONFIG_FILE", loadRules, rulesPath);
-  if (!isBlank(*this)) digest = digestOf(*this);
+  if (!rulesPath.empty()) rules = within("NCCL_TUNER_CONFIG_FILE", [&] { return loadRules(rulesPath); });
+  if (!isBlank(*this)) digest = text("{:016x}", fingerprint(meaning()));
+}
+
+std::string Tuning::meaning() const {
+  Profile bare = profile;
+  bare.source.clear();
+  return text("{}\n{}\n{}", formatProfile(bare), formatRules(rules), partitionSize.value_or(0));
 }
 
 std::string Tuning::describe() const {

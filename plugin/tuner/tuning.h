@@ -14,6 +14,8 @@ struct Tuning {
   static Tuning readWithoutRules(const Environment& environment);
   void finishWithRules(const Environment& environment);
 
+  // Equal for files that mean the same, however they are named or spelled.
+  std::string meaning() const;
   // For the log: "none", or "profile tcp, 3 rules of rules.csv, partition size 72, digest 0123456789abcdef".
   std::string describe() const;
 
@@ -22,7 +24,7 @@ struct Tuning {
   std::string rulesPath;
   std::vector<Rule> rules;
   std::optional<int> partitionSize;
-  // 16 hex digits of what the files mean, however they are named or spelled; "none" if there is nothing to tune by.
+  // 16 hex digits of the meaning; "none" if there is nothing to tune by.
   std::string digest = "none";
 };
 

@@ -133,6 +133,15 @@ class Cluster:
         return variables | self._session.extra_environment(network.side)
 
 
+class ClusterSuite:
+    """Cases that run jobs on a cluster."""
+
+    def __init__(self, session: Session, cluster: Cluster) -> None:
+        self._session = session
+        self._options = session.options
+        self._cluster = cluster
+
+
 def _built(library: Path) -> Path:
     if not library.exists():
         raise Skipped(f"no {library}; build with BUILD_TESTING=ON")

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from gpu import nccl_tests
-from gpu.cluster import Cluster
+from gpu.cluster import ClusterSuite
 from gpu.evidence import Network
 from gpu.tuned import parse_size
 from gpu.workloads import job_command
 from rigs.contest import size_name
-from rigs.session import RIGS, Case, Failed, Session
+from rigs.session import RIGS, Case, Failed
 from rigs.table import Cell, Side
 
 TCP = Network("braid", "tcp")
@@ -61,12 +61,7 @@ def judge_speed(samples: dict[str, dict[str, list[float]]]) -> Cell:
     return Cell(f"two-level {gain:.2f}x at {size_name(size)}", gain, note=note, data=dict(samples), details=lines)
 
 
-class CollectiveSuite:
-    def __init__(self, session: Session, cluster: Cluster) -> None:
-        self._session = session
-        self._options = session.options
-        self._cluster = cluster
-
+class CollectiveSuite(ClusterSuite):
     def cases(self) -> list[Case]:
         measures: dict[str, Callable[[Side], Cell]] = {
             "bytes": self._bytes,

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from gpu import evidence
-from gpu.cluster import Cluster
+from gpu.cluster import ClusterSuite
 from gpu.evidence import Evidence, Network
 from gpu.workloads import job_command
-from rigs.session import Case, Failed, Session, Skipped, absolute, last_line
+from rigs.session import Case, Failed, Skipped, absolute, last_line
 from rigs.table import Cell, Side
 
 RANKS = 2
@@ -68,12 +68,7 @@ class Outcome:
             raise Skipped(f"NCCL {self.nccl} does not forget its plugin")
 
 
-class WheelSuite:
-    def __init__(self, session: Session, cluster: Cluster) -> None:
-        self._session = session
-        self._options = session.options
-        self._cluster = cluster
-
+class WheelSuite(ClusterSuite):
     def cases(self) -> list[Case]:
         measures: dict[str, Callable[[Side], Cell]] = {
             "regroup": partial(self._stays_on_braid, ()),

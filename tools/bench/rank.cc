@@ -123,13 +123,19 @@ class Rank {
   }
 
   // The steps keep one rank's filling out of another's timing.
+  void time(const auto& work) {
+    link_.step();
+    link_.lineUp();
+    const auto start = Clock::now();
+    work();
+    link_.step(encode(std::chrono::nanoseconds(Clock::now() - start).count()));
+  }
+
   void prepare(const Burst& burst, size_t peerBytes) {
     forEachPeer(burst, peerBytes, "filling its buffers", [&](const Layout& layout, int peer, uint64_t iteration) {
       Pattern(rank_, peer, iteration).fill(sendBuffer_.wordsOf(layout, peer));
       Pattern(peer, rank_, iteration).spoil(receiveBuffer_.wordsOf(layout, peer));
     });
-    link_.step();
-    link_.lineUp();
   }
 
   void noteProgress(const Arrival& arrival) {
@@ -149,9 +155,9 @@ class Rank {
   uint64_t runBurst(Proxy& proxy, const Plan& plan, const Burst& burst, size_t peerBytes) {
     const OnArrival onArrival = [&](const Arrival& arrival) { noteProgress(arrival); };
     prepare(burst, peerBytes);
-    const auto start = Clock::now();
-    for (int slot = 0; slot < burst.iterations; ++slot) proxy.exchange(plan, layoutOf(slot, peerBytes), onArrival);
-    link_.step(encode(std::chrono::nanoseconds(Clock::now() - start).count()));
+    time([&] {
+      for (int slot = 0; slot < burst.iterations; ++slot) proxy.exchange(plan, layoutOf(slot, peerBytes), onArrival);
+    });
 
     uint64_t wrongBytes = 0;
     forEachPeer(burst, peerBytes, "checking its buffers", [&](const Layout& layout, int peer, uint64_t iteration) {
@@ -171,11 +177,9 @@ class Rank {
       replay.prepare(memory, slot, iteration_ + slot);
       link_.pulse(true, [] { return "filling its buffers"; });
     }
-    link_.step();
-    link_.lineUp();
-    const auto start = Clock::now();
-    for (int slot = 0; slot < burst.iterations; ++slot) replay.run(memory, slot, proxy, onArrival);
-    link_.step(encode(std::chrono::nanoseconds(Clock::now() - start).count()));
+    time([&] {
+      for (int slot = 0; slot < burst.iterations; ++slot) replay.run(memory, slot, proxy, onArrival);
+    });
 
     uint64_t wrongBytes = 0;
     for (int slot = 0; slot < burst.iterations; ++slot) {
@@ -205,14 +209,14 @@ class Rank {
       pattern.spoil(words, first);
     };
     prepare({kSteadySlots, true}, peerBytes);
-    const auto start = Clock::now();
-    for (bool last = false; !last; slot = (slot + 1) % kSteadySlots) {
-      // The ranks must agree on the last iteration. They do so while it runs.
-      link_.beginStep({});
-      proxy.exchange(plan, layoutOf(slot, peerBytes), onArrival);
-      last = decode<bool>(link_.endStep());
-    }
-    link_.step(encode(std::chrono::nanoseconds(Clock::now() - start).count()));
+    time([&] {
+      for (bool last = false; !last; slot = (slot + 1) % kSteadySlots) {
+        // The ranks must agree on the last iteration. They do so while it runs.
+        link_.beginStep({});
+        proxy.exchange(plan, layoutOf(slot, peerBytes), onArrival);
+        last = decode<bool>(link_.endStep());
+      }
+    });
     iteration_ += kSteadySlots;
     return wrongBytes;
   }
