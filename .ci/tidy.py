@@ -54,7 +54,7 @@ def findings(build: Path, files: Sequence[Path]) -> str:
 
 def main() -> int:
     build, jobs = Path(sys.argv[1]), int(sys.argv[2])
-    sources = [Path(name).resolve() for name in sys.argv[3:] if not name.endswith(".h")]
+    sources = [Path(name).resolve() for name in sys.argv[3:] if not name.endswith((".h", ".cu"))]
     clean = True
     with ThreadPoolExecutor(jobs) as pool:
         for text in pool.map(lambda files: findings(build, files), bundles(build, sources)):

@@ -26,7 +26,11 @@ target_link_libraries(braid_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 add_library(braid_cuda STATIC gpu/context.cc gpu/driver.cc)
 target_link_libraries(braid_cuda PUBLIC braid_base)
 
+add_library(braid_placement STATIC topology/cores.cc topology/pci.cc)
+target_link_libraries(braid_placement PUBLIC braid_base)
+
 add_subdirectory(tuner)
+add_subdirectory(offload)
 add_subdirectory(collective)
 
 add_library(braid_engine STATIC
@@ -42,12 +46,10 @@ add_library(braid_engine STATIC
   gpu/staging.cc
   gpu/store_order.cc
   topology/census.cc
-  topology/cores.cc
   topology/gid.cc
   topology/interface_events.cc
   topology/interfaces.cc
   topology/name_filter.cc
-  topology/pci.cc
   route/caution.cc
   route/gate.cc
   route/health.cc
@@ -123,7 +125,7 @@ add_library(braid_engine STATIC
 )
 set_source_files_properties(tcp/loss.cc tcp/pulse.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(watch/self.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
-target_link_libraries(braid_engine PUBLIC braid_cuda)
+target_link_libraries(braid_engine PUBLIC braid_cuda braid_placement)
 
 # A message passes through all of these. Optimised together, `flatten` makes one function of each data call, less what
 # is marked `noinline`. The objects also hold plain code, for an archiver or linker that knows nothing of that.

@@ -20,6 +20,6 @@ function(add_hosts_test name label count rates)
   add_python_test(${name} "${label};hosts" ${ARGN})
 endfunction()
 
-foreach(suite sim cuda fabric unit tuner bench collective doctor watch contract cost fuzz package rigs docs)
+foreach(suite sim cuda fabric unit tuner bench collective offload doctor watch contract cost fuzz package rigs docs)
   add_subdirectory(${suite})
 endforeach()

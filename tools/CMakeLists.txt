@@ -26,10 +26,12 @@ target_link_libraries(braid_plan PUBLIC braid_common braid_schedules PRIVATE nlo
 
 add_library(braid_bench STATIC
   bench/child.cc bench/cluster.cc bench/coordinator.cc bench/hosts.cc bench/keeper.cc bench/link.cc bench/loading.cc
-  bench/options.cc bench/orders.cc bench/plan.cc bench/plot.cc bench/plugin_log.cc bench/proxy.cc bench/rank.cc
-  bench/replay.cc bench/report.cc bench/script.cc bench/spread.cc bench/starter.cc bench/team.cc)
+  bench/offloader.cc bench/options.cc bench/orders.cc bench/plan.cc bench/plot.cc bench/plugin_log.cc bench/proxy.cc
+  bench/rank.cc bench/replay.cc bench/report.cc bench/script.cc bench/spread.cc bench/starter.cc bench/stress.cc
+  bench/team.cc)
 # Header-only libraries, so that the command runs on any machine with glibc and libstdc++.
-target_link_libraries(braid_bench PUBLIC braid_driver braid_plan braid_ranks PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(braid_bench
+  PUBLIC braid_driver braid_offload braid_plan braid_ranks PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_tune STATIC
   explain/explanation.cc explain/report.cc

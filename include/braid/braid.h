@@ -10,6 +10,7 @@
 #define BRAID_BRAID_H_
 
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -17,6 +18,7 @@ extern "C" {
 
 struct ncclComm;    /* an ncclComm_t points to it */
 struct CUstream_st; /* and a cudaStream_t to this */
+struct braidDevice; /* for the calls of braid/device.h */
 
 /* NOLINTBEGIN(modernize-use-using): this is C */
 typedef struct braidComm* braidComm_t;
@@ -36,6 +38,10 @@ braidResult_t braidCommCreate(braidComm_t* comm, struct ncclComm* nccl);
  * Destroy the graphs that hold its calls first. */
 braidResult_t braidCommDestroy(braidComm_t comm);
 
+/* Ends all that waits for the offload engine, kernels too, whose results are then undefined. Any thread may call it at
+ * any time before braidCommDestroy, which must still follow. Abort the NCCL communicator as well. */
+braidResult_t braidCommAbort(braidComm_t comm);
+
 /* As ncclAlltoAll, by the algorithm that Braid chooses. `count` goes to each rank. */
 braidResult_t braidAllToAll(const void* input, void* output, size_t count, int type, braidComm_t comm,
                             struct CUstream_st* stream);
@@ -51,7 +57,8 @@ braidResult_t braidAllToAllV(const void* input, const size_t* sendCounts, const 
  * An all-to-all schedule also becomes a choice for braidAllToAll. */
 braidResult_t braidScheduleLoad(braidSchedule_t* schedule, const char* path, braidComm_t comm);
 
-/* Finds "direct", "grouped:WIDTH", "two-level" or a loaded schedule. Ranks need not call it together. */
+/* Finds "direct", "grouped:WIDTH", "two-level", "offload" or a loaded schedule. Ranks need not call it together.
+ * The first run of "offload" may block until all ranks make it, and so cannot be captured. */
 braidResult_t braidScheduleFind(braidSchedule_t* schedule, const char* name, braidComm_t comm);
 
 /* The names of the all-to-all schedules that may beat NCCL's on this communicator, from index 0; then NULL. */
@@ -61,6 +68,26 @@ const char* braidScheduleName(size_t index, braidComm_t comm);
  * It works in place or out of place, whichever the schedule was written for. */
 braidResult_t braidScheduleRun(braidSchedule_t schedule, const void* input, void* output, size_t count, int type,
                                braidComm_t comm, struct CUstream_st* stream);
+
+/* One-sided calls, by the offload engine. They need Braid's net plugin, and take effect at once, on no stream. */
+
+/* Lets the ranks write this GPU or host memory. It blocks until all have called it, each with memory of its own size.
+ * The window has the same number on all. There can be 32, of up to 64 GiB each. */
+braidResult_t braidWindowRegister(int* window, void* memory, size_t bytes, braidComm_t comm);
+
+/* Blocks until all ranks have called it and their puts have landed. The kernels that use the window must have ended.
+ * braidCommDestroy lets go of any that are left. */
+braidResult_t braidWindowDeregister(int window, braidComm_t comm);
+
+/* A pointer to GPU memory, for your kernels, that lives as long as the communicator. All ranks call it together. */
+braidResult_t braidDeviceGet(struct braidDevice** device, braidComm_t comm);
+
+/* These four are the host's forms of the calls in braid/device.h, which describes them. They come after the calls of
+ * kernels that have ended. A bad argument fails only the call. */
+braidResult_t braidPut(int peer, int to, size_t toOffset, int from, size_t fromOffset, size_t bytes, braidComm_t comm);
+braidResult_t braidSignal(int peer, int index, uint64_t value, braidComm_t comm);
+braidResult_t braidWait(int source, int index, uint64_t value, braidComm_t comm);
+braidResult_t braidQuiet(braidComm_t comm);
 
 #ifdef __cplusplus
 }

@@ -170,6 +170,20 @@ std::vector<Variable> table() {
       {"BRAID_SCHEDULES", anyText(&Settings::schedules, "paths, with colons between"),
        "[Schedules](schedules.md) that the collective library loads, each for the communicators of its size",
        Audience::kTuner},
+      {"BRAID_OFFLOAD_WORKERS", number(&Settings::offloadWorkers, 1, 8),
+       "The [offload engine's](offload.md) threads for each communicator, at most one for each peer. `auto` is this "
+       "rank's share of the cores less 1, from 1 to 4.",
+       Audience::kTuner},
+      {"BRAID_OFFLOAD_SLOT_KB", number(&Settings::offloadSlotKib, 1, 65'536),
+       "The KiB that one pass carries to one peer. A rank holds four times that for each rank. `auto` is 1024, and "
+       "less among over 16 ranks, down to 64.",
+       Audience::kTuner},
+      {"BRAID_OFFLOAD_PLANES", oneOf(&Settings::offloadPlanes, {"auto", "gpu", "host"}),
+       "Where those slots lie. `auto`: on the GPU if its NIC has GPUDirect and shares its PCIe root port, otherwise in "
+       "pinned host memory.",
+       Audience::kTuner},
+      {"BRAID_OFFLOAD_TIMEOUT_MS", number(&Settings::offloadTimeoutMs, 1, kDayMs),
+       "How long an offloaded call, or a wait for a signal, may go without progress", Audience::kTuner},
   };
 }
 

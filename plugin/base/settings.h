@@ -20,6 +20,7 @@ enum class TransportChoice { kAuto, kVerbs, kTcp };
 enum class Weighting { kMeasured, kNominal, kEqual };
 enum class Borrowing { kAuto, kOff, kNear, kAll };
 enum class Profiling { kAuto, kOn, kOff };
+enum class PlanePlace { kAuto, kGpu, kHost };
 
 struct Groups {
   bool on = true;
@@ -77,6 +78,10 @@ struct Settings {
   std::optional<int> partitionSize;
   std::string allToAll = "auto";
   std::string schedules;
+  std::optional<int> offloadWorkers;
+  std::optional<int> offloadSlotKib;
+  PlanePlace offloadPlanes = PlanePlace::kAuto;
+  int offloadTimeoutMs = 600'000;
 };
 
 }  // namespace braid

@@ -35,11 +35,14 @@ add_library(braid_collectives STATIC
   kernels.cc
   library_log.cc
   nccl_library.cc
+  offload.cc
   roll_call.cc
   scratch.cc
+  servant.cc
+  servant_source.cc
 )
 target_compile_definitions(braid_collectives PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
-target_link_libraries(braid_collectives PUBLIC braid_schedules braid_cuda nccl_abi)
+target_link_libraries(braid_collectives PUBLIC braid_schedules braid_cuda braid_offload)
 
 function(export_only target pattern)
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)

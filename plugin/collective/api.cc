@@ -10,8 +10,11 @@
 using namespace braid;
 using namespace braid::collective;
 
-struct braidComm : Communicator {
-  using Communicator::Communicator;
+struct braidComm {
+  explicit braidComm(ncclComm* nccl) : communicator(nccl, Environment::ofProcess(), aborted) {}
+
+  std::atomic<bool> aborted{false};
+  Communicator communicator;
 };
 
 namespace {
@@ -33,6 +36,8 @@ Value* given(Value* pointer, const char* name) {
   if (pointer == nullptr) throw Error(Fault::kUsage, "{} is null; pass one", name);
   return pointer;
 }
+
+Communicator& of(braidComm_t comm) { return given(comm, "comm")->communicator; }
 
 Type typeOf(int number) {
   if (const std::optional<Type> type = typeNumbered(number)) return *type;
@@ -61,7 +66,7 @@ const char* braidGetLastError() { return lastError.c_str(); }
 braidResult_t braidCommCreate(braidComm_t* comm, ncclComm* nccl) {
   return guarded(__func__, [&] {
     *given(comm, "comm") = nullptr;
-    *comm = new braidComm(given(nccl, "nccl"), Environment::ofProcess());
+    *comm = new braidComm(given(nccl, "nccl"));
   });
 }
 
@@ -72,40 +77,39 @@ braidResult_t braidCommDestroy(braidComm_t comm) {
 
 braidResult_t braidAllToAll(const void* input, void* output, size_t count, int type, braidComm_t comm,
                             CUstream_st* stream) {
-  return guarded(__func__,
-                 [&] { given(comm, "comm")->allToAll(operandsOf(input, output, count, type), streamOf(stream)); });
+  return guarded(__func__, [&] { of(comm).allToAll(operandsOf(input, output, count, type), streamOf(stream)); });
 }
 
 braidResult_t braidAllToAllV(const void* input, const size_t* sendCounts, const size_t* sendOffsets, void* output,
                              const size_t* receiveCounts, const size_t* receiveOffsets, size_t largestCount, int type,
                              braidComm_t comm, CUstream_st* stream) {
   return guarded(__func__, [&] {
-    const size_t ranks = given(comm, "comm")->ranks();
-    comm->allToAll(UnevenOperands{static_cast<const std::byte*>(input), sideOf(input, sendCounts, sendOffsets, ranks),
-                                  static_cast<std::byte*>(output), sideOf(output, receiveCounts, receiveOffsets, ranks),
-                                  typeOf(type), largestCount},
-                   streamOf(stream));
+    const size_t ranks = of(comm).ranks();
+    of(comm).allToAll(UnevenOperands{static_cast<const std::byte*>(input),
+                                     sideOf(input, sendCounts, sendOffsets, ranks), static_cast<std::byte*>(output),
+                                     sideOf(output, receiveCounts, receiveOffsets, ranks), typeOf(type), largestCount},
+                      streamOf(stream));
   });
 }
 
 braidResult_t braidScheduleLoad(braidSchedule_t* schedule, const char* path, braidComm_t comm) {
   return guarded(__func__, [&] {
     *given(schedule, "schedule") = nullptr;
-    *schedule = reinterpret_cast<braidSchedule_t>(&given(comm, "comm")->load(given(path, "path")));
+    *schedule = reinterpret_cast<braidSchedule_t>(&of(comm).load(given(path, "path")));
   });
 }
 
 braidResult_t braidScheduleFind(braidSchedule_t* schedule, const char* name, braidComm_t comm) {
   return guarded(__func__, [&] {
     *given(schedule, "schedule") = nullptr;
-    *schedule = reinterpret_cast<braidSchedule_t>(&given(comm, "comm")->find(given(name, "name")));
+    *schedule = reinterpret_cast<braidSchedule_t>(&of(comm).find(given(name, "name")));
   });
 }
 
 const char* braidScheduleName(size_t index, braidComm_t comm) {
   const char* name = nullptr;
   guarded(__func__, [&] {
-    const std::vector<const Algorithm*> contenders = given(comm, "comm")->contenders();
+    const std::vector<const Algorithm*> contenders = of(comm).contenders();
     if (index < contenders.size()) name = contenders[index]->name.c_str();
   });
   return name;
@@ -114,8 +118,45 @@ const char* braidScheduleName(size_t index, braidComm_t comm) {
 braidResult_t braidScheduleRun(braidSchedule_t schedule, const void* input, void* output, size_t count, int type,
                                braidComm_t comm, CUstream_st* stream) {
   return guarded(__func__, [&] {
-    given(comm, "comm")
-        ->run(reinterpret_cast<const Algorithm*>(given(schedule, "schedule")), operandsOf(input, output, count, type),
-              streamOf(stream));
+    of(comm).run(reinterpret_cast<const Algorithm*>(given(schedule, "schedule")),
+                 operandsOf(input, output, count, type), streamOf(stream));
   });
+}
+
+braidResult_t braidCommAbort(braidComm_t comm) {
+  return guarded(__func__, [&] { given(comm, "comm")->aborted = true; });
+}
+
+braidResult_t braidWindowRegister(int* window, void* memory, size_t bytes, braidComm_t comm) {
+  return guarded(__func__, [&] {
+    *given(window, "window") = -1;
+    *window = of(comm).registerWindow({static_cast<std::byte*>(memory), bytes});
+  });
+}
+
+braidResult_t braidWindowDeregister(int window, braidComm_t comm) {
+  return guarded(__func__, [&] { of(comm).offload().deregisterWindow(window); });
+}
+
+braidResult_t braidDeviceGet(braidDevice** device, braidComm_t comm) {
+  return guarded(__func__, [&] {
+    *given(device, "device") = nullptr;
+    *device = of(comm).device();
+  });
+}
+
+braidResult_t braidPut(int peer, int to, size_t toOffset, int from, size_t fromOffset, size_t bytes, braidComm_t comm) {
+  return guarded(__func__, [&] { of(comm).offload().put(peer, to, toOffset, from, fromOffset, bytes); });
+}
+
+braidResult_t braidSignal(int peer, int index, uint64_t value, braidComm_t comm) {
+  return guarded(__func__, [&] { of(comm).offload().signal(peer, index, value); });
+}
+
+braidResult_t braidWait(int source, int index, uint64_t value, braidComm_t comm) {
+  return guarded(__func__, [&] { of(comm).offload().wait(source, index, value); });
+}
+
+braidResult_t braidQuiet(braidComm_t comm) {
+  return guarded(__func__, [&] { of(comm).offload().quiet(); });
 }

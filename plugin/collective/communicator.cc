@@ -15,21 +15,11 @@ namespace {
 
 std::optional<int> firstToDiffer(const std::vector<Answer>& answers) {
   const auto other =
-      std::ranges::find_if(answers, [&](const Answer& answer) { return answer.digest != answers[0].digest; });
+      std::ranges::find_if(answers, [&](const Answer& answer) { return answer.value != answers[0].value; });
   return other == answers.end() ? std::nullopt : std::optional<int>(other - answers.begin());
 }
 
-// NCCL's own all-to-all, for a call that it has no function for: every block in one group, a rank's own too.
-Routine allAtOnce(int rank, int ranks) {
-  Routine routine{{Collective::kAllToAll, ranks}, rank};
-  routine.straight = true;
-  Stage& stage = routine.stages.emplace_back();
-  for (int peer = 0; peer < ranks; ++peer) {
-    stage.transfers.push_back({true, peer, {Buffer::kInput, static_cast<uint64_t>(peer)}, 1});
-    stage.transfers.push_back({false, peer, {Buffer::kOutput, static_cast<uint64_t>(peer)}, 1});
-  }
-  return routine;
-}
+Error settingsDiffer() { return Error(Fault::kUsage, "the ranks differ in their BRAID_* settings; give all the same"); }
 
 void checkSummable(const Operands& operands) {
   if (sumKernelFor(operands.type) == nullptr)
@@ -43,20 +33,23 @@ void checkSummable(const Operands& operands) {
 
 // What must be made and destroyed with the GPU's context current.
 struct Communicator::Device {
-  explicit Device(const Cuda& cuda) : scratch(cuda) {}
+  Device(const Cuda& cuda, const NcclCalls& nccl, const Environment& environment)
+      : scratch(cuda), rollCall(nccl, cuda, scratch, environment) {}
 
   std::unique_ptr<Kernels> kernels;
   Scratch scratch;  // after the kernels, so that it waits for their last use before they go
+  RollCall rollCall;
+  std::unique_ptr<Offload> offload;
 };
 
-Communicator::Communicator(ncclComm* comm, const Environment& environment)
+Communicator::Communicator(ncclComm* comm, const Environment& environment, const std::atomic<bool>& aborted)
     : nccl_(comm),
       cuda_(Cuda::get()),
       context_(cuda_, nccl_.device()),
-      host_(hostKey(environment)),
+      aborted_(aborted),
       allAtOnce_(allAtOnce(nccl_.rank(), ranks())) {
   const gpu::InContext inContext(cuda_, context_.get());
-  device_ = std::make_unique<Device>(cuda_);
+  device_ = std::make_unique<Device>(cuda_, nccl_, environment);
   try {
     meet(environment);
   } catch (...) {
@@ -71,9 +64,10 @@ Communicator::~Communicator() {
 }
 
 void Communicator::meet(const Environment& environment) {
-  const std::vector<Answer> answers = agree([&] {
+  const std::vector<Answer> answers = device_->rollCall.agree([&] {
     device_->kernels = std::make_unique<Kernels>(cuda_);
     policy_ = Policy::read(environment);
+    offloadLayout_ = offload::Layout::of(nccl_.rank(), ranks(), policy_.settings, environment);
     // What fails here does so for any partitions, and must do so before the ranks part.
     registry_ = std::make_unique<Registry>(policy_.makeRegistry(Partitions::inRuns(ranks(), 1), nccl_.rank()));
     for (const tuner::Table& table : policy_.tuning.profile.tables) registry_->find(table.schedule);
@@ -81,10 +75,13 @@ void Communicator::meet(const Environment& environment) {
   });
   if (const std::optional<int> other = firstToDiffer(answers)) {
     ranksDiffer_ = true;
-    libraryLog().warnOnce(
-        text("ranks 0 and {} differ in Braid's version, BRAID_ALLTOALL, BRAID_SCHEDULES, BRAID_PROFILE or "
-             "BRAID_PARTITION_SIZE, so all-to-all stays with NCCL; give all ranks the same",
-             *other));
+    libraryLog().warnOnce(text(
+        "ranks 0 and {} differ in Braid's version, BRAID_ALLTOALL, BRAID_SCHEDULES, BRAID_PROFILE or "
+        "BRAID_PARTITION_SIZE, or in BRAID_OFFLOAD_SLOT_KB, so all-to-all stays with NCCL; give all ranks the same",
+        *other));
+    noOffload_ = settingsDiffer();
+  } else {
+    meetForOffload();
   }
 
   std::vector<uint64_t> hosts(answers.size());
@@ -94,28 +91,49 @@ void Communicator::meet(const Environment& environment) {
   selector_ = std::make_unique<Selector>(policy_, *registry_);
   policy_.files.clear();
   if (nccl_.rank() == 0) libraryLog().info("collectives for {}", selector_->shape().describe());
+  if (!noOffload_ && selector_->mayOffload()) startOffload();  // now, since a capture could not
 }
 
-std::vector<Answer> Communicator::agree(const std::function<uint64_t()>& prepare) {
-  Answer own{.host = host_};
-  std::optional<Error> failure;
-  try {
-    own.digest = prepare();
-  } catch (const std::exception& error) {
-    failure = Error::from(error);
-    own.failed = 1;
+void Communicator::meetForOffload() {
+  const std::vector<Answer> answers = device_->rollCall.agree([] { return loadedNetPlugin() != nullptr ? 1 : 0; });
+  const auto lacking = std::ranges::find(answers, 0, &Answer::value);
+  if (lacking == answers.end()) return;
+  registry_->forgoOffload();
+  noOffload_ = Error(Fault::kUsage,
+                     "the offload engine needs Braid's net plugin, which rank {} lacks; set NCCL_NET_PLUGIN=braid",
+                     lacking - answers.begin());
+  if (policy_.forced == kOffloadName) throw noOffload_->within("BRAID_ALLTOALL");
+}
+
+Offload& Communicator::startOffload() {
+  if (noOffload_) throw Error(*noOffload_);
+  if (!device_->offload) {
+    const Offload::Parts parts{cuda_, nccl_.device(), *device_->kernels, device_->rollCall, aborted_};
+    device_->offload =
+        std::make_unique<Offload>(parts, *loadedNetPlugin(), offloadLayout_, policy_.settings.offloadPlanes);
   }
-  std::vector<Answer> answers = callRoll(own, nccl_, cuda_, device_->scratch);
-  if (failure) throw *failure;
-  const auto failed = std::ranges::find(answers, 1, &Answer::failed);
-  if (failed == answers.end()) return answers;
-  throw Error(Fault::kRemote, "rank {} failed; its own message gives the cause", failed - answers.begin());
+  return *device_->offload;
+}
+
+int Communicator::registerWindow(std::span<std::byte> memory) {
+  const gpu::InContext inContext(cuda_, context_.get());
+  return startOffload().registerWindow(memory);
+}
+
+braidDevice* Communicator::device() {
+  const gpu::InContext inContext(cuda_, context_.get());
+  return startOffload().device();
+}
+
+Offload& Communicator::offload() {
+  if (device_->offload) return *device_->offload;
+  throw Error(Fault::kUsage, "the offload engine has not started; register a window on all ranks first");
 }
 
 const Algorithm& Communicator::load(const std::string& path) {
   const gpu::InContext inContext(cuda_, context_.get());
   std::optional<Algorithm> prepared;
-  const std::vector<Answer> answers = agree([&] {
+  const std::vector<Answer> answers = device_->rollCall.agree([&] {
     prepared = registry_->prepare(loadSchedule(path), path);
     return prepared->digest.value_or(0);
   });
@@ -128,9 +146,11 @@ const Algorithm& Communicator::load(const std::string& path) {
 }
 
 const Algorithm& Communicator::find(std::string_view name) {
-  if (ranksDiffer_) throw Error(Fault::kUsage, "the ranks differ in their BRAID_* settings; give all the same");
+  if (ranksDiffer_) throw settingsDiffer();
   if (const Algorithm* algorithm = registry_->find(name)) return *algorithm;
-  throw Error(Fault::kUsage, "there is no schedule '{}'; load it first, or use {}", printable(name), kBuiltinNames);
+  if (noOffload_ && lowercase(name) == kOffloadName) throw Error(*noOffload_);
+  throw Error(Fault::kUsage, "there is no schedule '{}'; load it first, or use offload, {}", printable(name),
+              kBuiltinNames);
 }
 
 std::vector<const Algorithm*> Communicator::contenders() {
@@ -147,31 +167,39 @@ Selection Communicator::select(std::string_view call, std::optional<uint64_t> by
   return selection;
 }
 
-void Communicator::runOn(cu::Stream stream, const Routine& routine, const auto& operands) {
+void Communicator::runOn(cu::Stream stream, const Algorithm* algorithm, const auto& operands) {
   const gpu::InContext inContext(cuda_, context_.get());
-  StreamMachine machine(nccl_, *device_->kernels, device_->scratch, stream);
-  collective::run(routine, operands, machine);
+  if (algorithm == nullptr || !algorithm->isOffloaded()) {
+    StreamMachine machine(nccl_, *device_->kernels, device_->scratch, stream);
+    return collective::run(algorithm != nullptr ? algorithm->routine : allAtOnce_, operands, machine);
+  }
+  if (!device_->offload && cuda_.captureOf(stream).graph != nullptr) {
+    throw Error(Fault::kUsage, "the offload engine cannot start in a capture; run it once before");
+  }
+  OffloadMachine machine(nccl_, *device_->kernels, device_->scratch, stream, startOffload());
+  collective::run(algorithm->routine, operands, machine);
+  machine.finish();
 }
 
 void Communicator::allToAll(const Operands& operands, cu::Stream stream) {
   if (operands.count == 0) return;
   const Algorithm* const algorithm = select("all-to-all", operands.count * sizeOf(operands.type) * ranks()).algorithm;
   if (algorithm == nullptr && nccl_.hasAllToAll()) return nccl_.allToAll(operands, stream);
-  runOn(stream, algorithm != nullptr ? algorithm->routine : allAtOnce_, operands);
+  runOn(stream, algorithm, operands);
 }
 
 void Communicator::allToAll(const UnevenOperands& operands, cu::Stream stream) {
   std::optional<uint64_t> bytes;
   if (operands.largestCount != 0) bytes = operands.largestCount * sizeOf(operands.type) * ranks();
   const Algorithm* const algorithm = select("uneven all-to-all", bytes).algorithm;
-  runOn(stream, algorithm != nullptr ? algorithm->routine : allAtOnce_, operands);
+  runOn(stream, algorithm, operands);
 }
 
 void Communicator::run(const Algorithm* algorithm, const Operands& operands, cu::Stream stream) {
   if (!registry_->holds(algorithm))
     throw Error(Fault::kUsage, "the schedule is another communicator's; load it on this one");
   if (algorithm->routine.collective == Collective::kAllReduce) checkSummable(operands);
-  runOn(stream, algorithm->routine, operands);
+  runOn(stream, algorithm, operands);
 }
 
 }  // namespace braid::collective

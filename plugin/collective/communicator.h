@@ -1,11 +1,9 @@
 // Braid's collectives on one rank of a caller's NCCL communicator. One thread may use it at a time.
 #pragma once
 
-#include <functional>
 #include <set>
 
-#include "collective/kernels.h"
-#include "collective/roll_call.h"
+#include "collective/offload.h"
 #include "collective/selector.h"
 
 namespace braid::collective {
@@ -13,7 +11,8 @@ namespace braid::collective {
 class Communicator {
  public:
   // All ranks make theirs together. If one has a bad setting, all throw; if their settings differ, all stay with NCCL.
-  Communicator(ncclComm* comm, const Environment& environment);
+  // Any thread may set `aborted`, which ends all that waits for the offload engine.
+  Communicator(ncclComm* comm, const Environment& environment, const std::atomic<bool>& aborted);
   ~Communicator();
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
@@ -30,24 +29,33 @@ class Communicator {
   void allToAll(const UnevenOperands& operands, cu::Stream stream);
   void run(const Algorithm* algorithm, const Operands& operands, cu::Stream stream);
 
+  // All ranks call these two together, which starts the offload engine if need be.
+  int registerWindow(std::span<std::byte> memory);
+  braidDevice* device();
+  // For the calls on windows. Throws unless it has started.
+  Offload& offload();
+
  private:
   struct Device;
 
-  // Runs `prepare`, which returns a digest, and tells all ranks how it went. Throws on all of them if it did on one.
-  std::vector<Answer> agree(const std::function<uint64_t()>& prepare);
   void meet(const Environment& environment);
-  void runOn(cu::Stream stream, const Routine& routine, const auto& operands);
+  void meetForOffload();
+  Offload& startOffload();
+  // With no algorithm, in NCCL's pattern.
+  void runOn(cu::Stream stream, const Algorithm* algorithm, const auto& operands);
   Selection select(std::string_view call, std::optional<uint64_t> bytes);
 
   NcclCalls nccl_;
   const Cuda& cuda_;
   PrimaryContext context_;
   std::unique_ptr<Device> device_;
-  uint64_t host_;
+  const std::atomic<bool>& aborted_;
   Routine allAtOnce_;
   Policy policy_;
   std::unique_ptr<Registry> registry_;
   std::unique_ptr<Selector> selector_;
+  offload::Layout offloadLayout_{};
+  std::optional<Error> noOffload_;  // why it cannot start
   bool ranksDiffer_ = false;
   std::set<std::tuple<std::string_view, int, const Algorithm*>> logged_;  // calls, sizes and choices
 };

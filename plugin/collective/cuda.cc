@@ -1,11 +1,15 @@
 #include "collective/cuda.h"
 
+#include <memory>
+
 namespace braid::collective {
 namespace {
 
 Cuda attachCuda() {
   const gpu::LoadedDriver library("libcuda.so.1");
   Cuda cuda{gpu::Driver::attach("libcuda.so.1")};
+  library.bind(cuda.pciAddressOf, "cuDeviceGetPCIBusId");
+  library.bind(cuda.eventRecordWithFlags, "cuEventRecordWithFlags");
   library.bind(cuda.allocate, "cuMemAlloc_v2");
   library.bind(cuda.free, "cuMemFree_v2");
   library.bind(cuda.streamSynchronize, "cuStreamSynchronize");
@@ -38,6 +42,47 @@ Capture Cuda::captureOf(cu::Stream stream) const {
   check(captureInfo(stream, &status, &capture.id, &capture.graph, nullptr, nullptr), "look at the stream");
   if (status != kNone && status != kActive) check(kInvalidated, "add to the graph");
   return status == kActive ? capture : Capture{};
+}
+
+void Cuda::whenGraphIsGone(const Capture& capture, std::function<void()> action) const {
+  using Action = std::function<void()>;
+  const auto run = [](void* held) { (*std::unique_ptr<Action>(static_cast<Action*>(held)))(); };
+  auto* const held = new Action(std::move(action));
+  cu::UserObject object = nullptr;
+  cu::Result result = userObjectCreate(&object, held, run, 1, cu::kDestructorWithoutSync);
+  if (result != cu::kSuccess) {
+    delete held;
+  } else {
+    result = graphRetainUserObject(capture.graph, object, 1, cu::kMoveReference);
+    if (result != cu::kSuccess) userObjectRelease(object, 1);
+  }
+  check(result, "tie memory to the graph");
+}
+
+// It is looked up late, since drivers before 11.7 lack it.
+int Cuda::exportDmaBuf(cu::Address start, size_t bytes) const {
+  constexpr int kDmaBuf = 1;
+  cu::Result (*handleForRange)(void*, cu::Address, size_t, int, unsigned long long) = nullptr;
+  gpu::LoadedDriver("libcuda.so.1").bind(handleForRange, "cuMemGetHandleForAddressRange");
+  int descriptor = -1;
+  check(handleForRange(&descriptor, start, bytes, kDmaBuf, 0), "export GPU memory as a DMA-BUF");
+  return descriptor;
+}
+
+OwnStream::OwnStream(const Cuda& cuda) : cuda_(cuda) {
+  cuda.check(cuda.streamCreate(&stream_, cu::kStreamNonBlocking), "create a stream");
+}
+
+void OwnStream::upload(std::byte* to, std::span<const std::byte> from) const {
+  cuda_.check(cuda_.copyToDevice(cu::addressOf(to), from.data(), from.size(), stream_), "copy to the GPU");
+  cuda_.check(cuda_.streamSynchronize(stream_), "copy to the GPU");
+}
+
+void OwnStream::download(std::span<std::byte> to, const std::byte* from) const {
+  // First, since a copy to pageable memory would hold the driver's lock while it waited for the other ranks.
+  cuda_.check(cuda_.streamSynchronize(stream_), "wait for the other ranks");
+  cuda_.check(cuda_.copyToHost(to.data(), cu::addressOf(from), to.size(), stream_), "copy from the GPU");
+  cuda_.check(cuda_.streamSynchronize(stream_), "copy from the GPU");
 }
 
 PrimaryContext::PrimaryContext(const Cuda& cuda, int ordinal) : cuda_(cuda) {

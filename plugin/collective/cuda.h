@@ -1,6 +1,9 @@
 // What the collective library uses of CUDA's driver API, beyond what staging does.
 #pragma once
 
+#include <functional>
+#include <span>
+
 #include "gpu/driver.h"
 
 namespace braid::gpu::cu {
@@ -12,6 +15,7 @@ using UserObject = struct OpaqueUserObject*;
 
 constexpr unsigned kDestructorWithoutSync = 1;
 constexpr unsigned kMoveReference = 1;
+constexpr unsigned kExternalEvent = 1;
 
 }  // namespace braid::gpu::cu
 
@@ -30,7 +34,13 @@ struct Cuda : gpu::Driver {
   static const Cuda& get();
 
   Capture captureOf(cu::Stream stream) const;
+  // CUDA calls `action` from a thread of its own, where it may make no CUDA call.
+  void whenGraphIsGone(const Capture& capture, std::function<void()> action) const;
+  // A descriptor for whole pages of GPU memory, which the caller closes.
+  int exportDmaBuf(cu::Address start, size_t bytes) const;
 
+  cu::Result (*pciAddressOf)(char*, int, int);
+  cu::Result (*eventRecordWithFlags)(cu::Event, cu::Stream, unsigned);
   cu::Result (*allocate)(cu::Address*, size_t);
   cu::Result (*free)(cu::Address);
   cu::Result (*streamSynchronize)(cu::Stream);
@@ -46,6 +56,24 @@ struct Cuda : gpu::Driver {
   // The three dimensions of the grid and of a block, and the shared bytes.
   cu::Result (*launch)(cu::Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, cu::Stream,
                        void**, void**);
+};
+
+// A stream apart from the caller's.
+class OwnStream {
+ public:
+  explicit OwnStream(const Cuda& cuda);
+  ~OwnStream() { cuda_.streamDestroy(stream_); }
+  OwnStream(const OwnStream&) = delete;
+  OwnStream& operator=(const OwnStream&) = delete;
+
+  cu::Stream get() const { return stream_; }
+  // These wait for the copy.
+  void upload(std::byte* to, std::span<const std::byte> from) const;
+  void download(std::span<std::byte> to, const std::byte* from) const;
+
+ private:
+  const Cuda& cuda_;
+  cu::Stream stream_ = nullptr;
 };
 
 // The context that CUDA's runtime, and so NCCL, uses on a GPU.

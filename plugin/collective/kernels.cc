@@ -9,7 +9,7 @@ namespace braid::collective {
 // All functions are looked up now. Loading one lazily may wait for the GPU, whose NCCL kernel may wait for this rank.
 Kernels::Kernels(const Cuda& cuda) : cuda_(cuda), module_(nullptr, {&cuda}) {
   cu::Module module = nullptr;
-  cuda.check(cuda.moduleLoad(&module, kernelSource().c_str()), "compile Braid's kernels");
+  cuda.check(cuda.moduleLoad(&module, (kernelSource() + servantSource()).c_str()), "compile Braid's kernels");
   module_.reset(module);
   const auto find = [&](const char* name) {
     cu::Function function = nullptr;
@@ -17,6 +17,7 @@ Kernels::Kernels(const Cuda& cuda) : cuda_(cuda), module_(nullptr, {&cuda}) {
     return function;
   };
   copy_ = find(kCopyKernel);
+  servant_ = find(kServantKernel);
   for (int number = 0; typeNumbered(number); ++number) sums_.push_back(find(sumKernelFor(static_cast<Type>(number))));
 }
 
@@ -24,6 +25,12 @@ void Kernels::copy(std::span<const Piece> pieces, cu::Stream stream) const { lau
 
 void Kernels::sum(std::span<const Piece> pieces, Type type, cu::Stream stream) const {
   launch(sums_[static_cast<size_t>(type)], pieces, stream);
+}
+
+void Kernels::serve(Orders orders, cu::Stream stream) const {
+  void* parameter = &orders;
+  cuda_.check(cuda_.launch(servant_, 1, 1, 1, kServantThreads, 1, 1, 0, stream, &parameter, nullptr),
+              "launch a kernel");
 }
 
 void Kernels::launch(cu::Function function, std::span<const Piece> pieces, cu::Stream stream) const {

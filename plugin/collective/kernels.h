@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "collective/cuda.h"
-#include "collective/executor.h"
+#include "collective/servant_source.h"
 
 namespace braid::collective {
 
@@ -15,6 +15,7 @@ class Kernels {
   void copy(std::span<const Piece> pieces, cu::Stream stream) const;
   // The type must have a kernel.
   void sum(std::span<const Piece> pieces, Type type, cu::Stream stream) const;
+  void serve(Orders orders, cu::Stream stream) const;
 
  private:
   struct Unload {
@@ -27,6 +28,7 @@ class Kernels {
   const Cuda& cuda_;
   std::unique_ptr<cu::OpaqueModule, Unload> module_;
   cu::Function copy_ = nullptr;
+  cu::Function servant_ = nullptr;
   std::vector<cu::Function> sums_;  // by type
 };
 

@@ -13,25 +13,13 @@ namespace {
 
 constexpr int kBytes = static_cast<int>(Type::kUint8);
 
-// PyTorch loads NCCL without making its symbols global, and some programs hold it inside themselves.
 void* findLibrary() {
   constexpr const char* kLandmark = "ncclGetVersion";  // which the shim does not define
-  std::vector<std::string> files;
-  ::dl_iterate_phdr(
-      [](dl_phdr_info* object, size_t /*size*/, void* list) {
-        static_cast<std::vector<std::string>*>(list)->emplace_back(object->dlpi_name);
-        return 0;
-      },
-      &files);
-  for (const std::string& file : files) {
-    void* const user = ::dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-    if (user == nullptr) continue;
+  for (void* const landmark : findLoadedSymbols(kLandmark)) {
     Dl_info symbol{};
     link_map* owner = nullptr;  // the program's own has an empty name, which dlopen takes too
-    const bool found =
-        ::dladdr1(::dlsym(user, kLandmark), &symbol, reinterpret_cast<void**>(&owner), RTLD_DL_LINKMAP) != 0;
-    ::dlclose(user);
-    if (void* const library = found ? ::dlopen(owner->l_name, RTLD_LAZY | RTLD_NOLOAD) : nullptr) return library;
+    if (::dladdr1(landmark, &symbol, reinterpret_cast<void**>(&owner), RTLD_DL_LINKMAP) == 0) continue;
+    if (void* const library = ::dlopen(owner->l_name, RTLD_LAZY | RTLD_NOLOAD)) return library;
   }
   return nullptr;
 }
@@ -48,6 +36,25 @@ Signature* required(const char* name) {
 }
 
 }  // namespace
+
+// PyTorch loads NCCL without making its symbols global, as NCCL does its plugins, and some programs hold it themselves.
+std::vector<void*> findLoadedSymbols(const char* name) {
+  std::vector<std::string> files;
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t /*size*/, void* list) {
+        static_cast<std::vector<std::string>*>(list)->emplace_back(object->dlpi_name);
+        return 0;
+      },
+      &files);
+  std::vector<void*> symbols;
+  for (const std::string& file : files) {
+    void* const user = ::dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (user == nullptr) continue;
+    if (void* const symbol = ::dlsym(user, name)) symbols.push_back(symbol);
+    ::dlclose(user);
+  }
+  return symbols;
+}
 
 void* findNcclFunction(const char* name) {
   static std::atomic<void*> library;

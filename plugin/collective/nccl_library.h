@@ -10,6 +10,9 @@ struct ncclComm;
 
 namespace braid::collective {
 
+// What each library that the program has loaded would find under this name.
+std::vector<void*> findLoadedSymbols(const char* name);
+
 // Null if the program has no NCCL, or its NCCL has no such function.
 void* findNcclFunction(const char* name);
 

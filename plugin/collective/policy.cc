@@ -1,16 +1,17 @@
 #include "collective/policy.h"
 
 #include "base/fingerprint.h"
-#include "base/settings.h"
 #include "collective/formats.h"
 
 namespace braid::collective {
 
 Policy Policy::read(const Environment& environment) {
   const Settings settings = Settings::readForTuner(environment);
-  Policy policy{tuner::Tuning::readWithoutRules(environment), settings.allToAll};
+  Policy policy{settings, tuner::Tuning::readWithoutRules(environment), settings.allToAll};
   if (lowercase(policy.forced) == "auto") policy.forced.clear();
-  if (lowercase(policy.forced) == kNcclName) policy.forced = kNcclName;
+  for (const std::string_view name : {kNcclName, kOffloadName}) {
+    if (lowercase(policy.forced) == name) policy.forced = name;
+  }
   if (const auto builtin = within("BRAID_ALLTOALL", [&] { return Builtin::named(policy.forced); })) {
     policy.forced = builtin->name();
   }
@@ -22,7 +23,7 @@ Policy Policy::read(const Environment& environment) {
 }
 
 uint64_t Policy::digest() const {
-  std::string all = text("{}\n{}", tuning.meaning(), forced);
+  std::string all = text("{}\n{}\n{}", tuning.meaning(), forced, settings.offloadSlotKib.value_or(0));
   for (const File& file : files) all += text("\n{}", file.schedule.digest());
   return fingerprint(all);
 }
@@ -42,8 +43,8 @@ Registry Policy::makeRegistry(Partitions partitions, int rank) const {
   const Algorithm* const algorithm = registry.find(forced);
   if (algorithm != nullptr ? algorithm->routine.collective == Collective::kAllToAll : forOthers) return registry;
   for (const Algorithm* loaded : registry.loadedAllToAlls()) names += loaded->name + ", ";
-  throw Error(Fault::kUsage, "BRAID_ALLTOALL: '{}' is no all-to-all; use auto, nccl, {}{}", printable(forced), names,
-              kBuiltinNames);
+  throw Error(Fault::kUsage, "BRAID_ALLTOALL: '{}' is no all-to-all; use auto, nccl, offload, {}{}", printable(forced),
+              names, kBuiltinNames);
 }
 
 }  // namespace braid::collective

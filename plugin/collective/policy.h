@@ -1,6 +1,7 @@
 // What the user has said about the choice of all-to-all. All ranks must have the same.
 #pragma once
 
+#include "base/settings.h"
 #include "collective/registry.h"
 #include "tuner/tuning.h"
 
@@ -12,13 +13,14 @@ struct Policy {
     Schedule schedule;
   };
 
-  // From BRAID_ALLTOALL, BRAID_SCHEDULES, BRAID_PROFILE and BRAID_PARTITION_SIZE. Throws on a bad value or file.
+  // Throws on a bad value or file.
   static Policy read(const Environment& environment);
 
   uint64_t digest() const;
   // Holds those of the files that are for so many ranks. Throws if one is wrong, or if `forced` names nothing.
   Registry makeRegistry(Partitions partitions, int rank) const;
 
+  Settings settings;
   tuner::Tuning tuning;
   std::string forced;  // empty: the selector chooses
   std::vector<File> files;

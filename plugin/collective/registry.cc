@@ -8,10 +8,22 @@ namespace braid::collective {
 namespace {
 
 bool isReserved(std::string_view name) {
-  return lowercase(name) == "nccl" || lowercase(name) == "auto" || Builtin::named(name);
+  return lowercase(name) == "nccl" || lowercase(name) == "auto" || lowercase(name) == kOffloadName ||
+         Builtin::named(name);
 }
 
 }  // namespace
+
+Routine allAtOnce(int rank, int ranks) {
+  Routine routine{{Collective::kAllToAll, ranks}, rank};
+  routine.straight = true;
+  Stage& stage = routine.stages.emplace_back();
+  for (int peer = 0; peer < ranks; ++peer) {
+    stage.transfers.push_back({true, peer, {Buffer::kInput, static_cast<uint64_t>(peer)}, 1});
+    stage.transfers.push_back({false, peer, {Buffer::kOutput, static_cast<uint64_t>(peer)}, 1});
+  }
+  return routine;
+}
 
 std::string plainNameOf(const Schedule& schedule) {
   constexpr size_t kLongest = 80;
@@ -61,6 +73,11 @@ bool Registry::holds(const Algorithm* algorithm) const {
 }
 
 const Algorithm* Registry::find(std::string_view name) {
+  if (lowercase(name) == kOffloadName) {
+    if (!offloads_) return nullptr;
+    if (const Algorithm* known = findKnown(kOffloadName)) return known;
+    return &algorithms_.emplace_back(Algorithm{std::string(kOffloadName), allAtOnce(rank_, partitions_.ranks())});
+  }
   const std::optional<Builtin> builtin = Builtin::named(name);
   if (!builtin) return findKnown(name);
   if (const Algorithm* known = findKnown(builtin->name())) return known;
@@ -83,6 +100,7 @@ std::vector<const Algorithm*> Registry::loadedAllToAlls() const {
 std::vector<const Algorithm*> Registry::contenders() {
   std::vector<const Algorithm*> found = loadedAllToAlls();
   for (const Builtin& builtin : Builtin::contenders(partitions_)) found.push_back(find(builtin.name()));
+  if (offloads_) found.push_back(find(kOffloadName));
   return found;
 }
 

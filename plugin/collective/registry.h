@@ -7,7 +7,11 @@
 
 namespace braid::collective {
 
+inline constexpr std::string_view kOffloadName = "offload";
+
 struct Algorithm {
+  bool isOffloaded() const { return name == kOffloadName; }
+
   std::string name;
   Routine routine;
   std::optional<uint64_t> digest;  // of a loaded schedule
@@ -25,6 +29,8 @@ class Registry {
   const Algorithm& add(Algorithm algorithm);
   // For the same ranks, once it is known where they are.
   void repartition(Partitions partitions);
+  // For a communicator on which some rank has not loaded the net plugin.
+  void forgoOffload() { offloads_ = false; }
   // Null if there is none.
   const Algorithm* find(std::string_view name);
 
@@ -40,8 +46,12 @@ class Registry {
 
   Partitions partitions_;
   int rank_;
+  bool offloads_ = true;
   std::deque<Algorithm> algorithms_;
 };
+
+// NCCL's own all-to-all: every block in one group, a rank's own too.
+Routine allAtOnce(int rank, int ranks);
 
 // A file's own name for its schedule, made fit for logs, settings and profiles.
 std::string plainNameOf(const Schedule& schedule);

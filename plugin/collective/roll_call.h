@@ -1,6 +1,8 @@
 // How the ranks of a communicator learn, through NCCL, where each is and whether all would choose alike.
 #pragma once
 
+#include <functional>
+
 #include "base/environment.h"
 #include "collective/nccl_library.h"
 #include "collective/scratch.h"
@@ -12,15 +14,32 @@ struct Answer {
   static constexpr uint64_t kMark = 0x3130'6469'6172'6242;
 
   uint64_t mark = kMark;
-  uint64_t host = 0;
-  uint64_t digest = 0;  // of all that its choices depend on
+  uint64_t host = 0;  // equal where NCCL sees one host
+  uint64_t value = 0;
   uint64_t failed = 0;
 };
 
-// Equal where NCCL sees one host.
-uint64_t hostKey(const Environment& environment);
+// All ranks make each call together, with the GPU's context current. It blocks until they have.
+class RollCall {
+ public:
+  RollCall(const NcclCalls& nccl, const Cuda& cuda, Scratch& scratch, const Environment& environment);
 
-// Every rank's answer, by rank. It blocks until all have given theirs.
-std::vector<Answer> callRoll(const Answer& own, const NcclCalls& nccl, const Cuda& cuda, Scratch& scratch);
+  int rank() const { return nccl_.rank(); }
+  int ranks() const { return nccl_.ranks(); }
+
+  // Runs `prepare`, and gives every rank what each one's returned. Throws on all of them if it did on one.
+  std::vector<Answer> agree(const std::function<uint64_t()>& prepare);
+  // Takes an equal share for each rank, and leaves in its place that rank's share for this one.
+  void swap(std::span<std::byte> shares);
+
+ private:
+  // Fills in the other ranks' parts.
+  void gather(std::span<std::byte> all);
+
+  const NcclCalls& nccl_;
+  const Cuda& cuda_;
+  Scratch& scratch_;
+  uint64_t host_;
+};
 
 }  // namespace braid::collective

@@ -11,6 +11,7 @@ namespace braid::collective {
 class Roster {
  public:
   struct Entry {
+    std::atomic<bool> aborted{false};
     std::unique_ptr<Communicator> communicator;  // from the first all-to-all
   };
 

@@ -25,7 +25,7 @@ std::byte* Scratch::acquire(size_t bytes, cu::Stream stream) {
   if (arena.used) cuda_.check(cuda_.streamWaitEvent(stream, arena.lastUse, 0), "wait for the scratch memory");
   held_ = &arena;
   holder_ = stream;
-  return reinterpret_cast<std::byte*>(arena.blocks.back());
+  return bytes == 0 ? nullptr : reinterpret_cast<std::byte*>(arena.blocks.back());
 }
 
 void Scratch::release() noexcept {
@@ -49,19 +49,8 @@ Scratch::Arena& Scratch::arenaFor(const Capture& capture) {
 }
 
 void Scratch::tieToGraph(Arena& arena, const Capture& capture) const {
-  using Flag = std::shared_ptr<std::atomic<bool>>;
-  const auto vacate = [](void* flag) { **std::unique_ptr<Flag>(static_cast<Flag*>(flag)) = true; };
-  const Flag vacant = std::make_shared<std::atomic<bool>>(false);
-  auto* const shared = new Flag(vacant);
-  cu::UserObject object = nullptr;
-  cu::Result result = cuda_.userObjectCreate(&object, shared, vacate, 1, cu::kDestructorWithoutSync);
-  if (result != cu::kSuccess) {
-    delete shared;
-  } else {
-    result = cuda_.graphRetainUserObject(capture.graph, object, 1, cu::kMoveReference);
-    if (result != cu::kSuccess) cuda_.userObjectRelease(object, 1);
-  }
-  cuda_.check(result, "tie scratch memory to the graph");
+  const auto vacant = std::make_shared<std::atomic<bool>>(false);
+  cuda_.whenGraphIsGone(capture, [vacant] { *vacant = true; });
   arena.capture = capture.id;
   arena.vacant = vacant;
   arena.used = false;

@@ -20,7 +20,7 @@ class Scratch {
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
-  // For the work that is put on `stream` between this and `release`.
+  // For the work that is put on `stream` between this and `release`. With no bytes, that work only takes its turn.
   std::byte* acquire(size_t bytes, cu::Stream stream);
   void release() noexcept;
 

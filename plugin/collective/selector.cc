@@ -38,6 +38,13 @@ Selector::Selector(const Policy& policy, Registry& registry)
   for (const tuner::Table& table : profile.tables) consider(registry.find(table.schedule));
 }
 
+bool Selector::mayOffload() const {
+  if (forced_) return forced_->name() == kOffloadName;
+  return std::ranges::any_of(candidates_, [](const Candidate& candidate) {
+    return candidate.algorithm != nullptr && candidate.algorithm->isOffloaded() && candidate.model;
+  });
+}
+
 Selection Selector::select(std::optional<uint64_t> bytes) const {
   if (forced_) {
     if (forced_->algorithm == nullptr || canRun(*forced_->algorithm, bytes)) return *forced_;
@@ -65,6 +72,8 @@ Selection Selector::selectFastest(std::optional<uint64_t> bytes) const {
     const tuner::Estimate estimate = model->estimate(size);
     const Basis basis = std::max(estimate.basis, nccl.basis);
     if (basis == Basis::kBorrowed) continue;
+    // NCCL's curve, which carries a table to other shapes and sizes, says nothing of another engine.
+    if (algorithm->isOffloaded() && (basis != Basis::kMeasured || !bytes)) continue;
     if (estimate.us < bestUs && estimate.us * marginFor(basis) < nccl.us) {
       bestUs = estimate.us;
       selection = {algorithm, "the profile has it fastest"};

@@ -26,6 +26,9 @@ class Selector {
   // `bytes` are those of a rank's whole buffer, and unknown in an uneven exchange. It allocates nothing.
   Selection select(std::optional<uint64_t> bytes) const;
 
+  // False if no size could make it choose the offload engine.
+  bool mayOffload() const;
+
   const tuner::Shape& shape() const { return shape_; }
   // NCCL's own comes first.
   const std::vector<Candidate>& candidates() const { return candidates_; }

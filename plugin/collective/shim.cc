@@ -125,7 +125,9 @@ int ncclAlltoAll(const void* input, void* output, size_t count, int type, ncclCo
   if (obstacle != Obstacle::kNone || !known || count == 0 || input == nullptr || output == nullptr) {
     return forward(real, __func__, input, output, count, type, comm, stream);
   }
-  if (!entry->communicator) entry->communicator = std::make_unique<Communicator>(comm, Environment::ofProcess());
+  if (!entry->communicator) {
+    entry->communicator = std::make_unique<Communicator>(comm, Environment::ofProcess(), entry->aborted);
+  }
   const Operands operands{static_cast<const std::byte*>(input), static_cast<std::byte*>(output), count, *known};
   entry->communicator->allToAll(operands, stream);
   return ncclSuccess;
@@ -190,6 +192,7 @@ int ncclCommDestroy(ncclComm* comm) {
 
 int ncclCommAbort(ncclComm* comm) {
   static std::atomic<void*> real;
+  if (const std::shared_ptr<Roster::Entry> entry = roster().find(comm)) entry->aborted = true;
   return dismiss(real, __func__, comm);
 }
 

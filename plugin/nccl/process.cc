@@ -84,6 +84,7 @@ Engine& engine() {
 }
 
 void useLogger(ncclDebugLogger_t logger) {
+  if (logger == nullptr) return;  // the offload engine has none, and shares NCCL's
   const std::lock_guard lock(attachMutex);
   theLogger = logger;
   loggerCameInLibrary = isInLibrary(logger);

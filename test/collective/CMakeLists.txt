@@ -5,7 +5,7 @@ target_link_libraries(collective_test PRIVATE braid_schedules GTest::gmock_main)
 gtest_discover_tests(collective_test TEST_PREFIX collective. DISCOVERY_MODE PRE_TEST
                      PROPERTIES LABELS collective TIMEOUT 300)
 
-add_executable(collective-job job_checks.cc job_main.cc job_timing.cc)
+add_executable(collective-job job_checks.cc job_main.cc job_offload.cc job_timing.cc)
 target_link_libraries(collective-job PRIVATE braid-library braid_base)
 set_target_properties(collective-job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH_USE_ORIGIN ON)
 

@@ -10,9 +10,11 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "collective/kernel_source.h"
+#include "collective/servant_source.h"
 
 namespace {
 
@@ -67,6 +69,7 @@ struct Group {
 
 thread_local Group group;
 thread_local int allocations = 0;
+thread_local bool trapped = false;
 std::atomic<unsigned long long> serial;
 std::mutex mutex;
 std::condition_variable posted;
@@ -143,6 +146,25 @@ void add(const Piece& piece) {
 void copy(const Piece& piece) { std::memcpy(piece.to, piece.from, piece.bytes); }
 void unsupported(const Piece& /*piece*/) { require(false, "16-bit floats are not simulated"); }
 
+// The kernel of servant_source.h, a command at a time.
+void serve(const braid::collective::Orders& orders) {
+  constexpr uint64_t kLapBit = uint64_t{1} << 63;
+  const auto look = [](const uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); };
+  std::for_each_n(orders.first.begin(), orders.firstCount, copy);
+  std::atomic_ref(orders.board->bell) = orders.call;
+  for (uint64_t head = look(orders.board->done), bytes = 1; bytes != 0; std::atomic_ref(orders.board->done) = ++head) {
+    const braid::collective::Command& command = orders.ring[head % (1 << orders.shift)];
+    while ((look(command.bytes) >= kLapBit) == ((head >> orders.shift) % 2 != 0)) {
+      trapped = look(orders.board->fault) == 1;
+      if (trapped || look(orders.board->fault) == 2) return;
+      std::this_thread::yield();
+    }
+    bytes = command.bytes % kLapBit;
+    if (bytes == 0) continue;
+    std::memcpy(reinterpret_cast<void*>(command.to % kLapBit), reinterpret_cast<void*>(command.from % kLapBit), bytes);
+  }
+}
+
 int copyAsync(void* to, const void* from, size_t bytes, Stream* stream) {
   return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
 }
@@ -162,7 +184,7 @@ extern "C" {
 SUCCEEDS(cuInit) SUCCEEDS(cuPointerGetAttribute) SUCCEEDS(cuDevicePrimaryCtxRelease_v2) SUCCEEDS(cuCtxCreate_v2)
 SUCCEEDS(cuCtxDestroy_v2) SUCCEEDS(cuCtxPushCurrent_v2) SUCCEEDS(cuCtxPopCurrent_v2) SUCCEEDS(cuStreamWaitEvent)
 SUCCEEDS(cuThreadExchangeStreamCaptureMode) SUCCEEDS(cuEventDestroy_v2) SUCCEEDS(cuEventRecord) SUCCEEDS(cuEventQuery)
-SUCCEEDS(cuEventSynchronize) SUCCEEDS(cuMemHostAlloc) SUCCEEDS(cuMemFreeHost) SUCCEEDS(cuMemcpy2DAsync_v2)
+SUCCEEDS(cuEventSynchronize) SUCCEEDS(cuEventRecordWithFlags) SUCCEEDS(cuDeviceGetPCIBusId) SUCCEEDS(cuMemcpy2DAsync_v2)
 SUCCEEDS(cuUserObjectRelease) SUCCEEDS(cuModuleUnload) SUCCEEDS(cuGraphExecDestroy) SUCCEEDS(cuCtxSynchronize)
 GIVES(cuDeviceGet, int, 0) GIVES(cuDevicePrimaryCtxRetain, void*, &serial) GIVES(cuEventCreate, void*, &serial)
 GIVES(cuModuleLoadData, void*, &serial) GIVES(cuStreamCreate, Stream*, new Stream) GIVES(ncclGetVersion, int, 22803)
@@ -172,7 +194,11 @@ OF_COMM(ncclCommUserRank, comm->rank) OF_COMM(ncclCommCount, comm->ranks) OF_COM
 int cuGetErrorName(int /*error*/, const char** name) { return *name = "CUDA_ERROR_OUT_OF_MEMORY", 0; }
 // clang-format on
 int cuStreamDestroy_v2(Stream* stream) { return delete stream, 0; }
-int cuStreamSynchronize(Stream* stream) { return require(stream->capture == nullptr, "a capture is awaited"), 0; }
+int cuStreamSynchronize(Stream* stream) {
+  return require(stream->capture == nullptr, "a capture is awaited"), trapped ? 719 : 0;
+}
+int cuMemHostAlloc(void** memory, size_t bytes, unsigned) { return posix_memalign(memory, 4096, bytes); }
+int cuMemFreeHost(void* memory) { return std::free(memory), 0; }
 int cuMemFree_v2(char* memory) { return --allocations, delete[] memory, 0; }
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
   return copyAsync(to, from, bytes, stream);
@@ -192,13 +218,16 @@ int cuModuleGetFunction(void (**function)(const Piece&), void* /*module*/, const
   const std::map<std::string_view, void (*)(const Piece&)> kernels{
       {"copy", copy},          {"sum_i8", add<uint8_t>}, {"sum_i32", add<uint32_t>}, {"sum_i64", add<uint64_t>},
       {"sum_f32", add<float>}, {"sum_f64", add<double>}, {"sum_f16", unsupported},   {"sum_bf16", unsupported}};
-  *function = kernels.at(name);
+  *function = name == std::string_view("serve") ? nullptr : kernels.at(name);
   return 0;
 }
 
 int cuLaunchKernel(void (*kernel)(const Piece&), unsigned columns, unsigned rows, unsigned, unsigned, unsigned,
                    unsigned, unsigned, Stream* stream, void** parameters, void**) {
   require(columns > 0 && rows > 0, "a grid is empty");
+  if (kernel == nullptr) {
+    return enqueue(stream, [orders = *static_cast<braid::collective::Orders*>(parameters[0])] { serve(orders); });
+  }
   return enqueue(stream, [=, table = *static_cast<PieceTable*>(parameters[0])] {
     for (unsigned row = rows; row-- > 0;) kernel(table.at(row));
   });

@@ -1,4 +1,3 @@
-#include <cstring>
 #include <functional>
 
 #include "job_rank.h"
@@ -9,13 +8,9 @@ namespace {
 
 constexpr uint8_t kUntouched = 0xa5;
 
-Bytes noise(uint64_t seed, size_t size) {
-  Bytes bytes(size);
-  for (uint8_t& byte : bytes) byte = (seed = seed * 6364136223846793005 + 1442695040888963407) >> 56;
-  return bytes;
-}
-
 void append(Bytes& all, const Bytes& part) { all.insert(all.end(), part.begin(), part.end()); }
+
+bool isOffloadForced() { return lowercase(variable("BRAID_ALLTOALL")) == "offload"; }
 
 struct Case {
   Bytes input;
@@ -84,7 +79,8 @@ class Checks {
       expect("NCCL", given, false, 0, [&](auto* in, auto* out) { ncclAllToAll(in, out, bytes); });
       expect("the selector", given, false, 0,
              [&](auto* in, auto* out) { succeed(braidAllToAll(in, out, bytes, kUint8, comm, self_.stream)); });
-      for (const char* name : {"direct", "grouped:1", "grouped:3", "two-level"}) {
+      for (const char* name : {"direct", "grouped:1", "grouped:3", "two-level", "offload"}) {
+        if (name == std::string_view("offload") && !isOffloadForced()) continue;
         for (const bool inPlace : {false, true})
           expect(name, given, inPlace, bytes % 7, runner(comm, find(comm, name), bytes, kUint8));
       }
@@ -140,6 +136,11 @@ class Checks {
       if (functionNamed("fakeAllocations") != nullptr) call("fakeAllocations", &count);
     }
     require(allocations.front() == allocations.back(), "a destroyed graph's scratch is not used again");
+    if (!isOffloadForced()) return;
+    for (const size_t bytes : {1001, 600'001}) {
+      const Enqueue offloaded = runner(comm, find(comm, "offload"), bytes, kUint8);
+      graph(offloaded, bytes, [&] { expect("between", exchangeCase(bytes), true, 0, offloaded); });
+    }
   }
 
   void file(braidComm_t comm, std::string_view collective, const std::string& path) {
@@ -205,11 +206,6 @@ class Checks {
   uint64_t round_ = 0;
   int count_ = 0;
 };
-
-void expectRefusal(braidResult_t result, std::string_view words) {
-  require(result != braidSuccess && std::strstr(braidGetLastError(), std::string(words).c_str()) != nullptr,
-          text("no refusal with '{}', but: {}", words, braidGetLastError()));
-}
 
 void checkRefusals(const Rank& self, braidComm_t comm) {
   braidSchedule_t schedule = nullptr;

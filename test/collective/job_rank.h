@@ -5,6 +5,7 @@
 
 #include <array>
 #include <climits>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <thread>
@@ -25,6 +26,22 @@ inline void require(bool holds, const std::string& what) {
 }
 
 inline void succeed(braidResult_t result) { require(result == braidSuccess, braidGetLastError()); }
+
+inline void expectRefusal(braidResult_t result, std::string_view words) {
+  require(result != braidSuccess && std::strstr(braidGetLastError(), std::string(words).c_str()) != nullptr,
+          text("no refusal with '{}', but: {}", words, braidGetLastError()));
+}
+
+inline Bytes noise(uint64_t seed, size_t size) {
+  Bytes bytes(size);
+  for (uint8_t& byte : bytes) byte = (seed = seed * 6364136223846793005 + 1442695040888963407) >> 56;
+  return bytes;
+}
+
+inline std::string variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
 
 // The first library that has a function provides it, so the shim goes first.
 inline std::vector<void*> libraries;
@@ -135,6 +152,8 @@ class Rank {
 std::string checkLibrary(Rank& self, const std::vector<std::string>& files);
 std::string checkShim(Rank& self);
 std::string meetOnly(Rank& self, const std::vector<std::string>& files);
+std::string checkOneSided(Rank& self);
+[[noreturn]] void waitInVain(Rank& self);
 std::string timeAlgorithms(Rank& self, size_t mostBytesEach);
 
 inline constexpr size_t kCheckBufferBytes = 9 << 20;

@@ -17,6 +17,7 @@ class Stopwatch {
 
   // On the slowest rank, which all ranks learn.
   double microseconds(const std::string& name, size_t bytes, int iterations) const {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));  // until the offload engine's workers rest
     slowest(0);
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < iterations; ++i) enqueue(name, bytes);

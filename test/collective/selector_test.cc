@@ -74,6 +74,16 @@ TEST_F(Choosing, WantsAWiderMarginOnAnotherCountOfPartitions) {
   EXPECT_EQ(choice(1024, 16), "two-level");
 }
 
+TEST_F(Choosing, OffloadsOnlyWhereThatWasMeasuredToWin) {
+  measure(tableOf("offload", "10, 2000, 100"));
+  EXPECT_EQ(choice(1024), "offload");
+  EXPECT_EQ(choice(kMiB), "nccl");
+  EXPECT_EQ(choice(8 * kMiB), "offload");
+  EXPECT_EQ(choice(16 * kMiB), "two-level");
+  EXPECT_EQ(choice(1024, 16), "two-level");
+  EXPECT_EQ(choice(std::nullopt), "grouped:2");
+}
+
 TEST_F(Choosing, ForwardsNothingOfUnknownSize) {
   measure();
   EXPECT_EQ(choice(std::nullopt), "grouped:2");
@@ -105,7 +115,7 @@ TEST_F(Choosing, CanBeOverridden) {
   EXPECT_EQ(choice(1024), "nccl");
   policy_.forced = "twolevel";
   EXPECT_THAT(refusalOf([&] { choice(1024, 4); }),
-              HasSubstr("'twolevel' is no all-to-all; use auto, nccl, my_alltoall, direct"));
+              HasSubstr("'twolevel' is no all-to-all; use auto, nccl, offload, my_alltoall, direct"));
   EXPECT_THAT(refusalOf([] { Policy::read(environmentOf("BRAID_ALLTOALL", "grouped:0")); }), HasSubstr("bad width"));
 }
 

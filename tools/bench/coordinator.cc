@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "bench/cluster.h"
 #include "bench/interruption.h"
-#include "bench/plan.h"
+#include "bench/offloader.h"
 #include "bench/plot.h"
 #include "bench/report.h"
 #include "bench/team.h"
@@ -50,7 +50,9 @@ void greet(const Options& options, Team& team, Report& report) {
     }
     devices = std::min(devices, other.devices.size());
   }
-  report.channels = options.channels != 0 ? options.channels : static_cast<int>(std::max(kFewestChannels, devices));
+  report.channels = options.offload         ? 1
+                    : options.channels != 0 ? options.channels
+                                            : static_cast<int>(std::max(kFewestChannels, devices));
   team.answerAll(encode(report.channels));
 }
 
@@ -87,7 +89,7 @@ void awaitTallies(Team& team, const Report& report, Result& result) {
   std::vector<std::vector<double>> transfers;
   for (const Tally& tally : gather<Tally>(team)) {
     result.wrongBytes += tally.wrongBytes;
-    if (report.script && transfers.empty()) result.messages = tally.messagesEach;
+    if ((report.script || report.offload) && transfers.empty()) result.messages = tally.messagesEach;
     std::vector<double>& waits = transfers.emplace_back();
     for (const int64_t nanoseconds : tally.waitNs) waits.push_back(secondsEach(nanoseconds, result));
   }
@@ -115,6 +117,7 @@ Result measure(const Options& options, Team& team, const Report& report, size_t 
   const Plan plan = makePlan(options, 0, team.size(), report.channels, peerBytes);
   Result result{peerBytes, plan.chunkBytes, plan.messagesSent(), 0, 0, static_cast<uint64_t>(options.iterations)};
   if (report.script) result.chunkBytes = options.chunkBytes;
+  if (report.offload) result.chunkBytes = Offloader::layoutFor(0, team.size()).slotBytes;
   result.elapsed.resize(team.size());
   for (const Burst& burst : makeBursts(options, team.size(), peerBytes)) {
     awaitStart(team);
@@ -179,6 +182,8 @@ int run(const Options& options, const std::vector<std::string>& arguments) {
     cluster.emplace(options, arguments, command.environment);
     report = {.launcher = cluster->launcher(), .ranks = countRanks(cluster->hosts()), .hosts = cluster->hosts()};
   }
+  report.offload = options.offload;
+  report.stress = options.stress;
   if (!options.schedule.empty()) {
     report.script = std::make_shared<Script>(options.schedule, launch || cluster ? report.ranks : options.ranks);
     report.ranks = report.script->geometry().ranks;

@@ -7,11 +7,12 @@
 namespace braid::bench {
 
 std::string Options::shared() const {
-  return text("-b {} -e {} -f {} -n {} -w {} --buffer {} --channels {} --window {} --chunk {}{}{}{}{}", minBytes,
+  return text("-b {} -e {} -f {} -n {} -w {} --buffer {} --channels {} --window {} --chunk {}{}{}{}{}{}{}", minBytes,
               maxBytes, factor, iterations, warmups, bufferBytes, channels, window, chunkBytes,
               fixedChunk ? " --fixed-chunk" : "", oneWay ? " --one-way" : "",
               durationSeconds > 0 ? text(" --duration {}", durationSeconds) : "",
-              progressMs > 0 ? text(" --progress {}", progressMs) : "");
+              progressMs > 0 ? text(" --progress {}", progressMs) : "", offload ? " --engine offload" : "",
+              stress ? " --stress" : "");
 }
 
 RankSetting parseRankSetting(const std::string& input) {

@@ -32,6 +32,8 @@ struct Options {
   double durationSeconds = 0;  // unless 0, takes the place of `iterations`
 
   std::string schedule;  // to run in place of NCCL's all-to-all
+  bool offload = false;
+  bool stress = false;
 
   // How the plugin is driven. 0 leaves a value to NCCL's rule.
   std::string plugin;

@@ -125,7 +125,10 @@ std::vector<size_t> sweep(const Options& options, int ranks) {
 }
 
 std::vector<Burst> makeBursts(const Options& options, int ranks, size_t peerBytes) {
-  const size_t fit = std::max<size_t>(options.bufferBytes / std::max<size_t>(peerBytes * (ranks - 1), 1), 1);
+  // --stress checks each call as it ends, so it needs no pause.
+  const size_t fit = options.stress
+                         ? SIZE_MAX
+                         : std::max<size_t>(options.bufferBytes / std::max<size_t>(peerBytes * (ranks - 1), 1), 1);
   std::vector<Burst> bursts;
   for (const bool timed : {false, true}) {
     if (timed && options.durationSeconds > 0) break;  // such a run has no pauses, so only its warm-up is in bursts

@@ -2,12 +2,9 @@
 #pragma once
 
 #include <array>
-#include <functional>
-#include <span>
-#include <vector>
 
+#include "bench/exchanger.h"
 #include "bench/link.h"
-#include "bench/plan.h"
 #include "driver/plugin.h"
 
 namespace braid::bench {
@@ -20,46 +17,22 @@ struct Device {
   std::string name;
 };
 
-// Where one all-to-all's bytes lie in a buffer: the peers in order, leaving out the rank itself.
-struct Layout {
-  int rank;
-  size_t start;
-  size_t peerBytes;
-  bool byPeer = true;  // a schedule's streams count their offsets from the start
-
-  size_t offsetOf(int peer) const { return start + (byPeer ? (peer < rank ? peer : peer - 1) * peerBytes : 0); }
-};
-
-// A receive that has completed. A stream's messages arrive in order.
-struct Arrival {
-  int peer;
-  size_t offset;  // in the bytes from that peer
-  size_t bytes;
-};
-using OnArrival = std::function<void(const Arrival&)>;
-
 // Nothing is closed on destruction: after a failure the process exits, and after success `close` reports errors.
-class Proxy {
+class Proxy final : public Exchanger {
  public:
   // The rank's peers are the first `reach` ranks, less itself.
   Proxy(driver::Plugin& plugin, Link& link, int rank, int ranks, int reach, int channels, std::vector<Device> devices);
 
-  // Makes a connection in each direction, for each peer and channel, and registers the buffers with all of them.
-  void connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer);
-  // Tells the plugin what traffic is coming.
-  void forecast(const Plan& plan);
-  // Runs one all-to-all to its end.
-  void exchange(const Plan& plan, const Layout& layout, const OnArrival& onArrival);
-  void close();
-
-  // By peer: the nanoseconds from posting the first receive of each all-to-all to completing the last, on the peer's
-  // slowest channel, since the last call.
-  std::vector<int64_t> takeWaits();
+  // A connection in each direction, for each peer and channel, with the buffers registered on all of them.
+  void connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer) override;
+  void forecast(const Plan& plan) override;
+  void exchange(const Plan& plan, const Layout& layout, const OnArrival& onArrival) override;
+  void close() override;
+  // From posting the first receive to completing the last, on the peer's slowest channel.
+  std::vector<int64_t> takeWaits() override;
+  std::vector<RailBytes> bytesByDevice() const override;
 
   int channels() const { return channels_; }
-  std::chrono::nanoseconds connectTime() const { return connectTime_; }
-  uint64_t messagesSent() const { return messagesSent_; }
-  std::vector<RailBytes> bytesByDevice() const;
 
  private:
   struct Connection {
@@ -112,8 +85,6 @@ class Proxy {
   std::vector<Connection> connections_;
   std::span<std::byte> sendBuffer_;
   std::span<std::byte> receiveBuffer_;
-  std::chrono::nanoseconds connectTime_{};  // without the wait for the peers' handles
-  uint64_t messagesSent_ = 0;
 
   // The all-to-all under way.
   size_t chunkBytes_ = 0;

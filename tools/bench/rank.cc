@@ -7,11 +7,12 @@
 #include <cstring>
 
 #include "bench/loading.h"
-#include "bench/pattern.h"
+#include "bench/offloader.h"
 #include "bench/plugin_log.h"
 #include "bench/proxy.h"
 #include "bench/replay.h"
 #include "bench/script.h"
+#include "bench/stress.h"
 #include "common/text.h"
 
 namespace braid::bench {
@@ -44,6 +45,7 @@ class Buffer {
 
 size_t bufferBytes(const Options& options, int ranks) {
   size_t bytes = 1;
+  if (options.stress) return bytes;  // it has its own
   for (const size_t peerBytes : sweep(options, ranks)) {
     if (options.durationSeconds > 0) bytes = std::max(bytes, kSteadySlots * peerBytes * (ranks - 1));
     for (const Burst& burst : makeBursts(options, ranks, peerBytes)) {
@@ -83,30 +85,40 @@ class Rank {
     const std::vector<Device> devices = openDevices(plugin, options_.fuse);
     Greeting greeting = makeGreeting(options_, plugin, devices);
     if (script_) greeting.sharedOptions += text(" --schedule {} (digest {:016x})", script_->name, script_->digest);
+    if (options_.offload) {
+      greeting.sharedOptions += text(" BRAID_OFFLOAD_SLOT_KB={}", Offloader::layoutFor(rank_, ranks_).slotBytes >> 10);
+    }
     const int channels = decode<int>(link_.step(encode(greeting)));
 
     const int reach = options_.sends(rank_) ? ranks_ : 1;  // two ranks that only receive need no connection
-    Proxy proxy(plugin, link_, rank_, ranks_, reach, channels, devices);
-    proxy.connect(sendBuffer_.bytes(), (script_ ? sendBuffer_ : receiveBuffer_).bytes());
+    if (options_.offload) {
+      offloader_ = std::make_unique<Offloader>(options_, plugin, link_, rank_, ranks_);
+    } else {
+      proxy_ = std::make_unique<Proxy>(plugin, link_, rank_, ranks_, reach, channels, devices);
+    }
+    Exchanger& exchanger = offloader_ ? static_cast<Exchanger&>(*offloader_) : *proxy_;
+    exchanger.connect(sendBuffer_.bytes(), (script_ ? sendBuffer_ : receiveBuffer_).bytes());
     for (const size_t peerBytes : script_ ? script_->sweep(options_) : sweep(options_, ranks_)) {
       link_.announce(text("running size {}", peerBytes * ranks_));
       const Plan plan = makePlan(options_, rank_, ranks_, channels, peerBytes);
-      proxy.forecast(plan);
+      exchanger.forecast(plan);
       uint64_t wrongBytes = 0;
-      const uint64_t sentBefore = proxy.messagesSent();
+      const uint64_t sentBefore = exchanger.messagesSent();
       for (const Burst& burst : makeBursts(options_, ranks_, peerBytes)) {
-        wrongBytes += script_ ? replayBurst(proxy, burst, peerBytes) : runBurst(proxy, plan, burst, peerBytes);
-        if (!burst.timed) proxy.takeWaits();
+        wrongBytes += script_           ? replayBurst(burst, peerBytes)
+                      : options_.stress ? stressBurst(burst, peerBytes)
+                                        : runBurst(exchanger, plan, burst, peerBytes);
+        if (!burst.timed) exchanger.takeWaits();
       }
-      if (options_.durationSeconds > 0) wrongBytes += runSteadily(proxy, plan, peerBytes);
-      const uint64_t messagesEach = (proxy.messagesSent() - sentBefore) / (options_.warmups + options_.iterations);
-      link_.step(encode(Tally{wrongBytes, proxy.takeWaits(), messagesEach}));
+      if (options_.durationSeconds > 0) wrongBytes += runSteadily(exchanger, plan, peerBytes);
+      const uint64_t messagesEach = (exchanger.messagesSent() - sentBefore) / (options_.warmups + options_.iterations);
+      link_.step(encode(Tally{wrongBytes, exchanger.takeWaits(), messagesEach}));
     }
-    proxy.close();
+    exchanger.close();
     link_.announce("finalising the plugin");
     require(plugin.finalize(), "finalize");
-    return {proxy.messagesSent(), proxy.bytesByDevice(), log->rails(), std::move(progress_),
-            proxy.connectTime().count()};
+    return {exchanger.messagesSent(), exchanger.bytesByDevice(), log->rails(), std::move(progress_),
+            exchanger.connectTime().count()};
   }
 
  private:
@@ -143,7 +155,7 @@ class Rank {
     progress_.add(Clock::now(), std::chrono::milliseconds(options_.progressMs), arrival.bytes);
   }
 
-  // Returns the count of wrong bytes, as do the next three.
+  // Returns the count of wrong bytes, as do the next four.
   uint64_t reportDamage(const Pattern::Damage& damage, int peer, size_t peerBytes) {
     if (damage.bytes != 0 && !std::exchange(sawDamage_, true)) {
       printError(text("braid bench: rank {} got its first wrong byte from rank {}, at offset {} of {}", rank_, peer,
@@ -152,11 +164,12 @@ class Rank {
     return damage.bytes;
   }
 
-  uint64_t runBurst(Proxy& proxy, const Plan& plan, const Burst& burst, size_t peerBytes) {
+  uint64_t runBurst(Exchanger& exchanger, const Plan& plan, const Burst& burst, size_t peerBytes) {
     const OnArrival onArrival = [&](const Arrival& arrival) { noteProgress(arrival); };
     prepare(burst, peerBytes);
     time([&] {
-      for (int slot = 0; slot < burst.iterations; ++slot) proxy.exchange(plan, layoutOf(slot, peerBytes), onArrival);
+      for (int slot = 0; slot < burst.iterations; ++slot)
+        exchanger.exchange(plan, layoutOf(slot, peerBytes), onArrival);
     });
 
     uint64_t wrongBytes = 0;
@@ -169,7 +182,7 @@ class Rank {
     return wrongBytes;
   }
 
-  uint64_t replayBurst(Proxy& proxy, const Burst& burst, size_t peerBytes) {
+  uint64_t replayBurst(const Burst& burst, size_t peerBytes) {
     const Replay replay(options_, script_->routines[rank_], peerBytes);
     const std::span<std::byte> memory = sendBuffer_.bytes();
     const OnArrival onArrival = [&](const Arrival& arrival) { noteProgress(arrival); };
@@ -178,7 +191,7 @@ class Rank {
       link_.pulse(true, [] { return "filling its buffers"; });
     }
     time([&] {
-      for (int slot = 0; slot < burst.iterations; ++slot) replay.run(memory, slot, proxy, onArrival);
+      for (int slot = 0; slot < burst.iterations; ++slot) replay.run(memory, slot, *proxy_, onArrival);
     });
 
     uint64_t wrongBytes = 0;
@@ -194,8 +207,21 @@ class Rank {
     return wrongBytes;
   }
 
+  uint64_t stressBurst(const Burst& burst, size_t peerBytes) {
+    Stress stress(rank_, ranks_, peerBytes);
+    uint64_t wrongBytes = 0;
+    time([&] {
+      for (int call = 0; call < burst.iterations; ++call, ++iteration_) {
+        std::this_thread::sleep_for(stress.delayBefore(iteration_));
+        offloader_->run(stress.prepare(iteration_));
+        for (int peer = 0; peer < ranks_; ++peer) wrongBytes += reportDamage(stress.check(peer), peer, peerBytes);
+      }
+    });
+    return wrongBytes;
+  }
+
   // Iterates until --duration is over. Each message is checked and spoiled as it arrives, so the rails never rest.
-  uint64_t runSteadily(Proxy& proxy, const Plan& plan, size_t peerBytes) {
+  uint64_t runSteadily(Exchanger& exchanger, const Plan& plan, size_t peerBytes) {
     int slot = 0;
     uint64_t wrongBytes = 0;
     const OnArrival onArrival = [&](const Arrival& arrival) {
@@ -213,7 +239,7 @@ class Rank {
       for (bool last = false; !last; slot = (slot + 1) % kSteadySlots) {
         // The ranks must agree on the last iteration. They do so while it runs.
         link_.beginStep({});
-        proxy.exchange(plan, layoutOf(slot, peerBytes), onArrival);
+        exchanger.exchange(plan, layoutOf(slot, peerBytes), onArrival);
         last = decode<bool>(link_.endStep());
       }
     });
@@ -228,6 +254,8 @@ class Rank {
   std::unique_ptr<Script> script_;
   Buffer sendBuffer_;
   Buffer receiveBuffer_;
+  std::unique_ptr<Proxy> proxy_;  // or else:
+  std::unique_ptr<Offloader> offloader_;
   uint64_t iteration_ = 0;  // counted over the whole run
   bool sawDamage_ = false;
   Progress progress_;

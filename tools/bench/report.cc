@@ -18,6 +18,7 @@ constexpr const char* kColumns = "{}{:>11}  {:>12}  {:>6}  {:>6}  {:>5}  {:>12} 
 
 // In bytes a second. As in nccl-tests, it counts a rank's share for itself.
 double algorithmBandwidth(const Report& report, const Result& result) {
+  if (report.stress) return 0;
   return static_cast<double>(result.peerBytes * report.ranks) / result.seconds;
 }
 
@@ -150,6 +151,7 @@ uint64_t Report::wrongBytes() const {
 }
 
 double busBandwidth(const Report& report, const Result& result) {
+  if (report.stress) return 0;
   if (report.script) return algorithmBandwidth(report, result) * report.script->busShare();
   return static_cast<double>(result.peerBytes * (report.ranks - 1)) / result.seconds;
 }
@@ -162,11 +164,13 @@ std::string describeSlowest(const Report& report, const Result& result) {
 
 std::string formatHeading(const Options& options, const Report& report) {
   const Greeting& first = report.greetings.front();
-  std::string lines =
-      text("# {} on host memory through {} (ncclNet v{}, {})\n",
-           report.script ? text("The {} schedule {}", collectiveOf(report), report.script->name) : "All-to-all",
-           printable(first.pluginName), first.netVersion, printable(first.pluginPath));
+  std::string lines = text("# {} on host memory through {} (ncclNet v{}, {})\n",
+                           report.script    ? text("The {} schedule {}", collectiveOf(report), report.script->name)
+                           : report.offload ? "Offloaded all-to-all"
+                                            : "All-to-all",
+                           printable(first.pluginName), first.netVersion, printable(first.pluginPath));
   if (report.script && report.script->isTraffic()) lines += text("# {}\n", plan::kTrafficNotice);
+  if (report.stress) lines += "# --stress: a size is a limit, and the times include delays and checks\n";
   const bool steady = options.durationSeconds > 0;
   lines +=
       text("# {} ranks, {} channels, {} iterations after {} to warm up\n", report.ranks, report.channels,
@@ -200,7 +204,7 @@ std::string formatSummary(const Report& report) {
   double bandwidths = 0;
   for (const Result& result : report.results) bandwidths += busBandwidth(report, result);
   lines += text("# Messages sent        : {} by {}\n", report.totals.front().messagesSent,
-                report.script || report.totals.back().messagesSent == 0 ? "rank 0" : "each rank");
+                report.script || report.stress || report.totals.back().messagesSent == 0 ? "rank 0" : "each rank");
   lines += text("# Out of bounds values : {} {}\n", report.wrongBytes(), report.wrongBytes() == 0 ? "OK" : "FAILED");
   return lines + text("# Avg bus bandwidth    : {}\n",
                       formatGigabytes(bandwidths / static_cast<double>(report.results.size())));
@@ -224,6 +228,8 @@ std::string formatJson(const Options& options, const Report& report) {
   const bool steady = options.durationSeconds > 0;
   const Json config = {{"launcher", report.launcher},
                        {"ranks", report.ranks},
+                       {"engine", options.offload ? "offload" : "proxy"},
+                       {"stress", options.stress},
                        {"channels", unlessZero(report.channels)},
                        {"iterations", steady ? Json() : Json(options.iterations)},
                        {"duration_s", steady ? Json(options.durationSeconds) : Json()},

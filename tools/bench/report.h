@@ -35,6 +35,8 @@ struct Report {
   std::string error;
   std::vector<Host> hosts;               // those of --hosts
   std::shared_ptr<const Script> script;  // of --schedule
+  bool offload = false;
+  bool stress = false;  // then sizes are only limits, and no bandwidth is known
 
   uint64_t wrongBytes() const;
 };

@@ -28,6 +28,11 @@ class BenchCommand : public Command {
     app_.add_option("--schedule", options_.schedule, "Run this schedule, a file or a built-in one, as in braid plan")
         ->type_name("FILE")
         ->excludes("--duration", "--one-way");
+    app_.add_option("--engine", engine_, "proxy calls the plugin as NCCL does; offload is the one-sided engine (proxy)")
+        ->type_name("NAME")
+        ->check(CLI::IsMember({"proxy", "offload"}));
+    app_.add_flag("--stress", options_.stress, "With --engine offload: change all sizes in each call, and delay ranks")
+        ->excludes("--duration", "--one-way");
 
     app_.option_defaults()->group("Plugin");
     app_.add_option("--plugin", options_.plugin, "Any NCCL net plugin (libnccl-net-braid.so)")->type_name("PATH");
@@ -99,12 +104,27 @@ class BenchCommand : public Command {
     }
     if (options_.progressMs != 0 && !options_.json)
       throw Error(Fault::kUsage, "--progress is not in the table; add --json");
+    settleEngine();
     if (app_.count("--hosts") != 0) options_.hosts = hosts_;
-    if (options_.hosts && options_.plot.empty() && !noPlot_) options_.plot = "braid-bench.svg";
+    if (options_.hosts && options_.plot.empty() && !noPlot_ && !options_.stress) options_.plot = "braid-bench.svg";
     for (const std::string& text : rankSettings_) options_.rankSettings.push_back(bench::parseRankSetting(text));
   }
 
+  void settleEngine() {
+    options_.offload = engine_ == "offload";
+    if (options_.stress && !options_.offload) throw Error(Fault::kUsage, "--stress needs --engine offload; add that");
+    if (options_.stress && (!options_.plot.empty() || options_.progressMs != 0)) {
+      throw Error(Fault::kUsage, "--stress measures no speed; leave out --plot and --progress");
+    }
+    for (const char* flag : {"--schedule", "--channels", "--fuse", "--chunk", "--fixed-chunk", "--window"}) {
+      if (options_.offload && app_.count(flag) != 0) {
+        throw Error(Fault::kUsage, "{} does not apply to --engine offload; leave it out", flag);
+      }
+    }
+  }
+
   bench::Options options_;
+  std::string engine_;
   std::vector<std::string> rankSettings_;
   std::string hosts_;
   bool noPlot_ = false;

@@ -38,6 +38,10 @@ class Plugin {
 
   int version() const { return kOldestVersion + static_cast<int>(table_.index()); }
   const char* name() const;
+  // Null if it speaks an older version.
+  const ncclNet_v12_t* newestTable() const {
+    return version() == kNewestVersion ? std::get<const ncclNet_v12_t*>(table_) : nullptr;
+  }
   bool hasRegMrDmaBuf() const;
   bool hasMakeVDevice() const;
 

@@ -1,0 +1,228 @@
+#include "collective/offload.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/descriptor.h"
+#include "base/system.h"
+#include "braid/device.h"
+#include "collective/library_log.h"
+#include "topology/pci.h"
+
+namespace braid::collective {
+namespace {
+
+std::string pciPathOfGpu(const Cuda& cuda, int ordinal) {
+  int gpu = 0;
+  std::array<char, 32> address{};
+  cuda.check(cuda.deviceGet(&gpu, ordinal), "find the GPU");
+  cuda.check(cuda.pciAddressOf(address.data(), address.size(), gpu), "find the GPU");
+  return resolvePath("/sys/bus/pci/devices/" + lowercase(address.data()));
+}
+
+bool isOnGpu(const Cuda& cuda, const std::byte* data) {
+  constexpr int kMemoryType = 2;
+  int type = 0;
+  return cuda.pointerGetAttribute(&type, kMemoryType, cu::addressOf(data)) == cu::kSuccess && type == cu::kMemoryDevice;
+}
+
+void checkSignal(int index, uint64_t value) {
+  if (trigger::isSignal(index, value)) return;
+  throw Error(Fault::kUsage, "there is no signal {} with value {}; give an index below {} and a value below 2^63",
+              index, value, trigger::kSignals);
+}
+
+}  // namespace
+
+const ncclNet_v12_t* loadedNetPlugin() {
+  for (void* const symbol : findLoadedSymbols("ncclNetPlugin_v12")) {
+    const auto* const table = static_cast<const ncclNet_v12_t*>(symbol);
+    if (table->name != nullptr && std::string_view(table->name) == "Braid") return table;
+  }
+  return nullptr;
+}
+
+Offload::Offload(const Parts& parts, const ncclNet_v12_t& plugin, const offload::Layout& layout, PlanePlace place)
+    : parts_(parts), layout_(layout), pinned_(parts.cuda) {
+  if (layout.ranks > trigger::kBadPeer) {
+    throw Error(Fault::kUsage, "the offload engine takes at most {} ranks; split the communicator", trigger::kBadPeer);
+  }
+  std::vector<offload::Network::Handle> handles;
+  const std::vector<Answer> planesOnGpu = parts_.rollCall.agree([&] {
+    const bool onGpu = allocate(plugin, place);
+    handles = mesh_->listen();
+    return onGpu ? 1 : 0;
+  });
+  parts_.rollCall.swap(std::as_writable_bytes(std::span(handles)));
+  parts_.rollCall.agree([&] {
+    connect(handles);
+    start(planesOnGpu);
+    return 0;
+  });
+  if (layout_.rank != 0) return;
+  libraryLog().info("offload engine on {} ranks: {} workers, slots of {} KiB in {} memory", layout_.ranks,
+                    layout_.workers, layout_.slotBytes >> 10, gpuPlanes_ ? "GPU" : "pinned");
+}
+
+// The last step frees any kernel of the program's that still waits.
+Offload::~Offload() {
+  servant_->awaitCalls();
+  crew_.reset();
+  engine_->abandon();
+}
+
+bool Offload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
+  network_ = std::make_unique<offload::PluginNetwork>(plugin, nullptr, layout_.rank);
+  mesh_ = std::make_unique<offload::Mesh>(*network_, layout_.ranks);
+  const std::string gpu = pciPathOfGpu(parts_.cuda, parts_.gpu);
+  network_->keepNearest(gpu);
+  const bool direct = std::ranges::all_of(network_->nics(), [&](const offload::PluginNetwork::Nic& nic) {
+    return (nic.peerMemory || nic.dmaBuf) && !gpu.empty() && isNear(nic.pciPath, gpu);
+  });
+  const bool onGpu = place == PlanePlace::kAuto ? direct : place == PlanePlace::kGpu;
+  if (onGpu) gpuPlanes_ = std::make_unique<GpuBlock>(parts_.cuda, layout_.planeBytes());
+  planes_ = onGpu ? gpuPlanes_->data() : pinned_.take(layout_.planeBytes());
+  device_ = std::make_unique<GpuBlock>(parts_.cuda, sizeof(braidDevice));
+  servant_ = std::make_unique<Servant>(parts_.cuda, parts_.kernels, pinned_, layout_, planes_);
+  return onGpu;
+}
+
+void Offload::connect(std::span<offload::Network::Handle> handles) {
+  const Time deadline = clock_.now() + std::max<Duration>(layout_.timeout, std::chrono::minutes(1));
+  while (const std::optional<int> missing = mesh_->connect(handles)) {
+    if (parts_.aborted || clock_.now() > deadline) {
+      throw Error(Fault::kRemote, "rank {} has not connected to the offload engine; see its log", *missing);
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+}
+
+// DMA-BUF is only for NICs that have no other way, since not all GPU memory can be exported.
+void Offload::withRegion(std::span<std::byte> memory, bool onGpu, const auto& use) const {
+  offload::Region region{memory.data(), memory.size(), onGpu};
+  Descriptor dmaBuf;
+  if (onGpu && std::ranges::all_of(network_->nics(), [](const auto& nic) { return nic.dmaBuf && !nic.peerMemory; })) {
+    const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
+    region.dmaBufOffset = cu::addressOf(memory.data()) % page;
+    dmaBuf = Descriptor(parts_.cuda.exportDmaBuf(cu::addressOf(memory.data()) - region.dmaBufOffset,
+                                                 (region.dmaBufOffset + memory.size() + page - 1) / page * page));
+    region.dmaBuf = dmaBuf.get();
+  }
+  use(region);
+}
+
+void Offload::start(const std::vector<Answer>& planesOnGpu) {
+  std::vector<offload::Extent> extents;
+  extents.reserve(planesOnGpu.size());
+  for (const Answer& answer : planesOnGpu) extents.push_back({layout_.planeBytes(), answer.value != 0});
+  withRegion({planes_, layout_.planeBytes()}, gpuPlanes_ != nullptr, [&](const offload::Region& region) {
+    engine_ = std::make_unique<offload::Engine>(layout_, clock_, *mesh_, *servant_,
+                                                offload::Engine::Memory{pinned_, servant_->fault(), region, extents});
+  });
+  const braidDevice device = engine_->forGpu();
+  OwnStream(parts_.cuda).upload(device_->data(), std::as_bytes(std::span(&device, 1)));
+  const auto report = [rank = layout_.rank](const Error& error) {
+    libraryLog().warn("the offload engine of rank {} has failed: {}", rank, error.what());
+  };
+  crew_ = std::make_unique<offload::Crew>(*engine_, *network_, parts_.aborted, report);
+}
+
+void Offload::exchange(std::span<const Message> messages, cu::Stream stream) {
+  engine_->throwIfFailed();
+  offload::Call call{std::vector<offload::Call::Blocks>(layout_.ranks)};
+  for (const auto& [sends, peer, data, bytes] : messages) {
+    if (sends) {
+      call.byPeer[peer].sent = {data, bytes};
+    } else {
+      call.byPeer[peer].received = {data, bytes};
+    }
+  }
+  servant_->launch(std::move(call), stream, [&] { crew_->wake(); });
+}
+
+int Offload::registerWindow(std::span<std::byte> memory) {
+  const bool onGpu = !memory.empty() && isOnGpu(parts_.cuda, memory.data());
+  uint32_t number = 0;
+  const std::vector<Answer> answers = parts_.rollCall.agree([&] {
+    engine_->throwIfFailed();
+    if (memory.size() > trigger::kOffsets || (memory.data() == nullptr && !memory.empty())) {
+      throw Error(Fault::kUsage, "a window is null or over {} GiB; give real memory, in parts",
+                  trigger::kOffsets >> 30);
+    }
+    number = engine_->windows().vacancy();
+    return memory.size() << 1 | (onGpu ? 1 : 0);
+  });
+  std::vector<offload::Extent> extents;
+  extents.reserve(answers.size());
+  for (const Answer& answer : answers) extents.push_back({answer.value >> 1, (answer.value & 1) != 0});
+  try {
+    parts_.rollCall.agree([&] {
+      withRegion(memory, onGpu,
+                 [&](const offload::Region& region) { engine_->windows().add(number, region, extents); });
+      return 0;
+    });
+  } catch (...) {
+    engine_->windows().withdraw(number);
+    engine_->windows().release(number);
+    throw;
+  }
+  crew_->watch();
+  return static_cast<int>(number);
+}
+
+// The barrier's signals come after every put, so once it is over none is on its way to or from this rank.
+void Offload::deregisterWindow(int window) {
+  engine_->windows().require(window);
+  braidDevice* const host = ready(0);
+  ++barriers_;
+  for (int peer = 0; peer < layout_.ranks; ++peer) {
+    trigger::send(host, trigger::Kind::kSignal, peer, offload::kBarrierWord, barriers_);
+  }
+  crew_->wake();
+  for (int peer = 0; peer < layout_.ranks; ++peer) {
+    if (!trigger::await(host, peer, offload::kBarrierWord, barriers_)) engine_->throwIfFailed();
+  }
+  engine_->windows().withdraw(window);
+  quiet();  // which also takes every worker past its last look at the window
+  engine_->windows().release(window);
+}
+
+braidDevice* Offload::device() {
+  crew_->watch();
+  return reinterpret_cast<braidDevice*>(device_->data());
+}
+
+braidDevice* Offload::ready(int peer) {
+  engine_->throwIfFailed();
+  if (peer >= 0 && peer < layout_.ranks) return engine_->forHost();
+  throw Error(Fault::kUsage, "there is no rank {}; give one from 0 to {}", peer, layout_.ranks - 1);
+}
+
+void Offload::put(int peer, int to, size_t toOffset, int from, size_t fromOffset, size_t bytes) {
+  braidDevice* const host = ready(peer);
+  for (const int window : {to, from}) engine_->windows().require(window);
+  engine_->windows().holding({static_cast<uint32_t>(to), toOffset}, bytes, peer);
+  engine_->windows().holding({static_cast<uint32_t>(from), fromOffset}, bytes, layout_.rank);
+  braid::put(host, peer, to, toOffset, from, fromOffset, bytes);
+  crew_->wake();
+}
+
+void Offload::signal(int peer, int index, uint64_t value) {
+  checkSignal(index, value);
+  braid::signal(ready(peer), peer, index, value);
+  crew_->wake();
+}
+
+void Offload::wait(int source, int index, uint64_t value) {
+  checkSignal(index, value);
+  crew_->wake();
+  if (!braid::wait(ready(source), source, index, value)) engine_->throwIfFailed();
+}
+
+void Offload::quiet() {
+  crew_->wake();
+  if (!braid::quiet(ready(0))) engine_->throwIfFailed();
+}
+
+}  // namespace braid::collective

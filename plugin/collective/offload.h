@@ -1,0 +1,67 @@
+// The offload engine of one rank of a communicator, with its GPU. The GPU's context must be current in all calls.
+#pragma once
+
+#include "collective/roll_call.h"
+#include "collective/servant.h"
+#include "offload/crew.h"
+#include "offload/plugin_network.h"
+
+namespace braid::collective {
+
+// Null unless the program has loaded Braid's net plugin.
+const ncclNet_v12_t* loadedNetPlugin();
+
+class Offload {
+ public:
+  struct Parts {
+    const Cuda& cuda;
+    int gpu;
+    const Kernels& kernels;
+    RollCall& rollCall;
+    const std::atomic<bool>& aborted;
+  };
+
+  // All ranks make theirs together, and all throw if one fails.
+  Offload(const Parts& parts, const ncclNet_v12_t& plugin, const offload::Layout& layout, PlanePlace place);
+  ~Offload();
+  Offload(const Offload&) = delete;
+  Offload& operator=(const Offload&) = delete;
+
+  // At most one message to and from each rank.
+  void exchange(std::span<const Message> messages, cu::Stream stream);
+
+  // As in braid/braid.h.
+  int registerWindow(std::span<std::byte> memory);
+  void deregisterWindow(int window);
+  braidDevice* device();
+  void put(int peer, int to, size_t toOffset, int from, size_t fromOffset, size_t bytes);
+  void signal(int peer, int index, uint64_t value);
+  void wait(int source, int index, uint64_t value);
+  void quiet();
+
+ private:
+  // Returns whether the planes are on the GPU.
+  bool allocate(const ncclNet_v12_t& plugin, PlanePlace place);
+  void connect(std::span<offload::Network::Handle> handles);
+  void start(const std::vector<Answer>& planesOnGpu);
+  // Lends `use` the memory as the NIC must be given it.
+  void withRegion(std::span<std::byte> memory, bool onGpu, const auto& use) const;
+  // Throws unless the engine works and the rank is one of its own. Returns the host's end of the FIFOs.
+  braidDevice* ready(int peer);
+
+  const Parts parts_;
+  const offload::Layout layout_;
+  const SteadyClock clock_{};
+  PinnedPages pinned_;
+  std::unique_ptr<GpuBlock> gpuPlanes_;
+  std::byte* planes_ = nullptr;
+  std::unique_ptr<GpuBlock> device_;
+  std::unique_ptr<offload::PluginNetwork> network_;
+  std::unique_ptr<offload::Mesh> mesh_;
+  std::unique_ptr<Servant> servant_;
+  std::unique_ptr<offload::Engine> engine_;
+  std::unique_ptr<offload::Crew> crew_;
+  uint64_t barriers_ = 0;
+};
+
+}  // namespace braid::collective

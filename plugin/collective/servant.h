@@ -1,0 +1,63 @@
+// Puts offloaded calls on streams and in graphs, and is the workers' way to the kernel of servant_source.h.
+#pragma once
+
+#include <deque>
+
+#include "base/brief_lock.h"
+#include "collective/gpu_memory.h"
+#include "collective/kernels.h"
+#include "offload/layout.h"
+#include "offload/mover.h"
+
+namespace braid::collective {
+
+class Servant final : public offload::Mover {
+ public:
+  Servant(const Cuda& cuda, const Kernels& kernels, PinnedPages& pinned, const offload::Layout& layout,
+          std::byte* planes);
+  ~Servant() override { cuda_.eventDestroy(lastCall_); }
+  Servant(const Servant&) = delete;
+  Servant& operator=(const Servant&) = delete;
+
+  uint64_t* fault() const { return &board_->fault; }
+
+  // For the caller's thread. Calls run one at a time, in the order of their launches, on whatever streams.
+  // `wake` is called before the kernel can start, since a launch may block until it ends.
+  void launch(offload::Call call, cu::Stream stream, const std::function<void()>& wake);
+  void awaitCalls() const { cuda_.eventSynchronize(lastCall_); }
+
+  Outlook outlook() const override;
+  const offload::Call* call(uint64_t number) override;
+  Ticket copy(std::byte* to, const std::byte* from, size_t bytes) override;
+  bool finished(Ticket ticket) override;
+  void endCall() override;
+
+ private:
+  struct Launch : offload::Call {
+    bool captured;
+  };
+
+  Orders ordersFor(Launch& launch) const;
+  const Launch* ringing() const;
+
+  const Cuda& cuda_;
+  const Kernels& kernels_;
+  const offload::Layout layout_;
+  std::byte* const planes_;
+  Board* const board_;
+  const uint64_t shift_;
+  Command* const ring_;
+  cu::Event lastCall_ = nullptr;
+
+  // The calls on streams, of which those before `streamedEnded_` can go. A graph owns its own.
+  std::deque<std::shared_ptr<Launch>> streamed_;
+  std::atomic<uint64_t> streamedLaunched_{0};
+  std::atomic<uint64_t> streamedEnded_{0};
+  const std::shared_ptr<std::atomic<int>> callsInGraphs_ = std::make_shared<std::atomic<int>>(0);
+
+  std::atomic<uint64_t> ended_{0};
+  BriefLock ringLock_;
+  uint64_t commands_ = 0;
+};
+
+}  // namespace braid::collective

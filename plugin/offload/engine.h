@@ -1,0 +1,62 @@
+// One rank's one-sided engine. It has no threads and no GPU of its own, so a test can step many in virtual time.
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "offload/worker.h"
+
+namespace braid::offload {
+
+// Values of the fault word, which kernels watch.
+inline constexpr uint64_t kFailed = 1;
+inline constexpr uint64_t kAbandoned = 2;
+
+class Engine {
+ public:
+  struct Memory {
+    Pages& shared;  // the GPU can reach it
+    uint64_t* fault;
+    Region planes;
+    std::vector<Extent> everyonesPlanes;
+  };
+
+  // The mesh is connected. The engine closes it in the end, before its own buffers go.
+  Engine(const Layout& layout, const Clock& clock, Mesh& mesh, Mover& mover, Memory memory);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  const Layout& layout() const { return commons_.layout; }
+  const Mover& mover() const { return commons_.mover; }
+  Windows& windows() { return commons_.windows; }
+  Worker& worker(int index) { return workers_[index]; }
+
+  // The producers' ends, for braid/device.h. The GPU's must be copied to it, once.
+  braidDevice forGpu() const { return describe(&Worker::gpuFifo); }
+  braidDevice* forHost() { return &forHost_; }
+
+  // Any thread may call these. Only the first failure counts.
+  void fail(const Error& error, uint64_t fault = kFailed);
+  // Ends the kernels that wait for it, without an error on the GPU.
+  void abandon() { fail(Error(Fault::kUsage, "the communicator was aborted; destroy it"), kAbandoned); }
+  bool hasFailed() const { return trigger::look(fault_) != 0; }
+  void throwIfFailed() const;
+
+ private:
+  struct CloseMesh {
+    void operator()(Mesh* mesh) const { mesh->close(); }
+  };
+
+  braidDevice describe(trigger::Fifo (Worker::*fifoOf)() const) const;
+
+  braidDevice forHost_{};
+  HostPages own_;
+  std::unique_ptr<Mesh, CloseMesh> mesh_;
+  Commons commons_;
+  std::deque<Worker> workers_;
+  uint64_t* fault_;
+  mutable std::mutex mutex_;
+  std::optional<Error> failure_;
+};
+
+}  // namespace braid::offload

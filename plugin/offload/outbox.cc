@@ -1,0 +1,69 @@
+#include "offload/outbox.h"
+
+#include <cstring>
+
+namespace braid::offload {
+
+bool Outbox::hasRoom() const {
+  return mark().parcels - parcels_.done < kParcels && payloads_.queued - payloads_.done < kQueuedPayloads;
+}
+
+void Outbox::put(const Put& put) {
+  const Window& source = windows_.holding(put.from, put.bytes, rank_);
+  const Window& target = windows_.holding(put.to, put.bytes, peer_);
+  if (put.bytes == 0) return;
+  std::byte* const data = source.data + put.from.offset;
+  Record record{Record::Kind::kInlinePut, static_cast<uint8_t>(put.to.window), 0, static_cast<uint32_t>(put.bytes),
+                put.to.offset};
+  if (put.bytes <= kMostInlineBytes && !source.extents[rank_].onGpu && !target.extents[peer_].onGpu) {
+    std::memcpy(append(record, Record::padded(put.bytes)), data, put.bytes);
+    return;
+  }
+  record.kind = Record::Kind::kNotice;
+  append(record);
+  payloads_[payloads_.queued] = {{data, put.bytes, kPayloadTag, source.registrations[peer_].out}, mark().parcels};
+  ++payloads_.queued;
+}
+
+std::byte* Outbox::append(const Record& record, size_t trailing) {
+  if (openBytes_ + sizeof record + trailing > kParcelBytes) seal();
+  std::byte* const place = line_.parcel(parcels_.queued).data + openBytes_;
+  std::memcpy(place, &record, sizeof record);
+  openBytes_ += sizeof record + trailing;
+  return place + sizeof record;
+}
+
+void Outbox::seal() {
+  parcels_[parcels_.queued] = {line_.parcel(parcels_.queued, openBytes_)};
+  ++parcels_.queued;
+  openBytes_ = 0;
+}
+
+bool Outbox::post(auto& queue, size_t mostInFlight) {
+  const uint64_t before = queue.posted;
+  for (; queue.posted != queue.queued && queue.posted - queue.done < mostInFlight; ++queue.posted) {
+    Send& send = queue[queue.posted];
+    if (send.afterParcels > parcels_.posted) break;
+    send.request = line_.network.send(line_.connection, send.buffer);
+    if (send.request == nullptr) break;
+  }
+  return queue.posted != before;
+}
+
+bool Outbox::retire(auto& queue) {
+  const uint64_t before = queue.done;
+  while (queue.done != queue.posted && line_.network.test(queue[queue.done].request)) ++queue.done;
+  return queue.done != before;
+}
+
+bool Outbox::advance() {
+  // While an earlier parcel waits, the open one goes on filling.
+  if (openBytes_ != 0 && parcels_.posted == parcels_.queued) seal();
+  bool moved = post(parcels_, kParcels);
+  moved |= post(payloads_, kPayloadsInFlight);
+  moved |= retire(parcels_);
+  moved |= retire(payloads_);
+  return moved;
+}
+
+}  // namespace braid::offload

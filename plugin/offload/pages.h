@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace braid::offload {
+
+// Hands out zeroed memory on pages of its own, and frees it all at the end.
+class Pages {
+ public:
+  Pages() = default;
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+  virtual ~Pages() = default;
+
+  virtual std::byte* take(size_t bytes) = 0;
+
+  template <typename T>
+  T* takeFor(size_t count = 1) {
+    return reinterpret_cast<T*>(take(count * sizeof(T)));
+  }
+};
+
+class HostPages final : public Pages {
+ public:
+  ~HostPages() override;
+
+  std::byte* take(size_t bytes) override;
+
+ private:
+  std::vector<std::span<std::byte>> mappings_;
+};
+
+}  // namespace braid::offload

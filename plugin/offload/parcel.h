@@ -1,0 +1,60 @@
+// What travels on a connection of the offload engine.
+//
+// A parcel is a run of records, and goes to a buffer that is always posted. A small put is inside it. For any other it
+// holds a notice, upon which the target posts the very place in its window, and the payload is written straight there.
+#pragma once
+
+#include "offload/pages.h"
+#include "offload/windows.h"
+
+namespace braid::offload {
+
+inline constexpr int kParcelTag = 0;
+inline constexpr int kPayloadTag = 1;
+inline constexpr size_t kParcelBytes = 16 << 10;  // the most that needs neither credit nor, on TCP, an advert
+inline constexpr size_t kParcels = 8;
+inline constexpr size_t kPayloadsInFlight = 8;
+inline constexpr size_t kQueuedPayloads = 64;
+
+struct Record {
+  enum class Kind : uint8_t {
+    kInlinePut,  // its bytes follow, padded to a whole record
+    kNotice,
+    kSignal,        // waits for all earlier payloads
+    kPromptSignal,  // does not
+    kGoodbye,       // waits for them, and is the last
+  };
+
+  static constexpr size_t padded(size_t bytes) { return (bytes + 15) / 16 * 16; }
+
+  Kind kind;
+  uint8_t window;
+  uint16_t word;
+  uint32_t bytes;
+  uint64_t number;  // a put's offset, or a signal's value
+};
+static_assert(sizeof(Record) == 16);
+
+// A put is inline if it leaves room for the signals that go with it.
+inline constexpr size_t kRecordsWithPut = 4;
+inline constexpr size_t kMostInlineBytes = kParcelBytes - kRecordsWithPut * sizeof(Record);
+
+// One connection, with its ring of parcel buffers.
+struct Line {
+  Line(const Mesh& mesh, void* ownConnection, Pages& pages)
+      : network(mesh.network()),
+        connection(ownConnection),
+        parcels(pages.take(kParcels * kParcelBytes)),
+        registration(network.registerMemory(connection, {parcels, kParcels * kParcelBytes})) {}
+
+  Network::Buffer parcel(uint64_t number, size_t bytes = kParcelBytes) const {
+    return {parcels + number % kParcels * kParcelBytes, bytes, kParcelTag, registration};
+  }
+
+  Network& network;
+  void* connection;
+  std::byte* parcels;
+  void* registration;
+};
+
+}  // namespace braid::offload

@@ -1,0 +1,68 @@
+// What one thread does: it owns some of the peers, and serves their channels, triggers and share of all-to-all.
+#pragma once
+
+#include "offload/exchange.h"
+#include "offload/trigger_queue.h"
+
+namespace braid::offload {
+
+// What the workers of one engine share.
+struct Commons {
+  Layout layout;
+  const Clock& clock;
+  const Mesh& mesh;
+  Mover& mover;
+  std::byte* planes;
+  uint64_t* signals;
+  Windows windows{mesh};
+  std::atomic<uint64_t> sharesDone{0};
+};
+
+class Worker {
+ public:
+  // The GPU must be able to reach `shared`.
+  Worker(Commons& commons, int index, Pages& shared, Pages& own);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+
+  trigger::Fifo gpuFifo() const { return fromGpu_.queue.producersEnd(); }
+  trigger::Fifo hostFifo() const { return fromHost_.queue.producersEnd(); }
+
+  // True if anything moved. An error is final.
+  bool step();
+  // It waits for nothing that it has begun.
+  bool isIdle() const;
+
+  void leave();
+  bool hasParted() const;
+
+ private:
+  struct Source {
+    TriggerQueue queue;
+    std::vector<Outbox::Mark> quiet;  // by channel, while the next trigger is a quiet
+    std::optional<Time> blockedSince;
+  };
+
+  bool runCall();
+  bool runTriggers();
+  // Returns how many it carried out.
+  uint64_t serve(Source& source, uint64_t most);
+  // Returns the channel that it has to wait for, if any.
+  const Channel* obey(Source& source, trigger::Trigger trigger);
+  const Channel* awaitQuiet(Source& source);
+  void answerWaiter(const Channel& channel, uint64_t word, uint64_t value, bool overdue) const;
+  // Whether the timeout has passed since `since`, which it sets if need be.
+  bool isOverdue(std::optional<Time>& since) const;
+  double timeoutSeconds() const { return toSeconds(commons_.layout.timeout); }
+
+  Commons& commons_;
+  std::vector<Channel> channels_;
+  Exchange exchange_;
+  Source fromGpu_;
+  Source fromHost_;
+  uint64_t callsBegun_ = 0;
+  bool inCall_ = false;
+  std::optional<Time> stalledSince_;
+};
+
+}  // namespace braid::offload

@@ -1,0 +1,139 @@
+"""`braid bench --engine offload`, and the engine behind libbraid.so and the shim, as users meet them.
+
+end_to_end.py BUILD FAKE-GPU [TEST...]
+
+OFFLOAD_CALLS sets the length of each stress run. RailLost runs under `hosts 3 "max max"`, and SoftRoce in the VM.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from rigs import command, counters
+from rigs.command import CommandTest, Job, main
+from rigs.job import DOWN
+
+BUILD, FAKE = Path(sys.argv[1]), sys.argv[2]
+BRAID, PLUGIN = str(BUILD / "braid"), str(BUILD / "libnccl-net-braid.so")
+CALLS = int(os.environ.get("OFFLOAD_CALLS", "0"))
+command.LIMIT_S = max(2 * command.LIMIT_S, CALLS // 5)
+TABLE = '[[table]]\nclass = "rail"\nranks = 4\npartitions = 4\nop = "alltoall"\nbytes = [256, 1048576]\n'
+
+
+class BenchTest(CommandTest):
+    def bench(self, *flags: str, **variables: str) -> Job:
+        return self.launch([BRAID, "bench", "--engine", "offload", *flags], variables)
+
+    def stress(self, ranks: int, calls: int, *flags: str, **variables: str) -> Job:
+        """Blocks of up to seven passes, of which the last may be inline."""
+        size = f"{ranks * 200}K"
+        flags += ("--stress", "--json", "-b", size, "-e", size, "-n", str(CALLS or calls))
+        flags += () if "--hosts" in flags else ("--ranks", str(ranks))
+        return self.bench(*flags, BRAID_OFFLOAD_SLOT_KB="32", **variables)
+
+    def right(self, job: Job) -> dict[str, Any]:
+        report: dict[str, Any] = json.loads(self.expect(job, 0).out)
+        self.assertEqual((report["config"]["engine"], report["wrong_bytes"]), ("offload", 0))
+        return report
+
+    def rails(self, job: Job) -> list[str]:
+        return [rail["name"] for rail in self.right(job)["rails"] if rail["bytes_sent"]]
+
+    def stress_all_sizes(self, rails: list[str], **variables: str) -> None:
+        for ranks, calls, workers in ((2, 500, "1"), (3, 300, "2"), (8, 40, "1"), (16, 10, "1")):
+            with self.subTest(ranks=ranks):
+                job = self.stress(ranks, calls, BRAID_OFFLOAD_WORKERS=workers, **variables)
+                self.assertEqual(self.rails(job), rails)
+
+
+class Tcp(BenchTest):
+    def test_changing_sizes_and_late_ranks(self) -> None:
+        self.stress_all_sizes(["lo"])
+
+    def test_a_sweep_goes_in_passes(self) -> None:
+        results = self.right(self.bench("--json", "-b", "32", "-e", "8M", "-f", "512", "-n", "3"))["results"]
+        self.assertEqual([result["messages_per_iteration"] for result in results], [1, 1, 4])
+        self.right(self.bench("--json", "-b", "1M", "-e", "1M", "--ranks", "3", "--one-way", "--duration", "0.2"))
+
+    def test_a_dead_peer_and_a_failed_send_end_the_run(self) -> None:
+        faulty = ("--plugin", str(BUILD / "test/bench/libnccl-net-faulty.so"), "-b", "1M", "-e", "1M", "-n", "50")
+        self.expect(self.bench(*faulty, "--rank-env", "1:FAULT=die", WRAPPED_PLUGIN=PLUGIN), 1, "rank 1 was killed")
+        job = self.bench(*faulty, "--rank-env", "1:FAULT=error", WRAPPED_PLUGIN=PLUGIN)
+        self.expect(job, 1, "rank 1 failed: sending to rank 0: the net plugin failed in isend")
+
+    def test_bad_input_says_how_to_mend_it(self) -> None:
+        self.expect(self.bench("--window", "4"), 2, "--window does not apply to --engine offload")
+        self.expect(self.launch([BRAID, "bench", "--stress"], {}), 2, "--stress needs --engine offload")
+        self.expect(self.bench("--net-version", "10"), 1, "needs ncclNet v12")
+        self.expect(self.bench(BRAID_OFFLOAD_WORKERS="9"), 1, "a whole number from 1 to 8")
+        self.expect(self.bench("--rank-env", "1:BRAID_OFFLOAD_SLOT_KB=8"), 1, "BRAID_OFFLOAD_SLOT_KB=8' but rank 0")
+
+
+class SimulatedVerbs(BenchTest):
+    def test_changing_sizes_and_late_ranks(self) -> None:
+        simulator = {"LD_LIBRARY_PATH": str(BUILD / "sim"), "SIMVERBS_FABRIC": f"{self.directory}/fabric"}
+        self.stress_all_sizes(["sim0:1", "sim1:1"], SIMVERBS_PORTS="max,max", BRAID_TRANSPORT="verbs", **simulator)
+
+
+class RailLost(BenchTest):
+    def test_a_cable_is_pulled_in_the_middle(self) -> None:
+        hosts = ("--hosts", "h1,h2,h3", "--launcher", str(Path(__file__).parents[1] / "bench/remote-shell"))
+        job = self.stress(3, 3000, *hosts, NCCL_SOCKET_IFNAME="rail", NCCL_DEBUG="WARN")
+        self.until(lambda: counters.wire_bytes()["rail0"] > 2 << 20)
+        subprocess.run(["ip", "link", "set", "h2r0", "down"], check=True)
+        self.assertEqual(self.rails(job), ["rail0", "rail1"])
+        self.assertRegex(job.err, DOWN)
+
+
+class SoftRoce(BenchTest):
+    def test_changing_sizes_and_late_ranks(self) -> None:
+        for ranks, calls in ((2, 200), (3, 100), *(((8, 0), (16, 0)) if CALLS else ())):
+            job = self.stress(ranks, calls, "--idle-sleep", "500", BRAID_TRANSPORT="verbs", NCCL_IB_HCA="rxe_a")
+            self.assertEqual(self.rails(job), ["rxe_a0:1"])
+
+
+class Library(CommandTest):
+    """Ranks are threads, with a stand-in for CUDA and NCCL, and the real plugin."""
+
+    def job(self, ranks: int, *words: str, **variables: str) -> Job:
+        for stale in Path(self.directory).glob("id-*"):
+            stale.unlink()
+        job = {"JOB_FAKE": FAKE, "JOB_THREADS": str(ranks), "JOB_FOLDER": self.directory, "JOB_PLUGIN": PLUGIN}
+        usual = {"NCCL_DEBUG": "INFO", "BRAID_OFFLOAD_SLOT_KB": "64", "BRAID_PARTITION_SIZE": "1"}
+        return self.expect(self.launch([str(BUILD / "collective-job"), *words], job | usual | variables), 0)
+
+    def test_even_uneven_in_place_and_captured_calls_are_right(self) -> None:
+        log = self.job(4, "check", BRAID_ALLTOALL="Offload", BRAID_OFFLOAD_WORKERS="2").err
+        self.assertIn("uneven all-to-all on 4 ranks: offload", log)
+        self.assertIn("offload engine on 4 ranks: 2 workers, slots of 64 KiB in pinned memory", log)
+        self.assertNotIn("WARN", log)
+
+    def test_the_shim_reaches_it(self) -> None:
+        log = self.job(3, "shim", str(BUILD / "libbraid-shim.so"), BRAID_ALLTOALL="offload").err
+        self.assertIn("3 ranks: offload, since BRAID_ALLTOALL says so", log)
+
+    def test_windows_signals_streams_and_abort(self) -> None:
+        job = self.job(3, "one-sided", BRAID_OFFLOAD_WORKERS="2")
+        self.assertGreater(json.loads(job.out.removeprefix("report: "))["puts"], 0)
+        self.assertNotIn("WARN", job.err)
+
+    def test_a_timeout_fails_the_stream_and_says_why(self) -> None:
+        log = self.job(2, "absent", BRAID_OFFLOAD_TIMEOUT_MS="300").err
+        self.assertIn("rank 0 has failed: all-to-all 1 has waited 0.3 s for pass 1 of 1 from rank 1", log)
+        self.assertIn("rank 1 has failed: signal 3 of rank 0 is still 0 after 0.3 s, not 1", log)
+
+    def test_a_profile_chooses_it_only_if_it_can_run(self) -> None:
+        profile = f'version = 2\n{TABLE}us = [100, 200]\n{TABLE}schedule = "offload"\nus = [50, 900]\n'
+        Path(self.directory, "p.toml").write_text(profile)
+        self.assertIn("4 ranks: offload, since the profile", self.job(4, "meet", BRAID_PROFILE="p.toml").err)
+        self.assertIn("4 ranks: nccl", self.job(4, "meet", BRAID_PROFILE="p.toml", JOB_PLUGIN="").err)
+        self.assertNotIn("offload", self.job(4, "meet").err)
+        out = self.job(2, "meet", BRAID_ALLTOALL="offload", JOB_PLUGIN="").out
+        self.assertEqual(out.count("which rank 0 lacks; set NCCL_NET_PLUGIN=braid"), 2)
+
+
+if __name__ == "__main__":
+    main(sys.argv[3:])

@@ -1,0 +1,138 @@
+// OFFLOAD_CALLS in the environment sets the length of the run at the most ranks.
+#include <gmock/gmock.h>
+
+#include "braid/device.h"
+#include "virtual_job.h"
+
+namespace braid::offload {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::AllOf;
+using testing::HasSubstr;
+
+TEST(AllToAll, IsRightOverManyCallsWithAnyCountOfWorkers) {
+  for (const auto& [ranks, workers] : {std::pair{1, 1}, {2, 1}, {3, 2}, {5, 3}, {11, 1}}) {
+    VirtualJob job({.ranks = ranks, .workers = workers});
+    EXPECT_EQ(job.stress(ranks > 5 ? 60 : 300, 150'000), 0U) << ranks << " ranks";
+  }
+}
+
+TEST(AllToAll, IsRightAtTheMostRanks) {
+  const char* const asked = std::getenv("OFFLOAD_CALLS");
+  VirtualJob job({.ranks = MOST_RANKS, .workers = 2, .slotBytes = 16 << 10, .pollPeriod = 100us});
+  EXPECT_EQ(job.stress(asked != nullptr ? std::stoull(asked) : 40, 50'000), 0U);
+}
+
+TEST(AllToAll, SurvivesTheLossOfARail) {
+  VirtualJob job({.ranks = 3, .nics = 2, .slotBytes = 128 << 10, .pollPeriod = 50us});
+  uint64_t sentBefore = 0;
+  const sim::Counters& lost = *job.cluster.plugin(1).counters[0];
+  const auto pullCable = [&](uint64_t call) {
+    if (call != 50) return;
+    sentBefore = lost.bytesWritten;
+    job.cluster.network().setLink({1, 0}, false);
+  };
+  EXPECT_EQ(job.stress(150, 600'000, pullCable), 0U);
+  EXPECT_GT(sentBefore, 100'000U);
+}
+
+TEST(AllToAll, ATimeoutNamesThePeerThePassAndTheToken) {
+  std::vector<std::byte> bytes(100'000);
+  const Call call{{{}, {bytes, bytes}}};
+  VirtualJob job({.timeout = 50ms, .pollPeriod = 100us});
+  job.stress(2, 100);
+  job.ranks[0].mover.begin(call);
+  EXPECT_THAT(job.failure(), HasSubstr("all-to-all 3 has waited 0.05 s for pass 1 of 4 from rank 1, whose token is "
+                                       "still 0x100000001 (call 1, pass 1)"));
+}
+
+TEST(AllToAll, NeverWritesAPlaneThatItsPeerHasNotConsumed) {
+  std::vector<std::byte> bytes(1 << 20);
+  VirtualJob job({.timeout = 50ms, .pollPeriod = 100us});
+  const Call call{{{}, {bytes, {}}}};
+  job.ranks[0].mover.begin(call);
+  job.failure();
+  const uint64_t* const words = job.device(1)->signals;
+  EXPECT_EQ(words[kTokenWords], 0x1'0000'0001U);
+  EXPECT_EQ(words[kTokenWords + 1], 0x1'0000'0002U);
+}
+
+TEST(AllToAll, SizesThatDifferAreAnError) {
+  std::vector<std::byte> bytes(100);
+  const Call sends{{{}, {bytes, {}}}};
+  const Call expectsLess{{{{}, std::span(bytes).first(99)}, {}}};
+  VirtualJob job({});
+  job.ranks[0].mover.begin(sends);
+  job.ranks[1].mover.begin(expectsLess);
+  EXPECT_THAT(job.failure(), HasSubstr("rank 0 sends 100 bytes where this rank expects 99"));
+}
+
+TEST(AllToAll, APeerThatHasLeftIsAnErrorAtOnce) {
+  const Call call{{{}, {}}};
+  VirtualJob job({});
+  job.ranks[1].engine->worker(0).leave();
+  for (int i = 0; i < 100; ++i) job.sweep();
+  EXPECT_TRUE(job.ranks[1].engine->worker(0).hasParted());
+  job.ranks[0].mover.begin(call);
+  EXPECT_THAT(job.failure(), HasSubstr("rank 1 has destroyed its communicator"));
+}
+
+// One rail is slow, and then silently dead, so a small signal could overtake slices that are late or replayed.
+TEST(OneSided, ASignalIsNeverSeenBeforeItsData) {
+  constexpr size_t kBytes = 4 << 20;
+  VirtualJob job({.nics = 2, .pollPeriod = 20us});
+  const std::vector<std::span<uint64_t>> windows = job.addWindow(kBytes);
+  job.cluster.network().setRate({1, 1}, 10e9);
+  for (uint64_t round = 1; round <= 6; ++round) {
+    const bench::Pattern pattern(0, 1, round);
+    pattern.fill(windows[0]);
+    put(job.device(0), 1, 0, 0, 0, 0, kBytes - 8);
+    put(job.device(0), 1, 0, kBytes - 8, 0, kBytes - 8, 8);
+    signal(job.device(0), 1, 5, round);
+    const auto start = job.cluster.now();
+    std::optional<uint64_t> wrongBytes;
+    while (!wrongBytes) {
+      ASSERT_LT(job.cluster.now() - start, 5s);
+      if (round == 4 && job.cluster.now() > start + 100us) job.cluster.network().setLoss({1, 1}, true, true);
+      job.sweep([&](int rank) {
+        if (rank == 1 && job.device(1)->signals[5] == round) wrongBytes = pattern.check(windows[1]).bytes;
+      });
+    }
+    EXPECT_EQ(wrongBytes, 0U) << "round " << round;
+    EXPECT_EQ(job.cluster.now() - start > 100ms, round == 4) << "only that round waits for a replay";
+  }
+}
+
+TEST(OneSided, AQuietWaitsForEveryPutHoweverManyThereAre) {
+  constexpr size_t kPiece = 20'000;
+  constexpr size_t kPieces = 200;
+  VirtualJob job({});
+  const std::vector<std::span<uint64_t>> windows = job.addWindow(kPiece * kPieces);
+  bench::Pattern(0, 1, 0).fill(windows[0]);
+  for (size_t at = 0; at < kPiece * kPieces; at += kPiece) put(job.device(0), 1, 0, at, 0, at, kPiece);
+  trigger::Fifo& fifo = job.device(0)->fifos[0];
+  const uint64_t ticket = push(fifo, {trigger::header(trigger::Kind::kQuiet, 0), 0}, job.device(0)->fault);
+  while (fifo.progress->quietUpTo < ticket) job.sweep();
+  bench::Pattern(0, 1, 1).fill(windows[0]);
+  for (int i = 0; i < 1000; ++i) job.sweep();
+  EXPECT_EQ(bench::Pattern(0, 1, 0).check(windows[1]).bytes, 0U);
+}
+
+TEST(OneSided, ABadCallFromAKernelIsNamed) {
+  const auto failureOf = [](const std::function<void(braidDevice*)>& misuse) {
+    VirtualJob job({.pollPeriod = 1ms});
+    job.addWindow(64);
+    misuse(job.device(0));
+    return job.failure();
+  };
+  EXPECT_THAT(failureOf([](auto* device) { put(device, 1, 0, 60, 0, 0, 8); }),
+              AllOf(HasSubstr("8 bytes at 60 lie outside window 0"), HasSubstr("rank 1")));
+  EXPECT_THAT(failureOf([](auto* device) { put(device, 1, 3, 0, 0, 0, 8); }), HasSubstr("window 3 is not registered"));
+  EXPECT_THAT(failureOf([](auto* device) { put(device, 1, 0, uint64_t{1} << 36, 0, 0, 8); }), HasSubstr("of range"));
+  EXPECT_THAT(failureOf([](auto* device) { put(device, 2, 0, 0, 0, 0, 8); }), HasSubstr("out of range"));
+  EXPECT_THAT(failureOf([](auto* device) { signal(device, 1, 64, 1); }), HasSubstr("out of range"));
+}
+
+}  // namespace
+}  // namespace braid::offload

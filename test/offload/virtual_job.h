@@ -1,0 +1,179 @@
+// Offload engines on real net engines, all in one thread and in virtual time.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "bench/stress.h"
+#include "cluster.h"
+#include "engine_host.h"
+#include "offload/engine.h"
+#include "offload/host_mover.h"
+
+namespace braid::offload {
+
+// The connections go with their plugin.
+class VirtualNetwork final : public Network {
+ public:
+  explicit VirtualNetwork(fabric::Plugin& plugin) : plugin_(plugin) {}
+
+  void* listen(int /*peer*/, Handle& handle) override { return plugin_.listen(0, handle); }
+  void* connect(int /*peer*/, Handle& handle) override { return plugin_.connect(0, handle); }
+  void* accept(void* listener) override { return plugin_.accept(listener); }
+  void closeListener(void* /*listener*/) noexcept override {}
+  void close(void* /*connection*/, bool /*sends*/) noexcept override {}
+  void* registerMemory(void* connection, const Region& region) override {
+    return plugin_.registerMemory(connection, {region.data, region.bytes});
+  }
+  void deregisterMemory(void* /*connection*/, void* /*registration*/) noexcept override {}
+  void* send(void* connection, const Buffer& message) override { return plugin_.send(connection, converted(message)); }
+  void* receive(void* connection, const Buffer& room) override {
+    return plugin_.receive(connection, std::array{converted(room)});
+  }
+  void* flush(void* /*connection*/, const Buffer& /*arrived*/) override { return nullptr; }
+  std::optional<size_t> test(void* request) override {
+    std::array<int, fabric::Plugin::kLargestGroup> sizes{};
+    return plugin_.test(request, sizes) ? std::optional<size_t>(sizes[0]) : std::nullopt;
+  }
+
+ private:
+  static fabric::Buffer converted(const Buffer& buffer) {
+    return {buffer.data, buffer.bytes, buffer.tag, buffer.registration};
+  }
+
+  fabric::Plugin& plugin_;
+};
+
+struct JobOptions {
+  int ranks = 2;
+  int workers = 1;
+  int nics = 1;
+  size_t slotBytes = 32 << 10;
+  Duration timeout = std::chrono::seconds(3);
+  Duration pollPeriod = std::chrono::microseconds(10);
+};
+
+class VirtualJob {
+ public:
+  struct Rank {
+    Rank(fabric::Plugin& plugin, int ranks) : network(plugin), mesh(network, ranks) {}
+
+    VirtualNetwork network;
+    Mesh mesh;
+    HostMover mover;
+    uint64_t fault = 0;
+    std::unique_ptr<Engine> engine;
+  };
+
+  explicit VirtualJob(const JobOptions& options)
+      : cluster({.hosts = options.ranks, .nicsPerHost = options.nics, .train = 8}, placementOf(options),
+                fabric::braidSide({{"BRAID_BORROW", "all"}}, false), options.pollPeriod),
+        clock_(cluster.network()) {
+    for (int rank = 0; rank < options.ranks; ++rank) ranks.emplace_back(cluster.plugin(rank), options.ranks);
+    connect();
+    for (int rank = 0; rank < options.ranks; ++rank) {
+      const Layout layout{rank, options.ranks, options.workers, options.slotBytes, options.timeout};
+      const Region planes{pages_.take(layout.planeBytes()), layout.planeBytes()};
+      Rank& own = ranks[rank];
+      own.engine = std::make_unique<Engine>(
+          layout, clock_, own.mesh, own.mover,
+          Engine::Memory{pages_, &own.fault, planes, std::vector<Extent>(options.ranks, {planes.bytes, false})});
+    }
+  }
+
+  // Window 0, by rank.
+  std::vector<std::span<uint64_t>> addWindow(size_t bytes) {
+    std::vector<std::span<uint64_t>> windows;
+    for (Rank& rank : ranks) {
+      windows.emplace_back(pages_.takeFor<uint64_t>(bytes / sizeof(uint64_t)), bytes / sizeof(uint64_t));
+      rank.engine->windows().add(0, {std::as_writable_bytes(windows.back()).data(), bytes},
+                                 std::vector<Extent>(ranks.size(), {bytes, false}));
+    }
+    return windows;
+  }
+
+  braidDevice* device(int rank) { return ranks[rank].engine->forHost(); }
+
+  // Steps every worker once, and calls `afterwards` for each rank at that moment. A worker's error comes out here.
+  void sweep(const std::function<void(int rank)>& afterwards = [](int /*rank*/) {}) {
+    cluster.sweep([&](int rank) {
+      cluster.step(rank);
+      Engine& engine = *ranks[rank].engine;
+      for (int worker = 0; worker < engine.layout().workers; ++worker) engine.worker(worker).step();
+      afterwards(rank);
+    });
+  }
+
+  // The text of the first error within ten seconds.
+  std::string failure() {
+    try {
+      for (const auto end = cluster.now() + std::chrono::seconds(10); cluster.now() < end;) sweep();
+      return "";
+    } catch (const Error& error) {
+      return error.what();
+    }
+  }
+
+  // Each rank makes its next call as soon as its last is over, or after its delay. Returns the count of wrong bytes.
+  uint64_t stress(uint64_t calls, size_t mostBytes, const std::function<void(uint64_t call)>& beforeCallOfRank0 = {}) {
+    struct Caller {
+      bench::Stress stress;
+      uint64_t ended = 0;
+      bool inCall = false;
+      Duration readyAt{};
+    };
+    std::vector<Caller> callers;
+    callers.reserve(ranks.size());
+    for (int rank = 0; rank < cluster.size(); ++rank) callers.push_back({{rank, cluster.size(), mostBytes}});
+    uint64_t wrongBytes = 0;
+    const auto visit = [&](int rank) {
+      Caller& caller = callers[rank];
+      if (caller.inCall && ranks[rank].mover.isIdle()) {
+        for (int peer = 0; peer < cluster.size(); ++peer) wrongBytes += caller.stress.check(peer).bytes;
+        caller.inCall = false;
+        caller.readyAt = cluster.now() + caller.stress.delayBefore(++caller.ended);
+      }
+      if (caller.inCall || caller.ended == calls || cluster.now() < caller.readyAt) return;
+      if (rank == 0 && beforeCallOfRank0) beforeCallOfRank0(caller.ended);
+      ranks[rank].mover.begin(caller.stress.prepare(caller.ended));
+      caller.inCall = true;
+    };
+    while (std::ranges::min_element(callers, {}, &Caller::ended)->ended < calls) sweep(visit);
+    return wrongBytes;
+  }
+
+ private:
+  HostPages pages_;  // before the cluster, whose NICs have it registered
+
+ public:
+  fabric::Cluster cluster;
+  std::deque<Rank> ranks;
+
+ private:
+  static fabric::Placement placementOf(const JobOptions& options) {
+    fabric::Placement placement;
+    for (int host = 0; host < options.ranks; ++host) {
+      placement.seats.push_back({host, options.nics == 1 ? std::vector{0} : std::vector{0, 1}});
+    }
+    return placement;
+  }
+
+  void connect() {
+    std::vector<std::vector<Network::Handle>> handles(ranks.size());
+    for (Rank& listener : ranks) {
+      const std::vector<Network::Handle> offered = listener.mesh.listen();
+      for (size_t rank = 0; rank < ranks.size(); ++rank) handles[rank].push_back(offered[rank]);
+    }
+    for (bool missing = true; std::exchange(missing, false);) {
+      cluster.requireProgress([] { return ", while connecting"; });
+      cluster.network().advanceTo(cluster.now() + std::chrono::microseconds(100));
+      cluster.sweep([&](int rank) {
+        cluster.step(rank);
+        missing |= ranks[rank].mesh.connect(handles[rank]).has_value();
+      });
+    }
+  }
+
+  fabric::NetworkClock clock_;
+};
+
+}  // namespace braid::offload
