@@ -10,6 +10,7 @@ namespace {
 using tuner::Basis;
 
 constexpr uint64_t kUsualPeerBytes = 1 << 20;  // stands for an uneven exchange of unknown size
+constexpr double kOffloadMargin = 1.1;         // its threads take cores from the job, so a near tie is a loss
 
 bool canRun(const Algorithm& algorithm, std::optional<uint64_t> bytes) { return bytes || algorithm.routine.straight; }
 
@@ -74,7 +75,8 @@ Selection Selector::selectFastest(std::optional<uint64_t> bytes) const {
     if (basis == Basis::kBorrowed) continue;
     // NCCL's curve, which carries a table to other shapes and sizes, says nothing of another engine.
     if (algorithm->isOffloaded() && (basis != Basis::kMeasured || !bytes)) continue;
-    if (estimate.us < bestUs && estimate.us * marginFor(basis) < nccl.us) {
+    const double margin = algorithm->isOffloaded() ? kOffloadMargin : marginFor(basis);
+    if (estimate.us < bestUs && estimate.us * margin < nccl.us) {
       bestUs = estimate.us;
       selection = {algorithm, "the profile has it fastest"};
     } else if (selection.algorithm == nullptr) {

@@ -7,6 +7,8 @@ static_assert(offsetof(Board, done) == 128 && offsetof(Board, fault) == 256 && s
 static_assert(offsetof(Orders, firstCount) == 32 && offsetof(Orders, first) == 40 && sizeof(Orders) == 808);
 
 // All threads copy a batch. Then the first warp reports it, and polls for the next with a command to each lane.
+// The fence makes filled slots visible before they are reported; a call's last batch fills none. Reading a slot needs
+// no fence, since those loads are volatile and come after the command's.
 constexpr std::string_view kKernel = R"(
 .visible .entry serve(.param .align 8 .b8 serve_orders[808]) .maxntid 1024, 1, 1 {{
   .shared .align 8 .b8 batch[768];
@@ -62,7 +64,7 @@ COPIED:
   setp.ge.u32 %p, %me, 32;
   @%p bra AWAIT;
 
-  membar.sys;
+  @!%ends membar.sys;
   @%rung bra REPORT;
   ld.param.u64 %d0, [serve_orders+24];
   @%leads st.volatile.u64 [%board], %d0;
@@ -105,7 +107,6 @@ POLL:
   mov.u32 %count, 1;
   mov.u64 %bytes, 0;
 FETCHED:
-  membar.sys;
   st.shared.u64 [%own], %to;
   st.shared.u64 [%own+8], %from;
   st.shared.u64 [%own+16], %bytes;

@@ -28,8 +28,8 @@ class Channel {
   int peer() const { return peer_; }
   uint64_t word(size_t index) const { return in_.word(index); }
 
-  // Null while there is no room, and once nothing more can be sent.
-  Outbox* outbox() { return isOpen() && out_.hasRoom() ? &out_ : nullptr; }
+  // Null while there is no room for such a put, and once nothing more can be sent.
+  Outbox* outbox(size_t bytes = 0) { return isOpen() && out_.hasRoom(bytes) ? &out_ : nullptr; }
   bool isOpen() const { return !saidGoodbye_ && !sendFailure_; }
   Outbox::Mark mark() const { return out_.mark(); }
   bool isQuiet(Outbox::Mark upTo) const { return out_.isQuiet(upTo); }

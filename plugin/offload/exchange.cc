@@ -102,14 +102,15 @@ bool Exchange::send(Partner& partner) {
   channel.throwIfPeerIsGone();
 
   const uint64_t slot = out.sent % kPlanes;
-  Outbox* const outbox = channel.outbox();
+  const size_t bytes = bytesInPass(out.block.size(), out.sent);
+  Outbox* const outbox = channel.outbox(bytes);
   if (outbox == nullptr || out.sent == out.filled || !hasPlane(partner) || !mover_.finished(out.fills[slot])) {
     return false;
   }
   const uint64_t plane = partner.sent % kPlanes;
   outbox->put({{kPlanesWindow, layout_.receiveSlot(layout_.rank, plane)},
                {kPlanesWindow, layout_.sendSlot(channel.peer(), slot)},
-               bytesInPass(out.block.size(), out.sent)});
+               bytes});
   outbox->signal(kSizeWords + plane, out.block.size());
   outbox->signal(kTokenWords + plane, tokenFor(out.sent));
   out.marks[slot] = outbox->mark();

@@ -1,11 +1,16 @@
 #include "offload/outbox.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace braid::offload {
 
-bool Outbox::hasRoom() const {
-  return mark().parcels - parcels_.done < kParcels && payloads_.queued - payloads_.done < kQueuedPayloads;
+// It counts on nothing of the open parcel, and on a record's worth of each further one being lost.
+bool Outbox::hasRoom(size_t bytes) const {
+  const size_t needed = (bytes <= kMostInlineBytes ? bytes : 0) + 4 * sizeof(Record);
+  const size_t freeParcels = kParcels - (mark().parcels - parcels_.done);
+  return needed <= freeParcels * (kParcelBytes - 2 * sizeof(Record)) &&
+         payloads_.queued - payloads_.done < kQueuedPayloads;
 }
 
 void Outbox::put(const Put& put) {
@@ -13,16 +18,22 @@ void Outbox::put(const Put& put) {
   const Window& target = windows_.holding(put.to, put.bytes, peer_);
   if (put.bytes == 0) return;
   std::byte* const data = source.data + put.from.offset;
-  Record record{Record::Kind::kInlinePut, static_cast<uint8_t>(put.to.window), 0, static_cast<uint32_t>(put.bytes),
-                put.to.offset};
   if (put.bytes <= kMostInlineBytes && !source.extents[rank_].onGpu && !target.extents[peer_].onGpu) {
-    std::memcpy(append(record, Record::padded(put.bytes)), data, put.bytes);
-    return;
+    return putInline(put.to, {data, put.bytes});
   }
-  record.kind = Record::Kind::kNotice;
-  append(record);
+  append(Record::ofPut(Record::Kind::kNotice, put.to, put.bytes));
   payloads_[payloads_.queued] = {{data, put.bytes, kPayloadTag, source.registrations[peer_].out}, mark().parcels};
   ++payloads_.queued;
+}
+
+void Outbox::putInline(Place to, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    if (openBytes_ + sizeof(Record) >= kParcelBytes) seal();
+    const size_t part = std::min(bytes.size(), kParcelBytes - openBytes_ - sizeof(Record));
+    std::memcpy(append(Record::ofPut(Record::Kind::kInlinePut, to, part), Record::padded(part)), bytes.data(), part);
+    bytes = bytes.subspan(part);
+    to.offset += part;
+  }
 }
 
 std::byte* Outbox::append(const Record& record, size_t trailing) {

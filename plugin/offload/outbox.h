@@ -16,8 +16,8 @@ class Outbox {
   Outbox(const Mesh& mesh, const Windows& windows, Pages& pages, int rank, int peer)
       : line_(mesh, mesh.connections(peer).out, pages), windows_(windows), rank_(rank), peer_(peer) {}
 
-  // For a put and three signals.
-  bool hasRoom() const;
+  // For a put of so many bytes, and three signals.
+  bool hasRoom(size_t bytes) const;
   // Throws if it lies outside either window.
   void put(const Put& put);
   void signal(uint16_t word, uint64_t value) { append({Record::Kind::kSignal, 0, word, 0, value}); }
@@ -50,6 +50,7 @@ class Outbox {
 
   // Returns where `trailing` bytes go after it.
   std::byte* append(const Record& record, size_t trailing = 0);
+  void putInline(Place to, std::span<const std::byte> bytes);
   void seal();
   bool post(auto& queue, size_t mostInFlight);
   bool retire(auto& queue);

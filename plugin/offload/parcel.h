@@ -1,7 +1,7 @@
 // What travels on a connection of the offload engine.
 //
-// A parcel is a run of records, and goes to a buffer that is always posted. A small put is inside it. For any other it
-// holds a notice, upon which the target posts the very place in its window, and the payload is written straight there.
+// A parcel is a run of records, and goes to a buffer that is always posted. A small put travels inside parcels.
+// Any other sends a notice, upon which the target posts the very place in its window, and the payload is written there.
 #pragma once
 
 #include "offload/pages.h"
@@ -26,6 +26,9 @@ struct Record {
   };
 
   static constexpr size_t padded(size_t bytes) { return (bytes + 15) / 16 * 16; }
+  static Record ofPut(Kind kind, Place to, size_t bytes) {
+    return {kind, static_cast<uint8_t>(to.window), 0, static_cast<uint32_t>(bytes), to.offset};
+  }
 
   Kind kind;
   uint8_t window;
@@ -35,9 +38,8 @@ struct Record {
 };
 static_assert(sizeof(Record) == 16);
 
-// A put is inline if it leaves room for the signals that go with it.
-inline constexpr size_t kRecordsWithPut = 4;
-inline constexpr size_t kMostInlineBytes = kParcelBytes - kRecordsWithPut * sizeof(Record);
+// Up to here, two copies cost less than the round trip of a notice and its advert.
+inline constexpr size_t kMostInlineBytes = 64 << 10;
 
 // One connection, with its ring of parcel buffers.
 struct Line {

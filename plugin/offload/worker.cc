@@ -136,7 +136,7 @@ const Channel* Worker::obey(Source& source, trigger::Trigger trigger) {
     if (fields.kind == Kind::kPut) channel.throwIfPeerIsGone();
     return nullptr;  // a peer that has left waits for no signal
   }
-  Outbox* const outbox = channel.outbox();
+  Outbox* const outbox = channel.outbox(fields.kind == Kind::kPut ? fields.put.bytes : 0);
   if (outbox == nullptr) return &channel;
   if (fields.kind == Kind::kPut) {
     outbox->put(fields.put);

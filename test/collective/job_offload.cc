@@ -52,7 +52,7 @@ int checkPuts(Rank& self, braidComm_t comm) {
   expectRefusal(braidSignal(0, 64, 1, comm), "there is no signal 64");
 
   uint64_t round = 0;
-  for (const size_t bytes : {size_t{1}, size_t{0}, size_t{16'320}, size_t{16'321}, kRoom, size_t{777}}) {
+  for (const size_t bytes : {size_t{1}, size_t{0}, size_t{65'536}, size_t{65'537}, kRoom, size_t{777}}) {
     std::ranges::copy(noise(++round << 10 | self.rank, bytes), source.begin());
     for (int peer = 0; peer < self.ranks; ++peer) {
       succeed(braidWait(peer, kConsumed, round - 1, comm));

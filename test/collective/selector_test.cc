@@ -75,7 +75,7 @@ TEST_F(Choosing, WantsAWiderMarginOnAnotherCountOfPartitions) {
 }
 
 TEST_F(Choosing, OffloadsOnlyWhereThatWasMeasuredToWin) {
-  measure(tableOf("offload", "10, 2000, 100"));
+  measure(tableOf("offload", "10, 930, 100"));
   EXPECT_EQ(choice(1024), "offload");
   EXPECT_EQ(choice(kMiB), "nccl");
   EXPECT_EQ(choice(8 * kMiB), "offload");

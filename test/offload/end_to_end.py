@@ -20,7 +20,7 @@ BUILD, FAKE = Path(sys.argv[1]), sys.argv[2]
 BRAID, PLUGIN = str(BUILD / "braid"), str(BUILD / "libnccl-net-braid.so")
 CALLS = int(os.environ.get("OFFLOAD_CALLS", "0"))
 command.LIMIT_S = max(2 * command.LIMIT_S, CALLS // 5)
-TABLE = '[[table]]\nclass = "rail"\nranks = 4\npartitions = 4\nop = "alltoall"\nbytes = [256, 1048576]\n'
+TABLE = '[[table]]\nclass = "whole"\nranks = 4\npartitions = 4\nop = "alltoall"\nbytes = [256, 1048576]\n'
 
 
 class BenchTest(CommandTest):
@@ -28,11 +28,11 @@ class BenchTest(CommandTest):
         return self.launch([BRAID, "bench", "--engine", "offload", *flags], variables)
 
     def stress(self, ranks: int, calls: int, *flags: str, **variables: str) -> Job:
-        """Blocks of up to seven passes, of which the last may be inline."""
-        size = f"{ranks * 200}K"
+        """Blocks of up to four passes, of which the last is inline."""
+        size = f"{ranks * 300}K"
         flags += ("--stress", "--json", "-b", size, "-e", size, "-n", str(CALLS or calls))
         flags += () if "--hosts" in flags else ("--ranks", str(ranks))
-        return self.bench(*flags, BRAID_OFFLOAD_SLOT_KB="32", **variables)
+        return self.bench(*flags, BRAID_OFFLOAD_SLOT_KB="80", **variables)
 
     def right(self, job: Job) -> dict[str, Any]:
         report: dict[str, Any] = json.loads(self.expect(job, 0).out)
@@ -102,13 +102,13 @@ class Library(CommandTest):
         for stale in Path(self.directory).glob("id-*"):
             stale.unlink()
         job = {"JOB_FAKE": FAKE, "JOB_THREADS": str(ranks), "JOB_FOLDER": self.directory, "JOB_PLUGIN": PLUGIN}
-        usual = {"NCCL_DEBUG": "INFO", "BRAID_OFFLOAD_SLOT_KB": "64", "BRAID_PARTITION_SIZE": "1"}
+        usual = {"NCCL_DEBUG": "INFO", "BRAID_OFFLOAD_SLOT_KB": "96", "BRAID_PARTITION_SIZE": "1"}
         return self.expect(self.launch([str(BUILD / "collective-job"), *words], job | usual | variables), 0)
 
     def test_even_uneven_in_place_and_captured_calls_are_right(self) -> None:
         log = self.job(4, "check", BRAID_ALLTOALL="Offload", BRAID_OFFLOAD_WORKERS="2").err
         self.assertIn("uneven all-to-all on 4 ranks: offload", log)
-        self.assertIn("offload engine on 4 ranks: 2 workers, slots of 64 KiB in pinned memory", log)
+        self.assertIn("offload engine on 4 ranks: 2 workers, slots of 96 KiB in pinned memory", log)
         self.assertNotIn("WARN", log)
 
     def test_the_shim_reaches_it(self) -> None:

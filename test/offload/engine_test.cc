@@ -14,14 +14,14 @@ using testing::HasSubstr;
 TEST(AllToAll, IsRightOverManyCallsWithAnyCountOfWorkers) {
   for (const auto& [ranks, workers] : {std::pair{1, 1}, {2, 1}, {3, 2}, {5, 3}, {11, 1}}) {
     VirtualJob job({.ranks = ranks, .workers = workers});
-    EXPECT_EQ(job.stress(ranks > 5 ? 60 : 300, 150'000), 0U) << ranks << " ranks";
+    EXPECT_EQ(job.stress(ranks > 5 ? 60 : 300, 400'000), 0U) << ranks << " ranks";
   }
 }
 
 TEST(AllToAll, IsRightAtTheMostRanks) {
   const char* const asked = std::getenv("OFFLOAD_CALLS");
-  VirtualJob job({.ranks = MOST_RANKS, .workers = 2, .slotBytes = 16 << 10, .pollPeriod = 100us});
-  EXPECT_EQ(job.stress(asked != nullptr ? std::stoull(asked) : 40, 50'000), 0U);
+  VirtualJob job({.ranks = MOST_RANKS, .workers = 2, .slotBytes = 66 << 10, .pollPeriod = 100us});
+  EXPECT_EQ(job.stress(asked != nullptr ? std::stoull(asked) : 30, 150'000), 0U);
 }
 
 TEST(AllToAll, SurvivesTheLossOfARail) {
@@ -38,7 +38,7 @@ TEST(AllToAll, SurvivesTheLossOfARail) {
 }
 
 TEST(AllToAll, ATimeoutNamesThePeerThePassAndTheToken) {
-  std::vector<std::byte> bytes(100'000);
+  std::vector<std::byte> bytes(300'000);
   const Call call{{{}, {bytes, bytes}}};
   VirtualJob job({.timeout = 50ms, .pollPeriod = 100us});
   job.stress(2, 100);
@@ -105,7 +105,7 @@ TEST(OneSided, ASignalIsNeverSeenBeforeItsData) {
 }
 
 TEST(OneSided, AQuietWaitsForEveryPutHoweverManyThereAre) {
-  constexpr size_t kPiece = 20'000;
+  constexpr size_t kPiece = 70'000;
   constexpr size_t kPieces = 200;
   VirtualJob job({});
   const std::vector<std::span<uint64_t>> windows = job.addWindow(kPiece * kPieces);
@@ -117,6 +117,22 @@ TEST(OneSided, AQuietWaitsForEveryPutHoweverManyThereAre) {
   bench::Pattern(0, 1, 1).fill(windows[0]);
   for (int i = 0; i < 1000; ++i) job.sweep();
   EXPECT_EQ(bench::Pattern(0, 1, 0).check(windows[1]).bytes, 0U);
+}
+
+TEST(OneSided, InlinePutsOfAnySizeFitTheirParcels) {
+  VirtualJob job({});
+  const std::vector<std::span<uint64_t>> windows = job.addWindow(1 << 20);
+  for (uint64_t round = 1; round <= 100; ++round) {
+    bench::Pattern(0, 1, round).fill(windows[0]);
+    for (size_t at = 0, count = round; at < windows[0].size_bytes(); count += 7919) {
+      const size_t bytes = std::min((1 + count % 4) * kParcelBytes - count * round % 131, windows[0].size_bytes() - at);
+      put(job.device(0), 1, 0, at, 0, at, bytes);
+      signal(job.device(0), 1, 1, at += bytes);
+    }
+    signal(job.device(0), 1, 0, round);
+    while (job.device(1)->signals[0] != round) job.sweep();
+    ASSERT_EQ(bench::Pattern(0, 1, round).check(windows[1]).bytes, 0U) << "round " << round;
+  }
 }
 
 TEST(OneSided, ABadCallFromAKernelIsNamed) {

@@ -47,7 +47,7 @@ struct JobOptions {
   int ranks = 2;
   int workers = 1;
   int nics = 1;
-  size_t slotBytes = 32 << 10;
+  size_t slotBytes = 80 << 10;
   Duration timeout = std::chrono::seconds(3);
   Duration pollPeriod = std::chrono::microseconds(10);
 };
