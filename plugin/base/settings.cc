@@ -165,7 +165,7 @@ std::vector<Variable> table() {
       {"BRAID_PARTITION_SIZE", number(&Settings::partitionSize, 1, kMostRanks),
        "The ranks in a partition. `auto` takes each of NCCL's hosts or NVLink domains as one.", Audience::kTuner},
       {"BRAID_ALLTOALL", anyText(&Settings::allToAll, "auto, nccl or a schedule's name"),
-       "The [collective library's](collectives.md#the-choice) algorithm, such as `two-level` or `grouped:4`",
+       "The [collective library's](collectives.md#the-choice) algorithm, such as `two-level` or `offload`",
        Audience::kTuner},
       {"BRAID_SCHEDULES", anyText(&Settings::schedules, "paths, with colons between"),
        "[Schedules](schedules.md) that the collective library loads, each for the communicators of its size",

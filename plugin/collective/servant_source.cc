@@ -9,7 +9,7 @@ static_assert(offsetof(Orders, firstCount) == 32 && offsetof(Orders, first) == 4
 // All threads copy a batch. Then the first warp reports it, and polls for the next with a command to each lane.
 // The fence makes filled slots visible before they are reported; a call's last batch fills none. Reading a slot needs
 // no fence, since those loads are volatile and come after the command's.
-constexpr std::string_view kKernel = R"(
+constexpr std::string_view kServant = R"(
 .visible .entry serve(.param .align 8 .b8 serve_orders[808]) .maxntid 1024, 1, 1 {{
   .shared .align 8 .b8 batch[768];
   .shared .align 4 .b32 batch_count;
@@ -121,7 +121,7 @@ AWAIT:
 
 // As in the other kernels, but with four loads in flight for each thread, since one block must cover PCIe's latency.
 // They are volatile, as the planes change under a running kernel.
-constexpr std::string_view kLoop = R"(
+constexpr std::string_view kUnrolledLoop = R"(
   or.b64 %at, %to, %from;
   and.b64 %at, %at, {unit} - 1;
   setp.ne.u64 %p, %at, 0;
@@ -137,7 +137,7 @@ NEXT{unit}:
   bra NEXT{unit};
 SKIP{unit}:)";
 
-std::string loop(size_t unit, std::string_view type, const std::array<std::string_view, 4>& registers) {
+std::string unrolled(size_t unit, std::string_view type, const std::array<std::string_view, 4>& registers) {
   std::string loads;
   std::string stores;
   const size_t stride = kServantThreads * unit;
@@ -146,15 +146,16 @@ std::string loop(size_t unit, std::string_view type, const std::array<std::strin
                   stride, type, registers[i], i * stride);
     stores += text("\n  @%q{} st.{} [%t+{}], {};", i, type, i * stride, registers[i]);
   }
-  return text(kLoop, fmt::arg("unit", unit), fmt::arg("loads", loads), fmt::arg("stores", stores));
+  return text(kUnrolledLoop, fmt::arg("unit", unit), fmt::arg("loads", loads), fmt::arg("stores", stores));
 }
 
 }  // namespace
 
 std::string servantSource() {
-  const std::string loops = loop(16, "v2.b64", {"{%d0, %d1}", "{%d2, %d3}", "{%d4, %d5}", "{%d6, %d7}"}) +
-                            loop(4, "b32", {"%r0", "%r1", "%r2", "%r3"}) + loop(1, "b8", {"%h0", "%h1", "%h2", "%h3"});
-  return text(kKernel, fmt::arg("loops", loops));
+  const std::string loops = unrolled(16, "v2.b64", {"{%d0, %d1}", "{%d2, %d3}", "{%d4, %d5}", "{%d6, %d7}"}) +
+                            unrolled(4, "b32", {"%r0", "%r1", "%r2", "%r3"}) +
+                            unrolled(1, "b8", {"%h0", "%h1", "%h2", "%h3"});
+  return text(kServant, fmt::arg("loops", loops));
 }
 
 }  // namespace braid::collective

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/standing_tag.h"
+
 namespace braid {
 namespace {
 
@@ -300,7 +302,12 @@ void Receiver::halt() {
 }
 
 watch::Wait Receiver::awaited() const {
-  if (unfilled_ > uploading_.size()) return watch::Wait::kData;
+  size_t standing = 0;
+  for (Sequence buffer = oldest_; buffer != next_; ++buffer) {
+    const Slot& slot = slots_[buffer % slots_.size()];
+    if (slot.owner != nullptr && slot.buffer.tag == kStandingTag) ++standing;
+  }
+  if (unfilled_ > uploading_.size() + standing) return watch::Wait::kData;
   return uploading_.empty() && flushes_.empty() ? watch::Wait::kNothing : watch::Wait::kGpu;
 }
 

@@ -4,12 +4,13 @@
 // Any other sends a notice, upon which the target posts the very place in its window, and the payload is written there.
 #pragma once
 
+#include "base/standing_tag.h"
 #include "offload/pages.h"
 #include "offload/windows.h"
 
 namespace braid::offload {
 
-inline constexpr int kParcelTag = 0;
+inline constexpr int kParcelTag = kStandingTag;
 inline constexpr int kPayloadTag = 1;
 inline constexpr size_t kParcelBytes = 16 << 10;  // the most that needs neither credit nor, on TCP, an advert
 inline constexpr size_t kParcels = 8;

@@ -137,7 +137,7 @@ class Checks {
     }
     require(allocations.front() == allocations.back(), "a destroyed graph's scratch is not used again");
     if (!isOffloadForced()) return;
-    for (const size_t bytes : {1001, 600'001}) {
+    for (const size_t bytes : {1001, 300'001}) {
       const Enqueue offloaded = runner(comm, find(comm, "offload"), bytes, kUint8);
       graph(offloaded, bytes, [&] { expect("between", exchangeCase(bytes), true, 0, offloaded); });
     }

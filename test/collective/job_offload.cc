@@ -79,8 +79,9 @@ int checkPuts(Rank& self, braidComm_t comm) {
 
 // An all-to-all undoes another of its size. Only the engine orders the two, which are on different streams.
 int checkTurns(Rank& self, const Joined& joined) {
-  const int pairs = functionNamed("fakeAllocations") != nullptr ? 30 : 5000;
-  const Bytes original = noise(self.rank, kCheckBufferBytes / 2);
+  const bool isFake = functionNamed("fakeAllocations") != nullptr;
+  const int pairs = isFake ? 30 : 5000;
+  const Bytes original = noise(self.rank, isFake ? 1 << 20 : kCheckBufferBytes / 2);
   CUstream_st* other = nullptr;
   call("cuStreamCreate", &other, 1U);
   self.put(self.input, original);

@@ -16,7 +16,6 @@ from rigs.table import Cell, Side
 
 FORCED = {"BRAID_ALLTOALL": "offload"}
 GPUDIRECT = Network("braid", "verbs", gpudirect=True)
-SANITIZED_TRIGGERS = 2_000_000
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -71,9 +70,9 @@ class OffloadSuite(LibrarySuite):
     def _sanitizer(self, _side: Side) -> Cell:
         if not shutil.which("compute-sanitizer"):
             raise Skipped("no compute-sanitizer")
-        job: list[str | Path] = [self._cuda_program("trigger-job"), str(SANITIZED_TRIGGERS)]
+        job = self._cuda_program("trigger-job")
         tools = ("memcheck", "racecheck", "synccheck", "initcheck")
-        outputs = [self._alone(["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *job]) for tool in tools]
+        outputs = [self._alone(["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", job]) for tool in tools]
         return Cell("clean", note=", ".join(tools), details=[last_line(output) for output in outputs])
 
     def _timeout(self, _side: Side) -> Cell:

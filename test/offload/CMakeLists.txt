@@ -10,6 +10,9 @@ target_link_libraries(offload_test PRIVATE braid_cluster braid_offload GTest::gm
 gtest_discover_tests(offload_test TEST_PREFIX offload. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS offload TIMEOUT 240)
 
 set(end_to_end ${CMAKE_CURRENT_SOURCE_DIR}/end_to_end.py ${PROJECT_BINARY_DIR} $<TARGET_FILE:fake_collective_gpu>)
+if(BRAID_SANITIZE)
+  set(python_rig env SANITIZED=1)
+endif()
 foreach(suite Tcp SimulatedVerbs Library)
   add_python_test(offload.Command.${suite} offload ${end_to_end} ${suite})
 endforeach()

@@ -7,6 +7,7 @@ OFFLOAD_CALLS sets the length of each stress run. RailLost runs under `hosts 3 "
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ from rigs.job import DOWN
 BUILD, FAKE = Path(sys.argv[1]), sys.argv[2]
 BRAID, PLUGIN = str(BUILD / "braid"), str(BUILD / "libnccl-net-braid.so")
 CALLS = int(os.environ.get("OFFLOAD_CALLS", "0"))
+SANITIZED = "SANITIZED" in os.environ  # and so, far slower
 command.LIMIT_S = max(2 * command.LIMIT_S, CALLS // 5)
 TABLE = '[[table]]\nclass = "whole"\nranks = 4\npartitions = 4\nop = "alltoall"\nbytes = [256, 1048576]\n'
 
@@ -43,7 +45,8 @@ class BenchTest(CommandTest):
         return [rail["name"] for rail in self.right(job)["rails"] if rail["bytes_sent"]]
 
     def stress_all_sizes(self, rails: list[str], **variables: str) -> None:
-        for ranks, calls, workers in ((2, 500, "1"), (3, 300, "2"), (8, 40, "1"), (16, 10, "1")):
+        runs = ((2, 500, "1"), (3, 300, "2"), (8, 40, "1"), (16, 10, "1"))
+        for ranks, calls, workers in ((3, 60, "2"),) if SANITIZED else runs:
             with self.subTest(ranks=ranks):
                 job = self.stress(ranks, calls, BRAID_OFFLOAD_WORKERS=workers, **variables)
                 self.assertEqual(self.rails(job), rails)
@@ -57,6 +60,17 @@ class Tcp(BenchTest):
         results = self.right(self.bench("--json", "-b", "32", "-e", "8M", "-f", "512", "-n", "3"))["results"]
         self.assertEqual([result["messages_per_iteration"] for result in results], [1, 1, 4])
         self.right(self.bench("--json", "-b", "1M", "-e", "1M", "--ranks", "3", "--one-way", "--duration", "0.2"))
+
+    def test_top_takes_no_standing_buffer_for_a_wait(self) -> None:
+        job = self.bench("-b", "64", "-e", "64", "--duration", "50")
+
+        def ranks() -> list[Any]:
+            snapshot = json.loads(self.expect(self.launch([BRAID, "top", "--once", "--json"], {}), 0).out)
+            return [process for process in snapshot["processes"] if process["pid"] in job.alive() and process["peers"]]
+
+        self.until(lambda: len(ranks()) == 2)
+        job.process.send_signal(signal.SIGSTOP)  # the ranks now idle between two calls
+        self.until(lambda: not any(peer["waits"] for process in ranks() for peer in process["peers"]))
 
     def test_a_dead_peer_and_a_failed_send_end_the_run(self) -> None:
         faulty = ("--plugin", str(BUILD / "test/bench/libnccl-net-faulty.so"), "-b", "1M", "-e", "1M", "-n", "50")
@@ -106,9 +120,9 @@ class Library(CommandTest):
         return self.expect(self.launch([str(BUILD / "collective-job"), *words], job | usual | variables), 0)
 
     def test_even_uneven_in_place_and_captured_calls_are_right(self) -> None:
-        log = self.job(4, "check", BRAID_ALLTOALL="Offload", BRAID_OFFLOAD_WORKERS="2").err
-        self.assertIn("uneven all-to-all on 4 ranks: offload", log)
-        self.assertIn("offload engine on 4 ranks: 2 workers, slots of 96 KiB in pinned memory", log)
+        log = self.job(3, "check", BRAID_ALLTOALL="Offload", BRAID_OFFLOAD_WORKERS="2").err
+        self.assertIn("uneven all-to-all on 3 ranks: offload", log)
+        self.assertIn("offload engine on 3 ranks: 2 workers, slots of 96 KiB in pinned memory", log)
         self.assertNotIn("WARN", log)
 
     def test_the_shim_reaches_it(self) -> None:

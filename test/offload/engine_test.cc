@@ -14,7 +14,7 @@ using testing::HasSubstr;
 TEST(AllToAll, IsRightOverManyCallsWithAnyCountOfWorkers) {
   for (const auto& [ranks, workers] : {std::pair{1, 1}, {2, 1}, {3, 2}, {5, 3}, {11, 1}}) {
     VirtualJob job({.ranks = ranks, .workers = workers});
-    EXPECT_EQ(job.stress(ranks > 5 ? 60 : 300, 400'000), 0U) << ranks << " ranks";
+    EXPECT_EQ(job.stress(MOST_RANKS * (ranks > 5 ? 1 : 5), 400'000), 0U) << ranks << " ranks";
   }
 }
 
