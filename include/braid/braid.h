@@ -76,7 +76,7 @@ braidResult_t braidScheduleRun(braidSchedule_t schedule, const void* input, void
 braidResult_t braidWindowRegister(int* window, void* memory, size_t bytes, braidComm_t comm);
 
 /* Blocks until all ranks have called it and their puts have landed. The kernels that use the window must have ended.
- * braidCommDestroy lets go of any that are left. */
+ * The memory is yours again even if it fails. braidCommDestroy lets go of any windows that are left. */
 braidResult_t braidWindowDeregister(int window, braidComm_t comm);
 
 /* A pointer to GPU memory, for your kernels, that lives as long as the communicator. All ranks call it together. */

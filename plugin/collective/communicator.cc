@@ -91,7 +91,12 @@ void Communicator::meet(const Environment& environment) {
   selector_ = std::make_unique<Selector>(policy_, *registry_);
   policy_.files.clear();
   if (nccl_.rank() == 0) libraryLog().info("collectives for {}", selector_->shape().describe());
-  if (!noOffload_ && selector_->mayOffload()) startOffload();  // now, since a capture could not
+  try {
+    if (!noOffload_ && selector_->mayOffload()) startOffload();  // now, since a capture could not
+  } catch (const Error& error) {
+    if (policy_.forced == kOffloadName) throw;
+    libraryLog().warn("all-to-all goes without the offload engine, which cannot start: {}", error.what());
+  }
 }
 
 void Communicator::meetForOffload() {
@@ -107,10 +112,16 @@ void Communicator::meetForOffload() {
 
 Offload& Communicator::startOffload() {
   if (noOffload_) throw Error(*noOffload_);
-  if (!device_->offload) {
-    const Offload::Parts parts{cuda_, nccl_.device(), *device_->kernels, device_->rollCall, aborted_};
+  if (device_->offload) return *device_->offload;
+  const Offload::Parts parts{cuda_, nccl_.device(), *device_->kernels, device_->rollCall, aborted_};
+  try {
     device_->offload =
         std::make_unique<Offload>(parts, *loadedNetPlugin(), offloadLayout_, policy_.settings.offloadPlanes);
+  } catch (const Error& error) {  // on all ranks
+    noOffload_ = error;
+    registry_->forgoOffload();
+    selector_ = std::make_unique<Selector>(policy_, *registry_);
+    throw;
   }
   return *device_->offload;
 }

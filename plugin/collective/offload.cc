@@ -27,6 +27,39 @@ bool isOnGpu(const Cuda& cuda, const std::byte* data) {
   return cuda.pointerGetAttribute(&type, kMemoryType, cu::addressOf(data)) == cu::kSuccess && type == cu::kMemoryDevice;
 }
 
+// Engines that a program leaves running at its exit must stop before CUDA unmaps the memory that they poll.
+class Running {
+ public:
+  static Running& get() {
+    static auto* const kRunning = new Running;  // never destroyed, since other exit handlers may destroy an engine
+    return *kRunning;
+  }
+
+  void add(Offload* offload) {
+    const std::lock_guard lock(mutex_);
+    all_.push_back(offload);
+  }
+  void remove(Offload* offload) {
+    const std::lock_guard lock(mutex_);
+    std::erase(all_, offload);
+  }
+
+ private:
+  Running() {
+    std::atexit([] { get().stopAll(); });
+  }
+
+  void stopAll() {
+    if (::getpid() != owner_) return;  // a forked child has no workers
+    const std::lock_guard lock(mutex_);
+    std::ranges::for_each(all_, &Offload::stop);
+  }
+
+  const pid_t owner_ = ::getpid();
+  std::mutex mutex_;
+  std::vector<Offload*> all_;
+};
+
 void checkSignal(int index, uint64_t value) {
   if (trigger::isSignal(index, value)) return;
   throw Error(Fault::kUsage, "there is no signal {} with value {}; give an index below {} and a value below 2^63",
@@ -60,16 +93,22 @@ Offload::Offload(const Parts& parts, const ncclNet_v12_t& plugin, const offload:
     start(planesOnGpu);
     return 0;
   });
+  Running::get().add(this);
   if (layout_.rank != 0) return;
   libraryLog().info("offload engine on {} ranks: {} workers, slots of {} KiB in {} memory", layout_.ranks,
                     layout_.workers, layout_.slotBytes >> 10, gpuPlanes_ ? "GPU" : "pinned");
 }
 
-// The last step frees any kernel of the program's that still waits.
 Offload::~Offload() {
   servant_->awaitCalls();
-  crew_.reset();
+  Running::get().remove(this);
+  crew_->dismiss();
+  engine_->abandon();  // which frees any kernel of the program's that still waits
+}
+
+void Offload::stop() {
   engine_->abandon();
+  crew_->dismiss();
 }
 
 bool Offload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
@@ -171,9 +210,21 @@ int Offload::registerWindow(std::span<std::byte> memory) {
   return static_cast<int>(number);
 }
 
-// The barrier's signals come after every put, so once it is over none is on its way to or from this rank.
 void Offload::deregisterWindow(int window) {
   engine_->windows().require(window);
+  try {
+    passBarrier();
+    engine_->windows().withdraw(window);
+    quiet();  // which also takes every worker past its last look at the window
+  } catch (...) {
+    stop();  // the caller may free the memory now
+    throw;
+  }
+  engine_->windows().release(window);
+}
+
+// Its signals come after every put, so once it is over none is on its way to this rank.
+void Offload::passBarrier() {
   braidDevice* const host = ready(0);
   ++barriers_;
   for (int peer = 0; peer < layout_.ranks; ++peer) {
@@ -183,9 +234,6 @@ void Offload::deregisterWindow(int window) {
   for (int peer = 0; peer < layout_.ranks; ++peer) {
     if (!trigger::await(host, peer, offload::kBarrierWord, barriers_)) engine_->throwIfFailed();
   }
-  engine_->windows().withdraw(window);
-  quiet();  // which also takes every worker past its last look at the window
-  engine_->windows().release(window);
 }
 
 braidDevice* Offload::device() {

@@ -39,11 +39,15 @@ class Offload {
   void wait(int source, int index, uint64_t value);
   void quiet();
 
+  // Abandons all work, and waits until no thread or NIC touches its memory.
+  void stop();
+
  private:
   // Returns whether the planes are on the GPU.
   bool allocate(const ncclNet_v12_t& plugin, PlanePlace place);
   void connect(std::span<offload::Network::Handle> handles);
   void start(const std::vector<Answer>& planesOnGpu);
+  void passBarrier();
   // Lends `use` the memory as the NIC must be given it.
   void withRegion(std::span<std::byte> memory, bool onGpu, const auto& use) const;
   // Throws unless the engine works and the rank is one of its own. Returns the host's end of the FIFOs.

@@ -29,7 +29,7 @@ class Registry {
   const Algorithm& add(Algorithm algorithm);
   // For the same ranks, once it is known where they are.
   void repartition(Partitions partitions);
-  // For a communicator on which some rank has not loaded the net plugin.
+  // For a communicator on which that engine cannot run.
   void forgoOffload() { offloads_ = false; }
   // Null if there is none.
   const Algorithm* find(std::string_view name);

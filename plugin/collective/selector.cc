@@ -14,6 +14,11 @@ constexpr double kOffloadMargin = 1.1;         // its threads take cores from th
 
 bool canRun(const Algorithm& algorithm, std::optional<uint64_t> bytes) { return bytes || algorithm.routine.straight; }
 
+// NCCL's curve, which carries a table to other shapes and sizes, says nothing of another engine.
+bool offloadWins(const tuner::Estimate& offload, const tuner::Estimate& nccl) {
+  return std::max(offload.basis, nccl.basis) == Basis::kMeasured && offload.us * kOffloadMargin < nccl.us;
+}
+
 }  // namespace
 
 Selector::Selector(const Policy& policy, Registry& registry)
@@ -37,13 +42,21 @@ Selector::Selector(const Policy& policy, Registry& registry)
   };
   for (const Algorithm* algorithm : registry.contenders()) consider(algorithm);
   for (const tuner::Table& table : profile.tables) consider(registry.find(table.schedule));
+  mayOffload_ = forced_ ? forced_->name() == kOffloadName : offloadWinsSomewhere(profile);
 }
 
-bool Selector::mayOffload() const {
-  if (forced_) return forced_->name() == kOffloadName;
-  return std::ranges::any_of(candidates_, [](const Candidate& candidate) {
-    return candidate.algorithm != nullptr && candidate.algorithm->isOffloaded() && candidate.model;
-  });
+// Times are linear between a table's sizes, so only those need a look.
+bool Selector::offloadWinsSomewhere(const tuner::Profile& profile) const {
+  const std::optional<tuner::Model>& nccl = candidates_.front().model;
+  for (const auto& [algorithm, model] : candidates_) {
+    if (algorithm == nullptr || !algorithm->isOffloaded() || !model || !nccl) continue;
+    for (const tuner::Table& table : profile.tables) {
+      for (const tuner::Point& point : table.points) {
+        if (offloadWins(model->estimate(point.bytes), nccl->estimate(point.bytes))) return true;
+      }
+    }
+  }
+  return false;
 }
 
 Selection Selector::select(std::optional<uint64_t> bytes) const {
@@ -73,10 +86,9 @@ Selection Selector::selectFastest(std::optional<uint64_t> bytes) const {
     const tuner::Estimate estimate = model->estimate(size);
     const Basis basis = std::max(estimate.basis, nccl.basis);
     if (basis == Basis::kBorrowed) continue;
-    // NCCL's curve, which carries a table to other shapes and sizes, says nothing of another engine.
-    if (algorithm->isOffloaded() && (basis != Basis::kMeasured || !bytes)) continue;
-    const double margin = algorithm->isOffloaded() ? kOffloadMargin : marginFor(basis);
-    if (estimate.us < bestUs && estimate.us * margin < nccl.us) {
+    const bool beatsNccl =
+        algorithm->isOffloaded() ? bytes && offloadWins(estimate, nccl) : estimate.us * marginFor(basis) < nccl.us;
+    if (beatsNccl && estimate.us < bestUs) {
       bestUs = estimate.us;
       selection = {algorithm, "the profile has it fastest"};
     } else if (selection.algorithm == nullptr) {

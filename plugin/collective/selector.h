@@ -27,7 +27,7 @@ class Selector {
   Selection select(std::optional<uint64_t> bytes) const;
 
   // False if no size could make it choose the offload engine.
-  bool mayOffload() const;
+  bool mayOffload() const { return mayOffload_; }
 
   const tuner::Shape& shape() const { return shape_; }
   // NCCL's own comes first.
@@ -35,9 +35,11 @@ class Selector {
 
  private:
   Selection selectFastest(std::optional<uint64_t> bytes) const;
+  bool offloadWinsSomewhere(const tuner::Profile& profile) const;
 
   tuner::Shape shape_;
   bool hasProfile_;
+  bool mayOffload_ = false;
   std::optional<Selection> forced_;
   std::vector<Candidate> candidates_;
 };

@@ -36,6 +36,7 @@ class Channel {
 
   bool send() {
     if (Outbox* const room = leaving_ || in_.peerHasLeft() ? outbox() : nullptr) {
+      beforeGoodbye_ = room->mark();
       room->sayGoodbye();
       saidGoodbye_ = true;
     }
@@ -46,6 +47,7 @@ class Channel {
   // A goodbye is answered, so neither end closes while the other still sends.
   void leave() { leaving_ = true; }
   bool hasParted() const { return sendFailure_ || receiveFailure_ || (in_.peerHasLeft() && saidGoodbye_ && isIdle()); }
+  bool hasPutsInFlight() const { return !hasParted() && !isQuiet(saidGoodbye_ ? beforeGoodbye_ : mark()); }
   bool isIdle() const { return sendFailure_ || isQuiet(mark()); }
 
   // For a caller that waits for the one or the other.
@@ -75,6 +77,7 @@ class Channel {
   std::optional<Error> receiveFailure_;
   bool leaving_ = false;
   bool saidGoodbye_ = false;
+  Outbox::Mark beforeGoodbye_;
 };
 
 }  // namespace braid::offload

@@ -46,6 +46,7 @@ Crew::Crew(Engine& engine, const PluginNetwork& network, const std::atomic<bool>
       if (!engine_.hasFailed()) report(error);
       engine_.fail(error);
     }
+    if (++ended_ == engine_.layout().workers && engine_.hasFailed()) engine_.disconnect();
   };
   try {
     threads_.reserve(engine.layout().workers);
@@ -61,7 +62,14 @@ Crew::Crew(Engine& engine, const PluginNetwork& network, const std::atomic<bool>
 void Crew::dismiss() {
   dismissed_ = true;
   wake();
+  const std::lock_guard lock(joining_);
   for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
+}
+
+bool Crew::goesOn() {
+  if (aborted_) engine_.abandon();
+  return !engine_.hasFailed();
 }
 
 void Crew::wake() {
@@ -81,8 +89,7 @@ void Crew::work(Worker& worker) {
   Time busyAt = now();
   while (true) {
     const uint64_t wakesSeen = wakes_;
-    if (aborted_) engine_.abandon();
-    if (dismissed_ || engine_.hasFailed()) return;
+    if (!goesOn() || dismissed_) return;
     const bool moved = worker.step();
     const Mover::Outlook outlook = engine_.mover().outlook();
     if (moved || outlook == Mover::Outlook::kSoon || !worker.isIdle()) busyAt = now();
@@ -95,8 +102,10 @@ void Crew::work(Worker& worker) {
   }
 }
 
+// Puts that are on their way get the whole timeout, and a mere goodbye does not.
 void Crew::part(Worker& worker) {
-  for (Time movedAt = now(); !engine_.hasFailed() && !worker.hasParted() && now() - movedAt < kPartingTime;) {
+  for (Time movedAt = now(); goesOn() && !worker.hasParted();) {
+    if (now() - movedAt > (worker.hasPutsInFlight() ? engine_.layout().timeout : kPartingTime)) return;
     worker.leave();
     if (worker.step()) {
       movedAt = now();

@@ -21,6 +21,9 @@ class Crew {
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
 
+  // Waits for the threads to end. If the engine has failed, it is then disconnected.
+  void dismiss();
+
   // For a call or a trigger that the host has just given.
   void wake();
   // Whether puts and triggers may come with no wake.
@@ -30,7 +33,8 @@ class Crew {
   }
 
  private:
-  void dismiss();
+  // False once the engine has failed.
+  bool goesOn();
   void work(Worker& worker);
   void part(Worker& worker);
   void sleep(uint64_t wakesSeen, Duration most);
@@ -42,6 +46,8 @@ class Crew {
   std::atomic<uint64_t> wakes_{0};
   std::mutex mutex_;
   std::condition_variable woken_;
+  std::atomic<int> ended_{0};
+  std::mutex joining_;
   std::vector<std::thread> threads_;
 };
 

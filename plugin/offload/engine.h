@@ -41,6 +41,8 @@ class Engine {
   void abandon() { fail(Error(Fault::kUsage, "the communicator was aborted; destroy it"), kAbandoned); }
   bool hasFailed() const { return trigger::look(fault_) != 0; }
   void throwIfFailed() const;
+  // Once no worker runs. It lets go of all windows, and tells the peers.
+  void disconnect() { mesh_->close(); }
 
  private:
   struct CloseMesh {

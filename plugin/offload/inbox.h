@@ -51,7 +51,7 @@ class Inbox {
   uint64_t parcelsRead_ = 0;
   std::optional<std::span<const std::byte>> unread_;  // of the oldest parcel, once it is here
 
-  std::array<Arrival, 2 * kQueuedPayloads> arrivals_{};
+  std::array<Arrival, kUnlandedRecords> arrivals_{};
   uint64_t noticed_ = 0;
   uint64_t posted_ = 0;
   uint64_t landed_ = 0;

@@ -29,6 +29,8 @@ std::optional<int> Mesh::connect(std::span<Network::Handle> handles) {
 }
 
 void Mesh::close() noexcept {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
   for (int peer = 0; peer < ranks(); ++peer) {
     const auto [out, in] = std::exchange(connections_[peer], {});
     if (listeners_[peer] != nullptr) network_.closeListener(std::exchange(listeners_[peer], nullptr));
@@ -38,20 +40,26 @@ void Mesh::close() noexcept {
 }
 
 std::vector<BothWays> Mesh::registerMemory(const Region& region) const {
+  const std::lock_guard lock(mutex_);
   std::vector<BothWays> registrations(ranks());
   try {
-    for (int peer = 0; peer < ranks() && region.bytes != 0; ++peer) {
+    for (int peer = 0; peer < ranks() && region.bytes != 0 && !closed_; ++peer) {
       registrations[peer].out = network_.registerMemory(connections_[peer].out, region);
       registrations[peer].in = network_.registerMemory(connections_[peer].in, region);
     }
   } catch (...) {
-    deregisterMemory(registrations);
+    release(registrations);
     throw;
   }
   return registrations;
 }
 
 void Mesh::deregisterMemory(std::span<const BothWays> registrations) const noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!closed_) release(registrations);
+}
+
+void Mesh::release(std::span<const BothWays> registrations) const noexcept {
   for (int peer = 0; peer < ranks(); ++peer) {
     const auto [out, in] = registrations[peer];
     if (out != nullptr) network_.deregisterMemory(connections_[peer].out, out);

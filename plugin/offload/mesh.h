@@ -1,6 +1,7 @@
 // A connection to and from every rank, this one too.
 #pragma once
 
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -25,7 +26,7 @@ class Mesh {
   std::vector<Network::Handle> listen();
   // Takes each rank's handle for this one. Call it until it returns no rank that is still missing.
   std::optional<int> connect(std::span<Network::Handle> handles);
-  // After this, no NIC touches any memory that was registered.
+  // After this, no NIC touches any memory that was registered. It may run beside a registration.
   void close() noexcept;
 
   Network& network() const { return network_; }
@@ -37,7 +38,11 @@ class Mesh {
   void deregisterMemory(std::span<const BothWays> registrations) const noexcept;
 
  private:
+  void release(std::span<const BothWays> registrations) const noexcept;
+
   Network& network_;
+  mutable std::mutex mutex_;
+  bool closed_ = false;
   std::vector<void*> listeners_;
   std::vector<BothWays> connections_;
 };

@@ -21,7 +21,9 @@ void Outbox::put(const Put& put) {
   if (put.bytes <= kMostInlineBytes && !source.extents[rank_].onGpu && !target.extents[peer_].onGpu) {
     return putInline(put.to, {data, put.bytes});
   }
+  if (openNotices_ == kNoticesInParcel) seal();
   append(Record::ofPut(Record::Kind::kNotice, put.to, put.bytes));
+  ++openNotices_;
   payloads_[payloads_.queued] = {{data, put.bytes, kPayloadTag, source.registrations[peer_].out}, mark().parcels};
   ++payloads_.queued;
 }
@@ -47,7 +49,7 @@ std::byte* Outbox::append(const Record& record, size_t trailing) {
 void Outbox::seal() {
   parcels_[parcels_.queued] = {line_.parcel(parcels_.queued, openBytes_)};
   ++parcels_.queued;
-  openBytes_ = 0;
+  openBytes_ = openNotices_ = 0;
 }
 
 bool Outbox::post(auto& queue, size_t mostInFlight) {

@@ -62,6 +62,7 @@ class Outbox {
   Queue<kParcels> parcels_;
   Queue<kQueuedPayloads> payloads_;
   size_t openBytes_ = 0;  // of the parcel after the queued ones
+  size_t openNotices_ = 0;
 };
 
 }  // namespace braid::offload

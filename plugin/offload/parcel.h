@@ -4,6 +4,7 @@
 // Any other sends a notice, upon which the target posts the very place in its window, and the payload is written there.
 #pragma once
 
+#include "base/limits.h"
 #include "base/standing_tag.h"
 #include "offload/pages.h"
 #include "offload/windows.h"
@@ -16,6 +17,11 @@ inline constexpr size_t kParcelBytes = 16 << 10;  // the most that needs neither
 inline constexpr size_t kParcels = 8;
 inline constexpr size_t kPayloadsInFlight = 8;
 inline constexpr size_t kQueuedPayloads = 64;
+inline constexpr size_t kUnlandedRecords = 128;
+// A connection opens only so many buffers after its oldest unfilled one, which is a parcel's that the sender may never
+// need. So the payloads that can be announced before that parcel must all fit.
+inline constexpr size_t kNoticesInParcel = 16;
+static_assert(kUnlandedRecords + (kParcels - 1) * kNoticesInParcel + kParcels <= kMaxMessages);
 
 struct Record {
   enum class Kind : uint8_t {

@@ -29,6 +29,13 @@ class TriggerQueue {
     return trigger::Trigger{first, second};
   }
   void pop() { ++taken_; }
+  uint64_t taken() const { return taken_; }
+  // The count up to the last trigger that is there, though some before it may only be claimed.
+  uint64_t given() const {
+    uint64_t ahead = capacity();
+    while (ahead != 0 && !peek(ahead - 1)) --ahead;
+    return taken_ + ahead;
+  }
 
   // Gives the popped slots back. Once for a batch, since producers poll the word.
   void release() { trigger::note(&progress_->taken, taken_); }

@@ -64,6 +64,8 @@ void Worker::leave() {
 
 bool Worker::hasParted() const { return std::ranges::all_of(channels_, &Channel::hasParted); }
 
+bool Worker::hasPutsInFlight() const { return std::ranges::any_of(channels_, &Channel::hasPutsInFlight); }
+
 bool Worker::isOverdue(std::optional<Time>& since) const {
   const Time now = commons_.clock.now();
   if (!since) since = now;
@@ -90,13 +92,18 @@ bool Worker::runCall() {
               timeoutSeconds(), exchange_.describeWait());
 }
 
-// The host's triggers come after all that the GPU had given before them, which one FIFO's worth covers.
+// The host's triggers come after all that the GPU had given before them.
 bool Worker::runTriggers() {
-  uint64_t ready = 0;
-  while (ready < fromHost_.queue.capacity() && fromHost_.queue.peek(ready)) ++ready;
-  uint64_t served = serve(fromGpu_, fromGpu_.queue.capacity());
-  if (!fromGpu_.blockedSince) served += serve(fromHost_, ready);
-  return served != 0;
+  if (fromHost_.queue.taken() == hostUpTo_ && fromHost_.queue.peek()) {
+    hostUpTo_ = fromHost_.queue.given();
+    gpuFirstUpTo_ = fromGpu_.queue.given();
+  }
+  const bool moved = serve(fromGpu_, fromGpu_.queue.capacity()) != 0;
+  if (moved) fromHost_.blockedSince.reset();
+  if (fromGpu_.queue.taken() >= gpuFirstUpTo_)
+    return serve(fromHost_, hostUpTo_ - fromHost_.queue.taken()) != 0 || moved;
+  if (fromGpu_.blockedSince || !isOverdue(fromHost_.blockedSince)) return moved;
+  throw Error(Fault::kSystem, "a kernel has stopped in the middle of a call to Braid; look for its CUDA error");
 }
 
 uint64_t Worker::serve(Source& source, uint64_t most) {

@@ -35,6 +35,7 @@ class Worker {
 
   void leave();
   bool hasParted() const;
+  bool hasPutsInFlight() const;
 
  private:
   struct Source {
@@ -60,6 +61,8 @@ class Worker {
   Exchange exchange_;
   Source fromGpu_;
   Source fromHost_;
+  uint64_t hostUpTo_ = 0;
+  uint64_t gpuFirstUpTo_ = 0;
   uint64_t callsBegun_ = 0;
   bool inCall_ = false;
   std::optional<Time> stalledSince_;

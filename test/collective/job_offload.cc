@@ -119,24 +119,40 @@ std::string checkOneSided(Rank& self) {
   const int calls = checkTurns(self, joined);
   checkAbort(self, joined);
   joined.leave();
+
+  // This one is left running, as programs do at their exit. A leak checker still finds it reachable.
+  static std::array<std::atomic<const Joined*>, 8> kept;
+  const Joined& forgotten = *(kept.at(self.rank) = new Joined(self));
+  braidDevice* device = nullptr;
+  succeed(braidDeviceGet(&device, forgotten.comm));
   return text(R"({{"puts": {}, "calls": {}}})", puts, calls);
 }
 
 // On a real GPU the failed call takes the context with it, so nothing is cleaned up.
 void waitInVain(Rank& self) {
   const Joined joined(self);
+  const Joined other(self);
   braidDevice* device = nullptr;
-  succeed(braidDeviceGet(&device, joined.comm));
+  for (braidComm_t comm : {joined.comm, other.comm}) succeed(braidDeviceGet(&device, comm));
+  const std::filesystem::path failed = self.folder / "failed";
+  const std::filesystem::path seen = self.folder / "seen";
+  const auto await = [](const std::filesystem::path& file) {
+    while (!std::filesystem::exists(file)) std::this_thread::sleep_for(10ms);
+  };
   if (self.rank == 0) {
     succeed(joined.exchange(self.input, self.output, 100, self.stream));
     const auto synchronize = reinterpret_cast<int (*)(CUstream_st*)>(functionNamed("cuStreamSynchronize"));
     require(synchronize(self.stream) != 0, "the stream went on after a call that failed");
-    expectRefusal(joined.exchange(self.input, self.output, 100, self.stream), "");
+    expectRefusal(braidQuiet(joined.comm), "all-to-all 1 has waited");
+    std::ofstream(failed).put('\n');
+    await(seen);
   } else {
-    expectRefusal(braidWait(0, 3, 1, joined.comm), "signal 3 of rank 0 is still 0");
+    expectRefusal(braidWait(0, 3, 1, other.comm), "signal 3 of rank 0 is still 0");
+    await(failed);
+    std::this_thread::sleep_for(3s);  // the plugin gives a peer that has closed a second's grace
+    expectRefusal(braidWait(0, 3, 1, joined.comm), "receiving from rank 0");
+    std::ofstream(seen).put('\n');
   }
-  std::ofstream(self.folder / text("failed-{}", self.rank)).put('\n');
-  while (!std::filesystem::exists(self.folder / text("failed-{}", 1 - self.rank))) std::this_thread::sleep_for(10ms);
   std::_Exit(0);
 }
 

@@ -145,6 +145,9 @@ class Library(CommandTest):
         self.assertIn("4 ranks: offload, since the profile", self.job(4, "meet", BRAID_PROFILE="p.toml").err)
         self.assertIn("4 ranks: nccl", self.job(4, "meet", BRAID_PROFILE="p.toml", JOB_PLUGIN="").err)
         self.assertNotIn("offload", self.job(4, "meet").err)
+        self.assertNotIn("offload engine", self.job(2, "meet", BRAID_PROFILE="p.toml").err)
+        log = self.job(4, "meet", BRAID_PROFILE="p.toml", BRAID_LANES="many").err
+        self.assertRegex(log, "(?s)goes without the offload engine.*4 ranks: nccl")
         out = self.job(2, "meet", BRAID_ALLTOALL="offload", JOB_PLUGIN="").out
         self.assertEqual(out.count("which rank 0 lacks; set NCCL_NET_PLUGIN=braid"), 2)
 

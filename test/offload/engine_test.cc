@@ -106,17 +106,45 @@ TEST(OneSided, ASignalIsNeverSeenBeforeItsData) {
 
 TEST(OneSided, AQuietWaitsForEveryPutHoweverManyThereAre) {
   constexpr size_t kPiece = 70'000;
-  constexpr size_t kPieces = 200;
   VirtualJob job({});
-  const std::vector<std::span<uint64_t>> windows = job.addWindow(kPiece * kPieces);
-  bench::Pattern(0, 1, 0).fill(windows[0]);
-  for (size_t at = 0; at < kPiece * kPieces; at += kPiece) put(job.device(0), 1, 0, at, 0, at, kPiece);
-  trigger::Fifo& fifo = job.device(0)->fifos[0];
-  const uint64_t ticket = push(fifo, {trigger::header(trigger::Kind::kQuiet, 0), 0}, job.device(0)->fault);
-  while (fifo.progress->quietUpTo < ticket) job.sweep();
-  bench::Pattern(0, 1, 1).fill(windows[0]);
-  for (int i = 0; i < 1000; ++i) job.sweep();
-  EXPECT_EQ(bench::Pattern(0, 1, 0).check(windows[1]).bytes, 0U);
+  const std::vector<std::span<uint64_t>> windows = job.addWindow(kPiece * 200);
+  uint64_t round = 0;
+  // Bursts that each fit one parcel would use up the connection's numbers for buffers.
+  for (const size_t pieces : {200, 40, 40, 40, 40, 60, 60, 60, 60, 60, 1}) {
+    const std::span source = windows[0].first(pieces * kPiece / sizeof(uint64_t));
+    const bench::Pattern pattern(0, 1, ++round);
+    pattern.fill(source);
+    for (size_t at = 0; at < pieces * kPiece; at += kPiece) put(job.device(0), 1, 0, at, 0, at, kPiece);
+    signal(job.device(0), 1, 0, round);
+    trigger::Fifo& fifo = job.device(0)->fifos[0];
+    const uint64_t ticket = push(fifo, {trigger::header(trigger::Kind::kQuiet, 0), 0}, job.device(0)->fault);
+    while (fifo.progress->quietUpTo < ticket) job.sweep();
+    pattern.spoil(source);
+    while (job.device(1)->signals[0] != round) job.sweep();
+    EXPECT_EQ(pattern.check(windows[1].first(source.size())).bytes, 0U);
+  }
+}
+
+// One producer has claimed a slot and not yet filled it, while a later one has posted its put and ended.
+TEST(OneSided, TheHostsSignalWaitsForAnEndedKernelsPut) {
+  VirtualJob job({.timeout = 50ms});
+  const std::vector<std::span<uint64_t>> windows = job.addWindow(64);
+  braidDevice kernels = job.ranks[0].engine->forGpu();
+  braidDevice lateKernel = kernels;
+  ++kernels.fifos[0].head;
+  windows[0][0] = 7;
+  put(&kernels, 1, 0, 0, 0, 0, 8);
+  signal(job.device(0), 1, 0, 1);
+  for (int i = 0; i < 100; ++i) job.sweep();
+  EXPECT_EQ(job.device(1)->signals[0], 0U);
+  signal(&lateKernel, 1, 1, 1);
+  while (job.device(1)->signals[0] == 0) job.sweep();
+  EXPECT_EQ(windows[1][0], 7U);
+
+  ++kernels.fifos[0].head;
+  put(&kernels, 1, 0, 0, 0, 0, 8);
+  signal(job.device(0), 1, 0, 2);
+  EXPECT_THAT(job.failure(), HasSubstr("a kernel has stopped in the middle of a call"));
 }
 
 TEST(OneSided, InlinePutsOfAnySizeFitTheirParcels) {

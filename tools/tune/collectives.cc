@@ -10,6 +10,11 @@ Library Collectives::load() {
 
 Collectives::Collectives(const Nccl& nccl, const Gpu& gpu) : library_(load()), gpu_(gpu) {
   check(library_.find<decltype(braidCommCreate)>("braidCommCreate")(&comm_, nccl.comm()));
+  // An empty call starts the offload engine. One that cannot start is no contender, on any rank.
+  braidSchedule_t offload = nullptr;
+  if (find_(&offload, "offload", comm_) == braidSuccess) {
+    run_(offload, nullptr, nullptr, 0, kFloat, comm_, reinterpret_cast<CUstream_st*>(gpu_.stream()));
+  }
 }
 
 void Collectives::close() const { check(library_.find<decltype(braidCommDestroy)>("braidCommDestroy")(comm_)); }
