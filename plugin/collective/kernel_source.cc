@@ -30,7 +30,6 @@ constexpr std::string_view kKernel = R"(
 }}
 )";
 
-// If both addresses are aligned to the unit, this does as many whole units as are left, between %f and %t.
 constexpr std::string_view kLoop = R"(
   or.b64 %at, %to, %from;
   and.b64 %at, %at, {unit} - 1;
@@ -45,7 +44,6 @@ NEXT{unit}:
   add.u64 %f, %from, %at;
   add.u64 %t, %to, %at;
   {body}
-  mad.lo.u64 %at, %threads, {unit}, %at;
   bra NEXT{unit};
 SKIP{unit}:)";
 
@@ -62,7 +60,7 @@ constexpr std::string_view kAddBfloat16 = R"(ld.u16 %r0, [%f]; shl.b32 %r0, %r0,
   st.u16 [%t], %r0;)";
 
 std::string loop(size_t unit, std::string_view body) {
-  return text(kLoop, fmt::arg("unit", unit), fmt::arg("body", body));
+  return loopOverUnits(unit, text("{}\n  mad.lo.u64 %at, %threads, {}, %at;", body, unit));
 }
 
 std::string kernel(std::string_view name, std::string_view loops) {
@@ -77,6 +75,10 @@ std::string sumKernel(Type type, std::string_view registers, std::string_view ar
 }
 
 }  // namespace
+
+std::string loopOverUnits(size_t unit, std::string_view body) {
+  return text(kLoop, fmt::arg("unit", unit), fmt::arg("body", body));
+}
 
 const char* sumKernelFor(Type type) {
   constexpr std::array<const char*, 12> kNames{"sum_i8",  "sum_i8",  "sum_i32", "sum_i32",  "sum_i64", "sum_i64",

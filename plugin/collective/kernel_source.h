@@ -17,4 +17,8 @@ const char* sumKernelFor(Type type);
 
 std::string kernelSource();
 
+// If %from and %to are aligned to the unit, this covers as many whole units as are left after %done. The body works
+// between %f and %t, and moves %at on.
+std::string loopOverUnits(size_t unit, std::string_view body);
+
 }  // namespace braid::collective

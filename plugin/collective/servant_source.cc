@@ -1,5 +1,7 @@
 #include "collective/servant_source.h"
 
+#include "collective/kernel_source.h"
+
 namespace braid::collective {
 namespace {
 
@@ -119,24 +121,8 @@ AWAIT:
 }}
 )";
 
-// As in the other kernels, but with four loads in flight for each thread, since one block must cover PCIe's latency.
+// Four loads are in flight for each thread, since one block must cover PCIe's latency.
 // They are volatile, as the planes change under a running kernel.
-constexpr std::string_view kUnrolledLoop = R"(
-  or.b64 %at, %to, %from;
-  and.b64 %at, %at, {unit} - 1;
-  setp.ne.u64 %p, %at, 0;
-  @%p bra SKIP{unit};
-  and.b64 %end, %bytes, -{unit};
-  mad.lo.u64 %at, %thread, {unit}, %done;
-  mov.u64 %done, %end;
-NEXT{unit}:
-  setp.ge.u64 %p, %at, %end;
-  @%p bra SKIP{unit};
-  add.u64 %f, %from, %at;
-  add.u64 %t, %to, %at;{loads}{stores}
-  bra NEXT{unit};
-SKIP{unit}:)";
-
 std::string unrolled(size_t unit, std::string_view type, const std::array<std::string_view, 4>& registers) {
   std::string loads;
   std::string stores;
@@ -146,7 +132,7 @@ std::string unrolled(size_t unit, std::string_view type, const std::array<std::s
                   stride, type, registers[i], i * stride);
     stores += text("\n  @%q{} st.{} [%t+{}], {};", i, type, i * stride, registers[i]);
   }
-  return text(kUnrolledLoop, fmt::arg("unit", unit), fmt::arg("loads", loads), fmt::arg("stores", stores));
+  return loopOverUnits(unit, loads + stores);
 }
 
 }  // namespace
