@@ -87,7 +87,7 @@ Offload::Offload(const Parts& parts, const ncclNet_v12_t& plugin, const offload:
     handles = mesh_->listen();
     return onGpu ? 1 : 0;
   });
-  parts_.rollCall.swap(std::as_writable_bytes(std::span(handles)));
+  parts_.rollCall.trade(std::as_writable_bytes(std::span(handles)));
   parts_.rollCall.agree([&] {
     connect(handles);
     start(planesOnGpu);

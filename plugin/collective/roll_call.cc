@@ -52,7 +52,7 @@ std::vector<Answer> RollCall::agree(const std::function<uint64_t()>& prepare) {
 }
 
 // By all-gathers, which make NCCL open no connection for each pair. A few targets at a time bound the memory.
-void RollCall::swap(std::span<std::byte> shares) {
+void RollCall::trade(std::span<std::byte> shares) {
   constexpr int kTargetsAtOnce = 32;
   const size_t share = shares.size() / ranks();
   const std::vector<std::byte> offered(shares.begin(), shares.end());

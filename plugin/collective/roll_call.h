@@ -30,7 +30,7 @@ class RollCall {
   // Runs `prepare`, and gives every rank what each one's returned. Throws on all of them if it did on one.
   std::vector<Answer> agree(const std::function<uint64_t()>& prepare);
   // Takes an equal share for each rank, and leaves in its place that rank's share for this one.
-  void swap(std::span<std::byte> shares);
+  void trade(std::span<std::byte> shares);
 
  private:
   // Fills in the other ranks' parts.

@@ -130,7 +130,9 @@ class CollectiveSuite(LibrarySuite):
         return Cell("0 wrong", note=f"checks by ranks: {counts}", data=counts)
 
     def _shim_calls(self, _side: Side) -> Cell:
-        output = self._run(4, [self._built("collective-job"), "shim", self._built("libbraid-shim.so")], **TWO_LEVEL)
+        output = self._run(
+            4, [self._built("collective-job"), "shim", self._built("libbraid-shim.so")], TCP, **TWO_LEVEL
+        )
         require_choices(output, "4 ranks: two-level", "3 ranks: two-level", "GroupStart", "not a blocking", "captured")
         return Cell("0 wrong", note=f"{report_of(output)['checks']} checks")
 
@@ -140,7 +142,7 @@ class CollectiveSuite(LibrarySuite):
 
     def _torch(self, _side: Side) -> Cell:
         output = self._run(
-            4, job_command(self._options, "torch", "exchange"), PYTHONPATH=self._python_path(), **TWO_LEVEL
+            4, job_command(self._options, "torch", "exchange"), TCP, PYTHONPATH=self._python_path(), **TWO_LEVEL
         )
         choices = ("^all-to-all of .* two-level", "uneven all-to-all of .* two-level", "uneven all-to-all on .* nccl")
         return Cell("equal", note=str(report_of(output)), details=require_choices(output, *choices))
