@@ -75,10 +75,10 @@ void Communicator::meet(const Environment& environment) {
   });
   if (const std::optional<int> other = firstToDiffer(answers)) {
     ranksDiffer_ = true;
-    libraryLog().warnOnce(text(
-        "ranks 0 and {} differ in Braid's version, BRAID_ALLTOALL, BRAID_SCHEDULES, BRAID_PROFILE or "
-        "BRAID_PARTITION_SIZE, or in BRAID_OFFLOAD_SLOT_KB, so all-to-all stays with NCCL; give all ranks the same",
-        *other));
+    libraryLog().warnOnce(
+        text("ranks 0 and {} differ in Braid's version, BRAID_ALLTOALL, BRAID_SCHEDULES, BRAID_PROFILE, "
+             "BRAID_PARTITION_SIZE or BRAID_OFFLOAD_SLOT_KB, so all-to-all stays with NCCL; give all ranks the same",
+             *other));
     noOffload_ = settingsDiffer();
   } else {
     meetForOffload();

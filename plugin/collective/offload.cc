@@ -214,8 +214,9 @@ void Offload::deregisterWindow(int window) {
   engine_->windows().require(window);
   try {
     passBarrier();
+    quiet();  // this rank's own puts may have been behind the others'
     engine_->windows().withdraw(window);
-    quiet();  // which also takes every worker past its last look at the window
+    quiet();  // which takes every worker past its last look at the window
   } catch (...) {
     stop();  // the caller may free the memory now
     throw;

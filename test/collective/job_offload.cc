@@ -71,6 +71,7 @@ int checkPuts(Rank& self, braidComm_t comm) {
   for (int peer = 0; peer < self.ranks; ++peer) succeed(braidWait(peer, kConsumed, round, comm));
   source.assign(kRoom, static_cast<uint8_t>(self.rank));
   succeed(braidPut((self.rank + 1) % self.ranks, to, 0, from, 0, kRoom, comm));
+  for (int i = 0; i < 250 && self.rank == 0; ++i) succeed(braidPut(2, to, kRoom, from, 0, kRoom, comm));  // a backlog
   for (const int window : {to, from}) succeed(braidWindowDeregister(window, comm));
   require(self.get(self.output, kRoom) == Bytes(kRoom, (self.rank + self.ranks - 1) % self.ranks), "a put is lost");
   expectRefusal(braidPut(0, to, 0, from, 0, 1, comm), "window 1 is not registered");

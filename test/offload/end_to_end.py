@@ -81,6 +81,7 @@ class Tcp(BenchTest):
     def test_bad_input_says_how_to_mend_it(self) -> None:
         self.expect(self.bench("--window", "4"), 2, "--window does not apply to --engine offload")
         self.expect(self.launch([BRAID, "bench", "--stress"], {}), 2, "--stress needs --engine offload")
+        self.expect(self.launch([BRAID, "bench", "--schedule", "offload"], {}), 2, "braid bench --engine offload")
         self.expect(self.bench("--net-version", "10"), 1, "needs ncclNet v12")
         self.expect(self.bench(BRAID_OFFLOAD_WORKERS="9"), 1, "a whole number from 1 to 8")
         self.expect(self.bench("--rank-env", "1:BRAID_OFFLOAD_SLOT_KB=8"), 1, "BRAID_OFFLOAD_SLOT_KB=8' but rank 0")

@@ -6,6 +6,7 @@
 #include "collective/builtin.h"
 #include "collective/checker.h"
 #include "collective/formats.h"
+#include "collective/registry.h"
 #include "common/text.h"
 
 namespace braid::plan {
@@ -39,6 +40,9 @@ Schedule scheduleOf(const Source& source) {
   const bool isFile = std::filesystem::is_regular_file(source.name, ignored);
   if (const auto builtin = isFile ? std::nullopt : Builtin::named(source.name)) {
     return builtin->schedule(partitionsOf(source));
+  }
+  if (!isFile && source.name == kOffloadName) {
+    throw Error(Fault::kUsage, "offload is an engine, not a schedule; run it with braid bench --engine offload");
   }
   if (!source.partitions.empty()) throw Error(Fault::kUsage, "--partitions is for built-in schedules; leave it out");
   return loadSchedule(source.name);
