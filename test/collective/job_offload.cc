@@ -46,8 +46,8 @@ int checkPuts(Rank& self, braidComm_t comm) {
   succeed(braidWindowRegister(&from, source.data(), source.size(), comm));
   expectRefusal(braidWindowRegister(&to, self.rank == 1 ? nullptr : self.output, 1, comm),
                 self.rank == 1 ? "a window is null" : "rank 1 failed");
-  succeed(braidWindowRegister(&to, self.output, kRoom * self.ranks, comm));
-  expectRefusal(braidPut(0, to, kRoom * self.ranks, from, 0, 1, comm), "outside window 1");
+  succeed(braidWindowRegister(&to, self.output, kCheckBufferBytes, comm));
+  expectRefusal(braidPut(0, to, kCheckBufferBytes, from, 0, 1, comm), "outside window 1");
   expectRefusal(braidPut(self.ranks, to, 0, from, 0, 1, comm), "there is no rank");
   expectRefusal(braidSignal(0, 64, 1, comm), "there is no signal 64");
 
@@ -71,7 +71,10 @@ int checkPuts(Rank& self, braidComm_t comm) {
   for (int peer = 0; peer < self.ranks; ++peer) succeed(braidWait(peer, kConsumed, round, comm));
   source.assign(kRoom, static_cast<uint8_t>(self.rank));
   succeed(braidPut((self.rank + 1) % self.ranks, to, 0, from, 0, kRoom, comm));
-  for (int i = 0; i < 250 && self.rank == 0; ++i) succeed(braidPut(2, to, kRoom, from, 0, kRoom, comm));  // a backlog
+  constexpr size_t kPiece = 66'000;
+  for (size_t at = kRoom * self.ranks; at + kPiece <= kCheckBufferBytes && self.rank == 0; at += kPiece) {
+    succeed(braidPut(2, to, at, from, 0, kPiece, comm));  // more than its outbox holds
+  }
   for (const int window : {to, from}) succeed(braidWindowDeregister(window, comm));
   require(self.get(self.output, kRoom) == Bytes(kRoom, (self.rank + self.ranks - 1) % self.ranks), "a put is lost");
   expectRefusal(braidPut(0, to, 0, from, 0, 1, comm), "window 1 is not registered");
