@@ -18,7 +18,8 @@ from typing import Any
 from rigs.command import CommandTest, Job, main
 
 BRAID = sys.argv[1]
-ENDLESS = ["bench", "-b", "1M", "-e", "1M", "--duration", "100", "--idle-sleep", "500", "--timeout", "100"]
+# With no warm-up, after which ranks would wait for each other off the network.
+ENDLESS = ["bench", "-b", "1M", "-e", "1M", "-w", "0", "--duration", "100", "--idle-sleep", "500", "--timeout", "100"]
 Snapshot = dict[str, Any]
 
 
