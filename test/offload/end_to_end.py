@@ -59,7 +59,8 @@ class Tcp(BenchTest):
     def test_a_sweep_goes_in_passes(self) -> None:
         results = self.right(self.bench("--json", "-b", "32", "-e", "8M", "-f", "512", "-n", "3"))["results"]
         self.assertEqual([result["messages_per_iteration"] for result in results], [1, 1, 4])
-        self.right(self.bench("--json", "-b", "1M", "-e", "1M", "--ranks", "3", "--one-way", "--duration", "0.2"))
+        steady = self.bench("--json", "-b", "1M", "-e", "1M", "--ranks", "3", "--one-way", "--duration", "0.2")
+        self.assertEqual(self.right(steady)["results"][0]["messages_per_iteration"], 2)
 
     def test_top_takes_no_standing_buffer_for_a_wait(self) -> None:
         job = self.bench("-b", "64", "-e", "64", "--duration", "50")

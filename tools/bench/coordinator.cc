@@ -89,7 +89,7 @@ void awaitTallies(Team& team, const Report& report, Result& result) {
   std::vector<std::vector<double>> transfers;
   for (const Tally& tally : gather<Tally>(team)) {
     result.wrongBytes += tally.wrongBytes;
-    if ((report.script || report.offload) && transfers.empty()) result.messages = tally.messagesEach;
+    if ((report.script || report.stress) && transfers.empty()) result.messages = tally.messagesEach;
     std::vector<double>& waits = transfers.emplace_back();
     for (const int64_t nanoseconds : tally.waitNs) waits.push_back(secondsEach(nanoseconds, result));
   }
@@ -117,7 +117,11 @@ Result measure(const Options& options, Team& team, const Report& report, size_t 
   const Plan plan = makePlan(options, 0, team.size(), report.channels, peerBytes);
   Result result{peerBytes, plan.chunkBytes, plan.messagesSent(), 0, 0, static_cast<uint64_t>(options.iterations)};
   if (report.script) result.chunkBytes = options.chunkBytes;
-  if (report.offload) result.chunkBytes = Offloader::layoutFor(0, team.size()).slotBytes;
+  if (report.offload) {
+    const offload::Layout layout = Offloader::layoutFor(0, team.size());
+    result.chunkBytes = layout.slotBytes;
+    result.messages = (team.size() - 1) * layout.passesFor(peerBytes);
+  }
   result.elapsed.resize(team.size());
   for (const Burst& burst : makeBursts(options, team.size(), peerBytes)) {
     awaitStart(team);
