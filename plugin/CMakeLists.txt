@@ -51,50 +51,32 @@ add_library(braid_engine STATIC
   topology/interfaces.cc
   topology/name_filter.cc
   route/caution.cc
-  route/gate.cc
   route/health.cc
   route/lane_budget.cc
-  route/lane_set.cc
-  route/meter.cc
   route/pairing.cc
-  route/rail_load.cc
   route/rivalry.cc
   route/route_table.cc
   route/slicer.cc
   route/spray.cc
-  route/window.cc
   tcp/express.cc
   tcp/lane.cc
-  tcp/loss.cc
   tcp/options.cc
-  tcp/pulse.cc
   tcp/receive_streams.cc
   tcp/send_streams.cc
   tcp/socket.cc
   tcp/worker_pool.cc
   verbs/bundle.cc
-  verbs/completion_queue.cc
   verbs/flusher.cc
-  verbs/lane.cc
   verbs/library.cc
   verbs/nic.cc
   verbs/port.cc
-  verbs/queue_pair.cc
-  verbs/receive_lanes.cc
   verbs/registry.cc
-  verbs/send_lanes.cc
-  net/admission.cc
-  net/connection.cc
-  net/dispatcher.cc
   net/failover.cc
   net/fences.cc
-  net/outlet.cc
   net/pacer.cc
   net/peer_watch.cc
-  net/receiver.cc
   net/route_book.cc
   net/route_keeper.cc
-  net/sender.cc
   net/warden.cc
   net/watchdog.cc
   handshake/annex.cc
@@ -123,18 +105,40 @@ add_library(braid_engine STATIC
   engine/publisher.cc
   engine/rail_watch.cc
 )
-set_source_files_properties(tcp/loss.cc tcp/pulse.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(watch/self.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_engine PUBLIC braid_cuda braid_placement)
 
-# A message passes through all of these. Optimised together, `flatten` makes one function of each data call, less what
-# is marked `noinline`. The objects also hold plain code, for an archiver or linker that knows nothing of that.
+# These need the kernel's tcp.h, which cannot share a translation unit with glibc's.
+add_library(braid_tcp_info OBJECT tcp/loss.cc tcp/pulse.cc)
+target_link_libraries(braid_tcp_info PRIVATE braid_base)
+
+# The engine's files that every message passes through.
+add_library(braid_message_path OBJECT
+  net/admission.cc
+  net/connection.cc
+  net/dispatcher.cc
+  net/outlet.cc
+  net/receiver.cc
+  net/sender.cc
+  route/gate.cc
+  route/lane_set.cc
+  route/meter.cc
+  route/rail_load.cc
+  route/window.cc
+  verbs/completion_queue.cc
+  verbs/lane.cc
+  verbs/queue_pair.cc
+  verbs/receive_lanes.cc
+  verbs/send_lanes.cc
+)
+target_link_libraries(braid_message_path PRIVATE braid_base)
+target_link_libraries(braid_engine PRIVATE braid_message_path braid_tcp_info)
+
+# Optimised together with NCCL's data calls, `flatten` makes one function of each, less what is marked `noinline`. The
+# objects also hold plain code, for an archiver or linker that knows nothing of that.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_BUILD_TYPE STREQUAL "Release")
-  set_source_files_properties(
-    nccl/net_calls.cc net/admission.cc net/connection.cc net/dispatcher.cc net/outlet.cc net/receiver.cc net/sender.cc
-    route/gate.cc route/lane_set.cc route/meter.cc route/rail_load.cc route/window.cc
-    verbs/completion_queue.cc verbs/lane.cc verbs/queue_pair.cc verbs/receive_lanes.cc verbs/send_lanes.cc
-    PROPERTIES COMPILE_OPTIONS "-flto=auto;-ffat-lto-objects")
+  target_compile_options(braid_message_path PRIVATE -flto=auto -ffat-lto-objects)
+  set_source_files_properties(nccl/net_calls.cc PROPERTIES COMPILE_OPTIONS "-flto=auto;-ffat-lto-objects")
 endif()
 
 # `braid tune` links these too, with its own answers to nccl/tuner_calls.h.

@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_link_options(-fno-lto) # only the plugin is worth the time
+
 find_package(Python3 3.10 COMPONENTS Interpreter)
 
 # Runs Python with the arguments after the label, and with this folder's modules at hand.
@@ -18,8 +20,13 @@ endfunction()
 function(add_hosts_test name label count rates)
   set(python_rig ${PROJECT_SOURCE_DIR}/test/rigs/hosts ${count} ${rates})
   add_python_test(${name} "${label};hosts" ${ARGN})
+  set_tests_properties(${name} PROPERTIES PROCESSORS 2)
 endfunction()
 
-foreach(suite sim cuda fabric unit tuner bench collective offload doctor watch contract cost fuzz package rigs docs)
+foreach(suite sim cuda fabric unit tuner bench collective offload doctor watch contract cost fuzz package rigs docs released)
   add_subdirectory(${suite})
 endforeach()
+
+# All that `./dev test` runs under ThreadSanitizer.
+add_custom_target(threaded-tests DEPENDS
+  unit_test staging_test contract_test offload_test braid nccl-net-faulty collective-job linked-caller)

@@ -57,3 +57,8 @@ target_link_libraries(braid PRIVATE
 # Under `braid tune`, NCCL finds its tuner in the command itself.
 target_link_options(braid PRIVATE LINKER:--export-dynamic-symbol=ncclTunerPlugin_v*)
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# These spend their time waiting, so optimising them further would only slow the build.
+foreach(target braid braid_doctor braid_env braid_plan braid_top braid_tune)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
+endforeach()

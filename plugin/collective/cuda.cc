@@ -45,9 +45,9 @@ Capture Cuda::captureOf(cu::Stream stream) const {
 }
 
 void Cuda::whenGraphIsGone(const Capture& capture, std::function<void()> action) const {
-  using Action = std::function<void()>;
-  const auto run = [](void* held) { (*std::unique_ptr<Action>(static_cast<Action*>(held)))(); };
-  auto* const held = new Action(std::move(action));
+  using Callback = std::function<void()>;
+  const auto run = [](void* held) { (*std::unique_ptr<Callback>(static_cast<Callback*>(held)))(); };
+  auto* const held = new Callback(std::move(action));
   cu::UserObject object = nullptr;
   cu::Result result = userObjectCreate(&object, held, run, 1, cu::kDestructorWithoutSync);
   if (result != cu::kSuccess) {

@@ -88,9 +88,9 @@ bool Nic::takeEvents(Log& log, bool& concernsPorts) {
   return alive;
 }
 
-void Nic::awaitLastWqe(const std::atomic<bool>& reached) {
+void Nic::awaitLastWqe(const std::atomic<bool>& reached, const Clock& clock) {
   if (!readEvents() || !reportsLastWqe_) return;
-  const auto deadline = std::chrono::steady_clock::now() + kLastWqePatience;
+  const Time deadline = clock.now() + kLastWqePatience;
   // The clock is read before the events, so that time in which this thread did not run decides nothing.
   for (bool late = false; readEvents() && !reached && !failed_;) {
     if (late) {
@@ -98,7 +98,7 @@ void Nic::awaitLastWqe(const std::atomic<bool>& reached) {
       return;
     }
     std::this_thread::sleep_for(std::chrono::microseconds(20));
-    late = std::chrono::steady_clock::now() > deadline;
+    late = clock.now() > deadline;
   }
 }
 

@@ -72,7 +72,7 @@ class Nic {
   // For a queue pair in the error state, whose `qp_context` is the flag. Returns once it has completed its last shared
   // receive. Some drivers never say so, and are not waited for again until they have.
   static constexpr std::chrono::milliseconds kLastWqePatience{50};
-  void awaitLastWqe(const std::atomic<bool>& reached);
+  void awaitLastWqe(const std::atomic<bool>& reached, const Clock& clock = SteadyClock());
 
   const Library& library() const { return library_; }
   ibv_context* context() const { return context_.get(); }

@@ -99,7 +99,7 @@ class Launchers(HostsTest):
         (row,) = re.findall(r"min +median +p90 +p99 +max +slowest\n# +1048576 +(.*) rank 2 on h3\n", out)
         times = [float(word) for word in row.split()]
         self.assertEqual(times, sorted(times))
-        self.assertGreater(times[-1], 1.2 * times[1])
+        self.assertGreater(times[-1], (256 - 32) * 1024 * 8 / 20)  # microseconds that the shaper holds a block
         words = list(ElementTree.parse(Path(self.directory, "braid-bench.svg")).getroot().itertext())
         self.assertEqual(next(word for word in words if re.fullmatch(r"h\d", word)), "h3")
 

@@ -23,17 +23,18 @@ gtest_discover_tests(contract_test TEST_PREFIX contract. NO_PRETTY_VALUES DISCOV
 
 # A rig is set up once for the whole suite.
 set(rigs ${PROJECT_SOURCE_DIR}/test/rigs)
-# A sanitized process costs the VM seconds. There, only the tests that lean most on the real libibverbs run.
-set(vm_tests "*/*")
+add_test(NAME contract.tcp_rails COMMAND ${rigs}/hosts 2 "4gbit 2gbit 1gbit" $<TARGET_FILE:contract_test> --rig=hosts)
+set_tests_properties(contract.tcp_rails PROPERTIES LABELS "contract;hosts" SKIP_RETURN_CODE 77 PROCESSORS 2)
+
+# The plain build runs the whole suite on Soft-RoCE, in rigs/soft-roce-tests. A sanitized process costs the VM seconds,
+# so there only the tests that lean most on the real libibverbs run.
 if(BRAID_SANITIZE)
   string(JOIN ":" vm_tests
     Sizes.AroundEveryBoundary/* Matching.GroupsOf* Requests.ThirtyTwo* Registration.AnAddress*
     Registration.OverlapsData* Connect.CommunicatorsRun* Teardown.AnAbortLeaves* Teardown.ASenderThatExits*)
+  add_test(NAME contract.soft_roce
+           COMMAND ${rigs}/run-in-vm sh -c [[rails max max && exec "$@"]] sh
+                   $<TARGET_FILE:contract_test> --rig=soft-roce --gtest_filter=${vm_tests})
+  set_tests_properties(contract.soft_roce PROPERTIES LABELS "contract;vm" SKIP_RETURN_CODE 77 RUN_SERIAL ON
+                                                     ENVIRONMENT VM_TIMEOUT=540)
 endif()
-add_test(NAME contract.soft_roce
-         COMMAND ${rigs}/run-in-vm sh -c [[rails max max && exec "$@"]] sh
-                 $<TARGET_FILE:contract_test> --rig=soft-roce --gtest_filter=${vm_tests})
-add_test(NAME contract.tcp_rails COMMAND ${rigs}/hosts 2 "4gbit 2gbit 1gbit" $<TARGET_FILE:contract_test> --rig=hosts)
-set_tests_properties(contract.soft_roce PROPERTIES LABELS "contract;vm" SKIP_RETURN_CODE 77 PROCESSORS 2
-                                                   ENVIRONMENT VM_TIMEOUT=540)
-set_tests_properties(contract.tcp_rails PROPERTIES LABELS "contract;hosts" SKIP_RETURN_CODE 77)

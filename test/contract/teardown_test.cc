@@ -102,27 +102,27 @@ TEST_P(Teardown, ASendAfterTheReceiversAbortLandsNowhere) {
 // NCCL registers its shared pool once for each connection, so an abort drops only one reference to it.
 TEST_P(Teardown, AnAbortSparesAnotherConnectionOnTheSameMemory) {
   run(first(), [] {
-    constexpr size_t kSize = 256 * kKiB;
+    constexpr size_t kMessage = 256 * kKiB;
     Net net;
     const Loop kept = connectLoop(net);
-    const Buffer out(kept.sender, kSize);
-    const Buffer pool(kept.receiver, 2 * kSize);
-    Request receive = kept.receiver.receive(pool.first(kSize));
-    const Span abandoned = pool.part(kSize, kSize);
+    const Buffer out(kept.sender, kMessage);
+    const Buffer pool(kept.receiver, 2 * kMessage);
+    Request receive = kept.receiver.receive(pool.first(kMessage));
+    const Span abandoned = pool.part(kMessage, kMessage);
     fill(out, 0);
     blank(abandoned);
 
     const Loop aborted = connectLoop(net);
-    const Owned source = aborted.sender.registerMemory(out.data, kSize);
+    const Owned source = aborted.sender.registerMemory(out.data, kMessage);
     Owned target = aborted.receiver.registerMemory(pool.data, pool.size);
-    aborted.receiver.receive(Span{abandoned.data, kSize, target.get()});
+    aborted.receiver.receive(Span{abandoned.data, kMessage, target.get()});
     linger();
     target.reset();
-    resultOf([&] { aborted.sender.send({out.data, kSize, source.get()}).wait(); });
+    resultOf([&] { aborted.sender.send({out.data, kMessage, source.get()}).wait(); });
 
     Request send = kept.sender.send(out);
     waitAll({&send, &receive});
-    EXPECT_TRUE(holds(pool.first(kSize), 0));
+    EXPECT_TRUE(holds(pool.first(kMessage), 0));
     EXPECT_TRUE(isBlank(abandoned));
   });
 }

@@ -35,9 +35,9 @@ auto waitsFor(watch::Wait wait) {
   };
 }
 
-SUITE_ON(Counters, allFabrics());
+SUITE_ON(LiveCounters, allFabrics());
 
-TEST_P(Counters, AccountForEveryByteAndNameThePeer) {
+TEST_P(LiveCounters, AccountForEveryByteAndNameThePeer) {
   constexpr uint64_t kBytes = 3 + 20 * 300 * kKiB;
   const auto carry = [](const auto& run) {
     run(singles({3}));
@@ -74,7 +74,7 @@ TEST_P(Counters, AccountForEveryByteAndNameThePeer) {
   run({first().with({{"RANK", "5"}, {"SLURM_PROCID", "0"}}), sender}, {second().with({{"PMI_RANK", "6"}}), receiver});
 }
 
-TEST_P(Counters, SayWhatEachEndWaitsFor) {
+TEST_P(LiveCounters, SayWhatEachEndWaitsFor) {
   run(first(), [] {
     Net net;
     const Loop loop = connectLoop(net);

@@ -324,15 +324,15 @@ TEST_P(StuckStaging, ReportsTheCauseAndTheFix) {
               AllOf(HasSubstr("stuck for 0.05 s"), HasSubstr("NCCL_CUMEM_ENABLE=1"), HasSubstr("BRAID_GPUDIRECT=off")));
 }
 
-TEST_P(StuckStaging, ClosesInTimeAndLeavesTheMirrorAlone) {
+TEST_P(StuckStaging, ClosesWithoutItAndLeavesTheMirrorAlone) {
+  open(24h);
   const size_t before = fakecuda::counts().plainCopies;
   hold();
   copies->download(*mirror, device, kBuffer);
   ASSERT_TRUE(eventually([&] { return fakecuda::counts().plainCopies + fakecuda::counts().blockedCalls > before; }));
-  const auto start = std::chrono::steady_clock::now();
   copies->cancel();
   close();  // TearDown lets the copy end, which faults if it touches the mirror
-  EXPECT_LT(std::chrono::steady_clock::now() - start, 5s);
+  EXPECT_GT(fakecuda::counts().allocations, fakecuda::counts().frees) << "the stuck copy's buffers were freed";
 }
 
 INSTANTIATE_TEST_SUITE_P(In, StuckStaging, ::testing::Bool(),

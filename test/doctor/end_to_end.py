@@ -184,15 +184,17 @@ class SimulatedCluster(DoctorTest):
 
 
 class OnHosts(DoctorTest):
-    """Under `test/rigs/hosts 4` with three rails of 100 Mbit/s."""
+    """Under `test/rigs/hosts 4` with three rails of 20 Mbit/s, so slow that the shapers alone set the rates."""
 
     def test_one_rail_is_slowed_and_another_is_cut(self) -> None:
         for command in (
-            "tc qdisc replace dev h2r1 root tbf rate 10mbit burst 32kb latency 10ms",
+            "tc qdisc replace dev h2r1 root tbf rate 2mbit burst 32kb latency 200ms",
             "ip link set h3r2 nomaster",
         ):
             subprocess.run(command.split(), check=True)
-        job = self.start("--json", "--patience", "2", launcher="on-each-host", NCCL_SOCKET_IFNAME="rail")
+        job = self.start(
+            "--json", "--patience", "2", "--slow-below", "25", launcher="on-each-host", NCCL_SOCKET_IFNAME="rail"
+        )
         expected = {"rail-dead": "^rail-dead h3/rail2: dead", "rail-slow": "^rail-slow h2/rail1: slow when receiving"}
         self.expect_findings(self.report(job, 1), expected)
 

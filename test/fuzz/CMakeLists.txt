@@ -24,7 +24,6 @@ endif()
 target_sources(${program} PRIVATE
   frames.cc handshake.cc launch_files.cc messages.cc schedule_files.cc switchboard.cc target.cc tcp_frames.cc
   tuner_files.cc verbs_frames.cc watch_files.cc)
-set_source_files_properties(schedule_files.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # its names clash
 target_include_directories(${program} PRIVATE ../unit)
 target_compile_definitions(${program} PRIVATE SIMVERBS_LIBRARY="$<TARGET_SONAME_FILE_NAME:simverbs>")
 target_link_libraries(${program} PRIVATE

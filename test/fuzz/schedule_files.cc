@@ -5,10 +5,11 @@
 #include "collective/routine.h"
 #include "target.h"
 
-namespace braid::fuzz {
+namespace braid::collective {
 namespace {
 
-using namespace collective;
+using fuzz::require;
+using fuzz::Seed;
 
 constexpr std::string_view kBetweenFiles = "<<>>";
 constexpr uint64_t kMostChunksTried = 100'000;  // more would only make the runs slow
@@ -73,8 +74,11 @@ std::vector<Seed> chakraSeeds() {
 }
 
 }  // namespace
+}  // namespace braid::collective
 
-const Target kMsccl{"msccl", runMsccl, mscclSeeds};
-const Target kChakra{"chakra", runChakra, chakraSeeds};
+namespace braid::fuzz {
+
+const Target kMsccl{"msccl", collective::runMsccl, collective::mscclSeeds};
+const Target kChakra{"chakra", collective::runChakra, collective::chakraSeeds};
 
 }  // namespace braid::fuzz

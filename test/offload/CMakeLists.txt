@@ -18,10 +18,6 @@ foreach(suite Tcp SimulatedVerbs Library)
 endforeach()
 if(NOT BRAID_SANITIZE)
   add_hosts_test(offload.Command.RailLost offload 3 "max max" ${end_to_end} RailLost)
-  set(python_rig ${PROJECT_SOURCE_DIR}/test/rigs/run-in-vm sh -c [[rails max && exec "$@"]] sh
-                 env PYTHONPATH=${PROJECT_SOURCE_DIR}/test)
-  add_python_test(offload.Command.SoftRoce "offload;vm" ${end_to_end} SoftRoce)
-  set_tests_properties(offload.Command.SoftRoce PROPERTIES PROCESSORS 2 TIMEOUT 600)
 endif()
 
 # For `./dev gpu`, which asks for them by name. They need CUDA's compiler, and the example NCCL and MPI too.

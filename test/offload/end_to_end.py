@@ -107,7 +107,7 @@ class RailLost(BenchTest):
 class SoftRoce(BenchTest):
     def test_changing_sizes_and_late_ranks(self) -> None:
         for ranks, calls in ((2, 200), (3, 100), *(((8, 0), (16, 0)) if CALLS else ())):
-            job = self.stress(ranks, calls, "--idle-sleep", "500", BRAID_TRANSPORT="verbs", NCCL_IB_HCA="rxe_a")
+            job = self.stress(ranks, calls, "--idle-sleep", "500", BRAID_TRANSPORT="verbs", NCCL_IB_HCA="rxe_a0")
             self.assertEqual(self.rails(job), ["rxe_a0:1"])
 
 

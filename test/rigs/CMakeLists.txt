@@ -23,19 +23,21 @@ set(rigs ${CMAKE_CURRENT_SOURCE_DIR})
 if(Python3_FOUND)
   execute_process(COMMAND ${Python3_EXECUTABLE} -c "import sys; print(sys.executable, end='')" OUTPUT_VARIABLE python)
   set(drill env PYTHON=${python} ${rigs}/drill --build ${PROJECT_BINARY_DIR})
+  set(in_vm ${rigs}/run-in-vm ${rigs}/soft-roce-tests ${PROJECT_BINARY_DIR} ${python})
 else()
   set(drill sh -c [[echo needs Python 3.10 or later && exit 77]])
+  set(in_vm ${drill})
 endif()
 add_test(NAME failover.hosts COMMAND ${rigs}/hosts 2 "200mbit 200mbit 200mbit" ${drill} hosts)
-set_tests_properties(failover.hosts PROPERTIES LABELS "failover;hosts" SKIP_RETURN_CODE 77)
+set_tests_properties(failover.hosts PROPERTIES LABELS "failover;hosts" SKIP_RETURN_CODE 77 PROCESSORS 2)
 if(NOT BRAID_SANITIZE)
-  add_test(NAME failover.soft_roce
-           COMMAND ${rigs}/run-in-vm sh -c [[rails 16mbit 16mbit && exec "$@"]] sh ${drill} --patience 40 vm)
-  set_tests_properties(failover.soft_roce PROPERTIES LABELS "failover;vm" SKIP_RETURN_CODE 77 PROCESSORS 2
-                                                     ENVIRONMENT VM_TIMEOUT=540)
+  add_test(NAME soft_roce COMMAND ${in_vm})
+  set_tests_properties(soft_roce PROPERTIES LABELS "contract;offload;failover;vm" SKIP_RETURN_CODE 77 RUN_SERIAL ON
+                                            TIMEOUT 900 ENVIRONMENT VM_TIMEOUT=840)
 endif()
 
 # It tests scripts, which a sanitized braid would only slow down.
 if(NOT BRAID_SANITIZE)
   add_python_test(checklist scripts ${PROJECT_SOURCE_DIR}/test/checklist/end_to_end.py ${PROJECT_BINARY_DIR})
+  set_tests_properties(checklist PROPERTIES PROCESSORS 2)
 endif()

@@ -148,7 +148,8 @@ def tcp_forbidden(drill: Drill) -> None:
     _start_soft_roce(drill, "BRAID_TRANSPORT=verbs", SHORT_TIMEOUT)
     drill.fault(1, "rxe0 rxe1", "down")
     drill.ends_with_remote_error()
-    drill.logs(rf"{NO_ROUTE}(?=.*rxe_[ab]0)(?=.*rxe_[ab]1)")
+    # The ranks time out together, and the first to report may have seen the other go.
+    drill.logs(rf"({NO_ROUTE}|the peer closed)(?=.*rxe_[ab]0)(?=.*rxe_[ab]1)")
     drill.never_logged(TO_TCP)
 
 

@@ -22,7 +22,7 @@ constexpr Metric kProcesses{"processes", Metric::kSum, "Processes that use Braid
 constexpr Metric kHalted{"rank_halted", Metric::kMost, "1 if the rank is stuck, stopped or dead."};
 constexpr Metric kFailovers{"failovers_total", Metric::kSum, "Times that a sender left a route for a fault."};
 constexpr Metric kReplays{"replayed_slices_total", Metric::kSum, "Slices that were sent again after a failover."};
-constexpr Metric kFailed{"failed_connections", Metric::kSum, "Open connections that have failed for good."};
+constexpr Metric kFailedConnections{"failed_connections", Metric::kSum, "Open connections that have failed for good."};
 constexpr Metric kWait{"longest_wait_seconds", Metric::kMost, "The longest wait that is going on."};
 constexpr Metric kLatency{"send_latency_seconds", Metric::kMost, "The time that recent sends took."};
 constexpr Metric kSent{"sent_bytes_total", Metric::kSum, "Payload that was sent."};
@@ -91,10 +91,10 @@ void addProcess(Exposition& page, const Process& process) {
     page.add(kSent, {rank, {"rail", use.name}}, use.traffic.sent);
     page.add(kReceived, {rank, {"rail", use.name}}, use.traffic.received);
   }
-  page.add(kFailed, {rank}, 0);
+  page.add(kFailedConnections, {rank}, 0);
   for (size_t i = 1; i < kWaits.size(); ++i) page.add(kWait, {rank, {"waiting_for", kWaits[i]}}, 0);
   for (const Peer& peer : process.peers) {
-    page.add(kFailed, {rank}, peer.failedConnections);
+    page.add(kFailedConnections, {rank}, peer.failedConnections);
     for (const Waiting& wait : peer.waits) page.add(kWait, {rank, {"waiting_for", wordFor(wait.what)}}, wait.seconds);
     for (const Route& route : peer.routes)
       page.add(kRoutes, {{"rail", route.rail}, {"state", wordFor(route.state)}}, 1);

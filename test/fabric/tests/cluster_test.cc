@@ -134,14 +134,14 @@ std::pair<int64_t, uint64_t> runRandomJob(uint64_t seed, int faults = 0) {
 
 TEST(RandomJobs, FinishWithEveryByteInPlace) {
   const uint64_t first = numberFrom("FABRIC_FIRST_SEED", 1);
-  for (uint64_t seed = first; seed < first + numberFrom("FABRIC_SEEDS", FABRIC_SEEDS); ++seed) {
+  for (uint64_t seed = first; seed < first + seedsFrom("FABRIC_SEEDS", FABRIC_SEEDS); ++seed) {
     ASSERT_NO_THROW(runRandomJob(seed)) << "repeat with FABRIC_SEEDS=1 FABRIC_FIRST_SEED=" << seed;
   }
 }
 
 TEST(RandomJobs, DoSoThroughOutages) {
   const uint64_t first = numberFrom("FABRIC_FIRST_SEED", 1);
-  for (uint64_t seed = first; seed < first + numberFrom("FABRIC_SEEDS", FABRIC_SEEDS / 3); ++seed) {
+  for (uint64_t seed = first; seed < first + seedsFrom("FABRIC_SEEDS", FABRIC_SEEDS / 3); ++seed) {
     ASSERT_NO_THROW(runRandomJob(seed, /*faults=*/2)) << "repeat with FABRIC_SEEDS=1 FABRIC_FIRST_SEED=" << seed;
   }
 }

@@ -156,7 +156,7 @@ class Schedule {
 
 TEST(FaultSchedules, DeliverEachByteOnceAndLeaveNothingBehind) {
   const uint64_t first = numberFrom("FAULT_FIRST_SEED", 1);
-  const uint64_t count = numberFrom("FAULT_SEEDS", FAULT_SEEDS);
+  const uint64_t count = seedsFrom("FAULT_SEEDS", FAULT_SEEDS);
   const size_t descriptors = countDescriptors();
   std::map<std::string, uint64_t> seen{{"routes fenced", 0}, {"goes over TCP", 0}, {"is back", 0}};
   int failures = 0;

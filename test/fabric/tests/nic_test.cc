@@ -4,7 +4,7 @@
 #include <simnetwork.h>
 #include <sys/mman.h>
 
-#include <thread>
+#include <functional>
 
 #include "base/descriptor.h"
 #include "verbs/lane.h"
@@ -13,6 +13,18 @@ namespace braid::verbs {
 namespace {
 
 using namespace std::chrono_literals;
+
+// A millisecond passes with each reading.
+struct TickingClock final : Clock {
+  Time now() const override {
+    elapsed += 1ms;
+    if (onTick) onTick();
+    return Time(elapsed);
+  }
+
+  mutable Duration elapsed{};
+  std::function<void()> onTick;
+};
 
 class OneNic : public testing::Test {
  protected:
@@ -49,6 +61,11 @@ class OneNic : public testing::Test {
     return arrivals;
   }
 
+  Duration waitInVain(const TickingClock& clock = {}) const {
+    nic().awaitLastWqe(std::atomic(false), clock);
+    return clock.elapsed;
+  }
+
   const NcclSettings nccl_{};
   Log log_{[](Severity /*severity*/, const std::string& /*line*/) {}};
   std::unique_ptr<sim::Network> network_;
@@ -67,27 +84,20 @@ TEST_F(OneNic, AStoppedLaneCountsAllThatItAcknowledgedAndItsReceivesAreReplaced)
 
 TEST_F(OneNic, ThatNeverRaisesTheLastWqeEventIsWaitedForOnlyOnce) {
   open("SIMVERBS_LAST_WQE", "0");
-  constexpr int kLanes = 200;
-  const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < kLanes; ++i) {
-    const auto lane = loopback();
-    deliver(*lane, 1);
-    ASSERT_EQ(stopAndCountArrivals(*lane), 1);
-  }
-  EXPECT_LT(std::chrono::steady_clock::now() - start, kLanes * Nic::kLastWqePatience);
+  const auto lane = loopback();
+  deliver(*lane, 1);
+  EXPECT_EQ(stopAndCountArrivals(*lane), 1);
+  EXPECT_EQ(waitInVain(), 0ms);
 }
 
 TEST_F(OneNic, ALateLastWqeEventDoesNotEndTheWaitForAnother) {
-  using Steady = std::chrono::steady_clock;
   open("SIMVERBS_LAST_WQE", "1");
-  const std::atomic<bool> never = false;
-  const auto start = Steady::now();
-  const std::jthread earlier([&] { nic().awaitLastWqe(never); });
-  std::this_thread::sleep_for(Nic::kLastWqePatience / 5);
-  const auto joined = Steady::now();
-  if (joined - start > Nic::kLastWqePatience / 2) GTEST_SKIP() << "the machine is too busy to overlap two waits";
-  nic().awaitLastWqe(never);
-  EXPECT_GE(Steady::now() - joined, Nic::kLastWqePatience);
+  TickingClock clock;
+  clock.onTick = [&] {
+    if (clock.elapsed != Nic::kLastWqePatience / 5) return;
+    EXPECT_GE(waitInVain(), Nic::kLastWqePatience);  // another thread gives up in the middle of this wait
+  };
+  EXPECT_GE(waitInVain(clock), Nic::kLastWqePatience);
 }
 
 TEST_F(OneNic, APortEventThatAStoppingLaneHasReadStillWakesTheWatcher) {

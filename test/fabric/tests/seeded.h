@@ -24,4 +24,9 @@ inline uint64_t numberFrom(const char* variable, uint64_t usual) {
   return value != nullptr ? std::stoull(value) : usual;
 }
 
+// `./dev test full` sets the factor.
+inline uint64_t seedsFrom(const char* variable, uint64_t usual) {
+  return numberFrom(variable, usual * numberFrom("SEEDS_FACTOR", 1));
+}
+
 }  // namespace braid::fabric

@@ -1,9 +1,8 @@
 // Several processes, link rates and ordering. Times are only ever bounded from below: a slow machine cannot fail these.
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <list>
 #include <thread>
 
@@ -66,17 +65,28 @@ TEST_F(TwoHosts, APeerKilledInMidTransferExhaustsTheRetries) {
   EXPECT_EQ(client.end.next().status, IBV_WC_WR_FLUSH_ERR);
 }
 
+// The kernel's account of the NIC's thread: its state, and how often it has left a core.
+std::string scheduleOfNicThread() {
+  std::string lines;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::ifstream status(task.path() / "status");
+    std::string line;
+    if (!std::getline(status, line) || !line.ends_with("simverbs")) continue;
+    while (std::getline(status, line)) {
+      if (line.starts_with("State:") || line.find("ctxt_switches:") != std::string::npos) lines += line;
+    }
+  }
+  return lines;
+}
+
 TEST_F(TwoHosts, TheNicSleepsWhenIdle) {
   ASSERT_EQ(client.end.run(client.write), IBV_WC_SUCCESS);
-  std::this_thread::sleep_for(100ms);
-  rusage before{};
-  rusage after{};
-  getrusage(RUSAGE_SELF, &before);
-  const std::clock_t start = std::clock();
-  std::this_thread::sleep_for(300ms);
-  getrusage(RUSAGE_SELF, &after);
-  EXPECT_LT(after.ru_nvcsw - before.ru_nvcsw, 10);  // a sanitizer's thread makes a few
-  EXPECT_LT(std::clock() - start, CLOCKS_PER_SEC / 20);
+  for (int look = 0; look < 100; ++look) {
+    const std::string before = scheduleOfNicThread();
+    std::this_thread::sleep_for(200ms);  // longer than any of its timers
+    if (before.starts_with("State:\tS") && scheduleOfNicThread() == before) return;
+  }
+  FAIL() << "the NIC's thread keeps waking: " << scheduleOfNicThread();
 }
 
 TEST_F(Hosts, TheNextProcessClearsUpAfterACrash) {
