@@ -2,7 +2,9 @@
  *
  * - Every rank makes each call, in the same order as the others, as with NCCL's own collectives.
  * - The collectives only put work on the stream, and may be captured in a CUDA graph.
- * - Never call them between ncclGroupStart and ncclGroupEnd: NCCL would hold back their messages, but not their copies.
+ * - They take their turn among the communicator's other operations, on any stream and inside ncclGroupStart, and fail
+ *   through ncclCommGetAsyncError. To that end braidCommCreate binds the program's calls of NCCL to Braid, which passes
+ *   them on.
  * - A `type` is an ncclDataType_t. Counts and offsets are in its elements.
  * - One thread at a time may use a communicator.
  */
@@ -31,7 +33,7 @@ typedef enum { braidSuccess = 0, braidSystemError = 2, braidInvalidUsage = 5, br
 /* The cause and the fix of this thread's last failure. */
 const char* braidGetLastError(void);
 
-/* Blocks until all ranks have called it. Call it before any capture begins. */
+/* Blocks until all ranks have called it. Call it before any capture begins, and outside ncclGroupStart. */
 braidResult_t braidCommCreate(braidComm_t* comm, struct ncclComm* nccl);
 
 /* Waits for its work and frees its memory. It leaves the NCCL communicator alone, which may be gone already.
@@ -39,7 +41,7 @@ braidResult_t braidCommCreate(braidComm_t* comm, struct ncclComm* nccl);
 braidResult_t braidCommDestroy(braidComm_t comm);
 
 /* Ends all that waits for the offload engine, kernels too, whose results are then undefined. Any thread may call it at
- * any time before braidCommDestroy, which must still follow. Abort the NCCL communicator as well. */
+ * any time before braidCommDestroy, which must still follow. Aborting or revoking the NCCL communicator does so too. */
 braidResult_t braidCommAbort(braidComm_t comm);
 
 /* As ncclAlltoAll, by the algorithm that Braid chooses. `count` goes to each rank. */
@@ -47,8 +49,8 @@ braidResult_t braidAllToAll(const void* input, void* output, size_t count, int t
                             struct CUstream_st* stream);
 
 /* The same, with a count and an offset for each rank, which are read before it returns. The buffers must not overlap.
- * `largestCount` is the same on all ranks, and no count on any rank is above it. If you know none, give 0: then only
- * algorithms that forward nothing can be chosen. */
+ * `largestCount` is the same on all ranks, and no count on any rank is above it. If you know none, give 0: then each
+ * block goes by NCCL or the offload engine, as its own size says. */
 braidResult_t braidAllToAllV(const void* input, const size_t* sendCounts, const size_t* sendOffsets, void* output,
                              const size_t* receiveCounts, const size_t* receiveOffsets, size_t largestCount, int type,
                              braidComm_t comm, struct CUstream_st* stream);
@@ -58,7 +60,7 @@ braidResult_t braidAllToAllV(const void* input, const size_t* sendCounts, const 
 braidResult_t braidScheduleLoad(braidSchedule_t* schedule, const char* path, braidComm_t comm);
 
 /* Finds "direct", "grouped:WIDTH", "two-level", "offload" or a loaded schedule. Ranks need not call it together.
- * The first run of "offload" may block until all ranks make it, and so cannot be captured. */
+ * The first run of a schedule may block until all ranks make it. That of "offload" cannot be captured or in a group. */
 braidResult_t braidScheduleFind(braidSchedule_t* schedule, const char* name, braidComm_t comm);
 
 /* The names of the all-to-all schedules that may beat NCCL's on this communicator, from index 0; then NULL. */
@@ -68,6 +70,10 @@ const char* braidScheduleName(size_t index, braidComm_t comm);
  * It works in place or out of place, whichever the schedule was written for. */
 braidResult_t braidScheduleRun(braidSchedule_t schedule, const void* input, void* output, size_t count, int type,
                                braidComm_t comm, struct CUstream_st* stream);
+
+/* While `on` is not 0, the communicators that the program makes are treated as under `braid run --collectives`: their
+ * sends, receives and ncclAlltoAll go through Braid's choice. Call it on all ranks, once NCCL's callers are loaded. */
+braidResult_t braidSetRouting(int on);
 
 /* One-sided calls, by the offload engine. They need Braid's net plugin, and take effect at once, on no stream. */
 

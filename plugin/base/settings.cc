@@ -165,10 +165,14 @@ std::vector<Variable> table() {
       {"BRAID_PARTITION_SIZE", number(&Settings::partitionSize, 1, kMostRanks),
        "The ranks in a partition. `auto` takes each of NCCL's hosts or NVLink domains as one.", Audience::kTuner},
       {"BRAID_ALLTOALL", anyText(&Settings::allToAll, "auto, nccl or a schedule's name"),
-       "The [collective library's](collectives.md#the-choice) algorithm, such as `two-level` or `offload`",
+       "The [collective library's](collectives.md#the-choice) algorithm, such as `offload`, or for the C API "
+       "`two-level`",
        Audience::kTuner},
       {"BRAID_SCHEDULES", anyText(&Settings::schedules, "paths, with colons between"),
        "[Schedules](schedules.md) that the collective library loads, each for the communicators of its size",
+       Audience::kTuner},
+      {"BRAID_SCRATCH_KB", number(&Settings::scratchKib, 1, 1 << 26),
+       "The [GPU memory](collectives.md#memory) that a communicator takes for schedules. Larger calls go in passes.",
        Audience::kTuner},
       {"BRAID_OFFLOAD_WORKERS", number(&Settings::offloadWorkers, 1, 8),
        "The [offload engine's](offload.md) threads for each communicator, at most one for each peer. `auto` is this "
@@ -183,7 +187,8 @@ std::vector<Variable> table() {
        "pinned host memory.",
        Audience::kTuner},
       {"BRAID_OFFLOAD_TIMEOUT_MS", number(&Settings::offloadTimeoutMs, 1, kDayMs),
-       "How long an offloaded call, or a wait for a signal, may go without progress", Audience::kTuner},
+       "How long a put or a wait for a signal may go without progress. An all-to-all, send or receive only warns then.",
+       Audience::kTuner},
   };
 }
 

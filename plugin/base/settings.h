@@ -78,6 +78,7 @@ struct Settings {
   std::optional<int> partitionSize;
   std::string allToAll = "auto";
   std::string schedules;
+  int scratchKib = 65'536;
   std::optional<int> offloadWorkers;
   std::optional<int> offloadSlotKib;
   PlanePlace offloadPlanes = PlanePlace::kAuto;

@@ -1,4 +1,4 @@
-// libbraid.so: checks the arguments of braid/braid.h, and turns exceptions into results.
+// Checks the arguments of braid/braid.h, and turns exceptions into results.
 #pragma GCC visibility push(default)
 #include "braid/braid.h"
 #pragma GCC visibility pop
@@ -6,15 +6,14 @@
 #include <algorithm>
 
 #include "collective/communicator.h"
+#include "collective/hooks.h"
+#include "collective/roster.h"
 
 using namespace braid;
 using namespace braid::collective;
 
 struct braidComm {
-  explicit braidComm(ncclComm* nccl) : communicator(nccl, Environment::ofProcess(), aborted) {}
-
-  std::atomic<bool> aborted{false};
-  Communicator communicator;
+  std::shared_ptr<Communicator> communicator;
 };
 
 namespace {
@@ -37,7 +36,7 @@ Value* given(Value* pointer, const char* name) {
   return pointer;
 }
 
-Communicator& of(braidComm_t comm) { return given(comm, "comm")->communicator; }
+Communicator& of(braidComm_t comm) { return *given(comm, "comm")->communicator; }
 
 Type typeOf(int number) {
   if (const std::optional<Type> type = typeNumbered(number)) return *type;
@@ -51,8 +50,9 @@ Operands operandsOf(const void* input, void* output, size_t count, int type) {
 }
 
 UnevenOperands::Side sideOf(const void* buffer, const size_t* counts, const size_t* offsets, size_t ranks) {
-  const UnevenOperands::Side side{{given(counts, "a list of counts"), ranks},
-                                  {given(offsets, "a list of offsets"), ranks}};
+  given(counts, "a list of counts");
+  given(offsets, "a list of offsets");
+  UnevenOperands::Side side{{counts, counts + ranks}, {offsets, offsets + ranks}};
   if (std::ranges::max(side.counts) > 0) given(buffer, "a buffer");
   return side;
 }
@@ -66,7 +66,7 @@ const char* braidGetLastError() { return lastError.c_str(); }
 braidResult_t braidCommCreate(braidComm_t* comm, ncclComm* nccl) {
   return guarded(__func__, [&] {
     *given(comm, "comm") = nullptr;
-    *comm = new braidComm(given(nccl, "nccl"));
+    *comm = new braidComm{std::make_shared<Communicator>(given(nccl, "nccl"), Environment::ofProcess())};
   });
 }
 
@@ -124,7 +124,7 @@ braidResult_t braidScheduleRun(braidSchedule_t schedule, const void* input, void
 }
 
 braidResult_t braidCommAbort(braidComm_t comm) {
-  return guarded(__func__, [&] { given(comm, "comm")->aborted = true; });
+  return guarded(__func__, [&] { of(comm).abort(); });
 }
 
 braidResult_t braidWindowRegister(int* window, void* memory, size_t bytes, braidComm_t comm) {
@@ -159,4 +159,11 @@ braidResult_t braidWait(int source, int index, uint64_t value, braidComm_t comm)
 
 braidResult_t braidQuiet(braidComm_t comm) {
   return guarded(__func__, [&] { of(comm).offload().quiet(); });
+}
+
+braidResult_t braidSetRouting(int on) {
+  return guarded(__func__, [&] {
+    if (on != 0) installHooks();
+    Roster::get().setRouting(on != 0 || areHooksPreloaded());
+  });
 }

@@ -45,6 +45,8 @@ class TwoLevel {
     }
     // What is packed for a round lies at the start of the scratch, and what arrives lies after it.
     arrivals_ = std::max<uint64_t>(routine.ranks, served_[seat_].size() * home_.size());
+    // Each of the two holds a partition's blocks for the ranks that one seat serves: its share of them, and two more.
+    routine.mostScratchChunks = 2 * (routine.ranks + uint64_t{2} * partitions.layout().most);
   }
 
   void plan() {

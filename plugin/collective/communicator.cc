@@ -1,150 +1,115 @@
 #include "collective/communicator.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "base/fingerprint.h"
 #include "collective/formats.h"
-#include "collective/kernel_source.h"
-#include "collective/library_log.h"
-#include "collective/stream_machine.h"
-#include "gpu/context.h"
+#include "collective/hooks.h"
+#include "collective/roster.h"
+#include "nccl/common.h"
 
 namespace braid::collective {
 namespace {
 
-std::optional<int> firstToDiffer(const std::vector<Answer>& answers) {
-  const auto other =
-      std::ranges::find_if(answers, [&](const Answer& answer) { return answer.value != answers[0].value; });
-  return other == answers.end() ? std::nullopt : std::optional<int>(other - answers.begin());
-}
+// Puts one call's work on its CUDA stream: messages through NCCL, and the rest through Braid's kernels.
+class StreamMachine final : public Machine {
+ public:
+  StreamMachine(const Runtime& runtime, std::byte* scratch, cu::Stream stream)
+      : runtime_(runtime), scratch_(scratch), stream_(stream) {}
 
-Error settingsDiffer() { return Error(Fault::kUsage, "the ranks differ in their BRAID_* settings; give all the same"); }
+  std::byte* scratch(size_t /*bytes*/) override { return scratch_; }
+  void copy(std::span<const Piece> pieces) override { runtime_.kernels().copy(pieces, stream_); }
+  void sum(std::span<const Piece> pieces, Type type) override { runtime_.kernels().sum(pieces, type, stream_); }
+  void exchange(std::span<const Message> messages) override { runtime_.nccl().exchange(messages, stream_); }
+
+ private:
+  const Runtime& runtime_;
+  std::byte* scratch_;
+  cu::Stream stream_;
+};
 
 void checkSummable(const Operands& operands) {
-  if (sumKernelFor(operands.type) == nullptr)
-    throw Error(Fault::kUsage, "Braid cannot sum 8-bit floats; use ncclAllReduce");
+  if (!Kernels::canSum(operands.type)) throw Error(Fault::kUsage, "Braid cannot sum 8-bit floats; use ncclAllReduce");
   if ((cu::addressOf(operands.input) | cu::addressOf(operands.output)) % sizeOf(operands.type) != 0) {
     throw Error(Fault::kUsage, "a buffer is not aligned to its type; align it to {} bytes", sizeOf(operands.type));
   }
 }
 
+void requireNoGroup() {
+  if (!Group::ofThread().isOpen()) return;
+  throw Error(Fault::kUsage, "this call waits for the other ranks; make it outside ncclGroupStart");
+}
+
+std::shared_ptr<Attachment> attachTo(ncclComm* comm) {
+  requireNoGroup();
+  installHooks();
+  return Roster::get().attach(comm);
+}
+
 }  // namespace
 
-// What must be made and destroyed with the GPU's context current.
-struct Communicator::Device {
-  Device(const Cuda& cuda, const NcclCalls& nccl, const Environment& environment)
-      : scratch(cuda), rollCall(nccl, cuda, scratch, environment) {}
-
-  std::unique_ptr<Kernels> kernels;
-  Scratch scratch;  // after the kernels, so that it waits for their last use before they go
-  RollCall rollCall;
-  std::unique_ptr<Offload> offload;
-};
-
-Communicator::Communicator(ncclComm* comm, const Environment& environment, const std::atomic<bool>& aborted)
-    : nccl_(comm),
-      cuda_(Cuda::get()),
-      context_(cuda_, nccl_.device()),
-      aborted_(aborted),
-      allAtOnce_(allAtOnce(nccl_.rank(), ranks())) {
-  const gpu::InContext inContext(cuda_, context_.get());
-  device_ = std::make_unique<Device>(cuda_, nccl_, environment);
-  try {
-    meet(environment);
-  } catch (...) {
-    device_.reset();
-    throw;
-  }
-}
-
-Communicator::~Communicator() {
-  const gpu::InContext inContext(cuda_, context_.get());
-  device_.reset();
-}
-
-void Communicator::meet(const Environment& environment) {
-  const std::vector<Answer> answers = device_->rollCall.agree([&] {
-    device_->kernels = std::make_unique<Kernels>(cuda_);
+Communicator::Communicator(ncclComm* comm, const Environment& environment)
+    : runtime_(attachTo(comm), environment), log_(runtime_.nccl()) {
+  const int rank = runtime_.nccl().rank();
+  Partitions partitions = runtime_.meet([&]() -> const Policy& {
     policy_ = Policy::read(environment);
-    offloadLayout_ = offload::Layout::of(nccl_.rank(), ranks(), policy_.settings, environment);
+    offloadLayout_ = offload::Layout::of(rank, ranks(), policy_.settings, environment);
     // What fails here does so for any partitions, and must do so before the ranks part.
-    registry_ = std::make_unique<Registry>(policy_.makeRegistry(Partitions::inRuns(ranks(), 1), nccl_.rank()));
+    registry_ = std::make_unique<Registry>(policy_.makeRegistry(Partitions::inRuns(ranks(), 1), rank));
     for (const tuner::Table& table : policy_.tuning.profile.tables) registry_->find(table.schedule);
-    return fingerprint(text("{} {}", BRAID_VERSION, policy_.digest()));
+    return policy_;
   });
-  if (const std::optional<int> other = firstToDiffer(answers)) {
-    ranksDiffer_ = true;
-    libraryLog().warnOnce(
-        text("ranks 0 and {} differ in Braid's version, BRAID_ALLTOALL, BRAID_SCHEDULES, BRAID_PROFILE, "
-             "BRAID_PARTITION_SIZE or BRAID_OFFLOAD_SLOT_KB, so all-to-all stays with NCCL; give all ranks the same",
-             *other));
-    noOffload_ = settingsDiffer();
-  } else {
-    meetForOffload();
-  }
-
-  std::vector<uint64_t> hosts(answers.size());
-  std::ranges::transform(answers, hosts.begin(), &Answer::host);
-  const std::optional<int> size = policy_.tuning.partitionSize;
-  registry_->repartition(size ? Partitions::inRuns(ranks(), *size) : Partitions(hosts));
-  selector_ = std::make_unique<Selector>(policy_, *registry_);
   policy_.files.clear();
-  if (nccl_.rank() == 0) libraryLog().info("collectives for {}", selector_->shape().describe());
+  registry_->repartition(std::move(partitions));
+  selector_ = std::make_unique<Selector>(policy_, *registry_);
+  if (rank == 0) libraryLog().info("collectives for {}", selector_->shape().describe());
+  takeWhatMayBeChosen();
+}
+
+// Now, since a failure in the middle of a step is worse, and a capture could not start the engine.
+void Communicator::takeWhatMayBeChosen() {
+  if (runtime_.ranksDiffer()) return;
   try {
-    if (!noOffload_ && selector_->mayOffload()) startOffload();  // now, since a capture could not
+    if (selector_->mayOffload()) startOffload();
   } catch (const Error& error) {
     if (policy_.forced == kOffloadName) throw;
-    libraryLog().warn("all-to-all goes without the offload engine, which cannot start: {}", error.what());
+    if (!runtime_.lacksPlugin()) warnOfNoOffload(error);
   }
-}
-
-void Communicator::meetForOffload() {
-  const std::vector<Answer> answers = device_->rollCall.agree([] { return loadedNetPlugin() != nullptr ? 1 : 0; });
-  const auto lacking = std::ranges::find(answers, 0, &Answer::value);
-  if (lacking == answers.end()) return;
-  registry_->forgoOffload();
-  noOffload_ = Error(Fault::kUsage,
-                     "the offload engine needs Braid's net plugin, which rank {} lacks; set NCCL_NET_PLUGIN=braid",
-                     lacking - answers.begin());
-  if (policy_.forced == kOffloadName) throw noOffload_->within("BRAID_ALLTOALL");
+  try {
+    if (selector_->mayRunSchedule()) runtime_.takeScratch(scratchBytes());
+  } catch (const Error& error) {
+    libraryLog().warn("all-to-all goes without Braid's schedules: {}", error.what());
+  }
 }
 
 Offload& Communicator::startOffload() {
-  if (noOffload_) throw Error(*noOffload_);
-  if (device_->offload) return *device_->offload;
-  const Offload::Parts parts{cuda_, nccl_.device(), *device_->kernels, device_->rollCall, aborted_};
+  if (runtime_.offload() == nullptr) requireNoGroup();
   try {
-    device_->offload =
-        std::make_unique<Offload>(parts, *loadedNetPlugin(), offloadLayout_, policy_.settings.offloadPlanes);
-  } catch (const Error& error) {  // on all ranks
-    noOffload_ = error;
+    return runtime_.startOffload(offloadLayout_, policy_.settings.offloadPlanes);
+  } catch (const Error&) {
     registry_->forgoOffload();
     selector_ = std::make_unique<Selector>(policy_, *registry_);
     throw;
   }
-  return *device_->offload;
 }
 
 int Communicator::registerWindow(std::span<std::byte> memory) {
-  const gpu::InContext inContext(cuda_, context_.get());
+  requireNoGroup();
+  const gpu::InContext current = runtime_.attachment().inContext();
   return startOffload().registerWindow(memory);
 }
 
-braidDevice* Communicator::device() {
-  const gpu::InContext inContext(cuda_, context_.get());
-  return startOffload().device();
-}
+braidDevice* Communicator::device() { return startOffload().device(); }
 
 Offload& Communicator::offload() {
-  if (device_->offload) return *device_->offload;
+  if (runtime_.offload() != nullptr) return *runtime_.offload();
   throw Error(Fault::kUsage, "the offload engine has not started; register a window on all ranks first");
 }
 
 const Algorithm& Communicator::load(const std::string& path) {
-  const gpu::InContext inContext(cuda_, context_.get());
+  requireNoGroup();
+  const gpu::InContext current = runtime_.attachment().inContext();
   std::optional<Algorithm> prepared;
-  const std::vector<Answer> answers = device_->rollCall.agree([&] {
+  const std::vector<Answer> answers = runtime_.rollCall().agree([&] {
     prepared = registry_->prepare(loadSchedule(path), path);
     return prepared->digest.value_or(0);
   });
@@ -153,64 +118,125 @@ const Algorithm& Communicator::load(const std::string& path) {
   }
   const Algorithm& algorithm = registry_->add(std::move(*prepared));
   selector_ = std::make_unique<Selector>(policy_, *registry_);
+  takeWhatMayBeChosen();
   return algorithm;
 }
 
 const Algorithm& Communicator::find(std::string_view name) {
-  if (ranksDiffer_) throw settingsDiffer();
+  if (runtime_.ranksDiffer()) throw settingsDiffer();
+  if (const auto& why = runtime_.noOffload(); why && lowercase(name) == kOffloadName) throw Error(*why);
   if (const Algorithm* algorithm = registry_->find(name)) return *algorithm;
-  if (noOffload_ && lowercase(name) == kOffloadName) throw Error(*noOffload_);
   throw Error(Fault::kUsage, "there is no schedule '{}'; load it first, or use offload, {}", printable(name),
               kBuiltinNames);
 }
 
 std::vector<const Algorithm*> Communicator::contenders() {
-  return ranksDiffer_ ? std::vector<const Algorithm*>() : registry_->contenders();
+  if (runtime_.ranksDiffer()) return {};
+  std::vector<const Algorithm*> all = registry_->contenders();
+  if (runtime_.noOffload()) std::erase_if(all, std::mem_fn(&Algorithm::isOffloaded));
+  return all;
 }
 
-Selection Communicator::select(std::string_view call, std::optional<uint64_t> bytes) {
-  const Selection selection =
-      ranksDiffer_ ? Selection{nullptr, "the ranks' settings differ"} : selector_->select(bytes);
-  if (nccl_.rank() == 0 && logged_.insert({call, std::bit_width(bytes.value_or(0)), selection.algorithm}).second) {
-    libraryLog().info("{}{} on {} ranks: {}, since {}", call, bytes ? text(" of {} bytes", *bytes) : "", ranks(),
-                      selection.name(), selection.reason);
+const Algorithm* Communicator::select(std::string_view call, std::optional<uint64_t> bytes, bool isEven) {
+  Selection selection = runtime_.ranksDiffer() ? Selection{nullptr, kRanksDiffer} : selector_->select(bytes);
+  const Algorithm* const chosen = selection.algorithm;
+  if (chosen != nullptr && !chosen->isOffloaded() && (isEven || !chosen->routine.straight) &&
+      (runtime_.noScratch() || countPerPass(chosen->routine, Type::kUint64, scratchBytes()) == 0)) {
+    selection = {nullptr, "the ranks lack the scratch for a schedule"};
   }
-  return selection;
+  log_.note(call, bytes, {selection.name(), selection.reason});
+  return selection.algorithm;
 }
 
-void Communicator::runOn(cu::Stream stream, const Algorithm* algorithm, const auto& operands) {
-  const gpu::InContext inContext(cuda_, context_.get());
-  if (algorithm == nullptr || !algorithm->isOffloaded()) {
-    StreamMachine machine(nccl_, *device_->kernels, device_->scratch, stream);
-    return collective::run(algorithm != nullptr ? algorithm->routine : allAtOnce_, operands, machine);
+void Communicator::inGroup(const std::function<void(Group&)>& add) {
+  Group& group = Group::ofThread();
+  const NcclCalls& nccl = runtime_.nccl();
+  nccl.check(group.start());
+  try {
+    add(group);
+  } catch (...) {
+    group.end();
+    throw;
   }
-  if (!device_->offload && cuda_.captureOf(stream).graph != nullptr) {
-    throw Error(Fault::kUsage, "the offload engine cannot start in a capture; run it once before");
+  const int result = group.end();
+  result == ncclInProgress ? runtime_.attachment().awaitLaunch() : nccl.check(result);
+}
+
+void Communicator::callNccl(cu::Stream stream, const std::function<void()>& call) {
+  inGroup([&](Group& group) {
+    group.noteOperation({shared_from_this(), &runtime_.attachment()}, stream);
+    group.noteResult(ncclSuccess);
+    call();
+  });
+}
+
+// With no algorithm, each message takes its own way.
+void Communicator::exchange(const Algorithm* algorithm, const std::vector<Message>& messages, cu::Stream stream) {
+  Attachment& attachment = runtime_.attachment();
+  if (algorithm != nullptr && runtime_.offload() == nullptr) {
+    const gpu::InContext current = attachment.inContext();
+    if (attachment.cuda().captureOf(stream).graph != nullptr) {
+      throw Error(Fault::kUsage, "the offload engine cannot start in a capture; run it once before");
+    }
+    startOffload();
   }
-  OffloadMachine machine(nccl_, *device_->kernels, device_->scratch, stream, startOffload());
-  collective::run(algorithm->routine, operands, machine);
-  machine.finish();
+  Offload* const engine = runtime_.offload();
+  inGroup([&](Group& group) {
+    std::vector<Message> forNccl;
+    for (const Message& message : messages) {
+      if (engine != nullptr && (algorithm != nullptr || selector_->messages().offloads(message.bytes))) {
+        group.offload({shared_from_this(), &attachment}, *engine, stream, message);
+      } else {
+        forNccl.push_back(message);
+      }
+    }
+    if (!forNccl.empty()) callNccl(stream, [&] { runtime_.nccl().exchange(forNccl, stream); });
+  });
+}
+
+// Its stages depend on each other, so they cannot be among a group's work.
+void Communicator::runSchedule(cu::Stream stream, bool needsScratch, std::function<void(Machine&)> steps) {
+  const auto action = [self = shared_from_this(), stream, needsScratch, steps = std::move(steps)] {
+    Runtime& runtime = self->runtime_;
+    const gpu::InContext current = runtime.attachment().inContext();
+    StreamMachine machine(runtime, needsScratch ? runtime.takeScratch(self->scratchBytes()) : nullptr, stream);
+    runtime.attachment().order().enter(stream);
+    steps(machine);
+    runtime.attachment().order().leave(stream);
+  };
+  Group::ofThread().afterwards(runtime_.nccl().device(), action);
 }
 
 void Communicator::allToAll(const Operands& operands, cu::Stream stream) {
   if (operands.count == 0) return;
-  const Algorithm* const algorithm = select("all-to-all", operands.count * sizeOf(operands.type) * ranks()).algorithm;
-  if (algorithm == nullptr && nccl_.hasAllToAll()) return nccl_.allToAll(operands, stream);
-  runOn(stream, algorithm, operands);
+  const uint64_t bytes = blockBytesOf(operands.count, operands.type) * ranks();
+  if (const Algorithm* const algorithm = select("all-to-all", bytes, true)) return run(algorithm, operands, stream);
+  callNccl(stream, [&] { runtime_.nccl().allToAll(operands, stream); });
 }
 
 void Communicator::allToAll(const UnevenOperands& operands, cu::Stream stream) {
+  checkCounts(operands, runtime_.nccl().rank());
   std::optional<uint64_t> bytes;
-  if (operands.largestCount != 0) bytes = operands.largestCount * sizeOf(operands.type) * ranks();
-  const Algorithm* const algorithm = select("uneven all-to-all", bytes).algorithm;
-  runOn(stream, algorithm, operands);
+  if (operands.largestCount != 0) bytes = blockBytesOf(operands.largestCount, operands.type) * ranks();
+  const Algorithm* const algorithm = select("uneven all-to-all", bytes, false);
+  const std::vector<Message> messages = messagesOf(operands);
+  if (algorithm == nullptr && bytes) return callNccl(stream, [&] { runtime_.nccl().exchange(messages, stream); });
+  if (algorithm == nullptr || algorithm->isOffloaded()) return exchange(algorithm, messages, stream);
+  runSchedule(stream, !algorithm->routine.straight, [=, room = scratchBytes()](Machine& machine) {
+    runInScratch(algorithm->routine, operands, machine, room);
+  });
 }
 
 void Communicator::run(const Algorithm* algorithm, const Operands& operands, cu::Stream stream) {
-  if (!registry_->holds(algorithm))
+  if (!registry_->holds(algorithm)) {
     throw Error(Fault::kUsage, "the schedule is another communicator's; load it on this one");
+  }
+  if (algorithm->isOffloaded()) return exchange(algorithm, messagesOf(operands, ranks()), stream);
   if (algorithm->routine.collective == Collective::kAllReduce) checkSummable(operands);
-  runOn(stream, algorithm, operands);
+  if (blockBytesOf(operands.count, operands.type) == 0) return;
+  runSchedule(stream, true, [=, room = scratchBytes()](Machine& machine) {
+    runInScratch(algorithm->routine, operands, machine, room);
+  });
 }
 
 }  // namespace braid::collective

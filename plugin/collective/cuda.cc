@@ -8,6 +8,7 @@ namespace {
 Cuda attachCuda() {
   const gpu::LoadedDriver library("libcuda.so.1");
   Cuda cuda{gpu::Driver::attach("libcuda.so.1")};
+  library.bind(cuda.contextGpu, "cuCtxGetDevice");
   library.bind(cuda.pciAddressOf, "cuDeviceGetPCIBusId");
   library.bind(cuda.eventRecordWithFlags, "cuEventRecordWithFlags");
   library.bind(cuda.allocate, "cuMemAlloc_v2");
@@ -31,6 +32,12 @@ Cuda attachCuda() {
 const Cuda& Cuda::get() {
   static const Cuda kCuda = attachCuda();
   return kCuda;
+}
+
+int Cuda::currentGpu() const {
+  int gpu = 0;
+  contextGpu(&gpu);  // with no context, CUDA's runtime takes the first too
+  return gpu;
 }
 
 Capture Cuda::captureOf(cu::Stream stream) const {
@@ -75,14 +82,7 @@ OwnStream::OwnStream(const Cuda& cuda) : cuda_(cuda) {
 
 void OwnStream::upload(std::byte* to, std::span<const std::byte> from) const {
   cuda_.check(cuda_.copyToDevice(cu::addressOf(to), from.data(), from.size(), stream_), "copy to the GPU");
-  cuda_.check(cuda_.streamSynchronize(stream_), "copy to the GPU");
-}
-
-void OwnStream::download(std::span<std::byte> to, const std::byte* from) const {
-  // First, since a copy to pageable memory would hold the driver's lock while it waited for the other ranks.
-  cuda_.check(cuda_.streamSynchronize(stream_), "wait for the other ranks");
-  cuda_.check(cuda_.copyToHost(to.data(), cu::addressOf(from), to.size(), stream_), "copy from the GPU");
-  cuda_.check(cuda_.streamSynchronize(stream_), "copy from the GPU");
+  await("copy to the GPU");
 }
 
 PrimaryContext::PrimaryContext(const Cuda& cuda, int ordinal) : cuda_(cuda) {

@@ -33,12 +33,15 @@ struct Cuda : gpu::Driver {
   // Throws unless the program has loaded the driver.
   static const Cuda& get();
 
+  // Of the calling thread, as an ordinal.
+  int currentGpu() const;
   Capture captureOf(cu::Stream stream) const;
   // CUDA calls `action` from a thread of its own, where it may make no CUDA call.
   void whenGraphIsGone(const Capture& capture, std::function<void()> action) const;
   // A descriptor for whole pages of GPU memory, which the caller closes.
   int exportDmaBuf(cu::Address start, size_t bytes) const;
 
+  cu::Result (*contextGpu)(int*);
   cu::Result (*pciAddressOf)(char*, int, int);
   cu::Result (*eventRecordWithFlags)(cu::Event, cu::Stream, unsigned);
   cu::Result (*allocate)(cu::Address*, size_t);
@@ -67,13 +70,29 @@ class OwnStream {
   OwnStream& operator=(const OwnStream&) = delete;
 
   cu::Stream get() const { return stream_; }
-  // These wait for the copy.
+  void await(const char* action) const { cuda_.check(cuda_.streamSynchronize(stream_), action); }
+  // It waits for the copy.
   void upload(std::byte* to, std::span<const std::byte> from) const;
-  void download(std::span<std::byte> to, const std::byte* from) const;
 
  private:
   const Cuda& cuda_;
   cu::Stream stream_ = nullptr;
+};
+
+class OwnEvent {
+ public:
+  explicit OwnEvent(const Cuda& cuda) : cuda_(cuda) {
+    cuda.check(cuda.eventCreate(&event_, cu::kEventWithoutTiming), "create an event");
+  }
+  ~OwnEvent() { cuda_.eventDestroy(event_); }
+  OwnEvent(const OwnEvent&) = delete;
+  OwnEvent& operator=(const OwnEvent&) = delete;
+
+  cu::Event get() const { return event_; }
+
+ private:
+  const Cuda& cuda_;
+  cu::Event event_ = nullptr;
 };
 
 // The context that CUDA's runtime, and so NCCL, uses on a GPU.

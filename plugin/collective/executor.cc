@@ -1,18 +1,12 @@
 #include "collective/executor.h"
 
+#include <algorithm>
 #include <array>
 
 namespace braid::collective {
 namespace {
 
 constexpr size_t kMostBlockBytes = size_t{1} << 38;  // times kMostChunks, it still fits a size_t
-
-size_t blockBytesOf(size_t count, Type type) {
-  if (count > kMostBlockBytes / sizeOf(type)) {
-    throw Error(Fault::kUsage, "a count of {} is over {} GiB; counts are in elements", count, kMostBlockBytes >> 30);
-  }
-  return count * sizeOf(type);
-}
 
 // Keeps each part of the scratch as aligned as an allocation is.
 size_t aligned(size_t bytes) { return (bytes + 255) / 256 * 256; }
@@ -96,13 +90,106 @@ void copyBlocks(uint64_t blocks, Machine& machine, const auto& pieceOf) {
   if (!pieces.empty()) machine.copy(pieces);
 }
 
+bool hasMessageIn(const Routine& routine, Buffer buffer) {
+  return std::ranges::any_of(routine.stages, [&](const Stage& stage) {
+    return std::ranges::count(stage.transfers, buffer, [](const Transfer& one) { return one.place.buffer; }) > 0;
+  });
+}
+
+// It uses the caller's buffers where it may, and where they fit the routine.
+void runAtOnce(const Routine& routine, const Operands& operands, Machine& machine, bool mayUseInput,
+               bool mayUseOutput) {
+  const Sizes sizes(routine, operands.count, operands.type);
+  const bool pads = sizes.paddedBlock != sizes.block;
+  const bool overlap =
+      std::less()(operands.input, operands.output + routine.outputBlocks() * sizes.block) &&
+      std::less<const std::byte*>()(operands.output, operands.input + routine.inputBlocks() * sizes.block);
+  const bool atHome = operands.input == operands.output + routine.homeBlock(routine.rank) * sizes.block;
+  const bool usesInput = mayUseInput && !pads && !overlap && !routine.writesInput;
+  const bool usesOutput = mayUseOutput && !pads && (!routine.inPlace || !overlap || atHome);
+  const Workspace space(routine, sizes, usesInput ? operands.input : nullptr, usesOutput ? operands.output : nullptr,
+                        machine);
+
+  if (space.input != operands.input) {
+    copyBlocks(routine.inputBlocks(), machine, [&](uint64_t block) {
+      return Piece{space.input + block * sizes.paddedBlock, operands.input + block * sizes.block, sizes.block};
+    });
+  }
+  runIn(space, routine, sizes.chunk, operands.type, machine);
+  if (space.output != operands.output) {
+    copyBlocks(routine.outputBlocks(), machine, [&](uint64_t block) {
+      return Piece{operands.output + block * sizes.block, space.output + block * sizes.paddedBlock, sizes.block};
+    });
+  }
+}
+
+// `blockOf` gives a block of the caller's input or output, which has at most `count` elements.
+void runInPasses(const Routine& routine, size_t count, Type type, Machine& machine, size_t scratchBytes,
+                 const auto& blockOf) {
+  const size_t most = countPerPass(routine, type, scratchBytes);
+  if (most == 0)
+    throw Error(Fault::kUsage, "this schedule has too many chunks for its scratch; raise BRAID_SCRATCH_KB");
+  for (size_t done = 0; done < count; done += most) {
+    const Sizes sizes(routine, std::min(most, count - done), type);
+    const Workspace space(routine, sizes, nullptr, nullptr, machine);
+    const auto partOf = [&, offset = done * sizeOf(type)](Buffer buffer, uint64_t block) {
+      const Extent whole = blockOf(buffer, block);
+      return offset < whole.bytes ? Extent{whole.data + offset, std::min(sizes.block, whole.bytes - offset)} : Extent{};
+    };
+    copyBlocks(routine.inputBlocks(), machine, [&](uint64_t block) {
+      const Extent part = partOf(Buffer::kInput, block);
+      return Piece{space.input + block * sizes.paddedBlock, part.data, part.bytes};
+    });
+    runIn(space, routine, sizes.chunk, type, machine);
+    copyBlocks(routine.outputBlocks(), machine, [&](uint64_t block) {
+      const Extent part = partOf(Buffer::kOutput, block);
+      return Piece{part.data, space.output + block * sizes.paddedBlock, part.bytes};
+    });
+  }
+}
+
+auto blocksOf(const Operands& operands) {
+  return [&operands, bytes = blockBytesOf(operands.count, operands.type)](Buffer buffer, uint64_t block) {
+    std::byte* const start = buffer == Buffer::kInput ? const_cast<std::byte*>(operands.input) : operands.output;
+    return Extent{start + block * bytes, bytes};
+  };
+}
+
+auto blocksOf(const UnevenOperands& operands) {
+  return [&operands, size = sizeOf(operands.type)](Buffer buffer, uint64_t peer) {
+    const UnevenOperands::Side& side = buffer == Buffer::kInput ? operands.sent : operands.received;
+    std::byte* const start = buffer == Buffer::kInput ? const_cast<std::byte*>(operands.input) : operands.output;
+    return side.counts[peer] == 0 ? Extent{} : Extent{start + side.offsets[peer] * size, side.counts[peer] * size};
+  };
+}
+
+std::vector<Message> messagesOfBlocks(int ranks, const auto& blockOf) {
+  std::vector<Message> messages;
+  for (int peer = 0; peer < ranks; ++peer) {
+    for (const Buffer buffer : {Buffer::kInput, Buffer::kOutput}) {
+      const Extent block = blockOf(buffer, peer);
+      messages.push_back({buffer == Buffer::kInput, peer, block.data, block.bytes});
+    }
+  }
+  return messages;
+}
+
+}  // namespace
+
+size_t blockBytesOf(size_t count, Type type) {
+  if (count > kMostBlockBytes / sizeOf(type)) {
+    throw Error(Fault::kUsage, "a count of {} is over {} GiB; counts are in elements", count, kMostBlockBytes >> 30);
+  }
+  return count * sizeOf(type);
+}
+
 void checkCounts(const UnevenOperands& operands, int rank) {
   if (operands.sent.counts[rank] != operands.received.counts[rank]) {
     throw Error(Fault::kUsage, "rank {} sends itself {} elements and receives {}; make them equal", rank,
                 operands.sent.counts[rank], operands.received.counts[rank]);
   }
-  for (const UnevenOperands::Side& side : {operands.sent, operands.received}) {
-    for (const size_t count : side.counts) {
+  for (const UnevenOperands::Side* side : {&operands.sent, &operands.received}) {
+    for (const size_t count : side->counts) {
       blockBytesOf(count, operands.type);
       if (operands.largestCount == 0 || count <= operands.largestCount) continue;
       throw Error(Fault::kUsage, "a count is {}, but the largest was given as {}; raise that on all ranks, or give 0",
@@ -110,8 +197,6 @@ void checkCounts(const UnevenOperands& operands, int rank) {
     }
   }
 }
-
-}  // namespace
 
 std::optional<Type> typeNumbered(int number) {
   if (number < 0 || number > static_cast<int>(Type::kFloat8E5M2)) return std::nullopt;
@@ -135,56 +220,40 @@ size_t scratchBytesFor(const Routine& routine, size_t count, Type type) {
 }
 
 void run(const Routine& routine, const Operands& operands, Machine& machine) {
-  if (operands.count == 0) return;
-  const Sizes sizes(routine, operands.count, operands.type);
-  const bool pads = sizes.paddedBlock != sizes.block;
-  const bool overlap =
-      std::less()(operands.input, operands.output + routine.outputBlocks() * sizes.block) &&
-      std::less<const std::byte*>()(operands.output, operands.input + routine.inputBlocks() * sizes.block);
-  const bool atHome = operands.input == operands.output + routine.homeBlock(routine.rank) * sizes.block;
-  const bool usesInput = !pads && !overlap && !routine.writesInput;
-  const bool usesOutput = !pads && (!routine.inPlace || !overlap || atHome);
-  const Workspace space(routine, sizes, usesInput ? operands.input : nullptr, usesOutput ? operands.output : nullptr,
-                        machine);
-
-  if (space.input != operands.input) {
-    copyBlocks(routine.inputBlocks(), machine, [&](uint64_t block) {
-      return Piece{space.input + block * sizes.paddedBlock, operands.input + block * sizes.block, sizes.block};
-    });
-  }
-  runIn(space, routine, sizes.chunk, operands.type, machine);
-  if (space.output != operands.output) {
-    copyBlocks(routine.outputBlocks(), machine, [&](uint64_t block) {
-      return Piece{operands.output + block * sizes.block, space.output + block * sizes.paddedBlock, sizes.block};
-    });
-  }
+  if (operands.count > 0) runAtOnce(routine, operands, machine, true, true);
 }
 
-void run(const Routine& routine, const UnevenOperands& operands, Machine& machine) {
-  checkCounts(operands, routine.rank);
-  const size_t size = sizeOf(operands.type);
-  const auto blockOf = [&](Buffer buffer, uint64_t peer) {
-    const UnevenOperands::Side& side = buffer == Buffer::kInput ? operands.sent : operands.received;
-    std::byte* const start = buffer == Buffer::kInput ? const_cast<std::byte*>(operands.input) : operands.output;
-    return side.counts[peer] == 0 ? Extent{} : Extent{start + side.offsets[peer] * size, side.counts[peer] * size};
-  };
+std::vector<Message> messagesOf(const Operands& operands, int ranks) {
+  return operands.count == 0 ? std::vector<Message>() : messagesOfBlocks(ranks, blocksOf(operands));
+}
+
+std::vector<Message> messagesOf(const UnevenOperands& operands) {
+  return messagesOfBlocks(static_cast<int>(operands.sent.counts.size()), blocksOf(operands));
+}
+
+size_t countPerPass(const Routine& routine, Type type, size_t scratchBytes) {
+  constexpr size_t kWidestCopy = 16;
+  const size_t room = scratchBytes - std::min(scratchBytes, 2 * aligned(1));
+  const size_t chunkBytes = room / (routine.inputChunks() + routine.outputChunks() + routine.mostScratchChunks);
+  return chunkBytes / kWidestCopy * kWidestCopy / sizeOf(type) * routine.chunksPerBlock;
+}
+
+void runInScratch(const Routine& routine, const Operands& operands, Machine& machine, size_t scratchBytes) {
+  if (operands.count == 0 || operands.count > countPerPass(routine, operands.type, scratchBytes)) {
+    return runInPasses(routine, operands.count, operands.type, machine, scratchBytes, blocksOf(operands));
+  }
+  runAtOnce(routine, operands, machine, !hasMessageIn(routine, Buffer::kInput),
+            !hasMessageIn(routine, Buffer::kOutput));
+}
+
+void runInScratch(const Routine& routine, const UnevenOperands& operands, Machine& machine, size_t scratchBytes) {
+  const auto blockOf = blocksOf(operands);
   if (routine.straight) {
     return runStages(routine, operands.type, machine,
                      [&](Place place, uint64_t /*count*/) { return blockOf(place.buffer, place.chunk); });
   }
-
   if (operands.largestCount == 0) throw Error(Fault::kUsage, "this schedule needs to be given the largest count");
-  const Sizes sizes(routine, operands.largestCount, operands.type);
-  const Workspace space(routine, sizes, nullptr, nullptr, machine);
-  copyBlocks(routine.ranks, machine, [&](uint64_t peer) {
-    const Extent block = blockOf(Buffer::kInput, peer);
-    return Piece{space.input + peer * sizes.paddedBlock, block.data, block.bytes};
-  });
-  runIn(space, routine, sizes.chunk, operands.type, machine);
-  copyBlocks(routine.ranks, machine, [&](uint64_t peer) {
-    const Extent block = blockOf(Buffer::kOutput, peer);
-    return Piece{block.data, space.output + peer * sizes.paddedBlock, block.bytes};
-  });
+  runInPasses(routine, operands.largestCount, operands.type, machine, scratchBytes, blockOf);
 }
 
 }  // namespace braid::collective

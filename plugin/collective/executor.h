@@ -3,7 +3,9 @@
 
 #include <span>
 
+#include "collective/device/arguments.h"
 #include "collective/routine.h"
+#include "offload/message.h"
 
 namespace braid::collective {
 
@@ -26,25 +28,17 @@ enum class Type : uint8_t {
 std::optional<Type> typeNumbered(int number);
 size_t sizeOf(Type type);
 
-struct Piece {
-  std::byte* to;
-  const std::byte* from;
-  size_t bytes;
-};
+// Throws for a count that is far too large.
+size_t blockBytesOf(size_t count, Type type);
 
-struct Message {
-  bool sends;
-  int peer;
-  std::byte* data;
-  size_t bytes;
-};
+using offload::Message;
 
 // What a call asks for takes effect after all that earlier calls asked for. No list is empty, nor anything in one.
 class Machine {
  public:
   virtual ~Machine() = default;
 
-  // A run asks at most once, before all else.
+  // A run asks before all else, and may ask again for no more.
   virtual std::byte* scratch(size_t bytes) = 0;
   virtual void copy(std::span<const Piece> pieces) = 0;
   virtual void sum(std::span<const Piece> pieces, Type type) = 0;
@@ -71,8 +65,8 @@ size_t scratchBytesFor(const Routine& routine, size_t count, Type type);
 // All-to-all in which each pair of ranks has a count of its own. The buffers must not overlap.
 struct UnevenOperands {
   struct Side {
-    std::span<const size_t> counts;  // by peer, in elements
-    std::span<const size_t> offsets;
+    std::vector<size_t> counts;  // by peer, in elements
+    std::vector<size_t> offsets;
   };
 
   const std::byte* input;
@@ -84,7 +78,20 @@ struct UnevenOperands {
   size_t largestCount;
 };
 
-// Throws if the counts cannot be right, or if the routine is not straight and `largestCount` is unknown.
-void run(const Routine& routine, const UnevenOperands& operands, Machine& machine);
+// Throws if they cannot be right.
+void checkCounts(const UnevenOperands& operands, int rank);
+
+// An all-to-all as NCCL has it: a send and a receive for each rank, empty ones too.
+std::vector<Message> messagesOf(const Operands& operands, int ranks);
+std::vector<Message> messagesOf(const UnevenOperands& operands);
+
+// How many elements of each block fit in so much scratch at once. It is the same on all ranks, and may be 0.
+size_t countPerPass(const Routine& routine, Type type, size_t scratchBytes);
+
+// For NCCL's sends and receives, in as many passes as it takes. Those go wrong between a registered buffer and another,
+// so all messages go from scratch to scratch. Only a straight routine's uneven ones are the caller's own, at both ends.
+void runInScratch(const Routine& routine, const Operands& operands, Machine& machine, size_t scratchBytes);
+// Throws if the routine is not straight and `largestCount` is unknown.
+void runInScratch(const Routine& routine, const UnevenOperands& operands, Machine& machine, size_t scratchBytes);
 
 }  // namespace braid::collective

@@ -19,7 +19,7 @@ class PinnedPages final : public offload::Pages {
   std::byte* take(size_t bytes) override {
     constexpr unsigned kPortableAndMapped = 3;
     void* block = nullptr;
-    cuda_.check(cuda_.hostAlloc(&block, bytes, kPortableAndMapped), "pin the offload engine's memory");
+    cuda_.check(cuda_.hostAlloc(&block, bytes, kPortableAndMapped), "pin host memory");
     return static_cast<std::byte*>(std::memset(blocks_.emplace_back(block), 0, bytes));
   }
 
@@ -32,7 +32,7 @@ class PinnedPages final : public offload::Pages {
 class GpuBlock {
  public:
   GpuBlock(const Cuda& cuda, size_t bytes) : cuda_(cuda) {
-    cuda.check(cuda.allocate(&address_, bytes), "allocate the offload engine's GPU memory");
+    cuda.check(cuda.allocate(&address_, bytes), "allocate GPU memory");
   }
   ~GpuBlock() { cuda_.free(address_); }
   GpuBlock(const GpuBlock&) = delete;

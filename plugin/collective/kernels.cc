@@ -1,24 +1,36 @@
 #include "collective/kernels.h"
 
 #include <algorithm>
-
-#include "collective/kernel_source.h"
+#include <array>
 
 namespace braid::collective {
+namespace {
+
+constexpr const char* kPtx =
+#include "kernels_ptx.inc"
+    ;
+
+// By type.
+constexpr std::array<const char*, 12> kSumKernels{"sum_i8",  "sum_i8",  "sum_i32", "sum_i32",  "sum_i64", "sum_i64",
+                                                  "sum_f16", "sum_f32", "sum_f64", "sum_bf16", nullptr,   nullptr};
+
+}  // namespace
+
+bool Kernels::canSum(Type type) { return kSumKernels[static_cast<size_t>(type)] != nullptr; }
 
 // All functions are looked up now. Loading one lazily may wait for the GPU, whose NCCL kernel may wait for this rank.
 Kernels::Kernels(const Cuda& cuda) : cuda_(cuda), module_(nullptr, {&cuda}) {
   cu::Module module = nullptr;
-  cuda.check(cuda.moduleLoad(&module, (kernelSource() + servantSource()).c_str()), "compile Braid's kernels");
+  cuda.check(cuda.moduleLoad(&module, kPtx), "compile Braid's kernels");
   module_.reset(module);
   const auto find = [&](const char* name) {
     cu::Function function = nullptr;
     if (name != nullptr) cuda.check(cuda.moduleGetFunction(&function, module, name), "load Braid's kernels");
     return function;
   };
-  copy_ = find(kCopyKernel);
-  servant_ = find(kServantKernel);
-  for (int number = 0; typeNumbered(number); ++number) sums_.push_back(find(sumKernelFor(static_cast<Type>(number))));
+  copy_ = find("copy");
+  servant_ = find("serve");
+  for (const char* name : kSumKernels) sums_.push_back(find(name));
 }
 
 void Kernels::copy(std::span<const Piece> pieces, cu::Stream stream) const { launch(copy_, pieces, stream); }
@@ -29,7 +41,7 @@ void Kernels::sum(std::span<const Piece> pieces, Type type, cu::Stream stream) c
 
 void Kernels::serve(Orders orders, cu::Stream stream) const {
   void* parameter = &orders;
-  cuda_.check(cuda_.launch(servant_, 1, 1, 1, kServantThreads, 1, 1, 0, stream, &parameter, nullptr),
+  cuda_.check(cuda_.launch(servant_, 1, 1, 1, Orders::kThreads, 1, 1, 0, stream, &parameter, nullptr),
               "launch a kernel");
 }
 
@@ -39,9 +51,9 @@ void Kernels::launch(cu::Function function, std::span<const Piece> pieces, cu::S
   constexpr size_t kMostBlocks = 2048;  // enough to fill a GPU
   PieceTable table{};
   while (!pieces.empty()) {
-    const std::span batch = pieces.first(std::min(pieces.size(), table.size()));
+    const std::span batch = pieces.first(std::min(pieces.size(), PieceTable::kSize));
     pieces = pieces.subspan(batch.size());
-    std::ranges::copy(batch, table.begin());
+    std::ranges::copy(batch, table.pieces);
     const size_t largest = std::ranges::max(batch, {}, &Piece::bytes).bytes;
     const size_t columns = std::min(1 + (largest - 1) / kBytesForBlock, kMostBlocks / batch.size());
     void* parameter = &table;

@@ -3,17 +3,20 @@
 #include <memory>
 
 #include "collective/cuda.h"
-#include "collective/servant_source.h"
+#include "collective/executor.h"
 
 namespace braid::collective {
 
-// Copies and sums on one GPU, many pieces to a launch. Its context must be current in all calls.
+// The kernels of device/kernels.cu on one GPU, many pieces to a launch. Its context must be current in all calls.
 class Kernels {
  public:
   explicit Kernels(const Cuda& cuda);
 
+  // False for the 8-bit floats.
+  static bool canSum(Type type);
+
   void copy(std::span<const Piece> pieces, cu::Stream stream) const;
-  // The type must have a kernel.
+  // The pieces must be aligned to their type.
   void sum(std::span<const Piece> pieces, Type type, cu::Stream stream) const;
   void serve(Orders orders, cu::Stream stream) const;
 

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <thread>
 
+#include "collective/library_log.h"
 #include "nccl/common.h"
 
 namespace braid::collective {
@@ -50,7 +51,7 @@ std::vector<void*> findLoadedSymbols(const char* name) {
   for (const std::string& file : files) {
     void* const user = ::dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (user == nullptr) continue;
-    if (void* const symbol = ::dlsym(user, name)) symbols.push_back(symbol);
+    if (void* const symbol = loadersDlsym()(user, name)) symbols.push_back(symbol);
     ::dlclose(user);
   }
   return symbols;
@@ -59,7 +60,12 @@ std::vector<void*> findLoadedSymbols(const char* name) {
 void* findNcclFunction(const char* name) {
   static std::atomic<void*> library;
   if (library == nullptr) library = findLibrary();
-  return library == nullptr ? nullptr : ::dlsym(library, name);
+  return library == nullptr ? nullptr : loadersDlsym()(library, name);
+}
+
+int NcclFunction::refuse() const {
+  libraryLog().warnOnce(text("the program calls {}, which its NCCL lacks; use a newer NCCL", name_));
+  return ncclInvalidUsage;
 }
 
 int ncclResultOf(const std::exception& error) {
@@ -90,7 +96,8 @@ struct NcclCalls::Functions {
   const char* (*describe)(int) = required<const char*(int)>("ncclGetErrorString");
 };
 
-NcclCalls::NcclCalls(ncclComm* comm) : nccl_(Functions::get()), comm_(comm) {
+NcclCalls::NcclCalls(ncclComm* comm, const std::atomic<bool>& aborted)
+    : nccl_(Functions::get()), comm_(comm), aborted_(aborted) {
   check(nccl_.rank(comm, &rank_));
   check(nccl_.ranks(comm, &ranks_));
   check(nccl_.device(comm, &device_));
@@ -109,9 +116,10 @@ void NcclCalls::exchange(std::span<const Message> messages, cu::Stream stream) c
   settle(ending);
 }
 
-bool NcclCalls::hasAllToAll() const { return nccl_.allToAll != nullptr; }
+int NcclCalls::asyncError(int* state) const { return nccl_.state(comm_, state); }
 
 void NcclCalls::allToAll(const Operands& operands, cu::Stream stream) const {
+  if (nccl_.allToAll == nullptr) return exchange(messagesOf(operands, ranks_), stream);
   settle(
       nccl_.allToAll(operands.input, operands.output, operands.count, static_cast<int>(operands.type), comm_, stream));
 }
@@ -123,7 +131,8 @@ void NcclCalls::allGatherInPlace(std::byte* all, size_t bytesEach, cu::Stream st
 void NcclCalls::settle(int result) const {
   while (result == ncclInProgress) {
     std::this_thread::yield();
-    check(nccl_.state(comm_, &result));
+    if (aborted_) throw Error(Fault::kUsage, "the communicator was aborted; destroy it");
+    check(asyncError(&result));
   }
   check(result);
 }

@@ -52,7 +52,7 @@ class Running {
   void stopAll() {
     if (::getpid() != owner_) return;  // a forked child has no workers
     const std::lock_guard lock(mutex_);
-    std::ranges::for_each(all_, &Offload::stop);
+    std::ranges::for_each(all_, &Offload::stopAtExit);
   }
 
   const pid_t owner_ = ::getpid();
@@ -77,7 +77,7 @@ const ncclNet_v12_t* loadedNetPlugin() {
 }
 
 Offload::Offload(const Parts& parts, const ncclNet_v12_t& plugin, const offload::Layout& layout, PlanePlace place)
-    : parts_(parts), layout_(layout), pinned_(parts.cuda) {
+    : parts_(parts), cuda_(parts.attachment.cuda()), layout_(layout), pinned_(cuda_) {
   if (layout.ranks > trigger::kBadPeer) {
     throw Error(Fault::kUsage, "the offload engine takes at most {} ranks; split the communicator", trigger::kBadPeer);
   }
@@ -95,12 +95,13 @@ Offload::Offload(const Parts& parts, const ncclNet_v12_t& plugin, const offload:
   });
   Running::get().add(this);
   if (layout_.rank != 0) return;
-  libraryLog().info("offload engine on {} ranks: {} workers, slots of {} KiB in {} memory", layout_.ranks,
-                    layout_.workers, layout_.slotBytes >> 10, gpuPlanes_ ? "GPU" : "pinned");
+  const size_t slotKib = layout_.slotBytes >> 10;
+  libraryLog().info("offload engine on {} ranks: {} workers, {}", layout_.ranks, layout_.workers,
+                    slotKib == 0 ? "for eager messages"
+                                 : text("slots of {} KiB in {} memory", slotKib, gpuPlanes_ ? "GPU" : "pinned"));
 }
 
 Offload::~Offload() {
-  servant_->awaitCalls();
   Running::get().remove(this);
   crew_->dismiss();
   engine_->abandon();  // which frees any kernel of the program's that still waits
@@ -111,26 +112,31 @@ void Offload::stop() {
   crew_->dismiss();
 }
 
+void Offload::stopAtExit() {
+  crew_->dismiss(std::chrono::seconds(1));
+  engine_->abandon();
+}
+
 bool Offload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
   network_ = std::make_unique<offload::PluginNetwork>(plugin, nullptr, layout_.rank);
   mesh_ = std::make_unique<offload::Mesh>(*network_, layout_.ranks);
-  const std::string gpu = pciPathOfGpu(parts_.cuda, parts_.gpu);
+  const std::string gpu = pciPathOfGpu(cuda_, parts_.attachment.nccl().device());
   network_->keepNearest(gpu);
   const bool direct = std::ranges::all_of(network_->nics(), [&](const offload::PluginNetwork::Nic& nic) {
     return (nic.peerMemory || nic.dmaBuf) && !gpu.empty() && isNear(nic.pciPath, gpu);
   });
   const bool onGpu = place == PlanePlace::kAuto ? direct : place == PlanePlace::kGpu;
-  if (onGpu) gpuPlanes_ = std::make_unique<GpuBlock>(parts_.cuda, layout_.planeBytes());
+  if (onGpu) gpuPlanes_ = std::make_unique<GpuBlock>(cuda_, layout_.planeBytes());
   planes_ = onGpu ? gpuPlanes_->data() : pinned_.take(layout_.planeBytes());
-  device_ = std::make_unique<GpuBlock>(parts_.cuda, sizeof(braidDevice));
-  servant_ = std::make_unique<Servant>(parts_.cuda, parts_.kernels, pinned_, layout_, planes_);
+  device_ = std::make_unique<GpuBlock>(cuda_, sizeof(braidDevice));
+  servant_ = std::make_unique<Servant>(cuda_, parts_.kernels, pinned_, layout_);
   return onGpu;
 }
 
 void Offload::connect(std::span<offload::Network::Handle> handles) {
   const Time deadline = clock_.now() + std::max<Duration>(layout_.timeout, std::chrono::minutes(1));
   while (const std::optional<int> missing = mesh_->connect(handles)) {
-    if (parts_.aborted || clock_.now() > deadline) {
+    if (parts_.isAborted() || clock_.now() > deadline) {
       throw Error(Fault::kRemote, "rank {} has not connected to the offload engine; see its log", *missing);
     }
     std::this_thread::sleep_for(std::chrono::microseconds(100));
@@ -144,8 +150,8 @@ void Offload::withRegion(std::span<std::byte> memory, bool onGpu, const auto& us
   if (onGpu && std::ranges::all_of(network_->nics(), [](const auto& nic) { return nic.dmaBuf && !nic.peerMemory; })) {
     const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
     region.dmaBufOffset = cu::addressOf(memory.data()) % page;
-    dmaBuf = Descriptor(parts_.cuda.exportDmaBuf(cu::addressOf(memory.data()) - region.dmaBufOffset,
-                                                 (region.dmaBufOffset + memory.size() + page - 1) / page * page));
+    dmaBuf = Descriptor(cuda_.exportDmaBuf(cu::addressOf(memory.data()) - region.dmaBufOffset,
+                                           (region.dmaBufOffset + memory.size() + page - 1) / page * page));
     region.dmaBuf = dmaBuf.get();
   }
   use(region);
@@ -156,32 +162,26 @@ void Offload::start(const std::vector<Answer>& planesOnGpu) {
   extents.reserve(planesOnGpu.size());
   for (const Answer& answer : planesOnGpu) extents.push_back({layout_.planeBytes(), answer.value != 0});
   withRegion({planes_, layout_.planeBytes()}, gpuPlanes_ != nullptr, [&](const offload::Region& region) {
-    engine_ = std::make_unique<offload::Engine>(layout_, clock_, *mesh_, *servant_,
+    engine_ = std::make_unique<offload::Engine>(layout_, clock_, *mesh_, *servant_, libraryLog(),
                                                 offload::Engine::Memory{pinned_, servant_->fault(), region, extents});
   });
   const braidDevice device = engine_->forGpu();
-  OwnStream(parts_.cuda).upload(device_->data(), std::as_bytes(std::span(&device, 1)));
-  const auto report = [rank = layout_.rank](const Error& error) {
-    libraryLog().warn("the offload engine of rank {} has failed: {}", rank, error.what());
+  OwnStream(cuda_).upload(device_->data(), std::as_bytes(std::span(&device, 1)));
+  const auto report = [this](const Error& error) {
+    libraryLog().warn("the offload engine of rank {} has failed: {}", layout_.rank, error.what());
+    parts_.attachment.fail(error);
   };
-  crew_ = std::make_unique<offload::Crew>(*engine_, *network_, parts_.aborted, report);
+  crew_ = std::make_unique<offload::Crew>(*engine_, *network_, parts_.isAborted, report);
 }
 
 void Offload::exchange(std::span<const Message> messages, cu::Stream stream) {
+  if (parts_.isAborted()) engine_->abandon();
   engine_->throwIfFailed();
-  offload::Call call{std::vector<offload::Call::Blocks>(layout_.ranks)};
-  for (const auto& [sends, peer, data, bytes] : messages) {
-    if (sends) {
-      call.byPeer[peer].sent = {data, bytes};
-    } else {
-      call.byPeer[peer].received = {data, bytes};
-    }
-  }
-  servant_->launch(std::move(call), stream, [&] { crew_->wake(); });
+  servant_->launch(messages, engine_->slots(), stream, [&] { crew_->wake(); });
 }
 
 int Offload::registerWindow(std::span<std::byte> memory) {
-  const bool onGpu = !memory.empty() && isOnGpu(parts_.cuda, memory.data());
+  const bool onGpu = !memory.empty() && isOnGpu(cuda_, memory.data());
   uint32_t number = 0;
   const std::vector<Answer> answers = parts_.rollCall.agree([&] {
     engine_->throwIfFailed();

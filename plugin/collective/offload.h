@@ -1,6 +1,7 @@
 // The offload engine of one rank of a communicator, with its GPU. The GPU's context must be current in all calls.
 #pragma once
 
+#include "collective/attachment.h"
 #include "collective/roll_call.h"
 #include "collective/servant.h"
 #include "offload/crew.h"
@@ -14,20 +15,22 @@ const ncclNet_v12_t* loadedNetPlugin();
 class Offload {
  public:
   struct Parts {
-    const Cuda& cuda;
-    int gpu;
+    Attachment& attachment;
     const Kernels& kernels;
     RollCall& rollCall;
-    const std::atomic<bool>& aborted;
+    std::function<bool()> isAborted;
   };
 
   // All ranks make theirs together, and all throw if one fails.
   Offload(const Parts& parts, const ncclNet_v12_t& plugin, const offload::Layout& layout, PlanePlace place);
+  // Its calls must have ended.
   ~Offload();
   Offload(const Offload&) = delete;
   Offload& operator=(const Offload&) = delete;
 
-  // At most one message to and from each rank.
+  bool hasFailed() const { return engine_->hasFailed(); }
+
+  // One kernel, in which all of them make progress together.
   void exchange(std::span<const Message> messages, cu::Stream stream);
 
   // As in braid/braid.h.
@@ -41,6 +44,8 @@ class Offload {
 
   // Abandons all work, and waits until no thread or NIC touches its memory.
   void stop();
+  // The same, after a last chance for what has been sent.
+  void stopAtExit();
 
  private:
   // Returns whether the planes are on the GPU.
@@ -54,6 +59,7 @@ class Offload {
   braidDevice* ready(int peer);
 
   const Parts parts_;
+  const Cuda& cuda_;
   const offload::Layout layout_;
   const SteadyClock clock_{};
   PinnedPages pinned_;

@@ -23,9 +23,14 @@ Policy Policy::read(const Environment& environment) {
 }
 
 uint64_t Policy::digest() const {
-  std::string all = text("{}\n{}\n{}", tuning.meaning(), forced, settings.offloadSlotKib.value_or(0));
+  std::string all =
+      text("{}\n{}\n{} {}", tuning.meaning(), forced, settings.offloadSlotKib.value_or(0), settings.scratchKib);
   for (const File& file : files) all += text("\n{}", file.schedule.digest());
   return fingerprint(all);
+}
+
+tuner::Shape Policy::shapeOf(const Partitions& partitions) const {
+  return tuner::Shape::of(partitions.layout(), tuning.partitionSize, tuning.profile.partitionSize);
 }
 
 Registry Policy::makeRegistry(Partitions partitions, int rank) const {

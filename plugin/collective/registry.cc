@@ -14,17 +14,6 @@ bool isReserved(std::string_view name) {
 
 }  // namespace
 
-Routine allAtOnce(int rank, int ranks) {
-  Routine routine{{Collective::kAllToAll, ranks}, rank};
-  routine.straight = true;
-  Stage& stage = routine.stages.emplace_back();
-  for (int peer = 0; peer < ranks; ++peer) {
-    stage.transfers.push_back({true, peer, {Buffer::kInput, static_cast<uint64_t>(peer)}, 1});
-    stage.transfers.push_back({false, peer, {Buffer::kOutput, static_cast<uint64_t>(peer)}, 1});
-  }
-  return routine;
-}
-
 std::string plainNameOf(const Schedule& schedule) {
   constexpr size_t kLongest = 80;
   std::string name = schedule.name.substr(0, kLongest);
@@ -76,7 +65,10 @@ const Algorithm* Registry::find(std::string_view name) {
   if (lowercase(name) == kOffloadName) {
     if (!offloads_) return nullptr;
     if (const Algorithm* known = findKnown(kOffloadName)) return known;
-    return &algorithms_.emplace_back(Algorithm{std::string(kOffloadName), allAtOnce(rank_, partitions_.ranks())});
+    Algorithm& offload = algorithms_.emplace_back(
+        Algorithm{std::string(kOffloadName), {{Collective::kAllToAll, partitions_.ranks()}, rank_}});
+    offload.routine.straight = true;  // with no stages: the engine takes all of an all-to-all's messages at once
+    return &offload;
   }
   const std::optional<Builtin> builtin = Builtin::named(name);
   if (!builtin) return findKnown(name);

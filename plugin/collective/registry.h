@@ -50,9 +50,6 @@ class Registry {
   std::deque<Algorithm> algorithms_;
 };
 
-// NCCL's own all-to-all: every block in one group, a rank's own too.
-Routine allAtOnce(int rank, int ranks);
-
 // A file's own name for its schedule, made fit for logs, settings and profiles.
 std::string plainNameOf(const Schedule& schedule);
 

@@ -8,6 +8,8 @@
 namespace braid::collective {
 namespace {
 
+constexpr size_t kMostBytesEach = 4096;
+
 uint64_t hostKey(const Environment& environment) {
   const std::string_view given = environment.get("NCCL_HOSTID");
   if (!given.empty()) return fingerprint(given);
@@ -16,21 +18,30 @@ uint64_t hostKey(const Environment& environment) {
 
 }  // namespace
 
-RollCall::RollCall(const NcclCalls& nccl, const Cuda& cuda, Scratch& scratch, const Environment& environment)
-    : nccl_(nccl), cuda_(cuda), scratch_(scratch), host_(hostKey(environment)) {}
+std::optional<int> firstToDiffer(const std::vector<Answer>& answers) {
+  const auto other =
+      std::ranges::find_if(answers, [&](const Answer& answer) { return answer.value != answers[0].value; });
+  return other == answers.end() ? std::nullopt : std::optional<int>(other - answers.begin());
+}
+
+// The buffer is in host memory, so that ranks can agree even when a GPU is full.
+RollCall::RollCall(const NcclCalls& nccl, const Cuda& cuda, const Environment& environment, bool hasPlugin)
+    : nccl_(nccl),
+      stream_(cuda),
+      pinned_(cuda),
+      buffer_(pinned_.take(kMostBytesEach * ranks())),
+      own_{.host = hostKey(environment), .hasPlugin = hasPlugin ? 1U : 0U} {}
 
 void RollCall::gather(std::span<std::byte> all) {
-  const OwnStream stream(cuda_);
-  const std::unique_ptr<Scratch, void (*)(Scratch*)> held(&scratch_, [](Scratch* scratch) { scratch->release(); });
-  std::byte* const onGpu = scratch_.acquire(all.size(), stream.get());
-  stream.upload(onGpu, all);
-  nccl_.allGatherInPlace(onGpu, all.size() / ranks(), stream.get());
-  stream.download(all, onGpu);
+  std::ranges::copy(all, buffer_);
+  nccl_.allGatherInPlace(buffer_, all.size() / ranks(), stream_.get());
+  stream_.await("wait for the other ranks");
+  std::copy_n(buffer_, all.size(), all.begin());
 }
 
 std::vector<Answer> RollCall::agree(const std::function<uint64_t()>& prepare) {
   std::vector<Answer> answers(ranks(), {.mark = 0});
-  Answer& own = answers[rank()] = {.host = host_};
+  Answer& own = answers[rank()] = own_;
   std::optional<Error> failure;
   try {
     own.value = prepare();
@@ -42,7 +53,7 @@ std::vector<Answer> RollCall::agree(const std::function<uint64_t()>& prepare) {
 
   const auto absent = std::ranges::find_if(answers, [](const Answer& answer) { return answer.mark != Answer::kMark; });
   if (absent != answers.end()) {
-    throw Error(Fault::kUsage, "rank {} did not answer; every rank must make this call, and outside any ncclGroupStart",
+    throw Error(Fault::kUsage, "rank {} did not answer; start all ranks with one Braid and the same settings",
                 absent - answers.begin());
   }
   if (failure) throw *failure;
@@ -53,15 +64,15 @@ std::vector<Answer> RollCall::agree(const std::function<uint64_t()>& prepare) {
 
 // By all-gathers, which make NCCL open no connection for each pair. A few targets at a time bound the memory.
 void RollCall::trade(std::span<std::byte> shares) {
-  constexpr int kTargetsAtOnce = 32;
   const size_t share = shares.size() / ranks();
+  const int targetsAtOnce = static_cast<int>(kMostBytesEach / share);
   const std::vector<std::byte> offered(shares.begin(), shares.end());
-  for (int first = 0; first < ranks(); first += kTargetsAtOnce) {
-    const size_t row = std::min(kTargetsAtOnce, ranks() - first) * share;
+  for (int first = 0; first < ranks(); first += targetsAtOnce) {
+    const size_t row = std::min(targetsAtOnce, ranks() - first) * share;
     std::vector<std::byte> all(row * ranks());
     std::copy_n(&offered[first * share], row, &all[rank() * row]);
     gather(all);
-    if (rank() < first || rank() >= first + kTargetsAtOnce) continue;
+    if (rank() < first || rank() >= first + targetsAtOnce) continue;
     for (int peer = 0; peer < ranks(); ++peer) {
       std::copy_n(&all[peer * row + (rank() - first) * share], share, &shares[peer * share]);
     }

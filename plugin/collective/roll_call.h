@@ -4,25 +4,29 @@
 #include <functional>
 
 #include "base/environment.h"
+#include "collective/gpu_memory.h"
 #include "collective/nccl_library.h"
-#include "collective/scratch.h"
 
 namespace braid::collective {
 
 struct Answer {
   // Its first word tells an answer from one that has not come, and this layout from any later one.
-  static constexpr uint64_t kMark = 0x3130'6469'6172'6242;
+  static constexpr uint64_t kMark = 0x3230'6469'6172'6242;
 
   uint64_t mark = kMark;
   uint64_t host = 0;  // equal where NCCL sees one host
   uint64_t value = 0;
-  uint64_t failed = 0;
+  uint32_t failed = 0;
+  uint32_t hasPlugin = 0;
 };
+
+// The first rank whose value is not that of rank 0.
+std::optional<int> firstToDiffer(const std::vector<Answer>& answers);
 
 // All ranks make each call together, with the GPU's context current. It blocks until they have.
 class RollCall {
  public:
-  RollCall(const NcclCalls& nccl, const Cuda& cuda, Scratch& scratch, const Environment& environment);
+  RollCall(const NcclCalls& nccl, const Cuda& cuda, const Environment& environment, bool hasPlugin);
 
   int rank() const { return nccl_.rank(); }
   int ranks() const { return nccl_.ranks(); }
@@ -37,9 +41,10 @@ class RollCall {
   void gather(std::span<std::byte> all);
 
   const NcclCalls& nccl_;
-  const Cuda& cuda_;
-  Scratch& scratch_;
-  uint64_t host_;
+  OwnStream stream_;
+  PinnedPages pinned_;
+  std::byte* buffer_;
+  Answer own_;
 };
 
 }  // namespace braid::collective

@@ -1,42 +1,47 @@
-// The shim's record of the program's NCCL communicators. It leaves alone any that it has not seen to be blocking.
+// The program's NCCL communicators, as far as Braid has to do with them. Any thread may use it.
 #pragma once
 
 #include <map>
 #include <mutex>
 
-#include "collective/communicator.h"
+#include "collective/router.h"
 
 namespace braid::collective {
 
 class Roster {
  public:
   struct Entry {
-    std::atomic<bool> aborted{false};
-    std::unique_ptr<Communicator> communicator;  // from the first all-to-all
+    std::shared_ptr<Attachment> attachment;  // null unless a router or the C API uses the communicator
+    std::shared_ptr<Router> router;
+    bool isAdmitted = false;
   };
 
-  void admit(ncclComm* comm) {
-    if (comm == nullptr) return;
-    const std::lock_guard lock(mutex_);
-    entries_[comm] = std::make_shared<Entry>();
-  }
+  static Roster& get();
 
-  // Null unless it was admitted. The entry outlives an abort from another thread.
-  std::shared_ptr<Entry> find(ncclComm* comm) const {
-    const std::lock_guard lock(mutex_);
-    const auto found = entries_.find(comm);
-    return found == entries_.end() ? nullptr : found->second;
-  }
+  // Whether new communicators get a router. That must be alike on all ranks.
+  bool routes() const { return routes_; }
+  void setRouting(bool routes) { routes_ = routes; }
 
-  std::shared_ptr<Entry> take(ncclComm* comm) {
-    const std::lock_guard lock(mutex_);
-    auto node = entries_.extract(comm);
-    return node ? std::move(node.mapped()) : nullptr;
-  }
+  // For a blocking communicator that all its ranks have seen being made. The router may be null.
+  void admit(ncclComm* comm, std::shared_ptr<Router> router);
+  std::shared_ptr<Attachment> attach(ncclComm* comm);
+  // What it returns outlives an abort from another thread.
+  Entry find(ncclComm* comm) const;
+  // Before NCCL frees the communicator, whose address may then be used again.
+  Entry take(ncclComm* comm);
 
  private:
+  struct Record {
+    Entry entry() const { return {attachment.lock(), router, isAdmitted}; }
+
+    std::weak_ptr<Attachment> attachment;
+    std::shared_ptr<Router> router;
+    bool isAdmitted = false;
+  };
+
+  std::atomic<bool> routes_{false};
   mutable std::mutex mutex_;
-  std::map<ncclComm*, std::shared_ptr<Entry>> entries_;
+  std::map<ncclComm*, Record> records_;
 };
 
 }  // namespace braid::collective

@@ -32,7 +32,12 @@ class Lowering {
 
   std::vector<Routine> run() && {
     for (const StepId id : order_.sequence) place(id);
-    for (Routine& routine : routines_) collect(routine);
+    uint64_t most = 0;
+    for (const Routine& routine : routines_) most = std::max(most, routine.scratchChunks);
+    for (Routine& routine : routines_) {
+      collect(routine);
+      routine.mostScratchChunks = most;
+    }
     return std::move(routines_);
   }
 

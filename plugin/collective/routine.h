@@ -35,6 +35,7 @@ struct Routine : Geometry {
   bool writesInput = false;
   bool straight = false;  // an all-to-all in which each block goes whole from an input to an output
   uint64_t scratchChunks = 0;
+  uint64_t mostScratchChunks = 0;  // no rank has more
   std::vector<Stage> stages;
 };
 

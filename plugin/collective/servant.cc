@@ -4,9 +4,12 @@
 #include <mutex>
 
 #include "braid/trigger.h"
+#include "offload/engine.h"
 
 namespace braid::collective {
 namespace {
+
+static_assert(Board::kAbandoned == offload::kAbandoned);
 
 // Up to here, waiting for the workers to ask would take longer than the first peer waits for the others' copies.
 constexpr size_t kMostPrefillBytes = 256 << 10;
@@ -14,27 +17,26 @@ constexpr size_t kMostPrefillBytes = 256 << 10;
 }  // namespace
 
 // The ring holds more than can be unfinished, so nothing ever waits for room in it.
-Servant::Servant(const Cuda& cuda, const Kernels& kernels, PinnedPages& pinned, const offload::Layout& layout,
-                 std::byte* planes)
+Servant::Servant(const Cuda& cuda, const Kernels& kernels, PinnedPages& pinned, const offload::Layout& layout)
     : cuda_(cuda),
       kernels_(kernels),
       layout_(layout),
-      planes_(planes),
       board_(pinned.takeFor<Board>()),
-      shift_(std::bit_width(4U * layout.ranks + 32)),
-      ring_(pinned.takeFor<Command>(size_t{1} << shift_)) {
-  cuda.check(cuda.eventCreate(&lastCall_, cu::kEventWithoutTiming), "create an event");
-}
+      shift_(std::bit_width(8U * layout.ranks + 32)),
+      ring_(pinned.takeFor<Command>(size_t{1} << shift_)) {}
 
-Orders Servant::ordersFor(Launch& launch) const {
+// If it can, the kernel fills the first slot for each peer unasked.
+Orders Servant::ordersFor(Launch& launch, offload::Slots slots) const {
   Orders orders{board_, ring_, shift_, reinterpret_cast<uintptr_t>(&launch)};
+  std::vector<bool> isFilled(layout_.ranks);
   size_t bytes = 0;
-  for (int peer = 0; peer < layout_.ranks; ++peer) {
-    const std::span<const std::byte> block = launch.byPeer[peer].sent;
-    if (peer == layout_.rank || block.empty()) continue;
-    const Piece piece{planes_ + layout_.sendSlot(peer, 0), block.data(), std::min(block.size(), layout_.slotBytes)};
+  for (const auto& [sends, peer, data, size] : launch.messages) {
+    if (!sends || peer == layout_.rank || isFilled[peer]) continue;
+    isFilled[peer] = true;
+    if (size == 0) continue;
+    const Piece piece{slots.toSendFrom(layout_, peer, size, 0), data, std::min(size, layout_.passBytes(size))};
     bytes += piece.bytes;
-    if (bytes > kMostPrefillBytes || orders.firstCount == orders.first.size()) {
+    if (bytes > kMostPrefillBytes || orders.firstCount == Orders::kMostFirst) {
       orders.firstCount = 0;
       return orders;
     }
@@ -44,13 +46,11 @@ Orders Servant::ordersFor(Launch& launch) const {
   return orders;
 }
 
-void Servant::launch(offload::Call call, cu::Stream stream, const std::function<void()>& wake) {
+void Servant::launch(std::span<const Message> messages, offload::Slots slots, cu::Stream stream,
+                     const std::function<void()>& wake) {
   const Capture capture = cuda_.captureOf(stream);
-  const auto launch = std::make_shared<Launch>(Launch{std::move(call), capture.graph != nullptr});
-  const Orders orders = ordersFor(*launch);
-  // In a graph, the event must stand for the one outside it.
-  const unsigned flags = launch->captured ? cu::kExternalEvent : 0;
-  cuda_.check(cuda_.streamWaitEvent(stream, lastCall_, flags), "wait for the last offloaded call");
+  const auto launch = std::make_shared<Launch>(Launch{{{messages.begin(), messages.end()}}, capture.graph != nullptr});
+  const Orders orders = ordersFor(*launch, slots);
   if (launch->captured) {
     cuda_.whenGraphIsGone(capture, [launch, count = callsInGraphs_] { --*count; });
     ++*callsInGraphs_;
@@ -68,7 +68,6 @@ void Servant::launch(offload::Call call, cu::Stream stream, const std::function<
     --streamedLaunched_;
     throw;
   }
-  cuda_.check(cuda_.eventRecordWithFlags(lastCall_, stream, flags), "mark the end of an offloaded call");
 }
 
 Servant::Outlook Servant::outlook() const {

@@ -1,4 +1,4 @@
-// Puts offloaded calls on streams and in graphs, and is the workers' way to the kernel of servant_source.h.
+// Puts offloaded calls on streams and in graphs, and is the workers' way to the kernel `serve` of device/kernels.cu.
 #pragma once
 
 #include <deque>
@@ -13,18 +13,16 @@ namespace braid::collective {
 
 class Servant final : public offload::Mover {
  public:
-  Servant(const Cuda& cuda, const Kernels& kernels, PinnedPages& pinned, const offload::Layout& layout,
-          std::byte* planes);
-  ~Servant() override { cuda_.eventDestroy(lastCall_); }
+  Servant(const Cuda& cuda, const Kernels& kernels, PinnedPages& pinned, const offload::Layout& layout);
   Servant(const Servant&) = delete;
   Servant& operator=(const Servant&) = delete;
 
   uint64_t* fault() const { return &board_->fault; }
 
-  // For the caller's thread. Calls run one at a time, in the order of their launches, on whatever streams.
-  // `wake` is called before the kernel can start, since a launch may block until it ends.
-  void launch(offload::Call call, cu::Stream stream, const std::function<void()>& wake);
-  void awaitCalls() const { cuda_.eventSynchronize(lastCall_); }
+  // For the caller's thread, which sees to it that calls run one at a time. `wake` is called before the kernel can
+  // start, since a launch may block until it ends.
+  void launch(std::span<const Message> messages, offload::Slots slots, cu::Stream stream,
+              const std::function<void()>& wake);
 
   Outlook outlook() const override;
   const offload::Call* call(uint64_t number) override;
@@ -37,17 +35,15 @@ class Servant final : public offload::Mover {
     bool captured;
   };
 
-  Orders ordersFor(Launch& launch) const;
+  Orders ordersFor(Launch& launch, offload::Slots slots) const;
   const Launch* ringing() const;
 
   const Cuda& cuda_;
   const Kernels& kernels_;
   const offload::Layout layout_;
-  std::byte* const planes_;
   Board* const board_;
   const uint64_t shift_;
   Command* const ring_;
-  cu::Event lastCall_ = nullptr;
 
   // The calls on streams, of which those before `streamedEnded_` can go. A graph owns its own.
   std::deque<std::shared_ptr<Launch>> streamed_;

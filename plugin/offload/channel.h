@@ -14,7 +14,7 @@ namespace braid::offload {
 enum Word : uint16_t {
   kBarrierWord = trigger::kSignals,
   kConsumedWord,                // how many passes the peer has taken out of its planes
-  kTokenWords,                  // for each plane: the call and the pass that it holds
+  kTokenWords,                  // for each plane: the number of the pass that it holds
   kSizeWords = kTokenWords + 2  // and the size of the whole block
 };
 
@@ -27,6 +27,9 @@ class Channel {
 
   int peer() const { return peer_; }
   uint64_t word(size_t index) const { return in_.word(index); }
+  const Inbox::Eager* nextEager() const { return in_.nextEager(); }
+  void popEager() { in_.popEager(); }
+  bool hasPayloads() const { return (!sendFailure_ && out_.hasPayloads()) || (!receiveFailure_ && in_.hasPayloads()); }
 
   // Null while there is no room for such a put, and once nothing more can be sent.
   Outbox* outbox(size_t bytes = 0) { return isOpen() && out_.hasRoom(bytes) ? &out_ : nullptr; }

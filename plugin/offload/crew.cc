@@ -2,6 +2,9 @@
 
 #include <sched.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "base/system.h"
 
 namespace braid::offload {
@@ -10,6 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kLinger = 1ms;
+constexpr Duration kPause = 200us;  // work with shorter pauses than this is worth the helpers' cores
 constexpr Duration kNap = 100us;
 constexpr Duration kSleep = 50ms;  // a peer's goodbye and an abort wait so long at most
 constexpr Duration kPartingTime = 1s;
@@ -32,21 +36,28 @@ void bindNear(const std::string& pciPath) {
   if (CPU_COUNT(&near) != 0) ::sched_setaffinity(0, sizeof near, &near);
 }
 
-Crew::Crew(Engine& engine, const PluginNetwork& network, const std::atomic<bool>& aborted, const Report& report)
-    : engine_(engine), aborted_(aborted) {
+Crew::Crew(Engine& engine, const PluginNetwork& network, std::function<bool()> isAborted, const Report& report)
+    : engine_(engine), isAborted_(std::move(isAborted)), helped_(engine.layout().workers) {
   const auto run = [this, &network, report](int index) {
     try {
       const int firstPeer = (engine_.layout().rank + 1 + index) % engine_.layout().ranks;
       bindNear(network.nicFor(firstPeer).pciPath);
-      work(engine_.worker(index));
+      index == 0 ? lead() : help(index);
       part(engine_.worker(index));
     } catch (const std::exception& caught) {
       const Error error = Error::from(caught);
       const std::lock_guard lock(mutex_);
       if (!engine_.hasFailed()) report(error);
       engine_.fail(error);
+      leaderHasEnded_ |= index == 0;
+      helpersCalled_.notify_all();
     }
     if (++ended_ == engine_.layout().workers && engine_.hasFailed()) engine_.disconnect();
+    // After a failure, the kernels wait for the program's abort, as NCCL's do.
+    for (uint64_t wakesSeen = wakes_; index == 0 && !dismissed_; wakesSeen = wakes_) {
+      goesOn();
+      sleep(wakesSeen, kSleep);
+    }
   };
   try {
     threads_.reserve(engine.layout().workers);
@@ -59,7 +70,8 @@ Crew::Crew(Engine& engine, const PluginNetwork& network, const std::atomic<bool>
   }
 }
 
-void Crew::dismiss() {
+void Crew::dismiss(Duration patience) {
+  patience_ = patience;
   dismissed_ = true;
   wake();
   const std::lock_guard lock(joining_);
@@ -68,7 +80,7 @@ void Crew::dismiss() {
 }
 
 bool Crew::goesOn() {
-  if (aborted_) engine_.abandon();
+  if (isAborted_()) engine_.abandon();
   return !engine_.hasFailed();
 }
 
@@ -85,27 +97,69 @@ void Crew::sleep(uint64_t wakesSeen, Duration most) {
   woken_.wait_for(lock, most, [&] { return wakes_ != wakesSeen; });
 }
 
-void Crew::work(Worker& worker) {
+void Crew::lead() {
   Time busyAt = now();
-  while (true) {
-    const uint64_t wakesSeen = wakes_;
-    if (!goesOn() || dismissed_) return;
-    const bool moved = worker.step();
+  Time movedAt = busyAt;
+  Time steadySince = busyAt;
+  for (uint64_t wakesSeen = wakes_; goesOn() && !dismissed_; wakesSeen = wakes_) {
+    bool moved = false;
+    bool isIdle = true;
+    bool hasBulk = false;
+    for (int index = 0; index < std::ssize(helped_); ++index) {
+      if (helped_[index]) {
+        isIdle = false;
+        continue;
+      }
+      Worker& worker = engine_.worker(index);
+      moved |= worker.step();
+      isIdle &= worker.isIdle();
+      hasBulk |= worker.hasBulk();
+    }
+    const Time time = now();
+    if (moved && time - std::exchange(movedAt, time) > kPause) steadySince = time;
+    if (hasBulk || (moved && time - steadySince > kPause)) callHelpers();
     const Mover::Outlook outlook = engine_.mover().outlook();
-    if (moved || outlook == Mover::Outlook::kSoon || !worker.isIdle()) busyAt = now();
+    if (moved || outlook == Mover::Outlook::kSoon || !isIdle) busyAt = time;
     if (moved) continue;
-    if (now() - busyAt < kLinger) {
+    if (time - busyAt < kLinger) {
       std::this_thread::yield();
     } else {
       sleep(wakesSeen, watching_ || outlook == Mover::Outlook::kAnyTime ? kNap : kSleep);
     }
   }
+  const std::lock_guard lock(mutex_);
+  leaderHasEnded_ = true;
+  helpersCalled_.notify_all();
 }
 
-// Puts that are on their way get the whole timeout, and a mere goodbye does not.
+void Crew::callHelpers() {
+  const std::span helpers = std::span(helped_).subspan(1);
+  if (std::ranges::all_of(helpers, [](const std::atomic<bool>& helped) { return helped.load(); })) return;
+  const std::lock_guard lock(mutex_);
+  for (std::atomic<bool>& helped : helpers) helped = true;
+  helpersCalled_.notify_all();
+}
+
+void Crew::help(int index) {
+  Worker& worker = engine_.worker(index);
+  for (;; helped_[index] = false) {
+    {
+      std::unique_lock lock(mutex_);
+      helpersCalled_.wait(lock, [&] { return helped_[index] || leaderHasEnded_; });
+      if (leaderHasEnded_) return;
+    }
+    for (Time busyAt = now(); now() - busyAt < kPause && !engine_.hasFailed() && !dismissed_;) {
+      const bool moved = worker.step();
+      if (moved || worker.hasBulk()) busyAt = now();
+      if (!moved) std::this_thread::yield();
+    }
+  }
+}
+
+// A mere goodbye is not worth a long wait.
 void Crew::part(Worker& worker) {
   for (Time movedAt = now(); goesOn() && !worker.hasParted();) {
-    if (now() - movedAt > (worker.hasPutsInFlight() ? engine_.layout().timeout : kPartingTime)) return;
+    if (now() - movedAt > (worker.hasPutsInFlight() ? patience_.load() : kPartingTime)) return;
     worker.leave();
     if (worker.step()) {
       movedAt = now();

@@ -1,4 +1,7 @@
 // The threads of an engine's workers. They play the part that DOCA gives to a NIC's own cores.
+//
+// One thread leads: it waits for work, as NCCL's proxy does, and steps every worker that has no helper awake. The
+// helpers wake only while work keeps coming, so a job that makes a call now and then spends one core on it.
 #pragma once
 
 #include <condition_variable>
@@ -14,15 +17,15 @@ class Crew {
  public:
   using Report = std::function<void(const Error&)>;
 
-  // Once `aborted` is set, it abandons the engine. `report` hears of a failure before any kernel does.
-  Crew(Engine& engine, const PluginNetwork& network, const std::atomic<bool>& aborted, const Report& report);
-  // Says goodbye to the peers first, unless the engine has failed.
+  // Once `isAborted`, it abandons the engine. `report` hears of a failure before any kernel does.
+  Crew(Engine& engine, const PluginNetwork& network, std::function<bool()> isAborted, const Report& report);
   ~Crew() { dismiss(); }
   Crew(const Crew&) = delete;
   Crew& operator=(const Crew&) = delete;
 
-  // Waits for the threads to end. If the engine has failed, it is then disconnected.
-  void dismiss();
+  // Sends what is on its way, unless that stalls for `patience`, says goodbye, and waits for the threads to end.
+  // If the engine has failed, it is then disconnected.
+  void dismiss(Duration patience = Duration::max());
 
   // For a call or a trigger that the host has just given.
   void wake();
@@ -35,17 +38,23 @@ class Crew {
  private:
   // False once the engine has failed.
   bool goesOn();
-  void work(Worker& worker);
+  void lead();
+  void help(int index);
+  void callHelpers();
   void part(Worker& worker);
   void sleep(uint64_t wakesSeen, Duration most);
 
   Engine& engine_;
-  const std::atomic<bool>& aborted_;
+  const std::function<bool()> isAborted_;
   std::atomic<bool> watching_{false};
   std::atomic<bool> dismissed_{false};
+  std::atomic<Duration> patience_{};
   std::atomic<uint64_t> wakes_{0};
+  std::vector<std::atomic<bool>> helped_;  // by worker: the leader sets it to hand one over, and its helper clears it
+  bool leaderHasEnded_ = false;
   std::mutex mutex_;
   std::condition_variable woken_;
+  std::condition_variable helpersCalled_;
   std::atomic<int> ended_{0};
   std::mutex joining_;
   std::vector<std::thread> threads_;

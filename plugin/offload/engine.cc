@@ -2,14 +2,15 @@
 
 namespace braid::offload {
 
-Engine::Engine(const Layout& layout, const Clock& clock, Mesh& mesh, Mover& mover, Memory memory)
+Engine::Engine(const Layout& layout, const Clock& clock, Mesh& mesh, Mover& mover, Log& log, Memory memory)
     : mesh_(&mesh),
       commons_{layout,
                clock,
                mesh,
                mover,
-               memory.planes.data,
-               memory.shared.takeFor<uint64_t>(static_cast<size_t>(layout.ranks) * trigger::kWordsForRank)},
+               {memory.planes.data, memory.shared.take(Slots::eagerBytes(layout))},
+               memory.shared.takeFor<uint64_t>(static_cast<size_t>(layout.ranks) * trigger::kWordsForRank),
+               log},
       fault_(memory.fault) {
   windows().add(kPlanesWindow, memory.planes, std::move(memory.everyonesPlanes));
   for (int index = 0; index < layout.workers; ++index) workers_.emplace_back(commons_, index, memory.shared, own_);
@@ -23,11 +24,17 @@ braidDevice Engine::describe(trigger::Fifo (Worker::*fifoOf)() const) const {
   return device;
 }
 
-void Engine::fail(const Error& error, uint64_t fault) {
+void Engine::fail(const Error& error) {
   const std::lock_guard lock(mutex_);
   if (failure_) return;
   failure_ = error;
-  trigger::note(fault_, fault);
+  trigger::note(fault_, kFailed);
+}
+
+void Engine::abandon() {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) failure_ = Error(Fault::kUsage, "the communicator was aborted; destroy it");
+  trigger::note(fault_, kAbandoned);
 }
 
 void Engine::throwIfFailed() const {

@@ -8,7 +8,8 @@
 
 namespace braid::offload {
 
-// Values of the fault word, which kernels watch.
+// Values of the fault word. After a failure the waits of braid/device.h return, while a call waits until it is
+// abandoned.
 inline constexpr uint64_t kFailed = 1;
 inline constexpr uint64_t kAbandoned = 2;
 
@@ -22,12 +23,13 @@ class Engine {
   };
 
   // The mesh is connected. The engine closes it in the end, before its own buffers go.
-  Engine(const Layout& layout, const Clock& clock, Mesh& mesh, Mover& mover, Memory memory);
+  Engine(const Layout& layout, const Clock& clock, Mesh& mesh, Mover& mover, Log& log, Memory memory);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
   const Layout& layout() const { return commons_.layout; }
   const Mover& mover() const { return commons_.mover; }
+  Slots slots() const { return commons_.slots; }
   Windows& windows() { return commons_.windows; }
   Worker& worker(int index) { return workers_[index]; }
 
@@ -36,9 +38,9 @@ class Engine {
   braidDevice* forHost() { return &forHost_; }
 
   // Any thread may call these. Only the first failure counts.
-  void fail(const Error& error, uint64_t fault = kFailed);
-  // Ends the kernels that wait for it, without an error on the GPU.
-  void abandon() { fail(Error(Fault::kUsage, "the communicator was aborted; destroy it"), kAbandoned); }
+  void fail(const Error& error);
+  // Ends the kernels that wait for it.
+  void abandon();
   bool hasFailed() const { return trigger::look(fault_) != 0; }
   void throwIfFailed() const;
   // Once no worker runs. It lets go of all windows, and tells the peers.

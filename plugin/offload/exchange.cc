@@ -5,175 +5,213 @@
 namespace braid::offload {
 namespace {
 
-constexpr size_t kGroupWidth = 8;
+constexpr ptrdiff_t kMostPeersInFlight = 8;  // with passes
 static_assert(kSizeWords == kTokenWords + kPlanes && kSizeWords + kPlanes <= trigger::kWordsForRank);
 
 }  // namespace
 
-Exchange::Exchange(const Layout& layout, std::byte* planes, Mover& mover, std::span<Channel> channels)
-    : layout_(layout), planes_(planes), mover_(mover) {
+Exchange::Exchange(const Layout& layout, Slots slots, Mover& mover, std::span<Channel> channels)
+    : layout_(layout), slots_(slots), mover_(mover), partnerOf_(layout.ranks) {
+  partners_.reserve(channels.size());
   for (Channel& channel : channels) {
-    copiesOwn_ |= channel.peer() == layout.rank;
-    if (channel.peer() != layout.rank) partners_.push_back({&channel});
+    partnerOf_[channel.peer()] = channel.peer() == layout.rank ? &own_ : &partners_.emplace_back(Partner{&channel});
   }
 }
 
-size_t Exchange::bytesInPass(size_t blockBytes, uint64_t pass) const {
-  return std::min(layout_.slotBytes, blockBytes - pass * layout_.slotBytes);
-}
-
-void Exchange::begin(uint64_t number, const Call& call) {
-  number_ = number;
-  admitted_ = 0;
-  if (copiesOwn_) own_ = {call.byPeer[layout_.rank]};
-  for (Partner& partner : partners_) {
-    const auto [sent, received] = call.byPeer[partner.channel->peer()];
-    partner.out = {sent, layout_.passesFor(sent.size()), call.prefilled ? 1U : 0U};
-    partner.in = {received, layout_.passesFor(received.size())};
+void Exchange::begin(const Call& call) {
+  for (Partner* const partner : partnerOf_) {
+    if (partner == nullptr) continue;
+    for (Queue* const queue : {&partner->out, &partner->in}) {
+      queue->blocks.clear();
+      queue->next = 0;
+    }
+  }
+  for (const auto& [sends, peer, data, bytes] : call.messages) {
+    Partner* const partner = partnerOf_[peer];
+    if (partner == nullptr) continue;
+    (sends ? partner->out : partner->in).blocks.emplace_back(data, bytes);
+    if (sends && call.prefilled) partner->filled = 1;
   }
 }
 
 bool Exchange::advance() {
-  admitNextGroup();
+  ptrdiff_t inFlight = std::ranges::count_if(partners_, hasPassInFlight);
   bool moved = false;
-  for (size_t i = 0; i < partners_.size(); ++i) {
-    Partner& partner = partners_[i];
-    moved |= acknowledge(partner);
-    if (i < admitted_ || isSmall(partner)) {
+  for (Partner& partner : partners_) {
+    if (!partner.out.isDone()) {
       moved |= fill(partner);
-      moved |= send(partner);
+      inFlight -= hasPassInFlight(partner) ? 1 : 0;
+      moved |=
+          isEager(partner.out.block().size()) ? sendEager(partner) : sendPass(partner, inFlight < kMostPeersInFlight);
+      inFlight += hasPassInFlight(partner) ? 1 : 0;
     }
-    moved |= take(partner);
+    if (!partner.in.isDone() && mayOverwrite(partner)) {
+      requireExpectedSize(partner);
+      moved |= isEager(partner.in.block().size()) ? takeEager(partner) : takePass(partner);
+    }
   }
   moved |= copyOwn();
   return moved;
 }
 
-// One quiet ends a group: the next begins when all of this one has left.
-void Exchange::admitNextGroup() {
-  if (admitted_ == partners_.size() || !std::ranges::all_of(std::span(partners_).first(admitted_), hasSent)) return;
-  for (size_t large = 0; admitted_ < partners_.size() && large < kGroupWidth; ++admitted_) {
-    if (!isSmall(partners_[admitted_])) ++large;
-  }
+std::span<std::byte> Exchange::partOf(std::span<std::byte> block, uint64_t pass) const {
+  const size_t most = layout_.passBytes(block.size());
+  return block.subspan(pass * most, std::min(most, block.size() - pass * most));
 }
 
 // A slot at a time, so that it does not hold up the peers' copies.
 bool Exchange::copyOwn() {
-  auto& [from, to] = own_.rest;
-  Mover::Ticket& ticket = own_.tickets[own_.count % kPlanes];
-  if (from.empty() || !mover_.finished(ticket)) return false;
-  const size_t bytes = bytesInPass(from.size(), 0);
-  ticket = mover_.copy(to.data(), from.data(), bytes);
-  own_.rest = {from.subspan(bytes), to.subspan(bytes)};
-  ++own_.count;
+  Queue& out = own_.out;
+  Mover::Ticket& ticket = own_.fills[out.passes % kPlanes];
+  if (out.isDone() || !mover_.finished(ticket)) return false;
+  const std::span<std::byte> from = partOf(out.block(), out.passes);
+  std::byte* const to = partOf(own_.in.blocks.at(out.next), out.passes).data();
+  if (!from.empty() && to != from.data()) ticket = mover_.copy(to, from.data(), from.size());
+  if (++out.passes < layout_.passesFor(out.block().size())) return true;
+  out.passes = 0;
+  ++out.next;
   return true;
 }
 
 bool Exchange::fill(Partner& partner) {
-  Sending& out = partner.out;
-  const uint64_t slot = out.filled % kPlanes;
-  if (out.filled == out.passes || out.filled - out.sent == kPlanes || !partner.channel->isQuiet(out.marks[slot])) {
+  const std::span<std::byte> block = partner.out.block();
+  const uint64_t slot = partner.filled % kPlanes;
+  if (partner.filled == layout_.passesFor(block.size()) || partner.filled - partner.out.passes == kPlanes ||
+      !partner.channel->isQuiet(partner.marks[slot])) {
     return false;
   }
-  if (!out.block.empty()) {
-    out.fills[slot] =
-        mover_.copy(planes_ + layout_.sendSlot(partner.channel->peer(), slot),
-                    &out.block[out.filled * layout_.slotBytes], bytesInPass(out.block.size(), out.filled));
+  if (const std::span<std::byte> part = partOf(block, partner.filled); !part.empty()) {
+    std::byte* const to = slots_.toSendFrom(layout_, partner.channel->peer(), block.size(), slot);
+    partner.fills[slot] = mover_.copy(to, part.data(), part.size());
   }
-  ++out.filled;
+  ++partner.filled;
   return true;
 }
 
-bool Exchange::hasPlane(const Partner& partner) {
-  return partner.sent - partner.channel->word(kConsumedWord) < kPlanes;
-}
-
-bool Exchange::hasSent(const Partner& partner) {
-  const Sending& out = partner.out;
-  return out.sent == out.passes && partner.channel->isQuiet(out.marks[(out.passes - 1) % kPlanes]);
-}
-
-bool Exchange::send(Partner& partner) {
+bool Exchange::sendEager(Partner& partner) {
   Channel& channel = *partner.channel;
-  Sending& out = partner.out;
-  if (hasSent(partner)) return false;
   channel.throwIfSendsFailed();
-  if (out.sent == out.passes) return false;
+  channel.throwIfPeerIsGone();
+  const size_t bytes = partner.out.block().size();
+  Outbox* const outbox = channel.outbox(bytes);
+  if (outbox == nullptr || partner.filled == 0 || !mover_.finished(partner.fills[0])) return false;
+  ++partner.out.next;
+  partner.filled = 0;
+  outbox->sendEager({slots_.toSendFrom(layout_, channel.peer(), bytes, 0), bytes}, partner.sent, partner.out.isDone());
+  return true;
+}
+
+bool Exchange::hasPassInFlight(const Partner& partner) {
+  return !std::ranges::all_of(partner.marks, [&](Outbox::Mark mark) { return partner.channel->isQuiet(mark); });
+}
+
+bool Exchange::sendPass(Partner& partner, bool mayStart) {
+  Channel& channel = *partner.channel;
+  Queue& out = partner.out;
+  const bool allSent = out.passes == layout_.passesFor(out.block().size());
+  if (allSent && !hasPassInFlight(partner)) {
+    ++out.next;
+    out.passes = partner.filled = 0;
+    return true;
+  }
+  channel.throwIfSendsFailed();
+  if (allSent) return false;
   channel.throwIfPeerIsGone();
 
-  const uint64_t slot = out.sent % kPlanes;
-  const size_t bytes = bytesInPass(out.block.size(), out.sent);
+  const uint64_t slot = out.passes % kPlanes;
+  const size_t bytes = partOf(out.block(), out.passes).size();
+  const bool hasPlane = partner.sent - channel.word(kConsumedWord) < kPlanes;
   Outbox* const outbox = channel.outbox(bytes);
-  if (outbox == nullptr || out.sent == out.filled || !hasPlane(partner) || !mover_.finished(out.fills[slot])) {
+  if (!mayStart || !hasPlane || outbox == nullptr || out.passes == partner.filled ||
+      !mover_.finished(partner.fills[slot])) {
     return false;
   }
   const uint64_t plane = partner.sent % kPlanes;
   outbox->put({{kPlanesWindow, layout_.receiveSlot(layout_.rank, plane)},
                {kPlanesWindow, layout_.sendSlot(channel.peer(), slot)},
                bytes});
-  outbox->signal(kSizeWords + plane, out.block.size());
-  outbox->signal(kTokenWords + plane, tokenFor(out.sent));
-  out.marks[slot] = outbox->mark();
-  ++out.sent;
-  ++partner.sent;
+  outbox->signal(kSizeWords + plane, out.block().size());
+  outbox->signal(kTokenWords + plane, ++partner.sent);
+  partner.marks[slot] = outbox->mark();
+  ++out.passes;
   return true;
 }
 
-bool Exchange::take(Partner& partner) {
-  const Channel& channel = *partner.channel;
-  Receiving& in = partner.in;
-  if (in.taken == in.passes) return false;
-  const uint64_t plane = partner.taken % kPlanes;
-  if (channel.word(kTokenWords + plane) != tokenFor(in.taken)) {
-    channel.throwIfPeerIsGone();
-    return false;
+// In place, a part must have been copied out before the peer's takes its place.
+bool Exchange::mayOverwrite(const Partner& partner) const {
+  const Queue& out = partner.out;
+  const uint64_t pass = partner.in.passes;
+  if (out.isDone() || out.block().data() != partner.in.block().data() || out.passes > pass) return true;
+  return partner.filled > pass && mover_.finished(partner.fills[pass % kPlanes]);
+}
+
+bool Exchange::hasNextPass(const Partner& partner) {
+  return partner.channel->word(kTokenWords + partner.taken % kPlanes) == partner.taken + 1;
+}
+
+// Of whatever the peer sent next, if that is here. An eager message can overtake the passes before it.
+void Exchange::requireExpectedSize(const Partner& partner) {
+  const Inbox::Eager* const eager = partner.channel->nextEager();
+  const bool isEagerNext = eager != nullptr && eager->passesBefore == partner.taken;
+  if (!isEagerNext && !hasNextPass(partner)) return partner.channel->throwIfPeerIsGone();
+  const size_t size = isEagerNext ? eager->bytes.size() : partner.channel->word(kSizeWords + partner.taken % kPlanes);
+  if (size == partner.in.block().size()) return;
+  throw Error(Fault::kUsage, "rank {} sends {} bytes where this rank expects {}; make the counts match",
+              partner.channel->peer(), size, partner.in.block().size());
+}
+
+bool Exchange::takeEager(Partner& partner) {
+  Channel& channel = *partner.channel;
+  const Inbox::Eager* const eager = channel.nextEager();
+  if (eager == nullptr || eager->passesBefore != partner.taken || !mover_.finished(partner.eagerDrain)) return false;
+  if (const std::span<std::byte> block = partner.in.block(); !block.empty()) {
+    std::byte* const slot = slots_.toReceiveEagerIn(channel.peer());
+    std::ranges::copy(eager->bytes, slot);
+    partner.eagerDrain = mover_.copy(block.data(), slot, block.size());
   }
-  if (const uint64_t size = channel.word(kSizeWords + plane); size != in.block.size()) {
-    throw Error(Fault::kUsage, "rank {} sends {} bytes where this rank expects {}; make the counts match",
-                channel.peer(), size, in.block.size());
-  }
-  partner.drains[plane] = in.block.empty() ? Mover::kNoCopy
-                                           : mover_.copy(&in.block[in.taken * layout_.slotBytes],
-                                                         planes_ + layout_.receiveSlot(channel.peer(), plane),
-                                                         bytesInPass(in.block.size(), in.taken));
-  ++in.taken;
-  ++partner.taken;
+  channel.popEager();
+  ++partner.in.next;
   return true;
 }
 
-// Only while more of this call is to come. The rest is said when the next call begins.
-bool Exchange::acknowledge(Partner& partner) {
-  if (partner.in.taken == partner.in.passes) return false;
-  while (partner.consumed < partner.taken && mover_.finished(partner.drains[partner.consumed % kPlanes])) {
-    ++partner.consumed;
-  }
-  if (partner.acknowledged == partner.consumed) return false;
-  partner.channel->throwIfSendsFailed();
-  Outbox* const outbox = partner.channel->outbox();
-  if (outbox == nullptr) return false;
-  outbox->signalPromptly(kConsumedWord, partner.acknowledged = partner.consumed);
+bool Exchange::takePass(Partner& partner) {
+  if (!hasNextPass(partner)) return false;
+  Queue& in = partner.in;
+  const uint64_t plane = partner.taken++ % kPlanes;
+  const std::span<std::byte> part = partOf(in.block(), in.passes);
+  partner.drains[plane] =
+      mover_.copy(part.data(), slots_.planes + layout_.receiveSlot(partner.channel->peer(), plane), part.size());
+  if (++in.passes < layout_.passesFor(in.block().size())) return true;
+  in.passes = 0;
+  ++in.next;
   return true;
+}
+
+bool Exchange::acknowledge() {
+  bool moved = false;
+  for (Partner& partner : partners_) {
+    uint64_t consumed = partner.acknowledged;
+    while (consumed < partner.taken && mover_.finished(partner.drains[consumed % kPlanes])) ++consumed;
+    Outbox* const outbox = consumed != partner.acknowledged ? partner.channel->outbox() : nullptr;
+    if (outbox == nullptr) continue;
+    outbox->signalPromptly(kConsumedWord, partner.acknowledged = consumed);
+    moved = true;
+  }
+  return moved;
 }
 
 bool Exchange::isDone() const {
-  const auto isThrough = [](const Partner& partner) {
-    return hasSent(partner) && partner.in.taken == partner.in.passes;
-  };
-  return own_.rest.sent.empty() && std::ranges::all_of(partners_, isThrough);
+  const auto isThrough = [](const Partner& partner) { return partner.out.isDone() && partner.in.isDone(); };
+  return own_.out.isDone() && std::ranges::all_of(partners_, isThrough);
 }
 
 std::string Exchange::describeWait() const {
   for (const Partner& partner : partners_) {
-    if (partner.in.taken == partner.in.passes) continue;
-    const uint64_t seen = partner.channel->word(kTokenWords + partner.taken % kPlanes);
-    return text("pass {} of {} from rank {}, whose token is still {:#x} (call {}, pass {})", partner.in.taken + 1,
-                partner.in.passes, partner.channel->peer(), seen, seen >> 32, seen & UINT32_MAX);
+    const int peer = partner.channel->peer();
+    if (!partner.in.isDone()) return text("rank {} to send {} bytes", peer, partner.in.block().size());
+    if (!partner.out.isDone()) return text("rank {} to receive {} bytes", peer, partner.out.block().size());
   }
-  const auto late = std::ranges::find_if_not(partners_, hasSent);
-  if (late == partners_.end()) return "the copy of this rank's own block";
-  return text("rank {} to take pass {} of {}; its token says that it has consumed {} of all {} sent",
-              late->channel->peer(), std::min(late->out.sent + 1, late->out.passes), late->out.passes,
-              late->channel->word(kConsumedWord), late->sent);
+  return "the copy of this rank's own block";
 }
 
 }  // namespace braid::offload

@@ -1,9 +1,9 @@
-// One worker's share of all-to-all.
+// One worker's share of a call's messages. Each pair of ranks keeps its own count, so ranks need not make the same
+// calls.
 //
-// A block goes in passes of one slot each, and an empty block in one empty pass. The passes between two ranks are
-// counted over all calls, and take the two planes in turn. Each is a put and then a token, which names call and pass.
-// A plane is written again only once the peer has said that it took the last pass out. For a call's last pass that word
-// travels with the next call's data, so small calls cost one message for each peer, with no barrier and no reset.
+// An eager message travels in parcels, and waits in the receiver's inbox. A larger one goes in passes of one slot each,
+// which take the pair's two planes in turn. A pass is a put and then a token with its number, and a plane is written
+// again only once the peer has said that it took the last pass out.
 #pragma once
 
 #include "offload/channel.h"
@@ -15,12 +15,14 @@ namespace braid::offload {
 class Exchange {
  public:
   // The channels stand in the order in which their peers are served.
-  Exchange(const Layout& layout, std::byte* planes, Mover& mover, std::span<Channel> channels);
+  Exchange(const Layout& layout, Slots slots, Mover& mover, std::span<Channel> channels);
 
-  void begin(uint64_t number, const Call& call);
+  void begin(const Call& call);
   // True if anything moved. Throws if a peer that it waits for is gone, or has other sizes.
   bool advance();
-  // All sends are quiet, and the mover has been asked for all copies.
+  // Tells peers which planes are free again, also between calls. True if it told one.
+  bool acknowledge();
+  // Nothing more is needed of the call's buffers, once the mover has made the copies that it was asked for.
   bool isDone() const;
   // What an unfinished call waits for.
   std::string describeWait() const;
@@ -28,61 +30,50 @@ class Exchange {
  private:
   using ByPlane = std::array<Mover::Ticket, kPlanes>;
 
-  struct Sending {
-    std::span<const std::byte> block;
-    uint64_t passes = 0;
-    uint64_t filled = 0;
-    uint64_t sent = 0;
-    ByPlane fills{};
-    std::array<Outbox::Mark, kPlanes> marks{};
-  };
+  // One direction's messages in this call, which go one after another.
+  struct Queue {
+    bool isDone() const { return next == blocks.size(); }
+    std::span<std::byte> block() const { return blocks[next]; }
 
-  struct Receiving {
-    std::span<std::byte> block;
-    uint64_t passes = 0;
-    uint64_t taken = 0;
+    std::vector<std::span<std::byte>> blocks;
+    size_t next = 0;
+    uint64_t passes = 0;  // of that block, so far
   };
 
   struct Partner {
     Channel* channel;
-    Sending out;
-    Receiving in;
-    // Over all calls.
+    Queue out;
+    Queue in;
+    uint64_t filled = 0;  // passes of the outgoing block
+    ByPlane fills{};
+    std::array<Outbox::Mark, kPlanes> marks{};
+    ByPlane drains{};
+    Mover::Ticket eagerDrain = Mover::kNoCopy;
+    // Passes, over all calls.
     uint64_t sent = 0;
     uint64_t taken = 0;
-    uint64_t consumed = 0;
     uint64_t acknowledged = 0;
-    ByPlane drains{};
-  };
-
-  // The rank's own block, which needs no network.
-  struct OwnCopy {
-    Call::Blocks rest;
-    ByPlane tickets{};
-    uint64_t count = 0;
   };
 
   bool copyOwn();
   bool fill(Partner& partner);
-  bool send(Partner& partner);
-  bool take(Partner& partner);
-  bool acknowledge(Partner& partner);
-  void admitNextGroup();
+  bool sendEager(Partner& partner);
+  bool sendPass(Partner& partner, bool mayStart);
+  bool takeEager(Partner& partner);
+  bool takePass(Partner& partner);
 
-  size_t bytesInPass(size_t blockBytes, uint64_t pass) const;
-  uint64_t tokenFor(uint64_t pass) const { return number_ << 32 | (pass + 1); }
-  static bool hasPlane(const Partner& partner);
-  static bool hasSent(const Partner& partner);
-  static bool isSmall(const Partner& partner) { return partner.out.block.size() <= kParcelBytes; }
+  std::span<std::byte> partOf(std::span<std::byte> block, uint64_t pass) const;
+  bool mayOverwrite(const Partner& partner) const;
+  static bool hasPassInFlight(const Partner& partner);
+  static bool hasNextPass(const Partner& partner);
+  static void requireExpectedSize(const Partner& partner);
 
   const Layout& layout_;
-  std::byte* planes_;
+  Slots slots_;
   Mover& mover_;
   std::vector<Partner> partners_;
-  bool copiesOwn_ = false;
-  OwnCopy own_;
-  uint64_t number_ = 0;
-  size_t admitted_ = 0;  // partners after these send only if they are small
+  std::vector<Partner*> partnerOf_;  // by rank; null for another worker's
+  Partner own_{};                    // the rank's messages to itself, which need no network
 };
 
 }  // namespace braid::offload

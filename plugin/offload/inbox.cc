@@ -1,11 +1,16 @@
 #include "offload/inbox.h"
 
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 
 namespace braid::offload {
 namespace {
+
+// Of the sender's, whose eager messages wait here before it is held up. Programs count on NCCL's buffering, which is 8
+// messages. A whole call is always taken, since its sender may receive nothing until it has sent it all.
+constexpr size_t kMostCallsHeld = 16;
 
 void requireSound(bool sound) {
   if (!sound) throw Error(Fault::kRemote, "the peer sent a malformed parcel; give all ranks one version of Braid");
@@ -32,6 +37,7 @@ void Inbox::postParcels() {
 // One at most, so that what it brings is not kept waiting for another poll.
 bool Inbox::readParcel() {
   if (parcelsRead_ == parcelsPosted_ || heardGoodbye_ || noticed_ - landed_ == arrivals_.size()) return false;
+  if (callsHeld_ >= kMostCallsHeld) return false;
   if (!unread_) {
     const std::optional<size_t> bytes = line_.network.test(parcelRequests_[parcelsRead_ % kParcels]);
     if (!bytes) return false;
@@ -52,6 +58,10 @@ size_t Inbox::obey(std::span<const std::byte> rest) {
   std::memcpy(&record, rest.data(), sizeof record);
   requireSound(record.kind <= Record::Kind::kGoodbye && record.word < trigger::kWordsForRank);
 
+  if (record.kind == Record::Kind::kEager) {
+    collectEager(record, rest.subspan(sizeof record));
+    return sizeof record + Record::padded(record.bytes);
+  }
   if (record.kind == Record::Kind::kInlinePut || record.kind == Record::Kind::kNotice) {
     const Window& window = windows_.holding({record.window, record.number}, record.bytes, rank_);
     std::byte* const place = window.data + record.number;
@@ -70,6 +80,19 @@ size_t Inbox::obey(std::span<const std::byte> rest) {
     arrival(noticed_++) = {record};
   }
   return sizeof record;
+}
+
+void Inbox::collectEager(const Record& record, std::span<const std::byte> rest) {
+  requireSound(Record::padded(record.bytes) <= rest.size() && partialEager_.size() + record.bytes <= kMostEagerBytes);
+  partialEager_.insert(partialEager_.end(), rest.begin(), rest.begin() + record.bytes);
+  if (record.word == Record::kMoreToCome) return;
+  eager_.push_back({std::exchange(partialEager_, {}), record.number, record.word == Record::kEndsCall});
+  callsHeld_ += eager_.back().endsCall ? 1 : 0;
+}
+
+void Inbox::popEager() {
+  callsHeld_ -= eager_.front().endsCall ? 1 : 0;
+  eager_.pop_front();
 }
 
 bool Inbox::postPayloads() {

@@ -1,8 +1,10 @@
-// Carries out one peer's puts and signals.
+// Carries out one peer's puts and signals, and holds its eager messages until they are asked for.
 //
 // No NIC writes a signal. This stores it, after the connection has reported every earlier payload whole, however that
 // was sliced, replayed or staged, and after a flush if it went to a GPU.
 #pragma once
+
+#include <deque>
 
 #include "offload/parcel.h"
 
@@ -10,6 +12,12 @@ namespace braid::offload {
 
 class Inbox {
  public:
+  struct Eager {
+    std::vector<std::byte> bytes;
+    uint64_t passesBefore = 0;
+    bool endsCall = false;
+  };
+
   // `words` are the peer's signals.
   Inbox(const Mesh& mesh, const Windows& windows, Pages& pages, uint64_t* words, int rank, int peer)
       : line_(mesh, mesh.connections(peer).in, pages), windows_(windows), words_(words), rank_(rank), peer_(peer) {}
@@ -18,6 +26,9 @@ class Inbox {
   bool advance();
 
   uint64_t word(size_t index) const { return words_[index]; }
+  const Eager* nextEager() const { return eager_.empty() ? nullptr : &eager_.front(); }
+  void popEager();
+  bool hasPayloads() const { return payloadsInFlight_ != 0; }
   // It has said goodbye, and all that it sent has landed.
   bool peerHasLeft() const { return peerHasLeft_; }
 
@@ -34,6 +45,7 @@ class Inbox {
   bool readParcel();
   // Returns the bytes that it takes in its parcel.
   size_t obey(std::span<const std::byte> rest);
+  void collectEager(const Record& record, std::span<const std::byte> rest);
   void postParcels();
   bool postPayloads();
   bool land();
@@ -50,6 +62,10 @@ class Inbox {
   uint64_t parcelsPosted_ = 0;
   uint64_t parcelsRead_ = 0;
   std::optional<std::span<const std::byte>> unread_;  // of the oldest parcel, once it is here
+
+  std::deque<Eager> eager_;
+  std::vector<std::byte> partialEager_;
+  size_t callsHeld_ = 0;
 
   std::array<Arrival, kUnlandedRecords> arrivals_{};
   uint64_t noticed_ = 0;

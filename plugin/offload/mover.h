@@ -1,20 +1,17 @@
-// The caller's side of an all-to-all: it says when a call begins, and copies between its buffers and the planes.
+// The caller's side of a call: it says when one begins, and copies between its buffers and the slots.
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <vector>
+
+#include "offload/message.h"
 
 namespace braid::offload {
 
+// Messages that make progress together, as those of an NCCL group do. Each to the rank itself has its receive here too.
 struct Call {
-  struct Blocks {
-    std::span<const std::byte> sent;
-    std::span<std::byte> received;
-  };
-
-  std::vector<Blocks> byPeer;
-  bool prefilled = false;  // as it begins, each other rank's first pass is in its send slot of plane 0
+  std::vector<Message> messages;
+  bool prefilled = false;  // as it begins, the first pass for each other rank is in Slots::toSendFrom
 };
 
 // All workers use it at once.
@@ -31,7 +28,7 @@ class Mover {
   virtual Outlook outlook() const = 0;
   // Null until the call with this number, from 1, has begun. Only one runs at a time.
   virtual const Call* call(uint64_t number) = 0;
-  // A call has at most four unfinished for each rank.
+  // A call has at most eight unfinished for each rank.
   virtual Ticket copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
   virtual bool finished(Ticket ticket) = 0;
   // The call is over when its copies are.

@@ -13,13 +13,25 @@ bool Outbox::hasRoom(size_t bytes) const {
          payloads_.queued - payloads_.done < kQueuedPayloads;
 }
 
+void Outbox::appendInline(std::span<const std::byte> bytes, const auto& recordFor) {
+  size_t offset = 0;
+  do {
+    if (openBytes_ + sizeof(Record) >= kParcelBytes) seal();
+    const size_t part = std::min(bytes.size() - offset, kParcelBytes - openBytes_ - sizeof(Record));
+    std::ranges::copy(bytes.subspan(offset, part), append(recordFor(offset, part), Record::padded(part)));
+    offset += part;
+  } while (offset < bytes.size());
+}
+
 void Outbox::put(const Put& put) {
   const Window& source = windows_.holding(put.from, put.bytes, rank_);
   const Window& target = windows_.holding(put.to, put.bytes, peer_);
   if (put.bytes == 0) return;
   std::byte* const data = source.data + put.from.offset;
   if (put.bytes <= kMostInlineBytes && !source.extents[rank_].onGpu && !target.extents[peer_].onGpu) {
-    return putInline(put.to, {data, put.bytes});
+    return appendInline({data, put.bytes}, [&](size_t offset, size_t part) {
+      return Record::ofPut(Record::Kind::kInlinePut, {put.to.window, put.to.offset + offset}, part);
+    });
   }
   if (openNotices_ == kNoticesInParcel) seal();
   append(Record::ofPut(Record::Kind::kNotice, put.to, put.bytes));
@@ -28,14 +40,12 @@ void Outbox::put(const Put& put) {
   ++payloads_.queued;
 }
 
-void Outbox::putInline(Place to, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    if (openBytes_ + sizeof(Record) >= kParcelBytes) seal();
-    const size_t part = std::min(bytes.size(), kParcelBytes - openBytes_ - sizeof(Record));
-    std::memcpy(append(Record::ofPut(Record::Kind::kInlinePut, to, part), Record::padded(part)), bytes.data(), part);
-    bytes = bytes.subspan(part);
-    to.offset += part;
-  }
+void Outbox::sendEager(std::span<const std::byte> bytes, uint64_t passesBefore, bool endsCall) {
+  appendInline(bytes, [&](size_t offset, size_t part) {
+    const Record::Ending last = endsCall ? Record::kEndsCall : Record::kEndsMessage;
+    return Record{Record::Kind::kEager, 0, offset + part < bytes.size() ? Record::kMoreToCome : last,
+                  static_cast<uint32_t>(part), passesBefore};
+  });
 }
 
 std::byte* Outbox::append(const Record& record, size_t trailing) {

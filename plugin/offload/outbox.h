@@ -16,10 +16,11 @@ class Outbox {
   Outbox(const Mesh& mesh, const Windows& windows, Pages& pages, int rank, int peer)
       : line_(mesh, mesh.connections(peer).out, pages), windows_(windows), rank_(rank), peer_(peer) {}
 
-  // For a put of so many bytes, and three signals.
+  // For a put or an eager message of so many bytes, and three signals.
   bool hasRoom(size_t bytes) const;
   // Throws if it lies outside either window.
   void put(const Put& put);
+  void sendEager(std::span<const std::byte> bytes, uint64_t passesBefore, bool endsCall);
   void signal(uint16_t word, uint64_t value) { append({Record::Kind::kSignal, 0, word, 0, value}); }
   void signalPromptly(uint16_t word, uint64_t value) { append({Record::Kind::kPromptSignal, 0, word, 0, value}); }
   void sayGoodbye() { append({Record::Kind::kGoodbye}); }
@@ -27,6 +28,7 @@ class Outbox {
   Mark mark() const { return {parcels_.queued + (openBytes_ != 0 ? 1 : 0), payloads_.queued}; }
   // Whether all up to the mark has left.
   bool isQuiet(Mark upTo) const { return parcels_.done >= upTo.parcels && payloads_.done >= upTo.payloads; }
+  bool hasPayloads() const { return payloads_.done != payloads_.queued; }
 
   // True if anything moved.
   bool advance();
@@ -50,7 +52,8 @@ class Outbox {
 
   // Returns where `trailing` bytes go after it.
   std::byte* append(const Record& record, size_t trailing = 0);
-  void putInline(Place to, std::span<const std::byte> bytes);
+  // In as many records as it takes. `recordFor` is given the offset and the size of each part.
+  void appendInline(std::span<const std::byte> bytes, const auto& recordFor);
   void seal();
   bool post(auto& queue, size_t mostInFlight);
   bool retire(auto& queue);

@@ -1,11 +1,13 @@
 // What travels on a connection of the offload engine.
 //
-// A parcel is a run of records, and goes to a buffer that is always posted. A small put travels inside parcels.
-// Any other sends a notice, upon which the target posts the very place in its window, and the payload is written there.
+// A parcel is a run of records, and goes to a buffer that is always posted. Eager messages and small puts travel
+// inside parcels. Any other put sends a notice, upon which the target posts the very place in its window, and the
+// payload is written there.
 #pragma once
 
 #include "base/limits.h"
 #include "base/standing_tag.h"
+#include "offload/message.h"
 #include "offload/pages.h"
 #include "offload/windows.h"
 
@@ -29,8 +31,12 @@ struct Record {
     kNotice,
     kSignal,        // waits for all earlier payloads
     kPromptSignal,  // does not
+    kEager,         // a part of an eager message, whose bytes follow. `number` counts the passes sent before it.
     kGoodbye,       // waits for them, and is the last
   };
+
+  // The `word` of an eager part.
+  enum Ending : uint16_t { kMoreToCome, kEndsMessage, kEndsCall };
 
   static constexpr size_t padded(size_t bytes) { return (bytes + 15) / 16 * 16; }
   static Record ofPut(Kind kind, Place to, size_t bytes) {
@@ -47,6 +53,7 @@ static_assert(sizeof(Record) == 16);
 
 // Up to here, two copies cost less than the round trip of a notice and its advert.
 inline constexpr size_t kMostInlineBytes = 64 << 10;
+static_assert(kMostEagerBytes <= kMostInlineBytes);
 
 // One connection, with its ring of parcel buffers.
 struct Line {

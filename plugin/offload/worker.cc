@@ -44,12 +44,13 @@ struct Fields {
 Worker::Worker(Commons& commons, int index, Pages& shared, Pages& own)
     : commons_(commons),
       channels_(channelsOf(commons, index, own)),
-      exchange_(commons.layout, commons.planes, commons.mover, channels_),
+      exchange_(commons.layout, commons.slots, commons.mover, channels_),
       fromGpu_{{shared, kGpuFifoShift}},
       fromHost_{{own, kHostFifoShift}} {}
 
 bool Worker::step() {
   bool moved = runCall();
+  moved |= exchange_.acknowledge();
   moved |= runTriggers();
   for (Channel& channel : channels_) moved |= channel.send();
   for (Channel& channel : channels_) moved |= channel.receive();
@@ -57,6 +58,8 @@ bool Worker::step() {
 }
 
 bool Worker::isIdle() const { return !inCall_ && std::ranges::all_of(channels_, &Channel::isIdle); }
+
+bool Worker::hasBulk() const { return std::ranges::any_of(channels_, &Channel::hasPayloads); }
 
 void Worker::leave() {
   if (!fromGpu_.queue.peek() && !fromHost_.queue.peek()) std::ranges::for_each(channels_, &Channel::leave);
@@ -76,7 +79,8 @@ bool Worker::runCall() {
   if (!inCall_) {
     const Call* const call = commons_.mover.call(callsBegun_ + 1);
     if (call == nullptr) return false;
-    exchange_.begin(++callsBegun_, *call);
+    exchange_.begin(*call);
+    ++callsBegun_;
     inCall_ = true;
   }
   const bool moved = exchange_.advance();
@@ -87,9 +91,11 @@ bool Worker::runCall() {
     return true;
   }
   if (!isOverdue(stalledSince_)) return false;
-  throw Error(Fault::kRemote,
-              "all-to-all {} has waited {:g} s for {}; check that rank, or raise BRAID_OFFLOAD_TIMEOUT_MS", callsBegun_,
-              timeoutSeconds(), exchange_.describeWait());
+  // As in NCCL, only the job knows how long is too long.
+  commons_.log.warn("offloaded call {} of rank {} has waited {:g} s for {}, and goes on waiting", callsBegun_,
+                    commons_.layout.rank, timeoutSeconds(), exchange_.describeWait());
+  stalledSince_ = Time::max();
+  return false;
 }
 
 // The host's triggers come after all that the GPU had given before them.

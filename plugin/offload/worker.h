@@ -1,6 +1,7 @@
-// What one thread does: it owns some of the peers, and serves their channels, triggers and share of all-to-all.
+// What one thread does: it owns some of the peers, and serves their channels, triggers and share of each call.
 #pragma once
 
+#include "base/log.h"
 #include "offload/exchange.h"
 #include "offload/trigger_queue.h"
 
@@ -12,8 +13,9 @@ struct Commons {
   const Clock& clock;
   const Mesh& mesh;
   Mover& mover;
-  std::byte* planes;
+  Slots slots;
   uint64_t* signals;
+  Log& log;
   Windows windows{mesh};
   std::atomic<uint64_t> sharesDone{0};
 };
@@ -32,6 +34,8 @@ class Worker {
   bool step();
   // It waits for nothing that it has begun.
   bool isIdle() const;
+  // Payloads are on the wire, and the network may need its processor for them.
+  bool hasBulk() const;
 
   void leave();
   bool hasParted() const;

@@ -80,6 +80,13 @@ Estimate Model::estimate(uint64_t bytes) const {
                shareOf(shape_.ranks, below_->shape.ranks, above_->shape.ranks), Basis::kInterpolated);
 }
 
+bool Model::covers(uint64_t bytes) const {
+  const auto misses = [&](const Table* table) {
+    return table != nullptr && (bytes < table->points.front().bytes || bytes > table->points.back().bytes);
+  };
+  return (below_ != nullptr || above_ != nullptr) && !misses(below_) && !misses(above_);
+}
+
 double Model::curveUs(const Shape& shape, uint64_t bytes) const {
   if (curve_ == nullptr) return 1;
   constexpr double kLeastUs = 1e-9;  // it is divided by
@@ -91,6 +98,8 @@ Estimate Model::read(const Table& table, uint64_t bytes) const {
   const auto next = std::ranges::lower_bound(table.points, bytes, {}, &Point::bytes);
   if (next == table.points.begin()) {
     const bool alike = next->bytes <= kLatencyBoundBytes || bytes >= next->bytes / 2;
+    // The collective library's engines differ too much in their fixed costs for that.
+    if (alike && op_ == Op::kAllToAll && bytes < next->bytes) return {next->us, 0, Basis::kExtrapolated};
     return alike ? at(*next) : Estimate{next->us, 0, Basis::kBorrowed};
   }
   const Point& last = *(next - 1);

@@ -33,6 +33,8 @@ class Model {
   static std::optional<Model> ofSchedule(const Profile& profile, const Shape& shape, std::string_view schedule);
 
   Estimate estimate(uint64_t bytes) const;
+  // Whether it has tables, and each has measured this size or on both sides of it.
+  bool covers(uint64_t bytes) const;
 
   // Null inside one partition, and in a profile that has only tables.
   const Curve* curve() const { return curve_; }

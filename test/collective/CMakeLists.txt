@@ -5,16 +5,29 @@ target_link_libraries(collective_test PRIVATE braid_schedules GTest::gmock_main)
 gtest_discover_tests(collective_test TEST_PREFIX collective. DISCOVERY_MODE PRE_TEST
                      PROPERTIES LABELS collective TIMEOUT 300)
 
-add_executable(collective-job job_checks.cc job_main.cc job_offload.cc job_timing.cc)
+add_executable(collective-job job_checks.cc job_failures.cc job_main.cc job_offload.cc job_random.cc job_timing.cc)
 target_link_libraries(collective-job PRIVATE braid-library braid_base)
 set_target_properties(collective-job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH_USE_ORIGIN ON)
 
-add_library(fake_collective_gpu SHARED fake_gpu.cc)
-target_compile_options(fake_collective_gpu PRIVATE -O0)
+add_library(fake_collective_gpu SHARED fake_cuda.cc fake_nccl.cc)
 target_link_libraries(fake_collective_gpu PRIVATE braid_base)
+target_link_options(fake_collective_gpu PRIVATE LINKER:-Bsymbolic-functions) # as NCCL, it never calls itself through hooks
 set_target_properties(fake_collective_gpu PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
 
-foreach(suite Plan Bench Library)
-  add_python_test(collective.Command.${suite} collective ${CMAKE_CURRENT_SOURCE_DIR}/end_to_end.py $<TARGET_FILE:braid>
-                  $<TARGET_FILE:collective-job> $<TARGET_FILE:fake_collective_gpu> ${suite})
+add_library(linked-caller MODULE linked_caller.cc)
+target_link_libraries(linked-caller PRIVATE fake_collective_gpu ${CMAKE_DL_LIBS})
+target_link_options(linked-caller PRIVATE LINKER:-z,now,-z,relro)
+
+foreach(suite Plan Bench)
+  add_python_test(collective.Command.${suite} collective ${CMAKE_CURRENT_SOURCE_DIR}/end_to_end.py $<TARGET_FILE:braid> ${suite})
 endforeach()
+
+if(BRAID_SANITIZE)
+  set(python_rig env SANITIZED=1)
+endif()
+foreach(suite Api Routing Failures OneSided RandomPrograms)
+  add_python_test(collective.Library.${suite} collective ${CMAKE_CURRENT_SOURCE_DIR}/library.py ${PROJECT_BINARY_DIR} ${suite})
+endforeach()
+
+add_test(NAME collective.PtxIsCurrent COMMAND ${PROJECT_SOURCE_DIR}/plugin/collective/device/generate --check)
+set_tests_properties(collective.PtxIsCurrent PROPERTIES LABELS nvcc)

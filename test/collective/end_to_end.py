@@ -1,6 +1,6 @@
-"""`braid plan`, `braid bench --schedule`, libbraid.so and the shim, as users meet them.
+"""`braid plan`, `braid explain` and `braid bench --schedule`, as users meet them.
 
-end_to_end.py BRAID JOB FAKE-GPU [TEST...]
+end_to_end.py BRAID [TEST...]
 """
 
 import json
@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
-from rigs.command import CommandTest, Job, main
+from rigs.command import CommandTest, main
 
-BRAID, JOB, FAKE = sys.argv[1:4]
+BRAID = sys.argv[1]
 SHIM = str(Path(BRAID).with_name("libbraid-shim.so"))
 QUICK = ("-b", "64", "-e", "1M", "-f", "32", "-n", "2", "-w", "1", "--idle-sleep", "100")
 TABLE = """
@@ -99,12 +99,18 @@ class Plan(ScheduleTest):
     def test_traffic_is_called_traffic(self) -> None:
         self.write_traffic()
         self.assertIn("fixed sizes and names no chunks", self.braid("plan", "check", "fixed.0.et"))
+        question = ("explain", "--op", "alltoall", "--ranks", "2", "--bytes", "8")
+        self.braid(*question, status=2, says="only braid bench --schedule", BRAID_SCHEDULES="fixed")
 
     def test_explain_gives_the_librarys_choice(self) -> None:
         self.file("p.toml").write_text(PROFILE)
         question = ("explain", "--op", "alltoall", "--ranks", "4", "--partition-size", "2", "--profile", "p.toml")
         for size, winner in (("512", "two-level"), ("1M", "nccl")):
             self.assertEqual(json.loads(self.braid(*question, "--bytes", size, "--json"))["library"]["winner"], winner)
+        below = json.loads(self.braid(*question, "--bytes", "32", "--json"))["library"]
+        self.assertEqual(
+            (below["winner"], {one["basis"] for one in below["candidates"][:2]}), ("nccl", {"extrapolated"})
+        )
         forced = self.braid(*question, "--bytes", "512", BRAID_ALLTOALL="direct")
         self.assertIn("direct, since BRAID_ALLTOALL says so", forced)
 
@@ -142,54 +148,5 @@ class Bench(ScheduleTest):
         self.assertRegex(report, r"(?s)fixed sizes and names no chunks.*\n +100 .*: 0 OK")
 
 
-class Library(ScheduleTest):
-    def job(self, ranks: int, *words: str, **variables: str) -> Job:
-        for stale in Path(self.directory).glob("id-*"):
-            stale.unlink()
-        variables |= {"JOB_FAKE": FAKE, "JOB_THREADS": str(ranks), "JOB_FOLDER": self.directory, "NCCL_DEBUG": "INFO"}
-        return self.expect(self.launch([JOB, *words], variables), 0)
-
-    def test_every_schedule_gives_the_right_bytes(self) -> None:
-        job = self.job(6, "check", BRAID_PARTITION_SIZE="2", BRAID_ALLTOALL="two-level")
-        self.assertEqual(list(json.loads(job.out.removeprefix("report: "))), ["2", "3", "4", "6", "non-blocking"])
-        self.assertIn("uneven all-to-all of 42006 bytes on 6 ranks: two-level", job.err)
-        self.assertIn("uneven all-to-all on 6 ranks: nccl", job.err)
-
-    def test_the_shim_steps_aside_where_it_must(self) -> None:
-        log = self.job(4, "shim", SHIM, BRAID_PARTITION_SIZE="2", BRAID_ALLTOALL="two-level").err
-        for words in ("4 ranks: two-level", "3 ranks: two-level", "ncclGroupStart", "not a blocking", "being captured"):
-            self.assertEqual(log.count(words), 1, log)
-
-    def test_a_profile_chooses(self) -> None:
-        self.file("p.toml").write_text(PROFILE)
-        log = self.job(4, "meet", BRAID_PROFILE="p.toml", BRAID_PARTITION_SIZE="2").err
-        self.assertIn("all-to-all of 512 bytes on 4 ranks: two-level, since the profile has it fastest", log)
-
-    def test_a_bad_setting_fails_every_rank(self) -> None:
-        self.write_traffic()
-        self.assertEqual(self.job(2, "meet", BRAID_ALLTOALL="best").out.count("'best' is no all-to-all"), 2)
-        self.assertEqual(self.job(2, "meet", BRAID_SCHEDULES="fixed").out.count("only braid bench --schedule"), 2)
-
-    def test_ranks_load_one_schedule_or_none(self) -> None:
-        for name in ("direct", "two-level"):
-            self.braid("plan", "export", name, "--ranks", "2", "-o", f"{name}.xml")
-        self.assertIn("2 ranks: direct#2, since it was loaded", self.job(2, "meet", "direct.xml", "direct.xml").err)
-        job = self.job(2, "meet", "direct.xml", "two-level.xml")
-        self.assertEqual(job.out.count("ranks 0 and 1 have different schedules"), 2)
-        self.assertIn("2 ranks: nccl", job.err)
-        out = self.job(2, "meet", "direct.xml", "missing.xml").out
-        self.assertIn("rank 0: braidScheduleLoad: rank 1 failed", out)
-        self.assertIn("rank 1: braidScheduleLoad: missing.xml: No such file", out)
-
-    def test_ranks_whose_files_differ_all_stay_with_nccl(self) -> None:
-        # Each thread reads another file under one name, as hosts with no shared folder do.
-        for rank in (0, 1):
-            self.file(f"rank-{rank}").mkdir()
-            self.file(f"rank-{rank}/p.toml").write_text(PROFILE.replace("900", f"90{rank}"))
-        log = self.job(2, "meet", BRAID_PROFILE="p.toml", BRAID_ALLTOALL="direct").err
-        self.assertIn("WARN COLL/Braid: ranks 0 and 1 differ", log)
-        self.assertIn("2 ranks: nccl, since the ranks' settings differ", log)
-
-
 if __name__ == "__main__":
-    main(sys.argv[4:])
+    main(sys.argv[2:])

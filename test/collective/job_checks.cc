@@ -107,7 +107,7 @@ class Checks {
     }
   }
 
-  // A larger call runs between the launches, which must not take the graph's scratch away.
+  // Another call runs between the launches, in the same scratch.
   void graph(const Enqueue& enqueue, size_t bytes, const std::function<void()>& between) {
     void* graph = nullptr;
     void* runnable = nullptr;
@@ -130,12 +130,7 @@ class Checks {
     const auto larger = [&] {
       expect("between", exchangeCase(200'000), true, 0, runner(comm, twoLevel, 200'000, kUint8));
     };
-    std::vector<int> allocations(3);
-    for (int& count : allocations) {
-      graph(runner(comm, twoLevel, 1001, kUint8), 1001, larger);
-      if (functionNamed("fakeAllocations") != nullptr) call("fakeAllocations", &count);
-    }
-    require(allocations.front() == allocations.back(), "a destroyed graph's scratch is not used again");
+    graph(runner(comm, twoLevel, 1001, kUint8), 1001, larger);
     if (!isOffloadForced()) return;
     for (const size_t bytes : {1001, 300'001}) {
       const Enqueue offloaded = runner(comm, find(comm, "offload"), bytes, kUint8);
@@ -161,8 +156,7 @@ class Checks {
         for (const bool inPlace : {false, true}) expect(path, given, inPlace, 0, runner(comm, schedule, count, type));
       }
     }
-    if (collective == "allreduce" && ranks_ == 2 && functionNamed("ncclAllReduce") != nullptr)
-      roundsAsNccl(comm, schedule);
+    if (collective == "allreduce" && ranks_ == 2 && !isFake()) roundsAsNccl(comm, schedule);
   }
 
   void ncclAllToAll(const uint8_t* input, uint8_t* output, size_t bytes) const {
@@ -217,15 +211,18 @@ void checkRefusals(const Rank& self, braidComm_t comm) {
       braidScheduleRun(reinterpret_cast<braidSchedule_t>(comm), self.input, self.output, 1, kUint8, comm, self.stream),
       "another communicator's");
   succeed(braidScheduleFind(&schedule, "two-level", comm));
-  expectRefusal(braidScheduleRun(schedule, self.input, self.output, size_t{1} << 37, kUint8, comm, self.stream),
-                "of scratch on the GPU");
+  expectRefusal(braidScheduleRun(schedule, self.input, self.output, size_t{1} << 40, kUint8, comm, self.stream),
+                "counts are in elements");
+  call("ncclGroupStart");
+  expectRefusal(braidScheduleLoad(&schedule, "any", comm), "make it outside ncclGroupStart");
+  call("ncclGroupEnd");
 }
 
 int checkOn(Rank& self, ncclComm* nccl, int ranks, const std::vector<std::string>& files) {
   braidComm_t comm = nullptr;
   succeed(braidCommCreate(&comm, nccl));
   Checks checks(self, nccl);
-  checks.builtins(comm, functionNamed("fakeAllocations") == nullptr);
+  checks.builtins(comm, !isFake());
   checks.uneven(comm);
   checks.graphs(comm);
   checkRefusals(self, comm);
@@ -261,7 +258,7 @@ int exchangeThroughShim(Rank& self, ncclComm* nccl) {
 
 void requireNoLeak() {
   int allocations = 2;  // the rank's own buffers
-  if (functionNamed("fakeAllocations") != nullptr) call("fakeAllocations", &allocations);
+  if (isFake()) call("fakeAllocations", &allocations);
   require(allocations == 2, "GPU memory has leaked");
 }
 
@@ -292,6 +289,15 @@ std::string checkLibrary(Rank& self, const std::vector<std::string>& files) {
 
 std::string checkShim(Rank& self) {
   ncclComm* const world = self.join();
+  int operations = 0;
+  int allocations = 2;
+  if (isFake()) {
+    call("fakeOperations", &operations);
+    call("fakeAllocations", &allocations);
+    call("linkedFindsItsOwnScope");
+    require(attempt("ncclSend", self.input, size_t{1}, kUint8, self.ranks, world, self.stream) != 0,
+            "a bad peer passed");
+  }
   ncclComm* const child = self.split(world, self.ranks - 1);
   int count = 0;
   for (ncclComm* const nccl : {child, world}) {
@@ -303,7 +309,59 @@ std::string checkShim(Rank& self) {
   count += exchangeThroughShim(self, nonBlocking);
   call("ncclCommDestroy", nonBlocking);
   requireNoLeak();
-  return text("{{\"checks\": {}}}", count);
+  return text(R"({{"checks": {}, "added_operations": {}, "added_allocations": {}}})", count, operations,
+              allocations - 2);
+}
+
+std::string checkScratch(Rank& self) {
+  ncclComm* const nccl = self.join();
+  const auto bytesTaken = [&] {
+    size_t before = 0;
+    size_t after = 0;
+    call("fakeBytesAllocated", &before);
+    braidComm_t comm = nullptr;
+    succeed(braidCommCreate(&comm, nccl));
+    Checks checks(self, nccl);
+    for (const size_t bytes : {100, 200'000, 212'001}) {
+      checks.expect("growing", checks.exchangeCase(bytes), false, 0,
+                    [&](auto* in, auto* out) { succeed(braidAllToAll(in, out, bytes, kUint8, comm, self.stream)); });
+    }
+    succeed(braidCommDestroy(comm));
+    call("fakeBytesAllocated", &after);
+    return after - before;
+  };
+  const size_t bytes = bytesTaken();
+  if (self.rank == 1) call("fakeLimitAllocations", size_t{0});
+  bytesTaken();
+  call("ncclCommDestroy", nccl);
+  requireNoLeak();
+  return text(R"({{"bytes": {}}})", bytes);
+}
+
+std::string checkOneThread(Rank& self) {
+  constexpr int kGpus = 3;
+  constexpr size_t kRoom = 1 << 20;
+  std::array<ncclComm*, kGpus> comms{};
+  std::array<CUstream_st*, kGpus> streams{};
+  call("ncclCommInitAll", comms.data(), kGpus, nullptr);
+  for (CUstream_st*& stream : streams) call("cuStreamCreate", &stream, 1U);
+  for (const size_t bytes : {100, 100'000}) {
+    for (int gpu = 0; gpu < kGpus; ++gpu) self.put(self.input + gpu * kRoom, Bytes(kGpus * bytes, gpu + 1));
+    call("ncclGroupStart");
+    for (int gpu = 0; gpu < kGpus; ++gpu) {
+      call("ncclAlltoAll", self.input + gpu * kRoom, self.output + gpu * kRoom, bytes, kUint8, comms[gpu],
+           streams[gpu]);
+    }
+    call("ncclGroupEnd");
+    for (CUstream_st* stream : streams) call("cuStreamSynchronize", stream);
+    for (int pair = 0; pair < kGpus * kGpus; ++pair) {
+      const uint8_t* const block = self.output + pair / kGpus * kRoom + pair % kGpus * bytes;
+      require(self.get(block, bytes) == Bytes(bytes, pair % kGpus + 1), "a block is wrong");
+    }
+  }
+  for (ncclComm* comm : comms) call("ncclCommDestroy", comm);
+  for (CUstream_st* stream : streams) call("cuStreamDestroy_v2", stream);
+  return "{}";
 }
 
 std::string meetOnly(Rank& self, const std::vector<std::string>& files) {

@@ -1,18 +1,23 @@
 // collective-job MODE [ARGUMENT...]: uses libbraid.so as a program would, on real CUDA and NCCL or on their stand-in.
 //
 //   check [COLLECTIVE:RANKS:PATH...]   every schedule against NCCL and the host, and these files too
-//   shim PATH                          ncclAlltoAll through that shim
+//   shim                               ncclAlltoAll as a program that knows nothing of Braid calls it
+//   random FIRST COUNT [api]           so many random programs, by NCCL's calls alone or with the C API's
+//   fail HOW [api]                     a call whose last rank is late, or that ends by death, abort, revoke or shrink
 //   meet [PATH...]                     one all-to-all, after rank i has loaded the ith file
 //   one-sided                          windows, signals, calls back to back and an abort, with the offload engine
-//   absent                             two ranks that each wait for what the other never does
+//   absent                             a wait for a signal that never comes
+//   scratch, one-thread                on the stand-in: ever larger calls and a full GPU; one thread with three GPUs
 //   time BYTES                         every algorithm and the selector, up to so many bytes for each peer
 //
 // It is one rank under mpirun. With JOB_FAKE naming the stand-in, it is JOB_THREADS ranks. They meet in JOB_FOLDER.
-// JOB_PLUGIN is then the net plugin, which NCCL would have loaded.
+// JOB_LIBRARIES are then loaded too, such as the net plugin, and JOB_ROUTING does what preloading the shim would.
 #include <sched.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
+#include <map>
 
 #include "job_rank.h"
 
@@ -30,12 +35,21 @@ void runRank(int rank, int ranks, const std::string& mode, const std::vector<std
   const std::filesystem::path home = text("rank-{}", rank);
   if (std::filesystem::exists(home) && ::unshare(CLONE_FS) == 0) std::filesystem::current_path(home);
   Rank self(rank, ranks, variable("JOB_FOLDER"), std::max(kCheckBufferBytes, mostBytesEach * ranks));
-  if (mode == "absent") waitInVain(self);
-  const std::string report = mode == "check"       ? checkLibrary(self, arguments)
-                             : mode == "shim"      ? checkShim(self)
-                             : mode == "one-sided" ? checkOneSided(self)
-                             : mode == "meet"      ? meetOnly(self, arguments)
-                                                   : timeAlgorithms(self, mostBytesEach);
+  const bool usesApi = !arguments.empty() && arguments.back() == "api";
+  const std::map<std::string_view, std::function<std::string()>> modes{
+      {"check", [&] { return checkLibrary(self, arguments); }},
+      {"shim", [&] { return checkShim(self); }},
+      {"random",
+       [&] { return runRandomPrograms(self, std::stoull(arguments.at(0)), std::stoull(arguments.at(1)), usesApi); }},
+      {"fail", [&] { return checkFailure(self, arguments.at(0), usesApi); }},
+      {"meet", [&] { return meetOnly(self, arguments); }},
+      {"one-sided", [&] { return checkOneSided(self); }},
+      {"absent", [&] { return waitInVain(self); }},
+      {"scratch", [&] { return checkScratch(self); }},
+      {"one-thread", [&] { return checkOneThread(self); }},
+      {"time", [&] { return timeAlgorithms(self, mostBytesEach); }}};
+  require(modes.contains(mode), "there is no mode " + mode);
+  const std::string report = modes.at(mode)();
   self.leave();
   if (rank == 0 || mode == "meet") std::fputs(text("report: {}\n", report).c_str(), stdout);
 } catch (const std::exception& error) {
@@ -45,14 +59,15 @@ void runRank(int rank, int ranks, const std::string& mode, const std::vector<std
 }
 
 void run(const std::string& mode, const std::vector<std::string>& arguments) {
-  if (mode == "shim") load(arguments.at(0));
-  if (variable("JOB_FAKE").empty()) {
+  if (!isFake()) {
     for (const char* file : {"libcuda.so.1", "libnccl.so.2"}) load(file);
     return runRank(std::stoi(variable("OMPI_COMM_WORLD_RANK")), std::stoi(variable("OMPI_COMM_WORLD_SIZE")), mode,
                    arguments);
   }
   load(variable("JOB_FAKE"));
-  if (!variable("JOB_PLUGIN").empty()) load(variable("JOB_PLUGIN"));
+  const std::string others = variable("JOB_LIBRARIES");
+  for (const std::string_view file : split(others, ":")) load(std::string(file));
+  if (!variable("JOB_ROUTING").empty()) succeed(braidSetRouting(1));
   std::vector<std::jthread> threads(std::stoi(variable("JOB_THREADS")));
   for (size_t rank = 0; rank < threads.size(); ++rank)
     threads[rank] = std::jthread(runRank, rank, threads.size(), mode, arguments);
@@ -62,7 +77,7 @@ void run(const std::string& mode, const std::vector<std::string>& arguments) {
 }  // namespace braid::job
 
 int main(int argc, char** argv) try {
-  braid::job::require(argc >= 2, "give check, shim, meet, one-sided, absent or time");
+  braid::job::require(argc >= 2, "give a mode");
   braid::job::run(argv[1], {argv + 2, argv + argc});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "JobError: %s\n", error.what());

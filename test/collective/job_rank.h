@@ -43,7 +43,7 @@ inline std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-// The first library that has a function provides it, so the shim goes first.
+// The first library that has a function provides it.
 inline std::vector<void*> libraries;
 
 inline void* functionNamed(const char* name) {
@@ -55,13 +55,20 @@ inline void* functionNamed(const char* name) {
 
 // The arguments must have exactly the types of the parameters.
 template <typename... Arguments>
-int call(const char* name, Arguments... arguments) {
+int attempt(const char* name, Arguments... arguments) {
   void* const function = functionNamed(name);
   require(function != nullptr, text("there is no {}", name));
-  const int result = reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+  return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+}
+
+template <typename... Arguments>
+int call(const char* name, Arguments... arguments) {
+  const int result = attempt(name, arguments...);
   require(result == 0 || result == kInProgress, text("{} returned {}", name, result));
   return result;
 }
+
+inline bool isFake() { return !variable("JOB_FAKE").empty(); }
 
 class Rank {
  public:
@@ -122,6 +129,16 @@ class Rank {
     return child;
   }
 
+  // A barrier that needs neither NCCL nor the GPU. Each name serves once.
+  void meet(std::string_view name) const {
+    std::ofstream(folder / text("id-{}-{}", name, rank)).put('\n');
+    for (int peer = 0; peer < ranks; ++peer) {
+      while (!std::filesystem::exists(folder / text("id-{}-{}", name, peer))) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      }
+    }
+  }
+
   void wait() const { call("cuStreamSynchronize", stream); }
 
   void put(uint8_t* to, const Bytes& bytes) const {
@@ -153,7 +170,11 @@ std::string checkLibrary(Rank& self, const std::vector<std::string>& files);
 std::string checkShim(Rank& self);
 std::string meetOnly(Rank& self, const std::vector<std::string>& files);
 std::string checkOneSided(Rank& self);
-[[noreturn]] void waitInVain(Rank& self);
+std::string waitInVain(Rank& self);
+std::string checkFailure(Rank& self, const std::string& how, bool usesApi);
+std::string checkScratch(Rank& self);
+std::string checkOneThread(Rank& self);
+std::string runRandomPrograms(Rank& self, uint64_t firstSeed, uint64_t count, bool usesApi);
 std::string timeAlgorithms(Rank& self, size_t mostBytesEach);
 
 inline constexpr size_t kCheckBufferBytes = 9 << 20;

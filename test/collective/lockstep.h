@@ -24,8 +24,8 @@ class Recorder final : public Machine {
   };
 
   std::byte* scratch(size_t bytes) override {
-    EXPECT_TRUE(memory.empty() && batches.empty());
-    memory.assign(bytes, std::byte{0xee});
+    if (batches.empty()) memory.assign(bytes, std::byte{0xee});
+    EXPECT_LE(bytes, memory.size());
     return memory.data();
   }
   void copy(std::span<const Piece> pieces) override { add({{pieces.begin(), pieces.end()}}); }
@@ -34,6 +34,7 @@ class Recorder final : public Machine {
 
   std::vector<std::byte> memory;
   std::deque<Batch> batches;
+  int messagesOutsideScratch = 0;
 
  private:
   void add(Batch batch) {
@@ -43,6 +44,11 @@ class Recorder final : public Machine {
       uses.push_back({false, 0, piece.to, piece.bytes});
     }
     EXPECT_FALSE(uses.empty());
+    for (const Message& message : batch.messages) {
+      const bool inScratch =
+          !std::less()(message.data, memory.data()) && std::less()(message.data, memory.data() + memory.size());
+      messagesOutsideScratch += inScratch ? 0 : 1;
+    }
     for (const Message& a : uses) {
       for (const Message& b : uses) {
         const bool overlap = std::less()(a.data, b.data + b.bytes) && std::less()(b.data, a.data + a.bytes);
@@ -105,7 +111,8 @@ inline Words expectedOutput(const Geometry& geometry, int rank, size_t count) {
   return output;
 }
 
-inline void expectRight(const std::vector<Routine>& routines, size_t count, bool inPlace) {
+// With `scratchBytes`, as on a GPU.
+inline void expectRight(const std::vector<Routine>& routines, size_t count, bool inPlace, size_t scratchBytes = 0) {
   SCOPED_TRACE(text("{} ranks, count {}, in place: {}", routines.size(), count, inPlace));
   const Geometry& geometry = routines.front();
   std::vector<Recorder> machines(geometry.ranks);
@@ -116,8 +123,15 @@ inline void expectRight(const std::vector<Routine>& routines, size_t count, bool
     uint32_t* const home = outputs[rank].data() + geometry.homeBlock(rank) * count;
     if (inPlace) std::ranges::copy(inputs[rank], home);
     const std::byte* const input = inPlace ? reinterpret_cast<std::byte*>(home) : bytesOf(inputs[rank]);
-    run(routines[rank], Operands{input, bytesOf(outputs[rank]), count, Type::kUint32}, machines[rank]);
-    EXPECT_LE(machines[rank].memory.size(), scratchBytesFor(routines[rank], count, Type::kUint32));
+    const Operands operands{input, bytesOf(outputs[rank]), count, Type::kUint32};
+    if (scratchBytes == 0) {
+      run(routines[rank], operands, machines[rank]);
+      EXPECT_LE(machines[rank].memory.size(), scratchBytesFor(routines[rank], count, Type::kUint32));
+    } else {
+      runInScratch(routines[rank], operands, machines[rank], scratchBytes);
+      EXPECT_LE(machines[rank].memory.size(), scratchBytes);
+      EXPECT_EQ(machines[rank].messagesOutsideScratch, 0);
+    }
   }
   const std::vector<Words> before = inputs;
   runAll(machines);
@@ -128,7 +142,9 @@ inline void expectRight(const std::vector<Routine>& routines, size_t count, bool
 
 inline void expectRightAtAllSizes(const std::vector<Routine>& routines) {
   for (const size_t count : {0, 1, 2, 5, 12, 60, 67}) {
-    for (const bool inPlace : {false, true}) expectRight(routines, count, inPlace);
+    for (const bool inPlace : {false, true}) {
+      for (const size_t scratchBytes : {0, 3000, 1 << 20}) expectRight(routines, count, inPlace, scratchBytes);
+    }
   }
 }
 

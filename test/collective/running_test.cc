@@ -38,6 +38,10 @@ TEST(Builtins, AreProvedAndRightForAnyRanksAndPartitions) {
       SCOPED_TRACE(name);
       const Schedule schedule = builtinNamed(name).schedule(partitions);
       for (const bool inPlace : {false, true}) expectRight(routinesOf(name, partitions), 3, inPlace);
+      for (const bool inPlace : {false, true}) expectRight(routinesOf(name, partitions), 21, inPlace, 3000);
+      for (const Routine& routine : routinesOf(name, partitions)) {
+        EXPECT_LE(routine.scratchChunks, routine.mostScratchChunks);
+      }
       expectRight(lower(schedule, check(schedule)), 1, false);
     }
   }
@@ -132,8 +136,9 @@ TEST(Uneven, SkewedAndEmptyCountsArriveAndTheGapsStay) {
     std::vector<Recorder> machines(kRanks);
     std::deque<UnevenRank> ranks;
     for (int rank = 0; rank < kRanks; ++rank) {
-      run(routines[rank], ranks.emplace_back(rank, kRanks, skewedCount).operands(routines[0].straight ? 0 : 7),
-          machines[rank]);
+      const UnevenOperands operands =
+          ranks.emplace_back(rank, kRanks, skewedCount).operands(routines[0].straight ? 0 : 7);
+      runInScratch(routines[rank], operands, machines[rank], 1200);
     }
     runAll(machines);
     for (const UnevenRank& rank : ranks) EXPECT_EQ(rank.output, rank.expected);
@@ -144,10 +149,11 @@ TEST(Uneven, BadCountsAreRefusedBeforeAnyWork) {
   const Routine routine = routinesOf("two-level", Partitions::inRuns(4, 2))[0];
   UnevenRank rank(0, 4, skewedCount);
   Recorder machine;
-  EXPECT_THAT(refusalOf([&] { run(routine, rank.operands(0), machine); }), HasSubstr("needs to be given the largest"));
-  EXPECT_THAT(refusalOf([&] { run(routine, rank.operands(2), machine); }), HasSubstr("the largest was given as 2"));
+  EXPECT_THAT(refusalOf([&] { runInScratch(routine, rank.operands(0), machine, 4096); }),
+              HasSubstr("needs to be given the largest"));
+  EXPECT_THAT(refusalOf([&] { checkCounts(rank.operands(2), 0); }), HasSubstr("the largest was given as 2"));
   rank.sendCounts[0] = 1;
-  EXPECT_THAT(refusalOf([&] { run(routine, rank.operands(7), machine); }), HasSubstr("sends itself 1 elements"));
+  EXPECT_THAT(refusalOf([&] { checkCounts(rank.operands(7), 0); }), HasSubstr("sends itself 1 elements"));
   EXPECT_TRUE(machine.batches.empty());
 }
 

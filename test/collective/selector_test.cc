@@ -62,7 +62,7 @@ TEST_F(Choosing, StaysWithNcclWithoutEvidence) {
 
 TEST_F(Choosing, TakesWhatIsClearlyFastest) {
   measure();
-  EXPECT_EQ(choice(512), "two-level");
+  EXPECT_EQ(choice(1024), "two-level");
   EXPECT_EQ(choice(kMiB), "nccl");
   EXPECT_EQ(choice(8 * kMiB), "two-level");
 }
@@ -79,13 +79,39 @@ TEST_F(Choosing, OffloadsOnlyWhereThatWasMeasuredToWin) {
   EXPECT_EQ(choice(1024), "offload");
   EXPECT_EQ(choice(kMiB), "nccl");
   EXPECT_EQ(choice(8 * kMiB), "offload");
-  EXPECT_EQ(choice(16 * kMiB), "two-level");
   EXPECT_EQ(choice(1024, 16), "two-level");
-  EXPECT_EQ(choice(std::nullopt), "grouped:2");
+}
+
+TEST_F(Choosing, KeepsToTheSizesThatWereMeasured) {
+  measure(tableOf("offload", "10, 930, 100"));
+  for (const uint64_t bytes : {uint64_t{32}, uint64_t{1023}, 8 * kMiB + 1}) EXPECT_EQ(choice(bytes), "nccl") << bytes;
+  EXPECT_EQ(choice(std::nullopt), "nccl");
+}
+
+TEST_F(Choosing, OffloadsMessagesInTheFirstRunOfEagerSizesThatWon) {
+  using Range = std::pair<uint64_t, uint64_t>;
+  const auto rangeFor = [&](std::string_view bytes, std::string_view times) {
+    const std::string table =
+        text("[[table]]\nclass = 'whole'\nranks = 8\npartitions = 2\nop = 'alltoall'\nbytes = [{}]\n", bytes);
+    policy_.tuning.profileName = "profile";
+    policy_.tuning.profile = tuner::parseProfile(
+        text("version = 2\n{0}us = [100, 100, 100, 100]\n{0}schedule = 'offload'\nus = [{1}]\n", table, times),
+        "profile");
+    const SizeRange range = chooseForMessages(policy_, {tuner::Span::kWhole, 2, 8}).offloaded.value_or(SizeRange{0, 0});
+    return Range(range.least, range.most);
+  };
+  EXPECT_EQ(rangeFor("32, 1024, 8192, 65536", "50, 50, 95, 50"), Range(0, 128));
+  EXPECT_EQ(rangeFor("32, 1024, 8192, 65536", "95, 95, 95, 95"), Range(0, 0));
+  EXPECT_FALSE(bestCaseForMessages(policy_, 8).offloaded);
+  EXPECT_EQ(rangeFor("1024, 8192, 524288, 1048576", "50, 50, 50, 50"), Range(128, 65'536));
+  EXPECT_TRUE(bestCaseForMessages(policy_, 8).offloaded);
+  EXPECT_FALSE(bestCaseForMessages(policy_, 16).offloaded);
+  EXPECT_FALSE(chooseForMessages(policy_, {tuner::Span::kWhole, 4, 8}).offloaded);
 }
 
 TEST_F(Choosing, ForwardsNothingOfUnknownSize) {
   measure();
+  policy_.forced = "grouped:2";
   EXPECT_EQ(choice(std::nullopt), "grouped:2");
   policy_.forced = "two-level";
   EXPECT_EQ(choice(std::nullopt), "nccl");
@@ -121,9 +147,12 @@ TEST_F(Choosing, CanBeOverridden) {
 
 TEST_F(Choosing, TheDigestCoversAllThatItGoesBy) {
   std::set<uint64_t> digests{policy_.digest()};
-  const std::vector<std::function<void()>> changes{
-      [&] { measure(); }, [&] { load(8); }, [&] { policy_.files[0].schedule.steps[1].count = 2; },
-      [&] { policy_.forced = "direct"; }, [&] { policy_.tuning.partitionSize = 4; }};
+  const std::vector<std::function<void()>> changes{[&] { measure(); },
+                                                   [&] { load(8); },
+                                                   [&] { policy_.files[0].schedule.steps[1].count = 2; },
+                                                   [&] { policy_.forced = "direct"; },
+                                                   [&] { policy_.tuning.partitionSize = 4; },
+                                                   [&] { policy_.settings.scratchKib = 1; }};
   for (const auto& change : changes) {
     change();
     EXPECT_TRUE(digests.insert(policy_.digest()).second);

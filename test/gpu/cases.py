@@ -16,7 +16,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpu import collectives, disturbance, evidence, mps, nccl_tests, offload, rounds, sweeps, wheel
+from gpu import collectives, disturbance, evidence, mps, nccl_tests, offload, rounds, routing, sweeps, wheel
 from gpu.cluster import Cluster
 from gpu.evidence import Network
 from gpu.perf import KIB, MIB, Outcome, Perf, run_perf
@@ -214,6 +214,7 @@ def parse_options() -> argparse.Namespace:
     wheel.add_options(parser)
     collectives.add_options(parser)
     offload.add_options(parser)
+    routing.add_options(parser)
     return parser.parse_intermixed_args()
 
 
@@ -246,7 +247,7 @@ def main() -> int:
     cluster = Cluster(session, options.nccl)
     cases = Suite(options, cluster).cases() + TunerSuite(session, cluster).cases()
     cases += wheel.WheelSuite(session, cluster).cases() + collectives.CollectiveSuite(session, cluster).cases()
-    cases += offload.OffloadSuite(session, cluster).cases()
+    cases += offload.OffloadSuite(session, cluster).cases() + routing.RoutingSuite(session, cluster).cases()
     cases = choose(cases + sweeps.cases(session, cluster) + WorkloadSuite(session, cluster).cases(), options)
     if options.list:
         print("\n".join(case.name for case in cases))

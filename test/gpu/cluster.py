@@ -15,7 +15,8 @@ from rigs.session import RIGS, Failed, Session, Skipped, TimedOut, last_line
 
 # Both take the job's folder as $0.
 _LAUNCH = '$MPIRUN "$@"; status=$?; cat /proc/net/dev >"$0/net-dev"; exit $status'
-_RANK = "rank=$OMPI_COMM_WORLD_RANK; export NCCL_HOSTID=host$rank SIMVERBS_HOST=h$((rank + 1));"
+_RANK = "rank=$OMPI_COMM_WORLD_RANK; export NCCL_HOSTID=host$((rank / JOB_RANKS_IN_HOST))"
+_RANK += " SIMVERBS_HOST=h$((rank + 1));"
 _RANK += ' NCCL_DEBUG_FILE=$0/nccl-$rank.log exec "$@"'
 
 _COMPLAINT = re.compile(r"(?:NCCL WARN |Test \w+ failure |\w+Error: |error while loading |symbol lookup error).*")
@@ -45,10 +46,12 @@ class Cluster:
         settings: Mapping[str, str] | None = None,
         faults: bool = False,
         slots: int = 1,
+        shares_gpu: bool = False,
     ) -> tuple[str, Evidence]:
         """Returns the job's output, and what its network did. The job finds a scratch folder in $JOB_FOLDER.
 
-        With `slots`, `ranks` counts the test hosts, and each holds so many.
+        With `slots`, `ranks` counts the test hosts, and each holds so many. NCCL takes each for a host of its own,
+        unless `shares_gpu`, with which those of a test host talk by CUDA P2P. That needs NCCL 2.30.
         """
         mps = mps and not self._session.options.no_mps
         # Killing a client of MPS can take the daemon's other clients, or the GPU, with it.
@@ -58,12 +61,14 @@ class Cluster:
             folder = Path(name)
             environment = self._environment(network, folder, rates if faults else None) | dict(settings or {})
             variables = [f"{key}={value}" for key, value in environment.items()]
+            variables += ["NCCL_MULTI_RANK_GPU_ENABLE=1"] if shares_gpu else []
             launch: list[str | Path] = ["env", f"SLOTS={slots}", *([f"QUEUE={queue}"] if queue else [])]
             launch += [RIGS / "hosts", str(ranks), " ".join(rates)]
             if faults:
                 after = folder / rounds.UNDISTURBED_DONE if rounds.SECONDS in environment else None
                 launch += disturbance.wrapper(network, self._session.options.build, folder / "fabric", after)
-            launch += ["bash", "-c", _LAUNCH, folder, "bash", "-c", _RANK, folder, "env", *variables, *command]
+            launch += ["bash", "-c", _LAUNCH, folder, "env", f"JOB_RANKS_IN_HOST={slots if shares_gpu else 1}"]
+            launch += ["bash", "-c", _RANK, folder, "env", *variables, *command]
             status = None
             try:
                 status, output = self._session.execute(launch, self.mps.environment() if mps else {})

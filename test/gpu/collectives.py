@@ -1,4 +1,4 @@
-"""The collective library under real NCCL: its bytes, its shim, its PyTorch call, and its speed on two partitions."""
+"""The collective library under real NCCL: its bytes, its shim, and its speed across partitions."""
 
 import argparse
 import json
@@ -14,13 +14,15 @@ from gpu import nccl_tests
 from gpu.cluster import ClusterSuite
 from gpu.evidence import Network
 from gpu.tuned import parse_size
-from gpu.workloads import job_command
 from rigs.contest import size_name
 from rigs.session import RIGS, Case, Failed
 from rigs.table import Cell, Side
 
 TCP = Network("braid", "tcp")
+GPUDIRECT = Network("braid", "verbs", gpudirect=True)
+OFFLOAD = {"BRAID_ALLTOALL": "offload"}
 TWO_LEVEL = {"BRAID_ALLTOALL": "two-level", "BRAID_PARTITION_SIZE": "2"}
+UNSEARCHED = {"NCCL_P2P_NET_CHUNKSIZE": "131072", "NCCL_NCHANNELS_PER_NET_PEER": "2"}  # `braid tune` would try others
 PYTHON_PACKAGES = RIGS.parent.parent / "tools/python"
 
 
@@ -28,10 +30,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--schedule", action="append", default=[], metavar="COLLECTIVE:RANKS:FILE", help="for collectives/bytes to run"
     )
-    parser.add_argument("--partition-rail", default="4gbit", metavar="RATE", help="of collectives/speed (4gbit)")
+    parser.add_argument("--partition-rail", default="4gbit", metavar="RATE", help="between partitions (4gbit)")
     parser.add_argument(
-        "--most-per-peer", type=parse_size, default=64 << 20, metavar="SIZE", help="of both speed cases (64M)"
+        "--most-per-peer", type=parse_size, default=64 << 20, metavar="SIZE", help="when algorithms are timed (64M)"
     )
+
+
+def python_path() -> str:
+    return os.pathsep.join(filter(None, [str(PYTHON_PACKAGES), str(RIGS.parent), os.environ.get("PYTHONPATH")]))
 
 
 def report_of(output: str) -> dict[str, Any]:
@@ -79,36 +85,45 @@ class LibrarySuite(ClusterSuite):
         build: Path = self._options.build
         return build / name
 
-    def _run(self, ranks: int, command: Sequence[str | Path], network: Network = TCP, **settings: str) -> str:
+    def _run(
+        self, ranks: int, command: Sequence[str | Path], network: Network = TCP, mps: bool = True, **settings: str
+    ) -> str:
         settings["NCCL_NET_PLUGIN_REF_COUNT"] = "1"  # as braid run sets it, for jobs with several communicators
-        return self._cluster.run(network, ranks, ("max",), command, settings=settings)[0]
+        settings["PYTHONPATH"] = python_path()
+        return self._cluster.run(network, ranks, ("max",), command, mps=mps, settings=settings)[0]
 
-    def _under_shim(self, command: Sequence[str | Path], settings: dict[str, str]) -> str:
-        return self._run(4, [self._built("braid"), "run", "--collectives", "--", *command], TCP, **settings)
+    def _shim(self) -> list[str | Path]:
+        return [self._built("braid"), "run", "--collectives", "--"]
 
     def _shim_perf(self, settings: dict[str, str], flags: Sequence[str], choice: str, _side: Side) -> Cell:
         program = nccl_tests.find(self._options.nccl_tests, "alltoall")
-        output = self._under_shim(
-            [program, "-b", "256", "-e", "16M", "-f", "4", "-w", "1", "-n", "2", "-T", "30", *flags], settings
-        )
+        sweep = ("-b", "256", "-e", "16M", "-f", "4", "-w", "1", "-n", "2", "-T", "30")
+        output = self._run(4, [*self._shim(), program, *sweep, *flags], **settings)
         table = re.sub(r"\S+:\d+ INFO COLL/Braid: .*\n", "", output)  # the log may land in the middle of a row
         nccl_tests.read_table(table, [256 << 2 * step for step in range(9)])
         return Cell("0 wrong", details=require_choices(output, choice))
 
-    def _python_path(self) -> str:
-        return os.pathsep.join(filter(None, [str(PYTHON_PACKAGES), str(RIGS.parent), os.environ.get("PYTHONPATH")]))
+    def _on_partitions(self, hosts, slots, rates, variables, command):
+        """With a partition on each test host. They are NCCL's own unless the variables give their size."""
+        real = "BRAID_PARTITION_SIZE" not in variables
+        return self._cluster.run(
+            TCP, hosts, rates, command, settings=variables, slots=slots, shares_gpu=real and slots > 1
+        )[0]
 
-    def _tune_and_time(self, hosts: int, slots: int, rates: Sequence[str], variables: dict[str, str]) -> str:
-        """With a partition on each test host."""
+    def _tune_command(self, *flags):
+        return [self._built("braid"), "tune", "--rendezvous", "10.77.0.1:29600", *flags]
 
-        def run(command: Sequence[str | Path], **settings: str) -> str:
-            settings |= variables | {"BRAID_PARTITION_SIZE": str(slots)}
-            return self._cluster.run(TCP, hosts, rates, command, settings=settings, slots=slots)[0]
+    def _tune(self, hosts, slots, rates, variables, *flags):
+        profile = self._session.folder() / f"profile-{hosts}x{slots}.toml"
+        self._on_partitions(hosts, slots, rates, variables, self._tune_command("-f", "4", *flags, "-o", profile))
+        return profile
 
-        profile, most = self._session.folder() / "partitions.toml", self._options.most_per_peer
-        sweep = ("--op", "alltoall", "-b", str(64 * hosts * slots), "-e", str(most * hosts * slots), "-f", "4")
-        run([self._built("braid"), "tune", "--rendezvous", "10.77.0.1:29600", *sweep, "-o", profile])
-        return run([self._built("collective-job"), "time", str(most)], BRAID_PROFILE=str(profile))
+    def _tune_and_time(self, hosts, slots, rates, variables):
+        most = self._options.most_per_peer
+        sweep = ("--op", "alltoall", "-b", str(64 * hosts * slots), "-e", str(most * hosts * slots))
+        profile = {"BRAID_PROFILE": str(self._tune(hosts, slots, rates, variables, *sweep))}
+        command = [self._built("collective-job"), "time", str(most)]
+        return self._on_partitions(hosts, slots, rates, variables | profile, command)
 
 
 class CollectiveSuite(LibrarySuite):
@@ -116,38 +131,41 @@ class CollectiveSuite(LibrarySuite):
         measures: dict[str, Callable[[Side], Cell]] = {
             "bytes": self._bytes,
             "shim/calls": self._shim_calls,
-            "shim/perf": partial(self._shim_perf, TWO_LEVEL, (), "4 ranks: two-level"),
-            "shim/perf-grouped": partial(self._shim_perf, TWO_LEVEL, ("-m", "4"), "inside ncclGroupStart"),
-            "shim/torch": self._shim_torch,
-            "torch": self._torch,
+            "shim/perf": partial(self._shim_perf, OFFLOAD, (), "4 ranks: offload"),
+            "shim/perf-grouped": partial(self._shim_perf, OFFLOAD, ("-m", "4"), "4 ranks: offload"),
+            "shim/perf-graphs": partial(self._shim_perf, OFFLOAD, ("-G", "3"), "4 ranks: offload"),
         }
-        cases = [Case(f"collectives/{name}", measure, ("braid",)) for name, measure in measures.items()]
-        return [*cases, Case("collectives/speed", self._speed, ("braid",), by_default=False)]
+        timed = {"speed": partial(self._speed, 2, 4, {"BRAID_PARTITION_SIZE": "4"})}
+        for hosts, slots in ((2, 4), (4, 2)):
+            timed[f"partitions/{hosts}x{slots}/alltoall"] = partial(self._speed, hosts, slots, {})
+            timed[f"partitions/{hosts}x{slots}/allreduce"] = partial(self._all_reduce, hosts, slots)
+        return [
+            Case(f"collectives/{name}", measure, ("braid",), by_default=name not in timed)
+            for name, measure in (measures | timed).items()
+        ]
 
     def _bytes(self, _side: Side) -> Cell:
         command: list[str | Path] = [self._built("collective-job"), "check", *self._options.schedule]
-        counts = report_of(self._run(8, command, BRAID_ALLTOALL="two-level", BRAID_PARTITION_SIZE="3"))
+        counts = report_of(
+            self._run(8, command, **TWO_LEVEL | {"BRAID_PARTITION_SIZE": "3", "BRAID_SCRATCH_KB": "8192"})
+        )
         return Cell("0 wrong", note=f"checks by ranks: {counts}", data=counts)
 
     def _shim_calls(self, _side: Side) -> Cell:
-        output = self._run(
-            4, [self._built("collective-job"), "shim", self._built("libbraid-shim.so")], TCP, **TWO_LEVEL
-        )
-        require_choices(output, "4 ranks: two-level", "3 ranks: two-level", "GroupStart", "not a blocking", "captured")
+        output = self._run(4, [*self._shim(), self._built("collective-job"), "shim"], **OFFLOAD)
+        require_choices(output, "4 ranks: offload", "3 ranks: offload")
         return Cell("0 wrong", note=f"{report_of(output)['checks']} checks")
 
-    def _shim_torch(self, _side: Side) -> Cell:
-        output = self._under_shim([*job_command(self._options, "torch", "exchange"), "--plain"], TWO_LEVEL)
-        return Cell("0 wrong", note=str(report_of(output)), details=require_choices(output, "4 ranks: two-level"))
+    def _speed(self, hosts, slots, variables, _side):
+        rates = (self._options.partition_rail,)
+        return judge_speed(report_of(self._tune_and_time(hosts, slots, rates, variables | UNSEARCHED)))
 
-    def _torch(self, _side: Side) -> Cell:
-        output = self._run(
-            4, job_command(self._options, "torch", "exchange"), TCP, PYTHONPATH=self._python_path(), **TWO_LEVEL
-        )
-        choices = ("^all-to-all of .* two-level", "uneven all-to-all of .* two-level", "uneven all-to-all on .* nccl")
-        return Cell("equal", note=str(report_of(output)), details=require_choices(output, *choices))
-
-    def _speed(self, _side: Side) -> Cell:
-        # Set, so that no time goes into searching for them.
-        variables = {"NCCL_P2P_NET_CHUNKSIZE": "131072", "NCCL_NCHANNELS_PER_NET_PEER": "2"}
-        return judge_speed(report_of(self._tune_and_time(2, 4, (self._options.partition_rail,), variables)))
+    def _all_reduce(self, hosts, slots, _side):
+        """The tuner's choice against each forced one, timed afresh."""
+        rig = (hosts, slots, (self._options.partition_rail,), {})
+        sweep = ("--op", "allreduce", "-e", str(self._options.most_per_peer * hosts * slots))
+        check = self._tune_command("--check", self._tune(*rig, *sweep), "--json", "-f", "4", *sweep)
+        lines = self._on_partitions(*rig, check).splitlines()
+        report = json.loads(next(line for line in lines if line.startswith('{"class"')))
+        over = {who: f"{report['ops']['allreduce'][f'{who}_over_best'] - 1:+.1%}" for who in ("profile", "nccl")}
+        return Cell(over["profile"], note=f"over the best forced choice; NCCL's own is {over['nccl']}", data=report)

@@ -42,14 +42,18 @@ def all_to_all(length: int) -> Callable[[rounds.Record], int]:
     return run
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cpu", action="store_true", help="try this script itself, on Gloo")
-    jax.config.update("jax_platforms", "cpu" if parser.parse_args().cpu else "cuda")
+def join(platform: str) -> None:
+    jax.config.update("jax_platforms", platform)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the ranks share one GPU
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]  # no proxy can reach the coordinator
     jax.distributed.initialize(COORDINATOR, num_processes=RANKS, process_id=RANK, local_device_ids=[0])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cpu", action="store_true", help="try this script itself, on Gloo")
+    join("cpu" if parser.parse_args().cpu else "cuda")
     exchanges = [all_to_all(length) for length in (1, 1000, 1 << 20)]
     verdict = rounds.run(RANK, lambda record: sum(exchange(record) for exchange in exchanges))
     jax.distributed.shutdown()

@@ -7,15 +7,22 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from gpu.collectives import TCP, LibrarySuite, medians_of, report_of, require_choices, rows_of
+from gpu.collectives import (
+    GPUDIRECT,
+    OFFLOAD,
+    TCP,
+    LibrarySuite,
+    medians_of,
+    python_path,
+    report_of,
+    require_choices,
+    rows_of,
+)
 from gpu.evidence import Network
 from gpu.workloads import job_command
 from rigs.contest import size_name
 from rigs.session import Case, Failed, Skipped, last_line
 from rigs.table import Cell, Side
-
-FORCED = {"BRAID_ALLTOALL": "offload"}
-GPUDIRECT = Network("braid", "verbs", gpudirect=True)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -41,8 +48,6 @@ class OffloadSuite(LibrarySuite):
             "bytes/tcp": partial(self._bytes, TCP, 8, "pinned"),
             "bytes/gpudirect": partial(self._bytes, GPUDIRECT, 3, "GPU"),
             "one-sided": self._one_sided,
-            "shim/perf": partial(self._shim_perf, FORCED, (), "4 ranks: offload"),
-            "shim/graphs": partial(self._shim_perf, FORCED, ("-G", "3"), "4 ranks: offload"),
             "example/gpu": partial(self._example, ()),
             "example/pinned": partial(self._example, ("--pinned",)),
         }
@@ -76,14 +81,11 @@ class OffloadSuite(LibrarySuite):
         return Cell("clean", note=", ".join(tools), details=[last_line(output) for output in outputs])
 
     def _timeout(self, _side: Side) -> Cell:
-        """Never under MPS, where a kernel that traps ends the other clients too."""
-        command: list[str | Path] = [self._built("collective-job"), "absent"]
-        settings = {"BRAID_OFFLOAD_TIMEOUT_MS": "1000"}
-        output = self._cluster.run(TCP, 2, ("max",), command, mps=False, settings=settings)[0]
-        return Cell("fails", details=require_choices(output, "waited 1 s for pass 1 of 1 from rank 1")[-2:])
+        output = self._run(2, [self._built("collective-job"), "absent"], BRAID_OFFLOAD_TIMEOUT_MS="1000")
+        return Cell("fails", details=require_choices(output, "signal 3 of rank 0 is still 0 after 1 s")[-1:])
 
     def _bytes(self, network: Network, ranks: int, memory: str, _side: Side) -> Cell:
-        settings = FORCED | {"BRAID_OFFLOAD_SLOT_KB": "256", "BRAID_OFFLOAD_WORKERS": "2"}
+        settings = OFFLOAD | {"BRAID_OFFLOAD_SLOT_KB": "256", "BRAID_OFFLOAD_WORKERS": "2"}
         settings |= {"BRAID_OFFLOAD_PLANES": "gpu"} if network.gpudirect else {}
         output = self._run(ranks, [self._built("collective-job"), "check"], network=network, **settings)
         require_choices(output, f"offload engine on {ranks} ranks: .* in {memory} memory")
@@ -104,7 +106,7 @@ class OffloadSuite(LibrarySuite):
 
     def _overlap(self, _side: Side) -> Cell:
         command = job_command(self._options, "torch", "overlap")
-        settings = FORCED | {"PYTHONPATH": self._python_path()}
+        settings = OFFLOAD | {"PYTHONPATH": python_path()}
         report = report_of(self._cluster.run(TCP, 4, ("4gbit",), command, settings=settings)[0])
         rates = report["tflops"]
         shares = {name: f"{rates[name] / rates['alone']:.0%}" for name in ("offload", "nccl")}

@@ -1,6 +1,6 @@
 """One rank of a PyTorch job in which rank 0 multiplies matrices while a large all-to-all is on the wire.
 
-It runs NCCL's all-to-all and Braid's in turns. Set BRAID_ALLTOALL=offload.
+It runs NCCL's all-to-all and Braid's in turns. Set BRAID_ALLTOALL=offload; only the second group is made under it.
 """
 
 import json
@@ -8,6 +8,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +71,11 @@ class Bench:
 
 def main() -> None:
     bench = Bench(torch_group.join())
+    dist.barrier()
+    braid.torch.install()
     exchanges: dict[str, Callable[..., Any]] = {
         "nccl": dist.all_to_all_single,
-        "offload": braid.torch.all_to_all_single,
+        "offload": partial(dist.all_to_all_single, group=dist.new_group()),
     }
     sides = {"alone": None, **exchanges}
     rounds = [{name: bench.beside(exchange) for name, exchange in sides.items()} for _ in range(1 + ROUNDS)][1:]

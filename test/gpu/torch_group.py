@@ -1,9 +1,12 @@
-"""What the PyTorch jobs share: each is one rank under mpirun, and with --cpu tries itself on Gloo."""
+"""What the PyTorch jobs share: each is one rank under mpirun, with --cpu tries itself on Gloo, and with
+--install calls braid.torch.install().
+"""
 
 import json
 import os
 import sys
 from collections.abc import Mapping
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -12,14 +15,18 @@ RANK = int(os.environ["OMPI_COMM_WORLD_RANK"])
 RANKS = int(os.environ["OMPI_COMM_WORLD_SIZE"])
 
 
-def join(store_name: str = "torch-store") -> torch.device:
+def join(store_name: str = "torch-store", timeout: timedelta | None = None) -> torch.device:
+    if "--install" in sys.argv:
+        import braid.torch
+
+        braid.torch.install()
     cpu = "--cpu" in sys.argv
     device = torch.device("cpu" if cpu else "cuda:0")
     if not cpu:
         torch.cuda.set_device(device)
     torch.set_num_threads(1)
     store = f"file://{os.environ['JOB_FOLDER']}/{store_name}"
-    dist.init_process_group("gloo" if cpu else "nccl", init_method=store, rank=RANK, world_size=RANKS)
+    dist.init_process_group("gloo" if cpu else "nccl", init_method=store, rank=RANK, world_size=RANKS, timeout=timeout)
     return device
 
 

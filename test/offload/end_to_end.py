@@ -1,6 +1,6 @@
-"""`braid bench --engine offload`, and the engine behind libbraid.so and the shim, as users meet them.
+"""`braid bench --engine offload`, as users meet it.
 
-end_to_end.py BUILD FAKE-GPU [TEST...]
+end_to_end.py BUILD [TEST...]
 
 OFFLOAD_CALLS sets the length of each stress run. RailLost runs under `hosts 3 "max max"`, and SoftRoce in the VM.
 """
@@ -17,12 +17,11 @@ from rigs import command, counters
 from rigs.command import CommandTest, Job, main
 from rigs.job import DOWN
 
-BUILD, FAKE = Path(sys.argv[1]), sys.argv[2]
+BUILD = Path(sys.argv[1])
 BRAID, PLUGIN = str(BUILD / "braid"), str(BUILD / "libnccl-net-braid.so")
 CALLS = int(os.environ.get("OFFLOAD_CALLS", "0"))
 SANITIZED = "SANITIZED" in os.environ  # and so, far slower
 command.LIMIT_S = max(2 * command.LIMIT_S, CALLS // 5)
-TABLE = '[[table]]\nclass = "whole"\nranks = 4\npartitions = 4\nop = "alltoall"\nbytes = [256, 1048576]\n'
 
 
 class BenchTest(CommandTest):
@@ -111,48 +110,5 @@ class SoftRoce(BenchTest):
             self.assertEqual(self.rails(job), ["rxe_a0:1"])
 
 
-class Library(CommandTest):
-    """Ranks are threads, with a stand-in for CUDA and NCCL, and the real plugin."""
-
-    def job(self, ranks: int, *words: str, **variables: str) -> Job:
-        for stale in Path(self.directory).glob("id-*"):
-            stale.unlink()
-        job = {"JOB_FAKE": FAKE, "JOB_THREADS": str(ranks), "JOB_FOLDER": self.directory, "JOB_PLUGIN": PLUGIN}
-        usual = {"NCCL_DEBUG": "INFO", "BRAID_OFFLOAD_SLOT_KB": "96", "BRAID_PARTITION_SIZE": "1"}
-        return self.expect(self.launch([str(BUILD / "collective-job"), *words], job | usual | variables), 0)
-
-    def test_even_uneven_in_place_and_captured_calls_are_right(self) -> None:
-        log = self.job(3, "check", BRAID_ALLTOALL="Offload", BRAID_OFFLOAD_WORKERS="2").err
-        self.assertIn("uneven all-to-all on 3 ranks: offload", log)
-        self.assertIn("offload engine on 3 ranks: 2 workers, slots of 96 KiB in pinned memory", log)
-        self.assertNotIn("WARN", log)
-
-    def test_the_shim_reaches_it(self) -> None:
-        log = self.job(3, "shim", str(BUILD / "libbraid-shim.so"), BRAID_ALLTOALL="offload").err
-        self.assertIn("3 ranks: offload, since BRAID_ALLTOALL says so", log)
-
-    def test_windows_signals_streams_and_abort(self) -> None:
-        job = self.job(3, "one-sided", BRAID_OFFLOAD_WORKERS="2")
-        self.assertGreater(json.loads(job.out.removeprefix("report: "))["puts"], 0)
-        self.assertNotIn("WARN", job.err)
-
-    def test_a_timeout_fails_the_stream_and_says_why(self) -> None:
-        log = self.job(2, "absent", BRAID_OFFLOAD_TIMEOUT_MS="300").err
-        self.assertIn("rank 0 has failed: all-to-all 1 has waited 0.3 s for pass 1 of 1 from rank 1", log)
-        self.assertIn("rank 1 has failed: signal 3 of rank 0 is still 0 after 0.3 s, not 1", log)
-
-    def test_a_profile_chooses_it_only_if_it_can_run(self) -> None:
-        profile = f'version = 2\n{TABLE}us = [100, 200]\n{TABLE}schedule = "offload"\nus = [50, 900]\n'
-        Path(self.directory, "p.toml").write_text(profile)
-        self.assertIn("4 ranks: offload, since the profile", self.job(4, "meet", BRAID_PROFILE="p.toml").err)
-        self.assertIn("4 ranks: nccl", self.job(4, "meet", BRAID_PROFILE="p.toml", JOB_PLUGIN="").err)
-        self.assertNotIn("offload", self.job(4, "meet").err)
-        self.assertNotIn("offload engine", self.job(2, "meet", BRAID_PROFILE="p.toml").err)
-        log = self.job(4, "meet", BRAID_PROFILE="p.toml", BRAID_LANES="many").err
-        self.assertRegex(log, "(?s)goes without the offload engine.*4 ranks: nccl")
-        out = self.job(2, "meet", BRAID_ALLTOALL="offload", JOB_PLUGIN="").out
-        self.assertEqual(out.count("which rank 0 lacks; set NCCL_NET_PLUGIN=braid"), 2)
-
-
 if __name__ == "__main__":
-    main(sys.argv[3:])
+    main(sys.argv[2:])

@@ -37,44 +37,113 @@ TEST(AllToAll, SurvivesTheLossOfARail) {
   EXPECT_GT(sentBefore, 100'000U);
 }
 
-TEST(AllToAll, ATimeoutNamesThePeerThePassAndTheToken) {
-  std::vector<std::byte> bytes(300'000);
-  const Call call{{{}, {bytes, bytes}}};
-  VirtualJob job({.timeout = 50ms, .pollPeriod = 100us});
-  job.stress(2, 100);
-  job.ranks[0].mover.begin(call);
-  EXPECT_THAT(job.failure(), HasSubstr("all-to-all 3 has waited 0.05 s for pass 1 of 4 from rank 1, whose token is "
-                                       "still 0x100000001 (call 1, pass 1)"));
+using Bytes = std::vector<std::byte>;
+
+Bytes bytesOf(size_t size, size_t seed) {
+  Bytes bytes(size);
+  for (size_t i = 0; i < size; ++i) bytes[i] = static_cast<std::byte>(seed + i * 7 + i / 251);
+  return bytes;
 }
 
-TEST(AllToAll, NeverWritesAPlaneThatItsPeerHasNotConsumed) {
-  std::vector<std::byte> bytes(1 << 20);
+Message sendTo(int peer, Bytes& bytes) { return {true, peer, bytes.data(), bytes.size()}; }
+Message receiveFrom(int peer, Bytes& bytes) { return {false, peer, bytes.data(), bytes.size()}; }
+
+TEST(Messages, ALatePeerIsNamedOnceAndWaitedFor) {
+  Bytes sent = bytesOf(300'000, 1);
+  Bytes received(sent.size());
+  const Call receives{{receiveFrom(1, received)}};
+  const Call sends{{sendTo(0, sent)}};
   VirtualJob job({.timeout = 50ms, .pollPeriod = 100us});
-  const Call call{{{}, {bytes, {}}}};
+  job.ranks[0].mover.begin(receives);
+  EXPECT_FALSE(job.finish({0}));
+  EXPECT_THAT(job.warnings, testing::ElementsAre(HasSubstr("has waited 0.05 s for rank 1 to send 300000 bytes")));
+  job.ranks[1].mover.begin(sends);
+  EXPECT_TRUE(job.finish({0, 1}));
+  EXPECT_EQ(received, sent);
+}
+
+TEST(Messages, NeverWriteAPlaneThatThePeerHasNotConsumed) {
+  Bytes bytes(1 << 20);
+  VirtualJob job({.pollPeriod = 100us});
+  const Call call{{sendTo(1, bytes)}};
   job.ranks[0].mover.begin(call);
-  job.failure();
+  EXPECT_FALSE(job.finish({0}));
   const uint64_t* const words = job.device(1)->signals;
-  EXPECT_EQ(words[kTokenWords], 0x1'0000'0001U);
-  EXPECT_EQ(words[kTokenWords + 1], 0x1'0000'0002U);
+  EXPECT_EQ(words[kTokenWords], 1U);
+  EXPECT_EQ(words[kTokenWords + 1], 2U);
 }
 
-TEST(AllToAll, SizesThatDifferAreAnError) {
-  std::vector<std::byte> bytes(100);
-  const Call sends{{{}, {bytes, {}}}};
-  const Call expectsLess{{{{}, std::span(bytes).first(99)}, {}}};
-  VirtualJob job({});
-  job.ranks[0].mover.begin(sends);
-  job.ranks[1].mover.begin(expectsLess);
-  EXPECT_THAT(job.failure(), HasSubstr("rank 0 sends 100 bytes where this rank expects 99"));
+TEST(Messages, MatchInOrderHoweverTheRanksGroupThem) {
+  std::vector<Bytes> sent;
+  for (const size_t size : {5, 200'000, 0, 65'536, 65'537, 16'368, 1, 90'000, 40'000})
+    sent.push_back(bytesOf(size, size));
+  Call all;
+  for (Bytes& bytes : sent) all.messages.push_back(sendTo(1, bytes));
+  VirtualJob job({.ranks = 3});
+  job.ranks[0].mover.begin(all);
+  for (const Bytes& expected : sent) {
+    Bytes received(expected.size());
+    const Call one{{receiveFrom(0, received)}};
+    job.ranks[1].mover.begin(one);
+    ASSERT_TRUE(job.finish({1}));
+    EXPECT_EQ(received, expected);
+  }
+  EXPECT_TRUE(job.finish({0}));
 }
 
-TEST(AllToAll, APeerThatHasLeftIsAnErrorAtOnce) {
-  const Call call{{{}, {}}};
+TEST(Messages, EagerOnesOfOneCallNeverWaitAndThoseOfManyDo) {
+  Bytes bytes(kMostEagerBytes);
+  const Call many{std::vector(100, sendTo(1, bytes))};
+  const Call one{{sendTo(1, bytes)}};
+  VirtualJob job({.pollPeriod = 100us});
+  job.ranks[0].mover.begin(many);
+  int calls = 0;
+  for (; calls < 100 && job.finish({0}); ++calls) job.ranks[0].mover.begin(one);
+  EXPECT_THAT(calls, AllOf(testing::Gt(8), testing::Lt(30)));
+}
+
+TEST(Messages, AreRightInPlaceWhenOneRankComesLate) {
+  for (const size_t size : {100, 400'000}) {
+    std::array buffers{bytesOf(size, 0), bytesOf(size, 1)};
+    const Call first{{sendTo(1, buffers[0]), receiveFrom(1, buffers[0])}};
+    const Call second{{receiveFrom(0, buffers[1]), sendTo(0, buffers[1])}};
+    VirtualJob job({.pollPeriod = 100us});
+    job.ranks[0].mover.begin(first);
+    job.finish({0});
+    job.ranks[1].mover.begin(second);
+    ASSERT_TRUE(job.finish({0, 1}));
+    EXPECT_EQ(buffers, (std::array{bytesOf(size, 1), bytesOf(size, 0)}));
+  }
+}
+
+TEST(Messages, SizesThatDifferAreAnError) {
+  for (const auto& [size, expected] : {std::pair{100, 99}, {100, 99'000}, {99'000, 100}, {99'000, 99'001}}) {
+    Bytes sent(size);
+    Bytes received(expected);
+    const Call sends{{sendTo(1, sent)}};
+    const Call receives{{receiveFrom(0, received)}};
+    VirtualJob job({});
+    job.ranks[0].mover.begin(sends);
+    job.ranks[1].mover.begin(receives);
+    EXPECT_THAT(job.failure(), HasSubstr(text("rank 0 sends {} bytes where this rank expects {}", size, expected)));
+  }
+}
+
+TEST(Messages, OfAPeerThatHasLeftArriveAndFurtherOnesAreAnError) {
+  Bytes sent = bytesOf(10, 1);
+  Bytes received(10);
+  const Call sends{{sendTo(0, sent)}};
+  const Call receives{{receiveFrom(1, received)}};
   VirtualJob job({});
+  job.ranks[1].mover.begin(sends);
+  ASSERT_TRUE(job.finish({1}));
   job.ranks[1].engine->worker(0).leave();
   for (int i = 0; i < 100; ++i) job.sweep();
   EXPECT_TRUE(job.ranks[1].engine->worker(0).hasParted());
-  job.ranks[0].mover.begin(call);
+  job.ranks[0].mover.begin(receives);
+  ASSERT_TRUE(job.finish({0}));
+  EXPECT_EQ(received, sent);
+  job.ranks[0].mover.begin(receives);
   EXPECT_THAT(job.failure(), HasSubstr("rank 1 has destroyed its communicator"));
 }
 

@@ -119,6 +119,7 @@ TEST(Inbox, RefusesWhatWouldWriteOutOfPlace) {
   EXPECT_THAT(LoneInbox({{Kind::kInlinePut, 0, 0, 17, 0}, {}}).failure(), HasSubstr("malformed"));
   EXPECT_THAT(LoneInbox({{Kind::kInlinePut, 0, 0, 16, 0}, {}}, true).failure(), HasSubstr("malformed"));
   EXPECT_THAT(LoneInbox({{Kind::kSignal, 0, trigger::kWordsForRank, 0, 1}}).failure(), HasSubstr("malformed"));
+  EXPECT_THAT(LoneInbox({{Kind::kEager, 0, Record::kEndsCall, 17, 0}, {}}).failure(), HasSubstr("malformed"));
 
   LoneInbox cutShort({{Kind::kNotice, 0, 0, 64, 0}});
   cutShort.network.payloadBytes = 63;

@@ -75,7 +75,7 @@ class VirtualJob {
       const Region planes{pages_.take(layout.planeBytes()), layout.planeBytes()};
       Rank& own = ranks[rank];
       own.engine = std::make_unique<Engine>(
-          layout, clock_, own.mesh, own.mover,
+          layout, clock_, own.mesh, own.mover, log_,
           Engine::Memory{pages_, &own.fault, planes, std::vector<Extent>(options.ranks, {planes.bytes, false})});
     }
   }
@@ -141,7 +141,19 @@ class VirtualJob {
     return wrongBytes;
   }
 
+  // True if these ranks' calls all end within a second.
+  bool finish(std::initializer_list<int> callers) {
+    const auto isIdle = [&](int rank) { return ranks[rank].mover.isIdle(); };
+    for (const auto end = cluster.now() + std::chrono::seconds(1); cluster.now() < end; sweep()) {
+      if (std::ranges::all_of(callers, isIdle)) return true;
+    }
+    return false;
+  }
+
+  std::vector<std::string> warnings;
+
  private:
+  Log log_{[this](Severity /*severity*/, const std::string& line) { warnings.push_back(line); }};
   HostPages pages_;  // before the cluster, whose NICs have it registered
 
  public:

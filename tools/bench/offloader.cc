@@ -21,8 +21,7 @@ Offloader::Offloader(const Options& options, const driver::Plugin& plugin, Link&
       link_(link),
       layout_(layoutFor(rank, ranks)),
       network_(tableOf(plugin), driver::sinkLogger(), rank),
-      mesh_(network_, ranks),
-      call_{std::vector<offload::Call::Blocks>(ranks)} {}
+      mesh_(network_, ranks) {}
 
 void Offloader::connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer) {
   sendBuffer_ = sendBuffer;
@@ -43,9 +42,10 @@ void Offloader::connect(std::span<std::byte> sendBuffer, std::span<std::byte> re
   }
   const offload::Region planes{pages_.take(layout_.planeBytes()), layout_.planeBytes()};
   const std::vector<offload::Extent> extents(layout_.ranks, {planes.bytes, false});
-  engine_ = std::make_unique<offload::Engine>(layout_, clock_, mesh_, mover_,
+  engine_ = std::make_unique<offload::Engine>(layout_, clock_, mesh_, mover_, log_,
                                               offload::Engine::Memory{pages_, &fault_, planes, extents});
-  crew_ = std::make_unique<offload::Crew>(*engine_, network_, aborted_, [](const Error& /*error*/) {});
+  crew_ = std::make_unique<offload::Crew>(
+      *engine_, network_, [] { return false; }, [](const Error& /*error*/) {});
   connectTime_ = Clock::now() - start;
 }
 
@@ -59,17 +59,20 @@ void Offloader::run(const offload::Call& call) {
   }
   link_.pulse(true, [] { return "between offloaded all-to-alls"; });
   waited_ += Clock::now() - start;
-  for (int peer = 0; peer < layout_.ranks; ++peer) {
-    if (peer != layout_.rank) messagesSent_ += layout_.passesFor(call.byPeer[peer].sent.size());
+  for (const offload::Message& message : call.messages) {
+    if (message.sends && message.peer != layout_.rank) messagesSent_ += layout_.passesFor(message.bytes);
   }
 }
 
 void Offloader::exchange(const Plan& /*plan*/, const Layout& layout, const OnArrival& onArrival) {
+  call_.messages.clear();
   for (int peer = 0; peer < layout_.ranks; ++peer) {
     if (peer == layout_.rank) continue;
-    call_.byPeer[peer] = {
-        sendBuffer_.subspan(layout.offsetOf(peer), options_.sends(layout_.rank) ? layout.peerBytes : 0),
-        receiveBuffer_.subspan(layout.offsetOf(peer), options_.sends(peer) ? layout.peerBytes : 0)};
+    const size_t offset = layout.offsetOf(peer);
+    call_.messages.push_back(
+        {true, peer, sendBuffer_.data() + offset, options_.sends(layout_.rank) ? layout.peerBytes : 0});
+    call_.messages.push_back(
+        {false, peer, receiveBuffer_.data() + offset, options_.sends(peer) ? layout.peerBytes : 0});
   }
   run(call_);
   for (int peer = 0; peer < layout_.ranks; ++peer) {

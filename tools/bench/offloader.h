@@ -32,13 +32,13 @@ class Offloader final : public Exchanger {
   Link& link_;
   const offload::Layout layout_;
   const SteadyClock clock_{};
-  const std::atomic<bool> aborted_{false};
   uint64_t fault_ = 0;
   offload::HostPages pages_;
   offload::HostMover mover_;
   offload::PluginNetwork network_;
   offload::Mesh mesh_;
   offload::Call call_;
+  Log log_{[](Severity, const std::string&) {}};  // --timeout reports a call that waits
   std::unique_ptr<offload::Engine> engine_;
   std::unique_ptr<offload::Crew> crew_;
   std::span<std::byte> sendBuffer_;

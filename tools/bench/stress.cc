@@ -21,8 +21,7 @@ Stress::Stress(int rank, int ranks, size_t mostBytes)
     : rank_(rank),
       mostBytes_(mostBytes),
       sent_(ranks, std::vector<uint64_t>(wordsAround(mostBytes))),
-      received_(sent_),
-      call_{std::vector<offload::Call::Blocks>(ranks)} {}
+      received_(sent_) {}
 
 std::chrono::microseconds Stress::delayBefore(uint64_t number) const {
   const uint64_t dice = scramble(~number);
@@ -40,13 +39,14 @@ size_t Stress::bytesOf(int source, int target) const {
 
 const offload::Call& Stress::prepare(uint64_t number) {
   number_ = number;
+  call_.messages.clear();
   for (int peer = 0; peer < std::ssize(sent_); ++peer) {
     const std::span sent = std::span(sent_[peer]).first(wordsAround(bytesOf(rank_, peer)));
     const std::span received = std::span(received_[peer]).first(wordsAround(bytesOf(peer, rank_)));
     Pattern(rank_, peer, number).fill(sent);
     Pattern(peer, rank_, number).spoil(received);
-    call_.byPeer[peer] = {std::as_bytes(sent).first(bytesOf(rank_, peer)),
-                          std::as_writable_bytes(received).first(bytesOf(peer, rank_))};
+    call_.messages.push_back({true, peer, std::as_writable_bytes(sent).data(), bytesOf(rank_, peer)});
+    call_.messages.push_back({false, peer, std::as_writable_bytes(received).data(), bytesOf(peer, rank_)});
   }
   return call_;
 }

@@ -37,7 +37,13 @@ std::vector<Table> surveyAllToAll(Stand& stand, const Shape& shape, std::span<co
   std::vector<Table> tables{{shape, Op::kAllToAll}};
   for (const std::string& schedule : schedules) tables.push_back({shape, Op::kAllToAll, {}, {}, schedule});
   if (!schedules.empty()) stand.time({Op::kAllToAll, 0, {}, kWarmUpExchanges});
-  for (const uint64_t bytes : options.sizes()) {
+  std::vector<uint64_t> sizes = options.sizes();
+  // The selector keeps to measured sizes, and an uneven exchange has blocks down to none. So start at one element each.
+  const uint64_t least = sizeof(float) * shape.ranks;
+  if (!schedules.empty() && least < sizes.front() && sizes.front() <= Options().minBytes) {
+    sizes.insert(sizes.begin(), least);
+  }
+  for (const uint64_t bytes : sizes) {
     std::vector<Runner> runners;
     runners.reserve(tables.size());
     for (const Table& table : tables) {

@@ -1,0 +1,43 @@
+// For programs that look NCCL's functions up, as JAX and ctypes do.
+//
+// The loader takes the caller of dlsym from the return address, so other lookups must reach it by a tail call. This
+// file is therefore always optimised, and never instrumented.
+#include <dlfcn.h>
+
+#include "collective/hooks.h"
+#include "collective/nccl_library.h"
+
+namespace braid::collective {
+namespace {
+
+// Nothing if the lookup is none of Braid's business.
+[[gnu::noinline]] std::optional<void*> lookUpHook(void* handle, const char* name) {
+  void* const hook = hookFor(name);
+  if (hook == nullptr) return std::nullopt;
+  void* const real = findNcclFunction(name);
+  // The shim exports functions that this NCCL may lack.
+  if (handle == RTLD_DEFAULT) return real != nullptr ? hook : nullptr;
+  void* const found = loadersDlsym()(handle, name);
+  if (real == nullptr && found == hook) return findNcclFunction(name);
+  return found != nullptr && found == real ? hook : found;
+}
+
+}  // namespace
+
+Dlsym* loadersDlsym() {
+  static std::atomic<void*> known;
+  for (const char* version : {"GLIBC_2.34", "GLIBC_2.17", "GLIBC_2.2.5"}) {
+    if (known == nullptr) known = ::dlvsym(RTLD_NEXT, "dlsym", version);
+  }
+  return reinterpret_cast<Dlsym*>(known.load());
+}
+
+void* dlsymWithHooks(void* handle, const char* name) noexcept {
+  // By hand, since a sanitizer looks up its own string functions through here.
+  if (handle != RTLD_NEXT && name[0] == 'n' && name[1] == 'c' && name[2] == 'c' && name[3] == 'l') {
+    if (const std::optional<void*> found = lookUpHook(handle, name)) return *found;
+  }
+  return loadersDlsym()(handle, name);
+}
+
+}  // namespace braid::collective
