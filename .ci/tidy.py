@@ -31,8 +31,7 @@ def bundles(build: Path, sources: Iterable[Path]) -> list[list[Path]]:
 
 
 def findings(build: Path, files: Sequence[Path]) -> str:
-    # The build reports warnings, and most templates in the headers are never used.
-    compiler = ["-w", "-fdelayed-template-parsing", *(f"-include{file}" for file in files[:-1])]
+    compiler = ["-w", *(f"-include{file}" for file in files[:-1])]  # the build reports warnings
     command = ["clang-tidy", "--quiet", "-p", str(build), "--checks=-bugprone-suspicious-include"]
     command += [*(f"--extra-arg={word}" for word in compiler), str(files[-1])]
     run = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)

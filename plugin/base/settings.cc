@@ -165,7 +165,7 @@ std::vector<Variable> table() {
       {"BRAID_PARTITION_SIZE", number(&Settings::partitionSize, 1, kMostRanks),
        "The ranks in a partition. `auto` takes each of NCCL's hosts or NVLink domains as one.", Audience::kTuner},
       {"BRAID_ALLTOALL", anyText(&Settings::allToAll, "auto, nccl or a schedule's name"),
-       "The [collective library's](collectives.md#the-choice) algorithm, such as `offload`, or for the C API "
+       "The [collective library's](collectives.md#the-algorithms) algorithm, such as `offload`, or for the C API "
        "`two-level`",
        Audience::kTuner},
       {"BRAID_SCHEDULES", anyText(&Settings::schedules, "paths, with colons between"),

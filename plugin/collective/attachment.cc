@@ -27,6 +27,11 @@ void Attachment::awaitLaunch() {
   asyncError(&state);
 }
 
+void Attachment::awaitAll() const {
+  const gpu::InContext current = inContext();
+  order_->awaitAll();
+}
+
 int Attachment::asyncError(int* state) {
   const std::lock_guard lock(mutex_);
   const int result = nccl_.asyncError(state);

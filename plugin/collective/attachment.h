@@ -24,8 +24,13 @@ class Attachment {
   // A non-blocking communicator launches some time after the call. This leaves the order once NCCL is seen to have.
   void leaveOnceLaunched(std::vector<cu::Stream> streams);
   void awaitLaunch();
+  // Blocks until all its work has ended.
+  void awaitAll() const;
 
   // Any thread may call the rest.
+  // Equal on all ranks of the communicator, and on no other, once they have met.
+  uint64_t world() const { return world_; }
+  void setWorld(uint64_t world) { world_ = world; }
   void abort() { aborted_ = true; }
   bool isAborted() const { return aborted_; }
   void fail(const Error& error) { error_ = ncclResultOf(error); }
@@ -35,6 +40,7 @@ class Attachment {
  private:
   std::atomic<bool> aborted_{false};
   std::atomic<int> error_{0};
+  std::atomic<uint64_t> world_{0};
   NcclCalls nccl_;
   const Cuda& cuda_;
   PrimaryContext context_;

@@ -52,6 +52,8 @@ Communicator::Communicator(ncclComm* comm, const Environment& environment)
   const int rank = runtime_.nccl().rank();
   Partitions partitions = runtime_.meet([&]() -> const Policy& {
     policy_ = Policy::read(environment);
+    // There Braid would see no group, so the ranks act as under BRAID_ALLTOALL=nccl.
+    if (isNcclInProgram()) policy_.forced = kNcclName;
     offloadLayout_ = offload::Layout::of(rank, ranks(), policy_.settings, environment);
     // What fails here does so for any partitions, and must do so before the ranks part.
     registry_ = std::make_unique<Registry>(policy_.makeRegistry(Partitions::inRuns(ranks(), 1), rank));
@@ -204,7 +206,9 @@ void Communicator::runSchedule(cu::Stream stream, bool needsScratch, std::functi
     steps(machine);
     runtime.attachment().order().leave(stream);
   };
-  Group::ofThread().afterwards(runtime_.nccl().device(), action);
+  Group& group = Group::ofThread();
+  if (group.isOpen()) group.noteOperation({shared_from_this(), &runtime_.attachment()}, stream);
+  group.afterwards(runtime_.nccl().device(), action);
 }
 
 void Communicator::allToAll(const Operands& operands, cu::Stream stream) {

@@ -13,6 +13,7 @@ Cuda attachCuda() {
   library.bind(cuda.eventRecordWithFlags, "cuEventRecordWithFlags");
   library.bind(cuda.allocate, "cuMemAlloc_v2");
   library.bind(cuda.free, "cuMemFree_v2");
+  library.bind(cuda.streamCreateWithPriority, "cuStreamCreateWithPriority");
   library.bind(cuda.streamSynchronize, "cuStreamSynchronize");
   library.bind(cuda.streamWaitEvent, "cuStreamWaitEvent");
   library.bind(cuda.eventSynchronize, "cuEventSynchronize");
@@ -77,7 +78,8 @@ int Cuda::exportDmaBuf(cu::Address start, size_t bytes) const {
 }
 
 OwnStream::OwnStream(const Cuda& cuda) : cuda_(cuda) {
-  cuda.check(cuda.streamCreate(&stream_, cu::kStreamNonBlocking), "create a stream");
+  constexpr int kHighest = -100;  // CUDA takes the nearest that there is
+  cuda.check(cuda.streamCreateWithPriority(&stream_, cu::kStreamNonBlocking, kHighest), "create a stream");
 }
 
 void OwnStream::upload(std::byte* to, std::span<const std::byte> from) const {

@@ -46,6 +46,7 @@ struct Cuda : gpu::Driver {
   cu::Result (*eventRecordWithFlags)(cu::Event, cu::Stream, unsigned);
   cu::Result (*allocate)(cu::Address*, size_t);
   cu::Result (*free)(cu::Address);
+  cu::Result (*streamCreateWithPriority)(cu::Stream*, unsigned, int);
   cu::Result (*streamSynchronize)(cu::Stream);
   cu::Result (*streamWaitEvent)(cu::Stream, cu::Event, unsigned);
   cu::Result (*eventSynchronize)(cu::Event);
@@ -61,7 +62,7 @@ struct Cuda : gpu::Driver {
                        void**, void**);
 };
 
-// A stream apart from the caller's.
+// A stream apart from the caller's, whose kernels go before any that wait for the GPU.
 class OwnStream {
  public:
   explicit OwnStream(const Cuda& cuda);

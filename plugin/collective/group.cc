@@ -13,6 +13,14 @@ namespace {
 
 bool isGoingWell(int result) { return result == ncclSuccess || result == ncclInProgress; }
 
+// Moves out those that `stays` refuses. Both parts keep their order.
+std::vector<Message> takeAllBut(std::vector<Message>& messages, const auto& stays) {
+  const auto first = std::stable_partition(messages.begin(), messages.end(), stays);
+  std::vector<Message> taken(first, messages.end());
+  messages.erase(first, messages.end());
+  return taken;
+}
+
 }  // namespace
 
 Group& Group::ofThread() {
@@ -108,36 +116,49 @@ void Group::returnOwnMessages(Part& part) {
   }
   const size_t count = sizes[0].size() + sizes[1].size();
   if (count == 0 || (sizes[0] == sizes[1] && count < part.offloaded.size())) return;
-  const auto own = std::ranges::stable_partition(part.offloaded, std::not_fn(isOwn));
-  nccl.exchange(own, part.streams.front());
-  part.offloaded.erase(own.begin(), own.end());
+  nccl.exchange(takeAllBut(part.offloaded, std::not_fn(isOwn)), part.streams.front());
   part.hasNcclWork = contents_.hasNcclWork = true;
 }
 
-void Group::Part::launchOffloaded(std::span<const Message> messages) const {
-  attachment->order().enterAll(streams);
+void Group::Part::launchOffloaded(std::vector<Message> messages, bool isBesideNccl) const {
+  if (messages.empty()) return;
+  const cu::Stream stream = isForked ? engine->sideStream() : streams.front();
+  if (!isForked) attachment->order().enterAll(streams);
   if (launchEvent != nullptr) {
-    attachment->cuda().check(attachment->cuda().eventRecord(launchEvent, streams.front()), "record the launch");
+    attachment->cuda().check(attachment->cuda().eventRecord(launchEvent, stream), "record the launch");
   }
-  engine->exchange(messages, streams.front());
+  engine->exchange({std::move(messages), isBesideNccl}, stream);
+  if (!isForked) attachment->order().leaveAll(streams);
+}
+
+// Not in a graph, which may run its branches one by one in any order.
+void Group::Part::forkSideStream() {
+  isForked = hasNcclWork && !offloaded.empty() && attachment->cuda().captureOf(streams.front()).graph == nullptr;
+  if (!isForked) return;
+  attachment->order().enterAll(streams);
   attachment->order().leaveAll(streams);
+  attachment->order().enter(engine->sideStream());
 }
 
 void Group::Contents::beforeNccl() {
+  // Launches on one stream wait for each other, so all ranks must have one order of communicators, as NCCL's do.
+  std::ranges::stable_sort(parts, {}, [](const Part& part) { return part.attachment->world(); });
   const bool isShared = hasNcclWork || parts.size() > 1 || !actions.empty();
   for (Part& part : parts) {
     const gpu::InContext current = part.attachment->inContext();
-    const int rank = part.attachment->nccl().rank();
-    const auto isLater = [&](const Message& message) { return !message.sends || message.peer == rank; };
-    const auto waitsForNobody = [&](const Message& message) {
-      return isLater(message) || offload::isEager(message.bytes);
-    };
-    if (isShared && std::ranges::all_of(part.offloaded, waitsForNobody)) {
-      const auto sends = std::ranges::stable_partition(part.offloaded, isLater);
-      if (!sends.empty()) part.launchOffloaded(sends);
-      part.offloaded.erase(sends.begin(), sends.end());
+    part.forkSideStream();
+    if (isShared && part.engine != nullptr) {
+      const int rank = part.attachment->nccl().rank();
+      const auto isLater = [&](const Message& message) { return !message.sends || message.peer == rank; };
+      const auto mayWait = [&](const Message& message) {
+        return !isLater(message) && !offload::isEager(message.bytes);
+      };
+      if (std::ranges::none_of(part.offloaded, mayWait)) {
+        part.launchOffloaded(takeAllBut(part.offloaded, isLater), hasNcclWork);
+      }
+      part.engine->notePostponed(part.offloaded.size());
     }
-    if (!part.hasNcclWork) continue;
+    if (!part.hasNcclWork || part.isForked) continue;
     part.attachment->order().enterAll(part.streams);
     if (part.streams.size() > 1) part.attachment->order().leaveAll(part.streams);  // NCCL may launch on any of them
   }
@@ -149,12 +170,18 @@ void Group::Contents::afterNccl(bool inProgress) {
     const gpu::InContext current = attachment.inContext();
     if (part.hasNcclWork && inProgress) {
       attachment.leaveOnceLaunched(part.streams);
-      if (!part.offloaded.empty() || !actions.empty()) attachment.awaitLaunch();
-    } else if (part.hasNcclWork) {
+      if (part.engine == nullptr && actions.empty()) continue;
+      attachment.awaitLaunch();
+    }
+    if (part.isForked) {
+      part.launchOffloaded(std::exchange(part.offloaded, {}), hasNcclWork);
+      part.streams.push_back(part.engine->sideStream());
+    }
+    if (part.hasNcclWork) {
       if (part.streams.size() > 1) attachment.order().enterAll(part.streams);
       attachment.order().leaveAll(part.streams);
     }
-    if (!part.offloaded.empty()) part.launchOffloaded(part.offloaded);
+    part.launchOffloaded(std::exchange(part.offloaded, {}), hasNcclWork);
   }
 }
 
@@ -172,6 +199,11 @@ void Group::Contents::runActions() {
   }
   runFor(actions.front().first);
   for (std::future<void>& other : others) other.get();
+  // Another thread has another cudaStreamPerThread, so the caller's must wait for what that one was given.
+  for (Part& part : parts) {
+    const gpu::InContext current = part.attachment->inContext();
+    for (const cu::Stream stream : part.streams) part.attachment->order().enter(stream);
+  }
 }
 
 }  // namespace braid::collective

@@ -2,7 +2,8 @@
 // this. A call outside any group is a group of its own.
 //
 // What a group holds must be able to make progress together. So its eager sends, which wait for no peer, go before
-// NCCL's kernel, and its receives after it. If NCCL has nothing to do, one kernel does both.
+// NCCL's kernel, and its receives after it. That order is safe if the GPU runs them one by one, and on a side stream
+// they may overlap. If NCCL has nothing to do, one kernel does both.
 #pragma once
 
 #include <functional>
@@ -41,7 +42,8 @@ class Group {
  private:
   // One communicator's work.
   struct Part {
-    void launchOffloaded(std::span<const Message> messages) const;
+    void launchOffloaded(std::vector<Message> messages, bool isBesideNccl) const;
+    void forkSideStream();
 
     std::shared_ptr<Attachment> attachment;
     Offload* engine = nullptr;
@@ -49,6 +51,7 @@ class Group {
     std::vector<Message> offloaded;
     cu::Event launchEvent = nullptr;
     bool hasNcclWork = false;
+    bool isForked = false;
   };
 
   struct Contents {

@@ -126,11 +126,11 @@ bool isBlocking(const CommConfig* config) {
 
 // Its ranks agree on a router here, since this is the one call that all are sure to make. The ranks of a non-blocking
 // communicator must not wait for each other, so it gets none.
-int admit(const char* function, int result, ncclComm** comm, const CommConfig* config, int gpu) {
+int admit(const char* function, int result, const CommConfig* config, int gpu, std::function<ncclComm*()> made) {
   Group::ofThread().noteResult(result);
-  if (result != ncclSuccess || comm == nullptr || !Roster::get().routes() || !isBlocking(config)) return result;
-  const auto open = [comm] {
-    if (*comm != nullptr) Roster::get().admit(*comm, Router::open(*comm, Environment::ofProcess()));
+  if (result != ncclSuccess || !made || !Roster::get().routes() || !isBlocking(config)) return result;
+  const auto open = [made = std::move(made)] {
+    if (ncclComm* const comm = made()) Roster::get().admit(comm, Router::open(comm, Environment::ofProcess()));
   };
   return guardedCall(function, [&] {
     Group::ofThread().afterwards(gpu, open);
@@ -138,18 +138,33 @@ int admit(const char* function, int result, ncclComm** comm, const CommConfig* c
   });
 }
 
-int admitOnCurrentGpu(const char* function, int result, ncclComm** comm, const CommConfig* config) {
+// NCCL stores these at once, even in a group, and the caller may use that place again.
+int admitNew(const char* function, int result, ncclComm** place, const CommConfig* config) {
   const bool needsGpu = result == ncclSuccess && Roster::get().routes() && Group::ofThread().isOpen();
-  return guardedCall(function,
-                     [&] { return admit(function, result, comm, config, needsGpu ? Cuda::get().currentGpu() : 0); });
+  return guardedCall(function, [&] {
+    return admit(function, result, config, needsGpu ? Cuda::get().currentGpu() : 0,
+                 [comm = result == ncclSuccess ? *place : nullptr] { return comm; });
+  });
 }
 
 // The child of a non-blocking communicator may appear at any time, so that ranks could differ in having seen it.
 int admitChild(const char* function, int result, ncclComm* parent, ncclComm** child, const CommConfig* config) {
   static NcclFunction gpuOf("ncclCommCuDevice");
   int gpu = 0;
-  const bool isAdmitted = Roster::get().find(parent).isAdmitted && gpuOf(parent, &gpu) == ncclSuccess;
-  return admit(function, result, isAdmitted ? child : nullptr, config, gpu);
+  if (!Roster::get().find(parent).isAdmitted || gpuOf(parent, &gpu) != ncclSuccess) {
+    return admit(function, result, config, gpu, nullptr);
+  }
+  return admit(function, result, config, gpu, [child] { return *child; });
+}
+
+// For the calls after which none of a communicator's kernels runs.
+int awaitBraidsPart(const char* function, int result, ncclComm* comm) {
+  const std::shared_ptr<Attachment> attachment = Roster::get().find(comm).attachment;
+  if (result != ncclSuccess || !attachment) return result;
+  return guardedCall(function, [&] {
+    Group::ofThread().afterwards(attachment->nccl().device(), [attachment] { attachment->awaitAll(); });
+    return ncclSuccess;
+  });
 }
 
 // Before NCCL's own, which waits for kernels that may stand behind Braid's.
@@ -159,8 +174,8 @@ void abortBraidsPart(ncclComm* comm) {
 
 // Braid's part goes after NCCL's, which ends the kernels that it would wait for.
 int dismiss(NcclFunction& real, ncclComm* comm) {
-  const auto entry = std::make_shared<Roster::Entry>(Roster::get().take(comm));
-  Group::ofThread().keep(entry);
+  const std::shared_ptr<void> going = Roster::get().take(comm);
+  Group::ofThread().keep(going);
   return real(comm);
 }
 
@@ -237,18 +252,17 @@ BRAID_COLLECTIVES(BRAID_DEFINE_WITH_CONFIG)
 
 int ncclCommInitRank(ncclComm** comm, int ranks, UniqueId id, int rank) {
   static NcclFunction real("ncclCommInitRank");
-  return admitOnCurrentGpu(__func__, real(comm, ranks, id, rank), comm, nullptr);
+  return admitNew(__func__, real(comm, ranks, id, rank), comm, nullptr);
 }
 
 int ncclCommInitRankConfig(ncclComm** comm, int ranks, UniqueId id, int rank, void* config) {
   static NcclFunction real("ncclCommInitRankConfig");
-  return admitOnCurrentGpu(__func__, real(comm, ranks, id, rank, config), comm, static_cast<CommConfig*>(config));
+  return admitNew(__func__, real(comm, ranks, id, rank, config), comm, static_cast<CommConfig*>(config));
 }
 
 int ncclCommInitRankScalable(ncclComm** comm, int ranks, int rank, int idCount, UniqueId* ids, void* config) {
   static NcclFunction real("ncclCommInitRankScalable");
-  return admitOnCurrentGpu(__func__, real(comm, ranks, rank, idCount, ids, config), comm,
-                           static_cast<CommConfig*>(config));
+  return admitNew(__func__, real(comm, ranks, rank, idCount, ids, config), comm, static_cast<CommConfig*>(config));
 }
 
 int ncclCommInitAll(ncclComm** comms, int count, const int* gpus) {
@@ -256,7 +270,7 @@ int ncclCommInitAll(ncclComm** comms, int count, const int* gpus) {
   const int result = real(comms, count, gpus);
   if (result != ncclSuccess) return result;
   return inGroup(real.name(), [&](Group& /*group*/) {
-    for (int i = 0; i < count; ++i) admit(real.name(), result, comms + i, nullptr, i);
+    for (int i = 0; i < count; ++i) admit(real.name(), result, nullptr, i, [comm = comms[i]] { return comm; });
     return ncclSuccess;
   });
 }
@@ -270,8 +284,10 @@ int ncclCommSplit(ncclComm* parent, int colour, int key, ncclComm** child, void*
 int ncclCommShrink(ncclComm* parent, int* excluded, int count, ncclComm** child, void* config, int flags) {
   constexpr int kAbortFirst = 1;
   static NcclFunction real("ncclCommShrink");
-  if ((flags & kAbortFirst) != 0) abortBraidsPart(parent);
-  return admitChild(__func__, real(parent, excluded, count, child, config, flags), parent, child,
+  const bool aborts = (flags & kAbortFirst) != 0;
+  if (aborts) abortBraidsPart(parent);
+  const int result = real(parent, excluded, count, child, config, flags);
+  return admitChild(__func__, aborts ? awaitBraidsPart(__func__, result, parent) : result, parent, child,
                     static_cast<CommConfig*>(config));
 }
 
@@ -284,7 +300,12 @@ int ncclCommGetAsyncError(ncclComm* comm, int* state) {
 int ncclCommRevoke(ncclComm* comm, int flags) {
   static NcclFunction real("ncclCommRevoke");
   if (flags == 0) abortBraidsPart(comm);  // NCCL refuses any other
-  return real(comm, flags);
+  return awaitBraidsPart(__func__, real(comm, flags), comm);
+}
+
+int ncclCommFinalize(ncclComm* comm) {
+  static NcclFunction real("ncclCommFinalize");
+  return awaitBraidsPart(__func__, real(comm), comm);
 }
 
 int ncclCommAbort(ncclComm* comm) {
@@ -312,7 +333,7 @@ void* hookFor(std::string_view name) {
       BRAID_ENTRY(ncclCommInitRank) BRAID_ENTRY(ncclCommInitRankConfig) BRAID_ENTRY(ncclCommInitRankScalable)
       BRAID_ENTRY(ncclCommInitAll) BRAID_ENTRY(ncclCommSplit) BRAID_ENTRY(ncclCommShrink)
       BRAID_ENTRY(ncclCommGetAsyncError) BRAID_ENTRY(ncclCommRevoke) BRAID_ENTRY(ncclCommAbort)
-      BRAID_ENTRY(ncclCommDestroy)};
+      BRAID_ENTRY(ncclCommFinalize) BRAID_ENTRY(ncclCommDestroy)};
   // clang-format on
   const auto found = kHooks->find(name);
   return found != kHooks->end() ? found->second : nullptr;

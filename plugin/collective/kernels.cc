@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <mutex>
 
 namespace braid::collective {
 namespace {
@@ -15,6 +17,18 @@ constexpr std::array<const char*, 12> kSumKernels{"sum_i8",  "sum_i8",  "sum_i32
                                                   "sum_f16", "sum_f32", "sum_f64", "sum_bf16", nullptr,   nullptr};
 
 }  // namespace
+
+std::shared_ptr<const Kernels> Kernels::of(const Cuda& cuda, int gpu) {
+  static auto* const kLoaded = new std::map<int, std::weak_ptr<const Kernels>>;
+  static std::mutex mutex;
+  std::unique_lock lock(mutex);
+  if (auto known = (*kLoaded)[gpu].lock()) return known;
+  lock.unlock();
+  auto kernels = std::make_shared<const Kernels>(cuda);
+  lock.lock();
+  (*kLoaded)[gpu] = kernels;
+  return kernels;
+}
 
 bool Kernels::canSum(Type type) { return kSumKernels[static_cast<size_t>(type)] != nullptr; }
 

@@ -10,6 +10,8 @@ namespace braid::collective {
 // The kernels of device/kernels.cu on one GPU, many pieces to a launch. Its context must be current in all calls.
 class Kernels {
  public:
+  // A GPU's communicators share them, since loading them may wait for all that the GPU is running.
+  static std::shared_ptr<const Kernels> of(const Cuda& cuda, int gpu);
   explicit Kernels(const Cuda& cuda);
 
   // False for the 8-bit floats.

@@ -15,10 +15,9 @@ namespace {
   void* const hook = hookFor(name);
   if (hook == nullptr) return std::nullopt;
   void* const real = findNcclFunction(name);
-  // The shim exports functions that this NCCL may lack.
-  if (handle == RTLD_DEFAULT) return real != nullptr ? hook : nullptr;
-  void* const found = loadersDlsym()(handle, name);
-  if (real == nullptr && found == hook) return findNcclFunction(name);
+  void* const found = handle == RTLD_DEFAULT ? hook : loadersDlsym()(handle, name);
+  // The shim exports functions that this NCCL may lack. Callers expect dlerror to say why they got none.
+  if (real == nullptr && found == hook) return loadersDlsym()(RTLD_NEXT, name);
   return found != nullptr && found == real ? hook : found;
 }
 

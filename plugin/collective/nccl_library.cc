@@ -13,9 +13,9 @@ namespace braid::collective {
 namespace {
 
 constexpr int kBytes = static_cast<int>(Type::kUint8);
+constexpr const char* kLandmark = "ncclGetVersion";  // which the shim does not define
 
 void* findLibrary() {
-  constexpr const char* kLandmark = "ncclGetVersion";  // which the shim does not define
   for (void* const landmark : findLoadedSymbols(kLandmark)) {
     Dl_info symbol{};
     link_map* owner = nullptr;  // the program's own has an empty name, which dlopen takes too
@@ -61,6 +61,13 @@ void* findNcclFunction(const char* name) {
   static std::atomic<void*> library;
   if (library == nullptr) library = findLibrary();
   return library == nullptr ? nullptr : loadersDlsym()(library, name);
+}
+
+bool isNcclInProgram() {
+  Dl_info symbol{};
+  link_map* owner = nullptr;
+  return ::dladdr1(findNcclFunction(kLandmark), &symbol, reinterpret_cast<void**>(&owner), RTLD_DL_LINKMAP) != 0 &&
+         *owner->l_name == '\0';
 }
 
 int NcclFunction::refuse() const {

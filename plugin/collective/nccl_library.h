@@ -21,6 +21,9 @@ std::vector<void*> findLoadedSymbols(const char* name);
 // Null if the program has no NCCL, or its NCCL has no such function.
 void* findNcclFunction(const char* name);
 
+// Whether NCCL is linked into the program itself, whose calls of it no hook can see.
+bool isNcclInProgram();
+
 // A function of NCCL's that returns an ncclResult_t. The arguments must have the types of its parameters.
 class NcclFunction {
  public:

@@ -113,7 +113,7 @@ void Offload::stop() {
 }
 
 void Offload::stopAtExit() {
-  crew_->dismiss(std::chrono::seconds(1));
+  crew_->dismiss(layout_.timeout);
   engine_->abandon();
 }
 
@@ -166,7 +166,7 @@ void Offload::start(const std::vector<Answer>& planesOnGpu) {
                                                 offload::Engine::Memory{pinned_, servant_->fault(), region, extents});
   });
   const braidDevice device = engine_->forGpu();
-  OwnStream(cuda_).upload(device_->data(), std::as_bytes(std::span(&device, 1)));
+  side_.upload(device_->data(), std::as_bytes(std::span(&device, 1)));
   const auto report = [this](const Error& error) {
     libraryLog().warn("the offload engine of rank {} has failed: {}", layout_.rank, error.what());
     parts_.attachment.fail(error);
@@ -174,10 +174,10 @@ void Offload::start(const std::vector<Answer>& planesOnGpu) {
   crew_ = std::make_unique<offload::Crew>(*engine_, *network_, parts_.isAborted, report);
 }
 
-void Offload::exchange(std::span<const Message> messages, cu::Stream stream) {
+void Offload::exchange(offload::Call call, cu::Stream stream) {
   if (parts_.isAborted()) engine_->abandon();
   engine_->throwIfFailed();
-  servant_->launch(messages, engine_->slots(), stream, [&] { crew_->wake(); });
+  servant_->launch(std::move(call), engine_->slots(), stream, [&] { crew_->wake(); });
 }
 
 int Offload::registerWindow(std::span<std::byte> memory) {

@@ -30,8 +30,10 @@ class Offload {
 
   bool hasFailed() const { return engine_->hasFailed(); }
 
-  // One kernel, in which all of them make progress together.
-  void exchange(std::span<const Message> messages, cu::Stream stream);
+  cu::Stream sideStream() const { return side_.get(); }
+  void notePostponed(size_t receives) { engine_->notePostponed(receives); }
+  // One kernel, in which all its messages make progress together.
+  void exchange(offload::Call call, cu::Stream stream);
 
   // As in braid/braid.h.
   int registerWindow(std::span<std::byte> memory);
@@ -62,6 +64,7 @@ class Offload {
   const Cuda& cuda_;
   const offload::Layout layout_;
   const SteadyClock clock_{};
+  OwnStream side_{cuda_};
   PinnedPages pinned_;
   std::unique_ptr<GpuBlock> gpuPlanes_;
   std::byte* planes_ = nullptr;

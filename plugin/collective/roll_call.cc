@@ -30,13 +30,24 @@ RollCall::RollCall(const NcclCalls& nccl, const Cuda& cuda, const Environment& e
       stream_(cuda),
       pinned_(cuda),
       buffer_(pinned_.take(kMostBytesEach * ranks())),
-      own_{.host = hostKey(environment), .hasPlugin = hasPlugin ? 1U : 0U} {}
+      own_{.host = hostKey(environment), .hasPlugin = hasPlugin ? 1U : 0U} {
+  fillRandom(std::as_writable_bytes(std::span(&own_.nonce, 1)));
+}
 
 void RollCall::gather(std::span<std::byte> all) {
   std::ranges::copy(all, buffer_);
   nccl_.allGatherInPlace(buffer_, all.size() / ranks(), stream_.get());
   stream_.await("wait for the other ranks");
   std::copy_n(buffer_, all.size(), all.begin());
+}
+
+void RollCall::connectPairs() {
+  std::vector<Message> messages;
+  for (int peer = 0; peer < ranks(); ++peer) {
+    if (peer != rank()) messages.insert(messages.end(), {{true, peer, buffer_, 0}, {false, peer, buffer_, 0}});
+  }
+  nccl_.exchange(messages, stream_.get());
+  stream_.await("wait for the other ranks");
 }
 
 std::vector<Answer> RollCall::agree(const std::function<uint64_t()>& prepare) {

@@ -15,6 +15,7 @@ struct Answer {
 
   uint64_t mark = kMark;
   uint64_t host = 0;  // equal where NCCL sees one host
+  uint64_t nonce = 0;
   uint64_t value = 0;
   uint32_t failed = 0;
   uint32_t hasPlugin = 0;
@@ -35,6 +36,8 @@ class RollCall {
   std::vector<Answer> agree(const std::function<uint64_t()>& prepare);
   // Takes an equal share for each rank, and leaves in its place that rank's share for this one.
   void trade(std::span<std::byte> shares);
+  // Has NCCL open its connections for sends and receives.
+  void connectPairs();
 
  private:
   // Fills in the other ranks' parts.

@@ -1,5 +1,7 @@
 #include "collective/roster.h"
 
+#include <algorithm>
+
 namespace braid::collective {
 
 Roster& Roster::get() {
@@ -9,6 +11,8 @@ Roster& Roster::get() {
 
 void Roster::admit(ncclComm* comm, std::shared_ptr<Router> router) {
   const std::lock_guard lock(mutex_);
+  // One that is not active stays only because freeing its memory would wait for the whole GPU.
+  if (router && !router->isActive()) records_[comm].attachment.reset();
   records_[comm].router = std::move(router);
   records_[comm].isAdmitted = true;
 }
@@ -24,13 +28,27 @@ std::shared_ptr<Attachment> Roster::attach(ncclComm* comm) {
 Roster::Entry Roster::find(ncclComm* comm) const {
   const std::lock_guard lock(mutex_);
   const auto found = records_.find(comm);
-  return found == records_.end() ? Entry{} : found->second.entry();
+  if (found == records_.end()) return {};
+  const auto& [attachment, router, isAdmitted] = found->second;
+  return {attachment.lock(), router && router->isActive() ? router : nullptr, isAdmitted};
 }
 
-Roster::Entry Roster::take(ncclComm* comm) {
+// As in NCCL, an abort frees nothing while another of the process's GPUs may still be waiting for this one.
+std::shared_ptr<void> Roster::take(ncclComm* comm) {
+  const auto going = std::make_shared<std::vector<std::shared_ptr<Router>>>();
   const std::lock_guard lock(mutex_);
   const auto node = records_.extract(comm);
-  return node ? node.mapped().entry() : Entry{};
+  if (!node || !node.mapped().router) return nullptr;
+  const std::shared_ptr<Router>& router = node.mapped().router;
+  (router->attachment().isAborted() ? aborted_ : *going).push_back(router);
+  std::erase_if(aborted_, [&](const std::shared_ptr<Router>& aborted) {
+    const bool hasSibling = std::ranges::any_of(records_, [&](const auto& other) {
+      return other.second.router && other.second.router->attachment().world() == aborted->attachment().world();
+    });
+    if (!hasSibling) going->push_back(aborted);
+    return !hasSibling;
+  });
+  return going;
 }
 
 }  // namespace braid::collective

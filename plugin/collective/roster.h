@@ -27,13 +27,11 @@ class Roster {
   std::shared_ptr<Attachment> attach(ncclComm* comm);
   // What it returns outlives an abort from another thread.
   Entry find(ncclComm* comm) const;
-  // Before NCCL frees the communicator, whose address may then be used again.
-  Entry take(ncclComm* comm);
+  // Before NCCL frees the communicator, whose address may then be used again. Returns what can go with it.
+  std::shared_ptr<void> take(ncclComm* comm);
 
  private:
   struct Record {
-    Entry entry() const { return {attachment.lock(), router, isAdmitted}; }
-
     std::weak_ptr<Attachment> attachment;
     std::shared_ptr<Router> router;
     bool isAdmitted = false;
@@ -42,6 +40,7 @@ class Roster {
   std::atomic<bool> routes_{false};
   mutable std::mutex mutex_;
   std::map<ncclComm*, Record> records_;
+  std::vector<std::shared_ptr<Router>> aborted_;  // until this process has aborted its other ranks of them too
 };
 
 }  // namespace braid::collective

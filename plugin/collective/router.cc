@@ -15,31 +15,33 @@ std::shared_ptr<Router> Router::open(ncclComm* comm, const Environment& environm
   }
   auto router = std::make_shared<Router>(comm, environment);
   try {
-    return router->start(policy, environment) ? router : nullptr;
+    router->start(policy, environment);
   } catch (const Error& error) {  // on all ranks
     if (policy.forced == kOffloadName) throw;
     if (!router->runtime_.lacksPlugin()) warnOfNoOffload(error);
-    return nullptr;
   }
+  // NCCL connects a pair at its first message, and blocks the host until both ranks are there. A program may count on
+  // a small message having seen to that.
+  if (router->isActive() && policy.forced != kOffloadName) {
+    const gpu::InContext current = router->attachment().inContext();
+    router->runtime_.rollCall().connectPairs();
+  }
+  return router;
 }
 
 Router::Router(ncclComm* comm, const Environment& environment)
     : runtime_(Roster::get().attach(comm), environment), log_(runtime_.nccl()) {}
 
-bool Router::start(const Policy& policy, const Environment& environment) {
+void Router::start(const Policy& policy, const Environment& environment) {
   const Partitions partitions = runtime_.meet([&]() -> const Policy& { return policy; });
   choice_ = runtime_.ranksDiffer() ? MessageChoice{std::nullopt, kRanksDiffer}
                                    : chooseForMessages(policy, policy.shapeOf(partitions));
-  if (!choice_.offloaded) {
-    log_.note("sends and receives", std::nullopt, {kNcclName, choice_.reason});
-    return false;
-  }
+  if (!choice_.offloaded) return log_.note("sends and receives", std::nullopt, {kNcclName, choice_.reason});
   offload::Layout layout =
       offload::Layout::of(runtime_.nccl().rank(), runtime_.nccl().ranks(), policy.settings, environment);
   const bool needsPlanes = !offload::isEager(choice_.offloaded->most);
   if (!needsPlanes) layout.slotBytes = 1;
   runtime_.startOffload(layout, needsPlanes ? policy.settings.offloadPlanes : PlanePlace::kHost);
-  return true;
 }
 
 Offload* Router::engineFor(size_t bytes) {

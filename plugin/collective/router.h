@@ -12,18 +12,20 @@ namespace braid::collective {
 
 class Router {
  public:
-  // All ranks call it together, for a new communicator. Null if all its messages stay NCCL's. Where no setting or
-  // profile could choose otherwise, it has then made no call and allocated nothing. Throws on a bad setting.
+  // All ranks call it together, for a new communicator. Null if no setting or profile could take a message from NCCL;
+  // it has then made no call and allocated nothing. Throws on a bad setting.
   static std::shared_ptr<Router> open(ncclComm* comm, const Environment& environment);
 
   Router(ncclComm* comm, const Environment& environment);
 
   Attachment& attachment() const { return runtime_.attachment(); }
+  // False if the ranks found, once they had met, that all messages stay NCCL's.
+  bool isActive() const { return runtime_.offload() != nullptr; }
   // Null for NCCL.
   Offload* engineFor(size_t bytes);
 
  private:
-  bool start(const Policy& policy, const Environment& environment);
+  void start(const Policy& policy, const Environment& environment);
 
   Runtime runtime_;
   ChoiceLog log_;

@@ -18,7 +18,7 @@ Runtime::Runtime(std::shared_ptr<Attachment> attachment, const Environment& envi
 Runtime::~Runtime() {
   const gpu::InContext current = attachment_->inContext();
   if (offload_ && offload_->hasFailed()) abort();  // or its kernels would wait for ever
-  attachment_->order().awaitAll();
+  attachment_->awaitAll();
   offload_.reset();
   scratch_.reset();
   kernels_.reset();
@@ -29,11 +29,12 @@ Partitions Runtime::meet(const std::function<const Policy&()>& readPolicy) {
   const gpu::InContext current = attachment_->inContext();
   std::optional<int> partitionSize;
   const std::vector<Answer> answers = rollCall_->agree([&] {
-    kernels_ = std::make_unique<Kernels>(attachment_->cuda());
+    kernels_ = Kernels::of(attachment_->cuda(), nccl().device());
     const Policy& policy = readPolicy();
     partitionSize = policy.tuning.partitionSize;
     return fingerprint(text("{} {}", BRAID_VERSION, policy.digest()));
   });
+  attachment_->setWorld(answers[0].nonce);
   const auto lacking = std::ranges::find(answers, 0, &Answer::hasPlugin);
   if (const std::optional<int> other = firstToDiffer(answers)) {
     libraryLog().warnOnce(

@@ -44,7 +44,7 @@ class Runtime {
   const std::shared_ptr<Attachment> attachment_;
   std::atomic<bool> aborted_{false};
   std::unique_ptr<RollCall> rollCall_;
-  std::unique_ptr<Kernels> kernels_;
+  std::shared_ptr<const Kernels> kernels_;
   std::unique_ptr<GpuBlock> scratch_;
   std::unique_ptr<Offload> offload_;
   bool ranksDiffer_ = false;

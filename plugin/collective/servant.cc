@@ -46,10 +46,9 @@ Orders Servant::ordersFor(Launch& launch, offload::Slots slots) const {
   return orders;
 }
 
-void Servant::launch(std::span<const Message> messages, offload::Slots slots, cu::Stream stream,
-                     const std::function<void()>& wake) {
+void Servant::launch(offload::Call call, offload::Slots slots, cu::Stream stream, const std::function<void()>& wake) {
   const Capture capture = cuda_.captureOf(stream);
-  const auto launch = std::make_shared<Launch>(Launch{{{messages.begin(), messages.end()}}, capture.graph != nullptr});
+  const auto launch = std::make_shared<Launch>(Launch{std::move(call), capture.graph != nullptr});
   const Orders orders = ordersFor(*launch, slots);
   if (launch->captured) {
     cuda_.whenGraphIsGone(capture, [launch, count = callsInGraphs_] { --*count; });

@@ -21,8 +21,7 @@ class Servant final : public offload::Mover {
 
   // For the caller's thread, which sees to it that calls run one at a time. `wake` is called before the kernel can
   // start, since a launch may block until it ends.
-  void launch(std::span<const Message> messages, offload::Slots slots, cu::Stream stream,
-              const std::function<void()>& wake);
+  void launch(offload::Call call, offload::Slots slots, cu::Stream stream, const std::function<void()>& wake);
 
   Outlook outlook() const override;
   const offload::Call* call(uint64_t number) override;

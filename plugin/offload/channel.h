@@ -45,7 +45,7 @@ class Channel {
     }
     return attempt(out_, sendFailure_);
   }
-  bool receive() { return attempt(in_, receiveFailure_); }
+  bool receive(size_t mostCallsHeld) { return attempt(in_, receiveFailure_, mostCallsHeld); }
 
   // A goodbye is answered, so neither end closes while the other still sends.
   void leave() { leaving_ = true; }
@@ -64,9 +64,9 @@ class Channel {
   }
 
  private:
-  static bool attempt(auto& box, std::optional<Error>& failure) {
+  static bool attempt(auto& box, std::optional<Error>& failure, auto... arguments) {
     try {
-      return !failure && box.advance();
+      return !failure && box.advance(arguments...);
     } catch (const Error& error) {
       failure = error;
       return true;

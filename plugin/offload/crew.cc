@@ -20,6 +20,12 @@ constexpr Duration kPartingTime = 1s;
 
 Time now() { return SteadyClock().now(); }
 
+// The kernel likes to wake a thread on its waker's core, where it would only take turns with it.
+void avoid(int core, cpu_set_t allowed) {
+  if (core >= 0 && CPU_COUNT(&allowed) > 1) CPU_CLR(core, &allowed);
+  ::sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 }  // namespace
 
 void bindNear(const std::string& pciPath) {
@@ -116,7 +122,7 @@ void Crew::lead() {
       hasBulk |= worker.hasBulk();
     }
     const Time time = now();
-    if (moved && time - std::exchange(movedAt, time) > kPause) steadySince = time;
+    if (moved && (time - std::exchange(movedAt, time) > kPause || engine_.worker(0).isBesideNccl())) steadySince = time;
     if (hasBulk || (moved && time - steadySince > kPause)) callHelpers();
     const Mover::Outlook outlook = engine_.mover().outlook();
     if (moved || outlook == Mover::Outlook::kSoon || !isIdle) busyAt = time;
@@ -135,6 +141,7 @@ void Crew::lead() {
 void Crew::callHelpers() {
   const std::span helpers = std::span(helped_).subspan(1);
   if (std::ranges::all_of(helpers, [](const std::atomic<bool>& helped) { return helped.load(); })) return;
+  leadersCore_ = ::sched_getcpu();
   const std::lock_guard lock(mutex_);
   for (std::atomic<bool>& helped : helpers) helped = true;
   helpersCalled_.notify_all();
@@ -142,7 +149,10 @@ void Crew::callHelpers() {
 
 void Crew::help(int index) {
   Worker& worker = engine_.worker(index);
+  cpu_set_t allowed{};
+  ::sched_getaffinity(0, sizeof allowed, &allowed);
   for (;; helped_[index] = false) {
+    avoid(leadersCore_, allowed);
     {
       std::unique_lock lock(mutex_);
       helpersCalled_.wait(lock, [&] { return helped_[index] || leaderHasEnded_; });

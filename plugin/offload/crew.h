@@ -51,6 +51,7 @@ class Crew {
   std::atomic<Duration> patience_{};
   std::atomic<uint64_t> wakes_{0};
   std::vector<std::atomic<bool>> helped_;  // by worker: the leader sets it to hand one over, and its helper clears it
+  std::atomic<int> leadersCore_{-1};
   bool leaderHasEnded_ = false;
   std::mutex mutex_;
   std::condition_variable woken_;

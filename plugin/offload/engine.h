@@ -32,6 +32,8 @@ class Engine {
   Slots slots() const { return commons_.slots; }
   Windows& windows() { return commons_.windows; }
   Worker& worker(int index) { return workers_[index]; }
+  // For receives that the program has posted, and that wait behind other work. Their messages hold up no sender.
+  void notePostponed(size_t receives) { commons_.mostPostponed = std::max(commons_.mostPostponed.load(), receives); }
 
   // The producers' ends, for braid/device.h. The GPU's must be copied to it, once.
   braidDevice forGpu() const { return describe(&Worker::gpuFifo); }

@@ -8,19 +8,15 @@
 namespace braid::offload {
 namespace {
 
-// Of the sender's, whose eager messages wait here before it is held up. Programs count on NCCL's buffering, which is 8
-// messages. A whole call is always taken, since its sender may receive nothing until it has sent it all.
-constexpr size_t kMostCallsHeld = 16;
-
 void requireSound(bool sound) {
   if (!sound) throw Error(Fault::kRemote, "the peer sent a malformed parcel; give all ranks one version of Braid");
 }
 
 }  // namespace
 
-bool Inbox::advance() {
+bool Inbox::advance(size_t mostCallsHeld) {
   postParcels();
-  bool moved = readParcel();
+  bool moved = callsHeld_ < mostCallsHeld && readParcel();
   moved |= postPayloads();
   moved |= land();
   return moved;
@@ -37,7 +33,6 @@ void Inbox::postParcels() {
 // One at most, so that what it brings is not kept waiting for another poll.
 bool Inbox::readParcel() {
   if (parcelsRead_ == parcelsPosted_ || heardGoodbye_ || noticed_ - landed_ == arrivals_.size()) return false;
-  if (callsHeld_ >= kMostCallsHeld) return false;
   if (!unread_) {
     const std::optional<size_t> bytes = line_.network.test(parcelRequests_[parcelsRead_ % kParcels]);
     if (!bytes) return false;

@@ -22,8 +22,12 @@ class Inbox {
   Inbox(const Mesh& mesh, const Windows& windows, Pages& pages, uint64_t* words, int rank, int peer)
       : line_(mesh, mesh.connections(peer).in, pages), windows_(windows), words_(words), rank_(rank), peer_(peer) {}
 
+  // So many of the peer's calls may leave their eager messages here before it is held up: twice the 8 messages that
+  // NCCL buffers, on which programs count. It counts calls, since a sender may receive nothing until it has sent all.
+  static constexpr size_t kCallsHeld = 16;
+
   // True if anything moved.
-  bool advance();
+  bool advance(size_t mostCallsHeld = kCallsHeld);
 
   uint64_t word(size_t index) const { return words_[index]; }
   const Eager* nextEager() const { return eager_.empty() ? nullptr : &eager_.front(); }

@@ -11,7 +11,8 @@ namespace braid::offload {
 // Messages that make progress together, as those of an NCCL group do. Each to the rank itself has its receive here too.
 struct Call {
   std::vector<Message> messages;
-  bool prefilled = false;  // as it begins, the first pass for each other rank is in Slots::toSendFrom
+  bool isBesideNccl = false;  // NCCL has the rest of its group, and its threads need the cores more
+  bool prefilled = false;     // as it begins, the first pass for each other rank is in Slots::toSendFrom
 };
 
 // All workers use it at once.

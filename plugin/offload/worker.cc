@@ -53,7 +53,7 @@ bool Worker::step() {
   moved |= exchange_.acknowledge();
   moved |= runTriggers();
   for (Channel& channel : channels_) moved |= channel.send();
-  for (Channel& channel : channels_) moved |= channel.receive();
+  for (Channel& channel : channels_) moved |= channel.receive(Inbox::kCallsHeld + commons_.mostPostponed);
   return moved;
 }
 
@@ -81,6 +81,7 @@ bool Worker::runCall() {
     if (call == nullptr) return false;
     exchange_.begin(*call);
     ++callsBegun_;
+    isBesideNccl_ = call->isBesideNccl;
     inCall_ = true;
   }
   const bool moved = exchange_.advance();

@@ -18,6 +18,7 @@ struct Commons {
   Log& log;
   Windows windows{mesh};
   std::atomic<uint64_t> sharesDone{0};
+  std::atomic<size_t> mostPostponed{0};
 };
 
 class Worker {
@@ -34,6 +35,8 @@ class Worker {
   bool step();
   // It waits for nothing that it has begun.
   bool isIdle() const;
+  // Of its last call.
+  bool isBesideNccl() const { return isBesideNccl_; }
   // Payloads are on the wire, and the network may need its processor for them.
   bool hasBulk() const;
 
@@ -69,6 +72,7 @@ class Worker {
   uint64_t gpuFirstUpTo_ = 0;
   uint64_t callsBegun_ = 0;
   bool inCall_ = false;
+  bool isBesideNccl_ = false;
   std::optional<Time> stalledSince_;
 };
 

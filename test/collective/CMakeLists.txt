@@ -10,7 +10,7 @@ target_link_libraries(collective-job PRIVATE braid-library braid_base)
 set_target_properties(collective-job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH_USE_ORIGIN ON)
 
 add_library(fake_collective_gpu SHARED fake_cuda.cc fake_nccl.cc)
-target_link_libraries(fake_collective_gpu PRIVATE braid_base)
+target_include_directories(fake_collective_gpu PRIVATE ${PROJECT_SOURCE_DIR}/plugin ${PROJECT_SOURCE_DIR}/include)
 target_link_options(fake_collective_gpu PRIVATE LINKER:-Bsymbolic-functions) # as NCCL, it never calls itself through hooks
 set_target_properties(fake_collective_gpu PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
 
@@ -24,6 +24,9 @@ endforeach()
 
 if(BRAID_SANITIZE)
   set(python_rig env SANITIZED=1)
+  foreach(target collective-job fake_collective_gpu) # they go through megabytes a byte at a time
+    target_compile_options(${target} PRIVATE -O1)
+  endforeach()
 endif()
 foreach(suite Api Routing Failures OneSided RandomPrograms)
   add_python_test(collective.Library.${suite} collective ${CMAKE_CURRENT_SOURCE_DIR}/library.py ${PROJECT_BINARY_DIR} ${suite})

@@ -9,6 +9,7 @@
 #include <thread>
 #include <utility>
 
+#include "braid/trigger.h"
 #include "collective/device/arguments.h"
 #include "fake_stream.h"
 
@@ -114,15 +115,14 @@ void unsupported(const Piece& /*piece*/) { require(false, "16-bit floats are not
 
 // The kernel of that name, a command at a time.
 void serve(const Orders& orders) {
-  constexpr uint64_t kLapBit = uint64_t{1} << 63;
-  const auto look = [](const uint64_t& word) { return __atomic_load_n(&word, __ATOMIC_ACQUIRE); };
+  using namespace braid::trigger;
   std::for_each_n(orders.first, orders.firstCount, copy);
   std::atomic_ref(orders.board->bell) = orders.call;
-  for (uint64_t head = look(orders.board->done), bytes = 1; bytes != 0; std::atomic_ref(orders.board->done) = ++head) {
+  for (uint64_t head = look(&orders.board->done), bytes = 1; bytes != 0; std::atomic_ref(orders.board->done) = ++head) {
     const braid::collective::Command& command = orders.ring[head % (1 << orders.shift)];
     for (;; std::this_thread::yield()) {
-      if (look(orders.board->fault) == Board::kAbandoned) return;
-      if ((look(command.bytes) >= kLapBit) != ((head >> orders.shift) % 2 != 0)) break;
+      if (look(&orders.board->fault) == Board::kAbandoned) return;
+      if ((look(&command.bytes) ^ lapOf(head, orders.shift)) < kLapBit) break;
     }
     bytes = command.bytes % kLapBit;
     if (bytes == 0) continue;
@@ -150,6 +150,7 @@ SUCCEEDS(cuThreadExchangeStreamCaptureMode) SUCCEEDS(cuDeviceGetPCIBusId) SUCCEE
 SUCCEEDS(cuUserObjectRelease) SUCCEEDS(cuModuleUnload) SUCCEEDS(cuGraphExecDestroy)
 GIVES(cuDeviceGet, int, 0) GIVES(cuCtxGetDevice, int, 0) GIVES(cuDevicePrimaryCtxRetain, void*, &serial)
 GIVES(cuEventCreate, Event*, new Event) GIVES(cuModuleLoadData, void*, &serial) GIVES(cuStreamCreate, Stream*, new Stream)
+GIVES(cuStreamCreateWithPriority, Stream*, new Stream)
 
 // For tests, of the calling thread: the live blocks of GPU and pinned memory, all GPU bytes ever taken, and a full GPU.
 GIVES(fakeAllocations, int, blocks) GIVES(fakeBytesAllocated, size_t, bytesAllocated)

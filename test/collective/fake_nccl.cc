@@ -64,7 +64,14 @@ struct Batch {
 };
 
 thread_local int depth = 0;
-thread_local std::map<Comm*, Batch> group;
+// All ranks launch a group's communicators in one order.
+struct ByWorld {
+  bool operator()(const Comm* a, const Comm* b) const {
+    return std::tie(a->world, a->rank) < std::tie(b->world, b->rank);
+  }
+};
+
+thread_local std::map<Comm*, Batch, ByWorld> group;
 thread_local int operations = 0;
 std::atomic<unsigned long long> worlds;
 std::mutex mutex;
@@ -218,6 +225,7 @@ int ncclCommShrink(Comm* parent, int* /*excluded*/, int count, Comm** child, Con
   return *child = childOf(parent, parent->ranks - count), 0;
 }
 
+int ncclCommFinalize(Comm* comm) { return comm->order.await(), 0; }
 int ncclCommRevoke(Comm* comm, int /*flags*/) { return abortWork(comm), 0; }
 int ncclCommAbort(Comm* comm) { return abortWork(comm), delete comm, 0; }
 int ncclCommDestroy(Comm* comm) { return comm->order.await(), delete comm, 0; }

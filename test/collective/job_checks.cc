@@ -256,6 +256,36 @@ int exchangeThroughShim(Rank& self, ncclComm* nccl) {
   return checks.count();
 }
 
+// Rank 0 has many small receives and a large one in a group, which NCCL takes in the order of rank 1's separate sends.
+void receiveManyInOneGroup(Rank& self, ncclComm* nccl) {
+  constexpr size_t kSmall = 2000;
+  constexpr size_t kCount = 300;
+  constexpr size_t kAll = kCount * kSmall + (1 << 20);
+  self.put(self.input, noise(1, kAll));
+  call("ncclAlltoAll", self.input, self.output, size_t{1}, kUint8, nccl, self.stream);  // which connects
+  if (self.rank == 0) call("ncclGroupStart");
+  for (size_t i = 0; i <= kCount && self.rank < 2; ++i) {
+    uint8_t* const place = (self.rank == 0 ? self.output : self.input) + i * kSmall;
+    call(self.rank == 0 ? "ncclRecv" : "ncclSend", place, i < kCount ? kSmall : kAll - i * kSmall, kUint8,
+         1 - self.rank, nccl, self.stream);
+  }
+  if (self.rank == 0) call("ncclGroupEnd");
+  require(self.get(self.output, kAll) == noise(1, kAll) || self.rank != 0, "a group of many receives is wrong");
+}
+
+// Each rank sends on one communicator before it receives on the other.
+void crossTwoCommunicators(Rank& self, std::array<ncclComm*, 2> comms) {
+  constexpr size_t kBytes = 4 << 20;
+  self.put(self.input, noise(self.rank, kBytes));
+  for (ncclComm* nccl : comms) call("ncclAlltoAll", self.input, self.output, size_t{1}, kUint8, nccl, self.stream);
+  if (self.rank > 1) return;
+  call("ncclGroupStart");
+  call("ncclSend", self.input, kBytes, kUint8, 1 - self.rank, comms[self.rank], self.stream);
+  call("ncclRecv", self.output, kBytes, kUint8, 1 - self.rank, comms[1 - self.rank], self.stream);
+  call("ncclGroupEnd");
+  require(self.get(self.output, kBytes) == noise(1 - self.rank, kBytes), "a group of two communicators is wrong");
+}
+
 void requireNoLeak() {
   int allocations = 2;  // the rank's own buffers
   if (isFake()) call("fakeAllocations", &allocations);
@@ -298,6 +328,11 @@ std::string checkShim(Rank& self) {
     require(attempt("ncclSend", self.input, size_t{1}, kUint8, self.ranks, world, self.stream) != 0,
             "a bad peer passed");
   }
+  receiveManyInOneGroup(self, world);
+  ncclComm* const twin = self.split(world, self.ranks);
+  crossTwoCommunicators(self, {world, twin});
+  call("ncclCommFinalize", twin);
+  call("ncclCommDestroy", twin);
   ncclComm* const child = self.split(world, self.ranks - 1);
   int count = 0;
   for (ncclComm* const nccl : {child, world}) {
@@ -359,7 +394,8 @@ std::string checkOneThread(Rank& self) {
       require(self.get(block, bytes) == Bytes(bytes, pair % kGpus + 1), "a block is wrong");
     }
   }
-  for (ncclComm* comm : comms) call("ncclCommDestroy", comm);
+  call("ncclAlltoAll", self.input, self.output, size_t{100}, kUint8, comms.back(), streams.back());  // it cannot end
+  for (ncclComm* comm : comms) call("ncclCommAbort", comm);
   for (CUstream_st* stream : streams) call("cuStreamDestroy_v2", stream);
   return "{}";
 }

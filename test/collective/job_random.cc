@@ -15,8 +15,7 @@ class Runner {
     for (CUstream_st*& stream : std::span(streams_).subspan(1)) call("cuStreamCreate", &stream, 1U);
     call("cuEventCreate", &event_, 2U);
     // NCCL connects at a pair's first message, which blocks the host until both ranks are there.
-    Rank::settle(nccl,
-                 call("ncclAlltoAll", self.input, self.output, Program::kLargestBlock, kUint8, nccl, self.stream));
+    Rank::settle(nccl, call("ncclAlltoAll", self.input, self.output, size_t{1}, kUint8, nccl, self.stream));
     self.wait();
   }
 

@@ -123,6 +123,13 @@ class Routing(LibraryTest):
                 self.assertIn(f"messages of 1001 bytes on {ranks} ranks: offload, since the profile has it", log)
             self.assertNotIn("WARN", log)
 
+    def test_messages_of_any_size_can_be_forced_to_it(self):
+        self.assertIn("4194304 bytes on 4 ranks: offload", self.job(4, "shim", **PRELOADED, **OFFLOAD).err)
+
+    def test_a_program_without_nccl_finds_none(self):
+        script = "import ctypes; print(hasattr(ctypes.CDLL(None), 'ncclSend'))"
+        self.assertEqual(self.expect(self.launch([sys.executable, "-c", script], PRELOADED), 0).out, "False\n")
+
     def test_with_nothing_to_choose_it_adds_nothing(self):
         for settings, reason in (
             ({}, "there is no profile"),

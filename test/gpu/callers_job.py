@@ -109,6 +109,7 @@ def training_step(device):
 def measure(device):
     sizes = {str(most): uneven(most) for most in (256, 1024, 4096, 1 << 18)}
     sizes["one large"] = lambda source, target: 1 << 18 if target == (source + 1) % RANKS else 1024
+    sizes["small and not"] = lambda source, target: 12_000 if target == (source + 1) % RANKS else 3000
     times = {}
     for name, bytes_of in sizes.items():
         exchange = Exchange(bytes_of, device)

@@ -70,6 +70,8 @@ def seconds(run, expected):
 
 
 def main():
+    # Without NVLink among all ranks, XLA runs a ragged one only if it may use sends and receives.
+    os.environ["XLA_FLAGS"] = "--xla_gpu_allow_ragged_all_to_all_nccl_send_recv_fallback=true"
     join("cuda")
     seconds(*dense(10, 1))
     seconds(*ragged(127, 1))

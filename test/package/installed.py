@@ -66,9 +66,9 @@ class Installed(command.CommandTest):
         self.assertEqual(
             self.output(self.braid, "run", "--collectives", "--", "./a.out"), "braidCommCreate: nccl is null; pass one"
         )
-        script = "from braid._library import Communicator; Communicator(0)"
-        job = self.launch([sys.executable, "-c", script], {"PYTHONPATH": f"{self.prefix}/lib/python3/dist-packages"})
-        self.expect(job, 1, "BraidError: braidCommCreate: nccl is null")
+        script = "import braid._library as it; it.set_routing(True); print(it._library()._name)"
+        found = self.output(sys.executable, "-c", script, PYTHONPATH=f"{self.prefix}/lib/python3/dist-packages")
+        self.assertEqual(Path(found), self.plugin.with_name("libbraid.so"))
 
 
 if __name__ == "__main__":

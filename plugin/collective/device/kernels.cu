@@ -150,7 +150,7 @@ __global__ void __launch_bounds__(Orders::kThreads) serve(const Orders orders) {
     for (unsigned i = 0; i < size; ++i) {
       ends |= batch[i].bytes == 0;
       // Each piece starts at another warp, so that small ones cross PCIe side by side.
-      copyPiece(batch[i], (threadIdx.x + i * 5 * kWarp) % Orders::kThreads, Orders::kThreads);
+      copyPiece(batch[i], (threadIdx.x + i * 9 * kWarp) % Orders::kThreads, Orders::kThreads);
     }
     __syncthreads();
     if (fetches) {
