@@ -6,6 +6,7 @@ gtest_discover_tests(collective_test TEST_PREFIX collective. DISCOVERY_MODE PRE_
                      PROPERTIES LABELS collective TIMEOUT 300)
 
 add_executable(collective-job job_checks.cc job_failures.cc job_main.cc job_offload.cc job_random.cc job_timing.cc)
+target_include_directories(collective-job PRIVATE ${PROJECT_SOURCE_DIR}/test)
 target_link_libraries(collective-job PRIVATE braid-library braid_base)
 set_target_properties(collective-job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH_USE_ORIGIN ON)
 

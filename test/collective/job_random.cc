@@ -28,7 +28,7 @@ class Runner {
   // Returns a digest of this rank's buffers.
   uint64_t run(uint64_t seed) {
     const Program program(seed, ranks_);
-    dice_ = Dice(seed * 64 + self_.rank + 1);
+    random_ = fabric::Random(seed * 64 + self_.rank + 1);
     auto memory = program.initial(seed);
     for (int i = 0; i < Program::kBuffers; ++i) self_.put(buffer(i), memory[self_.rank][i]);
     std::array<void*, 2> registrations{};
@@ -55,14 +55,14 @@ class Runner {
   uint8_t* buffer(int number) const {
     return (number % 2 == 0 ? self_.input : self_.output) + number / 2 * (kCheckBufferBytes / 2);
   }
-  CUstream_st* anyStream() { return streams_[dice_.below(streams_.size())]; }
+  CUstream_st* anyStream() { return streams_[random_.below(streams_.size())]; }
 
   void issueAndAwait(const Program& program) {
     const std::span<const Step> steps = program.steps;
     const std::span repeated = steps.subspan(program.repeatedFrom, program.repeatedTo - program.repeatedFrom);
     issue(program, steps.first(program.repeatedFrom));
     // With GPUDirect, NCCL registers a graph's buffers, and so all ranks must capture or none.
-    const bool captures = program.hasGraph && (!dice_.oneIn(3) || !variable("SIMVERBS_GPU").empty());
+    const bool captures = program.hasGraph && (!random_.oneIn(3) || !variable("SIMVERBS_GPU").empty());
     void* const graph = captures ? capture([&] { issue(program, repeated); }) : nullptr;
     void* runnable = nullptr;
     if (captures) call("cuGraphInstantiateWithFlags", &runnable, graph, 0ULL);
@@ -94,8 +94,8 @@ class Runner {
 
   void issue(const Program& program, std::span<const Step> steps) {
     for (const Step& step : steps) {
-      if (dice_.oneIn(8)) std::this_thread::sleep_for(std::chrono::microseconds(dice_.below(2000)));
-      const bool isGrouped = step.size() > 1 || dice_.oneIn(4);
+      if (random_.oneIn(8)) std::this_thread::sleep_for(std::chrono::microseconds(random_.below(2000)));
+      const bool isGrouped = step.size() > 1 || random_.oneIn(4);
       if (isGrouped) call("ncclGroupStart");
       for (const Operation& operation : step) issue(program, operation);
       if (isGrouped) Rank::settle(nccl_, call("ncclGroupEnd"));
@@ -111,8 +111,8 @@ class Runner {
       succeed(braidAllToAll(input, output, operation.bytes, kUint8, braid_, anyStream()));
     } else if (braid_ != nullptr && operation.kind == Operation::kUneven) {
       issueUneven(operation, operation.knowsLargest ? program.largest : 0);
-    } else if (operation.kind == Operation::kEven && (operation.bytes == 0 || dice_.oneIn(2))) {
-      const char* const name = std::array{"ncclAlltoAll", "ncclAlltoAllConfig", "linkedAlltoAll"}[dice_.below(3)];
+    } else if (operation.kind == Operation::kEven && (operation.bytes == 0 || random_.oneIn(2))) {
+      const char* const name = std::array{"ncclAlltoAll", "ncclAlltoAllConfig", "linkedAlltoAll"}[random_.below(3)];
       call(functionNamed(name) != nullptr ? name : "ncclAlltoAll", input, output, operation.bytes, kUint8, nccl_,
            anyStream(), nullptr);
     } else {
@@ -132,8 +132,8 @@ class Runner {
 
   // In one group, or one at a time in an order that all ranks have.
   void issueMessages(const Operation& operation) {
-    const bool isGrouped = operation.kind != Operation::kSparse || !dice_.oneIn(3);
-    CUstream_st* const usual = dice_.oneIn(5) ? nullptr : anyStream();
+    const bool isGrouped = operation.kind != Operation::kSparse || !random_.oneIn(3);
+    CUstream_st* const usual = random_.oneIn(5) ? nullptr : anyStream();
     const auto stream = [&] { return usual != nullptr ? usual : anyStream(); };
     if (isGrouped) call("ncclGroupStart");
     for (const auto& [source, target, from, to, bytes] : operation.blocks) {
@@ -155,7 +155,7 @@ class Runner {
   int ranks_ = 0;
   std::array<CUstream_st*, 3> streams_;
   void* event_ = nullptr;
-  Dice dice_{0};
+  fabric::Random random_{0};
 };
 
 }  // namespace

@@ -4,22 +4,11 @@
 #pragma once
 
 #include <algorithm>
-#include <random>
 
+#include "fabric/random.h"
 #include "job_rank.h"
 
 namespace braid::job {
-
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
-
-  size_t below(size_t limit) { return engine_() % limit; }
-  bool oneIn(size_t count) { return below(count) == 0; }
-
- private:
-  std::mt19937_64 engine_;
-};
 
 struct Block {
   int source;
@@ -47,23 +36,23 @@ struct Program {
   static constexpr int kBuffers = 4;
   static constexpr size_t kLargestBlock = 280'000;
 
-  Program(uint64_t seed, int rankCount) : ranks(rankCount), dice_(seed) {
+  Program(uint64_t seed, int rankCount) : ranks(rankCount), random_(seed) {
     constexpr std::array<size_t, 8> kScales{8, 8, 300, 300, 5000, 5000, 70'000, kLargestBlock};
-    largest = kScales[dice_.below(kScales.size())];
-    isRegistered = dice_.oneIn(4);
-    steps.resize(1 + dice_.below(6));
+    largest = kScales[random_.below(kScales.size())];
+    isRegistered = random_.oneIn(4);
+    steps.resize(1 + random_.below(6));
     int input = 0;
     for (Step& step : steps) {
-      const int output = (input + 1 + static_cast<int>(dice_.below(2))) % kBuffers;
-      if (dice_.oneIn(4)) step.push_back(drawOperation(input, (input + 3) % kBuffers));
+      const int output = (input + 1 + static_cast<int>(random_.below(2))) % kBuffers;
+      if (random_.oneIn(4)) step.push_back(drawOperation(input, (input + 3) % kBuffers));
       step.push_back(drawOperation(input, output));
-      if (dice_.oneIn(2)) std::ranges::reverse(step);
+      if (random_.oneIn(2)) std::ranges::reverse(step);
       input = output;
     }
-    repeatedFrom = dice_.below(steps.size());
-    repeatedTo = repeatedFrom + 1 + dice_.below(steps.size() - repeatedFrom);
-    repeats = 1 + dice_.below(2);
-    hasGraph = dice_.oneIn(3);
+    repeatedFrom = random_.below(steps.size());
+    repeatedTo = repeatedFrom + 1 + random_.below(steps.size() - repeatedFrom);
+    repeats = 1 + random_.below(2);
+    hasGraph = random_.oneIn(3);
   }
 
   size_t bufferBytes() const { return 2 * largest * ranks; }
@@ -99,13 +88,15 @@ struct Program {
   bool hasGraph;
 
  private:
-  size_t drawSize() { return dice_.oneIn(5) ? 0 : 1 + dice_.below(std::max<size_t>(largest >> dice_.below(3) * 4, 1)); }
+  size_t drawSize() {
+    return random_.oneIn(5) ? 0 : 1 + random_.below(std::max<size_t>(largest >> random_.below(3) * 4, 1));
+  }
 
   Operation drawOperation(int input, int output) {
-    Operation made{static_cast<Operation::Kind>(dice_.below(4)), input, output, drawSize(), dice_.oneIn(2)};
+    Operation made{static_cast<Operation::Kind>(random_.below(4)), input, output, drawSize(), random_.oneIn(2)};
     if (made.kind == Operation::kAllReduce) made.bytes = bufferBytes();
     // A hub has a block to and from every rank, so that it alone could take a sparse one for an all-to-all.
-    const int hub = static_cast<int>(dice_.below(2 * ranks));
+    const int hub = static_cast<int>(random_.below(2 * ranks));
     for (size_t round = 0; round < (made.kind == Operation::kSparse && hub >= ranks ? 2U : 1U); ++round) {
       for (int pair = 0; pair < ranks * ranks && made.kind != Operation::kAllReduce; ++pair) {
         const int source = pair / ranks;
@@ -113,7 +104,7 @@ struct Program {
         const bool hasEarlier = std::ranges::any_of(
             made.blocks, [&](const Block& block) { return block.source == source && block.target == target; });
         const bool isLeftOut =
-            hub < ranks ? source != hub && target != hub : dice_.oneIn(3) || (round > 0 && !hasEarlier);
+            hub < ranks ? source != hub && target != hub : random_.oneIn(3) || (round > 0 && !hasEarlier);
         if (made.kind == Operation::kSparse && isLeftOut) continue;
         const size_t stride = made.kind == Operation::kEven ? made.bytes : largest;
         made.blocks.push_back({source, target, (round * ranks + target) * stride, (round * ranks + source) * stride,
@@ -135,7 +126,7 @@ struct Program {
     for (auto& buffers : memory) buffers[operation.output] = total;
   }
 
-  Dice dice_;
+  fabric::Random random_;
 };
 
 }  // namespace braid::job
