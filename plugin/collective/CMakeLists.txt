@@ -47,6 +47,7 @@ add_library(braid_collectives OBJECT
   rebind.cc
   roll_call.cc
   roster.cc
+  lineage.cc
   router.cc
   runtime.cc
   servant.cc

@@ -6,9 +6,10 @@
 
 namespace braid::collective {
 
-Attachment::Attachment(ncclComm* comm) : nccl_(comm, aborted_), cuda_(Cuda::get()), context_(cuda_, nccl_.device()) {
+Attachment::Attachment(ncclComm* comm, bool mixesGraphs)
+    : nccl_(comm, aborted_), cuda_(Cuda::get()), context_(cuda_, nccl_.device()) {
   const gpu::InContext current = inContext();
-  order_.emplace(cuda_);
+  order_.emplace(cuda_, mixesGraphs);
 }
 
 Attachment::~Attachment() {

@@ -11,7 +11,7 @@ namespace braid::collective {
 
 class Attachment {
  public:
-  explicit Attachment(ncclComm* comm);
+  Attachment(ncclComm* comm, bool mixesGraphs);
   ~Attachment();
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;

@@ -208,7 +208,7 @@ void Communicator::runSchedule(cu::Stream stream, bool needsScratch, std::functi
   };
   Group& group = Group::ofThread();
   if (group.isOpen()) group.noteOperation({shared_from_this(), &runtime_.attachment()}, stream);
-  group.afterwards(runtime_.nccl().device(), action);
+  group.afterwards(runtime_.nccl().device(), runtime_.attachment().world(), action);
 }
 
 void Communicator::allToAll(const Operands& operands, cu::Stream stream) {

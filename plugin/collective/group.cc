@@ -87,6 +87,7 @@ void Group::noteOperation(std::shared_ptr<Attachment> attachment, cu::Stream str
 
 void Group::offload(std::shared_ptr<Attachment> attachment, Offload& engine, cu::Stream stream,
                     const Message& message) {
+  engine.throwIfFailed();
   partFor(std::move(attachment), &engine, stream).offloaded.push_back(message);
 }
 
@@ -96,9 +97,9 @@ void Group::recordAtLaunch(const Attachment& attachment, cu::Event event) {
   }
 }
 
-void Group::afterwards(int gpu, std::function<void()> action) {
+void Group::afterwards(int gpu, uint64_t turn, std::function<void()> action) {
   if (!isOpen()) return action();
-  contents_.actions.emplace_back(gpu, std::move(action));
+  contents_.actions.push_back({gpu, turn, std::move(action)});
 }
 
 void Group::keep(std::shared_ptr<void> held) {
@@ -146,7 +147,6 @@ void Group::Contents::beforeNccl() {
   const bool isShared = hasNcclWork || parts.size() > 1 || !actions.empty();
   for (Part& part : parts) {
     const gpu::InContext current = part.attachment->inContext();
-    part.forkSideStream();
     if (isShared && part.engine != nullptr) {
       const int rank = part.attachment->nccl().rank();
       const auto isLater = [&](const Message& message) { return !message.sends || message.peer == rank; };
@@ -158,6 +158,7 @@ void Group::Contents::beforeNccl() {
       }
       part.engine->notePostponed(part.offloaded.size());
     }
+    part.forkSideStream();
     if (!part.hasNcclWork || part.isForked) continue;
     part.attachment->order().enterAll(part.streams);
     if (part.streams.size() > 1) part.attachment->order().leaveAll(part.streams);  // NCCL may launch on any of them
@@ -187,17 +188,18 @@ void Group::Contents::afterNccl(bool inProgress) {
 
 void Group::Contents::runActions() {
   const auto runFor = [this](int gpu) {
-    for (const auto& [its, action] : actions) {
-      if (its == gpu) action();
+    for (const Action& action : actions) {
+      if (action.gpu == gpu) action.run();
     }
   };
   if (actions.empty()) return;
-  std::set<int> started{actions.front().first};
+  std::ranges::stable_sort(actions, {}, &Action::turn);
+  std::set<int> started{actions.front().gpu};
   std::vector<std::future<void>> others;
-  for (const auto& [gpu, action] : actions) {
-    if (started.insert(gpu).second) others.push_back(std::async(std::launch::async, runFor, gpu));
+  for (const Action& action : actions) {
+    if (started.insert(action.gpu).second) others.push_back(std::async(std::launch::async, runFor, action.gpu));
   }
-  runFor(actions.front().first);
+  runFor(actions.front().gpu);
   for (std::future<void>& other : others) other.get();
   // Another thread has another cudaStreamPerThread, so the caller's must wait for what that one was given.
   for (Part& part : parts) {

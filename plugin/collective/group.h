@@ -3,7 +3,7 @@
 //
 // What a group holds must be able to make progress together. So its eager sends, which wait for no peer, go before
 // NCCL's kernel, and its receives after it. That order is safe if the GPU runs them one by one, and on a side stream
-// they may overlap. If NCCL has nothing to do, one kernel does both.
+// the receives may overlap. If NCCL has nothing to do, one kernel does both.
 #pragma once
 
 #include <functional>
@@ -16,6 +16,8 @@ class Offload;
 
 class Group {
  public:
+  static constexpr uint64_t kLast = UINT64_MAX;
+
   static Group& ofThread();
 
   bool isOpen() const { return depth_ > 0; }
@@ -29,13 +31,15 @@ class Group {
   void noteResult(int result);
   void noteOperation(std::shared_ptr<Attachment> attachment, cu::Stream stream);
 
-  // Into the open group. `attachment` keeps the engine alive too.
+  // Into the open group. `attachment` keeps the engine alive too. Throws if the engine has failed, which leaves the
+  // other communicators their work.
   void offload(std::shared_ptr<Attachment> attachment, Offload& engine, cu::Stream stream, const Message& message);
   void recordAtLaunch(const Attachment& attachment, cu::Event event);
 
-  // Runs `action` once NCCL has launched the open group, or at once if there is none. One GPU's actions keep their
-  // order. Those of several run side by side, since each may wait for the others' ranks.
-  void afterwards(int gpu, std::function<void()> action);
+  // Runs `action` once NCCL has launched the open group, or at once if there is none. It may wait for other ranks,
+  // whose group may have another order. So one GPU's actions go by `turn`, which is equal on all ranks, and those of
+  // several GPUs run side by side.
+  void afterwards(int gpu, uint64_t turn, std::function<void()> action);
   // Lets go of something only after that.
   void keep(std::shared_ptr<void> held);
 
@@ -54,13 +58,19 @@ class Group {
     bool isForked = false;
   };
 
+  struct Action {
+    int gpu;
+    uint64_t turn;
+    std::function<void()> run;
+  };
+
   struct Contents {
     void beforeNccl();
     void afterNccl(bool inProgress);
     void runActions();
 
     std::vector<Part> parts;
-    std::vector<std::pair<int, std::function<void()>>> actions;
+    std::vector<Action> actions;
     std::vector<std::shared_ptr<void>> held;
     bool hasNcclWork = false;  // on any communicator
     bool hasFailed = false;

@@ -1,23 +1,20 @@
 // NCCL's functions, as the program calls them. The shim exports them, and libbraid.so binds the program to them.
 #include "collective/hooks.h"
 
-#include <cstdlib>
 #include <map>
 
+#include "base/text.h"
 #include "collective/group.h"
 #include "collective/roster.h"
 #include "nccl/common.h"
 
 namespace braid::collective {
-namespace {
 
-// How an ncclConfig_t begins.
-struct CommConfig {
-  size_t size;
-  unsigned magic;
-  unsigned version;
-  int blocking;  // INT_MIN if the caller has not set it
+struct UniqueId {
+  std::array<char, 128> bytes;
 };
+
+namespace {
 
 // An ncclCollConfig_t, whose other fields steer NCCL's own kernels.
 struct CallConfig {
@@ -117,44 +114,42 @@ int allToAll(NcclFunction& real, const void* input, void* output, size_t count, 
   });
 }
 
-bool isBlocking(const CommConfig* config) {
-  // NCCL lets this overrule the configuration, and has by now filled it from nccl.conf.
-  const char* const forced = std::getenv("NCCL_COMM_BLOCKING");
-  if (forced != nullptr && *forced != '\0' && std::strtoll(forced, nullptr, 0) == 0) return false;
-  return config == nullptr || config->blocking != 0;
-}
-
 // Its ranks agree on a router here, since this is the one call that all are sure to make. The ranks of a non-blocking
 // communicator must not wait for each other, so it gets none.
-int admit(const char* function, int result, const CommConfig* config, int gpu, std::function<ncclComm*()> made) {
+int admit(const char* function, int result, const std::optional<Lineage>& lineage, int gpu,
+          std::function<ncclComm*()> made) {
   Group::ofThread().noteResult(result);
-  if (result != ncclSuccess || !made || !Roster::get().routes() || !isBlocking(config)) return result;
-  const auto open = [made = std::move(made)] {
-    if (ncclComm* const comm = made()) Roster::get().admit(comm, Router::open(comm, Environment::ofProcess()));
+  if (result != ncclSuccess || !Roster::get().routes() || !lineage || !lineage->isBlocking) return result;
+  const auto open = [made = std::move(made), lineage = *lineage] {
+    ncclComm* const comm = made();
+    if (comm == nullptr) return;
+    Roster::get().admit(comm, lineage);
+    Roster::get().setRouter(comm, Router::open(comm, Environment::ofProcess()));
   };
   return guardedCall(function, [&] {
-    Group::ofThread().afterwards(gpu, open);
+    Group::ofThread().afterwards(gpu, lineage->name, open);
     return ncclSuccess;
   });
 }
 
 // NCCL stores these at once, even in a group, and the caller may use that place again.
-int admitNew(const char* function, int result, ncclComm** place, const CommConfig* config) {
-  const bool needsGpu = result == ncclSuccess && Roster::get().routes() && Group::ofThread().isOpen();
+int admitNew(const char* function, int result, ncclComm** place, const UniqueId* id, const void* config) {
+  if (result != ncclSuccess) return admit(function, result, std::nullopt, 0, nullptr);
+  const bool needsGpu = Roster::get().routes() && Group::ofThread().isOpen();
   return guardedCall(function, [&] {
-    return admit(function, result, config, needsGpu ? Cuda::get().currentGpu() : 0,
-                 [comm = result == ncclSuccess ? *place : nullptr] { return comm; });
+    return admit(function, result, Lineage::ofRoot({id->bytes.data(), id->bytes.size()}, config),
+                 needsGpu ? Cuda::get().currentGpu() : 0, [comm = *place] { return comm; });
   });
 }
 
 // The child of a non-blocking communicator may appear at any time, so that ranks could differ in having seen it.
-int admitChild(const char* function, int result, ncclComm* parent, ncclComm** child, const CommConfig* config) {
+int admitChild(const char* function, int result, ncclComm* parent, ncclComm** child,
+               const std::function<Lineage(Lineage&)>& descend) {
   static NcclFunction gpuOf("ncclCommCuDevice");
   int gpu = 0;
-  if (!Roster::get().find(parent).isAdmitted || gpuOf(parent, &gpu) != ncclSuccess) {
-    return admit(function, result, config, gpu, nullptr);
-  }
-  return admit(function, result, config, gpu, [child] { return *child; });
+  std::optional<Lineage> lineage = result == ncclSuccess ? Roster::get().childOf(parent, descend) : std::nullopt;
+  if (lineage && gpuOf(parent, &gpu) != ncclSuccess) lineage.reset();
+  return admit(function, result, lineage, gpu, [child] { return *child; });
 }
 
 // For the calls after which none of a communicator's kernels runs.
@@ -162,7 +157,7 @@ int awaitBraidsPart(const char* function, int result, ncclComm* comm) {
   const std::shared_ptr<Attachment> attachment = Roster::get().find(comm).attachment;
   if (result != ncclSuccess || !attachment) return result;
   return guardedCall(function, [&] {
-    Group::ofThread().afterwards(attachment->nccl().device(), [attachment] { attachment->awaitAll(); });
+    Group::ofThread().afterwards(attachment->nccl().device(), Group::kLast, [attachment] { attachment->awaitAll(); });
     return ncclSuccess;
   });
 }
@@ -180,10 +175,6 @@ int dismiss(NcclFunction& real, ncclComm* comm) {
 }
 
 }  // namespace
-
-struct UniqueId {
-  std::array<char, 128> bytes;
-};
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -252,17 +243,17 @@ BRAID_COLLECTIVES(BRAID_DEFINE_WITH_CONFIG)
 
 int ncclCommInitRank(ncclComm** comm, int ranks, UniqueId id, int rank) {
   static NcclFunction real("ncclCommInitRank");
-  return admitNew(__func__, real(comm, ranks, id, rank), comm, nullptr);
+  return admitNew(__func__, real(comm, ranks, id, rank), comm, &id, nullptr);
 }
 
 int ncclCommInitRankConfig(ncclComm** comm, int ranks, UniqueId id, int rank, void* config) {
   static NcclFunction real("ncclCommInitRankConfig");
-  return admitNew(__func__, real(comm, ranks, id, rank, config), comm, static_cast<CommConfig*>(config));
+  return admitNew(__func__, real(comm, ranks, id, rank, config), comm, &id, config);
 }
 
 int ncclCommInitRankScalable(ncclComm** comm, int ranks, int rank, int idCount, UniqueId* ids, void* config) {
   static NcclFunction real("ncclCommInitRankScalable");
-  return admitNew(__func__, real(comm, ranks, rank, idCount, ids, config), comm, static_cast<CommConfig*>(config));
+  return admitNew(__func__, real(comm, ranks, rank, idCount, ids, config), comm, ids, config);
 }
 
 int ncclCommInitAll(ncclComm** comms, int count, const int* gpus) {
@@ -270,7 +261,10 @@ int ncclCommInitAll(ncclComm** comms, int count, const int* gpus) {
   const int result = real(comms, count, gpus);
   if (result != ncclSuccess) return result;
   return inGroup(real.name(), [&](Group& /*group*/) {
-    for (int i = 0; i < count; ++i) admit(real.name(), result, nullptr, i, [comm = comms[i]] { return comm; });
+    for (int i = 0; i < count; ++i) {
+      const Lineage lineage = Lineage::ofRoot(text("{}", static_cast<void*>(comms[0])), nullptr);
+      admit(real.name(), result, lineage, i, [comm = comms[i]] { return comm; });
+    }
     return ncclSuccess;
   });
 }
@@ -278,7 +272,7 @@ int ncclCommInitAll(ncclComm** comms, int count, const int* gpus) {
 int ncclCommSplit(ncclComm* parent, int colour, int key, ncclComm** child, void* config) {
   static NcclFunction real("ncclCommSplit");
   return admitChild(__func__, real(parent, colour, key, child, config), parent, child,
-                    static_cast<CommConfig*>(config));
+                    [&](Lineage& lineage) { return lineage.ofSplit(config); });
 }
 
 int ncclCommShrink(ncclComm* parent, int* excluded, int count, ncclComm** child, void* config, int flags) {
@@ -288,7 +282,7 @@ int ncclCommShrink(ncclComm* parent, int* excluded, int count, ncclComm** child,
   if (aborts) abortBraidsPart(parent);
   const int result = real(parent, excluded, count, child, config, flags);
   return admitChild(__func__, aborts ? awaitBraidsPart(__func__, result, parent) : result, parent, child,
-                    static_cast<CommConfig*>(config));
+                    [&](const Lineage& lineage) { return lineage.ofShrink(config, aborts); });
 }
 
 int ncclCommGetAsyncError(ncclComm* comm, int* state) {
@@ -310,7 +304,7 @@ int ncclCommFinalize(ncclComm* comm) {
 
 int ncclCommAbort(ncclComm* comm) {
   static NcclFunction real("ncclCommAbort");
-  abortBraidsPart(comm);
+  Roster::get().abortWithSharers(comm);
   return dismiss(real, comm);
 }
 

@@ -174,9 +174,12 @@ void Offload::start(const std::vector<Answer>& planesOnGpu) {
   crew_ = std::make_unique<offload::Crew>(*engine_, *network_, parts_.isAborted, report);
 }
 
-void Offload::exchange(offload::Call call, cu::Stream stream) {
+void Offload::throwIfFailed() {
   if (parts_.isAborted()) engine_->abandon();
   engine_->throwIfFailed();
+}
+
+void Offload::exchange(offload::Call call, cu::Stream stream) {
   servant_->launch(std::move(call), engine_->slots(), stream, [&] { crew_->wake(); });
 }
 

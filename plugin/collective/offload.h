@@ -32,6 +32,7 @@ class Offload {
 
   cu::Stream sideStream() const { return side_.get(); }
   void notePostponed(size_t receives) { engine_->notePostponed(receives); }
+  void throwIfFailed();
   // One kernel, in which all its messages make progress together.
   void exchange(offload::Call call, cu::Stream stream);
 

@@ -9,17 +9,46 @@ Roster& Roster::get() {
   return *kRoster;
 }
 
-void Roster::admit(ncclComm* comm, std::shared_ptr<Router> router) {
+void Roster::admit(ncclComm* comm, const Lineage& lineage) {
+  const std::lock_guard lock(mutex_);
+  records_[comm].lineage = lineage;
+}
+
+void Roster::setRouter(ncclComm* comm, std::shared_ptr<Router> router) {
   const std::lock_guard lock(mutex_);
   // One that is not active stays only because freeing its memory would wait for the whole GPU.
   if (router && !router->isActive()) records_[comm].attachment.reset();
   records_[comm].router = std::move(router);
-  records_[comm].isAdmitted = true;
+}
+
+std::optional<Lineage> Roster::childOf(ncclComm* parent, const std::function<Lineage(Lineage&)>& descend) {
+  const std::lock_guard lock(mutex_);
+  const auto found = records_.find(parent);
+  if (found == records_.end()) return std::nullopt;
+  std::optional<Lineage>& lineage = found->second.lineage;
+  return lineage ? std::optional(descend(*lineage)) : std::nullopt;
+}
+
+std::optional<Lineage> Roster::lineageOf(ncclComm* comm) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = records_.find(comm);
+  return found != records_.end() ? found->second.lineage : std::nullopt;
+}
+
+void Roster::abortWithSharers(ncclComm* comm) {
+  const std::optional<Lineage> own = lineageOf(comm);
+  std::vector<std::shared_ptr<Attachment>> held;  // so that none is destroyed under the lock
+  const std::lock_guard lock(mutex_);
+  for (const auto& [other, record] : records_) {
+    if (other != comm && !(own && record.lineage && record.lineage->abortFlag == own->abortFlag)) continue;
+    if (const auto& attachment = held.emplace_back(record.attachment.lock())) attachment->abort();
+  }
 }
 
 std::shared_ptr<Attachment> Roster::attach(ncclComm* comm) {
   if (std::shared_ptr<Attachment> known = find(comm).attachment) return known;
-  auto attachment = std::make_shared<Attachment>(comm);  // outside the lock, since CUDA's calls may wait
+  const bool mixesGraphs = lineageOf(comm).value_or(Lineage::ofRoot({}, nullptr)).mixesGraphs;
+  auto attachment = std::make_shared<Attachment>(comm, mixesGraphs);  // outside the lock, since CUDA's calls may wait
   const std::lock_guard lock(mutex_);
   records_[comm].attachment = attachment;
   return attachment;
@@ -29,8 +58,8 @@ Roster::Entry Roster::find(ncclComm* comm) const {
   const std::lock_guard lock(mutex_);
   const auto found = records_.find(comm);
   if (found == records_.end()) return {};
-  const auto& [attachment, router, isAdmitted] = found->second;
-  return {attachment.lock(), router && router->isActive() ? router : nullptr, isAdmitted};
+  const auto& [attachment, router, lineage] = found->second;
+  return {attachment.lock(), router && router->isActive() ? router : nullptr};
 }
 
 // As in NCCL, an abort frees nothing while another of the process's GPUs may still be waiting for this one.

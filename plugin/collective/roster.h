@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "collective/lineage.h"
 #include "collective/router.h"
 
 namespace braid::collective {
@@ -13,7 +14,6 @@ class Roster {
   struct Entry {
     std::shared_ptr<Attachment> attachment;  // null unless a router or the C API uses the communicator
     std::shared_ptr<Router> router;
-    bool isAdmitted = false;
   };
 
   static Roster& get();
@@ -22,8 +22,13 @@ class Roster {
   bool routes() const { return routes_; }
   void setRouting(bool routes) { routes_ = routes; }
 
-  // For a blocking communicator that all its ranks have seen being made. The router may be null.
-  void admit(ncclComm* comm, std::shared_ptr<Router> router);
+  // For a blocking communicator that all its ranks have seen being made.
+  void admit(ncclComm* comm, const Lineage& lineage);
+  void setRouter(ncclComm* comm, std::shared_ptr<Router> router);
+  // Empty unless the parent was admitted.
+  std::optional<Lineage> childOf(ncclComm* parent, const std::function<Lineage(Lineage&)>& descend);
+  // Ends Braid's kernels on it, and on those that share its resources, as ncclCommAbort will end NCCL's.
+  void abortWithSharers(ncclComm* comm);
   std::shared_ptr<Attachment> attach(ncclComm* comm);
   // What it returns outlives an abort from another thread.
   Entry find(ncclComm* comm) const;
@@ -34,8 +39,10 @@ class Roster {
   struct Record {
     std::weak_ptr<Attachment> attachment;
     std::shared_ptr<Router> router;
-    bool isAdmitted = false;
+    std::optional<Lineage> lineage;  // once admitted
   };
+
+  std::optional<Lineage> lineageOf(ncclComm* comm) const;
 
   std::atomic<bool> routes_{false};
   mutable std::mutex mutex_;

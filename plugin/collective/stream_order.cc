@@ -19,13 +19,14 @@ void StreamOrder::enter(cu::Stream stream) {
   const Capture capture = cuda_.captureOf(stream);
   const InGraph* const graph = capture.graph != nullptr ? find(capture) : nullptr;
   const unsigned flags = capture.graph != nullptr && graph == nullptr ? cu::kExternalEvent : 0;
+  if (flags != 0 && !mixesGraphs_) return;
   cuda_.check(cuda_.streamWaitEvent(stream, (graph != nullptr ? graph->last : last_).get(), flags), kOrdering);
 }
 
 void StreamOrder::leave(cu::Stream stream) {
   const Capture capture = cuda_.captureOf(stream);
   const unsigned flags = capture.graph != nullptr ? cu::kExternalEvent : 0;
-  cuda_.check(cuda_.eventRecordWithFlags(last_.get(), stream, flags), kOrdering);
+  if (flags == 0 || mixesGraphs_) cuda_.check(cuda_.eventRecordWithFlags(last_.get(), stream, flags), kOrdering);
   if (capture.graph == nullptr) return;
 
   InGraph* graph = find(capture);

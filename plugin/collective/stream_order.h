@@ -13,7 +13,8 @@ namespace braid::collective {
 
 class StreamOrder {
  public:
-  explicit StreamOrder(const Cuda& cuda) : cuda_(cuda), last_(cuda) {}
+  // Unless NCCL orders a graph's work with that outside it, a graph gets no event nodes, which some may not hold.
+  StreamOrder(const Cuda& cuda, bool mixesGraphs) : cuda_(cuda), mixesGraphs_(mixesGraphs), last_(cuda) {}
 
   // The stream waits for all that has left so far.
   void enter(cu::Stream stream);
@@ -38,6 +39,7 @@ class StreamOrder {
   InGraph* find(const Capture& capture);
 
   const Cuda& cuda_;
+  bool mixesGraphs_;
   OwnEvent last_;
   std::list<InGraph> graphs_;
 };

@@ -203,6 +203,7 @@ int cuEventSynchronize(Event* event) { return event->await(), 0; }
 
 int cuEventRecordWithFlags(Event* event, Stream* stream, unsigned flags) {
   require(flags != kExternal || stream->capture != nullptr, "an external record is outside a capture");
+  require(flags != kExternal || std::getenv("FAKE_NO_EVENT_NODES") == nullptr, "this graph may hold no event node");
   event->capture = flags == kExternal ? nullptr : stream->capture;
   if (event->capture == nullptr) issue(stream, [event](Stream* on) { event->record(on); });
   return 0;

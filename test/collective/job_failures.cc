@@ -1,4 +1,7 @@
-// An offloaded all-to-all whose last rank is late, gone, or never comes. It must end as one of NCCL's would.
+// Offloaded calls that could wait for ever: a rank is late or gone, or has another order. Each must end as NCCL's
+// would.
+#include <map>
+
 #include "job_rank.h"
 
 namespace braid::job {
@@ -52,7 +55,67 @@ void endWaitingCall(const Rank& self, ncclComm* nccl, const std::string& how) {
   if (how == "revoke" || how == "shrink") call("ncclCommAbort", nccl);
 }
 
+// Odd ranks name them in the other order.
+void makeTogether(Rank& self) {
+  const std::array ids{self.newId(), self.newId()};
+  std::array<ncclComm*, 2> comms{};
+  call("ncclGroupStart");
+  for (const int which : {self.rank % 2, 1 - self.rank % 2}) {
+    call("ncclCommInitRankConfig", &comms[which], self.ranks, ids[which], self.rank, nullptr);
+  }
+  call("ncclGroupEnd");
+  for (ncclComm* comm : comms) requireRightExchange(self, comm, nullptr, self.ranks);
+  for (ncclComm* comm : comms) call("ncclCommDestroy", comm);
+}
+
+// For NCCL_COMM_SPLIT_SHARE_RESOURCES=1.
+void abortTogether(Rank& self) {
+  ncclComm* const parent = self.join();
+  ncclComm* const child = self.split(parent, self.ranks);
+  requireRightExchange(self, child, nullptr, self.ranks);
+  if (self.rank == 0) {
+    exchange(self, child, nullptr);
+    call("ncclCommAbort", parent);
+    self.wait();
+  }
+  self.meet("ended");
+  if (self.rank != 0) call("ncclCommAbort", parent);
+  call("ncclCommAbort", child);
+}
+
+// Of two ranks. The healthy communicator's share of a group must run, whatever becomes of the other's.
+void failApart(Rank& self) {
+  ncclComm* const healthy = self.join();
+  ncclComm* const broken = self.join();
+  requireRightExchange(self, broken, nullptr, self.ranks);
+  self.put(self.input, Bytes(2 * kBytes, 10 + self.rank));
+  self.meet("warm");
+  CUstream_st* stuck = nullptr;
+  call("cuStreamCreate", &stuck, 1U);
+  uint8_t* const spare = self.output + 2 * kBytes;
+  if (self.rank == 0) call("ncclRecv", spare, kBytes, kUint8, 1, broken, stuck);
+  self.meet("called");
+  if (self.rank == 1) call("ncclCommAbort", broken);
+  while (self.rank == 0 && asyncErrorOf(broken) == 0) std::this_thread::sleep_for(10ms);
+  call("ncclGroupStart");
+  exchange(self, healthy, nullptr);
+  if (self.rank == 0) attempt("ncclSend", spare, kBytes, kUint8, 1, broken, stuck);
+  call("ncclGroupEnd");
+  const int peer = 1 - self.rank;
+  require(self.get(self.output + peer * kBytes, kBytes) == Bytes(kBytes, 10 + peer), "the group is half run");
+  if (self.rank == 0) call("ncclCommAbort", broken);
+  call("ncclCommDestroy", healthy);
+  call("cuStreamDestroy_v2", stuck);
+}
+
 }  // namespace
+
+std::string checkSeveral(Rank& self, const std::string& what) {
+  const std::map<std::string_view, void (*)(Rank&)> checks{
+      {"made", makeTogether}, {"aborted", abortTogether}, {"failed", failApart}};
+  checks.at(what)(self);
+  return "{}";
+}
 
 std::string checkFailure(Rank& self, const std::string& how, bool usesApi) {
   ncclComm* const nccl = self.join();

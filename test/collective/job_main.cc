@@ -4,6 +4,7 @@
 //   shim                               ncclAlltoAll as a program that knows nothing of Braid calls it
 //   random FIRST COUNT [api]           so many random programs, by NCCL's calls alone or with the C API's
 //   fail HOW [api]                     a call whose last rank is late, or that ends by death, abort, revoke or shrink
+//   several WHAT                       two communicators that are made together, are aborted together, or fail apart
 //   meet [PATH...]                     one all-to-all, after rank i has loaded the ith file
 //   one-sided                          windows, signals, calls back to back and an abort, with the offload engine
 //   absent                             a wait for a signal that never comes
@@ -42,6 +43,7 @@ void runRank(int rank, int ranks, const std::string& mode, const std::vector<std
       {"random",
        [&] { return runRandomPrograms(self, std::stoull(arguments.at(0)), std::stoull(arguments.at(1)), usesApi); }},
       {"fail", [&] { return checkFailure(self, arguments.at(0), usesApi); }},
+      {"several", [&] { return checkSeveral(self, arguments.at(0)); }},
       {"meet", [&] { return meetOnly(self, arguments); }},
       {"one-sided", [&] { return checkOneSided(self); }},
       {"absent", [&] { return waitInVain(self); }},

@@ -89,10 +89,13 @@ class Rank {
     call("cuStreamDestroy_v2", stream);
   }
 
-  ncclComm* join(bool blocking = true) {
-    struct Id {
-      std::array<char, 128> bytes;
-    } id{};
+  struct Id {
+    std::array<char, 128> bytes;
+  };
+
+  // The same on all ranks.
+  Id newId() {
+    Id id{};
     const std::filesystem::path file = folder / text("id-{}", joins_++);
     if (rank == 0) {
       call("ncclGetUniqueId", &id);
@@ -103,6 +106,10 @@ class Rank {
       require(tries < 6000, "rank 0 gave no id");
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
+    return id;
+  }
+
+  ncclComm* join(bool blocking = true) {
     // The ncclConfig_t of NCCL 2.14, which later ones still take.
     struct {
       size_t size = 24;
@@ -112,7 +119,7 @@ class Rank {
       int unset = INT_MIN;
     } config;
     ncclComm* comm = nullptr;
-    const int result = call("ncclCommInitRankConfig", &comm, ranks, id, rank, blocking ? nullptr : &config);
+    const int result = call("ncclCommInitRankConfig", &comm, ranks, newId(), rank, blocking ? nullptr : &config);
     settle(comm, result);
     return comm;
   }
@@ -172,6 +179,7 @@ std::string meetOnly(Rank& self, const std::vector<std::string>& files);
 std::string checkOneSided(Rank& self);
 std::string waitInVain(Rank& self);
 std::string checkFailure(Rank& self, const std::string& how, bool usesApi);
+std::string checkSeveral(Rank& self, const std::string& what);
 std::string checkScratch(Rank& self);
 std::string checkOneThread(Rank& self);
 std::string runRandomPrograms(Rank& self, uint64_t firstSeed, uint64_t count, bool usesApi);

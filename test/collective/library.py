@@ -126,6 +126,10 @@ class Routing(LibraryTest):
     def test_messages_of_any_size_can_be_forced_to_it(self):
         self.assertIn("4194304 bytes on 4 ranks: offload", self.job(4, "shim", **PRELOADED, **OFFLOAD).err)
 
+    def test_graphs_get_no_event_nodes_where_nccl_adds_none(self):
+        settings = {"NCCL_GRAPH_MIXING_SUPPORT": "0", "FAKE_NO_EVENT_NODES": "1"}
+        self.assertIn("ranks: offload", self.job(2, "shim", **PRELOADED, **OFFLOAD, **settings).err)
+
     def test_a_program_without_nccl_finds_none(self):
         script = "import ctypes; print(hasattr(ctypes.CDLL(None), 'ncclSend'))"
         self.assertEqual(self.expect(self.launch([sys.executable, "-c", script], PRELOADED), 0).out, "False\n")
@@ -160,6 +164,16 @@ class Failures(LibraryTest):
                 with self.subTest(how=how, api=bool(words)):
                     log = self.job(3, "fail", how, *words, **way, **OFFLOAD).err
                     self.assertIn("3 ranks: offload", log)
+
+    def test_ranks_may_make_communicators_in_any_order_within_a_group(self):
+        self.assertEqual(self.job(2, "several", "made", **PRELOADED, **OFFLOAD).err.count("offload engine on 2"), 2)
+
+    def test_an_abort_ends_the_calls_of_all_that_share_resources(self):
+        log = self.job(2, "several", "aborted", **PRELOADED, **OFFLOAD, NCCL_COMM_SPLIT_SHARE_RESOURCES="1").err
+        self.assertIn("2 ranks: offload", log)
+
+    def test_a_failed_communicator_leaves_the_others_in_its_group_their_work(self):
+        self.assertIn("ncclSend: ", self.job(2, "several", "failed", **PRELOADED, **OFFLOAD).err)
 
     def test_a_late_peer_is_named_and_waited_for(self):
         log = self.job(2, "fail", "late", **PRELOADED, **OFFLOAD, BRAID_OFFLOAD_TIMEOUT_MS="100").err

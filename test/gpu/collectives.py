@@ -162,7 +162,8 @@ class CollectiveSuite(LibrarySuite):
 
     def _all_reduce(self, hosts, slots, _side):
         """The tuner's choice against each forced one, timed afresh."""
-        rig = (hosts, slots, (self._options.partition_rail,), {})
+        room = {"NCCL_MAX_CTAS": "8"} if slots > 2 else {}  # or the ranks' blocks do not fit on the one GPU together
+        rig = (hosts, slots, (self._options.partition_rail,), room)
         sweep = ("--op", "allreduce", "-e", str(self._options.most_per_peer * hosts * slots))
         check = self._tune_command("--check", self._tune(*rig, *sweep), "--json", "-f", "4", *sweep)
         lines = self._on_partitions(*rig, check).splitlines()

@@ -99,6 +99,10 @@ def diverge(variant):
 
 
 def registered(variant):
+    version = ctypes.c_int()
+    ctypes.CDLL("libnccl.so.2").ncclGetVersion(ctypes.byref(version))
+    if variant == "input" and version.value < 22902:
+        sys.exit("needs NCCL 2.29.2 or later in PyTorch: before it, one registered buffer is wrong on stock too")
     sent, expected = blocks(MIB // 8)
     received = torch.full_like(sent, -1)
     register = ctypes.CDLL("libnccl.so.2").ncclCommRegister
@@ -106,6 +110,7 @@ def registered(variant):
     for tensor in {"both": [sent, received], "input": [sent], "neither": []}[variant]:
         assert register(backend()._comm_ptr(), tensor.data_ptr(), tensor.nbytes, ctypes.byref(ctypes.c_void_p())) == 0
     dist.all_to_all_single(received, sent)
+    torch.cuda.synchronize()  # a copy that waited in the driver would keep the simulated NIC out of it
     require_equal(received, expected)
 
 

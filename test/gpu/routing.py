@@ -1,14 +1,16 @@
 """Programs that know nothing of Braid, under the shim and braid.torch: hazards, random programs, callers and speed."""
 
+import re
 import statistics
 from dataclasses import replace
 from functools import partial
 
 from gpu.collectives import GPUDIRECT, OFFLOAD, TCP, TWO_LEVEL, LibrarySuite, report_of, require_choices
 from gpu.workloads import job_command
-from rigs.session import Case, Failed, last_line
+from rigs.session import Case, Failed, Skipped, last_line
 from rigs.table import Cell
 
+STOCK = replace(TCP, side="stock")  # NCCL's own verbs transport finds no simulated NIC here
 GROUPED = {"BRAID_ALLTOALL": "grouped:1"}
 # The hazard and its variant, the ranks, and the settings under which it is a hazard.
 HAZARDS = [
@@ -69,9 +71,10 @@ class RoutingSuite(LibrarySuite):
 
     def _hazard(self, hazard, variant, ranks, way, settings, _side):
         command = self._in_way(way, [*job_command(self._options, "torch", "hazard"), hazard, variant])
-        network = GPUDIRECT if hazard == "registered" else TCP
-        network = replace(network, side="stock") if way == "stock" else network
+        network = STOCK if way == "stock" else GPUDIRECT if hazard == "registered" else TCP
         output = self._run(ranks, [*_WHATEVER_THE_END, *command], network, mps=False, **settings)
+        if too_old := re.search("needs NCCL.*", output):
+            raise Skipped(too_old[0])
         stays_away = hazard == "failure" and variant != "late"
         if hazard == "absent":
             if "Watchdog caught collective operation timeout" not in output or "is right" in output:
@@ -100,7 +103,7 @@ class RoutingSuite(LibrarySuite):
             "API, grouped": ("api", GROUPED | passes, "grouped:1"),
             "API, direct": ("api", {"BRAID_ALLTOALL": "direct"}, "direct"),
         }
-        stock = report_of(self._run(4, job, replace(network, side="stock")))
+        stock = report_of(self._run(4, job, STOCK))
         for name, (way, settings, choice) in runs.items():
             output = self._run(4, [*job, "api"] if way == "api" else self._in_way(way, job), network, **settings)
             require_choices(output, f"ranks: {choice}, since")
