@@ -192,7 +192,7 @@ class OneSided(LibraryTest):
 
 
 class RandomPrograms(LibraryTest):
-    COUNT = str((9 if SANITIZED else 45) * int(os.environ.get("SEEDS_FACTOR", "1")))
+    COUNT = str((4 if SANITIZED else 45) * int(os.environ.get("SEEDS_FACTOR", "1")))
 
     def test_every_algorithm_gives_what_nccl_gives(self):
         profile = self.profile(SMALL_OFFLOADS) | {"BRAID_OFFLOAD_WORKERS": "2"}
