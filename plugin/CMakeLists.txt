@@ -6,50 +6,50 @@ find_path(VERBS_INCLUDE infiniband/verbs.h DOC "rdma-core's headers (libibverbs-
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-add_library(braid_base STATIC
-  base/address.cc
-  base/environment.cc
-  base/error.cc
-  base/event_loop.cc
-  base/log.cc
-  base/named_routes.cc
-  base/nccl_settings.cc
-  base/settings.cc
-  base/system.cc
-  base/text.cc
+add_library(braid_common STATIC
+  common/address.cc
+  common/environment.cc
+  common/error.cc
+  common/event_loop.cc
+  common/log.cc
+  common/named_routes.cc
+  common/nccl_settings.cc
+  common/settings.cc
+  common/system.cc
+  common/text.cc
 )
-target_include_directories(braid_base PUBLIC .)
-target_include_directories(braid_base SYSTEM PUBLIC ${SPDLOG_INCLUDE} ${FMT_INCLUDE} ${VERBS_INCLUDE})
-target_compile_definitions(braid_base PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL)
-target_link_libraries(braid_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(braid_common PUBLIC .)
+target_include_directories(braid_common SYSTEM PUBLIC ${SPDLOG_INCLUDE} ${FMT_INCLUDE} ${VERBS_INCLUDE})
+target_compile_definitions(braid_common PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL)
+target_link_libraries(braid_common PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(braid_cuda STATIC gpu/context.cc gpu/driver.cc)
-target_link_libraries(braid_cuda PUBLIC braid_base)
+add_library(braid_cuda STATIC common/cuda/context.cc common/cuda/driver.cc)
+target_link_libraries(braid_cuda PUBLIC braid_common)
 
-add_library(braid_placement STATIC topology/cores.cc topology/pci.cc)
-target_link_libraries(braid_placement PUBLIC braid_base)
+add_library(braid_placement STATIC common/topology/cores.cc common/topology/pci.cc)
+target_link_libraries(braid_placement PUBLIC braid_common)
 
 add_subdirectory(tuner)
 add_subdirectory(offload)
 add_subdirectory(collective)
 
 add_library(braid_engine STATIC
-  watch/counters.cc
-  watch/journal.cc
-  watch/recorder.cc
-  watch/self.cc
-  watch/trace_file.cc
-  gpu/copier.cc
-  gpu/mapped_mirror.cc
-  gpu/pipe.cc
-  gpu/queued_copies.cc
-  gpu/staging.cc
-  gpu/store_order.cc
-  topology/census.cc
-  topology/gid.cc
-  topology/interface_events.cc
-  topology/interfaces.cc
-  topology/name_filter.cc
+  net/telemetry/counters.cc
+  net/telemetry/journal.cc
+  net/telemetry/recorder.cc
+  net/telemetry/self.cc
+  net/telemetry/trace_file.cc
+  net/staging/copier.cc
+  net/staging/mapped_mirror.cc
+  net/staging/pipe.cc
+  net/staging/queued_copies.cc
+  net/staging/staging.cc
+  net/staging/store_order.cc
+  common/topology/census.cc
+  common/topology/gid.cc
+  common/topology/interface_events.cc
+  common/topology/interfaces.cc
+  common/topology/name_filter.cc
   route/caution.cc
   route/health.cc
   route/lane_budget.cc
@@ -105,12 +105,12 @@ add_library(braid_engine STATIC
   engine/publisher.cc
   engine/rail_watch.cc
 )
-set_source_files_properties(watch/self.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(net/telemetry/self.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_engine PUBLIC braid_cuda braid_placement)
 
 # These need the kernel's tcp.h, which cannot share a translation unit with glibc's.
 add_library(braid_tcp_info OBJECT tcp/loss.cc tcp/pulse.cc)
-target_link_libraries(braid_tcp_info PRIVATE braid_base)
+target_link_libraries(braid_tcp_info PRIVATE braid_common)
 
 # The engine's files that every message passes through.
 add_library(braid_message_path OBJECT
@@ -131,23 +131,23 @@ add_library(braid_message_path OBJECT
   verbs/receive_lanes.cc
   verbs/send_lanes.cc
 )
-target_link_libraries(braid_message_path PRIVATE braid_base)
+target_link_libraries(braid_message_path PRIVATE braid_common)
 target_link_libraries(braid_engine PRIVATE braid_message_path braid_tcp_info)
 
 # Optimised together with NCCL's data calls, `flatten` makes one function of each, less what is marked `noinline`. The
 # objects also hold plain code, for an archiver or linker that knows nothing of that.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_BUILD_TYPE STREQUAL "Release")
   target_compile_options(braid_message_path PRIVATE -flto=auto -ffat-lto-objects)
-  set_source_files_properties(nccl/net_calls.cc PROPERTIES COMPILE_OPTIONS "-flto=auto;-ffat-lto-objects")
+  set_source_files_properties(abi/net_calls.cc PROPERTIES COMPILE_OPTIONS "-flto=auto;-ffat-lto-objects")
 endif()
 
-# `braid tune` links these too, with its own answers to nccl/tuner_calls.h.
-add_library(braid_tuner_tables OBJECT nccl/tuner_tables.cc)
+# `braid tune` links these too, with its own answers to abi/tuner_calls.h.
+add_library(braid_tuner_tables OBJECT abi/tuner_tables.cc)
 target_link_libraries(braid_tuner_tables PUBLIC braid_tuner nccl_abi)
 
 add_library(braid_tables OBJECT
-  nccl/env_tables.cc nccl/net_calls.cc nccl/net_tables.cc nccl/process.cc nccl/process_tuning.cc
-  nccl/profiler_events.cc nccl/tuner_calls.cc)
+  abi/env_tables.cc abi/net_calls.cc abi/net_tables.cc abi/process.cc abi/process_tuning.cc
+  abi/profiler_events.cc abi/tuner_calls.cc)
 target_link_libraries(braid_tables PUBLIC braid_engine braid_tuner nccl_abi)
 
 # Net, Tuner and Env each list the versions of that table to export.

@@ -6,14 +6,14 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_library(braid_common STATIC
-  common/figures.cc common/installation.cc common/nccl_conf.cc common/output_file.cc common/svg.cc common/text.cc
-  common/whole_file.cc)
+  util/figures.cc util/installation.cc util/nccl_conf.cc util/output_file.cc util/svg.cc util/text.cc
+  util/whole_file.cc)
 file(RELATIVE_PATH plugin_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${BRAID_INSTALL_FULL_PLUGINDIR})
-set_source_files_properties(common/installation.cc PROPERTIES
+set_source_files_properties(util/installation.cc PROPERTIES
   COMPILE_DEFINITIONS BRAID_PLUGIN_FROM_COMMAND="${plugin_from_command}")
 target_include_directories(braid_common PUBLIC .)
 target_compile_definitions(braid_common PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
-target_link_libraries(braid_common PUBLIC braid_base)
+target_link_libraries(braid_common PUBLIC braid_common)
 
 add_library(braid_env STATIC env/changes.cc env/formats.cc env/run.cc)
 target_link_libraries(braid_env PUBLIC braid_common PRIVATE nlohmann_json::nlohmann_json)

@@ -1,7 +1,6 @@
 // The `braid` command: reads the command line, and hands over to a subcommand.
 #include <cstdio>
 
-#include "base/error.h"
 #include "cli/bench_command.h"
 #include "cli/doctor_command.h"
 #include "cli/env_command.h"
@@ -11,7 +10,8 @@
 #include "cli/top_command.h"
 #include "cli/trace_command.h"
 #include "cli/tune_command.h"
-#include "common/text.h"
+#include "common/error.h"
+#include "util/text.h"
 
 namespace braid {
 namespace {

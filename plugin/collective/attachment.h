@@ -5,7 +5,7 @@
 
 #include "collective/nccl_library.h"
 #include "collective/stream_order.h"
-#include "gpu/context.h"
+#include "common/cuda/context.h"
 
 namespace braid::collective {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/settings.h"
+#include "common/settings.h"
 
 namespace braid::collective {
 namespace {

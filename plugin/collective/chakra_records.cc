@@ -2,8 +2,8 @@
 
 #include <protozero/pbf_message.hpp>
 
-#include "base/error.h"
 #include "collective/chakra.h"
+#include "common/error.h"
 
 namespace braid::collective::chakra {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "gpu/driver.h"
+#include "common/cuda/driver.h"
 
 namespace braid::gpu::cu {
 

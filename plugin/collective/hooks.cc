@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "base/text.h"
 #include "collective/group.h"
 #include "collective/roster.h"
+#include "common/text.h"
 #include "nccl/common.h"
 
 namespace braid::collective {

@@ -4,8 +4,8 @@
 
 #include <cstdio>
 
-#include "base/environment.h"
-#include "base/system.h"
+#include "common/environment.h"
+#include "common/system.h"
 
 namespace braid::collective {
 

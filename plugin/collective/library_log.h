@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/log.h"
+#include "common/log.h"
 
 namespace braid::collective {
 

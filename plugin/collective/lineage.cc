@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "base/fingerprint.h"
-#include "base/text.h"
+#include "common/fingerprint.h"
+#include "common/text.h"
 
 namespace braid::collective {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "base/descriptor.h"
-#include "base/system.h"
 #include "braid/device.h"
 #include "collective/library_log.h"
-#include "topology/pci.h"
+#include "common/descriptor.h"
+#include "common/system.h"
+#include "common/topology/pci.h"
 
 namespace braid::collective {
 namespace {

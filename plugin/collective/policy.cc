@@ -1,7 +1,7 @@
 #include "collective/policy.h"
 
-#include "base/fingerprint.h"
 #include "collective/formats.h"
+#include "common/fingerprint.h"
 
 namespace braid::collective {
 

@@ -1,8 +1,8 @@
 // What the user has said about the choice of all-to-all. All ranks must have the same.
 #pragma once
 
-#include "base/settings.h"
 #include "collective/registry.h"
+#include "common/settings.h"
 #include "tuner/tuning.h"
 
 namespace braid::collective {

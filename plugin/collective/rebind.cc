@@ -5,9 +5,9 @@
 
 #include <mutex>
 
-#include "base/error.h"
 #include "collective/hooks.h"
 #include "collective/nccl_library.h"
+#include "common/error.h"
 
 namespace braid::collective {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/fingerprint.h"
-#include "base/system.h"
+#include "common/fingerprint.h"
+#include "common/system.h"
 
 namespace braid::collective {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <functional>
 
-#include "base/environment.h"
 #include "collective/gpu_memory.h"
 #include "collective/nccl_library.h"
+#include "common/environment.h"
 
 namespace braid::collective {
 

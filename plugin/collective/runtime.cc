@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/fingerprint.h"
 #include "collective/library_log.h"
+#include "common/fingerprint.h"
 
 namespace braid::collective {
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/fingerprint.h"
+#include "common/fingerprint.h"
 
 namespace braid::collective {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <deque>
 
-#include "base/brief_lock.h"
 #include "collective/gpu_memory.h"
 #include "collective/kernels.h"
+#include "common/brief_lock.h"
 #include "offload/layout.h"
 #include "offload/mover.h"
 

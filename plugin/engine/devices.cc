@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "topology/pci.h"
+#include "common/error.h"
+#include "common/topology/pci.h"
 
 namespace braid {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "watch/self.h"
+#include "net/telemetry/self.h"
 
 namespace braid {
 namespace {

@@ -1,6 +1,6 @@
 #include "engine/publisher.h"
 
-#include "watch/self.h"
+#include "net/telemetry/self.h"
 
 namespace braid {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "handshake/services.h"
-#include "watch/counters.h"
-#include "watch/trace_file.h"
+#include "net/telemetry/counters.h"
+#include "net/telemetry/trace_file.h"
 
 namespace braid {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "common/topology/interface_events.h"
 #include "handshake/services.h"
-#include "topology/interface_events.h"
 
 namespace braid {
 

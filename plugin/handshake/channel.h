@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/event_loop.h"
+#include "common/event_loop.h"
 #include "handshake/messages.h"
 #include "tcp/socket.h"
 

@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid {
 

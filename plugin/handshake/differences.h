@@ -2,7 +2,7 @@
 // share one warning.
 #pragma once
 
-#include "base/log.h"
+#include "common/log.h"
 #include "handshake/messages.h"
 
 namespace braid {

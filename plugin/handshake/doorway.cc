@@ -2,7 +2,7 @@
 
 #include <sys/resource.h>
 
-#include "base/system.h"
+#include "common/system.h"
 #include "handshake/envoy.h"
 
 namespace braid {

@@ -1,6 +1,6 @@
 #include "handshake/handle.h"
 
-#include "base/limits.h"
+#include "common/limits.h"
 #include "handshake/codec.h"
 
 namespace braid {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "base/address.h"
+#include "common/address.h"
 
 namespace braid {
 

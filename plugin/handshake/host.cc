@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "topology/name_filter.h"
-#include "topology/pci.h"
+#include "common/error.h"
+#include "common/topology/name_filter.h"
+#include "common/topology/pci.h"
 
 namespace braid {
 namespace {

@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "base/settings.h"
+#include "common/settings.h"
+#include "common/topology/interfaces.h"
 #include "route/pairing.h"
-#include "topology/interfaces.h"
 #include "verbs/port.h"
 
 namespace braid {

@@ -12,13 +12,13 @@
 // Either side may send a Refusal instead of its next message.
 #pragma once
 
-#include "base/settings.h"
+#include "common/settings.h"
 #include "handshake/codec.h"
 #include "handshake/handle.h"
+#include "net/telemetry/identity.h"
 #include "route/pairing.h"
 #include "verbs/queue_pair.h"
 #include "verbs/wire.h"
-#include "watch/identity.h"
 
 namespace braid {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "base/error.h"
-#include "base/event_loop.h"
-#include "base/task.h"
+#include "common/error.h"
+#include "common/event_loop.h"
+#include "common/task.h"
 #include "tcp/socket.h"
 
 namespace braid {

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "base/event_loop.h"
+#include "common/event_loop.h"
+#include "common/topology/census.h"
+#include "common/topology/cores.h"
 #include "handshake/host.h"
 #include "handshake/messages.h"
 #include "net/established.h"
@@ -8,8 +10,6 @@
 #include "route/route_table.h"
 #include "tcp/socket.h"
 #include "tcp/worker_pool.h"
-#include "topology/census.h"
-#include "topology/cores.h"
 #include "verbs/bundle.h"
 
 namespace braid {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "base/clock.h"
+#include "common/clock.h"
 #include "lane/lifeline.h"
 #include "lane/mailbox.h"
 #include "lane/memory.h"

@@ -6,7 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "base/descriptor.h"
+#include "common/descriptor.h"
 
 namespace braid {
 

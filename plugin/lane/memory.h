@@ -7,9 +7,9 @@
 #include <memory>
 #include <string>
 
-#include "base/bits.h"
-#include "base/limits.h"
-#include "gpu/staging.h"
+#include "common/bits.h"
+#include "common/limits.h"
+#include "net/staging/staging.h"
 
 namespace braid {
 

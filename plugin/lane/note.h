@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "base/limits.h"
+#include "common/limits.h"
 
 namespace braid {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "watch/self.h"
+#include "net/telemetry/self.h"
 
 namespace braid {
 namespace {

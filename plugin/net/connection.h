@@ -8,11 +8,11 @@
 #include <utility>
 #include <vector>
 
-#include "base/brief_lock.h"
-#include "base/error.h"
+#include "common/brief_lock.h"
+#include "common/error.h"
 #include "net/stager.h"
+#include "net/telemetry/recorder.h"
 #include "net/warden.h"
-#include "watch/recorder.h"
 
 namespace braid {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "base/error.h"
+#include "common/error.h"
 #include "lane/lanes.h"
 
 namespace braid {

@@ -7,16 +7,16 @@
 #include <string>
 #include <vector>
 
-#include "base/log.h"
+#include "common/log.h"
+#include "common/topology/rail.h"
 #include "lane/lanes.h"
 #include "lane/supply.h"
+#include "net/telemetry/identity.h"
+#include "net/telemetry/outputs.h"
 #include "route/gate.h"
 #include "route/health.h"
 #include "route/lane_set.h"
 #include "route/meter.h"
-#include "topology/rail.h"
-#include "watch/identity.h"
-#include "watch/outputs.h"
 
 namespace braid {
 

@@ -1,6 +1,6 @@
 #include "net/failover.h"
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid {
 

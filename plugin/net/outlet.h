@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "base/ring.h"
+#include "common/ring.h"
 #include "net/pacer.h"
 #include "net/purse.h"
 #include "net/send.h"

@@ -1,6 +1,6 @@
 #include "net/peer_watch.h"
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid {
 namespace {

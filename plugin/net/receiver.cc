@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/standing_tag.h"
+#include "common/standing_tag.h"
 
 namespace braid {
 namespace {

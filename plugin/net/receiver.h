@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/ring.h"
+#include "common/ring.h"
 #include "net/admission.h"
 #include "net/connection.h"
 #include "net/eager_stash.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/backoff.h"
+#include "common/backoff.h"
 #include "net/route_book.h"
 
 namespace braid {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/error.h"
+#include "common/error.h"
 #include "lane/memory.h"
 
 namespace braid {

@@ -1,7 +1,7 @@
 #include "net/warden.h"
 
-#include "base/error.h"
-#include "watch/self.h"
+#include "common/error.h"
+#include "net/telemetry/self.h"
 
 namespace braid {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "net/peer_watch.h"
+#include "net/telemetry/counters_layout.h"
 #include "net/watchdog.h"
-#include "watch/counters_layout.h"
 
 namespace braid {
 

@@ -4,7 +4,7 @@
 // part may go away while this rank still waits for others.
 #pragma once
 
-#include "base/error.h"
+#include "common/error.h"
 #include "offload/inbox.h"
 #include "offload/outbox.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/system.h"
+#include "common/system.h"
 
 namespace braid::offload {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::offload {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "topology/cores.h"
+#include "common/topology/cores.h"
 
 namespace braid::offload {
 

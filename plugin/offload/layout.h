@@ -1,8 +1,8 @@
 // The sizes of one rank's engine, and the places of its slots.
 #pragma once
 
-#include "base/clock.h"
-#include "base/settings.h"
+#include "common/clock.h"
+#include "common/settings.h"
 #include "offload/message.h"
 
 namespace braid::offload {

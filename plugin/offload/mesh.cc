@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::offload {
 

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::offload {
 

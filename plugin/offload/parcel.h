@@ -5,8 +5,8 @@
 // payload is written there.
 #pragma once
 
-#include "base/limits.h"
-#include "base/standing_tag.h"
+#include "common/limits.h"
+#include "common/standing_tag.h"
 #include "offload/message.h"
 #include "offload/pages.h"
 #include "offload/windows.h"

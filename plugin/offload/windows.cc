@@ -1,6 +1,6 @@
 #include "offload/windows.h"
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::offload {
 namespace {

@@ -1,7 +1,7 @@
 // What one thread does: it owns some of the peers, and serves their channels, triggers and share of each call.
 #pragma once
 
-#include "base/log.h"
+#include "common/log.h"
 #include "offload/exchange.h"
 #include "offload/trigger_queue.h"
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <mutex>
 
-#include "base/clock.h"
+#include "common/clock.h"
 
 namespace braid {
 

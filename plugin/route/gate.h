@@ -6,8 +6,8 @@
 #include <mutex>
 #include <optional>
 
-#include "base/brief_lock.h"
-#include "base/limits.h"
+#include "common/brief_lock.h"
+#include "common/limits.h"
 #include "route/window.h"
 
 namespace braid {

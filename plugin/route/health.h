@@ -4,9 +4,9 @@
 #include <mutex>
 #include <string>
 
-#include "base/backoff.h"
-#include "base/log.h"
-#include "topology/rail.h"
+#include "common/backoff.h"
+#include "common/log.h"
+#include "common/topology/rail.h"
 
 namespace braid {
 

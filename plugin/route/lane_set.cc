@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "base/bits.h"
+#include "common/bits.h"
 
 namespace braid {
 namespace {

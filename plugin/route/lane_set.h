@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "base/backoff.h"
+#include "common/backoff.h"
 #include "route/spray.h"
 
 namespace braid {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <mutex>
 
-#include "base/brief_lock.h"
-#include "base/clock.h"
+#include "common/brief_lock.h"
+#include "common/clock.h"
 #include "route/rail_load.h"
 
 namespace braid {

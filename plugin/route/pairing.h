@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "base/address.h"
-#include "base/limits.h"
-#include "topology/rail.h"
+#include "common/address.h"
+#include "common/limits.h"
+#include "common/topology/rail.h"
 
 namespace braid {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <mutex>
 
-#include "base/clock.h"
+#include "common/clock.h"
 #include "route/send_window.h"
 
 namespace braid {

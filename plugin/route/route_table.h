@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "base/address.h"
+#include "common/address.h"
 #include "route/health.h"
 #include "route/meter.h"
 #include "route/rivalry.h"

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "base/limits.h"
+#include "common/limits.h"
 
 namespace braid {
 

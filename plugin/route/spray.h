@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "base/limits.h"
+#include "common/limits.h"
 
 namespace braid {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <memory>
 
-#include "base/error.h"
+#include "common/error.h"
 #include "lane/lanes.h"
 #include "tcp/frames.h"
 

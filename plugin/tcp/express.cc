@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::tcp {
 namespace {

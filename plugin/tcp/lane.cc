@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::tcp {
 namespace {

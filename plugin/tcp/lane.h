@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "base/error.h"
-#include "base/ring.h"
+#include "common/error.h"
+#include "common/ring.h"
 #include "lane/lanes.h"
 #include "tcp/frames.h"
 #include "tcp/loss.h"

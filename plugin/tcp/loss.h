@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "base/clock.h"
-#include "base/descriptor.h"
+#include "common/clock.h"
+#include "common/descriptor.h"
 
 namespace braid::tcp {
 

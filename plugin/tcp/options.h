@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "base/descriptor.h"
-#include "base/nccl_settings.h"
-#include "base/settings.h"
+#include "common/descriptor.h"
+#include "common/nccl_settings.h"
+#include "common/settings.h"
 
 namespace braid::tcp {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/descriptor.h"
+#include "common/descriptor.h"
 #include "lane/lanes.h"
 
 namespace braid::tcp {

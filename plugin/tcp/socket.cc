@@ -12,7 +12,7 @@
 #include <cstring>
 #include <thread>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::tcp {
 namespace {

@@ -7,9 +7,9 @@
 #include <span>
 #include <string>
 
-#include "base/address.h"
-#include "base/descriptor.h"
-#include "base/error.h"
+#include "common/address.h"
+#include "common/descriptor.h"
+#include "common/error.h"
 #include "tcp/options.h"
 
 namespace braid::tcp {

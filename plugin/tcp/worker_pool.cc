@@ -6,8 +6,8 @@
 #include <array>
 #include <chrono>
 
-#include "base/error.h"
-#include "base/system.h"
+#include "common/error.h"
+#include "common/system.h"
 
 namespace braid::tcp {
 namespace {

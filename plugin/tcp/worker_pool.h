@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/descriptor.h"
+#include "common/descriptor.h"
 
 namespace braid::tcp {
 

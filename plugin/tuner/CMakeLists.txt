@@ -25,6 +25,6 @@ add_library(braid_tuner STATIC
   tuning.cc
 )
 target_include_directories(braid_tuner SYSTEM PRIVATE ${TOML_INCLUDE} ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(braid_tuner PUBLIC braid_base)
+target_link_libraries(braid_tuner PUBLIC braid_common)
 # A fused multiply-add rounds differently, and ranks on different CPUs must choose alike.
 target_compile_options(braid_tuner PRIVATE -ffp-contract=off)

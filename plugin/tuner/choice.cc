@@ -3,7 +3,7 @@
 #include <limits>
 #include <span>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::tuner {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::tuner {
 namespace {

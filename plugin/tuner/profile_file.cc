@@ -4,7 +4,7 @@
 #include <span>
 #include <tuple>
 
-#include "base/settings.h"
+#include "common/settings.h"
 #include "tuner/builtin_profiles.h"
 #include "tuner/text_file.h"
 #include "tuner/toml.h"

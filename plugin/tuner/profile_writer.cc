@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "base/text.h"
+#include "common/text.h"
 #include "tuner/profile_file.h"
 #include "tuner/utf8.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <climits>
 
-#include "base/settings.h"
+#include "common/settings.h"
 #include "tuner/csv.h"
 #include "tuner/shape.h"
 #include "tuner/text_file.h"

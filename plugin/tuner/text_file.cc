@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "base/descriptor.h"
+#include "common/descriptor.h"
 
 namespace braid::tuner {
 namespace {

@@ -1,7 +1,7 @@
 // A user's text file, as editors and spreadsheets save it.
 #pragma once
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::tuner {
 

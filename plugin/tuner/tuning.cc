@@ -1,8 +1,8 @@
 #include "tuner/tuning.h"
 
-#include "base/error.h"
-#include "base/fingerprint.h"
-#include "base/settings.h"
+#include "common/error.h"
+#include "common/fingerprint.h"
+#include "common/settings.h"
 #include "tuner/profile_file.h"
 
 namespace braid::tuner {

@@ -1,7 +1,7 @@
 // Everything that a process's choices depend on, apart from what NCCL tells it. All ranks must have the same.
 #pragma once
 
-#include "base/environment.h"
+#include "common/environment.h"
 #include "tuner/profile.h"
 #include "tuner/rules.h"
 

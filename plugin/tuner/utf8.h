@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/utf8.h"
+#include "common/utf8.h"
 
 namespace braid::tuner {
 

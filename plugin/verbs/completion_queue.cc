@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <span>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::verbs {
 namespace {

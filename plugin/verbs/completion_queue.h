@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/brief_lock.h"
+#include "common/brief_lock.h"
 #include "lane/mailbox.h"
 #include "verbs/nic.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/ring.h"
+#include "common/ring.h"
 #include "verbs/bundle.h"
 
 namespace braid::verbs {

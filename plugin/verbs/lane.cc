@@ -1,6 +1,6 @@
 #include "verbs/lane.h"
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::verbs {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::verbs {
 

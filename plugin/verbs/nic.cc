@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <thread>
 
-#include "base/error.h"
+#include "common/error.h"
 #include "verbs/completion_queue.h"
 
 namespace braid::verbs {

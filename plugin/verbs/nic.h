@@ -8,8 +8,8 @@
 #include <mutex>
 #include <vector>
 
-#include "base/descriptor.h"
-#include "base/log.h"
+#include "common/descriptor.h"
+#include "common/log.h"
 #include "lane/memory.h"
 #include "verbs/bond.h"
 #include "verbs/library.h"

@@ -4,10 +4,10 @@
 #include <bit>
 #include <cstring>
 
-#include "base/error.h"
-#include "base/system.h"
-#include "topology/name_filter.h"
-#include "topology/pci.h"
+#include "common/error.h"
+#include "common/system.h"
+#include "common/topology/name_filter.h"
+#include "common/topology/pci.h"
 
 namespace braid::verbs {
 namespace {

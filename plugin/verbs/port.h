@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "base/log.h"
-#include "base/settings.h"
-#include "topology/gid.h"
+#include "common/log.h"
+#include "common/settings.h"
+#include "common/topology/gid.h"
 #include "verbs/nic.h"
 
 namespace braid::verbs {

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <thread>
 
-#include "base/error.h"
-#include "base/system.h"
+#include "common/error.h"
+#include "common/system.h"
 
 namespace braid::verbs {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/clock.h"
-#include "base/nccl_settings.h"
+#include "common/clock.h"
+#include "common/nccl_settings.h"
 #include "verbs/port.h"
 
 namespace braid::verbs {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "common/error.h"
 #include "lane/lanes.h"
 #include "lane/supply.h"
 #include "verbs/registry.h"

@@ -1,6 +1,6 @@
 #include "verbs/registry.h"
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::verbs {
 

@@ -5,12 +5,12 @@
 #include <map>
 #include <tuple>
 
-#include "base/error.h"
 #include "bench/pattern.h"
 #include "bench/plan.h"
 #include "bench/plugin_log.h"
 #include "bench/report.h"
-#include "common/text.h"
+#include "common/error.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "bench/plot.h"
 #include "bench/starter.h"
-#include "common/text.h"
+#include "common/error.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

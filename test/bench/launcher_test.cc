@@ -5,7 +5,7 @@
 
 #include <tuple>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::ranks {
 namespace {

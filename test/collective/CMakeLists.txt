@@ -7,7 +7,7 @@ gtest_discover_tests(collective_test TEST_PREFIX collective. DISCOVERY_MODE PRE_
 
 add_executable(collective-job job_checks.cc job_failures.cc job_main.cc job_offload.cc job_random.cc job_timing.cc)
 target_include_directories(collective-job PRIVATE ${PROJECT_SOURCE_DIR}/test)
-target_link_libraries(collective-job PRIVATE braid-library braid_base)
+target_link_libraries(collective-job PRIVATE braid-library braid_common)
 set_target_properties(collective-job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH_USE_ORIGIN ON)
 
 add_library(fake_collective_gpu SHARED fake_cuda.cc fake_nccl.cc)

@@ -1,7 +1,7 @@
 // Runs random programs. Each rank writes its part of one in its own way: by other calls, streams, groups and graphs.
 #include <span>
 
-#include "base/fingerprint.h"
+#include "common/fingerprint.h"
 #include "random_program.h"
 
 namespace braid::job {

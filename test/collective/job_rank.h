@@ -11,8 +11,8 @@
 #include <thread>
 #include <vector>
 
-#include "base/text.h"
 #include "braid/braid.h"
+#include "common/text.h"
 
 namespace braid::job {
 

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::collective {
 

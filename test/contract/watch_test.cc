@@ -5,11 +5,11 @@
 #include <numeric>
 #include <set>
 
-#include "common/whole_file.h"
 #include "harness/traffic.h"
 #include "harness/wait.h"
 #include "top/sampler.h"
 #include "trace/timeline.h"
+#include "util/whole_file.h"
 
 namespace braid::contract {
 namespace {

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "base/ring.h"
+#include "common/ring.h"
 
 #undef ibv_query_port
 #undef ibv_reg_mr

@@ -1,4 +1,4 @@
-#include "gpu/staging.h"
+#include "net/staging/staging.h"
 
 #include <sys/mman.h>
 #include <sys/wait.h>

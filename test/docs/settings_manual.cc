@@ -3,8 +3,8 @@
 #include <iostream>
 #include <sstream>
 
-#include "base/error.h"
-#include "base/setting_facts.h"
+#include "common/error.h"
+#include "common/setting_facts.h"
 
 namespace braid {
 namespace {

@@ -1,7 +1,7 @@
 // From links and facts to findings, on made-up clusters.
 #include <gmock/gmock.h>
 
-#include "base/text.h"
+#include "common/text.h"
 #include "doctor/blame.h"
 #include "doctor/comparison.h"
 #include "doctor/report.h"

@@ -9,8 +9,8 @@
 #include <fstream>
 #include <iomanip>
 
-#include "base/descriptor.h"
-#include "base/error.h"
+#include "common/descriptor.h"
+#include "common/error.h"
 
 namespace braid::fabric {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <filesystem>
 
-#include "base/clock.h"
-#include "base/error.h"
-#include "base/event_loop.h"
+#include "common/clock.h"
+#include "common/error.h"
+#include "common/event_loop.h"
 #include "plugin.h"
 
 namespace braid::fabric {

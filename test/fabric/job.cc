@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::fabric {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
+#include "common/text.h"
 
 namespace braid::fabric {
 namespace {

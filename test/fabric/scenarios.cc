@@ -5,8 +5,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/text.h"
 #include "bounds.h"
+#include "common/text.h"
 #include "random.h"
 
 namespace braid::fabric {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <set>
 
-#include "base/error.h"
+#include "common/error.h"
 #include "nccl/net.h"
 #include "plugin.h"
 #include "stock_library.h"

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "base/text.h"
 #include "bounds.h"
+#include "common/text.h"
 
 namespace braid::fabric {
 namespace {

@@ -1,9 +1,9 @@
 // The small texts that start a job. Each input is read as an nccl.conf, and as a list of hosts.
-#include "base/error.h"
 #include "bench/hosts.h"
-#include "common/nccl_conf.h"
-#include "common/text.h"
+#include "common/error.h"
 #include "target.h"
+#include "util/nccl_conf.h"
+#include "util/text.h"
 
 namespace braid::fuzz {
 namespace {

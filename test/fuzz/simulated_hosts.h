@@ -5,9 +5,9 @@
 
 #include <cstdlib>
 
-#include "base/clock.h"
-#include "base/environment.h"
-#include "base/log.h"
+#include "common/clock.h"
+#include "common/environment.h"
+#include "common/log.h"
 #include "switchboard.h"
 #include "target.h"
 

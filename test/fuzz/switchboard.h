@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-#include "base/descriptor.h"
+#include "common/descriptor.h"
 
 namespace braid::fuzz {
 

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "base/text.h"
+#include "common/text.h"
 
 namespace braid::fuzz {
 

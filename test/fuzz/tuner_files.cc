@@ -1,5 +1,5 @@
 // Profiles and rules: what is read writes and reads back alike, and the tuner can choose by it.
-#include "base/error.h"
+#include "common/error.h"
 #include "target.h"
 #include "tuner/builtin_profiles.h"
 #include "tuner/profile_file.h"

@@ -1,7 +1,7 @@
 // What `braid top` and `braid trace` read: whatever is accepted can be shown, and all that is shown is text.
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
+#include "common/error.h"
 #include "target.h"
 #include "top/frame.h"
 #include "top/history.h"

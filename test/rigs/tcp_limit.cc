@@ -21,7 +21,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/descriptor.h"
+#include "common/descriptor.h"
 
 namespace {
 

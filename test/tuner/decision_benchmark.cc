@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/text.h"
+#include "common/text.h"
 #include "tuner/profile_file.h"
 
 namespace braid::tuner {

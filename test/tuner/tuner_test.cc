@@ -5,8 +5,8 @@
 #include <bit>
 #include <cstdlib>
 
-#include "base/fingerprint.h"
-#include "base/text.h"
+#include "common/fingerprint.h"
+#include "common/text.h"
 
 namespace {
 thread_local size_t allocations = 0;

@@ -1,4 +1,4 @@
-#include "topology/census.h"
+#include "common/topology/census.h"
 
 #include <gtest/gtest.h>
 #include <sys/wait.h>
@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/text.h"
+#include "common/text.h"
 
 namespace braid {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/error.h"
-#include "base/log.h"
+#include "common/error.h"
+#include "common/log.h"
 
 namespace braid::test {
 

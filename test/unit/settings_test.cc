@@ -1,6 +1,6 @@
-#include "base/settings.h"
+#include "common/settings.h"
 
-#include "base/nccl_settings.h"
+#include "common/nccl_settings.h"
 #include "expect_error.h"
 
 namespace braid::test {

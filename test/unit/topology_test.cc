@@ -1,12 +1,12 @@
 #include <filesystem>
 #include <fstream>
 
+#include "common/topology/cores.h"
+#include "common/topology/gid.h"
+#include "common/topology/interfaces.h"
+#include "common/topology/name_filter.h"
+#include "common/topology/pci.h"
 #include "expect_error.h"
-#include "topology/cores.h"
-#include "topology/gid.h"
-#include "topology/interfaces.h"
-#include "topology/name_filter.h"
-#include "topology/pci.h"
 
 namespace braid::test {
 namespace {

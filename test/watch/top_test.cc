@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/error.h"
+#include "common/error.h"
 #include "top/frame.h"
 #include "top/history.h"
 #include "top/metrics.h"

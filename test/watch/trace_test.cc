@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "base/error.h"
+#include "common/error.h"
 #include "trace/timeline.h"
 
 namespace braid::trace {

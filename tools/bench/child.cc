@@ -9,7 +9,7 @@
 #include <cstring>
 #include <thread>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::bench {
 

@@ -9,8 +9,8 @@
 #include <random>
 
 #include "bench/interruption.h"
-#include "common/text.h"
 #include "ranks/codec.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

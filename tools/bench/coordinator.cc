@@ -4,16 +4,16 @@
 #include <csignal>
 #include <cstdio>
 
-#include "base/error.h"
 #include "bench/cluster.h"
 #include "bench/interruption.h"
 #include "bench/offloader.h"
 #include "bench/plot.h"
 #include "bench/report.h"
 #include "bench/team.h"
-#include "common/output_file.h"
-#include "common/text.h"
+#include "common/error.h"
 #include "ranks/rendezvous.h"
+#include "util/output_file.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-#include "common/text.h"
+#include "common/error.h"
 #include "ranks/launcher.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::bench {
 

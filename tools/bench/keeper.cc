@@ -10,10 +10,10 @@
 #include <csignal>
 #include <filesystem>
 
-#include "base/error.h"
 #include "bench/orders.h"
 #include "bench/team.h"
-#include "common/text.h"
+#include "common/error.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

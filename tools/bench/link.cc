@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "common/text.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

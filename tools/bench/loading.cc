@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <numeric>
 
-#include "common/installation.h"
-#include "common/text.h"
+#include "util/installation.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

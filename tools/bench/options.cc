@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::bench {
 

@@ -2,9 +2,9 @@
 // what code the ranks load.
 #pragma once
 
-#include "base/environment.h"
 #include "bench/hosts.h"
 #include "bench/options.h"
+#include "common/environment.h"
 #include "ranks/rendezvous.h"
 
 namespace braid::bench {

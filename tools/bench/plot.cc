@@ -4,8 +4,8 @@
 #include <cmath>
 #include <span>
 
-#include "base/text.h"
-#include "common/svg.h"
+#include "common/text.h"
+#include "util/svg.h"
 
 namespace braid::bench {
 namespace {

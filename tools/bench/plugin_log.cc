@@ -5,8 +5,8 @@
 #include <charconv>
 #include <cstdlib>
 
-#include "common/text.h"
 #include "driver/plugin.h"
+#include "util/text.h"
 
 namespace braid::bench {
 

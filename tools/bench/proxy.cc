@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "common/text.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

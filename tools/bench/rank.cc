@@ -13,7 +13,7 @@
 #include "bench/replay.h"
 #include "bench/script.h"
 #include "bench/stress.h"
-#include "common/text.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

@@ -1,8 +1,8 @@
 // The life of one rank: the only kind of process that loads the plugin.
 #pragma once
 
-#include "base/descriptor.h"
 #include "bench/options.h"
+#include "common/descriptor.h"
 
 namespace braid::bench {
 

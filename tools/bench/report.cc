@@ -5,8 +5,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/text.h"
 #include "plan/source.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

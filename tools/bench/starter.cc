@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.h"
-#include "common/text.h"
+#include "common/error.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

@@ -13,7 +13,7 @@
 
 #include "bench/cluster.h"
 #include "bench/interruption.h"
-#include "common/text.h"
+#include "util/text.h"
 
 namespace braid::bench {
 namespace {

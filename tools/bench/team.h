@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "base/environment.h"
 #include "bench/child.h"
 #include "bench/messages.h"
+#include "common/environment.h"
 #include "ranks/wire.h"
 
 namespace braid::bench {

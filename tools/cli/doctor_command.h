@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/clock.h"
 #include "cli/command.h"
+#include "common/clock.h"
 #include "doctor/doctor.h"
 
 namespace braid::cli {

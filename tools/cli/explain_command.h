@@ -2,8 +2,8 @@
 
 #include <cstdio>
 
-#include "base/settings.h"
 #include "cli/command.h"
+#include "common/settings.h"
 #include "explain/explanation.h"
 
 namespace braid::cli {

@@ -1,6 +1,6 @@
 #include "doctor/agent.h"
 
-#include "base/system.h"
+#include "common/system.h"
 #include "doctor/checks.h"
 #include "ranks/codec.h"
 

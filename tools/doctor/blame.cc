@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "base/text.h"
+#include "common/text.h"
 
 namespace braid::doctor {
 namespace {

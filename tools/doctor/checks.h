@@ -1,7 +1,7 @@
 // The checks of one host. Any of them may block, so only an errand calls them.
 #pragma once
 
-#include "base/environment.h"
+#include "common/environment.h"
 #include "doctor/facts.h"
 #include "doctor/options.h"
 

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <tuple>
 
-#include "base/address.h"
-#include "base/text.h"
+#include "common/address.h"
+#include "common/text.h"
 
 namespace braid::doctor {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <map>
 
-#include "base/text.h"
+#include "common/text.h"
 
 namespace braid::doctor {
 namespace {

@@ -3,8 +3,7 @@
 #include <csignal>
 #include <cstdio>
 
-#include "base/error.h"
-#include "common/text.h"
+#include "common/error.h"
 #include "doctor/blame.h"
 #include "doctor/comparison.h"
 #include "doctor/link_checker.h"
@@ -12,6 +11,7 @@
 #include "doctor/schedule.h"
 #include "ranks/codec.h"
 #include "ranks/rendezvous.h"
+#include "util/text.h"
 
 namespace braid::doctor {
 namespace {

@@ -9,7 +9,7 @@
 #include <csignal>
 #include <thread>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::doctor {
 namespace {

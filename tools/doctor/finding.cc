@@ -1,6 +1,6 @@
 #include "doctor/finding.h"
 
-#include "base/text.h"
+#include "common/text.h"
 
 namespace braid::doctor {
 

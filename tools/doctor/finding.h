@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/figures.h"
+#include "util/figures.h"
 
 namespace braid::doctor {
 

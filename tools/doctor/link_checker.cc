@@ -1,6 +1,6 @@
 #include "doctor/link_checker.h"
 
-#include "base/text.h"
+#include "common/text.h"
 #include "ranks/codec.h"
 
 namespace braid::doctor {

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <memory>
 
-#include "base/descriptor.h"
-#include "base/system.h"
+#include "common/descriptor.h"
+#include "common/system.h"
 #include "doctor/checks.h"
 
 namespace braid::doctor {

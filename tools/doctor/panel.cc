@@ -1,7 +1,7 @@
 #include "doctor/panel.h"
 
-#include "base/error.h"
-#include "base/system.h"
+#include "common/error.h"
+#include "common/system.h"
 #include "ranks/codec.h"
 
 namespace braid::doctor {

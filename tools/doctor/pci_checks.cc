@@ -1,10 +1,10 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/system.h"
+#include "common/system.h"
+#include "common/topology/pci.h"
 #include "doctor/checks.h"
 #include "handshake/host.h"
-#include "topology/pci.h"
 
 namespace braid::doctor {
 namespace {

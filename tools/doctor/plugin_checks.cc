@@ -4,10 +4,10 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "base/system.h"
-#include "common/installation.h"
+#include "common/system.h"
 #include "doctor/checks.h"
 #include "driver/plugin.h"
+#include "util/installation.h"
 
 namespace braid::doctor {
 namespace {

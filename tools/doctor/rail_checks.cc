@@ -2,12 +2,12 @@
 
 #include <filesystem>
 
-#include "base/error.h"
-#include "base/system.h"
+#include "common/error.h"
+#include "common/system.h"
+#include "common/topology/name_filter.h"
 #include "doctor/checks.h"
 #include "handshake/host.h"
 #include "tcp/options.h"
-#include "topology/name_filter.h"
 
 namespace braid::doctor {
 namespace {

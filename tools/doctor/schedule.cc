@@ -1,6 +1,6 @@
 #include "doctor/schedule.h"
 
-#include "base/text.h"
+#include "common/text.h"
 #include "doctor/blame.h"
 
 namespace braid::doctor {

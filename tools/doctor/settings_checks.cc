@@ -2,11 +2,11 @@
 #include <numeric>
 #include <utility>
 
-#include "base/error.h"
-#include "base/settings.h"
-#include "common/nccl_conf.h"
+#include "common/error.h"
+#include "common/settings.h"
 #include "doctor/checks.h"
 #include "tuner/tuning.h"
+#include "util/nccl_conf.h"
 
 namespace braid::doctor {
 namespace {

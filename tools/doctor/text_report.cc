@@ -1,6 +1,6 @@
 #include <map>
 
-#include "base/text.h"
+#include "common/text.h"
 #include "doctor/report.h"
 
 namespace braid::doctor {

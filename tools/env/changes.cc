@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.h"
-#include "common/installation.h"
-#include "common/nccl_conf.h"
-#include "common/text.h"
+#include "common/error.h"
+#include "util/installation.h"
+#include "util/nccl_conf.h"
+#include "util/text.h"
 
 namespace braid::env {
 namespace {

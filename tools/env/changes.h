@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/environment.h"
+#include "common/environment.h"
 
 namespace braid::env {
 

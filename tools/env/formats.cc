@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
-#include "common/installation.h"
-#include "common/text.h"
+#include "common/error.h"
+#include "util/installation.h"
+#include "util/text.h"
 
 namespace braid::env {
 namespace {

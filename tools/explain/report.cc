@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
+#include "common/text.h"
 #include "explain/explanation.h"
 
 namespace braid::explain {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "common/figures.h"
-#include "common/svg.h"
 #include "plan/source.h"
+#include "util/figures.h"
+#include "util/svg.h"
 
 namespace braid::plan {
 namespace {

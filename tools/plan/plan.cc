@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "collective/formats.h"
-#include "common/output_file.h"
-#include "common/text.h"
 #include "plan/drawing.h"
+#include "util/output_file.h"
+#include "util/text.h"
 
 namespace braid::plan {
 namespace {

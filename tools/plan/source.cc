@@ -2,12 +2,12 @@
 
 #include <filesystem>
 
-#include "base/settings.h"
 #include "collective/builtin.h"
 #include "collective/checker.h"
 #include "collective/formats.h"
 #include "collective/registry.h"
-#include "common/text.h"
+#include "common/settings.h"
+#include "util/text.h"
 
 namespace braid::plan {
 namespace {

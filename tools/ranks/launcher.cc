@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.h"
-#include "base/fingerprint.h"
-#include "common/text.h"
+#include "common/error.h"
+#include "common/fingerprint.h"
+#include "util/text.h"
 
 namespace braid::ranks {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/environment.h"
+#include "common/environment.h"
 
 namespace braid::ranks {
 

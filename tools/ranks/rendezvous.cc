@@ -15,9 +15,9 @@
 #include <fstream>
 #include <thread>
 
-#include "base/fingerprint.h"
-#include "common/text.h"
+#include "common/fingerprint.h"
 #include "ranks/codec.h"
+#include "util/text.h"
 
 namespace braid::ranks {
 namespace {

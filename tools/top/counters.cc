@@ -1,6 +1,6 @@
 #include "top/counters.h"
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::top {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "watch/counters_layout.h"
+#include "net/telemetry/counters_layout.h"
 
 namespace braid::top {
 

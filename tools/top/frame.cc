@@ -3,8 +3,8 @@
 #include <ctime>
 #include <utility>
 
-#include "common/figures.h"
 #include "top/sections.h"
+#include "util/figures.h"
 
 namespace braid::top {
 namespace {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/clock.h"
-#include "base/text.h"
+#include "common/clock.h"
+#include "common/text.h"
 
 namespace braid::top {
 namespace {

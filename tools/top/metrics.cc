@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "common/figures.h"
+#include "util/figures.h"
 
 namespace braid::top {
 namespace {

@@ -3,8 +3,8 @@
 #include <charconv>
 #include <span>
 
-#include "base/system.h"
-#include "base/text.h"
+#include "common/system.h"
+#include "common/text.h"
 
 namespace braid::top {
 namespace {

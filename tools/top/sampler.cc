@@ -1,7 +1,7 @@
 #include "top/sampler.h"
 
-#include "base/error.h"
-#include "base/system.h"
+#include "common/error.h"
+#include "common/system.h"
 #include "top/nic_counters.h"
 
 namespace braid::top {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "base/clock.h"
+#include "common/clock.h"
 #include "top/history.h"
 #include "top/segment.h"
 

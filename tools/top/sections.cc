@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "common/figures.h"
+#include "util/figures.h"
 
 namespace braid::top {
 namespace {

@@ -8,9 +8,9 @@
 #include <fstream>
 #include <memory>
 
-#include "base/descriptor.h"
-#include "base/error.h"
-#include "watch/counters_layout.h"
+#include "common/descriptor.h"
+#include "common/error.h"
+#include "net/telemetry/counters_layout.h"
 
 namespace braid::top {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "watch/counters_layout.h"
+#include "net/telemetry/counters_layout.h"
 
 namespace braid::top {
 

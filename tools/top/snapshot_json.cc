@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "base/error.h"
+#include "common/error.h"
 #include "tuner/text_file.h"
 
 namespace braid::top {

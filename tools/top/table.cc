@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/figures.h"
+#include "util/figures.h"
 
 namespace braid::top {
 namespace {

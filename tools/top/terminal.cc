@@ -9,8 +9,8 @@
 #include <atomic>
 #include <cerrno>
 
-#include "base/environment.h"
-#include "base/error.h"
+#include "common/environment.h"
+#include "common/error.h"
 
 namespace braid::top {
 namespace {

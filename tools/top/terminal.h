@@ -5,8 +5,8 @@
 #include <optional>
 #include <span>
 
-#include "base/clock.h"
-#include "base/descriptor.h"
+#include "common/clock.h"
+#include "common/descriptor.h"
 #include "top/table.h"
 
 namespace braid::top {

@@ -4,15 +4,15 @@
 #include <cstdio>
 #include <thread>
 
-#include "base/environment.h"
-#include "base/error.h"
-#include "common/text.h"
-#include "common/whole_file.h"
+#include "common/environment.h"
+#include "common/error.h"
 #include "top/frame.h"
 #include "top/metrics.h"
 #include "top/sampler.h"
 #include "top/snapshot_json.h"
 #include "top/terminal.h"
+#include "util/text.h"
+#include "util/whole_file.h"
 
 namespace braid::top {
 namespace {

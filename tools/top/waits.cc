@@ -4,7 +4,7 @@
 #include <numeric>
 #include <span>
 
-#include "common/figures.h"
+#include "util/figures.h"
 
 namespace braid::top {
 namespace {

@@ -5,7 +5,7 @@
 #include <tuple>
 #include <unordered_set>
 
-#include "common/figures.h"
+#include "util/figures.h"
 
 namespace braid::trace {
 namespace {

@@ -1,7 +1,7 @@
 // The stages of a message, which lie between its stamps.
 #pragma once
 
-#include "watch/trace_layout.h"
+#include "net/telemetry/trace_layout.h"
 
 namespace braid::trace {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "common/figures.h"
+#include "util/figures.h"
 
 namespace braid::trace {
 namespace {

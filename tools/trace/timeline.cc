@@ -3,7 +3,7 @@
 #include <cmath>
 #include <tuple>
 
-#include "base/text.h"
+#include "common/text.h"
 
 namespace braid::trace {
 namespace {

@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <set>
 
-#include "base/clock.h"
-#include "base/error.h"
-#include "common/figures.h"
-#include "common/text.h"
-#include "common/whole_file.h"
+#include "common/clock.h"
+#include "common/error.h"
 #include "trace/summary.h"
+#include "util/figures.h"
+#include "util/text.h"
+#include "util/whole_file.h"
 
 namespace braid::trace {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "base/error.h"
+#include "common/error.h"
 #include "trace/stages.h"
 
 namespace braid::trace {

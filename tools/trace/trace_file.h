@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "watch/trace_layout.h"
+#include "net/telemetry/trace_layout.h"
 
 namespace braid::trace {
 

@@ -1,6 +1,6 @@
 #include "tune/collectives.h"
 
-#include "common/installation.h"
+#include "util/installation.h"
 
 namespace braid::tune {
 

@@ -6,7 +6,7 @@
 #include <bit>
 #include <numeric>
 
-#include "base/error.h"
+#include "common/error.h"
 #include "tune/nccl.h"
 
 namespace braid::tune {

@@ -1,7 +1,7 @@
 // Rank 0's hold on the ranks of a launched job.
 #pragma once
 
-#include "base/text.h"
+#include "common/text.h"
 #include "ranks/wire.h"
 #include "tune/options.h"
 #include "tune/orders.h"

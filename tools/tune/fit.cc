@@ -5,7 +5,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "base/text.h"
+#include "common/text.h"
 #include "tuner/curve.h"
 
 namespace braid::tune {

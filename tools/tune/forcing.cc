@@ -1,6 +1,6 @@
 #include "tune/forcing.h"
 
-#include "nccl/tuner_calls.h"
+#include "abi/tuner_calls.h"
 
 namespace braid {
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <functional>
 
-#include "gpu/driver.h"
+#include "common/cuda/driver.h"
 #include "tune/library.h"
 
 namespace braid::tune {

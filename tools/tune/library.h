@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::tune {
 

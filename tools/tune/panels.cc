@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "base/text.h"
+#include "common/text.h"
 #include "tune/plot.h"
 #include "tuner/model.h"
 

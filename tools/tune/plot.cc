@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "base/text.h"
-#include "common/svg.h"
+#include "common/text.h"
+#include "util/svg.h"
 
 namespace braid::tune {
 namespace {

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "base/system.h"
+#include "common/system.h"
 #include "tune/worker.h"
 
 namespace braid::tune {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <set>
 
-#include "base/text.h"
+#include "common/text.h"
 #include "tune/race.h"
 
 namespace braid::tune {

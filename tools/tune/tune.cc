@@ -4,9 +4,7 @@
 
 #include <cstdio>
 
-#include "base/error.h"
-#include "common/output_file.h"
-#include "common/text.h"
+#include "common/error.h"
 #include "ranks/rendezvous.h"
 #include "tune/check.h"
 #include "tune/crew.h"
@@ -16,6 +14,8 @@
 #include "tune/rank.h"
 #include "tune/variables.h"
 #include "tuner/profile_file.h"
+#include "util/output_file.h"
+#include "util/text.h"
 
 namespace braid::tune {
 namespace {

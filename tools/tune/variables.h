@@ -1,7 +1,7 @@
 // Searches for the NCCL variables that make all-to-all fastest.
 #pragma once
 
-#include "base/environment.h"
+#include "common/environment.h"
 #include "tune/survey.h"
 
 namespace braid::tune {

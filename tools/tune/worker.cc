@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <utility>
 
-#include "base/text.h"
-#include "common/installation.h"
+#include "common/text.h"
 #include "tune/forcing.h"
+#include "util/installation.h"
 
 namespace braid::tune {
 

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "base/limits.h"
 #include "bounds.h"
+#include "common/limits.h"
 #include "random_traffic.h"
 #include "seeded.h"
 

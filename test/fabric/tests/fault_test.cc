@@ -1,7 +1,7 @@
 // One kind of fault at a time, in virtual time, so that the times are exact.
 #include <gmock/gmock.h>
 
-#include "base/system.h"
+#include "common/system.h"
 #include "host_pair.h"
 #include "socket_faults.h"
 

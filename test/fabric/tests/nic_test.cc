@@ -6,7 +6,7 @@
 
 #include <functional>
 
-#include "base/descriptor.h"
+#include "common/descriptor.h"
 #include "verbs/lane.h"
 
 namespace braid::verbs {

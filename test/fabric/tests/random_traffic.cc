@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "base/text.h"
+#include "common/text.h"
 
 namespace braid::fabric {
 namespace {

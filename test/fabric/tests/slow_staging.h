@@ -5,7 +5,7 @@
 #include <deque>
 #include <vector>
 
-#include "gpu/staging.h"
+#include "net/staging/staging.h"
 #include "random.h"
 #include "verbs/own_pages.h"
 

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/error.h"
+#include "common/error.h"
 
 namespace braid::fabric {
 namespace {

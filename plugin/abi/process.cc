@@ -1,0 +1,119 @@
+#include "abi/process.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "abi/process_tuning.h"
+
+namespace braid::nccl {
+namespace {
+
+// The engine is never destroyed: NCCL's threads may still be calling it while the process exits.
+std::atomic<Engine*> theEngine{nullptr};
+std::atomic<ncclDebugLogger_t> theLogger{nullptr};
+std::atomic<bool> loggerCameInLibrary{false};
+constexpr SteadyClock kClock;
+std::mutex attachMutex;
+int clients = 0;
+pid_t owner = 0;
+
+bool isInLibrary(ncclDebugLogger_t logger) {
+  Dl_info where;
+  return ::dladdr(reinterpret_cast<void*>(logger), &where) != 0;
+}
+
+void writeLine(Severity severity, unsigned long subsystem, const std::string& line) {
+  const ncclDebugLogger_t logger = theLogger.load();
+  // Braid stays loaded when NCCL does not.
+  if (logger == nullptr || (loggerCameInLibrary && !isInLibrary(logger))) return;
+  if (severity == Severity::kWarning) {
+    logger(NCCL_LOG_WARN, NCCL_ALL, "braid", 0, "%s", line.c_str());
+  } else {
+    logger(NCCL_LOG_INFO, NCCL_INIT | subsystem, "braid", 0, "%s", line.c_str());
+  }
+}
+
+void atExit() {
+  if (!loggerCameInLibrary) theLogger = nullptr;  // an interpreter's callback, which is gone by now
+  // A forked child has the parent's connections, but none of its threads.
+  if (::getpid() == owner) guarded([] { engine().prepareForExit(); });
+}
+
+Engine* makeEngine() {
+  const auto sink = [](Severity severity, const std::string& line) { writeLine(severity, NCCL_NET, line); };
+  return new Engine(Environment::ofProcess(), sink, kClock, std::nullopt, nullptr,
+                    {describeProcessTuning(), digestOfProcessTuning()});
+}
+
+void warn(const char* what) noexcept {
+  try {
+    say(Severity::kWarning, NCCL_ALL, what);
+  } catch (const std::bad_alloc&) {
+    return;  // the result code must do
+  }
+}
+
+}  // namespace
+
+void attach(ncclDebugLogger_t logger, bool counted) {
+  useLogger(logger);
+  const std::lock_guard lock(attachMutex);
+  if (theEngine.load() == nullptr) {
+    theEngine = starting("Braid", makeEngine);
+    owner = ::getpid();
+    std::atexit(atExit);
+  } else if (::getpid() != owner) {
+    throw Error(Fault::kUsage, "Braid was started before this process was forked; start workers with spawn instead");
+  }
+  if (clients == 0) engine().devices().uncountFused();
+  if (counted) ++clients;
+}
+
+void detach() {
+  const std::lock_guard lock(attachMutex);
+  --clients;
+}
+
+Engine& engine() {
+  Engine* const made = theEngine.load(std::memory_order_acquire);
+  if (made == nullptr) throw Error(Fault::kUsage, "init must succeed before any other call");
+  return *made;
+}
+
+void useLogger(ncclDebugLogger_t logger) {
+  if (logger == nullptr) return;  // the offload engine has none, and shares NCCL's
+  const std::lock_guard lock(attachMutex);
+  theLogger = logger;
+  loggerCameInLibrary = isInLibrary(logger);
+}
+
+void say(Severity severity, unsigned long subsystem, std::string_view words) {
+  writeLine(severity, subsystem, "NET/Braid: " + printable(words));
+}
+
+void showStartFailure(const char* part, const Error& error) {
+  if (std::getenv("NCCL_DEBUG") == nullptr || theLogger.load() == nullptr) {
+    std::fprintf(stderr, "%s cannot start: %s\n", part, printable(error.what()).c_str());
+  }
+}
+
+ncclResult_t reportFailure() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    warn(error.what());
+    if (error.fault() == Fault::kUsage) return ncclInvalidUsage;
+    return error.fault() == Fault::kRemote ? ncclRemoteError : ncclSystemError;
+  } catch (const std::exception& error) {
+    warn(error.what());
+    return ncclSystemError;
+  } catch (...) {
+    warn("an exception of unknown type");
+    return ncclInternalError;
+  }
+}
+
+}  // namespace braid::nccl

@@ -1,0 +1,48 @@
+// The log: spdlog, writing to whatever sink the host program gave.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "common/clock.h"
+#include "common/text.h"
+
+namespace braid {
+
+enum class Severity { kInfo, kWarning };
+
+class Log {
+ public:
+  using Sink = std::function<void(Severity, const std::string& line)>;
+
+  explicit Log(Sink sink, const char* prefix = "NET/Braid: ");
+  ~Log();
+  Log(const Log&) = delete;
+  Log& operator=(const Log&) = delete;
+
+  template <typename... Args>
+  void info(fmt::format_string<Args...> pattern, Args&&... args) {
+    write(Severity::kInfo, formatPacked(pattern, fmt::make_format_args(args...)));
+  }
+
+  template <typename... Args>
+  void warn(fmt::format_string<Args...> pattern, Args&&... args) {
+    write(Severity::kWarning, formatPacked(pattern, fmt::make_format_args(args...)));
+  }
+
+  // For what every connection to a peer would otherwise repeat.
+  void warnOnce(const std::string& line);
+
+  // For what a failing network could repeat without end: a burst of lines, and then one a second.
+  void warnSparingly(Time now, const std::string& line);
+
+ private:
+  struct State;
+
+  void write(Severity severity, const std::string& line);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace braid

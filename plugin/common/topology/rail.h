@@ -1,0 +1,56 @@
+// What Braid knows of this host's ports.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/address.h"
+
+namespace braid {
+
+enum class Link : uint8_t { kIp, kInfiniBand, kRoce };
+
+// A local NIC port: an RDMA port or an IP interface.
+struct Rail {
+  bool isRdma() const { return link != Link::kIp; }
+  double nominalBytesPerSecond() const { return speedMbps * 1e6 / 8; }
+
+  Link link = Link::kIp;
+  std::string name;    // "mlx5_0:1" or "eth0"
+  std::string device;  // "mlx5_0" or "eth0"
+  int port = 0;        // RDMA only
+  int speedMbps = 0;
+  std::string pciPath;  // empty for a virtual device
+  uint64_t guid = 0;
+  int railId = -1;
+  int planeId = -1;
+};
+
+// The local end of routes: an address on a rail.
+struct Endpoint {
+  size_t rail = 0;  // index among the host's rails
+  Subnet subnet;    // the address, and the length of its prefix
+  int gidIndex = 0;
+
+  // From BRAID_ROUTES.
+  bool named = false;
+  std::optional<double> weight;
+  std::optional<int> lanes;
+};
+
+// What a rail reports of its link.
+struct RailState {
+  std::atomic<bool> up{true};
+  std::atomic<uint32_t> changes{0};  // of that, or of its addresses
+};
+
+// The payload that a rail has carried.
+struct RailBytes {
+  alignas(64) std::atomic<uint64_t> sent{0};
+  std::atomic<uint64_t> received{0};
+  uint32_t rail = 0;  // its index among the host's
+};
+
+}  // namespace braid

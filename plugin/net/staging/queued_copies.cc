@@ -1,0 +1,68 @@
+#include "net/staging/queued_copies.h"
+
+#include <algorithm>
+
+#include "net/staging/mapped_mirror.h"
+
+namespace braid::gpu {
+namespace {
+
+Error stuckError(Duration patience, const std::optional<Error>& privateFailure) {
+  return {Fault::kSystem,
+          "a copy between the GPU and the host has been stuck for {:g} s, probably behind CUDA work that waits for "
+          "NCCL's kernel. Copies escape that in a context of their own, which needs NCCL_CUMEM_ENABLE=1 and 0.5 GB of "
+          "free GPU memory{}. BRAID_GPUDIRECT=off avoids these copies altogether",
+          toSeconds(patience), privateFailure ? text(" (here: {})", privateFailure->what()) : ""};
+}
+
+}  // namespace
+
+QueuedCopies::~QueuedCopies() {
+  if (backlog_) copier_->abandon(*backlog_);
+}
+
+Copies::Ticket QueuedCopies::download(const Mirror& mirror, const std::byte* device, size_t size) {
+  return submit(mirror, const_cast<std::byte*>(device), size, false);
+}
+
+Copies::Ticket QueuedCopies::upload(const Mirror& mirror, std::byte* device, size_t size) {
+  return submit(mirror, device, size, true);
+}
+
+Copies::Ticket QueuedCopies::submit(const Mirror& mirror, std::byte* device, size_t size, bool upload) {
+  const std::span<std::byte> pages = mirror.devicePages();
+  const size_t offset = cu::addressOf(device) - cu::addressOf(pages.data());
+  if (offset > pages.size() || size > pages.size() - offset) {
+    throw Error(Fault::kUsage, "{} bytes at {} are outside the registered GPU memory", size, fmt::ptr(device));
+  }
+  if (!backlog_) backlog_ = std::make_shared<Copier::Backlog>();
+  Copier::Station& station = static_cast<const MappedMirror&>(mirror).station();
+  copier_->submit(backlog_, {&station, upload, device, mirror.of(device), size, issued_ + 1});
+  return ++issued_;
+}
+
+bool QueuedCopies::finished(Ticket ticket) {
+  if (ticket <= settled_) {
+    const auto holds = [&](const auto& range) { return range.first <= ticket && ticket <= range.second; };
+    if (std::ranges::any_of(dropped_, holds)) throw Error(Fault::kSystem, "a copy of GPU memory was cancelled");
+    return true;
+  }
+  if (ticket > issued_) return false;
+  if (ticket <= backlog_->finished) return true;
+  if (!backlog_->failed) {
+    if (SteadyClock().now() - backlog_->moved.load() < patience_) return false;
+    copier_->fail(*backlog_, stuckError(patience_, copier_->privateFailure()));
+  }
+  throw copier_->errorOf(*backlog_);
+}
+
+void QueuedCopies::cancel() {
+  if (!backlog_) return;
+  copier_->abandon(*backlog_);
+  const Ticket last = std::max(settled_, backlog_->finished.load());
+  if (last < issued_) dropped_.emplace_back(last + 1, issued_);
+  settled_ = issued_;
+  backlog_.reset();
+}
+
+}  // namespace braid::gpu

@@ -1,0 +1,57 @@
+#include "net/staging/staging.h"
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <tuple>
+
+#include "net/staging/copier.h"
+#include "net/staging/mapped_mirror.h"
+#include "net/staging/queued_copies.h"
+
+namespace braid::gpu {
+namespace {
+
+class CudaStaging final : public Staging {
+ public:
+  CudaStaging(std::string library, Duration patience) : library_(std::move(library)), patience_(patience) {}
+
+  std::shared_ptr<Mirror> mirror(std::span<std::byte> device) override {
+    const std::lock_guard lock(mutex_);
+    if (!driver_) driver_ = Driver::attach(library_);
+    Copier::Station& station = copier_->stationFor(*driver_, Owner::of(*driver_, device.data()));
+    const std::span<std::byte> pages = MappedMirror::pagesAround(device);
+    forgetUnused();
+    std::weak_ptr<Mirror>& cached = mirrors_[{pages.data(), pages.size(), &station}];
+    std::shared_ptr<Mirror> shared = cached.lock();
+    if (!shared) cached = shared = std::make_shared<MappedMirror>(pages, station);
+    return shared;
+  }
+
+  std::unique_ptr<Copies> openCopies() override { return std::make_unique<QueuedCopies>(copier_, patience_); }
+
+ private:
+  // Only when the cache has doubled, so that each registration pays a constant share.
+  void forgetUnused() {
+    if (mirrors_.size() <= 2 * usedAtLastLook_) return;
+    std::erase_if(mirrors_, [](const auto& entry) { return entry.second.expired(); });
+    usedAtLastLook_ = mirrors_.size();
+  }
+
+  const std::string library_;
+  const Duration patience_;
+  const std::shared_ptr<Copier> copier_ = Copier::open();
+
+  std::mutex mutex_;
+  std::optional<Driver> driver_;
+  std::map<std::tuple<std::byte*, size_t, Copier::Station*>, std::weak_ptr<Mirror>> mirrors_;
+  size_t usedAtLastLook_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Staging> Staging::make(std::string cudaLibrary, std::chrono::nanoseconds patience) {
+  return std::make_unique<CudaStaging>(std::move(cudaLibrary), patience);
+}
+
+}  // namespace braid::gpu
