@@ -5,24 +5,24 @@ target_link_libraries(braid_driver PUBLIC nccl_abi Threads::Threads ${CMAKE_DL_L
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_library(braid_common STATIC
+add_library(braid_cli_common STATIC
   util/figures.cc util/installation.cc util/nccl_conf.cc util/output_file.cc util/svg.cc util/text.cc
   util/whole_file.cc)
 file(RELATIVE_PATH plugin_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${BRAID_INSTALL_FULL_PLUGINDIR})
 set_source_files_properties(util/installation.cc PROPERTIES
   COMPILE_DEFINITIONS BRAID_PLUGIN_FROM_COMMAND="${plugin_from_command}")
-target_include_directories(braid_common PUBLIC .)
-target_compile_definitions(braid_common PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
-target_link_libraries(braid_common PUBLIC braid_common)
+target_include_directories(braid_cli_common PUBLIC .)
+target_compile_definitions(braid_cli_common PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
+target_link_libraries(braid_cli_common PUBLIC braid_common)
 
 add_library(braid_env STATIC env/changes.cc env/formats.cc env/run.cc)
-target_link_libraries(braid_env PUBLIC braid_common PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(braid_env PUBLIC braid_cli_common PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_ranks STATIC ranks/launcher.cc ranks/rendezvous.cc ranks/wire.cc)
-target_link_libraries(braid_ranks PUBLIC braid_common)
+target_link_libraries(braid_ranks PUBLIC braid_cli_common)
 
 add_library(braid_plan STATIC explain/library.cc plan/drawing.cc plan/plan.cc plan/source.cc)
-target_link_libraries(braid_plan PUBLIC braid_common braid_schedules PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(braid_plan PUBLIC braid_cli_common braid_schedules PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_bench STATIC
   bench/child.cc bench/cluster.cc bench/coordinator.cc bench/hosts.cc bench/keeper.cc bench/link.cc bench/loading.cc
@@ -43,11 +43,11 @@ target_link_libraries(braid_tune PUBLIC braid_ranks braid_tuner PRIVATE nlohmann
 add_library(braid_top STATIC
   top/counters.cc top/frame.cc top/history.cc top/metrics.cc top/nic_counters.cc top/sampler.cc top/sections.cc
   top/segment.cc top/snapshot_json.cc top/table.cc top/terminal.cc top/top.cc top/waits.cc)
-target_link_libraries(braid_top PUBLIC braid_common PRIVATE braid_tuner nlohmann_json::nlohmann_json)
+target_link_libraries(braid_top PUBLIC braid_cli_common PRIVATE braid_tuner nlohmann_json::nlohmann_json)
 
 add_library(braid_trace STATIC
   trace/clocks.cc trace/perfetto.cc trace/summary.cc trace/timeline.cc trace/trace.cc trace/trace_file.cc)
-target_link_libraries(braid_trace PUBLIC braid_common)
+target_link_libraries(braid_trace PUBLIC braid_cli_common)
 
 add_subdirectory(doctor)
 
