@@ -18,14 +18,20 @@ endfunction()
 
 # The same beside `count` test hosts with rails of these rates.
 function(add_hosts_test name label count rates)
-  set(python_rig ${PROJECT_SOURCE_DIR}/test/rigs/hosts ${count} ${rates})
+  set(python_rig ${PROJECT_SOURCE_DIR}/test/support/rigs/hosts ${count} ${rates})
   add_python_test(${name} "${label};hosts" ${ARGN})
   set_tests_properties(${name} PROPERTIES PROCESSORS 2)
 endfunction()
 
-foreach(suite sim cuda fabric unit tuner bench collective offload doctor watch contract cost fuzz package rigs docs released)
-  add_subdirectory(${suite})
+foreach(folder support fabric unit contract e2e fuzz)
+  add_subdirectory(${folder})
 endforeach()
+foreach(part bench collectives docs doctor offload staging tuner watch)
+  add_subdirectory(unit/${part})
+endforeach()
+
+# The benchmarks run on the tests' rigs, so they are built with them.
+add_subdirectory(${PROJECT_SOURCE_DIR}/tools/benchmarks ${PROJECT_BINARY_DIR}/tools/benchmarks)
 
 # All that `./dev test` runs under ThreadSanitizer.
 add_custom_target(threaded-tests DEPENDS

@@ -22,11 +22,11 @@ gtest_discover_tests(contract_test TEST_PREFIX contract. NO_PRETTY_VALUES DISCOV
                      PROPERTIES LABELS contract)
 
 # A rig is set up once for the whole suite.
-set(rigs ${PROJECT_SOURCE_DIR}/test/rigs)
+set(rigs ${PROJECT_SOURCE_DIR}/test/support/rigs)
 add_test(NAME contract.tcp_rails COMMAND ${rigs}/hosts 2 "4gbit 2gbit 1gbit" $<TARGET_FILE:contract_test> --rig=hosts)
 set_tests_properties(contract.tcp_rails PROPERTIES LABELS "contract;hosts" SKIP_RETURN_CODE 77 PROCESSORS 2)
 
-# The plain build runs the whole suite on Soft-RoCE, in rigs/soft-roce-tests. A sanitized process costs the VM seconds,
+# The plain build runs the whole suite on Soft-RoCE, in e2e/soft-roce-tests. A sanitized process costs the VM seconds,
 # so there only the tests that lean most on the real libibverbs run.
 if(BRAID_SANITIZE)
   string(JOIN ":" vm_tests

@@ -1,5 +1,5 @@
 // Schedules: what the checker accepts can be lowered, and is accepted again after either writer.
-#include "../collective/samples.h"
+#include "../unit/collectives/samples.h"
 #include "collective/checker.h"
 #include "collective/formats.h"
 #include "collective/routine.h"

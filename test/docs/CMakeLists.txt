@@ -1,7 +1,0 @@
-add_executable(settings-manual settings_manual.cc)
-target_link_libraries(settings-manual PRIVATE braid_common)
-set_target_properties(settings-manual PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-add_test(NAME docs.Settings COMMAND settings-manual ${PROJECT_SOURCE_DIR}/docs/settings.md)
-set_tests_properties(docs.Settings PROPERTIES LABELS docs)
-add_python_test(docs.FieldCases docs -m unittest docs.test_field_cases)
-add_python_test(docs.Troubleshooting docs -m unittest docs.test_troubleshooting)

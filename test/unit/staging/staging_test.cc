@@ -1,0 +1,413 @@
+#include "net/staging/staging.h"
+
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <random>
+#include <thread>
+
+#include "../expect_error.h"
+#include "fakecuda.h"
+
+namespace braid::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Bytes = std::vector<std::byte>;
+using Ticket = gpu::Copies::Ticket;
+using Words = std::vector<uint32_t>;
+
+constexpr size_t kKiB = 1024;
+constexpr size_t kBuffer = 2560 * kKiB;  // more than the pinned chunks hold
+constexpr const char* kLibrary = "libcuda.so.1";
+
+Words randomWords(size_t bytes) {
+  static std::minstd_rand random;
+  Words words((bytes + 3) / 4);
+  std::ranges::generate(words, [] { return random(); });
+  return words;
+}
+
+template <typename Condition>
+bool eventually(Condition condition) {
+  const auto deadline = std::chrono::steady_clock::now() + 20s;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(100us);
+  }
+  return true;
+}
+
+void awaitCopy(gpu::Copies& copies, Ticket ticket) {
+  EXPECT_TRUE(eventually([&] { return copies.finished(ticket); })) << "ticket " << ticket;
+}
+
+class Staging : public ::testing::Test {
+ protected:
+  void SetUp() override { open(30s); }
+
+  void TearDown() override {
+    fakecuda::reset();
+    close();
+    // A thread that was stuck cleans up late.
+    EXPECT_TRUE(eventually([] { return fakecuda::counts().allocations == fakecuda::counts().frees; }));
+    fakecuda::release(device);
+  }
+
+  void open(std::chrono::nanoseconds patience) {
+    close();
+    staging = gpu::Staging::make(kLibrary, patience);
+    mirror = staging->mirror({device, kBuffer});
+    copies = staging->openCopies();
+  }
+
+  void close() {
+    copies.reset();
+    mirror.reset();
+    staging.reset();
+  }
+
+  void upload(const Words& words, size_t size, size_t offset = 0) {
+    std::copy_n(std::as_bytes(std::span(words)).data(), size, mirror->of(device + offset));
+    awaitCopy(*copies, copies->upload(*mirror, device + offset, size));
+  }
+
+  std::string failureOf(Ticket ticket) {
+    return errorOf([&] { awaitCopy(*copies, ticket); });
+  }
+
+  std::byte* const device = fakecuda::allocate(kBuffer);
+  std::unique_ptr<gpu::Staging> staging;
+  std::shared_ptr<gpu::Mirror> mirror;
+  std::unique_ptr<gpu::Copies> copies;
+};
+
+TEST_F(Staging, CopiesExactlyWhatItIsAsked) {
+  for (const size_t size : {size_t{0}, size_t{1}, size_t{127}, 256 * kKiB, 256 * kKiB + 1, kBuffer - 333}) {
+    const Words words = randomWords(size);
+    Bytes expected(kBuffer);
+    std::copy_n(std::as_bytes(std::span(words)).data(), size, expected.data() + 128);
+    std::memset(mirror->of(device), 0xff, kBuffer);
+    upload(words, size, 128);
+    EXPECT_EQ(std::memcmp(fakecuda::view(device), expected.data(), kBuffer), 0) << size;
+
+    std::memset(mirror->of(device), 0, kBuffer);
+    fakecuda::view(device)[127] = fakecuda::view(device)[128 + size] = std::byte{1};
+    awaitCopy(*copies, copies->download(*mirror, device + 128, size));
+    EXPECT_EQ(std::memcmp(mirror->of(device), expected.data(), kBuffer), 0) << size;
+    std::memset(fakecuda::view(device), 0, kBuffer);
+  }
+  EXPECT_THAT(errorOf([&] { copies->upload(*mirror, device + 1, kBuffer); }), HasSubstr("outside"));
+}
+
+struct Protocol {
+  const char* name;
+  bool ll;
+  bool ll128;
+  uint32_t llFlag;
+  uint32_t ll128High;
+
+  Words message(size_t size) const {
+    Words words = randomWords(size);
+    for (size_t at = 0; at < words.size(); ++at) {
+      if (ll && at % 2 == 1) words[at] = llFlag;
+      if (ll128 && at % 32 >= 30) words[at] = at % 32 == 30 ? 9 : ll128High;
+    }
+    return words;
+  }
+};
+
+// Watches an upload as a kernel of each of the protocols would.
+class FlagWatcher {
+ public:
+  FlagWatcher(const Protocol& protocol, const std::byte* device, const Words& words, size_t size)
+      : protocol_(protocol), device_(device), truth_(std::as_bytes(std::span(words)).first(size)) {}
+
+  void stored(const std::byte* where, size_t size) {
+    const size_t at = where - device_;
+    faults += !inPlace(at, size);
+    if (protocol_.ll && at % 8 == 4) faults += !inPlace(at - 4, 4);
+    // Half a flag is enough, since the other half may be right already.
+    if (protocol_.ll128 && at % 128 >= 120) faults += !inPlace(at / 128 * 128, 120);
+  }
+
+  bool inPlace(size_t at, size_t size) const {
+    return at + size <= truth_.size() && std::memcmp(seen_ + at, truth_.data() + at, size) == 0;
+  }
+
+  size_t faults = 0;
+
+ private:
+  const Protocol& protocol_;
+  const std::byte* device_;
+  const std::byte* seen_ = fakecuda::view(device_);
+  std::span<const std::byte> truth_;
+};
+
+TEST_F(Staging, StoresNoFlagBeforeItsData) {
+  for (const Protocol& protocol : {Protocol{"LL", true, false, 7, 0}, Protocol{"LL at its wrap", true, false, 0, 0},
+                                   Protocol{"LL128", false, true, 0, 0}, Protocol{"both", true, true, 7, 7},
+                                   Protocol{"both, with zeros", true, true, 0, 0}}) {
+    for (const size_t size : {6, 8, 16, 28, 122, 128, 144, 1003, 4096, 65536, 300'000}) {
+      if (protocol.ll && protocol.llFlag == 0 && size > 64 * kKiB) continue;
+      const Words words = protocol.message(size);
+      std::memset(fakecuda::view(device), 0xee, size);
+      FlagWatcher watcher(protocol, device, words, size);
+      fakecuda::watchStores([&](const std::byte* where, size_t bytes) { watcher.stored(where, bytes); });
+      upload(words, size);
+      fakecuda::reset();
+      EXPECT_EQ(watcher.faults, 0) << protocol.name << ", " << size;
+      EXPECT_TRUE(watcher.inPlace(0, size)) << protocol.name << ", " << size;
+    }
+  }
+}
+
+TEST_F(Staging, TakesOnePlainCopyForDataWithoutFlags) {
+  constexpr size_t kSize = 128 * kKiB;
+  const fakecuda::Counts before = fakecuda::counts();
+  upload(randomWords(kSize), kSize);
+  upload(Words(kSize / 4), kSize);
+  EXPECT_EQ(fakecuda::counts().plainCopies, before.plainCopies + 2);
+  EXPECT_EQ(fakecuda::counts().pitchedCopies, before.pitchedCopies);
+}
+
+TEST_F(Staging, NeitherAllocatesNorWaitsForTheDeviceOnceItHasAContext) {
+  upload(randomWords(kKiB), kKiB);
+  const fakecuda::Counts before = fakecuda::counts();
+  upload(randomWords(kBuffer), kBuffer);
+  awaitCopy(*copies, copies->download(*mirror, device, kBuffer));
+  staging->mirror({device, 1});
+  copies.reset();
+  mirror.reset();
+  const fakecuda::Counts after = fakecuda::counts();
+  EXPECT_EQ(after.allocations, before.allocations);
+  EXPECT_EQ(after.frees, before.frees);
+  EXPECT_EQ(after.synchronizations, before.synchronizations);
+}
+
+TEST_F(Staging, SharesMirrorsOfTheSamePagesWhileTheyAreHeld) {
+  const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
+  auto first = staging->mirror({device + page + 5, page});
+  EXPECT_EQ(first->devicePages().data(), device + page);
+  EXPECT_EQ(first->hostPages().size(), 2 * page);
+  EXPECT_EQ(staging->mirror({device + page, 2 * page}), first);
+  EXPECT_NE(staging->mirror({device + page, page}), first);
+  const std::weak_ptr<gpu::Mirror> watched = first;
+  first.reset();
+  EXPECT_TRUE(watched.expired());
+}
+
+TEST_F(Staging, KeepsMirrorsUntouchedAndOutOfChildren) {
+  unsigned char resident = 1;
+  ASSERT_EQ(::mincore(mirror->hostPages().data(), 1, &resident), 0);
+  EXPECT_EQ(resident, 0);
+  mirror->hostPages().front() = std::byte{1};
+  const pid_t child = ::fork();
+  // A sanitizer may map something of its own into the child's hole.
+  if (child == 0) ::_exit(::mincore(mirror->hostPages().data(), 1, &resident) == 0 && resident != 0 ? 1 : 0);
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+TEST_F(Staging, KeepsAConnectionsOrderAcrossContextsAndDirections) {
+  std::byte* other = fakecuda::allocate(kKiB, 1, fakecuda::Allocator::kMalloc);
+  const auto otherMirror = staging->mirror({other, kKiB});
+  *fakecuda::view(other) = std::byte{5};
+  fakecuda::stallStreams(true);
+  copies->download(*mirror, device, kKiB);
+  copies->download(*otherMirror, other, kKiB);
+  const Ticket last = copies->upload(*otherMirror, other, kKiB);
+  std::this_thread::sleep_for(20ms);
+  fakecuda::stallStreams(false);
+  awaitCopy(*copies, last);
+  EXPECT_EQ(*otherMirror->of(other), std::byte{5});
+  EXPECT_EQ(*fakecuda::view(other), std::byte{5});
+  fakecuda::release(other);
+}
+
+TEST_F(Staging, ServesConnectionsInTurn) {
+  const auto second = staging->openCopies();
+  std::atomic<bool> largeEndedFirst = false;
+  bool smallEnded = false;
+  fakecuda::watchStores([&](const std::byte* where, size_t) {
+    smallEnded |= where == device;
+    if (where == device + kBuffer - 4 && !smallEnded) largeEndedFirst = true;
+  });
+  fakecuda::stallStreams(true);
+  const Ticket large = copies->upload(*mirror, device + kKiB, kBuffer - kKiB);
+  const Ticket small = second->upload(*mirror, device, 4);
+  fakecuda::stallStreams(false);
+  awaitCopy(*second, small);
+  fakecuda::reset();
+  awaitCopy(*copies, large);
+  EXPECT_FALSE(largeEndedFirst);
+}
+
+TEST_F(Staging, ServesManyThreads) {
+  constexpr size_t kShare = kBuffer / 4;
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (int index = 0; index < 4; ++index) {
+    threads.emplace_back([this, index] {
+      std::byte* share = device + index * kShare;
+      for (int round = 1; round <= 10; ++round) {
+        const auto own = staging->mirror({share, kShare});
+        const auto queue = staging->openCopies();
+        std::memset(own->of(share), round, kShare);
+        awaitCopy(*queue, queue->upload(*own, share, kShare));
+        EXPECT_EQ(std::memcmp(fakecuda::view(share), own->of(share), kShare), 0);
+        queue->download(*own, share, kShare);  // cancelled at once
+      }
+    });
+  }
+}
+
+TEST_F(Staging, ARefusedCopyFailsOnlyItsConnection) {
+  upload(randomWords(kKiB), kKiB);
+  fakecuda::failNextCopy(fakecuda::Failure::kRefused);
+  const Ticket refused = copies->upload(*mirror, device, kBuffer);
+  const Ticket next = copies->upload(*mirror, device, kKiB);
+  EXPECT_THAT(failureOf(refused), HasSubstr("cannot copy to the GPU: CUDA_ERROR_INVALID_VALUE"));
+  EXPECT_THAT(failureOf(next), HasSubstr("CUDA_ERROR_INVALID_VALUE"));
+  EXPECT_TRUE(copies->finished(refused - 1));
+  copies = staging->openCopies();
+  upload(randomWords(kKiB), kKiB);
+}
+
+TEST_F(Staging, ReportsACopyThatFaults) {
+  fakecuda::failNextCopy(fakecuda::Failure::kFaulted);
+  EXPECT_THAT(failureOf(copies->download(*mirror, device, kBuffer)), HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS"));
+}
+
+TEST_F(Staging, IdleTimeIsNotBeingStuck) {
+  open(500ms);
+  upload(randomWords(kKiB), kKiB);
+  std::this_thread::sleep_for(600ms);
+  fakecuda::stallStreams(true);
+  EXPECT_FALSE(copies->finished(copies->upload(*mirror, device, kKiB)));
+}
+
+TEST_F(Staging, CancelWaitsForWhatHasBegunAndDropsTheRest) {
+  const size_t before = fakecuda::counts().plainCopies;
+  fakecuda::stallStreams(true);
+  *mirror->of(device) = *mirror->of(device + kBuffer - 1) = std::byte{1};
+  const Ticket begun = copies->upload(*mirror, device, 1);
+  const Ticket dropped = copies->upload(*mirror, device + kKiB, kBuffer - kKiB);
+  ASSERT_TRUE(eventually([&] { return fakecuda::counts().plainCopies > before; }));
+  const std::jthread resumer([] {
+    std::this_thread::sleep_for(200ms);
+    fakecuda::stallStreams(false);
+  });
+  copies->cancel();
+  EXPECT_EQ(*fakecuda::view(device), std::byte{1});
+  EXPECT_TRUE(copies->finished(begun));
+  upload(randomWords(kKiB), kKiB);
+  EXPECT_THAT(failureOf(dropped), HasSubstr("cancelled"));
+  EXPECT_EQ(*fakecuda::view(device + kBuffer - 1), std::byte{0});
+}
+
+class StuckStaging : public Staging, public ::testing::WithParamInterface<bool> {
+ protected:
+  static void hold() { GetParam() ? fakecuda::blockCalls(true) : fakecuda::stallStreams(true); }
+};
+
+TEST_P(StuckStaging, ReportsTheCauseAndTheFix) {
+  open(50ms);
+  hold();
+  EXPECT_THAT(failureOf(copies->upload(*mirror, device, kKiB)),
+              AllOf(HasSubstr("stuck for 0.05 s"), HasSubstr("NCCL_CUMEM_ENABLE=1"), HasSubstr("BRAID_GPUDIRECT=off")));
+}
+
+TEST_P(StuckStaging, ClosesWithoutItAndLeavesTheMirrorAlone) {
+  open(24h);
+  const size_t before = fakecuda::counts().plainCopies;
+  hold();
+  copies->download(*mirror, device, kBuffer);
+  ASSERT_TRUE(eventually([&] { return fakecuda::counts().plainCopies + fakecuda::counts().blockedCalls > before; }));
+  copies->cancel();
+  close();  // TearDown lets the copy end, which faults if it touches the mirror
+  EXPECT_GT(fakecuda::counts().allocations, fakecuda::counts().frees) << "the stuck copy's buffers were freed";
+}
+
+INSTANTIATE_TEST_SUITE_P(In, StuckStaging, ::testing::Bool(),
+                         [](const auto& stuck) { return stuck.param ? "Call" : "Stream"; });
+
+class OwnContext : public Staging {
+ protected:
+  void expectRoundTrip() {
+    const Words words = randomWords(kBuffer);
+    upload(words, kBuffer);
+    std::memset(mirror->of(device), 0, kBuffer);
+    awaitCopy(*copies, copies->download(*mirror, device, kBuffer));
+    EXPECT_EQ(std::memcmp(mirror->of(device), words.data(), kBuffer), 0);
+  }
+
+  size_t contextsAskedFor() const { return fakecuda::counts().contextsAskedFor - contextsBefore; }
+
+  const size_t contextsBefore = fakecuda::counts().contextsAskedFor;
+};
+
+TEST_F(OwnContext, CopiesPassTheProgramsWorkInOneContextMadeAtTheFirstCopy) {
+  EXPECT_EQ(contextsAskedFor(), 0);
+  fakecuda::stallProgram(true);
+  expectRoundTrip();
+  mirror = staging->mirror({device, kKiB});
+  copies = staging->openCopies();
+  upload(randomWords(kKiB), kKiB);
+  EXPECT_EQ(contextsAskedFor(), 1);
+}
+
+TEST_F(OwnContext, MemoryWithAContextStaysInIt) {
+  std::byte* owned = fakecuda::allocate(kKiB, 0, fakecuda::Allocator::kMalloc);
+  const auto ownedMirror = staging->mirror({owned, kKiB});
+  awaitCopy(*copies, copies->upload(*ownedMirror, owned, kKiB));
+  EXPECT_EQ(contextsAskedFor(), 0);
+  expectRoundTrip();
+  awaitCopy(*copies, copies->download(*ownedMirror, owned, kKiB));
+  fakecuda::release(owned);
+}
+
+TEST_F(OwnContext, FallsBackForGoodWithoutMemoryForAContext) {
+  fakecuda::refuseContexts(true);
+  expectRoundTrip();
+  EXPECT_EQ(contextsAskedFor(), 1);
+}
+
+TEST_F(OwnContext, FallsBackFromAHalfMadeContextWithoutWaitingForTheDevice) {
+  const size_t before = fakecuda::counts().plainCopies;
+  fakecuda::refusePinning(true);
+  fakecuda::stallProgram(true);
+  const Ticket first = copies->download(*mirror, device, kKiB);
+  EXPECT_TRUE(eventually([&] { return fakecuda::counts().plainCopies > before; }));
+  fakecuda::stallProgram(false);
+  awaitCopy(*copies, first);
+  expectRoundTrip();
+}
+
+TEST_F(OwnContext, AStuckCopySaysWhyItHadNoContext) {
+  open(50ms);
+  const size_t before = fakecuda::counts().plainCopies;
+  fakecuda::refuseContexts(true);
+  fakecuda::stallProgram(true);
+  const Ticket stuck = copies->upload(*mirror, device, kKiB);
+  ASSERT_TRUE(eventually([&] { return fakecuda::counts().plainCopies > before; }));
+  EXPECT_THAT(failureOf(stuck), HasSubstr("cannot create a CUDA context: CUDA_ERROR_OUT_OF_MEMORY"));
+}
+
+TEST_F(Staging, ExplainsWhatItCannotStage) {
+  Bytes host(kKiB);
+  EXPECT_THAT(errorOf([&] { staging->mirror(host); }), HasSubstr("CUDA does not know the memory"));
+  const auto missing = gpu::Staging::make("libmissing.so.1");
+  missing->openCopies();
+  EXPECT_THAT(errorOf([&] { missing->mirror({device, 1}); }), HasSubstr("has not loaded libmissing.so.1"));
+  EXPECT_THAT(errorOf([&] { gpu::Staging::make("libc.so.6")->mirror({device, 1}); }), HasSubstr("update NVIDIA's"));
+}
+
+}  // namespace
+}  // namespace braid::test
