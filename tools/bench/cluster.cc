@@ -9,7 +9,7 @@
 #include <random>
 
 #include "bench/interruption.h"
-#include "ranks/codec.h"
+#include "common/codec.h"
 #include "util/text.h"
 
 namespace braid::bench {
@@ -168,7 +168,7 @@ std::string Cluster::awaitEnd(int rank, Clock::time_point deadline) {
   ranks::Wire& keeper = keepers_[hostOf(rank).index];
   while (!ends_.contains(rank)) {
     if (const std::optional<ranks::Message> message = keeper.receive()) {
-      const auto end = ranks::decode<RankEnd>(message->body);
+      const auto end = codec::decode<RankEnd>(message->body);
       ends_[end.rank] = printable(end.how);
     } else if (keeper.closed()) {
       return "was lost with the process that started it there";

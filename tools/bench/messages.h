@@ -2,12 +2,12 @@
 #pragma once
 
 #include "bench/options.h"
-#include "ranks/codec.h"
+#include "common/codec.h"
 
 namespace braid::bench {
 
-using ranks::decode;
-using ranks::encode;
+using codec::decode;
+using codec::encode;
 
 struct Greeting {
   std::string sharedOptions;

@@ -2,14 +2,14 @@
 
 #include <charconv>
 
+#include "common/codec.h"
 #include "common/error.h"
-#include "ranks/codec.h"
 
 namespace braid::bench {
 
 std::string packOrders(const Orders& orders) {
   std::string word;
-  for (const uint8_t byte : ranks::encode(std::string(BRAID_VERSION)) + ranks::encode(orders)) {
+  for (const uint8_t byte : codec::encode(std::string(BRAID_VERSION)) + codec::encode(orders)) {
     word += text("{:02x}", byte);
   }
   return word;
@@ -24,16 +24,12 @@ Orders unpackOrders(std::string_view word) {
     }
     bytes += static_cast<char>(byte);
   }
-  ranks::Decoder decode(bytes);
-  std::string version;
-  decode(version);
+  const auto version = codec::decode<std::string>(bytes);
   if (version != BRAID_VERSION) {
     throw Error(Fault::kUsage, "this host has Braid {}, not {}; install one version on all hosts", BRAID_VERSION,
                 version);
   }
-  Orders orders;
-  decode(orders);
-  return orders;
+  return codec::decode<Orders>(bytes.substr(codec::encode(version).size()));
 }
 
 std::vector<std::string> variablesToForward(const Environment::Variables& environment,

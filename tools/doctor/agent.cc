@@ -1,8 +1,8 @@
 #include "doctor/agent.h"
 
+#include "common/codec.h"
 #include "common/system.h"
 #include "doctor/checks.h"
-#include "ranks/codec.h"
 
 namespace braid::doctor {
 namespace {
@@ -12,7 +12,7 @@ std::string examineNetwork(const Options& options) {
   applyNcclConf(facts.findings);
   checkRails(checkSettings(Environment::ofProcess(), facts), options, facts);
   checkLimits(facts);
-  return ranks::encode(facts);
+  return codec::encode(facts);
 }
 
 std::string examineSoftware(const Options& options) {
@@ -21,15 +21,15 @@ std::string examineSoftware(const Options& options) {
   const Environment environment = Environment::ofProcess();
   SoftwareFacts facts;
   checkNccl(environment, options, checkPlugin(environment, facts), facts);
-  return ranks::encode(facts);
+  return codec::encode(facts);
 }
 
 }  // namespace
 
 std::string Agent::obey(const Order& order) {
   const Deadline deadline = ranks::Clock::now() + std::chrono::milliseconds(order.limitMs);
-  if (order.kind == Order::kExamine) return ranks::encode(examine(deadline));
-  if (order.kind == Order::kProbe) return ranks::encode(probe(order.steps, deadline));
+  if (order.kind == Order::kExamine) return codec::encode(examine(deadline));
+  if (order.kind == Order::kProbe) return codec::encode(probe(order.steps, deadline));
   probes_.clear();
   return {};
 }
@@ -43,13 +43,13 @@ RankFacts Agent::examine(Deadline deadline) {
   RankFacts facts{options_.name.empty() ? hostName() : options_.name,
                   readLine("/proc/sys/kernel/random/boot_id").value_or("")};
   if (const Reply reply = network.await(deadline); reply.ok) {
-    facts.network = ranks::decode<NetworkFacts>(reply.body);
+    facts.network = codec::decode<NetworkFacts>(reply.body);
   } else {
     facts.network.findings.addHere(Grade::kError, "check-failed", "", "the check of the rails failed: " + reply.body,
                                    "look in `dmesg` for a stuck driver or file system, or raise --timeout");
   }
   if (const Reply reply = software.await(deadline); reply.ok) {
-    facts.software = ranks::decode<SoftwareFacts>(reply.body);
+    facts.software = codec::decode<SoftwareFacts>(reply.body);
   } else {
     facts.software.findings.addHere(Grade::kWarning, "check-failed", "",
                                     "the check of the plugin and of NCCL failed: " + reply.body,
@@ -67,7 +67,7 @@ RankFacts Agent::examine(Deadline deadline) {
 std::vector<Reply> Agent::probe(const std::vector<ProbeStep>& steps, Deadline deadline) {
   for (const ProbeStep& step : steps) {
     if (step.kind == ProbeStep::kListen) probes_.try_emplace(step.probe, makeProber(settings_, options_));
-    probes_.at(step.probe).ask(ranks::encode(step));
+    probes_.at(step.probe).ask(codec::encode(step));
   }
   std::vector<Reply> replies;
   replies.reserve(steps.size());

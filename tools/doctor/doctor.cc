@@ -3,13 +3,13 @@
 #include <csignal>
 #include <cstdio>
 
+#include "common/codec.h"
 #include "common/error.h"
 #include "doctor/blame.h"
 #include "doctor/comparison.h"
 #include "doctor/link_checker.h"
 #include "doctor/report.h"
 #include "doctor/schedule.h"
-#include "ranks/codec.h"
 #include "ranks/rendezvous.h"
 #include "util/text.h"
 
@@ -46,7 +46,7 @@ auto meetInTime(Meet meet, const ranks::Launch& launch, const Options& options) 
 Cluster examineHosts(Panel& panel, const Options& options) {
   std::vector<std::optional<RankFacts>> facts;
   for (const auto& answer : panel.askAll({.kind = Order::kExamine, .limitMs = options.timeout.count()})) {
-    facts.push_back(answer ? std::optional(ranks::decode<RankFacts>(*answer)) : std::nullopt);
+    facts.push_back(answer ? std::optional(codec::decode<RankFacts>(*answer)) : std::nullopt);
   }
   return Cluster(std::move(facts));
 }

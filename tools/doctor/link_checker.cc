@@ -1,7 +1,7 @@
 #include "doctor/link_checker.h"
 
+#include "common/codec.h"
 #include "common/text.h"
-#include "ranks/codec.h"
 
 namespace braid::doctor {
 namespace {
@@ -32,7 +32,7 @@ void LinkChecker::check(const std::vector<size_t>& links, std::chrono::milliseco
       return ProbeStep{.kind = end == sender ? ProbeStep::kSend : ProbeStep::kReceive, .durationMs = duration.count()};
     });
     for (Probe& probe : probes_) {
-      probe.rates[sender] = static_cast<double>(ranks::decode<int64_t>(probe.replies[1 - sender].body));
+      probe.rates[sender] = static_cast<double>(codec::decode<int64_t>(probe.replies[1 - sender].body));
     }
   }
   panel_.askAll({.kind = Order::kRelease, .limitMs = options_.timeout.count()});
@@ -65,7 +65,7 @@ void LinkChecker::step(std::chrono::milliseconds limit, const std::function<Prob
   }
   const auto answers = panel_.ask(orders);
   for (size_t rank = 0; rank < answers.size(); ++rank) {
-    auto replies = answers[rank] ? ranks::decode<std::vector<Reply>>(*answers[rank]) : std::vector<Reply>();
+    auto replies = answers[rank] ? codec::decode<std::vector<Reply>>(*answers[rank]) : std::vector<Reply>();
     replies.resize(awaited[rank].size());
     for (size_t i = 0; i < replies.size(); ++i) *awaited[rank][i] = std::move(replies[i]);
   }

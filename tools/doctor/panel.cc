@@ -1,8 +1,8 @@
 #include "doctor/panel.h"
 
+#include "common/codec.h"
 #include "common/error.h"
 #include "common/system.h"
-#include "ranks/codec.h"
 
 namespace braid::doctor {
 namespace {
@@ -27,7 +27,7 @@ Panel::Panel(std::vector<Descriptor> sockets, const Options& options) : own_(opt
   for (size_t rank = 1; rank < size(); ++rank) {
     Member& member = members_[rank];
     const Reply reply = awaitReply(member.wire.emplace(std::move(sockets[rank]), kGrace), deadline);
-    const Greeting greeting = reply.ok ? ranks::decode<Greeting>(reply.body) : Greeting{.host = text("rank {}", rank)};
+    const Greeting greeting = reply.ok ? codec::decode<Greeting>(reply.body) : Greeting{.host = text("rank {}", rank)};
     member.host = greeting.host;
     member.otherVersion = greeting.version != BRAID_VERSION;
     if (!reply.ok) member.loss = reply.body;
@@ -41,7 +41,7 @@ std::vector<std::optional<std::string>> Panel::ask(const std::vector<Order>& ord
   // A rank that is out must not give up on us: its exit would make a launcher end the job before the report.
   const Order idle{.kind = Order::kRelease, .limitMs = orders.front().limitMs};
   for (size_t rank = 1; rank < size(); ++rank) {
-    members_[rank].wire->send(Message::kStep, ranks::encode(loss(rank).empty() ? orders[rank] : idle));
+    members_[rank].wire->send(Message::kStep, codec::encode(loss(rank).empty() ? orders[rank] : idle));
   }
   std::vector<std::optional<std::string>> answers(size());
   answers.front() = own_.obey(orders.front());
@@ -59,19 +59,19 @@ std::vector<std::optional<std::string>> Panel::ask(const std::vector<Order>& ord
 
 void Panel::dismiss(int status) {
   for (Member& member : members_) {
-    if (member.wire) member.wire->send(Message::kStep, ranks::encode(Order{Order::kExit, status}));
+    if (member.wire) member.wire->send(Message::kStep, codec::encode(Order{Order::kExit, status}));
   }
 }
 
 int followRankZero(Descriptor socket, const Options& options) {
   ranks::Wire wire(std::move(socket), options.timeout + kGrace);
-  wire.send(Message::kStep, ranks::encode(Greeting{.host = options.name.empty() ? hostName() : options.name}));
+  wire.send(Message::kStep, codec::encode(Greeting{.host = options.name.empty() ? hostName() : options.name}));
   Agent agent(options);
   // Rank 0 has an order for every rank at every step, so silence means that it is stuck.
   for (std::chrono::milliseconds limit = options.timeout;;) {
     const Reply word = awaitReply(wire, ranks::Clock::now() + limit + 3 * kGrace);
     if (!word.ok) throw Error(Fault::kRemote, "rank 0 is lost: {}; see what it has printed", word.body);
-    const auto order = ranks::decode<Order>(word.body);
+    const auto order = codec::decode<Order>(word.body);
     if (order.kind == Order::kExit) return order.status;
     limit = std::chrono::milliseconds(order.limitMs);
     try {

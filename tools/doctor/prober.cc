@@ -6,8 +6,8 @@
 #include <deque>
 #include <thread>
 
+#include "common/codec.h"
 #include "engine/engine.h"
-#include "ranks/codec.h"
 
 namespace braid::doctor {
 namespace {
@@ -48,7 +48,7 @@ class Prober {
   std::string take(const ProbeStep& step) {
     const std::chrono::milliseconds duration(step.durationMs);
     if (step.kind == ProbeStep::kListen) return listen(step);
-    if (step.kind == ProbeStep::kReceive) return ranks::encode(receive(duration));
+    if (step.kind == ProbeStep::kReceive) return codec::encode(receive(duration));
     step.kind == ProbeStep::kConnect ? connect(step.handle) : send(duration);
     return {};
   }
@@ -169,7 +169,7 @@ class Prober {
 std::function<std::string(const std::string&)> makeProber(const std::vector<Variable>& settings,
                                                           const Options& options) {
   return [prober = std::make_shared<Prober>(settings, options)](const std::string& step) {
-    return prober->take(ranks::decode<ProbeStep>(step));
+    return prober->take(codec::decode<ProbeStep>(step));
   };
 }
 

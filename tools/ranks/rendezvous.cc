@@ -15,8 +15,8 @@
 #include <fstream>
 #include <thread>
 
+#include "common/codec.h"
 #include "common/fingerprint.h"
-#include "ranks/codec.h"
 #include "util/text.h"
 
 namespace braid::ranks {
@@ -28,7 +28,7 @@ constexpr auto kAttemptLimit = 2s;  // for one address: a stranger may accept an
 constexpr auto kRetryPause = 50ms;
 
 // The digit is the version of what the ranks go on to say.
-std::string banner(const std::string& job) { return text("braid-bench-2-{:016x}", fingerprint(job)); }
+std::string banner(const std::string& job) { return text("braid-bench-3-{:016x}", fingerprint(job)); }
 // Not derived from the banner, which every caller hears. The rank follows it.
 std::string answerPrefix(const std::string& job) { return text("joining {:016x}", fingerprint("answer " + job)); }
 
@@ -196,7 +196,7 @@ Descriptor tryToJoin(const std::string& job, int rank, Address address, Clock::t
     if (!readUpTo(socket, heard, expected.size())) return fail(errno);
   }
   if (heard != expected) return fail(EPROTO);
-  if (!sendText(socket, answerPrefix(job) + encode(rank))) return fail(errno);
+  if (!sendText(socket, answerPrefix(job) + codec::encode<uint64_t>(rank))) return fail(errno);
   fcntl(socket.get(), F_SETFL, 0);  // blocking from here on
   return socket;
 }
@@ -273,12 +273,12 @@ bool Reception::admit() {
 // Takes the caller's socket unless it is still to answer.
 void Reception::hear(Caller& caller) {
   const std::string prefix = answerPrefix(launch_.job);
-  const size_t answerBytes = prefix.size() + encode(0).size();
+  const size_t answerBytes = prefix.size() + sizeof(uint64_t);
   const bool more = readUpTo(caller.socket, caller.heard, answerBytes);
   if (more && caller.heard.size() < answerBytes && Clock::now() < caller.deadline) return;
   Descriptor socket = std::move(caller.socket);
   if (caller.heard.size() < answerBytes || !caller.heard.starts_with(prefix)) return;
-  const auto rank = decode<size_t>(caller.heard.substr(prefix.size()));
+  const auto rank = codec::decode<uint64_t>(caller.heard.substr(prefix.size()));
   if (rank == 0 || rank >= sockets_.size() || sockets_[rank]) return;
   sockets_[rank] = std::move(socket);
   --absent_;

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "ranks/codec.h"
+#include "common/codec.h"
 
 namespace braid::ranks {
 namespace {
@@ -27,7 +27,7 @@ Wire::Wire(Descriptor socket, Clock::duration timeout) : socket_(std::move(socke
 }
 
 void Wire::send(Message::Kind kind, std::string_view body) {
-  const std::string frame = (encode(body.size()) + static_cast<char>(kind)).append(body);
+  const std::string frame = (codec::encode<uint64_t>(body.size()) + static_cast<char>(kind)).append(body);
   for (size_t sent = 0; sent < frame.size() && !closed_;) {
     const ssize_t count = ::send(fd(), frame.data() + sent, frame.size() - sent, MSG_NOSIGNAL);
     if (count >= 0) {
@@ -41,7 +41,7 @@ void Wire::send(Message::Kind kind, std::string_view body) {
 std::optional<Message> Wire::receive() {
   while (true) {
     if (unread_.size() >= kHeaderBytes) {
-      const auto length = decode<size_t>(unread_);
+      const auto length = codec::decode<uint64_t>(std::string_view(unread_).substr(0, kHeaderBytes));
       if (length > kLargestBody) break;
       if (unread_.size() >= kHeaderBytes + length) {
         Message message{static_cast<Message::Kind>(unread_[kHeaderBytes - 1]), unread_.substr(kHeaderBytes, length)};

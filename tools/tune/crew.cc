@@ -12,9 +12,9 @@
 namespace braid::tune {
 namespace {
 
+using codec::decode;
+using codec::encode;
 using ranks::Clock;
-using ranks::decode;
-using ranks::encode;
 using ranks::Message;
 
 std::string encodeRun(const Trial& trial) {

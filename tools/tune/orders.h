@@ -1,7 +1,7 @@
 // What rank 0 asks of the ranks. Each order gets one answer, or a failure.
 #pragma once
 
-#include "ranks/codec.h"
+#include "common/codec.h"
 
 namespace braid::tune {
 

@@ -23,7 +23,7 @@ constexpr auto kGlance = std::chrono::milliseconds(10);
 // Nothing if rank 0 has gone. A rank may sit out a long stage, so it is rank 0 that keeps the time.
 std::optional<Order> awaitOrder(Wire& wire) {
   while (!wire.closed()) {
-    if (const std::optional<Message> message = wire.receive()) return ranks::decode<Order>(message->body);
+    if (const std::optional<Message> message = wire.receive()) return codec::decode<Order>(message->body);
     ranks::waitFor(wire.fd(), POLLIN, std::chrono::hours(1));
   }
   return std::nullopt;
@@ -33,7 +33,7 @@ std::optional<Order> awaitOrder(Wire& wire) {
 [[noreturn]] void work(Wire& wire, const Order& first) {
   try {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    const auto start = ranks::decode<Start>(first.body);
+    const auto start = codec::decode<Start>(first.body);
     adopt(start);
     Worker worker(start);
     for (std::optional order = first; order; order = awaitOrder(wire)) {
@@ -69,7 +69,7 @@ bool watch(pid_t worker, Wire& wire) {
 int serve(Descriptor socket, ranks::Clock::duration timeout) {
   std::signal(SIGCHLD, SIG_DFL);  // if a launcher ignores it, a worker leaves no status
   Wire wire(std::move(socket), timeout);
-  wire.send(Message::kStep, ranks::encode(Hello{BRAID_VERSION, hostName()}));
+  wire.send(Message::kStep, codec::encode(Hello{BRAID_VERSION, hostName()}));
   while (const std::optional<Order> order = awaitOrder(wire)) {
     if (order->kind == Order::kExit) return 0;
     const pid_t worker = ::fork();

@@ -10,8 +10,8 @@
 
 namespace braid::tune {
 
-using ranks::decode;
-using ranks::encode;
+using codec::decode;
+using codec::encode;
 
 void adopt(const Start& start) {
   ::setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 1);  // NCCL's word for the program itself

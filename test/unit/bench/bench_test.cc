@@ -142,7 +142,7 @@ TEST(BenchWire, TruncatedMessageIsRefused) {
   const std::string bytes = encode(Totals{7, {{"a", 1, 2}}, {{"b", uint64_t{1} << 40, 4}}});
   EXPECT_EQ(decode<Totals>(bytes).rails.at(0).sent, uint64_t{1} << 40);
   for (size_t size = 0; size < bytes.size(); ++size) {
-    EXPECT_THROW(decode<Totals>(bytes.substr(0, size)), std::runtime_error);
+    EXPECT_THROW(decode<Totals>(bytes.substr(0, size)), Error);
   }
 }
 

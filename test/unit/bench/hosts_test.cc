@@ -84,7 +84,7 @@ TEST(BenchOrders, AnotherVersionsAreRefused) {
   std::string word = packOrders({.job = "j"});
   EXPECT_EQ(unpackOrders(word).job, "j");
   EXPECT_THROW(unpackOrders(word + "0"), Error);
-  word[16] = '7';  // in the version's first letter
+  word[8] = '7';  // in the version's first letter
   EXPECT_THROW(unpackOrders(word), Error);
 }
 
