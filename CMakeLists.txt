@@ -42,7 +42,7 @@ if(BRAID_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize=function -D_GLIBCXX_ASSERTIONS)
 endif()
 
-include(tools/package/prerequisites.cmake)
+include(tools/packaging/prerequisites.cmake)
 find_package(Threads REQUIRED)
 
 # The plugin has a folder to itself, so that putting it on the loader's path changes nothing else for a job.
@@ -58,7 +58,7 @@ target_include_directories(nccl_abi INTERFACE ext-headers)
 
 add_subdirectory(plugin)
 add_subdirectory(tools)
-add_subdirectory(tools/package)
+add_subdirectory(tools/packaging)
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(test)

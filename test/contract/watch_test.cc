@@ -5,11 +5,11 @@
 #include <numeric>
 #include <set>
 
+#include "cli/shared/whole_file.h"
+#include "cli/top/sampler.h"
+#include "cli/trace/timeline.h"
 #include "harness/traffic.h"
 #include "harness/wait.h"
-#include "top/sampler.h"
-#include "trace/timeline.h"
-#include "util/whole_file.h"
 
 namespace braid::contract {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bench/plan.h"
+#include "cli/bench/plan.h"
 
 namespace braid::fabric {
 namespace {

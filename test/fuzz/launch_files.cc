@@ -1,9 +1,9 @@
 // The small texts that start a job. Each input is read as an nccl.conf, and as a list of hosts.
-#include "bench/hosts.h"
+#include "cli/bench/hosts.h"
+#include "cli/shared/nccl_conf.h"
+#include "cli/shared/text.h"
 #include "common/error.h"
 #include "target.h"
-#include "util/nccl_conf.h"
-#include "util/text.h"
 
 namespace braid::fuzz {
 namespace {

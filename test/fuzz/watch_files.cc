@@ -1,13 +1,13 @@
 // What `braid top` and `braid trace` read: whatever is accepted can be shown, and all that is shown is text.
 #include <nlohmann/json.hpp>
 
+#include "cli/top/frame.h"
+#include "cli/top/history.h"
+#include "cli/top/metrics.h"
+#include "cli/top/snapshot_json.h"
+#include "cli/trace/summary.h"
 #include "common/error.h"
 #include "target.h"
-#include "top/frame.h"
-#include "top/history.h"
-#include "top/metrics.h"
-#include "top/snapshot_json.h"
-#include "trace/summary.h"
 
 namespace braid::fuzz {
 namespace {

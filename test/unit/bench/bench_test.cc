@@ -5,12 +5,12 @@
 #include <map>
 #include <tuple>
 
-#include "bench/pattern.h"
-#include "bench/plan.h"
-#include "bench/plugin_log.h"
-#include "bench/report.h"
+#include "cli/bench/pattern.h"
+#include "cli/bench/plan.h"
+#include "cli/bench/plugin_log.h"
+#include "cli/bench/report.h"
+#include "cli/shared/text.h"
 #include "common/error.h"
-#include "util/text.h"
 
 namespace braid::bench {
 namespace {

@@ -1,14 +1,14 @@
 // The parts of `braid bench --hosts` that need no process: host lists, launchers, the spread and the plot.
-#include "bench/hosts.h"
+#include "cli/bench/hosts.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "bench/plot.h"
-#include "bench/starter.h"
+#include "cli/bench/plot.h"
+#include "cli/bench/starter.h"
+#include "cli/shared/text.h"
 #include "common/error.h"
-#include "util/text.h"
 
 namespace braid::bench {
 namespace {

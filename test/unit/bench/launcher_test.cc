@@ -1,5 +1,5 @@
 // What the commands make of each launcher's variables.
-#include "ranks/launcher.h"
+#include "cli/ranks/launcher.h"
 
 #include <gtest/gtest.h>
 

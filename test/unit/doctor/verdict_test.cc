@@ -1,11 +1,11 @@
 // From links and facts to findings, on made-up clusters.
 #include <gmock/gmock.h>
 
+#include "cli/doctor/blame.h"
+#include "cli/doctor/comparison.h"
+#include "cli/doctor/report.h"
+#include "cli/doctor/schedule.h"
 #include "common/text.h"
-#include "doctor/blame.h"
-#include "doctor/comparison.h"
-#include "doctor/report.h"
-#include "doctor/schedule.h"
 
 namespace braid::doctor {
 namespace {

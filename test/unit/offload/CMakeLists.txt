@@ -1,4 +1,4 @@
-add_executable(offload_test engine_test.cc parts_test.cc ${PROJECT_SOURCE_DIR}/tools/bench/stress.cc)
+add_executable(offload_test engine_test.cc parts_test.cc ${PROJECT_SOURCE_DIR}/tools/cli/bench/stress.cc)
 target_include_directories(offload_test PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 set_source_files_properties(parts_test.cc PROPERTIES COMPILE_OPTIONS -O0)
 if(BRAID_SANITIZE)

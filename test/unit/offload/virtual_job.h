@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "bench/stress.h"
+#include "cli/bench/stress.h"
 #include "cluster.h"
 #include "engine_host.h"
 #include "offload/engine.h"

@@ -4,10 +4,10 @@
 #include <random>
 #include <set>
 
-#include "tune/check.h"
-#include "tune/fit.h"
-#include "tune/statistics.h"
-#include "tune/variables.h"
+#include "cli/tune/check.h"
+#include "cli/tune/fit.h"
+#include "cli/tune/statistics.h"
+#include "cli/tune/variables.h"
 #include "tuner/curve.h"
 
 namespace braid::tune {

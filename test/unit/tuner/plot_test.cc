@@ -1,4 +1,4 @@
-#include "tune/plot.h"
+#include "cli/tune/plot.h"
 
 #include <cmath>
 

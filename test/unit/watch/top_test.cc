@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <fstream>
 
+#include "cli/top/frame.h"
+#include "cli/top/history.h"
+#include "cli/top/metrics.h"
+#include "cli/top/nic_counters.h"
+#include "cli/top/snapshot_json.h"
 #include "common/error.h"
-#include "top/frame.h"
-#include "top/history.h"
-#include "top/metrics.h"
-#include "top/nic_counters.h"
-#include "top/snapshot_json.h"
 
 namespace braid::top {
 namespace {

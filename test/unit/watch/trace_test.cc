@@ -3,8 +3,8 @@
 
 #include <random>
 
+#include "cli/trace/timeline.h"
 #include "common/error.h"
-#include "trace/timeline.h"
 
 namespace braid::trace {
 namespace {

@@ -1,0 +1,66 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_library(braid_cli_shared STATIC
+  shared/figures.cc shared/installation.cc shared/nccl_conf.cc shared/output_file.cc shared/svg.cc shared/text.cc
+  shared/whole_file.cc)
+file(RELATIVE_PATH plugin_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${BRAID_INSTALL_FULL_PLUGINDIR})
+set_source_files_properties(shared/installation.cc PROPERTIES
+  COMPILE_DEFINITIONS BRAID_PLUGIN_FROM_COMMAND="${plugin_from_command}")
+target_include_directories(braid_cli_shared PUBLIC ..)
+target_compile_definitions(braid_cli_shared PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
+target_link_libraries(braid_cli_shared PUBLIC braid_common)
+
+add_library(braid_env STATIC env/changes.cc env/formats.cc run/run.cc)
+target_link_libraries(braid_env PUBLIC braid_cli_shared PRIVATE nlohmann_json::nlohmann_json)
+
+add_library(braid_ranks STATIC ranks/launcher.cc ranks/rendezvous.cc ranks/wire.cc)
+target_link_libraries(braid_ranks PUBLIC braid_cli_shared)
+
+add_library(braid_plan STATIC explain/library.cc plan/drawing.cc plan/plan.cc plan/source.cc)
+target_link_libraries(braid_plan PUBLIC braid_cli_shared braid_schedules PRIVATE nlohmann_json::nlohmann_json)
+
+add_library(braid_bench STATIC
+  bench/child.cc bench/cluster.cc bench/coordinator.cc bench/hosts.cc bench/keeper.cc bench/link.cc bench/loading.cc
+  bench/offloader.cc bench/options.cc bench/orders.cc bench/plan.cc bench/plot.cc bench/plugin_log.cc bench/proxy.cc
+  bench/rank.cc bench/replay.cc bench/report.cc bench/script.cc bench/spread.cc bench/starter.cc bench/stress.cc
+  bench/team.cc)
+# Header-only libraries, so that the command runs on any machine with glibc and libstdc++.
+target_link_libraries(braid_bench
+  PUBLIC braid_driver braid_offload braid_plan braid_ranks PRIVATE nlohmann_json::nlohmann_json)
+
+add_library(braid_tune STATIC
+  explain/explanation.cc explain/report.cc
+  tune/check.cc tune/check_report.cc tune/collectives.cc tune/crew.cc tune/fit.cc tune/gpu.cc tune/nccl.cc
+  tune/panels.cc tune/plot.cc tune/race.cc tune/rank.cc tune/survey.cc tune/tune.cc tune/variables.cc tune/worker.cc)
+target_include_directories(braid_tune PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(braid_tune PUBLIC braid_ranks braid_tuner PRIVATE nlohmann_json::nlohmann_json)
+
+add_library(braid_top STATIC
+  top/counters.cc top/frame.cc top/history.cc top/metrics.cc top/nic_counters.cc top/sampler.cc top/sections.cc
+  top/segment.cc top/snapshot_json.cc top/table.cc top/terminal.cc top/top.cc top/waits.cc)
+target_link_libraries(braid_top PUBLIC braid_cli_shared PRIVATE braid_tuner nlohmann_json::nlohmann_json)
+
+add_library(braid_trace STATIC
+  trace/clocks.cc trace/perfetto.cc trace/summary.cc trace/timeline.cc trace/trace.cc trace/trace_file.cc)
+target_link_libraries(braid_trace PUBLIC braid_cli_shared)
+
+add_library(braid_doctor STATIC
+  doctor/agent.cc doctor/blame.cc doctor/cluster.cc doctor/comparison.cc doctor/doctor.cc doctor/errand.cc
+  doctor/finding.cc doctor/json_report.cc doctor/limit_checks.cc doctor/link_checker.cc doctor/nccl_checks.cc
+  doctor/panel.cc doctor/pci_checks.cc doctor/plugin_checks.cc doctor/prober.cc doctor/rail_checks.cc
+  doctor/schedule.cc doctor/settings_checks.cc doctor/text_report.cc)
+target_link_libraries(braid_doctor
+  PUBLIC braid_ranks PRIVATE braid_driver braid_engine braid_tuner nlohmann_json::nlohmann_json)
+
+add_executable(braid main.cc tune/forcing.cc)
+target_link_libraries(braid PRIVATE
+  braid_bench braid_doctor braid_env braid_plan braid_top braid_trace braid_tune braid_tuner_tables CLI11::CLI11)
+# Under `braid tune`, NCCL finds its tuner in the command itself.
+target_link_options(braid PRIVATE LINKER:--export-dynamic-symbol=ncclTunerPlugin_v*)
+set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# These spend their time waiting, so optimising them further would only slow the build.
+foreach(target braid braid_doctor braid_env braid_plan braid_top braid_tune)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
+endforeach()

@@ -1,0 +1,60 @@
+#include "cli/bench/child.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <thread>
+
+#include "common/error.h"
+
+namespace braid::bench {
+
+Child::Child(int orphanSignal, const std::function<void()>& become) {
+  std::signal(SIGCHLD, SIG_DFL);  // if it was inherited as ignored, no exit status could be collected
+  const pid_t parent = getpid();
+  pid_ = fork();
+  if (pid_ < 0) throwErrno("start a process");
+  if (pid_ > 0) return;
+  std::signal(orphanSignal, SIG_DFL);
+  prctl(PR_SET_PDEATHSIG, orphanSignal);
+  if (getppid() == parent) become();
+  _exit(1);
+}
+
+Child::~Child() {
+  if (pid_ == 0 || end_) return;
+  signal(SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+const std::optional<std::string>& Child::end() {
+  int status = 0;
+  if (end_ || waitpid(pid_, &status, WNOHANG) != pid_) return end_;
+  if (WIFSIGNALED(status)) {
+    end_ = text("was killed by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
+  } else {
+    end_ = WEXITSTATUS(status) == 0 ? "" : text("exited with status {}", WEXITSTATUS(status));
+  }
+  return end_;
+}
+
+std::string Child::awaitEnd(Clock::time_point deadline) {
+  while (!end() && Clock::now() < deadline) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  return end_.value_or("hangs on its way out");
+}
+
+void Child::signal(int number) const {
+  if (pid_ != 0 && !end_ && kill(-pid_, number) != 0) kill(pid_, number);
+}
+
+std::vector<char*> pointersTo(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  std::transform(strings.begin(), strings.end(), pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+}  // namespace braid::bench

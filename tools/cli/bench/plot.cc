@@ -1,0 +1,217 @@
+#include "cli/bench/plot.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "cli/shared/svg.h"
+#include "common/text.h"
+
+namespace braid::bench {
+namespace {
+
+constexpr double kPageWidth = 960;
+constexpr double kMargin = 20;
+constexpr double kChartWidth = 380;
+constexpr double kChartHeight = 240;
+constexpr double kChartTop = 124;
+constexpr double kMapLeft = 170;
+constexpr double kMapTop = kChartTop + kChartHeight + 104;
+constexpr double kMapRow = 22;
+constexpr size_t kMostMapRows = 24;
+constexpr size_t kLongestLabel = 22;
+
+constexpr std::string_view kGridColour = "#e4e4e4";
+constexpr std::string_view kNote = "fill='#555555'";
+constexpr std::string_view kCentred = "text-anchor='middle'";
+constexpr std::string_view kFlushRight = "text-anchor='end'";
+
+// For Spread's five. In a small job the last three are one rank's time, so each is thinner than the one beneath it.
+struct Stroke {
+  std::string_view colour;
+  double width;
+};
+constexpr std::array<Stroke, 5> kStrokes{
+    {{"#56b4e9", 1.5}, {"#0072b2", 2.5}, {"#f5d9a0", 7}, {"#e69f00", 4}, {"#a02000", 1.5}}};
+
+using Results = std::span<const Result>;
+
+std::string placed(double x, double y, std::string_view content) {
+  return text("<g transform='translate({} {})'>\n{}</g>\n", x, y, content);
+}
+
+std::string titled(std::string_view title, std::string_view note) {
+  return svgText(0, -44, title, "font-size='14' font-weight='bold'") + svgText(0, -28, note, kNote);
+}
+
+// Three digits, or four below the next unit: a size is rounded down to suit the count of ranks.
+std::string sizeLabel(const Report& report, const Result& result) {
+  const auto bytes = static_cast<double>(result.peerBytes * report.ranks);
+  const double power = std::exp2(std::ceil(std::log2(bytes)));
+  if (bytes > 0.97 * power) return bytesLabel(power);
+  const double unit = std::pow(1024, std::floor(std::log2(bytes) / 10));
+  const double step = bytes / unit < 10 ? unit / 10 : unit;
+  return bytesLabel(std::round(bytes / step) * step);
+}
+
+// The sizes grow by a constant factor, so even steps make a logarithmic axis.
+double placeOf(size_t index, Results results, double width) { return width * (index + 0.5) / results.size(); }
+
+std::string drawSizes(const Report& report, Results results, double width, double y, double gridHeight) {
+  constexpr double kLabelWidth = 56;
+  const auto stride = static_cast<size_t>(std::ceil(results.size() * kLabelWidth / width));
+  std::string svg;
+  for (size_t i = (results.size() - 1) % stride; i < results.size(); i += stride) {
+    const double x = placeOf(i, results, width);
+    svg += svgLine(x, y - gridHeight, x, y, kGridColour) + svgText(x, y + 16, sizeLabel(report, results[i]), kCentred);
+  }
+  return svg + svgText(width / 2, y + 33, "size of a rank's send buffer", text("{} {}", kCentred, kNote));
+}
+
+std::string drawLevel(double fraction, std::string_view label) {
+  const double y = kChartHeight * (1 - fraction);
+  return svgLine(0, y, kChartWidth, y, kGridColour) + svgText(-6, y + 4, label, kFlushRight);
+}
+
+std::string drawFrame(const Report& report, Results results) {
+  return drawSizes(report, results, kChartWidth, kChartHeight, kChartHeight) +
+         text("<rect width='{}' height='{}' fill='none' stroke='#999999'/>\n", kChartWidth, kChartHeight);
+}
+
+// `fractionOf` gives a result's height, from 0 to 1.
+std::string drawCurve(Results results, const Stroke& stroke, const auto& fractionOf) {
+  std::string points;
+  std::string dots;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const double x = placeOf(i, results, kChartWidth);
+    const double y = kChartHeight * (1 - fractionOf(results[i]));
+    appendItem(points, text("{:.1f},{:.1f}", x, y), " ");
+    dots += text("<circle cx='{:.1f}' cy='{:.1f}' r='{}' fill='{}'/>\n", x, y, 1.25 + stroke.width / 2, stroke.colour);
+  }
+  return text("<polyline points='{}' fill='none' stroke='{}' stroke-width='{}' stroke-linejoin='round'/>\n{}", points,
+              stroke.colour, stroke.width, dots);
+}
+
+std::string drawBandwidth(const Report& report, Results results) {
+  double peak = 0;
+  for (const Result& result : results) peak = std::max(peak, busBandwidth(report, result));
+  const double decade = std::pow(10, std::floor(std::log10(peak / 4)));
+  const double step = decade * (peak < 6 * decade ? 1 : peak < 12 * decade ? 2 : peak < 30 * decade ? 5 : 10);
+  const int steps = static_cast<int>(1.02 * peak / step) + 1;
+  const bool giga = peak >= 1e9;
+
+  std::string svg = titled("Bus bandwidth", "The rate at which each rank sends; the slowest sets it");
+  for (int i = 0; i <= steps; ++i) {
+    svg += drawLevel(1.0 * i / steps, text("{:g} {}", i * step / (giga ? 1e9 : 1e6), giga ? "GB/s" : "MB/s"));
+  }
+  const auto height = [&](const Result& result) { return busBandwidth(report, result) / (steps * step); };
+  return svg + drawFrame(report, results) + drawCurve(results, {"#009e73", 2.5}, height);
+}
+
+std::string drawSpread(const Report& report, Results results) {
+  double least = INFINITY;
+  double most = 0;
+  for (const Result& result : results) {
+    least = std::min(least, result.spread().seconds.front());
+    most = std::max(most, result.spread().max());
+  }
+  const LogAxis times(10, 1e6 * least, 1e6 * most);
+
+  std::string svg = titled("Time across ranks", "A rank's time is that of its median transfer");
+  for (const double us : times.ticks(8)) svg += drawLevel(times.fraction(us), timeLabel(us));
+  svg += drawFrame(report, results);
+  double x = 0;
+  for (size_t i = 0; i < kStrokes.size(); ++i) {
+    svg += drawCurve(results, kStrokes[i],
+                     [&](const Result& result) { return times.fraction(1e6 * result.spread().seconds[i]); });
+    const std::string_view name = Spread::kNames[i];
+    svg += svgLine(x, -12, x + 20, -12, kStrokes[i].colour, kStrokes[i].width) + svgText(x + 25, -8, name);
+    x += 44 + 11 * kLetterWidth * name.size();
+  }
+  return svg;
+}
+
+struct MapRow {
+  std::string name;
+  std::vector<double> ratios;  // by size
+};
+
+// A row for each host, or for each rank if there is one host. The slowest at the last size come first.
+std::vector<MapRow> compareHosts(const Report& report, Results results, bool byRank) {
+  std::vector<MapRow> rows;
+  std::vector<double> medians(results.size());
+  std::ranges::transform(results, medians.begin(), [](const Result& result) { return result.spread().median(); });
+  for (int rank = 0; rank < report.ranks; ++rank) {
+    const std::string name = byRank ? text("rank {}", rank) : report.greetings[rank].host;
+    auto row = std::ranges::find(rows, name, &MapRow::name);
+    if (row == rows.end()) row = rows.insert(row, {name, std::vector<double>(results.size())});
+    for (size_t i = 0; i < results.size(); ++i) {
+      row->ratios[i] = std::max(row->ratios[i], results[i].rankTimes[rank].slower() / medians[i]);
+    }
+  }
+  std::ranges::stable_sort(rows, std::greater(), [](const MapRow& row) { return row.ratios.back(); });
+  return rows;
+}
+
+// Pale up to 1.1 times the median, and darkest from 4 times.
+std::string drawCell(double x, double y, double width, double ratio) {
+  const double heat = std::clamp(std::log(ratio / 1.1) / std::log(4 / 1.1), 0.0, 1.0);
+  const auto blend = [&](int pale, int middle, int dark) {
+    return std::lround(heat < 0.5 ? std::lerp(pale, middle, 2 * heat) : std::lerp(middle, dark, 2 * heat - 1));
+  };
+  return text("<rect x='{:.1f}' y='{}' width='{:.1f}' height='{}' fill='#{:02x}{:02x}{:02x}' stroke='white'/>\n", x, y,
+              width, kMapRow, blend(0xf1, 0xf5, 0xa0), blend(0xf3, 0xa8, 0x20), blend(0xf5, 0x5a, 0x00)) +
+         svgText(x + width / 2, y + 15, text("{:.{}f}", ratio, ratio < 9.95 ? 1 : 0),
+                 text("{} fill='{}'", kCentred, heat > 0.7 ? "white" : "#222222"));
+}
+
+// Hosts' names differ at their start or just before the domain, so the domain goes first.
+std::string shortened(std::string name) {
+  if (name.size() > kLongestLabel) name.resize(std::min(name.size(), name.find('.')));
+  return name.size() > kLongestLabel ? "…" + name.substr(name.size() - kLongestLabel + 1) : name;
+}
+
+std::string drawMap(const Report& report, Results results, std::span<const MapRow> rows) {
+  constexpr double kWidth = kPageWidth - kMapLeft - kMargin;
+  const double cell = kWidth / results.size();
+  std::string svg;
+  double y = 0;
+  for (const MapRow& row : rows) {
+    svg += svgText(-8, y + 15, shortened(row.name), kFlushRight);
+    for (size_t i = 0; i < results.size(); ++i) svg += drawCell(i * cell, y, cell, row.ratios[i]);
+    y += kMapRow;
+  }
+  return svg + drawSizes(report, results, kWidth, y, 0);
+}
+
+}  // namespace
+
+std::string plotReport(const Report& report) {
+  Results results = report.results;
+  while (!results.empty() && results.front().peerBytes == 0) results = results.subspan(1);
+  if (results.empty()) return "";
+
+  const size_t hosts = compareHosts(report, results, false).size();
+  std::vector<MapRow> rows = compareHosts(report, results, hosts == 1);
+  const std::string cut =
+      rows.size() > kMostMapRows ? text("; the {} slowest of {} at the last size", kMostMapRows, rows.size()) : "";
+  rows.resize(std::min(rows.size(), kMostMapRows));
+
+  const std::string title = text("All-to-all through {}: {} ranks on {} {}", report.greetings.front().pluginName,
+                                 report.ranks, hosts, hosts == 1 ? "host" : "hosts");
+  const std::string verdict = report.error.empty()
+                                  ? "Slowest " + describeSlowest(report, results.back())
+                                  : "The run failed: " + report.error.substr(0, report.error.find('\n'));
+  std::string svg = svgHeading(kMargin, 30, title, 18, kPageWidth - 2 * kMargin);
+  svg += svgText(kMargin, 50, verdict, report.error.empty() ? "font-size='13'" : "font-size='13' fill='#a02000'");
+  svg += placed(80, kChartTop, drawBandwidth(report, results));
+  svg += placed(kPageWidth - kMargin - kChartWidth, kChartTop, drawSpread(report, results));
+  svg +=
+      placed(80, kMapTop + 18,
+             hosts == 1 ? titled("Each rank against the median", "Its time ÷ the median rank's" + cut)
+                        : titled("Each host against the median", "Its slowest rank's time ÷ the median rank's" + cut));
+  svg += placed(kMapLeft, kMapTop, drawMap(report, results, rows));
+  return svgPage(kPageWidth, kMapTop + rows.size() * kMapRow + 48, text("<g font-size='11'>\n{}</g>\n", svg));
+}
+
+}  // namespace braid::bench

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cli/bench/report.h"
+
+namespace braid::bench {
+
+// A self-contained SVG of the sizes that finished: the bandwidth, the spread across ranks, and each host's part in it.
+// Empty if no size that moved any bytes did.
+std::string plotReport(const Report& report);
+
+}  // namespace braid::bench

@@ -1,0 +1,78 @@
+#include "cli/doctor/agent.h"
+
+#include "cli/doctor/checks.h"
+#include "common/codec.h"
+#include "common/system.h"
+
+namespace braid::doctor {
+namespace {
+
+std::string examineNetwork(const Options& options) {
+  NetworkFacts facts{.known = true};
+  applyNcclConf(facts.findings);
+  checkRails(checkSettings(Environment::ofProcess(), facts), options, facts);
+  checkLimits(facts);
+  return codec::encode(facts);
+}
+
+std::string examineSoftware(const Options& options) {
+  Findings saidElsewhere;
+  applyNcclConf(saidElsewhere);
+  const Environment environment = Environment::ofProcess();
+  SoftwareFacts facts;
+  checkNccl(environment, options, checkPlugin(environment, facts), facts);
+  return codec::encode(facts);
+}
+
+}  // namespace
+
+std::string Agent::obey(const Order& order) {
+  const Deadline deadline = ranks::Clock::now() + std::chrono::milliseconds(order.limitMs);
+  if (order.kind == Order::kExamine) return codec::encode(examine(deadline));
+  if (order.kind == Order::kProbe) return codec::encode(probe(order.steps, deadline));
+  probes_.clear();
+  return {};
+}
+
+RankFacts Agent::examine(Deadline deadline) {
+  Errand network([this](const std::string&) { return examineNetwork(options_); });
+  Errand software([this](const std::string&) { return examineSoftware(options_); });
+  network.ask();
+  software.ask();
+
+  RankFacts facts{options_.name.empty() ? hostName() : options_.name,
+                  readLine("/proc/sys/kernel/random/boot_id").value_or("")};
+  if (const Reply reply = network.await(deadline); reply.ok) {
+    facts.network = codec::decode<NetworkFacts>(reply.body);
+  } else {
+    facts.network.findings.addHere(Grade::kError, "check-failed", "", "the check of the rails failed: " + reply.body,
+                                   "look in `dmesg` for a stuck driver or file system, or raise --timeout");
+  }
+  if (const Reply reply = software.await(deadline); reply.ok) {
+    facts.software = codec::decode<SoftwareFacts>(reply.body);
+  } else {
+    facts.software.findings.addHere(Grade::kWarning, "check-failed", "",
+                                    "the check of the plugin and of NCCL failed: " + reply.body,
+                                    "look for a stuck file system in PATH or LD_LIBRARY_PATH, or raise --timeout");
+  }
+  // The plugin only repeats what has been found already.
+  const auto stopsBraid = [](const Finding& one) { return one.code == "cannot-start" || one.code == "setting-bad"; };
+  if (std::any_of(facts.network.findings.all.begin(), facts.network.findings.all.end(), stopsBraid)) {
+    std::erase_if(facts.software.findings.all, stopsBraid);
+  }
+  settings_ = facts.network.settings;
+  return facts;
+}
+
+std::vector<Reply> Agent::probe(const std::vector<ProbeStep>& steps, Deadline deadline) {
+  for (const ProbeStep& step : steps) {
+    if (step.kind == ProbeStep::kListen) probes_.try_emplace(step.probe, makeProber(settings_, options_));
+    probes_.at(step.probe).ask(codec::encode(step));
+  }
+  std::vector<Reply> replies;
+  replies.reserve(steps.size());
+  for (const ProbeStep& step : steps) replies.push_back(probes_.at(step.probe).await(deadline));
+  return replies;
+}
+
+}  // namespace braid::doctor

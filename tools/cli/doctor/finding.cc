@@ -1,0 +1,49 @@
+#include "cli/doctor/finding.h"
+
+#include "common/text.h"
+
+namespace braid::doctor {
+
+void Findings::add(Grade grade, Code code, std::vector<Place> places, std::string what, std::string fix) {
+  all.push_back({grade, std::string(code.name), std::move(places), std::move(what), std::move(fix)});
+}
+
+void Findings::addHere(Grade grade, Code code, std::string part, std::string what, std::string fix) {
+  add(grade, code, {{"", std::move(part)}}, std::move(what), std::move(fix));
+}
+
+void Findings::quote(Grade grade, Code code, std::string_view message, std::string_view otherwise) {
+  const size_t cut = std::min(message.find("; "), message.find(": use "));
+  const std::string_view fix = cut == std::string_view::npos ? otherwise : message.substr(cut + 2);
+  addHere(grade, code, "", std::string(message.substr(0, cut)), std::string(fix));
+}
+
+void Findings::adopt(const Findings& theirs, const std::string& host) {
+  for (const Finding& finding : theirs.all) {
+    auto same = std::find_if(all.begin(), all.end(), [&](const Finding& known) {
+      return known.grade == finding.grade && known.what == finding.what && known.fix == finding.fix;
+    });
+    if (same == all.end()) same = all.insert(same, {finding.grade, finding.code, {}, finding.what, finding.fix});
+    for (const Place& place : finding.places) {
+      const Place there{host, place.part};
+      if (std::find(same->places.begin(), same->places.end(), there) == same->places.end()) {
+        same->places.push_back(there);
+      }
+    }
+  }
+}
+
+std::string someOf(const std::vector<std::string>& names) {
+  constexpr size_t kShown = 8;
+  std::string list;
+  for (size_t i = 0; i < std::min(names.size(), kShown); ++i) appendItem(list, names[i]);
+  return names.size() > kShown ? text("{} and {} more", list, names.size() - kShown) : list;
+}
+
+std::string rateText(double bitsPerSecond) {
+  const bool giga = bitsPerSecond >= 999.5e6;
+  const double number = bitsPerSecond / (giga ? 1e9 : 1e6);
+  return text("{:.{}g} {}bit/s", number, number >= 999.5 ? 6 : 3, giga ? 'G' : 'M');
+}
+
+}  // namespace braid::doctor

@@ -1,0 +1,38 @@
+// Leads the two ends of each of several links through a probe, in step.
+#pragma once
+
+#include "cli/doctor/cluster.h"
+#include "cli/doctor/panel.h"
+
+namespace braid::doctor {
+
+class LinkChecker {
+ public:
+  LinkChecker(Panel& panel, Cluster& cluster, const Options& options)
+      : panel_(panel), cluster_(cluster), options_(options) {}
+
+  void check(const std::vector<size_t>& links, std::chrono::milliseconds duration);
+
+ private:
+  struct Probe {
+    RailLink* link;
+    std::array<Reply, 2> replies{};  // of each end, to the last step
+    std::array<double, 2> rates{};
+  };
+  using Hosts = std::array<size_t, 2>;
+
+  // Keeps only the probes in which both ends took the step.
+  void step(std::chrono::milliseconds limit, const std::function<ProbeStep(const Probe&, size_t end)>& stepOf);
+  void recordFailure(const Probe& probe, int kind);
+  std::string routesFor(const RailLink& link, size_t end) const;
+  Hosts hostsOf(const RailLink& link) const;
+
+  Panel& panel_;
+  Cluster& cluster_;
+  const Options& options_;
+  std::vector<Probe> probes_;
+  // Of hosts whose interfaces have been tried: two that reach each other, if any do.
+  std::map<Hosts, std::optional<SitePair>> interfaces_;
+};
+
+}  // namespace braid::doctor

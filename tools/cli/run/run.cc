@@ -1,0 +1,42 @@
+#include "cli/run/run.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+#include "cli/shared/text.h"
+#include "common/error.h"
+
+namespace braid::env {
+namespace {
+
+constexpr int kCannotExecute = 126;
+constexpr int kNoSuchCommand = 127;
+
+}  // namespace
+
+// No option of `braid run` takes a value.
+size_t commandStart(std::span<char* const> arguments) {
+  if (arguments.size() < 2 || std::string_view(arguments[1]) != "run") return arguments.size();
+  size_t at = 2;
+  while (at < arguments.size() && arguments[at][0] == '-' && std::string_view(arguments[at]) != "--") ++at;
+  return at;
+}
+
+int become(std::span<char* const> command, const std::vector<Change>& changes) {
+  for (const auto& [name, value] : changes) {
+    const int result = value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
+    if (result != 0) throwErrno("change the environment");
+  }
+  std::vector<char*> words(command.begin(), command.end());
+  words.push_back(nullptr);
+  ::execvp(words[0], words.data());
+  const int cause = errno;
+  const bool missing = cause == ENOENT;
+  printError(text("braid: cannot run '{}': {}; check {}", words[0], describeErrno(cause),
+                  missing ? "its name and PATH" : "that it is a program, and its permissions"));
+  return missing ? kNoSuchCommand : kCannotExecute;
+}
+
+}  // namespace braid::env

@@ -1,0 +1,16 @@
+// `braid run`: becomes a command, so that its signals, streams and exit status are the command's own.
+#pragma once
+
+#include <span>
+
+#include "cli/env/changes.h"
+
+namespace braid::env {
+
+// Where the command starts in the arguments of `braid run`, or their number if they are another subcommand's.
+size_t commandStart(std::span<char* const> arguments);
+
+// Returns only if the command cannot start, with the status that a shell gives for that.
+int become(std::span<char* const> command, const std::vector<Change>& changes);
+
+}  // namespace braid::env

@@ -1,0 +1,78 @@
+#include "cli/shared/svg.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "common/text.h"
+#include "tuner/utf8.h"
+
+namespace braid {
+namespace {
+
+constexpr double kLogarithmSlack = 1e-9;  // for rounding
+
+std::string xmlEscaped(std::string_view raw) {
+  std::string safe;
+  for (const char letter : printable(tuner::validUtf8(raw))) {
+    const bool markup = std::string_view("<>&\"'").find(letter) != std::string_view::npos;
+    safe += markup ? text("&#{};", static_cast<int>(letter)) : std::string(1, letter);
+  }
+  return safe;
+}
+
+}  // namespace
+
+std::string svgPage(double width, double height, std::string_view content) {
+  return text(
+      "<svg xmlns='http://www.w3.org/2000/svg' width='{0}' height='{1}' viewBox='0 0 {0} {1}' "
+      "font-family='sans-serif' font-size='10'>\n<rect width='{0}' height='{1}' fill='white'/>\n{2}</svg>\n",
+      width, height, content);
+}
+
+std::string svgText(double x, double y, std::string_view words, std::string_view attributes) {
+  return text("<text x='{:.1f}' y='{:.1f}' {}>{}</text>\n", x, y, attributes, xmlEscaped(words));
+}
+
+std::string svgHeading(double x, double y, std::string_view words, double size, double room) {
+  const double fitting = std::min(size, room / (kLetterWidth * std::max<size_t>(words.size(), 1)));
+  return svgText(x, y, words, text("font-size='{:.1f}' font-weight='bold'", fitting));
+}
+
+std::string svgDot(double x, double y, std::string_view colour) {
+  return text("<circle cx='{:.1f}' cy='{:.1f}' r='2.5' fill='{}'/>\n", x, y, colour);
+}
+
+std::string svgLine(double x1, double y1, double x2, double y2, std::string_view colour, double width) {
+  return text("<path d='M{:.1f} {:.1f}L{:.1f} {:.1f}' stroke='{}' stroke-width='{}'/>\n", x1, y1, x2, y2, colour,
+              width);
+}
+
+std::string bytesLabel(double bytes) {
+  constexpr std::array<std::string_view, 6> kUnits{"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+  size_t unit = 0;
+  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
+  return text("{:g} {}", bytes, kUnits[unit]);
+}
+
+std::string timeLabel(double us) {
+  return us < 1e3 ? text("{:g} µs", us) : us < 1e6 ? text("{:g} ms", us / 1e3) : text("{:g} s", us / 1e6);
+}
+
+LogAxis::LogAxis(double base, double least, double most)
+    : base_(base), first_(std::floor(power(least) + kLogarithmSlack)), last_(std::ceil(power(most) - kLogarithmSlack)) {
+  if (first_ < last_) return;
+  --first_;
+  ++last_;
+}
+
+std::vector<double> LogAxis::ticks(int mostGaps) const {
+  const int step = (last_ - first_ - 1) / mostGaps + 1;
+  std::vector<double> values;
+  for (int exponent = first_; exponent <= last_; exponent += step) values.push_back(std::pow(base_, exponent));
+  return values;
+}
+
+double LogAxis::power(double value) const { return std::log(value) / std::log(base_); }
+
+}  // namespace braid

@@ -1,0 +1,27 @@
+// Turns one process's counters into rates and percentiles, peer by peer. Pure.
+#pragma once
+
+#include <map>
+
+#include "cli/top/counters.h"
+#include "cli/top/snapshot.h"
+
+namespace braid::top {
+
+class History {
+ public:
+  // The process at `now`, with the rates since the call before. It is running unless its heartbeat says otherwise.
+  Process advance(Counters counters, watch::Stamp now);
+
+  // Of the last call.
+  const std::optional<Counters>& counters() const { return before_; }
+
+ private:
+  using Histogram = std::array<double, watch::Latencies::kBuckets>;
+
+  std::optional<Counters> before_;
+  watch::Stamp beforeAt_ = 0;
+  std::map<uint64_t, Histogram> latencies_;  // of sends, by peer, with the past fading
+};
+
+}  // namespace braid::top

@@ -1,0 +1,158 @@
+#include "cli/trace/perfetto.h"
+
+#include <queue>
+#include <set>
+#include <tuple>
+#include <unordered_set>
+
+#include "cli/shared/figures.h"
+
+namespace braid::trace {
+namespace {
+
+using Message = Timeline::Message;
+using watch::MessageRecord;
+
+std::string microseconds(int64_t nanoseconds) { return text("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000); }
+
+struct Span {
+  size_t stage;
+  int64_t from;
+  int64_t to;
+};
+
+// Empty stages are left out. The wire's lasts at least 1 ns, for the flow to hold on to.
+std::vector<Span> spansOf(const Timeline& timeline, const Message& message) {
+  const auto stamps = stampsOf(*message.record);
+  std::vector<Span> spans;
+  int64_t from = timeline.startOf(message);
+  for (size_t stage = 0; stage < kStages; ++stage) {
+    if (stamps[stage] == 0) continue;
+    const auto next = std::find_if(stamps.begin() + stage + 1, stamps.end(), [](auto stamp) { return stamp != 0; });
+    const int64_t to = std::max(next == stamps.end() ? timeline.endOf(message) : timeline.timeOf(message.file, *next),
+                                from + (stage == kWireStage));
+    if (to > from) spans.push_back({stage, from, to});
+    from = to;
+  }
+  return spans;
+}
+
+std::string argumentsOf(const MessageRecord& record) {
+  std::string rails;
+  for (int rail = 0; rail < 64; ++rail) {
+    if ((record.rails >> rail & 1) != 0) appendItem(rails, std::to_string(rail), " ");
+  }
+  std::string arguments = text(R"("bytes":{},"connection":"{:016x}","tag":{},"slices":{},"rails":"{}")", record.bytes,
+                               record.connection, record.tag, record.slices, rails);
+  if (record.ordinal != MessageRecord::kNoOrdinal) arguments += text(R"(,"ordinal":{})", record.ordinal);
+  if ((record.flags & MessageRecord::kEager) != 0) arguments += R"(,"eager":true)";
+  if ((record.flags & MessageRecord::kCredited) != 0) arguments += R"(,"credited":true)";
+  if ((record.flags & MessageRecord::kReplayed) != 0) arguments += R"(,"replayed":true)";
+  return arguments;
+}
+
+// Slices on one row must not overlap. Messages come in the order of their starts.
+class Rows {
+ public:
+  size_t take(int64_t from, int64_t to) {
+    for (; !busy_.empty() && busy_.top().first < from; busy_.pop()) free_.insert(busy_.top().second);
+    const size_t row = free_.empty() ? busy_.size() : free_.extract(free_.begin()).value();
+    busy_.emplace(to, row);
+    return row;
+  }
+
+ private:
+  using Use = std::pair<int64_t, size_t>;  // until when, and which
+  std::priority_queue<Use, std::vector<Use>, std::greater<>> busy_;
+  std::set<size_t> free_;
+};
+
+class EventWriter {
+ public:
+  EventWriter(const Timeline& timeline, const Selection& selection)
+      : timeline_(timeline), selected_(selection.begin(), selection.end()), lastThread_(timeline.files().size()) {
+    for (size_t i = 0; i < timeline.files().size(); ++i) {
+      add(text(R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", i + 1,
+               quotedAscii(nameOf(timeline.files()[i]))));
+    }
+  }
+
+  // Those of one process, peer and direction.
+  void addGroup(std::span<const Message* const> messages) {
+    const MessageRecord& first = *messages.front()->record;
+    const std::string title = text("{} {}", isSend(first) ? "to" : "from", timeline_.peerOf(first));
+    const size_t process = messages.front()->file + 1;
+    const size_t firstThread = lastThread_ + 1;
+    Rows rows;
+    for (const Message* message : messages) {
+      const std::vector<Span> spans = spansOf(timeline_, *message);
+      const int64_t from = timeline_.startOf(*message);
+      const int64_t to = spans.empty() ? from : spans.back().to;
+      const size_t thread = firstThread + rows.take(from, to);
+      const std::string place = text(R"("pid":{},"tid":{})", process, thread);
+      if (thread > lastThread_) {
+        lastThread_ = thread;
+        add(text(R"({{"ph":"M","name":"thread_name",{},"args":{{"name":{}}}}})", place, quotedAscii(title)));
+      }
+      const std::string name =
+          text("{}{}", isUnfinished(*message->record) ? "unfinished " : "", isSend(first) ? "send" : "receive");
+      addSlice(name, place, from, to, text(R"(,"args":{{{}}})", argumentsOf(*message->record)));
+      for (const Span& span : spans) {
+        addSlice(stageName(first.direction, span.stage), place, span.from, span.to,
+                 span.stage == kWireStage ? flowOf(*message) : "");
+      }
+    }
+  }
+
+  std::string finish() && {
+    return std::move(json_) + text(R"(],"displayTimeUnit":"ns","metadata":{{"braid_schema_version":{}}}}})"
+                                   "\n",
+                                   kTraceSchema);
+  }
+
+ private:
+  void add(std::string_view event) {
+    if (json_.back() != '[') json_ += ",\n";
+    json_ += event;
+  }
+
+  void addSlice(std::string_view name, std::string_view place, int64_t from, int64_t to, std::string_view more) {
+    add(text(R"({{"ph":"X","name":"{}",{},"ts":{},"dur":{}{}}})", name, place, microseconds(from),
+             microseconds(to - from), more));
+  }
+
+  // Perfetto refuses a flow that ends before it starts.
+  std::string flowOf(const Message& message) const {
+    if (!selected_.contains(message.partner) || message.partner->record->firstSlice == 0) return {};
+    const bool sends = isSend(*message.record);
+    const Message& send = sends ? message : *message.partner;
+    const auto firstSliceOf = [&](const Message& end) { return timeline_.timeOf(end.file, end.record->firstSlice); };
+    if (firstSliceOf(*send.partner) <= firstSliceOf(send)) return {};
+    return text(R"(,"bind_id":"0x{:x}","flow_{}":true)", &send - timeline_.messages().data() + 1, sends ? "out" : "in");
+  }
+
+  const Timeline& timeline_;
+  const std::unordered_set<const Message*> selected_;
+  size_t lastThread_;  // numbered after the processes, whose numbers would make them main threads
+  std::string json_ = R"({"traceEvents":[)";
+};
+
+}  // namespace
+
+std::string formatPerfetto(const Timeline& timeline, Selection selection) {
+  const auto groupOf = [](const Message* message) {
+    return std::tuple(message->file, message->record->peerRank, message->record->peerProcess,
+                      message->record->direction);
+  };
+  std::ranges::sort(selection, {}, [&](const Message* m) { return std::pair(groupOf(m), timeline.startOf(*m)); });
+  EventWriter writer(timeline, selection);
+  for (auto first = selection.begin(); first != selection.end();) {
+    const auto last =
+        std::find_if(first, selection.end(), [&](auto* other) { return groupOf(other) != groupOf(*first); });
+    writer.addGroup({first, last});
+    first = last;
+  }
+  return std::move(writer).finish();
+}
+
+}  // namespace braid::trace

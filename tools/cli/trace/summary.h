@@ -1,0 +1,11 @@
+// Where the time went, in a few lines. Pure.
+#pragma once
+
+#include "cli/trace/perfetto.h"
+
+namespace braid::trace {
+
+// Of the selected messages, with what the files lack and how well the clocks are known.
+std::string formatSummary(const Timeline& timeline, const Selection& selection);
+
+}  // namespace braid::trace

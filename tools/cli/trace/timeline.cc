@@ -1,0 +1,103 @@
+#include "cli/trace/timeline.h"
+
+#include <cmath>
+#include <tuple>
+
+#include "common/text.h"
+
+namespace braid::trace {
+namespace {
+
+watch::Stamp firstStampOf(const watch::MessageRecord& record) {
+  const auto stamps = stampsOf(record);
+  return *std::ranges::find_if(stamps, [](watch::Stamp stamp) { return stamp != 0; });
+}
+
+}  // namespace
+
+Timeline::Timeline(std::vector<TraceFile> files) : files_(std::move(files)) {
+  std::ranges::stable_sort(files_, {}, [](const TraceFile& file) {
+    return std::tuple(file.header.self.rank, file.header.self.host.view(), file.header.self.pid);
+  });
+  for (size_t i = 0; i < files_.size(); ++i) {
+    fileOfProcess_[files_[i].header.self.process] = i;
+    for (const watch::MessageRecord& record : files_[i].messages) messages_.push_back({i, &record});
+  }
+  findClocks();
+  match();
+  align();
+}
+
+void Timeline::findClocks() {
+  const int64_t sharedWall = files_.front().header.started.wall;
+  std::map<std::string_view, size_t> known;
+  for (const TraceFile& file : files_) {
+    const watch::TraceHeader& header = file.header;
+    const std::string_view host = header.self.host.view();
+    const auto [entry, isNew] =
+        known.try_emplace(header.bootId.view().empty() ? host : header.bootId.view(), known.size());
+    if (isNew) clocks_.push_back({std::string(host), header.started.wall - sharedWall - header.started.steady});
+    clockOfFile_.push_back(entry->second);
+  }
+}
+
+void Timeline::match() {
+  const auto keyOf = [](const Message& message) {
+    return std::tuple(message.record->connection, message.record->tag, message.record->ordinal);
+  };
+  std::ranges::sort(messages_, {}, [&](const Message& m) { return std::pair(keyOf(m), m.record->direction); });
+  for (size_t i = 1; i < messages_.size(); ++i) {
+    Message& send = messages_[i - 1];
+    Message& receive = messages_[i];
+    if (keyOf(send) != keyOf(receive) || send.record->ordinal == watch::MessageRecord::kNoOrdinal) continue;
+    if (!isSend(*send.record) || isSend(*receive.record)) continue;
+    send.partner = &receive;
+    receive.partner = &send;
+  }
+}
+
+void Timeline::align() {
+  std::vector<Crossing> crossings;
+  for (const Message& send : messages_) {
+    if (!isSend(*send.record) || !send.partner) continue;
+    const Message& receive = *send.partner;
+    if (clockOfFile_[send.file] == clockOfFile_[receive.file]) continue;
+    if (send.record->firstSlice == 0 || receive.record->firstSlice == 0) continue;
+    crossings.push_back({clockOfFile_[send.file], clockOfFile_[receive.file],
+                         readingOf(send.file, send.record->firstSlice),
+                         readingOf(receive.file, receive.record->firstSlice)});
+  }
+  const std::vector<Correction> corrections = alignClocks(clocks_.size(), std::move(crossings));
+  for (size_t i = 0; i < clocks_.size(); ++i) clocks_[i].correction = corrections[i];
+
+  origin_ = HUGE_VAL;
+  for (const auto& [file, record, partner] : messages_) {
+    origin_ = std::min(origin_, clocks_[clockOfFile_[file]].correction.apply(readingOf(file, firstStampOf(*record))));
+  }
+}
+
+double Timeline::readingOf(size_t file, watch::Stamp stamp) const {
+  return static_cast<double>(stamp + clocks_[clockOfFile_[file]].shift);
+}
+
+int64_t Timeline::timeOf(size_t file, watch::Stamp stamp) const {
+  const double time = clocks_[clockOfFile_[file]].correction.apply(readingOf(file, stamp)) - origin_;
+  return std::llround(std::clamp(time, 0.0, static_cast<double>(kLatestStamp)));
+}
+
+int64_t Timeline::startOf(const Message& message) const { return timeOf(message.file, firstStampOf(*message.record)); }
+
+int64_t Timeline::endOf(const Message& message) const {
+  const watch::Stamp last = stampsOf(*message.record)[lastStampOf(*message.record)];
+  return timeOf(message.file,
+                isUnfinished(*message.record) ? std::max(last, files_[message.file].header.flushed.steady) : last);
+}
+
+std::string Timeline::peerOf(const watch::MessageRecord& record) const {
+  if (const auto known = fileOfProcess_.find(record.peerProcess); known != fileOfProcess_.end()) {
+    return nameOf(files_[known->second]);
+  }
+  return record.peerRank >= 0 ? text("rank {}", record.peerRank) : text("pid {}", record.peerPid);
+}
+
+}  // namespace braid::trace

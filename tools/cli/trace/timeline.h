@@ -1,0 +1,58 @@
+// The messages of all files on one clock, each with its other end. Pure.
+#pragma once
+
+#include <map>
+
+#include "cli/trace/clocks.h"
+#include "cli/trace/stages.h"
+#include "cli/trace/trace_file.h"
+
+namespace braid::trace {
+
+class Timeline {
+ public:
+  struct Message {
+    size_t file;
+    const watch::MessageRecord* record;
+    const Message* partner = nullptr;
+  };
+
+  // What the processes of one running kernel share.
+  struct HostClock {
+    std::string host;
+    int64_t shift;  // from its stamps to the wall clock, less a time that all share
+    Correction correction;
+  };
+
+  // At least one.
+  explicit Timeline(std::vector<TraceFile> files);
+  Timeline(const Timeline&) = delete;
+  Timeline& operator=(const Timeline&) = delete;
+
+  const std::vector<TraceFile>& files() const { return files_; }  // by rank
+  const std::vector<Message>& messages() const { return messages_; }
+  const std::vector<HostClock>& clocks() const { return clocks_; }
+
+  // Nanoseconds since the earliest message began.
+  int64_t timeOf(size_t file, watch::Stamp stamp) const;
+  int64_t startOf(const Message& message) const;
+  // An unfinished message lasts until its file's last write.
+  int64_t endOf(const Message& message) const;
+
+  std::string peerOf(const watch::MessageRecord& record) const;
+
+ private:
+  void findClocks();
+  void match();
+  void align();
+  double readingOf(size_t file, watch::Stamp stamp) const;
+
+  std::vector<TraceFile> files_;
+  std::vector<Message> messages_;
+  std::vector<HostClock> clocks_;
+  std::vector<size_t> clockOfFile_;
+  std::map<uint64_t, size_t> fileOfProcess_;
+  double origin_ = 0;
+};
+
+}  // namespace braid::trace

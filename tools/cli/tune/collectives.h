@@ -1,0 +1,32 @@
+// The collective library on a worker's communicator. It is loaded, so that what is timed is what jobs run.
+#pragma once
+
+#include "braid/braid.h"
+#include "cli/tune/nccl.h"
+
+namespace braid::tune {
+
+class Collectives {
+ public:
+  // Throws if this host has none.
+  static Library load();
+
+  // All ranks of the communicator make theirs together.
+  Collectives(const Nccl& nccl, const Gpu& gpu);
+  // Not in a destructor, which after a failure would wait for a kernel that never ends.
+  void close() const;
+
+  std::vector<std::string> contenders() const;
+  void enqueue(const std::string& schedule, size_t floatsEach) const;
+
+ private:
+  void check(braidResult_t result) const;
+
+  Library library_;
+  const Gpu& gpu_;
+  braidComm_t comm_ = nullptr;
+  decltype(braidScheduleFind)* find_ = library_.find<decltype(braidScheduleFind)>("braidScheduleFind");
+  decltype(braidScheduleRun)* run_ = library_.find<decltype(braidScheduleRun)>("braidScheduleRun");
+};
+
+}  // namespace braid::tune

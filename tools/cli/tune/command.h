@@ -1,0 +1,63 @@
+#pragma once
+
+#include <filesystem>
+
+#include "cli/shared/command.h"
+#include "cli/tune/tune.h"
+
+namespace braid::cli {
+
+class TuneCommand : public Command {
+ public:
+  explicit TuneCommand(CLI::App& braid)
+      : Command(braid, "tune", "Measure NCCL's algorithms under a launcher, one rank a GPU, and write a profile") {
+    app_.option_defaults()->group("Result");
+    auto* output = app_.add_option("-o,--output", options_.output, "The profile to write (braid-profile.toml)");
+    output->type_name("FILE");
+    auto* check = app_.add_option("--check", options_.check, "Write none, but judge this one against NCCL's choices");
+    check->type_name("PROFILE")->excludes(output);
+    app_.add_option("--plot", options_.plot, "Measured against predicted, as SVG (beside a new profile)")
+        ->type_name("FILE");
+    app_.add_flag("--json", options_.json, "Print the check as JSON")->needs(check);
+
+    app_.option_defaults()->group("Measuring");
+    app_.add_option("--op", ops_, "Collectives, such as allreduce,alltoall (all six)")
+        ->delimiter(',')
+        ->type_name("NAME");
+    addSize("-b,--minbytes", options_.minBytes, "First size: the whole buffer, as in nccl-tests (1K)");
+    addSize("-e,--maxbytes", options_.maxBytes, "Last size (64M)");
+    addNumber("-f,--stepfactor", options_.factor, 2, 1 << 20, "Factor from one size to the next (2)");
+    addNumber("--rounds", options_.rounds, 1, 1000, "Samples of each choice (5)");
+
+    app_.option_defaults()->group("Job");
+    app_.add_option("--nccl", options_.nccl, "The NCCL that your jobs use (libnccl.so.2)")->type_name("PATH");
+    addRendezvous(options_.rendezvous, options_.job);
+    addNumber("--timeout", timeoutSeconds_, 1, 1'000'000, "Fail when a step takes more seconds than this (120)");
+  }
+
+  int run() {
+    settleSizes(options_.minBytes, options_.maxBytes);
+    options_.timeout = std::chrono::seconds(timeoutSeconds_);
+    if (app_.count("--check") != 0 && options_.check.empty()) {
+      throw Error(Fault::kUsage, "--check is empty; give it a profile's path or name");
+    }
+    if (options_.check.empty() && app_.count("--plot") == 0) {
+      options_.plot = std::filesystem::path(options_.output).replace_extension(".svg");
+    }
+    if (options_.plot == options_.output)
+      throw Error(Fault::kUsage, "the plot would replace the profile; change -o or --plot");
+    if (!ops_.empty()) options_.ops.clear();
+    for (const std::string& name : ops_) {
+      const tuner::Op op = tuner::parseOp(name);
+      if (std::ranges::count(options_.ops, op) == 0) options_.ops.push_back(op);
+    }
+    return tune::run(options_);
+  }
+
+ private:
+  tune::Options options_;
+  std::vector<std::string> ops_;
+  int timeoutSeconds_ = 120;
+};
+
+}  // namespace braid::cli

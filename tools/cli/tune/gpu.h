@@ -1,0 +1,41 @@
+// One rank's GPU, through the driver API, so that the build needs no CUDA.
+#pragma once
+
+#include <chrono>
+#include <functional>
+
+#include "cli/tune/library.h"
+#include "common/cuda/driver.h"
+
+namespace braid::tune {
+
+// It lives as long as its process, whose end frees what it holds.
+class Gpu {
+ public:
+  // The ranks of a host take its visible GPUs in turn.
+  Gpu(int placeOnHost, uint64_t bufferBytes);
+
+  void* input() const { return reinterpret_cast<void*>(input_); }
+  void* output() const { return reinterpret_cast<void*>(output_); }
+  gpu::cu::Stream stream() const { return stream_; }
+
+  // How long the GPU takes for what `enqueue` puts on the stream. `meanwhile` may throw to end the wait.
+  std::chrono::nanoseconds time(const std::function<void()>& enqueue, const std::function<void()>& meanwhile);
+
+ private:
+  // The arguments must have exactly the types of the function's parameters.
+  template <typename... Arguments>
+  void call(const char* name, Arguments... arguments) const {
+    check(cuda_.find<gpu::cu::Result(Arguments...)>(name)(arguments...), name);
+  }
+  void check(gpu::cu::Result result, const char* name) const;
+
+  Library cuda_;
+  gpu::cu::Address input_ = 0;
+  gpu::cu::Address output_ = 0;
+  gpu::cu::Stream stream_ = nullptr;
+  gpu::cu::Event start_ = nullptr;
+  gpu::cu::Event end_ = nullptr;
+};
+
+}  // namespace braid::tune

@@ -1,0 +1,69 @@
+// The part of NCCL's API that `braid tune` calls, loaded at run time so that it measures the user's own NCCL.
+#pragma once
+
+#include <array>
+
+#include "cli/tune/gpu.h"
+#include "tuner/choice.h"
+
+struct ncclComm;
+
+namespace braid::tune {
+
+inline constexpr int kFloat = 7;  // as an ncclDataType_t
+
+// It has one communicator at a time.
+class Nccl {
+ public:
+  Nccl(const std::string& file, Gpu& gpu);
+
+  int version() const { return version_; }
+  ncclComm* comm() const { return comm_; }
+  // What each rank has for another, in a buffer of `bytes`.
+  size_t floatsEach(uint64_t bytes) const;
+
+  std::string makeId() const;
+  void join(std::string_view id, int rank, int ranks);
+  void leave();
+
+  void enqueue(tuner::Op op, uint64_t bytes) const;
+  // Throws if the communicator has failed in the background.
+  void checkHealth() const;
+
+ private:
+  using Comm = ncclComm*;
+  using Stream = gpu::cu::Stream;
+  using Id = std::array<char, 128>;
+
+  void enqueueAllToAll(size_t countEach) const;
+  void check(int result) const;
+
+  Library library_;
+  Gpu& gpu_;
+  int version_ = 0;
+  Comm comm_ = nullptr;
+  int ranks_ = 0;
+
+  // Found once, since launching is part of what is timed. The ints are a type, then an operator, root or peer.
+  template <typename... Ints>
+  using Collective = int(const void* input, void* output, size_t count, Ints..., Comm, Stream);
+  using Transfer = int(void* buffer, size_t count, int type, int peer, Comm, Stream);
+  Collective<int, int>* broadcast_ = library_.find<Collective<int, int>>("ncclBroadcast");
+  Collective<int, int, int>* reduce_ = library_.find<Collective<int, int, int>>("ncclReduce");
+  Collective<int>* allGather_ = library_.find<Collective<int>>("ncclAllGather");
+  Collective<int, int>* reduceScatter_ = library_.find<Collective<int, int>>("ncclReduceScatter");
+  Collective<int, int>* allReduce_ = library_.find<Collective<int, int>>("ncclAllReduce");
+  Transfer* send_ = library_.find<Transfer>("ncclSend");
+  Transfer* receive_ = library_.find<Transfer>("ncclRecv");
+  int (*groupStart_)() = library_.find<int()>("ncclGroupStart");
+  int (*groupEnd_)() = library_.find<int()>("ncclGroupEnd");
+  int (*asyncError_)(Comm, int*) = library_.find<int(Comm, int*)>("ncclCommGetAsyncError");
+};
+
+// "2.28.3" for 22803.
+std::string nameOfVersion(int code);
+
+// The bytes of buffer that `ranks` ranks need for a collective of `bytes`.
+uint64_t bufferBytesFor(uint64_t bytes, int ranks);
+
+}  // namespace braid::tune
