@@ -1,6 +1,7 @@
-# spdlog, fmt and verbs.h are used as headers alone, so that the plugin needs only glibc to load.
+# spdlog, fmt, RapidJSON and verbs.h are used as headers alone, so that the plugin needs only glibc to load.
 find_path(SPDLOG_INCLUDE spdlog/logger.h DOC "spdlog's headers (libspdlog-dev)" REQUIRED)
 find_path(FMT_INCLUDE fmt/format.h DOC "fmt's headers (libfmt-dev)" REQUIRED)
+find_path(RAPIDJSON_INCLUDE rapidjson/encodedstream.h DOC "RapidJSON's headers (rapidjson-dev)" REQUIRED)
 find_path(VERBS_INCLUDE infiniband/verbs.h DOC "rdma-core's headers (libibverbs-dev)" REQUIRED)
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -17,9 +18,11 @@ add_library(braid_common STATIC
   common/settings.cc
   common/system.cc
   common/text.cc
+  common/text_file.cc
 )
 target_include_directories(braid_common PUBLIC .)
 target_include_directories(braid_common SYSTEM PUBLIC ${SPDLOG_INCLUDE} ${FMT_INCLUDE} ${VERBS_INCLUDE})
+target_include_directories(braid_common SYSTEM PRIVATE ${RAPIDJSON_INCLUDE})
 target_compile_definitions(braid_common PUBLIC FMT_HEADER_ONLY PRIVATE SPDLOG_FMT_EXTERNAL)
 target_link_libraries(braid_common PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -2,7 +2,7 @@
 
 #include "collective/chakra.h"
 #include "collective/formats.h"
-#include "tuner/utf8.h"
+#include "common/text.h"
 
 namespace braid::collective {
 namespace {
@@ -42,7 +42,7 @@ std::string metadataOf(const Schedule& schedule, int rank) {
   attributes.words("schema", "1.0.2-chakra.0.0.4");
   if (schedule.collective != Collective::kTraffic) attributes.words("collective", nameOf(schedule.collective));
   attributes.int32("braid_version", chakra::kBraidVersion);
-  attributes.words("braid_name", tuner::validUtf8(schedule.name));
+  attributes.words("braid_name", validUtf8(schedule.name));
   attributes.int32("braid_ranks", schedule.ranks);
   attributes.int32("braid_scratch_chunks", schedule.scratchChunks[rank]);
   attributes.flag("braid_in_place", schedule.inPlace);

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "tuner/text_file.h"
+#include "common/text_file.h"
 
 namespace braid::collective {
 namespace {
@@ -31,7 +31,7 @@ Schedule loadChakra(const std::string& prefix) {
   }
   size_t bytes = 0;
   const auto contentOf = [&](int rank) {
-    std::string content = tuner::readSmallFile(chakraFile(prefix, rank), kAdvice, kMostScheduleBytes);
+    std::string content = readSmallFile(chakraFile(prefix, rank), kAdvice, kMostScheduleBytes);
     bytes += content.size();
     if (bytes > kMostScheduleBytes) throw pastLimit(kMostScheduleBytes, "bytes in its files").within(printable(prefix));
     return content;
@@ -43,7 +43,7 @@ Schedule loadChakra(const std::string& prefix) {
 
 Schedule loadSchedule(const std::string& path) {
   if (const std::optional<std::string> prefix = chakraPrefixOf(path)) return loadChakra(*prefix);
-  return parseMsccl(tuner::readSmallFile(path, kAdvice, kMostScheduleBytes), path);
+  return parseMsccl(readSmallFile(path, kAdvice, kMostScheduleBytes), path);
 }
 
 std::string chakraFile(std::string_view prefix, int rank) { return text("{}.{}{}", prefix, rank, kTraceSuffix); }

@@ -5,7 +5,7 @@
 #include <pugixml.hpp>
 
 #include "collective/formats.h"
-#include "tuner/text_file.h"
+#include "common/text_file.h"
 
 namespace braid::collective {
 namespace {
@@ -81,7 +81,7 @@ class Tree {
   }
 
   Error errorAt(size_t offset, std::string_view message) const {
-    return tuner::errorInFile(file_, 1 + countLines(before_) + countLines(part_.substr(0, offset)), message);
+    return errorInFile(file_, 1 + countLines(before_) + countLines(part_.substr(0, offset)), message);
   }
 
   std::string_view part_;
@@ -292,7 +292,7 @@ std::string outlineOf(std::string_view content, const std::vector<std::string_vi
 
 Schedule parseMsccl(std::string_view content, std::string_view file) {
   std::string decoded;
-  if (content.find('\0') != std::string_view::npos) content = decoded = tuner::decodeText(content, file);  // UTF-16
+  if (content.find('\0') != std::string_view::npos) content = decoded = decodeText(content, file);  // UTF-16
 
   const std::vector<std::string_view> gpus = findGpus(content);
   const std::string outlineText = outlineOf(content, gpus);

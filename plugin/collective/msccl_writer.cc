@@ -5,7 +5,7 @@
 #include <pugixml.hpp>
 
 #include "collective/formats.h"
-#include "tuner/utf8.h"
+#include "common/text.h"
 
 namespace braid::collective {
 namespace {
@@ -108,7 +108,7 @@ std::string openingTagOf(const Schedule& schedule) {
     channels = std::max<int64_t>(channels, std::min(step.channel, INT32_MAX - 1) + 1);
   pugi::xml_document document;
   pugi::xml_node algo = document.append_child("algo");
-  algo.append_attribute("name") = tuner::validUtf8(printable(schedule.name)).c_str();
+  algo.append_attribute("name") = validUtf8(printable(schedule.name)).c_str();
   algo.append_attribute("proto") = "Simple";
   put(algo, "nchannels", channels);
   put(algo, "nchunksperloop", schedule.outputChunks());

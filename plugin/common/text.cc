@@ -1,24 +1,39 @@
 #include "common/text.h"
 
+#include <rapidjson/encodings.h>
+#include <rapidjson/memorystream.h>
+
 #include <algorithm>
 #include <charconv>
-
-#include "common/utf8.h"
 
 namespace braid {
 namespace {
 
-// Whether a terminal, an editor or an XML parser would take it for more than a letter. UTF-8 sorts as its numbers do.
-bool isControl(std::string_view character) {
-  constexpr std::pair<std::string_view, std::string_view> kRanges[] = {
-      {"\x7f", "\u009f"},
-      {"\xe2\x80\xa8", "\xe2\x80\xae"},  // ends of lines, turns of direction
-      {"\xe2\x81\xa6", "\xe2\x81\xa9"},  // more turns
-      {"\xef\xbf\xbe", "\xef\xbf\xbf"},  // not allowed in XML
+// Whether a terminal, an editor or an XML parser would take it for more than a letter.
+bool isControl(unsigned codePoint) {
+  constexpr std::pair<unsigned, unsigned> kRanges[] = {
+      {0x00, 0x1f},      // the C0 controls
+      {0x7f, 0x9f},      // delete, and the C1 controls
+      {0x2028, 0x202e},  // ends of lines, turns of direction
+      {0x2066, 0x2069},  // more turns
+      {0xfffe, 0xffff},  // not allowed in XML
   };
-  return character < " " || std::ranges::any_of(kRanges, [&](const auto& range) {
-           return character >= range.first && character <= range.second;
-         });
+  return std::ranges::any_of(kRanges,
+                             [&](auto range) { return codePoint >= range.first && codePoint <= range.second; });
+}
+
+struct Utf8Character {
+  std::string_view bytes;
+  std::optional<unsigned> codePoint;  // unset for one byte that starts no character
+};
+
+Utf8Character takeCharacter(std::string_view& raw) {
+  rapidjson::MemoryStream input(raw.data(), raw.size());
+  unsigned codePoint = 0;
+  const bool valid = rapidjson::UTF8<>::Decode(input, &codePoint);
+  const std::string_view bytes = raw.substr(0, valid ? input.Tell() : 1);
+  raw.remove_prefix(bytes.size());
+  return {bytes, valid ? std::optional(codePoint) : std::nullopt};
 }
 
 }  // namespace
@@ -28,16 +43,23 @@ std::string formatPacked(fmt::string_view pattern, fmt::format_args args) { retu
 std::string printable(std::string_view raw) {
   std::string safe;
   while (!raw.empty()) {
-    const size_t length = characterLength(raw);
-    const std::string_view character = raw.substr(0, std::max<size_t>(length, 1));
-    raw.remove_prefix(character.size());
-    if (length != 0 && !isControl(character)) {
-      safe += character;
+    const auto [bytes, codePoint] = takeCharacter(raw);
+    if (codePoint && !isControl(*codePoint)) {
+      safe += bytes;
       continue;
     }
-    for (const unsigned char byte : character) safe += text("\\x{:02x}", byte);
+    for (const unsigned char byte : bytes) safe += text("\\x{:02x}", byte);
   }
   return safe;
+}
+
+std::string validUtf8(std::string_view raw) {
+  std::string valid;
+  while (!raw.empty()) {
+    const auto [bytes, codePoint] = takeCharacter(raw);
+    valid += codePoint ? bytes : "\ufffd";
+  }
+  return valid;
 }
 
 std::string_view trim(std::string_view input) {

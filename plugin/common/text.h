@@ -22,6 +22,9 @@ std::string text(fmt::format_string<Args...> pattern, Args&&... args) {
 // Makes a user's or a peer's text safe for a log line: control bytes become \xNN.
 std::string printable(std::string_view raw);
 
+// For formats that allow nothing but UTF-8: each byte that is not part of a character becomes U+FFFD.
+std::string validUtf8(std::string_view raw);
+
 std::string_view trim(std::string_view input);
 std::string lowercase(std::string_view input);
 

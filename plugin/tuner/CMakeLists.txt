@@ -20,7 +20,6 @@ add_library(braid_tuner STATIC
   profile_writer.cc
   rules.cc
   shape.cc
-  text_file.cc
   tuner.cc
   tuning.cc
 )

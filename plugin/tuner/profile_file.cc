@@ -5,8 +5,8 @@
 #include <tuple>
 
 #include "common/settings.h"
+#include "common/text_file.h"
 #include "tuner/builtin_profiles.h"
-#include "tuner/text_file.h"
 #include "tuner/toml.h"
 
 namespace braid::tuner {

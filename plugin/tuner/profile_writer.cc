@@ -2,7 +2,6 @@
 
 #include "common/text.h"
 #include "tuner/profile_file.h"
-#include "tuner/utf8.h"
 
 namespace braid::tuner {
 namespace {

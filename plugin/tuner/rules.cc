@@ -4,9 +4,9 @@
 #include <climits>
 
 #include "common/settings.h"
+#include "common/text_file.h"
 #include "tuner/csv.h"
 #include "tuner/shape.h"
-#include "tuner/text_file.h"
 
 namespace braid::tuner {
 namespace {

@@ -39,7 +39,7 @@ target_link_libraries(braid_tune PUBLIC braid_ranks braid_tuner PRIVATE nlohmann
 add_library(braid_top STATIC
   top/counters.cc top/frame.cc top/history.cc top/metrics.cc top/nic_counters.cc top/sampler.cc top/sections.cc
   top/segment.cc top/snapshot_json.cc top/table.cc top/terminal.cc top/top.cc top/waits.cc)
-target_link_libraries(braid_top PUBLIC braid_cli_shared PRIVATE braid_tuner nlohmann_json::nlohmann_json)
+target_link_libraries(braid_top PUBLIC braid_cli_shared PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_trace STATIC
   trace/clocks.cc trace/perfetto.cc trace/summary.cc trace/timeline.cc trace/trace.cc trace/trace_file.cc)

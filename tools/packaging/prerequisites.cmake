@@ -7,12 +7,12 @@ endif()
 
 function(find_missing_packages result)
   set(headers spdlog/logger.h fmt/format.h infiniband/verbs.h toml++/toml.h CLI/CLI.hpp nlohmann/json.hpp
-              pugixml.hpp protozero/pbf_message.hpp)
+              pugixml.hpp protozero/pbf_message.hpp rapidjson/encodedstream.h)
   set(packages libspdlog-dev libfmt-dev libibverbs-dev libtomlplusplus-dev libcli11-dev nlohmann-json3-dev
-               libpugixml-dev libprotozero-dev)
+               libpugixml-dev libprotozero-dev rapidjson-dev)
   # A library counts as found wherever the user has pointed its own variable.
   set(overrides SPDLOG_INCLUDE FMT_INCLUDE VERBS_INCLUDE TOML_INCLUDE CLI11_DIR nlohmann_json_DIR
-                PUGIXML_INCLUDE PROTOZERO_INCLUDE)
+                PUGIXML_INCLUDE PROTOZERO_INCLUDE RAPIDJSON_INCLUDE)
   set(missing)
   foreach(header package override IN ZIP_LISTS headers packages overrides)
     unset(folder)
@@ -59,6 +59,7 @@ if(missing_packages)
   message(FATAL_ERROR "Braid needs headers that are not installed. On Debian or Ubuntu, run:\n"
                       "  sudo apt-get install ${missing_packages}\n"
                       "Elsewhere, install their equivalents. With conda, put the environment in CMAKE_PREFIX_PATH after:\n"
-                      "  conda install -c conda-forge spdlog fmt rdma-core tomlplusplus cli11 nlohmann_json pugixml\n"
+                      "  conda install -c conda-forge spdlog fmt rdma-core tomlplusplus cli11 nlohmann_json pugixml"
+                      " rapidjson\n"
                       "conda-forge has no protozero, which is only headers: point PROTOZERO_INCLUDE at a copy of them.\n")
 endif()

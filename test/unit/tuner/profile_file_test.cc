@@ -6,8 +6,8 @@
 #include <fstream>
 #include <locale>
 
+#include "common/text_file.h"
 #include "expect_error.h"
-#include "tuner/text_file.h"
 
 namespace braid::test {
 namespace {

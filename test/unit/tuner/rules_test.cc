@@ -1,7 +1,7 @@
 #include "tuner/rules.h"
 
+#include "common/text_file.h"
 #include "expect_error.h"
-#include "tuner/text_file.h"
 
 namespace braid::test {
 namespace {
@@ -76,12 +76,18 @@ TEST(RulesFile, ReadsUtf16OfEitherByteOrder) {
   }
   EXPECT_EQ(meaningOf(little), kRuleRow + ",-1,-1\n");
   EXPECT_EQ(meaningOf(big), kRuleRow + ",-1,-1\n");
-  EXPECT_THAT(refusalOfRules(little + "x"), StartsWith("r.csv:3: the UTF-16 text is damaged"));
+  EXPECT_THAT(refusalOfRules(little + "x"), StartsWith("r.csv:3: "));
   for (const char* halfAPair : {"\x3d\xd8", "\x3d\xd8\x13\x20", "\x80\xde\x80\xde"}) {
-    EXPECT_THAT(refusalOfRules(little + halfAPair), StartsWith("r.csv:3: the UTF-16 text is damaged"));
+    EXPECT_THAT(refusalOfRules(little + halfAPair), StartsWith("r.csv:3: the text is not valid UTF-8 or UTF-16"));
   }
   EXPECT_EQ(decodeText(big, "r.csv").substr(0, 6), "# \U0001f680");
-  EXPECT_THAT(refusalOfRules(little.substr(2)), StartsWith("r.csv:1: a NUL byte"));
+  EXPECT_EQ(meaningOf(little.substr(2)), kRuleRow + ",-1,-1\n");
+}
+
+TEST(RulesFile, NamesTheLineOfBytesThatAreNoText) {
+  EXPECT_THAT(refusalOfRules("# a\r\n# f\xfcr rack 4\r\n" + kRuleRow),
+              StartsWith("r.csv:2: the text is not valid UTF-8"));
+  EXPECT_THAT(refusalOfRules(kRuleRow + '\n' + '\0' + kRuleRow), StartsWith("r.csv:2: a NUL byte"));
 }
 
 TEST(RulesFile, CountsLinesOfEveryEnding) {

@@ -6,7 +6,7 @@
 
 #include "cli/ranks/launcher.h"
 #include "cli/shared/text.h"
-#include "common/error.h"
+#include "common/text_file.h"
 
 namespace braid::bench {
 namespace {
@@ -33,7 +33,6 @@ bool isPlainName(std::string_view name) {
 
 // Commas inside brackets belong to a range. Lines separate too, so that a file's content will do.
 std::vector<std::string_view> entriesOf(std::string_view list) {
-  if (list.starts_with("\xef\xbb\xbf")) list.remove_prefix(3);
   std::vector<std::string_view> entries;
   bool inBrackets = false;
   for (size_t start = 0, i = 0; i <= list.size(); ++i) {
@@ -92,7 +91,8 @@ std::vector<std::string> namesOf(std::string_view entry) {
 std::vector<Host> parseHosts(std::string_view list, int ranksEach) {
   std::vector<Host> hosts;
   size_t total = 0;
-  for (const std::string_view entry : entriesOf(list)) {
+  const std::string decoded = decodeText(list, "--hosts");  // it may be a file's content
+  for (const std::string_view entry : entriesOf(decoded)) {
     const size_t colon = entry.ends_with(']') ? kNowhere : entry.rfind(':');
     const std::vector<std::string> names = namesOf(entry.substr(0, colon));
     const int ranks = colon == kNowhere

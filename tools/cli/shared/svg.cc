@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "common/text.h"
-#include "tuner/utf8.h"
 
 namespace braid {
 namespace {
@@ -14,7 +13,7 @@ constexpr double kLogarithmSlack = 1e-9;  // for rounding
 
 std::string xmlEscaped(std::string_view raw) {
   std::string safe;
-  for (const char letter : printable(tuner::validUtf8(raw))) {
+  for (const char letter : printable(validUtf8(raw))) {
     const bool markup = std::string_view("<>&\"'").find(letter) != std::string_view::npos;
     safe += markup ? text("&#{};", static_cast<int>(letter)) : std::string(1, letter);
   }

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "common/error.h"
-#include "tuner/text_file.h"
+#include "common/text_file.h"
 
 namespace braid::top {
 namespace {
@@ -241,7 +241,7 @@ std::vector<Snapshot> readSnapshots(std::span<const std::byte> bytes) {
   if (bytes.size() > kMostSnapshotsBytes) {
     throw Error(Fault::kUsage, "it is over the limit of {} MiB", kMostSnapshotsBytes >> 20);
   }
-  const std::string content = tuner::decodeText({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "line");
+  const std::string content = decodeText({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, "line");
   std::vector<Snapshot> snapshots;
   for (size_t at = 0; (at = content.find_first_not_of(" \t\n0123456789:", at)) != std::string::npos;) {
     try {

@@ -1,6 +1,8 @@
-#include "tuner/text_file.h"
+#include "common/text_file.h"
 
 #include <fcntl.h>
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -10,7 +12,7 @@
 
 #include "common/descriptor.h"
 
-namespace braid::tuner {
+namespace braid {
 namespace {
 
 std::string withPlainLineEnds(std::string_view content) {
@@ -21,39 +23,13 @@ std::string withPlainLineEnds(std::string_view content) {
   return plain;
 }
 
-size_t lineAfter(std::string_view start) { return 1 + std::ranges::count(withPlainLineEnds(start), '\n'); }
+// This is where RapidJSON writes.
+struct StringSink {
+  using Ch = char;
+  void Put(char byte) { content += byte; }
 
-void appendCharacter(std::string& utf8, char32_t character) {
-  constexpr std::array<uint8_t, 4> kLeads{0, 0xc0, 0xe0, 0xf0};
-  int followers = character < 0x80 ? 0 : character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
-  utf8 += static_cast<char>(kLeads[followers] | character >> 6 * followers);
-  while (followers-- > 0) utf8 += static_cast<char>(0x80 | (character >> 6 * followers & 0x3f));
-}
-
-// Not by iconv, whose UTF-16 is a module that small installations of glibc leave out.
-std::string fromUtf16(std::string_view input, std::string_view name) {
-  const size_t high = input.starts_with('\xff') ? 1 : 0;
-  std::string output;
-  const auto damaged = [&] {
-    return errorInFile(name, lineAfter(output), "the UTF-16 text is damaged; save the file as UTF-8");
-  };
-  const auto takeUnit = [&] {
-    if (input.size() < 2) throw damaged();
-    const char32_t unit = static_cast<uint8_t>(input[high]) << 8 | static_cast<uint8_t>(input[1 - high]);
-    input.remove_prefix(2);
-    return unit;
-  };
-  while (!input.empty()) {
-    char32_t character = takeUnit();
-    if ((character & 0xf800) == 0xd800) {
-      const char32_t second = takeUnit();
-      if (character >= 0xdc00 || (second & 0xfc00) != 0xdc00) throw damaged();
-      character = 0x10000 + ((character & 0x3ff) << 10 | (second & 0x3ff));
-    }
-    appendCharacter(output, character);
-  }
-  return output;
-}
+  std::string content;
+};
 
 }  // namespace
 
@@ -84,15 +60,21 @@ std::string readSmallFile(const std::string& path, std::string_view advice, size
   throw refusal(text("the file is over the limit of {} MiB", mostBytes >> 20), "check the path, or shorten it");
 }
 
+// RapidJSON's stream tells the encodings apart by itself, and is only headers. iconv does not tell them apart, and its
+// UTF-16 is a module that small installations of glibc leave out.
 std::string decodeText(std::string_view content, std::string_view name) {
-  constexpr std::string_view kUtf8Mark = "\xef\xbb\xbf";
-  const bool utf16 = content.starts_with("\xff\xfe") || content.starts_with("\xfe\xff");
-  std::string decoded = utf16 ? fromUtf16(content, name) : std::string(content);
-  if (decoded.starts_with(kUtf8Mark)) decoded.erase(0, kUtf8Mark.size());
-  if (const size_t zero = decoded.find('\0'); zero != std::string::npos) {
-    throw errorInFile(name, lineAfter(decoded.substr(0, zero)), "a NUL byte is not text; save the file as UTF-8 text");
-  }
-  return withPlainLineEnds(decoded);
+  using Transcoder = rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>;
+  rapidjson::MemoryStream bytes(content.data(), content.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> input(bytes);
+  StringSink output;
+  bool valid = true;
+  while (valid && input.Peek() != 0) valid = Transcoder::Transcode(input, output);
+
+  std::string decoded = withPlainLineEnds(output.content);
+  if (valid && bytes.Tell() == content.size()) return decoded;
+  throw errorInFile(name, 1 + std::ranges::count(decoded, '\n'),
+                    valid ? "a NUL byte is not text; save the file as UTF-8 text"
+                          : "the text is not valid UTF-8 or UTF-16; save the file as UTF-8");
 }
 
 Error errorInFile(std::string_view name, size_t line, std::string_view message) {
@@ -102,4 +84,4 @@ Error errorInFile(std::string_view name, size_t line, std::string_view message) 
   return {Fault::kUsage, "{}:{}: {}", printable(name), line, printable(brief)};
 }
 
-}  // namespace braid::tuner
+}  // namespace braid
