@@ -114,7 +114,7 @@ class Tune(TunerTest):
         self.assertRegex(out, r"65536 +532\.0 ring/ll +532\.0 ring/ll +144\.0 ring/simple\n")
 
     def test_a_rank_that_fails_or_hangs_is_named_and_nothing_is_left(self) -> None:
-        for fault, cause in (("fail", "a cable was pulled"), ("crash", "its worker died: Killed"), ("hang", "hung")):
+        for fault, cause in (("fail", "a cable was pulled"), ("crash", "its worker died: Killed"), ("hang", "hangs")):
             with self.subTest(fault):
                 ranks = self.ranks(3, "--op", "allgather", "--timeout", "5", FAKE_FAULT=fault)
                 self.finish(ranks, 1, "rank 1 on", "running allgather of 1024 bytes", cause)

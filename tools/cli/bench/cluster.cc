@@ -8,7 +8,6 @@
 #include <filesystem>
 #include <random>
 
-#include "cli/bench/interruption.h"
 #include "cli/shared/text.h"
 #include "common/codec.h"
 
@@ -79,7 +78,7 @@ std::vector<Descriptor> Cluster::start() {
     std::ranges::transform(hosts_, addresses.begin(), &Host::address);
     place_.hosts = ranks::addressesTowards(addresses);
   }
-  Interruption::defer();
+  deferInterruption();
   launch(hosts_, starter_.collective(), Patience::kFirstFailure);
   if (!std::all_of(sockets_.begin() + 1, sockets_.end(), [](const Descriptor& socket) { return socket.get() >= 0; })) {
     const std::string blame = blameLaunchers();
@@ -112,7 +111,7 @@ void Cluster::launch(const std::vector<Host>& hosts, bool together, Patience pat
   // One more pass when all is settled, for a rank's answer that its keeper's has overtaken.
   bool settled = false;
   for (auto deadline = timeIsUp; !reception.admit() && !settled && Clock::now() < deadline;) {
-    Interruption::throwIfAny();
+    throwIfInterrupted();
     const bool failed = std::ranges::any_of(launched_, hasEnded);
     settled = (failed || patience == Patience::kEveryAnswer) && std::ranges::all_of(launched_, isSettled);
     if (failed && patience == Patience::kFirstFailure) {
@@ -126,7 +125,7 @@ void Cluster::launch(const std::vector<Host>& hosts, bool together, Patience pat
 void Cluster::spawn(std::vector<Host> hosts) {
   orders_.hosts = hosts;
   const std::vector<std::string> words = starter_.command(orders_);
-  launched_.push_back({std::move(hosts), Child(SIGTERM, [&] { becomeLauncher(words); })});
+  launched_.push_back({std::move(hosts), ChildProcess(SIGTERM, [&] { becomeLauncher(words); })});
 }
 
 // A host that was merely not in yet when another failed is left out.
@@ -175,7 +174,7 @@ std::string Cluster::awaitEnd(int rank, Clock::time_point deadline) {
     } else if (Clock::now() >= deadline) {
       return "hangs on its way out";
     } else {
-      Interruption::throwIfAny();
+      throwIfInterrupted();
       ranks::waitFor(keeper.fd(), POLLIN, std::chrono::milliseconds(100));
     }
   }

@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "cli/bench/child.h"
 #include "cli/bench/starter.h"
+#include "cli/shared/process.h"
 
 namespace braid::bench {
 
@@ -30,7 +30,7 @@ class Cluster {
  private:
   struct Launched {
     std::vector<Host> hosts;
-    Child process;
+    ChildProcess process;
   };
   enum class Patience { kFirstFailure, kEveryAnswer };
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cli/bench/coordinator.h"
+#include "cli/bench/bench.h"
 #include "cli/bench/keeper.h"
 #include "cli/bench/rank.h"
 #include "cli/ranks/launcher.h"

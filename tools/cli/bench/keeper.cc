@@ -10,8 +10,10 @@
 #include <csignal>
 #include <filesystem>
 
+#include "cli/bench/messages.h"
 #include "cli/bench/orders.h"
-#include "cli/bench/team.h"
+#include "cli/bench/rank.h"
+#include "cli/shared/process.h"
 #include "cli/shared/text.h"
 #include "common/error.h"
 
@@ -81,7 +83,7 @@ int runKeeper(std::string_view packedOrders) {
   ranks::Wire line(std::move(sockets.back()), timeout);
   watchForTheEnd(line.fd(), timeout);
 
-  std::vector<Child> children;  // after `line`, whose closing tells the coordinator that they are gone
+  std::vector<ChildProcess> children;  // after `line`, whose closing tells the coordinator that they are gone
   children.reserve(host.ranks);
   for (int i = 0; i < host.ranks; ++i) {
     const Descriptor socket = std::move(sockets[i]);
@@ -96,7 +98,7 @@ int runKeeper(std::string_view packedOrders) {
       told[i] = true;
     }
   }
-  for (const Child& child : children) child.signal(SIGKILL);  // all at once, before any can complain of another
+  for (const ChildProcess& child : children) child.signal(SIGKILL);  // all at once, before any can complain of another
   return 0;
 }
 

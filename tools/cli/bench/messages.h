@@ -1,4 +1,4 @@
-// What a rank says at each step, in this order. coordinator.cc and rank.cc are the two sides of the conversation.
+// What a rank says at each step, in this order. bench.cc and rank.cc are the two sides of the conversation.
 #pragma once
 
 #include "cli/bench/options.h"

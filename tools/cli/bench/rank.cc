@@ -1,10 +1,12 @@
 #include "cli/bench/rank.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 
 #include "cli/bench/loading.h"
 #include "cli/bench/offloader.h"
@@ -13,6 +15,7 @@
 #include "cli/bench/replay.h"
 #include "cli/bench/script.h"
 #include "cli/bench/stress.h"
+#include "cli/shared/process.h"
 #include "cli/shared/text.h"
 
 namespace braid::bench {
@@ -262,6 +265,28 @@ class Rank {
 };
 
 }  // namespace
+
+void RankCommand::execute(int rank, int ranks, const Descriptor& socket) const {
+  std::vector<std::string> words = arguments;
+  words.insert(words.end(), {"--as-rank", std::to_string(rank), std::to_string(ranks), std::to_string(socket.get())});
+  Environment::Variables own = environment;
+  own["RANK"] = std::to_string(rank);  // for `braid top` and traces
+  for (const RankSetting& setting : settings) {
+    if (setting.rank == rank) own[setting.name] = setting.value;
+  }
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : own) variables.push_back(text("{}={}", name, value));
+
+  fcntl(socket.get(), F_SETFD, 0);
+  dup2(STDERR_FILENO, STDOUT_FILENO);  // whatever a plugin prints must stay out of the report
+  // By its real name, which is the one that ps and top then show; by the link if a rebuild has removed the file.
+  std::error_code ignored;
+  for (const auto& path : {std::filesystem::read_symlink("/proc/self/exe", ignored), {"/proc/self/exe"}}) {
+    execve(path.c_str(), pointersTo(words).data(), pointersTo(variables).data());
+  }
+  printError(text("braid bench: cannot start rank {}: {}", rank, std::strerror(errno)));
+  _exit(1);
+}
 
 int runRank(const Options& options, int rank, int ranks, Descriptor socket) {
   Link link(std::move(socket), rank, options);

@@ -75,4 +75,37 @@ std::vector<Reply> Agent::probe(const std::vector<ProbeStep>& steps, Deadline de
   return replies;
 }
 
+std::vector<std::optional<std::string>> askAgents(ranks::Coordinator& coordinator, Agent& own,
+                                                  const std::vector<Order>& orders) {
+  const Deadline deadline = ranks::Clock::now() + std::chrono::milliseconds(orders.front().limitMs) + kAnswerGrace;
+  // A failed rank must not give up on rank 0, because its exit would make a launcher end the job before the report.
+  const Order idle{.kind = Order::kRelease, .limitMs = orders.front().limitMs};
+  for (int rank = 1; rank < coordinator.size(); ++rank) {
+    coordinator.send(rank, codec::encode(coordinator.failureOf(rank) ? idle : orders[rank]));
+  }
+  std::string ownAnswer = own.obey(orders.front());
+  std::vector<std::optional<std::string>> answers = coordinator.gatherSurvivors(deadline);
+  answers.front() = std::move(ownAnswer);
+  return answers;
+}
+
+int serveCoordinator(Descriptor socket, const Options& options) {
+  ranks::Wire wire(std::move(socket), options.timeout + kAnswerGrace);
+  ranks::sendHello(wire, options.name.empty() ? hostName() : options.name);
+  Agent agent(options);
+  // Rank 0 has a request for every rank at every step, so silence means that it is stuck.
+  for (std::chrono::milliseconds limit = options.timeout;;) {
+    const Reply message = awaitReply(wire, ranks::Clock::now() + limit + 3 * kAnswerGrace);
+    if (!message.ok) throw Error(Fault::kRemote, "rank 0 is lost: {}; see what it has printed", message.body);
+    const auto order = codec::decode<Order>(message.body);
+    if (order.kind == Order::kExit) return order.status;
+    limit = std::chrono::milliseconds(order.limitMs);
+    try {
+      wire.send(ranks::Message::kStep, agent.obey(order));
+    } catch (const std::exception& error) {
+      wire.send(ranks::Message::kFailure, error.what());
+    }
+  }
+}
+
 }  // namespace braid::doctor

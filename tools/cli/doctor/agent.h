@@ -5,8 +5,12 @@
 
 #include "cli/doctor/errand.h"
 #include "cli/doctor/prober.h"
+#include "cli/ranks/coordinator.h"
 
 namespace braid::doctor {
+
+// A rank may take this much beyond a request's limit, to end stuck subprocesses and to answer.
+inline constexpr std::chrono::seconds kAnswerGrace{10};
 
 struct Order {
   enum Kind {
@@ -38,5 +42,13 @@ class Agent {
   std::vector<Variable> settings_;
   std::map<int, Errand> probes_;
 };
+
+// Gives each rank its request, and returns the answers by rank. `own` serves rank 0 in this process. A rank that has
+// failed has no answer, and the rest go on without it.
+std::vector<std::optional<std::string>> askAgents(ranks::Coordinator& coordinator, Agent& own,
+                                                  const std::vector<Order>& orders);
+
+// Runs the agent of another rank. Returns the job's exit status, and throws if rank 0 goes away or falls silent.
+int serveCoordinator(Descriptor socket, const Options& options);
 
 }  // namespace braid::doctor

@@ -43,25 +43,27 @@ auto meetInTime(Meet meet, const ranks::Launch& launch, const Options& options) 
   return meet(launch, options.timeout);
 }
 
-Cluster examineHosts(Panel& panel, const Options& options) {
+Cluster examineHosts(ranks::Coordinator& coordinator, Agent& own, const Options& options) {
+  const Order examine{.kind = Order::kExamine, .limitMs = options.timeout.count()};
   std::vector<std::optional<RankFacts>> facts;
-  for (const auto& answer : panel.askAll({.kind = Order::kExamine, .limitMs = options.timeout.count()})) {
+  for (const auto& answer : askAgents(coordinator, own, std::vector(coordinator.size(), examine))) {
     facts.push_back(answer ? std::optional(codec::decode<RankFacts>(*answer)) : std::nullopt);
   }
   return Cluster(std::move(facts));
 }
 
-void reportCasualties(const Panel& panel, const Cluster& cluster, Findings& findings) {
-  for (size_t rank = 0; rank < panel.size(); ++rank) {
-    if (panel.loss(rank).empty()) continue;
+void reportFailures(const ranks::Coordinator& coordinator, const Cluster& cluster, Findings& findings) {
+  for (int rank = 0; rank < coordinator.size(); ++rank) {
+    const std::optional<std::string>& failure = coordinator.failureOf(rank);
+    if (!failure) continue;
     Findings ofRank;
-    if (panel.hasOtherVersion(rank)) {
-      ofRank.addHere(Grade::kError, "version-differs", "", panel.loss(rank), "install one Braid on all hosts");
+    if (coordinator.hasOtherVersion(rank)) {
+      ofRank.addHere(Grade::kError, "version-differs", "", *failure, "install one Braid on all hosts");
     } else {
-      ofRank.addHere(Grade::kError, "rank-lost", "", text("rank {} dropped out: {}", rank, panel.loss(rank)),
+      ofRank.addHere(Grade::kError, "rank-lost", "", text("rank {} dropped out: {}", rank, *failure),
                      "check that the host is up and not overloaded, and its way to rank 0");
     }
-    findings.adopt(ofRank, panel.hostOf(rank));
+    findings.adopt(ofRank, coordinator.hostOf(rank).empty() ? coordinator.nameOf(rank) : coordinator.hostOf(rank));
   }
   for (size_t site = 0; site < cluster.sites.size(); ++site) {
     const std::string& cause = cluster.sites[site].unusable;
@@ -71,7 +73,7 @@ void reportCasualties(const Panel& panel, const Cluster& cluster, Findings& find
   }
 }
 
-Findings diagnose(Panel& panel, Cluster& cluster, const Options& options) {
+Findings diagnose(ranks::Coordinator& coordinator, Agent& own, Cluster& cluster, const Options& options) {
   Findings findings;
   for (const Machine& host : cluster.hosts) {
     for (const size_t rank : host.ranks) {
@@ -79,9 +81,9 @@ Findings diagnose(Panel& panel, Cluster& cluster, const Options& options) {
       findings.adopt(cluster.ranks[rank]->software.findings, host.name);
     }
   }
-  LinkChecker checker(panel, cluster, options);
+  LinkChecker checker(coordinator, own, cluster, options);
   surveyLinks(cluster, options, std::bind_front(&LinkChecker::check, &checker), findings);
-  reportCasualties(panel, cluster, findings);
+  reportFailures(coordinator, cluster, findings);
   blameLinks(cluster, findings);
   compareHosts(cluster, findings);
 
@@ -103,13 +105,17 @@ int printReport(const Cluster& cluster, const Findings& findings, int status, co
 
 int lead(const std::optional<ranks::Launch>& launch, const Options& options) {
   ranks::raiseDescriptorLimit();
-  Panel panel(launch ? meetInTime(ranks::admitRanks, *launch, options) : std::vector<Descriptor>(1), options);
-  Cluster cluster = examineHosts(panel, options);
-  const Findings findings = diagnose(panel, cluster, options);
+  ranks::Coordinator coordinator(launch ? meetInTime(ranks::admitRanks, *launch, options) : std::vector<Descriptor>(1),
+                                 kAnswerGrace);
+  coordinator.awaitHellos();
+  Agent own(options);
+  Cluster cluster = examineHosts(coordinator, own, options);
+  const Findings findings = diagnose(coordinator, own, cluster, options);
   const Grade mildestFault = options.strict ? Grade::kWarning : Grade::kError;
   const bool unfit = !findings.all.empty() && findings.all.front().grade <= mildestFault;
   const int status = printReport(cluster, findings, unfit ? kUnfit : kFit, options);
-  panel.dismiss(status);
+  // A launcher may kill this process at any time after this.
+  coordinator.broadcast(codec::encode(Order{Order::kExit, status}));
   return status;
 }
 
@@ -124,7 +130,7 @@ int run(const Options& options) {
   const auto launch = options.local ? std::nullopt : ranks::detectLaunch(flags, Environment::ofProcess().variables());
   const bool leads = !launch || launch->rank == 0;
   try {
-    return leads ? lead(launch, options) : followRankZero(meetInTime(ranks::joinRankZero, *launch, options), options);
+    return leads ? lead(launch, options) : serveCoordinator(meetInTime(ranks::joinRankZero, *launch, options), options);
   } catch (const std::exception& error) {
     printError(text("braid doctor: {}", error.what()));
     if (!leads || !options.json) return kUnfinished;

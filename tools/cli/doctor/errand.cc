@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -58,10 +57,7 @@ Reply awaitReply(ranks::Wire& wire, Deadline deadline) {
 }
 
 Errand::Errand(const std::function<std::string(const std::string&)>& serve) {
-  int ends[2];
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) throwErrno("create a socket");
-  Descriptor mine(ends[0]);
-  Descriptor childs(ends[1]);
+  auto [mine, childs] = ranks::socketPair();
   const pid_t parent = ::getpid();
   pid_ = ::fork();
   if (pid_ < 0) throwErrno("start a process");

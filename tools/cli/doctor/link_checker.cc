@@ -35,7 +35,8 @@ void LinkChecker::check(const std::vector<size_t>& links, std::chrono::milliseco
       probe.rates[sender] = static_cast<double>(codec::decode<int64_t>(probe.replies[1 - sender].body));
     }
   }
-  panel_.askAll({.kind = Order::kRelease, .limitMs = options_.timeout.count()});
+  const Order release{.kind = Order::kRelease, .limitMs = options_.timeout.count()};
+  askAgents(coordinator_, own_, std::vector(coordinator_.size(), release));
 
   for (const Probe& probe : probes_) {
     RailLink& link = *probe.link;
@@ -51,8 +52,8 @@ void LinkChecker::check(const std::vector<size_t>& links, std::chrono::milliseco
 
 void LinkChecker::step(std::chrono::milliseconds limit, const std::function<ProbeStep(const Probe&, size_t)>& stepOf) {
   if (probes_.empty()) return;
-  std::vector<Order> orders(panel_.size(), {.kind = Order::kProbe, .limitMs = limit.count()});
-  std::vector<std::vector<Reply*>> awaited(panel_.size());
+  std::vector<Order> orders(coordinator_.size(), {.kind = Order::kProbe, .limitMs = limit.count()});
+  std::vector<std::vector<Reply*>> awaited(coordinator_.size());
   int kind = 0;
   for (Probe& probe : probes_) {
     for (const size_t end : {0, 1}) {
@@ -63,7 +64,7 @@ void LinkChecker::step(std::chrono::milliseconds limit, const std::function<Prob
       awaited[rank].push_back(&probe.replies[end]);
     }
   }
-  const auto answers = panel_.ask(orders);
+  const auto answers = askAgents(coordinator_, own_, orders);
   for (size_t rank = 0; rank < answers.size(); ++rank) {
     auto replies = answers[rank] ? codec::decode<std::vector<Reply>>(*answers[rank]) : std::vector<Reply>();
     replies.resize(awaited[rank].size());
@@ -80,7 +81,7 @@ void LinkChecker::recordFailure(const Probe& probe, int kind) {
   RailLink& link = *probe.link;
   if (link.state == RailLink::kWorks) return;  // what it has delivered stands
   for (const size_t end : link.ends) {
-    if (panel_.loss(cluster_.sites[end].rank).empty()) continue;
+    if (!coordinator_.failureOf(static_cast<int>(cluster_.sites[end].rank))) continue;
     if (link.state == RailLink::kUnchecked) link.cause = "a rank was lost";
     return;
   }

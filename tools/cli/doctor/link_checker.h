@@ -1,15 +1,15 @@
 // Leads the two ends of each of several links through a probe, in step.
 #pragma once
 
+#include "cli/doctor/agent.h"
 #include "cli/doctor/cluster.h"
-#include "cli/doctor/panel.h"
 
 namespace braid::doctor {
 
 class LinkChecker {
  public:
-  LinkChecker(Panel& panel, Cluster& cluster, const Options& options)
-      : panel_(panel), cluster_(cluster), options_(options) {}
+  LinkChecker(ranks::Coordinator& coordinator, Agent& own, Cluster& cluster, const Options& options)
+      : coordinator_(coordinator), own_(own), cluster_(cluster), options_(options) {}
 
   void check(const std::vector<size_t>& links, std::chrono::milliseconds duration);
 
@@ -27,7 +27,8 @@ class LinkChecker {
   std::string routesFor(const RailLink& link, size_t end) const;
   Hosts hostsOf(const RailLink& link) const;
 
-  Panel& panel_;
+  ranks::Coordinator& coordinator_;
+  Agent& own_;
   Cluster& cluster_;
   const Options& options_;
   std::vector<Probe> probes_;

@@ -59,6 +59,12 @@ std::optional<Message> Wire::receive() {
   return std::nullopt;
 }
 
+std::array<Descriptor, 2> socketPair() {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) throwErrno("make a socket pair");
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
 void raiseDescriptorLimit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;

@@ -1,6 +1,7 @@
 // Carries control messages between rank 0 and another rank. No measured data travels this way.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <optional>
 #include <string>
@@ -41,6 +42,9 @@ class Wire {
   std::string unread_;
   bool closed_ = false;
 };
+
+// Returns the two ends of a local stream, for a process and its child.
+std::array<Descriptor, 2> socketPair();
 
 // Rank 0 has a socket for every rank. NCCL does the same, and plugins count on it.
 void raiseDescriptorLimit();

@@ -11,6 +11,10 @@ namespace braid {
 
 void printError(std::string_view line) { std::fputs((printable(line) + '\n').c_str(), stderr); }
 
+void printErrors(std::string_view command, std::string_view lines) {
+  for (const std::string_view line : split(lines, "\n")) printError(text("{}: {}", command, line));
+}
+
 std::string shellQuoted(std::string_view word) {
   constexpr std::string_view kPlain = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-+=:,./@";
   if (!word.empty() && word.find_first_not_of(kPlain) == std::string_view::npos) return std::string(word);

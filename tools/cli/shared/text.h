@@ -17,6 +17,8 @@ std::string joined(const Range& items, std::string_view separator) {
 
 // Writes one printable line to standard error, in one piece, since all ranks share it.
 void printError(std::string_view line);
+// Does so for each of several lines, after "<command>: ".
+void printErrors(std::string_view command, std::string_view lines);
 
 // `word` as one word of a POSIX shell, with quotes only if it needs them.
 std::string shellQuoted(std::string_view word);

@@ -5,14 +5,6 @@
 
 namespace braid::tune {
 
-// A rank says this first, unasked.
-struct Hello {
-  std::string version;
-  std::string host;
-
-  void fields(auto& visit) { visit(version, host); }
-};
-
 struct Order {
   enum Kind : int {
     kStart,       // a Start, in a new process; answered with NCCL's version

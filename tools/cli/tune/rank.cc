@@ -7,6 +7,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "cli/ranks/coordinator.h"
 #include "cli/tune/worker.h"
 #include "common/system.h"
 
@@ -69,7 +70,7 @@ bool watch(pid_t worker, Wire& wire) {
 int serve(Descriptor socket, ranks::Clock::duration timeout) {
   std::signal(SIGCHLD, SIG_DFL);  // if a launcher ignores it, a worker leaves no status
   Wire wire(std::move(socket), timeout);
-  wire.send(Message::kStep, codec::encode(Hello{BRAID_VERSION, hostName()}));
+  ranks::sendHello(wire, hostName());
   while (const std::optional<Order> order = awaitOrder(wire)) {
     if (order->kind == Order::kExit) return 0;
     const pid_t worker = ::fork();

@@ -1,16 +1,14 @@
 #include "cli/tune/tune.h"
 
-#include <sys/socket.h>
-
 #include <cstdio>
 
 #include "cli/ranks/rendezvous.h"
 #include "cli/shared/output_file.h"
 #include "cli/shared/text.h"
 #include "cli/tune/check.h"
-#include "cli/tune/crew.h"
 #include "cli/tune/fit.h"
 #include "cli/tune/nccl.h"
+#include "cli/tune/nccl_testbed.h"
 #include "cli/tune/panels.h"
 #include "cli/tune/rank.h"
 #include "cli/tune/variables.h"
@@ -42,13 +40,10 @@ tuner::Tuning readTuning(const Options& options, const Environment& environment)
 
 // Rank 0 serves too, from a process of its own.
 Descriptor startOwnRank(Clock::duration timeout) {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) throwErrno("make a socket pair");
-  Descriptor ours(ends[0]);
-  Descriptor theirs(ends[1]);
+  auto [ours, theirs] = ranks::socketPair();
   const pid_t child = ::fork();
   if (child < 0) throwErrno("start rank 0");
-  if (child > 0) return ours;
+  if (child > 0) return std::move(ours);
   ours = Descriptor();
   std::_Exit(serve(std::move(theirs), timeout));
 }
@@ -136,15 +131,22 @@ int run(const Options& options) {
   Descriptor own = startOwnRank(options.timeout);  // first, so that it inherits no other rank's socket
   std::vector<Descriptor> sockets = ranks::admitRanks(launch, options.timeout);
   sockets[0] = std::move(own);
-  Crew crew(std::move(sockets), options);
+  ranks::Coordinator coordinator(std::move(sockets), options.timeout);
+  coordinator.awaitHellos();
+  for (int rank = 0; rank < coordinator.size(); ++rank) {
+    if (!coordinator.hasOtherVersion(rank)) continue;
+    throw Error(Fault::kUsage, "{}: {}; install one version on all hosts", coordinator.nameOf(rank),
+                coordinator.failureOf(rank).value_or(""));
+  }
+  NcclTestbed testbed(coordinator, options);
   try {
-    conductor.conduct(crew);
+    conductor.conduct(testbed);
     std::fflush(stdout);
-    crew.dismiss();
+    testbed.finish();
     return 0;
   } catch (const std::exception& error) {
     // While the ranks are still held, since a launcher kills the job when the first of them fails.
-    printError(text("braid tune: {}", error.what()));
+    printErrors("braid tune", error.what());
     std::fflush(stdout);
     return 1;
   }

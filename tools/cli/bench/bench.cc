@@ -1,15 +1,15 @@
-#include "cli/bench/coordinator.h"
+#include "cli/bench/bench.h"
 
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
 
 #include "cli/bench/cluster.h"
-#include "cli/bench/interruption.h"
 #include "cli/bench/offloader.h"
 #include "cli/bench/plot.h"
+#include "cli/bench/rank.h"
 #include "cli/bench/report.h"
-#include "cli/bench/team.h"
+#include "cli/ranks/coordinator.h"
 #include "cli/ranks/rendezvous.h"
 #include "cli/shared/output_file.h"
 #include "cli/shared/text.h"
@@ -18,8 +18,53 @@
 namespace braid::bench {
 namespace {
 
+using ranks::Coordinator;
+
 constexpr int kDefaultRanks = 2;
 constexpr size_t kFewestChannels = 2;
+
+// The processes of the ranks that this command starts: its own children, or those of its agents under --hosts.
+class RankProcesses {
+ public:
+  explicit RankProcesses(Cluster* cluster) : cluster_(cluster) {}
+
+  // Starts a child for each rank whose socket is empty, and fills that in.
+  void startMissing(std::vector<Descriptor>& sockets, const RankCommand& command) {
+    const int count = static_cast<int>(sockets.size());
+    for (int rank = 0; rank < count; ++rank) {
+      if (sockets[rank]) {
+        children_.emplace_back();
+        continue;
+      }
+      std::array<Descriptor, 2> ends = ranks::socketPair();
+      sockets[rank] = std::move(ends[0]);
+      children_.emplace_back(SIGKILL, [&] { command.execute(rank, count, ends[1]); });
+    }
+  }
+
+  std::string awaitExit(int rank, Clock::time_point deadline) {
+    if (!owns(rank)) return "";
+    return cluster_ != nullptr ? cluster_->awaitEnd(rank, deadline) : children_[rank].awaitEnd(deadline);
+  }
+
+  // Answers their last step, and waits for them. Throws if one exits badly, as after a sanitizer's finding.
+  void finish(Coordinator& coordinator, Clock::duration timeout) {
+    for (int rank = 0; rank < coordinator.size(); ++rank) {
+      if (owns(rank)) coordinator.send(rank, encode(0));
+    }
+    const auto deadline = Clock::now() + timeout;
+    for (int rank = 0; rank < coordinator.size(); ++rank) {
+      const std::string end = awaitExit(rank, deadline);
+      if (!end.empty()) throw std::runtime_error(text("{} {} after the run", coordinator.nameOf(rank), end));
+    }
+  }
+
+ private:
+  bool owns(int rank) const { return cluster_ != nullptr || children_[rank]; }
+
+  Cluster* cluster_;                    // null without --hosts
+  std::vector<ChildProcess> children_;  // by rank
+};
 
 void show(const std::string& text) {
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
@@ -28,17 +73,17 @@ void show(const std::string& text) {
 }
 
 template <class Value>
-std::vector<Value> gather(Team& team) {
+std::vector<Value> gather(Coordinator& coordinator) {
   std::vector<Value> values;
-  for (const std::string& body : team.gather()) values.push_back(decode<Value>(body));
+  for (const std::string& body : coordinator.gather()) values.push_back(decode<Value>(body));
   return values;
 }
 
-void greet(const Options& options, Team& team, Report& report) {
-  report.greetings = gather<Greeting>(team);
+void greet(const Options& options, Coordinator& coordinator, Report& report) {
+  report.greetings = gather<Greeting>(coordinator);
   const Greeting& first = report.greetings.front();
   size_t devices = first.devices.size();
-  for (int rank = 1; rank < team.size(); ++rank) {
+  for (int rank = 1; rank < coordinator.size(); ++rank) {
     const Greeting& other = report.greetings[rank];
     if (other.sharedOptions != first.sharedOptions) {
       throw std::runtime_error(text("rank {} has '{}' but rank 0 has '{}'; give every rank the same flags", rank,
@@ -53,22 +98,22 @@ void greet(const Options& options, Team& team, Report& report) {
   report.channels = options.offload         ? 1
                     : options.channels != 0 ? options.channels
                                             : static_cast<int>(std::max(kFewestChannels, devices));
-  team.answerAll(encode(report.channels));
+  coordinator.broadcast(encode(report.channels));
 }
 
-void relayHandles(Team& team) {
-  const std::vector<Handles> byListener = gather<Handles>(team);
-  for (int rank = 0; rank < team.size(); ++rank) {
+void relayHandles(Coordinator& coordinator) {
+  const std::vector<Handles> byListener = gather<Handles>(coordinator);
+  for (int rank = 0; rank < coordinator.size(); ++rank) {
     Handles theirs;
     for (const Handles& handles : byListener) theirs.push_back(handles.at(rank));
-    team.answer(rank, encode(theirs));
+    coordinator.send(rank, encode(theirs));
   }
 }
 
-void awaitStart(Team& team) {
+void awaitStart(Coordinator& coordinator) {
   for (int step = 0; step < 2; ++step) {  // the buffers are filled, and then every rank is awake
-    team.gather();
-    team.answerAll();
+    coordinator.gather();
+    coordinator.broadcast();
   }
 }
 
@@ -77,24 +122,24 @@ double secondsEach(int64_t nanoseconds, const Result& result) {
 }
 
 // A burst lasts as long as its slowest rank: a sender can finish while its bytes are still in a socket's buffer.
-void awaitBurst(Team& team, bool timed, Result& result) {
-  const std::vector<int64_t> nanoseconds = gather<int64_t>(team);
-  team.answerAll();
+void awaitBurst(Coordinator& coordinator, bool timed, Result& result) {
+  const std::vector<int64_t> nanoseconds = gather<int64_t>(coordinator);
+  coordinator.broadcast();
   if (!timed) return;
   result.seconds += secondsEach(*std::max_element(nanoseconds.begin(), nanoseconds.end()), result);
-  for (int rank = 0; rank < team.size(); ++rank) result.elapsed[rank] += secondsEach(nanoseconds[rank], result);
+  for (int rank = 0; rank < coordinator.size(); ++rank) result.elapsed[rank] += secondsEach(nanoseconds[rank], result);
 }
 
-void awaitTallies(Team& team, const Report& report, Result& result) {
+void awaitTallies(Coordinator& coordinator, const Report& report, Result& result) {
   std::vector<std::vector<double>> transfers;
-  for (const Tally& tally : gather<Tally>(team)) {
+  for (const Tally& tally : gather<Tally>(coordinator)) {
     result.wrongBytes += tally.wrongBytes;
     if ((report.script || report.stress) && transfers.empty()) result.messages = tally.messagesEach;
     std::vector<double>& waits = transfers.emplace_back();
     for (const int64_t nanoseconds : tally.waitNs) waits.push_back(secondsEach(nanoseconds, result));
   }
-  team.answerAll();
-  std::vector<std::string> hosts(team.size());
+  coordinator.broadcast();
+  std::vector<std::string> hosts(coordinator.size());
   std::ranges::transform(report.greetings, hosts.begin(), &Greeting::host);
   result.rankTimes = timeRanks(transfers, hosts);
 }
@@ -102,60 +147,50 @@ void awaitTallies(Team& team, const Report& report, Result& result) {
 volatile std::sig_atomic_t askedToEnd = 0;
 
 // Tells the ranks, as they begin each iteration, whether it is the last. Returns how many there were.
-uint64_t iterateFor(std::chrono::duration<double> duration, Team& team) {
+uint64_t iterateFor(std::chrono::duration<double> duration, Coordinator& coordinator) {
   const auto start = Clock::now();
   uint64_t iterations = 0;
   for (bool last = false; !last; ++iterations) {
-    team.gather();
+    coordinator.gather();
     last = askedToEnd != 0 || Clock::now() - start >= duration;
-    team.answerAll(encode(last));
+    coordinator.broadcast(encode(last));
   }
   return iterations;
 }
 
-Result measure(const Options& options, Team& team, const Report& report, size_t peerBytes) {
-  const Plan plan = makePlan(options, 0, team.size(), report.channels, peerBytes);
+Result measure(const Options& options, Coordinator& coordinator, const Report& report, size_t peerBytes) {
+  const Plan plan = makePlan(options, 0, coordinator.size(), report.channels, peerBytes);
   Result result{peerBytes, plan.chunkBytes, plan.messagesSent(), 0, 0, static_cast<uint64_t>(options.iterations)};
   if (report.script) result.chunkBytes = options.chunkBytes;
   if (report.offload) {
-    const offload::Layout layout = Offloader::layoutFor(0, team.size());
+    const offload::Layout layout = Offloader::layoutFor(0, coordinator.size());
     result.chunkBytes = layout.slotBytes;
-    result.messages = (team.size() - 1) * layout.passesFor(peerBytes);
+    result.messages = (coordinator.size() - 1) * layout.passesFor(peerBytes);
   }
-  result.elapsed.resize(team.size());
-  for (const Burst& burst : makeBursts(options, team.size(), peerBytes)) {
-    awaitStart(team);
-    awaitBurst(team, burst.timed, result);
+  result.elapsed.resize(coordinator.size());
+  for (const Burst& burst : makeBursts(options, coordinator.size(), peerBytes)) {
+    awaitStart(coordinator);
+    awaitBurst(coordinator, burst.timed, result);
   }
   if (options.durationSeconds > 0) {
     std::signal(SIGUSR1, [](int /*number*/) { askedToEnd = 1; });
-    awaitStart(team);
-    result.iterations = iterateFor(std::chrono::duration<double>(options.durationSeconds), team);
-    awaitBurst(team, true, result);
+    awaitStart(coordinator);
+    result.iterations = iterateFor(std::chrono::duration<double>(options.durationSeconds), coordinator);
+    awaitBurst(coordinator, true, result);
   }
-  awaitTallies(team, report, result);
+  awaitTallies(coordinator, report, result);
   return result;
 }
 
-void conduct(const Options& options, Team& team, Report& report) {
-  greet(options, team, report);
+void runSweep(const Options& options, Coordinator& coordinator, Report& report) {
+  greet(options, coordinator, report);
   if (!options.json) show(formatHeading(options, report));
-  relayHandles(team);
-  for (const size_t peerBytes : report.script ? report.script->sweep(options) : sweep(options, team.size())) {
-    report.results.push_back(measure(options, team, report, peerBytes));
+  relayHandles(coordinator);
+  for (const size_t peerBytes : report.script ? report.script->sweep(options) : sweep(options, coordinator.size())) {
+    report.results.push_back(measure(options, coordinator, report, peerBytes));
     if (!options.json) show(formatRow(report, report.results.back()));
   }
-  report.totals = gather<Totals>(team);
-  team.dismissOwn();
-  if (!options.json) show(formatSummary(report));
-}
-
-void complain(std::string_view lines) {
-  while (!lines.empty()) {
-    const std::string_view line = lines.substr(0, lines.find('\n'));
-    printError(text("braid bench: {}", line));
-    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
-  }
+  report.totals = gather<Totals>(coordinator);
 }
 
 void addError(Report& report, const std::string& lines) {
@@ -210,14 +245,20 @@ int run(const Options& options, const std::vector<std::string>& arguments) {
   if (!options.plot.empty()) plotFile.emplace(options.plot);
 
   // The ranks are held until the report is out, since a launcher kills the job when the first of them fails.
-  std::optional<Team> team;
+  std::optional<Coordinator> coordinator;
+  // It is destroyed first, so that no child lives to complain that its socket has closed.
+  RankProcesses processes(cluster ? &*cluster : nullptr);
   bool finished = false;
   try {
     std::vector<Descriptor> sockets(report.ranks);
     if (launch) sockets = ranks::admitRanks(*launch, options.timeout());
     if (cluster) sockets = cluster->start();
-    team.emplace(std::move(sockets), command, cluster ? &*cluster : nullptr, options.timeout());
-    conduct(options, *team, report);
+    processes.startMissing(sockets, command);
+    coordinator.emplace(std::move(sockets), options.timeout(), std::bind_front(&RankProcesses::awaitExit, &processes));
+    for (int rank = 0; cluster && rank < report.ranks; ++rank) coordinator->setHost(rank, cluster->hostOf(rank).name);
+    runSweep(options, *coordinator, report);
+    processes.finish(*coordinator, options.timeout());
+    if (!options.json) show(formatSummary(report));
     finished = true;
     if (report.wrongBytes() != 0) report.error = text("{} bytes arrived wrong", report.wrongBytes());
   } catch (const std::exception& error) {
@@ -225,11 +266,12 @@ int run(const Options& options, const std::vector<std::string>& arguments) {
   }
   if (cluster) addError(report, cluster->end());
   if (plotFile) writePlot(*plotFile, report);
-  complain(report.error);
+  printErrors("braid bench", report.error);
   if (options.json) show(formatJson(options, report));
   const int status = report.error.empty() ? 0 : 1;
-  if (team && finished) team->dismissOthers(status);
-  Interruption::dieIfAny();
+  // This gives a launcher's ranks their exit status. It may then kill this process at any time.
+  if (coordinator && finished) coordinator->broadcast(encode(status));
+  dieIfInterrupted();
   return status;
 }
 

@@ -1,4 +1,4 @@
-#include "cli/bench/child.h"
+#include "cli/shared/process.h"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -11,9 +11,14 @@
 
 #include "common/error.h"
 
-namespace braid::bench {
+namespace braid {
+namespace {
 
-Child::Child(int orphanSignal, const std::function<void()>& become) {
+volatile std::sig_atomic_t deferredSignal = 0;
+
+}  // namespace
+
+ChildProcess::ChildProcess(int orphanSignal, const std::function<void()>& body) {
   std::signal(SIGCHLD, SIG_DFL);  // if it was inherited as ignored, no exit status could be collected
   const pid_t parent = getpid();
   pid_ = fork();
@@ -21,17 +26,17 @@ Child::Child(int orphanSignal, const std::function<void()>& become) {
   if (pid_ > 0) return;
   std::signal(orphanSignal, SIG_DFL);
   prctl(PR_SET_PDEATHSIG, orphanSignal);
-  if (getppid() == parent) become();
+  if (getppid() == parent) body();
   _exit(1);
 }
 
-Child::~Child() {
+ChildProcess::~ChildProcess() {
   if (pid_ == 0 || end_) return;
   signal(SIGKILL);
   waitpid(pid_, nullptr, 0);
 }
 
-const std::optional<std::string>& Child::end() {
+const std::optional<std::string>& ChildProcess::end() {
   int status = 0;
   if (end_ || waitpid(pid_, &status, WNOHANG) != pid_) return end_;
   if (WIFSIGNALED(status)) {
@@ -42,12 +47,13 @@ const std::optional<std::string>& Child::end() {
   return end_;
 }
 
-std::string Child::awaitEnd(Clock::time_point deadline) {
-  while (!end() && Clock::now() < deadline) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+std::string ChildProcess::awaitEnd(std::chrono::steady_clock::time_point deadline) {
+  while (!end() && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   return end_.value_or("hangs on its way out");
 }
 
-void Child::signal(int number) const {
+void ChildProcess::signal(int number) const {
   if (pid_ != 0 && !end_ && kill(-pid_, number) != 0) kill(pid_, number);
 }
 
@@ -57,4 +63,22 @@ std::vector<char*> pointersTo(std::vector<std::string>& strings) {
   return pointers;
 }
 
-}  // namespace braid::bench
+void deferInterruption() {
+  struct sigaction action {};
+  action.sa_handler = [](int number) { deferredSignal = number; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    if (std::signal(number, SIG_IGN) != SIG_IGN) sigaction(number, &action, nullptr);  // nohup ignores SIGHUP
+  }
+}
+
+void throwIfInterrupted() {
+  const int number = deferredSignal;
+  if (number != 0) throw Error(Fault::kSystem, "interrupted by signal {} ({})", number, strsignal(number));
+}
+
+void dieIfInterrupted() {
+  if (deferredSignal != 0) std::raise(deferredSignal);
+}
+
+}  // namespace braid

@@ -1,0 +1,42 @@
+// Times collectives on the ranks of a launched job, under the user's own NCCL.
+#pragma once
+
+#include "cli/ranks/coordinator.h"
+#include "cli/tune/options.h"
+#include "cli/tune/orders.h"
+#include "cli/tune/stand.h"
+
+namespace braid::tune {
+
+class NcclTestbed final : public Stand {
+ public:
+  // The coordinator must have the ranks' hellos.
+  NcclTestbed(ranks::Coordinator& coordinator, const Options& options);
+
+  int ranks() const override { return coordinator_.size(); }
+  int restart(const Variables& variables) override;
+  tuner::Layout join(std::span<const int> members) override;
+  tuner::Offer offer(tuner::Op op, uint64_t bytes) override;
+  Contenders contenders() override;
+  double time(const Trial& trial) override;
+
+  // Ends the ranks with success. Without this they fail when the coordinator is destroyed.
+  void finish();
+
+ private:
+  void stopWorkers();
+  // These three take the launcher's ranks. `doing` completes "while ...".
+  void send(int rank, Order::Kind kind, std::string body = {});
+  std::vector<std::string> gather(std::span<const int> who, std::string_view doing);
+  std::vector<std::string> ask(std::span<const int> who, Order::Kind kind, const std::string& body,
+                               std::string_view doing);
+
+  ranks::Coordinator& coordinator_;
+  const Options& options_;
+  std::vector<int> everyone_;     // the launcher's ranks, in the testbed's order
+  std::vector<int> placeOnHost_;  // by the launcher's rank
+  std::vector<int> members_;      // the launcher's ranks that the present communicator has
+  bool working_ = false;
+};
+
+}  // namespace braid::tune
