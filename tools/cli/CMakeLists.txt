@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_library(braid_cli_shared STATIC
-  shared/figures.cc shared/installation.cc shared/nccl_conf.cc shared/output_file.cc shared/process.cc shared/svg.cc shared/text.cc
+  shared/chart.cc shared/figures.cc shared/installation.cc shared/nccl_conf.cc shared/output_file.cc shared/process.cc shared/svg.cc shared/text.cc
   shared/whole_file.cc)
 file(RELATIVE_PATH plugin_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${BRAID_INSTALL_FULL_PLUGINDIR})
 set_source_files_properties(shared/installation.cc PROPERTIES

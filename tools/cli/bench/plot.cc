@@ -4,7 +4,7 @@
 #include <cmath>
 #include <span>
 
-#include "cli/shared/svg.h"
+#include "cli/shared/chart.h"
 #include "common/text.h"
 
 namespace braid::bench {
@@ -21,24 +21,15 @@ constexpr double kMapRow = 22;
 constexpr size_t kMostMapRows = 24;
 constexpr size_t kLongestLabel = 22;
 
-constexpr std::string_view kGridColour = "#e4e4e4";
 constexpr std::string_view kNote = "fill='#555555'";
 constexpr std::string_view kCentred = "text-anchor='middle'";
 constexpr std::string_view kFlushRight = "text-anchor='end'";
 
 // For Spread's five. In a small job the last three are one rank's time, so each is thinner than the one beneath it.
-struct Stroke {
-  std::string_view colour;
-  double width;
-};
 constexpr std::array<Stroke, 5> kStrokes{
     {{"#56b4e9", 1.5}, {"#0072b2", 2.5}, {"#f5d9a0", 7}, {"#e69f00", 4}, {"#a02000", 1.5}}};
 
 using Results = std::span<const Result>;
-
-std::string placed(double x, double y, std::string_view content) {
-  return text("<g transform='translate({} {})'>\n{}</g>\n", x, y, content);
-}
 
 std::string titled(std::string_view title, std::string_view note) {
   return svgText(0, -44, title, "font-size='14' font-weight='bold'") + svgText(0, -28, note, kNote);
@@ -55,41 +46,28 @@ std::string sizeLabel(const Report& report, const Result& result) {
 }
 
 // The sizes grow by a constant factor, so even steps make a logarithmic axis.
-double placeOf(size_t index, Results results, double width) { return width * (index + 0.5) / results.size(); }
+double placeOf(size_t index, Results results) { return (index + 0.5) / results.size(); }
 
-std::string drawSizes(const Report& report, Results results, double width, double y, double gridHeight) {
+std::vector<AxisTick> sizeTicks(const Report& report, Results results, double width) {
   constexpr double kLabelWidth = 56;
   const auto stride = static_cast<size_t>(std::ceil(results.size() * kLabelWidth / width));
-  std::string svg;
+  std::vector<AxisTick> ticks;
   for (size_t i = (results.size() - 1) % stride; i < results.size(); i += stride) {
-    const double x = placeOf(i, results, width);
-    svg += svgLine(x, y - gridHeight, x, y, kGridColour) + svgText(x, y + 16, sizeLabel(report, results[i]), kCentred);
+    ticks.push_back({placeOf(i, results), sizeLabel(report, results[i])});
   }
-  return svg + svgText(width / 2, y + 33, "size of a rank's send buffer", text("{} {}", kCentred, kNote));
+  return ticks;
 }
 
-std::string drawLevel(double fraction, std::string_view label) {
-  const double y = kChartHeight * (1 - fraction);
-  return svgLine(0, y, kChartWidth, y, kGridColour) + svgText(-6, y + 4, label, kFlushRight);
+std::string drawSizeCaption(double width, double y) {
+  return svgText(width / 2, y + 33, "size of a rank's send buffer", text("{} {}", kCentred, kNote));
 }
 
-std::string drawFrame(const Report& report, Results results) {
-  return drawSizes(report, results, kChartWidth, kChartHeight, kChartHeight) +
-         text("<rect width='{}' height='{}' fill='none' stroke='#999999'/>\n", kChartWidth, kChartHeight);
-}
-
-// `fractionOf` gives a result's height, from 0 to 1.
-std::string drawCurve(Results results, const Stroke& stroke, const auto& fractionOf) {
-  std::string points;
-  std::string dots;
-  for (size_t i = 0; i < results.size(); ++i) {
-    const double x = placeOf(i, results, kChartWidth);
-    const double y = kChartHeight * (1 - fractionOf(results[i]));
-    appendItem(points, text("{:.1f},{:.1f}", x, y), " ");
-    dots += text("<circle cx='{:.1f}' cy='{:.1f}' r='{}' fill='{}'/>\n", x, y, 1.25 + stroke.width / 2, stroke.colour);
-  }
-  return text("<polyline points='{}' fill='none' stroke='{}' stroke-width='{}' stroke-linejoin='round'/>\n{}", points,
-              stroke.colour, stroke.width, dots);
+// `heightOf` gives a result's height, from 0 to 1.
+void addCurve(Chart& chart, Results results, const Stroke& stroke, const auto& heightOf) {
+  std::vector<ChartPoint> points;
+  for (size_t i = 0; i < results.size(); ++i) points.push_back({placeOf(i, results), heightOf(results[i])});
+  chart.addLine(points, stroke);
+  chart.addDots(points, stroke);
 }
 
 std::string drawBandwidth(const Report& report, Results results) {
@@ -100,12 +78,15 @@ std::string drawBandwidth(const Report& report, Results results) {
   const int steps = static_cast<int>(1.02 * peak / step) + 1;
   const bool giga = peak >= 1e9;
 
-  std::string svg = titled("Bus bandwidth", "The rate at which each rank sends; the slowest sets it");
+  std::vector<AxisTick> rates;
   for (int i = 0; i <= steps; ++i) {
-    svg += drawLevel(1.0 * i / steps, text("{:g} {}", i * step / (giga ? 1e9 : 1e6), giga ? "GB/s" : "MB/s"));
+    rates.push_back({1.0 * i / steps, text("{:g} {}", i * step / (giga ? 1e9 : 1e6), giga ? "GB/s" : "MB/s")});
   }
-  const auto height = [&](const Result& result) { return busBandwidth(report, result) / (steps * step); };
-  return svg + drawFrame(report, results) + drawCurve(results, {"#009e73", 2.5}, height);
+  Chart chart(kChartWidth, kChartHeight, sizeTicks(report, results, kChartWidth), rates);
+  addCurve(chart, results, {"#009e73", 2.5},
+           [&](const Result& result) { return busBandwidth(report, result) / (steps * step); });
+  return titled("Bus bandwidth", "The rate at which each rank sends; the slowest sets it") + chart.svg() +
+         drawSizeCaption(kChartWidth, kChartHeight);
 }
 
 std::string drawSpread(const Report& report, Results results) {
@@ -117,18 +98,15 @@ std::string drawSpread(const Report& report, Results results) {
   }
   const LogAxis times(10, 1e6 * least, 1e6 * most);
 
-  std::string svg = titled("Time across ranks", "A rank's time is that of its median transfer");
-  for (const double us : times.ticks(8)) svg += drawLevel(times.fraction(us), timeLabel(us));
-  svg += drawFrame(report, results);
-  double x = 0;
+  Chart chart(kChartWidth, kChartHeight, sizeTicks(report, results, kChartWidth), times.ticks(8, timeLabel));
+  Legend legend(kChartWidth, 11);
   for (size_t i = 0; i < kStrokes.size(); ++i) {
-    svg += drawCurve(results, kStrokes[i],
-                     [&](const Result& result) { return times.fraction(1e6 * result.spread().seconds[i]); });
-    const std::string_view name = Spread::kNames[i];
-    svg += svgLine(x, -12, x + 20, -12, kStrokes[i].colour, kStrokes[i].width) + svgText(x + 25, -8, name);
-    x += 44 + 11 * kLetterWidth * name.size();
+    addCurve(chart, results, kStrokes[i],
+             [&](const Result& result) { return times.fraction(1e6 * result.spread().seconds[i]); });
+    legend.add(Spread::kNames[i], kStrokes[i], Legend::Symbol::kLine);
   }
-  return svg;
+  return titled("Time across ranks", "A rank's time is that of its median transfer") + svgGroup(0, -22, legend.svg()) +
+         chart.svg() + drawSizeCaption(kChartWidth, kChartHeight);
 }
 
 struct MapRow {
@@ -181,7 +159,7 @@ std::string drawMap(const Report& report, Results results, std::span<const MapRo
     for (size_t i = 0; i < results.size(); ++i) svg += drawCell(i * cell, y, cell, row.ratios[i]);
     y += kMapRow;
   }
-  return svg + drawSizes(report, results, kWidth, y, 0);
+  return svg + drawAxisLabels(sizeTicks(report, results, kWidth), kWidth, y) + drawSizeCaption(kWidth, y);
 }
 
 }  // namespace
@@ -204,13 +182,13 @@ std::string plotReport(const Report& report) {
                                   : "The run failed: " + report.error.substr(0, report.error.find('\n'));
   std::string svg = svgHeading(kMargin, 30, title, 18, kPageWidth - 2 * kMargin);
   svg += svgText(kMargin, 50, verdict, report.error.empty() ? "font-size='13'" : "font-size='13' fill='#a02000'");
-  svg += placed(80, kChartTop, drawBandwidth(report, results));
-  svg += placed(kPageWidth - kMargin - kChartWidth, kChartTop, drawSpread(report, results));
-  svg +=
-      placed(80, kMapTop + 18,
-             hosts == 1 ? titled("Each rank against the median", "Its time ÷ the median rank's" + cut)
-                        : titled("Each host against the median", "Its slowest rank's time ÷ the median rank's" + cut));
-  svg += placed(kMapLeft, kMapTop, drawMap(report, results, rows));
+  svg += svgGroup(80, kChartTop, drawBandwidth(report, results));
+  svg += svgGroup(kPageWidth - kMargin - kChartWidth, kChartTop, drawSpread(report, results));
+  svg += svgGroup(80, kMapTop + 18,
+                  hosts == 1
+                      ? titled("Each rank against the median", "Its time ÷ the median rank's" + cut)
+                      : titled("Each host against the median", "Its slowest rank's time ÷ the median rank's" + cut));
+  svg += svgGroup(kMapLeft, kMapTop, drawMap(report, results, rows));
   return svgPage(kPageWidth, kMapTop + rows.size() * kMapRow + 48, text("<g font-size='11'>\n{}</g>\n", svg));
 }
 

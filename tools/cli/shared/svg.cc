@@ -1,15 +1,11 @@
 #include "cli/shared/svg.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 
 #include "common/text.h"
 
 namespace braid {
 namespace {
-
-constexpr double kLogarithmSlack = 1e-9;  // for rounding
 
 std::string xmlEscaped(std::string_view raw) {
   std::string safe;
@@ -29,6 +25,10 @@ std::string svgPage(double width, double height, std::string_view content) {
       width, height, content);
 }
 
+std::string svgGroup(double x, double y, std::string_view content) {
+  return text("<g transform='translate({} {})'>\n{}</g>\n", x, y, content);
+}
+
 std::string svgText(double x, double y, std::string_view words, std::string_view attributes) {
   return text("<text x='{:.1f}' y='{:.1f}' {}>{}</text>\n", x, y, attributes, xmlEscaped(words));
 }
@@ -38,40 +38,13 @@ std::string svgHeading(double x, double y, std::string_view words, double size, 
   return svgText(x, y, words, text("font-size='{:.1f}' font-weight='bold'", fitting));
 }
 
-std::string svgDot(double x, double y, std::string_view colour) {
-  return text("<circle cx='{:.1f}' cy='{:.1f}' r='2.5' fill='{}'/>\n", x, y, colour);
+std::string svgDot(double x, double y, std::string_view colour, double radius) {
+  return text("<circle cx='{:.1f}' cy='{:.1f}' r='{}' fill='{}'/>\n", x, y, radius, colour);
 }
 
 std::string svgLine(double x1, double y1, double x2, double y2, std::string_view colour, double width) {
   return text("<path d='M{:.1f} {:.1f}L{:.1f} {:.1f}' stroke='{}' stroke-width='{}'/>\n", x1, y1, x2, y2, colour,
               width);
 }
-
-std::string bytesLabel(double bytes) {
-  constexpr std::array<std::string_view, 6> kUnits{"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
-  size_t unit = 0;
-  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
-  return text("{:g} {}", bytes, kUnits[unit]);
-}
-
-std::string timeLabel(double us) {
-  return us < 1e3 ? text("{:g} µs", us) : us < 1e6 ? text("{:g} ms", us / 1e3) : text("{:g} s", us / 1e6);
-}
-
-LogAxis::LogAxis(double base, double least, double most)
-    : base_(base), first_(std::floor(power(least) + kLogarithmSlack)), last_(std::ceil(power(most) - kLogarithmSlack)) {
-  if (first_ < last_) return;
-  --first_;
-  ++last_;
-}
-
-std::vector<double> LogAxis::ticks(int mostGaps) const {
-  const int step = (last_ - first_ - 1) / mostGaps + 1;
-  std::vector<double> values;
-  for (int exponent = first_; exponent <= last_; exponent += step) values.push_back(std::pow(base_, exponent));
-  return values;
-}
-
-double LogAxis::power(double value) const { return std::log(value) / std::log(base_); }
 
 }  // namespace braid
