@@ -42,7 +42,7 @@ target_link_libraries(braid_top PUBLIC braid_cli_shared PRIVATE nlohmann_json::n
 
 add_library(braid_trace STATIC
   trace/clocks.cc trace/perfetto.cc trace/summary.cc trace/timeline.cc trace/trace.cc trace/trace_file.cc)
-target_link_libraries(braid_trace PUBLIC braid_cli_shared)
+target_link_libraries(braid_trace PUBLIC braid_cli_shared PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_doctor STATIC
   doctor/agent.cc doctor/blame.cc doctor/cluster.cc doctor/comparison.cc doctor/doctor.cc doctor/errand.cc

@@ -27,15 +27,6 @@ std::string plainAscii(std::string_view raw) {
   return safe;
 }
 
-std::string quotedAscii(std::string_view raw) {
-  std::string quoted = "\"";
-  for (const char c : plainAscii(raw)) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    quoted += c;
-  }
-  return quoted + '"';
-}
-
 std::string shortNumber(double value) {
   static constexpr std::string_view kPowers[] = {"", "k", "M", "G", "T", "P", "E"};
   return inThreeDigits(value, kPowers);

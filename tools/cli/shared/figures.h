@@ -11,9 +11,6 @@ namespace braid {
 // Each byte outside printable ASCII becomes \xNN. What is left cannot steer a terminal, and takes a column a byte.
 std::string plainAscii(std::string_view raw);
 
-// The same between double quotes, for JSON and for Prometheus.
-std::string quotedAscii(std::string_view raw);
-
 // Three digits and a power of 1000: "0", "999", "12.3k", "4.00G".
 std::string shortNumber(double value);
 

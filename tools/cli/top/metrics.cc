@@ -31,13 +31,22 @@ constexpr Metric kRoutes{"routes", Metric::kSum, "Routes from the rail to peers.
 constexpr Metric kRailUp{"rail_up", Metric::kMost, "1 if the rail's link is up."};
 constexpr Metric kNic{"nic_events_total", Metric::kSum, "The NIC's own counters, from sysfs."};
 
+std::string quotedLabel(std::string_view raw) {
+  std::string quoted = "\"";
+  for (const char c : plainAscii(raw)) {
+    if (c == '"' || c == '\\') quoted += '\\';
+    quoted += c;
+  }
+  return quoted + '"';
+}
+
 class Exposition {
  public:
   using Label = std::pair<std::string_view, std::string_view>;
 
   void add(const Metric& metric, std::initializer_list<Label> labels, double value) {
     std::string list;
-    for (const auto& [name, words] : labels) appendItem(list, text("{}={}", name, quotedAscii(words)), ",");
+    for (const auto& [name, words] : labels) appendItem(list, text("{}={}", name, quotedLabel(words)), ",");
     Family& family = families_[metric.name];
     family.help = metric.help;
     double& merged = family.series[list];

@@ -1,5 +1,6 @@
 #include "cli/trace/perfetto.h"
 
+#include <nlohmann/json.hpp>
 #include <queue>
 #include <set>
 #include <tuple>
@@ -10,10 +11,12 @@
 namespace braid::trace {
 namespace {
 
+using Json = nlohmann::ordered_json;
 using Message = Timeline::Message;
 using watch::MessageRecord;
 
-std::string microseconds(int64_t nanoseconds) { return text("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000); }
+// A double keeps every nanosecond of a trace that is shorter than 11 days.
+double microseconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1000; }
 
 struct Span {
   size_t stage;
@@ -37,18 +40,32 @@ std::vector<Span> spansOf(const Timeline& timeline, const Message& message) {
   return spans;
 }
 
-std::string argumentsOf(const MessageRecord& record) {
+Json argumentsOf(const MessageRecord& record) {
   std::string rails;
   for (int rail = 0; rail < 64; ++rail) {
     if ((record.rails >> rail & 1) != 0) appendItem(rails, std::to_string(rail), " ");
   }
-  std::string arguments = text(R"("bytes":{},"connection":"{:016x}","tag":{},"slices":{},"rails":"{}")", record.bytes,
-                               record.connection, record.tag, record.slices, rails);
-  if (record.ordinal != MessageRecord::kNoOrdinal) arguments += text(R"(,"ordinal":{})", record.ordinal);
-  if ((record.flags & MessageRecord::kEager) != 0) arguments += R"(,"eager":true)";
-  if ((record.flags & MessageRecord::kCredited) != 0) arguments += R"(,"credited":true)";
-  if ((record.flags & MessageRecord::kReplayed) != 0) arguments += R"(,"replayed":true)";
+  Json arguments{{"bytes", record.bytes},
+                 {"connection", text("{:016x}", record.connection)},
+                 {"tag", record.tag},
+                 {"slices", record.slices},
+                 {"rails", rails}};
+  if (record.ordinal != MessageRecord::kNoOrdinal) arguments["ordinal"] = record.ordinal;
+  if ((record.flags & MessageRecord::kEager) != 0) arguments["eager"] = true;
+  if ((record.flags & MessageRecord::kCredited) != 0) arguments["credited"] = true;
+  if ((record.flags & MessageRecord::kReplayed) != 0) arguments["replayed"] = true;
   return arguments;
+}
+
+Json sliceEvent(std::string_view name, size_t process, size_t thread, int64_t from, int64_t to) {
+  Json event;
+  event["ph"] = "X";
+  event["name"] = name;
+  event["pid"] = process;
+  event["tid"] = thread;
+  event["ts"] = microseconds(from);
+  event["dur"] = microseconds(to - from);
+  return event;
 }
 
 // Slices on one row must not overlap. Messages come in the order of their starts.
@@ -72,8 +89,10 @@ class EventWriter {
   EventWriter(const Timeline& timeline, const Selection& selection)
       : timeline_(timeline), selected_(selection.begin(), selection.end()), lastThread_(timeline.files().size()) {
     for (size_t i = 0; i < timeline.files().size(); ++i) {
-      add(text(R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}})", i + 1,
-               quotedAscii(nameOf(timeline.files()[i]))));
+      add({{"ph", "M"},
+           {"name", "process_name"},
+           {"pid", i + 1},
+           {"args", {{"name", plainAscii(nameOf(timeline.files()[i]))}}}});
     }
   }
 
@@ -89,52 +108,58 @@ class EventWriter {
       const int64_t from = timeline_.startOf(*message);
       const int64_t to = spans.empty() ? from : spans.back().to;
       const size_t thread = firstThread + rows.take(from, to);
-      const std::string place = text(R"("pid":{},"tid":{})", process, thread);
       if (thread > lastThread_) {
         lastThread_ = thread;
-        add(text(R"({{"ph":"M","name":"thread_name",{},"args":{{"name":{}}}}})", place, quotedAscii(title)));
+        add({{"ph", "M"},
+             {"name", "thread_name"},
+             {"pid", process},
+             {"tid", thread},
+             {"args", {{"name", plainAscii(title)}}}});
       }
       const std::string name =
           text("{}{}", isUnfinished(*message->record) ? "unfinished " : "", isSend(first) ? "send" : "receive");
-      addSlice(name, place, from, to, text(R"(,"args":{{{}}})", argumentsOf(*message->record)));
+      Json whole = sliceEvent(name, process, thread, from, to);
+      whole["args"] = argumentsOf(*message->record);
+      add(whole);
       for (const Span& span : spans) {
-        addSlice(stageName(first.direction, span.stage), place, span.from, span.to,
-                 span.stage == kWireStage ? flowOf(*message) : "");
+        Json stage = sliceEvent(stageName(first.direction, span.stage), process, thread, span.from, span.to);
+        if (span.stage == kWireStage) addFlow(*message, stage);
+        add(stage);
       }
     }
   }
 
+  // The events go between the brackets of the document's only array.
   std::string finish() && {
-    return std::move(json_) + text(R"(],"displayTimeUnit":"ns","metadata":{{"braid_schema_version":{}}}}})"
-                                   "\n",
-                                   kTraceSchema);
+    const std::string document = Json{{"traceEvents", Json::array()},
+                                      {"displayTimeUnit", "ns"},
+                                      {"metadata", {{"braid_schema_version", kTraceSchema}}}}
+                                     .dump() +
+                                 '\n';
+    const size_t inside = document.find(']');
+    events_.insert(0, document, 0, inside).append(document, inside);
+    return std::move(events_);
   }
 
  private:
-  void add(std::string_view event) {
-    if (json_.back() != '[') json_ += ",\n";
-    json_ += event;
-  }
-
-  void addSlice(std::string_view name, std::string_view place, int64_t from, int64_t to, std::string_view more) {
-    add(text(R"({{"ph":"X","name":"{}",{},"ts":{},"dur":{}{}}})", name, place, microseconds(from),
-             microseconds(to - from), more));
-  }
+  // Each event is dumped at once, because a tree of them all would take many times the memory of their text.
+  void add(const Json& event) { appendItem(events_, event.dump(), ",\n"); }
 
   // Perfetto refuses a flow that ends before it starts.
-  std::string flowOf(const Message& message) const {
-    if (!selected_.contains(message.partner) || message.partner->record->firstSlice == 0) return {};
+  void addFlow(const Message& message, Json& event) const {
+    if (!selected_.contains(message.partner) || message.partner->record->firstSlice == 0) return;
     const bool sends = isSend(*message.record);
     const Message& send = sends ? message : *message.partner;
     const auto firstSliceOf = [&](const Message& end) { return timeline_.timeOf(end.file, end.record->firstSlice); };
-    if (firstSliceOf(*send.partner) <= firstSliceOf(send)) return {};
-    return text(R"(,"bind_id":"0x{:x}","flow_{}":true)", &send - timeline_.messages().data() + 1, sends ? "out" : "in");
+    if (firstSliceOf(*send.partner) <= firstSliceOf(send)) return;
+    event["bind_id"] = text("0x{:x}", &send - timeline_.messages().data() + 1);
+    event[sends ? "flow_out" : "flow_in"] = true;
   }
 
   const Timeline& timeline_;
   const std::unordered_set<const Message*> selected_;
   size_t lastThread_;  // numbered after the processes, whose numbers would make them main threads
-  std::string json_ = R"({"traceEvents":[)";
+  std::string events_;
 };
 
 }  // namespace
