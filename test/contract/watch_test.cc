@@ -5,7 +5,7 @@
 #include <numeric>
 #include <set>
 
-#include "cli/shared/whole_file.h"
+#include "cli/shared/files.h"
 #include "cli/top/sampler.h"
 #include "cli/trace/timeline.h"
 #include "harness/traffic.h"
@@ -17,10 +17,10 @@ namespace {
 using watch::MessageRecord;
 
 // This process, once its counters show what `holds` asks.
-top::Process awaitCounters(
-    const std::function<bool(const top::Process&)>& holds, const std::function<void()>& meanwhile = [] {}) {
+top::ProcessSnapshot awaitCounters(
+    const std::function<bool(const top::ProcessSnapshot&)>& holds, const std::function<void()>& meanwhile = [] {}) {
   top::Sampler sampler({getpid()}, "");
-  top::Process seen;
+  top::ProcessSnapshot seen;
   waitFor("the counters", [&] {
     meanwhile();
     const top::Snapshot snapshot = sampler.take();
@@ -30,7 +30,7 @@ top::Process awaitCounters(
 }
 
 auto waitsFor(watch::Wait wait) {
-  return [wait](const top::Process& process) {
+  return [wait](const top::ProcessSnapshot& process) {
     return !process.peers.empty() && process.peers[0].waits.size() == 1 && process.peers[0].waits[0].what == wait;
   };
 }
@@ -47,14 +47,14 @@ TEST_P(LiveCounters, AccountForEveryByteAndNameThePeer) {
     Net net;
     const Sender comm = connectToPeer(net);
     carry([&](const Plan& plan) { sendAll(comm, plan); });
-    const top::Process self = awaitCounters([&](const top::Process& process) {
+    const top::ProcessSnapshot self = awaitCounters([&](const top::ProcessSnapshot& process) {
       return process.traffic.sent == kBytes && process.peers.at(0).traffic.sent == kBytes;
     });
-    const top::Peer& peer = self.peers[0];
+    const top::PeerSnapshot& peer = self.peers[0];
     EXPECT_EQ(std::tuple(self.who.rank, peer.who.rank, peer.who.pid), std::tuple(5, 6, host::hear<pid_t>()));
     EXPECT_TRUE(peer.latency);
     double weights = 0;
-    for (const top::Route& route : peer.routes) weights += route.weight;
+    for (const top::RouteSnapshot& route : peer.routes) weights += route.weight;
     EXPECT_NEAR(weights, 1, 0.001);
     host::meet();
   };
@@ -63,13 +63,13 @@ TEST_P(LiveCounters, AccountForEveryByteAndNameThePeer) {
     {
       const Receiver comm = acceptPeer(net);
       carry([&](const Plan& plan) { receiveAll(comm, plan); });
-      awaitCounters([&](const top::Process& process) {
+      awaitCounters([&](const top::ProcessSnapshot& process) {
         return process.traffic.received == kBytes && process.peers.at(0).traffic.received == kBytes;
       });
       host::tell(getpid());
       host::meet();
     }
-    awaitCounters([](const top::Process& process) { return process.peers.empty(); });
+    awaitCounters([](const top::ProcessSnapshot& process) { return process.peers.empty(); });
   };
   run({first().with({{"RANK", "5"}, {"SLURM_PROCID", "0"}}), sender}, {second().with({{"PMI_RANK", "6"}}), receiver});
 }
@@ -84,7 +84,7 @@ TEST_P(LiveCounters, SayWhatEachEndWaitsFor) {
     awaitCounters(waitsFor(watch::Wait::kData), [&] { ASSERT_FALSE(receive.test()); });
     Request send = loop.sender.send(source);
     waitAll({&send, &receive});
-    awaitCounters([](const top::Process& process) { return process.peers.at(0).waits.empty(); });
+    awaitCounters([](const top::ProcessSnapshot& process) { return process.peers.at(0).waits.empty(); });
     awaitCounters(waitsFor(watch::Wait::kBuffer), [&] { ASSERT_FALSE(loop.sender.trySend(source)); });
   });
 }
@@ -113,7 +113,7 @@ TEST(Latencies, OfASlowConnectionAreSampledByTheClock) {
 TEST(CounterSegment, IsPrivateAndInNoFolder) {
   run(tcpHost(), [] {
     const Net net;
-    const std::vector<top::Holder> holders = top::holdersIn(getpid());
+    const std::vector<top::SegmentHolder> holders = top::holdersIn(getpid());
     ASSERT_EQ(holders.size(), 1U);
     struct stat status {};
     checked(stat(holders[0].link.c_str(), &status), "look at the counters");
@@ -135,13 +135,14 @@ TEST(CounterSegment, IsLeftAloneByAChildThatExits) {
     Net net;
     const Loop loop = connectLoop(net);
     host::forkAndExit();
-    awaitCounters(
-        [](const top::Process& process) { return !process.peers.empty() && process.peers[0].connections == 2; });
+    awaitCounters([](const top::ProcessSnapshot& process) {
+      return !process.peers.empty() && process.peers[0].connections == 2;
+    });
   });
 }
 
-std::vector<trace::TraceFile> tracesIn(const std::filesystem::path& folder) {
-  std::vector<trace::TraceFile> files;
+std::vector<trace::LoadedTrace> tracesIn(const std::filesystem::path& folder) {
+  std::vector<trace::LoadedTrace> files;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     using std::filesystem::perms;
     EXPECT_EQ(entry.status().permissions(), perms::owner_read | perms::owner_write);
@@ -161,9 +162,9 @@ TEST_P(Traces, HaveEveryStageOfEveryMessageAtBothEnds) {
   for (size_t i = 0; i < 12; ++i) plan.groups.push_back({{i, 1}, {i * 50 * kKiB, 2, /*spare=*/64}});
   run(sending(first().with(tracing), plan), receiving(second().with(tracing), plan));
 
-  const trace::Timeline timeline(tracesIn(scratch.path() / "not/yet"));
+  const trace::MergedTimeline timeline(tracesIn(scratch.path() / "not/yet"));
   ASSERT_EQ(timeline.messages().size(), 2 * 2 * plan.groups.size());
-  for (const trace::Timeline::Message& message : timeline.messages()) {
+  for (const trace::MergedTimeline::TracedMessage& message : timeline.messages()) {
     const MessageRecord& record = *message.record;
     SCOPED_TRACE(testing::Message() << "message " << record.ordinal << " of tag " << record.tag);
     ASSERT_NE(message.partner, nullptr);
@@ -193,7 +194,7 @@ TEST_P(Traces, KeepWhatAKilledRankWasWaitingFor) {
     });
     host::vanish();
   });
-  const trace::TraceFile file = tracesIn(folder.path()).at(0);
+  const trace::LoadedTrace file = tracesIn(folder.path()).at(0);
   std::set<std::string_view> stages;
   for (const MessageRecord& record : file.messages) {
     EXPECT_TRUE(trace::isUnfinished(record));
@@ -207,7 +208,7 @@ TEST(TraceFiles, ThatAreFullKeepTheLatest) {
   const TemporaryDirectory folder;
   run(tcpHost({{"BRAID_TRACE_DIR", folder.path()}, {"BRAID_TRACE_MB", "1"}}), looping(stream(5000, 8)));
   EXPECT_EQ(std::filesystem::file_size(*std::filesystem::directory_iterator(folder.path())), kMiB);
-  const trace::TraceFile file = tracesIn(folder.path()).at(0);
+  const trace::LoadedTrace file = tracesIn(folder.path()).at(0);
   EXPECT_EQ(file.header.written, 10'000U);
   EXPECT_EQ(file.messages.front().serial, 10'001 - file.header.capacity);
   EXPECT_EQ(file.messages.back().ordinal, 4999U);

@@ -138,9 +138,9 @@ class Faults(HostsTest):
             os.kill(pid, signal.SIGSTOP)
         self.assertRegex(self.report(job, 1)["error"], r"^nothing moved .*\nrank 1 on h2 hangs.*$")
 
-    def test_killed_keeper(self) -> None:
+    def test_killed_agent(self) -> None:
         job = self.under_way(self.start("h1,h2", *ENDLESS, "--json"))
-        os.kill(processes(2, "--as-keeper")[0], signal.SIGKILL)
+        os.kill(processes(2, "--as-agent")[0], signal.SIGKILL)
         self.assertRegex(self.report(job, 1)["error"], "^rank 1 on h2 was lost")
 
     def test_host_that_is_cut_off_ends_its_own_stopped_rank(self) -> None:

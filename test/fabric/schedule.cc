@@ -29,11 +29,11 @@ std::vector<Stream> makeStreams(std::vector<Transfer> transfers, int channels) {
   std::vector<Stream> streams;
   for (const Transfer& transfer : transfers) {
     // Two ranks have one transfer, in round 1. Another round only moves its parts to other channels.
-    const bench::Plan plan = bench::makePlan({.chunkBytes = kSlotBytes}, 0, 2, channels, transfer.bytes);
+    const bench::ExchangePlan plan = bench::makePlan({.chunkBytes = kSlotBytes}, 0, 2, channels, transfer.bytes);
     const int shift = firstChannel(transfer.round, channels) - firstChannel(1, channels) + channels;
     for (int channel = 0; channel < channels; ++channel) {
       if (plan.sends[channel].empty()) continue;
-      const bench::Stream& part = plan.sends[channel].front().streams.front();
+      const bench::PeerStream& part = plan.sends[channel].front().streams.front();
       streams.push_back({transfer.from, transfer.to, (channel + shift) % channels, transfer.round / kRoundsPerBatch,
                          part.bytes, plan.chunkBytes, part.messages});
     }

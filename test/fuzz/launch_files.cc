@@ -18,13 +18,13 @@ std::string readAsConf(std::string_view input) {
 }
 
 std::string readAsHosts(std::string_view input) {
-  std::vector<bench::Host> hosts;
+  std::vector<bench::HostEntry> hosts;
   try {
     hosts = bench::parseHosts(input, 1);
   } catch (const Error& error) {
     return printable(error.what());  // as the command prints it
   }
-  for (const bench::Host& host : hosts)
+  for (const bench::HostEntry& host : hosts)
     require(shellQuoted(host.name) == host.name && host.name[0] != '-', "a host means nothing to a shell or to ssh");
   return text("{} ranks", bench::countRanks(hosts));
 }

@@ -20,11 +20,11 @@ void requireLines(std::string_view page) {
 
 // Returns the plain frame.
 std::string showEveryWay(const top::Snapshot& snapshot, size_t width) {
-  const std::vector<top::Root> roots = top::findRoots(snapshot, 2);
-  const top::Scene scene{snapshot, roots, 2};
+  const std::vector<top::RootCause> roots = top::findRoots(snapshot, 2);
+  const top::FrameContent scene{snapshot, roots, 2};
   for (size_t page = 0; page < top::View::kPages; ++page) {
     top::View view{page, 3};
-    for (const top::Line& line : top::screenFrame(scene, view, width, 12)) {
+    for (const top::TextLine& line : top::screenFrame(scene, view, width, 12)) {
       requireText(line.text);
       require(line.text.size() <= width, "a line fits the screen");
     }
@@ -48,13 +48,13 @@ top::Snapshot snapshotOf(std::string_view input) {
   if (spread.size() > kBeforeGap) spread.insert(kBeforeGap, kGap, '\0');
   std::vector<uint64_t> aligned(spread.size() / 8 + 1);
   spread.copy(reinterpret_cast<char*>(aligned.data()), spread.size());
-  top::Counters counters = top::readCounters(std::as_bytes(std::span(aligned)).first(spread.size()));
+  top::CountersCopy counters = top::readCounters(std::as_bytes(std::span(aligned)).first(spread.size()));
 
   // Rates come from two readings.
-  top::Counters earlier = counters;
+  top::CountersCopy earlier = counters;
   std::ranges::reverse(earlier.rails);
   for (watch::ConnectionRecord& record : earlier.connections) record.bytes /= 2;
-  top::History history;
+  top::RateHistory history;
   history.advance(std::move(earlier), 9 * kSecond);
   return {.processes = {history.advance(std::move(counters), 10 * kSecond)}};
 }
@@ -129,7 +129,7 @@ std::vector<Seed> snapshotSeeds() {
 
 // An input is the files of up to three processes: each has its length in front.
 std::string runTraces(std::string_view bytes) {
-  std::vector<trace::TraceFile> files;
+  std::vector<trace::LoadedTrace> files;
   try {
     for (Input input(bytes); files.empty() || (files.size() < 3 && !input.empty());)
       files.push_back(trace::readTrace(std::as_bytes(std::span(input.bytes(input.take<uint16_t>())))));
@@ -137,9 +137,9 @@ std::string runTraces(std::string_view bytes) {
     requireText(error.what());
     if (files.empty()) return error.what();
   }
-  const trace::Timeline timeline(std::move(files));
-  trace::Selection all;
-  for (const trace::Timeline::Message& message : timeline.messages()) all.push_back(&message);
+  const trace::MergedTimeline timeline(std::move(files));
+  trace::MessageSelection all;
+  for (const trace::MergedTimeline::TracedMessage& message : timeline.messages()) all.push_back(&message);
   require(nlohmann::json::accept(trace::formatPerfetto(timeline, all)), "the merged trace is JSON");
   std::string summary = trace::formatSummary(timeline, all);
   requireLines(summary);

@@ -2,8 +2,8 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_library(braid_cli_shared STATIC
-  shared/chart.cc shared/figures.cc shared/installation.cc shared/nccl_conf.cc shared/output_file.cc shared/process.cc shared/svg.cc shared/text.cc
-  shared/whole_file.cc)
+  shared/chart.cc shared/files.cc shared/installation.cc shared/nccl_conf.cc shared/process.cc shared/svg.cc
+  shared/text.cc)
 file(RELATIVE_PATH plugin_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${BRAID_INSTALL_FULL_PLUGINDIR})
 set_source_files_properties(shared/installation.cc PROPERTIES
   COMPILE_DEFINITIONS BRAID_PLUGIN_FROM_COMMAND="${plugin_from_command}")
@@ -11,27 +11,26 @@ target_include_directories(braid_cli_shared PUBLIC ..)
 target_compile_definitions(braid_cli_shared PUBLIC BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_cli_shared PUBLIC braid_common)
 
-add_library(braid_env STATIC env/changes.cc env/formats.cc run/run.cc)
+add_library(braid_env STATIC env/changes.cc run/run.cc)
 target_link_libraries(braid_env PUBLIC braid_cli_shared PRIVATE nlohmann_json::nlohmann_json)
 
-add_library(braid_ranks STATIC ranks/coordinator.cc ranks/launcher.cc ranks/rendezvous.cc ranks/wire.cc)
+add_library(braid_ranks STATIC ranks/coordinator.cc ranks/launcher.cc ranks/message_socket.cc ranks/rendezvous.cc)
 target_link_libraries(braid_ranks PUBLIC braid_cli_shared)
 
 add_library(braid_plan STATIC explain/library.cc plan/drawing.cc plan/plan.cc plan/source.cc)
 target_link_libraries(braid_plan PUBLIC braid_cli_shared braid_schedules PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_bench STATIC
-  bench/cluster.cc bench/bench.cc bench/hosts.cc bench/keeper.cc bench/link.cc bench/loading.cc
-  bench/offloader.cc bench/options.cc bench/orders.cc bench/plan.cc bench/plot.cc bench/plugin_log.cc bench/proxy.cc
-  bench/rank.cc bench/replay.cc bench/report.cc bench/script.cc bench/spread.cc bench/starter.cc bench/stress.cc)
+  bench/bench.cc bench/coordinator_client.cc bench/host_agent.cc bench/hosts.cc bench/offload_exchanger.cc
+  bench/options.cc bench/plan.cc bench/plot.cc bench/plugin_setup.cc bench/proxy_exchanger.cc bench/rank.cc
+  bench/remote_hosts.cc bench/report.cc bench/schedule.cc bench/spread.cc bench/stress.cc)
 # Header-only libraries, so that the command runs on any machine with glibc and libstdc++.
 target_link_libraries(braid_bench
   PUBLIC braid_driver braid_offload braid_plan braid_ranks PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_tune STATIC
-  explain/explanation.cc explain/report.cc
-  tune/check.cc tune/check_report.cc tune/collectives.cc tune/nccl_testbed.cc tune/fit.cc tune/gpu.cc tune/nccl.cc
-  tune/panels.cc tune/plot.cc tune/race.cc tune/rank.cc tune/survey.cc tune/tune.cc tune/variables.cc tune/worker.cc)
+  explain/explanation.cc explain/report.cc tune/check.cc tune/collectives.cc tune/fit.cc tune/gpu.cc tune/nccl.cc
+  tune/nccl_testbed.cc tune/plot.cc tune/rank.cc tune/sampling.cc tune/survey.cc tune/tune.cc)
 target_include_directories(braid_tune PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(braid_tune PUBLIC braid_ranks braid_tuner PRIVATE nlohmann_json::nlohmann_json)
 
@@ -45,10 +44,10 @@ add_library(braid_trace STATIC
 target_link_libraries(braid_trace PUBLIC braid_cli_shared PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_doctor STATIC
-  doctor/agent.cc doctor/blame.cc doctor/cluster.cc doctor/comparison.cc doctor/doctor.cc doctor/errand.cc
-  doctor/finding.cc doctor/json_report.cc doctor/limit_checks.cc doctor/link_checker.cc doctor/nccl_checks.cc
-  doctor/pci_checks.cc doctor/plugin_checks.cc doctor/prober.cc doctor/rail_checks.cc
-  doctor/schedule.cc doctor/settings_checks.cc doctor/text_report.cc)
+  doctor/agent.cc doctor/cluster.cc doctor/comparison.cc doctor/diagnosis.cc doctor/doctor.cc doctor/finding.cc
+  doctor/json_report.cc doctor/limit_checks.cc doctor/link_checker.cc doctor/link_survey.cc doctor/nccl_checks.cc
+  doctor/pci_checks.cc doctor/plugin_checks.cc doctor/prober.cc doctor/rail_checks.cc doctor/settings_checks.cc
+  doctor/subprocess.cc doctor/text_report.cc)
 target_link_libraries(braid_doctor
   PUBLIC braid_ranks PRIVATE braid_driver braid_engine braid_tuner nlohmann_json::nlohmann_json)
 

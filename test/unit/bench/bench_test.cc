@@ -7,7 +7,7 @@
 
 #include "cli/bench/pattern.h"
 #include "cli/bench/plan.h"
-#include "cli/bench/plugin_log.h"
+#include "cli/bench/plugin_setup.h"
 #include "cli/bench/report.h"
 #include "cli/shared/text.h"
 #include "common/error.h"
@@ -42,8 +42,8 @@ TEST(BenchPlan, RoundsFollowTriangularNumbers) {
 }
 
 TEST(BenchPlan, SmallTransfersUseSmallerChunksAndFewerChannels) {
-  const auto cut = [](size_t peerBytes, const Options& options = {}) {
-    const Plan plan = makePlan(options, 0, 2, 4, peerBytes);
+  const auto cut = [](size_t peerBytes, const BenchOptions& options = {}) {
+    const ExchangePlan plan = makePlan(options, 0, 2, 4, peerBytes);
     return std::make_tuple(plan.chunkBytes / kKiB, plan.channelsPerPeer, plan.messagesSent());
   };
   EXPECT_EQ(cut(0), std::make_tuple(32U, 1, 1U));
@@ -55,10 +55,10 @@ TEST(BenchPlan, SmallTransfersUseSmallerChunksAndFewerChannels) {
 }
 
 TEST(BenchPlan, PeersInABatchShareSixteenSlots) {
-  const auto windows = [](int ranks, const Options& options = {}) {
-    const Plan plan = makePlan(options, 0, ranks, 2, kMiB);
+  const auto windows = [](int ranks, const BenchOptions& options = {}) {
+    const ExchangePlan plan = makePlan(options, 0, ranks, 2, kMiB);
     std::vector<size_t> result;
-    for (const Batch& batch : plan.sends[0]) result.push_back(batch.window);
+    for (const StreamBatch& batch : plan.sends[0]) result.push_back(batch.window);
     return result;
   };
   EXPECT_EQ(windows(2), (std::vector<size_t>{8}));
@@ -75,13 +75,13 @@ TEST(BenchPlan, EveryByteIsSentOnceAndExpectedWhereItIsSent) {
     Streams sent;
     Streams expected;
     for (int rank = 0; rank < ranks; ++rank) {
-      const Plan plan = makePlan({}, rank, ranks, channels, peerBytes);
+      const ExchangePlan plan = makePlan({}, rank, ranks, channels, peerBytes);
       for (int channel = 0; channel < channels; ++channel) {
         for (size_t batch = 0; batch < plan.sends[channel].size(); ++batch) {
-          for (const Stream& s : plan.sends[channel][batch].streams) {
+          for (const PeerStream& s : plan.sends[channel][batch].streams) {
             EXPECT_TRUE(sent.insert({{rank, s.peer, s.offset}, {s.bytes, channel, batch}}).second);
           }
-          for (const Stream& s : plan.receives[channel].at(batch).streams) {
+          for (const PeerStream& s : plan.receives[channel].at(batch).streams) {
             expected.insert({{s.peer, rank, s.offset}, {s.bytes, channel, batch}});
           }
         }
@@ -114,8 +114,8 @@ TEST(BenchPlan, BurstsFitTheBufferAndKeepWarmUpsApart) {
 
 TEST(BenchPattern, CountsAndLocatesWrongBytes) {
   std::vector<uint64_t> words(64);
-  const Pattern pattern(1, 2, 3);
-  pattern.spoil(words);
+  const DataPattern pattern(1, 2, 3);
+  pattern.poison(words);
   EXPECT_EQ(pattern.check(words).bytes, 512U);
   pattern.fill(words);
   EXPECT_EQ(pattern.check(words).bytes, 0U);
@@ -127,29 +127,30 @@ TEST(BenchPattern, CountsAndLocatesWrongBytes) {
 
 TEST(BenchPattern, DependsOnSourceDestinationIterationAndOffset) {
   std::vector<uint64_t> words(64);
-  Pattern(1, 2, 3).fill(words);
-  for (const Pattern& other : {Pattern(0, 2, 3), Pattern(1, 3, 3), Pattern(2, 1, 3), Pattern(1, 2, 4)}) {
+  DataPattern(1, 2, 3).fill(words);
+  for (const DataPattern& other :
+       {DataPattern(0, 2, 3), DataPattern(1, 3, 3), DataPattern(2, 1, 3), DataPattern(1, 2, 4)}) {
     EXPECT_GT(other.check(words).bytes, 480U);
     // Nor is it the same run of words from another starting point.
     std::vector<uint64_t> theirs(words.size());
     other.fill(theirs);
     EXPECT_EQ(std::find_first_of(words.begin(), words.end(), theirs.begin(), theirs.end()), words.end());
   }
-  EXPECT_GT(Pattern(1, 2, 3).check(std::span(words).subspan(1)).bytes, 480U);
+  EXPECT_GT(DataPattern(1, 2, 3).check(std::span(words).subspan(1)).bytes, 480U);
 }
 
-TEST(BenchWire, TruncatedMessageIsRefused) {
-  const std::string bytes = encode(Totals{7, {{"a", 1, 2}}, {{"b", uint64_t{1} << 40, 4}}});
-  EXPECT_EQ(decode<Totals>(bytes).rails.at(0).sent, uint64_t{1} << 40);
+TEST(BenchMessages, TruncatedMessageIsRefused) {
+  const std::string bytes = encode(RankTotals{7, {{"a", 1, 2}}, {{"b", uint64_t{1} << 40, 4}}});
+  EXPECT_EQ(decode<RankTotals>(bytes).rails.at(0).sent, uint64_t{1} << 40);
   for (size_t size = 0; size < bytes.size(); ++size) {
-    EXPECT_THROW(decode<Totals>(bytes.substr(0, size)), Error);
+    EXPECT_THROW(decode<RankTotals>(bytes.substr(0, size)), Error);
   }
 }
 
 TEST(BenchRails, ReadsOnlyBraidsTotals) {
   const auto rails = parseRailLine("NET/Braid: bytes sent/received: sim0:1=5000000000/2 a=b=0/7");
-  EXPECT_EQ(encode(rails.value_or(std::vector<RailBytes>())),
-            encode(std::vector<RailBytes>{{"sim0:1", 5'000'000'000, 2}, {"a=b", 0, 7}}));
+  EXPECT_EQ(encode(rails.value_or(std::vector<RailTraffic>())),
+            encode(std::vector<RailTraffic>{{"sim0:1", 5'000'000'000, 2}, {"a=b", 0, 7}}));
   for (const char* other : {"NET/Braid: version 0.1.0", "NET/Braid: bytes sent/received: lo=1",
                             "NET/Braid: bytes sent/received: lo=1/x", "NET/Braid: bytes sent/received: lo"}) {
     EXPECT_FALSE(parseRailLine(other)) << other;
@@ -164,8 +165,8 @@ TEST(BenchReport, SlowRailsKeepTheirDigits) {
 }
 
 TEST(BenchReport, SharesAreSummedOverRanksAndComeFromOneSource) {
-  Report report{.ranks = 2, .results = {{.peerBytes = 16, .seconds = 1, .rankTimes = {{1, 1}, {1, 1}}}}};
-  report.greetings.resize(2);
+  BenchReport report{.ranks = 2, .results = {{.peerBytes = 16, .seconds = 1, .rankTimes = {{1, 1}, {1, 1}}}}};
+  report.rankInfos.resize(2);
   report.totals = {{1, {{"dev", 8, 8}}, {{"a", 6, 0}, {"b", 2, 0}}}, {1, {{"dev", 8, 8}}, {{"b", 8, 0}}}};
   EXPECT_TRUE(has(formatSummary(report), "37.5%") && has(formatSummary(report), "62.5%")) << formatSummary(report);
   report.totals[1].rails.clear();

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "cli/bench/plot.h"
-#include "cli/bench/starter.h"
+#include "cli/bench/remote_hosts.h"
 #include "cli/shared/text.h"
 #include "common/error.h"
 
@@ -15,7 +15,7 @@ namespace {
 
 std::string placesOf(std::string_view list, int ranksEach = 1) {
   std::string places;
-  for (const Host& host : parseHosts(list, ranksEach)) {
+  for (const HostEntry& host : parseHosts(list, ranksEach)) {
     appendItem(places, text("{}={}+{}", host.name, host.firstRank, host.ranks), " ");
   }
   return places;
@@ -59,10 +59,10 @@ TEST(BenchHosts, NothingThatAShellOrALauncherWouldReadIsAHost) {
   for (const char* tooFew : {"", ",", "a"}) EXPECT_THROW(parseHosts(tooFew, 1), Error) << tooFew;
 }
 
-TEST(BenchStarter, ChoosesWhatTheSchedulerWouldHaveUsUse) {
+TEST(BenchLauncher, ChoosesWhatTheSchedulerWouldHaveUsUse) {
   const auto chosen = [](const Environment::Variables& environment, std::string_view installed) {
     const auto has = [&](const std::string& program) { return installed.find(program) != std::string_view::npos; };
-    return Starter("", "braid", environment, has).program();
+    return HostLauncher("", "braid", environment, has).program();
   };
   EXPECT_EQ(chosen({}, "srun mpirun ssh"), "ssh");
   EXPECT_EQ(chosen({}, "srun mpirun"), "mpirun");
@@ -72,20 +72,20 @@ TEST(BenchStarter, ChoosesWhatTheSchedulerWouldHaveUsUse) {
   EXPECT_THROW(chosen({}, ""), Error);
 }
 
-TEST(BenchStarter, SshGetsTheUsersOptionsFirstAndTheHostAfterAllOptions) {
-  const Orders orders{.hosts = {{"me@a"}}};
-  const Starter starter("/bin/ssh -p 2222", "/my tools/o'braid", {}, [](const std::string&) { return true; });
-  EXPECT_EQ(joined(starter.command(orders), "|"),
-            "/bin/ssh|-p|2222|-T|-o|BatchMode=yes|--|me@a|exec '/my tools/o'\\''braid' bench --as-keeper " +
-                packOrders(orders));
+TEST(BenchLauncher, SshGetsTheUsersOptionsFirstAndTheHostAfterAllOptions) {
+  const AgentConfig config{.hosts = {{"me@a"}}};
+  const HostLauncher launcher("/bin/ssh -p 2222", "/my tools/o'braid", {}, [](const std::string&) { return true; });
+  EXPECT_EQ(joined(launcher.command(config), "|"),
+            "/bin/ssh|-p|2222|-T|-o|BatchMode=yes|--|me@a|exec '/my tools/o'\\''braid' bench --as-agent " +
+                packConfig(config));
 }
 
-TEST(BenchOrders, AnotherVersionsAreRefused) {
-  std::string word = packOrders({.job = "j"});
-  EXPECT_EQ(unpackOrders(word).job, "j");
-  EXPECT_THROW(unpackOrders(word + "0"), Error);
+TEST(BenchAgentConfig, AnotherVersionsAreRefused) {
+  std::string word = packConfig({.job = "j"});
+  EXPECT_EQ(unpackConfig(word).job, "j");
+  EXPECT_THROW(unpackConfig(word + "0"), Error);
   word[8] = '7';  // in the version's first letter
-  EXPECT_THROW(unpackOrders(word), Error);
+  EXPECT_THROW(unpackConfig(word), Error);
 }
 
 TEST(BenchSpread, PercentilesAreSomeRanksTime) {
@@ -111,11 +111,11 @@ TEST(BenchSpread, AHostThatSendsSlowlyStandsOutFromThoseThatWaitForIt) {
 }
 
 TEST(BenchPlot, ShowsTheSlowestHostsOfALargeClusterWithTheirNamesAsText) {
-  Report report{.ranks = 40, .results = {{.peerBytes = 0, .seconds = 1}}};
+  BenchReport report{.ranks = 40, .results = {{.peerBytes = 0, .seconds = 1}}};
   EXPECT_EQ(plotReport(report), "");
-  Result& result = report.results.emplace_back(Result{.peerBytes = 1024, .seconds = 1});
+  SizeResult& result = report.results.emplace_back(SizeResult{.peerBytes = 1024, .seconds = 1});
   for (int rank = 0; rank < report.ranks; ++rank) {
-    report.greetings.push_back({.host = text("<n{}>\xff\xef\xbf\xbf", rank)});
+    report.rankInfos.push_back({.host = text("<n{}>\xff\xef\xbf\xbf", rank)});
     result.rankTimes.push_back({rank == 39 ? 3.0 : 1.0});
   }
   const std::string svg = plotReport(report);

@@ -12,8 +12,8 @@ namespace {
 
 using Variables = Environment::Variables;
 
-Launch launchOf(const Variables& environment, const Flags& flags = {}) {
-  return detectLaunch(flags, environment).value_or(Launch{"none"});
+JobLaunch launchOf(const Variables& environment, const LaunchFlags& flags = {}) {
+  return detectLaunch(flags, environment).value_or(JobLaunch{"none"});
 }
 
 Variables with(Variables changes, Variables base) {
@@ -33,11 +33,11 @@ const Variables kMpirun{{"OMPI_COMM_WORLD_RANK", "2"},
                         {"OMPI_MCA_orte_local_daemon_uri", "77.1;tcp://10.0.0.1,10.0.1.1:4000;tcp6://[::1]:1"}};
 
 TEST(Launcher, TorchrunAvoidsItsOwnStore) {
-  const Launch launch = launchOf(kTorchrun);
+  const JobLaunch launch = launchOf(kTorchrun);
   EXPECT_EQ(std::tie(launch.rank, launch.ranks, launch.place.hosts.at(0)), std::make_tuple(3, 4, "n1"));
   EXPECT_EQ(launch.place.ports.at(0), 29501);
   EXPECT_EQ(launchOf(with({{"MASTER_PORT", "65535"}}, kTorchrun)).place.ports.back(), 65534);
-  EXPECT_EQ(launchOf(with({{"LOCAL_WORLD_SIZE", "4"}}, kTorchrun)).place.kind, MeetingPlace::kLocal);
+  EXPECT_EQ(launchOf(with({{"LOCAL_WORLD_SIZE", "4"}}, kTorchrun)).place.kind, RendezvousPoint::kLocal);
 }
 
 TEST(Launcher, SrunMeetsOnItsFirstNode) {
@@ -48,9 +48,9 @@ TEST(Launcher, SrunMeetsOnItsFirstNode) {
 }
 
 TEST(Launcher, MpirunAcrossHostsUsesItsDaemonsAddresses) {
-  EXPECT_EQ(launchOf(kMpirun).place.kind, MeetingPlace::kFile);
+  EXPECT_EQ(launchOf(kMpirun).place.kind, RendezvousPoint::kFile);
   EXPECT_EQ(launchOf(kMpirun).place.hosts, (std::vector<std::string>{"10.0.0.1", "10.0.1.1"}));
-  const MeetingPlace named = launchOf(kMpirun, {.rendezvous = "[fd00::1]:7"}).place;
+  const RendezvousPoint named = launchOf(kMpirun, {.rendezvous = "[fd00::1]:7"}).place;
   EXPECT_EQ(std::tie(named.hosts.at(0), named.ports), std::make_tuple("fd00::1", std::vector{7}));
 }
 

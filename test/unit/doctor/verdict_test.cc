@@ -1,10 +1,10 @@
 // From links and facts to findings, on made-up clusters.
 #include <gmock/gmock.h>
 
-#include "cli/doctor/blame.h"
 #include "cli/doctor/comparison.h"
+#include "cli/doctor/diagnosis.h"
+#include "cli/doctor/link_survey.h"
 #include "cli/doctor/report.h"
-#include "cli/doctor/schedule.h"
 #include "common/text.h"
 
 namespace braid::doctor {
@@ -36,7 +36,7 @@ std::vector<std::string> inShort(const Findings& findings) {
   std::vector<std::string> lines;
   for (const Finding& finding : findings.all) {
     std::string& line = lines.emplace_back(finding.code);
-    for (const Place& place : finding.places) line += text(" {}/{}", place.host, place.part);
+    for (const Location& location : finding.locations) line += text(" {}/{}", location.host, location.part);
   }
   return lines;
 }
@@ -47,30 +47,31 @@ class Survey : public testing::Test {
   using Fabric = std::function<double(const std::string& from, const std::string& to)>;
 
   std::vector<std::string> diagnose(int hosts, const Fabric& fabric) {
-    Cluster cluster(hostsOfThreeRails(hosts));
+    ClusterModel cluster(hostsOfThreeRails(hosts));
     const auto check = [&](const std::vector<size_t>& links, std::chrono::milliseconds /*duration*/) {
       for (const size_t index : links) measure(cluster, cluster.links[index], fabric);
     };
     surveyLinks(cluster, options_, check, findings_);
-    blameLinks(cluster, findings_);
+    diagnoseLinks(cluster, findings_);
     return inShort(findings_);
   }
 
-  static Fabric withRailAt(const std::string& place, double rate) {
-    return [=](const std::string& from, const std::string& to) { return from == place || to == place ? rate : 90; };
+  static Fabric withRailAt(const std::string& location, double rate) {
+    return
+        [=](const std::string& from, const std::string& to) { return from == location || to == location ? rate : 90; };
   }
 
-  Options options_;
+  DoctorOptions options_;
   Findings findings_;
   int checks_ = 0;
   int deadChecks_ = 0;
 
  private:
-  void measure(const Cluster& cluster, RailLink& link, const Fabric& fabric) {
+  void measure(const ClusterModel& cluster, RailLink& link, const Fabric& fabric) {
     std::array<std::string, 2> ends;
     for (const int end : {0, 1}) {
-      const Place place = cluster.placeOf(link.ends[end]);
-      ends[end] = text("{}/{}", place.host, place.part);
+      const Location location = cluster.locationOf(link.ends[end]);
+      ends[end] = text("{}/{}", location.host, location.part);
     }
     link.rates = {fabric(ends[0], ends[1]) * 1e9, fabric(ends[1], ends[0]) * 1e9};
     if (link.state != RailLink::kWorks) link.firstRate = std::max(link.rates[0], link.rates[1]);
@@ -85,7 +86,7 @@ TEST(Rounds, BringEveryPairTogetherOnceAndNoHostTwiceAtATime) {
     std::set<std::array<size_t, 2>> pairs;
     for (size_t round = 0; round < roundsFor(hosts); ++round) {
       std::set<size_t> busy;
-      for (const auto& pair : meetingsOf(round, hosts))
+      for (const auto& pair : pairsOfRound(round, hosts))
         EXPECT_TRUE(pairs.insert(pair).second && busy.insert(pair[0]).second && busy.insert(pair[1]).second);
     }
     EXPECT_EQ(pairs.size(), hosts * (hosts - 1) / 2);
@@ -140,7 +141,7 @@ TEST(Comparison, NamesTheMinorityAndOverlooksWhatMayDiffer) {
   }
   ranks[2]->network.settings.push_back({"NCCL_ALGO", "Tree\x1b[2J"});
   ranks[2]->network.rails.erase(ranks[2]->network.rails.begin());
-  const Cluster cluster(ranks);
+  const ClusterModel cluster(ranks);
   Findings findings;
   compareHosts(cluster, findings);
   EXPECT_THAT(inShort(findings), UnorderedElementsAre("version-differs h0/", "profile-differs h1/",

@@ -154,7 +154,7 @@ TEST(OneSided, ASignalIsNeverSeenBeforeItsData) {
   const std::vector<std::span<uint64_t>> windows = job.addWindow(kBytes);
   job.cluster.network().setRate({1, 1}, 10e9);
   for (uint64_t round = 1; round <= 6; ++round) {
-    const bench::Pattern pattern(0, 1, round);
+    const bench::DataPattern pattern(0, 1, round);
     pattern.fill(windows[0]);
     put(job.device(0), 1, 0, 0, 0, 0, kBytes - 8);
     put(job.device(0), 1, 0, kBytes - 8, 0, kBytes - 8, 8);
@@ -181,14 +181,14 @@ TEST(OneSided, AQuietWaitsForEveryPutHoweverManyThereAre) {
   // Bursts that each fit one parcel would use up the connection's numbers for buffers.
   for (const size_t pieces : {200, 40, 40, 40, 40, 60, 60, 60, 60, 60, 1}) {
     const std::span source = windows[0].first(pieces * kPiece / sizeof(uint64_t));
-    const bench::Pattern pattern(0, 1, ++round);
+    const bench::DataPattern pattern(0, 1, ++round);
     pattern.fill(source);
     for (size_t at = 0; at < pieces * kPiece; at += kPiece) put(job.device(0), 1, 0, at, 0, at, kPiece);
     signal(job.device(0), 1, 0, round);
     trigger::Fifo& fifo = job.device(0)->fifos[0];
     const uint64_t ticket = push(fifo, {trigger::header(trigger::Kind::kQuiet, 0), 0}, job.device(0)->fault);
     while (fifo.progress->quietUpTo < ticket) job.sweep();
-    pattern.spoil(source);
+    pattern.poison(source);
     while (job.device(1)->signals[0] != round) job.sweep();
     EXPECT_EQ(pattern.check(windows[1].first(source.size())).bytes, 0U);
   }
@@ -220,7 +220,7 @@ TEST(OneSided, InlinePutsOfAnySizeFitTheirParcels) {
   VirtualJob job({});
   const std::vector<std::span<uint64_t>> windows = job.addWindow(1 << 20);
   for (uint64_t round = 1; round <= 100; ++round) {
-    bench::Pattern(0, 1, round).fill(windows[0]);
+    bench::DataPattern(0, 1, round).fill(windows[0]);
     for (size_t at = 0, count = round; at < windows[0].size_bytes(); count += 7919) {
       const size_t bytes = std::min((1 + count % 4) * kParcelBytes - count * round % 131, windows[0].size_bytes() - at);
       put(job.device(0), 1, 0, at, 0, at, bytes);
@@ -228,7 +228,7 @@ TEST(OneSided, InlinePutsOfAnySizeFitTheirParcels) {
     }
     signal(job.device(0), 1, 0, round);
     while (job.device(1)->signals[0] != round) job.sweep();
-    ASSERT_EQ(bench::Pattern(0, 1, round).check(windows[1]).bytes, 0U) << "round " << round;
+    ASSERT_EQ(bench::DataPattern(0, 1, round).check(windows[1]).bytes, 0U) << "round " << round;
   }
 }
 

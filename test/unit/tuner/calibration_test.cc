@@ -6,8 +6,8 @@
 
 #include "cli/tune/check.h"
 #include "cli/tune/fit.h"
-#include "cli/tune/statistics.h"
-#include "cli/tune/variables.h"
+#include "cli/tune/sampling.h"
+#include "cli/tune/survey.h"
 #include "tuner/curve.h"
 
 namespace braid::tune {
@@ -27,7 +27,7 @@ const std::map<std::optional<Method>, Curve> kTruth{
     {kTreeSimple, {.launchUs = 15, .roundTripUs = 25, .gigabytesPerSecond = 3}},
     {std::nullopt, {.launchUs = 15, .roundTripUs = 20, .gigabytesPerSecond = 4}}};
 
-class MadeUpCluster : public Stand {
+class MadeUpCluster : public Testbed {
  public:
   MadeUpCluster(int hosts, int width, double noise) : hosts_(hosts), width_(width), noise_(-noise, noise) {}
 
@@ -57,7 +57,7 @@ class MadeUpCluster : public Stand {
   }
 
   // The tree is faster on 4 channels, and all-to-all with chunks of 256 KiB.
-  double time(const Trial& trial) override {
+  double time(const TimedTrial& trial) override {
     const auto method = trial.choice ? std::optional(trial.choice->method) : std::nullopt;
     const Curve& curve = kTruth.at(method);
     double us = microseconds(curve, Work::of(trial.op, method, shape_, trial.bytes, curve.chunkBytes));
@@ -69,7 +69,9 @@ class MadeUpCluster : public Stand {
     return us * (1 + noise_(random_));
   }
 
-  Contenders contenders() override { return {shape_.partitions > 1 ? schedules : std::vector<std::string>()}; }
+  LibrarySchedules librarySchedules() override {
+    return {shape_.partitions > 1 ? schedules : std::vector<std::string>()};
+  }
 
   static constexpr const char* kChunk = "NCCL_P2P_NET_CHUNKSIZE";
   bool treeLikesChannels = false;
@@ -84,10 +86,10 @@ class MadeUpCluster : public Stand {
   std::uniform_real_distribution<double> noise_;
 };
 
-const Progress kQuiet = [](const std::string&) {};
+const ProgressLog kQuiet = [](const std::string&) {};
 
-Tuning calibrate(Stand& stand) {
-  Tuning tuning{.profile = survey(stand, std::nullopt, {}, kQuiet)};
+Tuning calibrate(Testbed& testbed) {
+  Tuning tuning{.profile = survey(testbed, std::nullopt, {}, kQuiet)};
   tuning.profile.curves = fitCurves(tuning.profile.tables);
   return tuning;
 }
@@ -96,7 +98,7 @@ TEST(Survey, GivesEachScheduleATableThatLeavesNcclsCurveAlone) {
   const auto profileWith = [](const std::vector<std::string>& schedules) {
     MadeUpCluster cluster(2, 4, 0);
     cluster.schedules = schedules;
-    Options options;
+    TuneOptions options;
     options.ops = {Op::kAllToAll};
     return survey(cluster, 4, options, [](const std::string&) {});
   };
@@ -150,14 +152,15 @@ TEST(Calibration, AProfileHoldsAtRanksAndSizesThatItNeverSaw) {
   const Tuning tuning = calibrate(calibrated);
   for (const int hosts : {6, 24}) {
     MadeUpCluster other(hosts, 1, 0.01);
-    const Check result = check(other, tuning, {.ops = {Op::kAllReduce, Op::kAllGather}, .minBytes = 1536}, kQuiet);
-    ASSERT_EQ(result.verdicts.size(), 32U);
+    const ProfileCheck result =
+        check(other, tuning, {.ops = {Op::kAllReduce, Op::kAllGather}, .minBytes = 1536}, kQuiet);
+    ASSERT_EQ(result.comparisons.size(), 32U);
     std::vector<double> tuned;
     std::vector<double> nccl;
-    for (const Verdict& verdict : result.verdicts) {
-      EXPECT_FALSE(verdict.slower()) << verdict.bytes;
-      tuned.push_back(verdict.tuned.us / verdict.best.us);
-      nccl.push_back(verdict.nccl.us / verdict.best.us);
+    for (const ChoiceComparison& comparison : result.comparisons) {
+      EXPECT_FALSE(comparison.slower()) << comparison.bytes;
+      tuned.push_back(comparison.tuned.us / comparison.best.us);
+      nccl.push_back(comparison.nccl.us / comparison.best.us);
     }
     EXPECT_LT(geometricMean(tuned), 1.02);
     EXPECT_GT(geometricMean(nccl), 1.15);
@@ -169,8 +172,8 @@ TEST(Calibration, TheCheckNamesAHarmfulChoice) {
   MadeUpCluster cluster(4, 1, 0.01);
   const Tuning tuning{.rules = {{Op::kAllGather, 8 << 20, 8 << 20, {kRingLl}}}};
   std::vector<uint64_t> slower;
-  for (const Verdict& verdict : check(cluster, tuning, {.ops = {Op::kAllGather}}, kQuiet).verdicts) {
-    if (verdict.slower()) slower.push_back(verdict.bytes);
+  for (const ChoiceComparison& comparison : check(cluster, tuning, {.ops = {Op::kAllGather}}, kQuiet).comparisons) {
+    if (comparison.slower()) slower.push_back(comparison.bytes);
   }
   EXPECT_THAT(slower, ElementsAre(8 << 20));
 }

@@ -9,7 +9,7 @@ namespace {
 
 using ::testing::Not;
 using tune::drawPlot;
-using tune::Panel;
+using tune::PlotPanel;
 
 int occurrences(std::string_view svg, std::string_view part) {
   int count = 0;
@@ -17,7 +17,7 @@ int occurrences(std::string_view svg, std::string_view part) {
   return count;
 }
 
-std::string plotOf(const std::vector<Panel>& panels, int columns = 6) { return drawPlot("Title", panels, columns); }
+std::string plotOf(const std::vector<PlotPanel>& panels, int columns = 6) { return drawPlot("Title", panels, columns); }
 
 TEST(Plot, PlacesSamplesOnLogarithmicAxes) {
   const std::string svg = plotOf({{"a", {{"ring", {{1 << 18, 1000}}, {{1 << 26, 1e5}, {1 << 10, 10}}}}}});
@@ -36,14 +36,14 @@ TEST(Plot, GivesANameOneColourAndOneLegendEntry) {
 }
 
 TEST(Plot, FillsTheGridRowByRow) {
-  const std::string svg = plotOf(std::vector<Panel>(3), 2);
+  const std::string svg = plotOf(std::vector<PlotPanel>(3), 2);
   EXPECT_THAT(svg, AllOf(HasSubstr("width='612' height='510'"), HasSubstr("translate(56 84)"),
                          HasSubstr("translate(356 84)"), HasSubstr("translate(56 304)")));
 }
 
 TEST(Plot, EscapesAllText) {
   const std::string raw = "<a&b>\x01\xff\uffff";
-  const std::vector<Panel> panels{{raw, {{raw}}}};
+  const std::vector<PlotPanel> panels{{raw, {{raw}}}};
   EXPECT_EQ(occurrences(drawPlot(raw, panels, 1), ">&#60;a&#38;b&#62;\\x01\ufffd\\xef\\xbf\\xbf<"), 3);
 }
 

@@ -23,42 +23,42 @@ using testing::StartsWith;
 
 constexpr watch::Stamp kSecond = 1'000'000'000;
 
-Counters countersAt(watch::Stamp now, uint64_t sent) {
-  Counters counters{.process = {.heartbeat = now}, .rails = {{.sent = sent}}};
+CountersCopy countersAt(watch::Stamp now, uint64_t sent) {
+  CountersCopy counters{.process = {.heartbeat = now}, .rails = {{.sent = sent}}};
   counters.rails[0].name.set("eth0");
   counters.connections = {{.id = 1, .peer = {.process = 2}, .publishedAt = now, .bytes = sent, .routeCount = 1}};
   counters.connections[0].routes[0].bytes = sent;
   return counters;
 }
 
-TEST(History, RatesGoByWhenTheCountersWerePublishedNotByWhenTheyWereRead) {
-  History history;
+TEST(RateHistory, RatesGoByWhenTheCountersWerePublishedNotByWhenTheyWereRead) {
+  RateHistory history;
   EXPECT_EQ(history.advance(countersAt(10 * kSecond, 500), 10 * kSecond + 90'000'000).traffic.sendRate, 0);
-  const Process process = history.advance(countersAt(12 * kSecond, 2500), 12 * kSecond);
+  const ProcessSnapshot process = history.advance(countersAt(12 * kSecond, 2500), 12 * kSecond);
   EXPECT_DOUBLE_EQ(process.traffic.sendRate, 1000);
   EXPECT_DOUBLE_EQ(process.peers.at(0).traffic.sendRate, 1000);
   EXPECT_DOUBLE_EQ(process.peers[0].routes.at(0).traffic.sendRate, 1000);
 
-  const Process silent = history.advance(countersAt(12 * kSecond, 2500), 16 * kSecond);
+  const ProcessSnapshot silent = history.advance(countersAt(12 * kSecond, 2500), 16 * kSecond);
   EXPECT_EQ(std::pair(silent.state, silent.traffic.sendRate), std::pair(ProcessState::kStuck, 0.0));
 }
 
-TEST(History, PercentilesAreTheirBucketsLimitsAndForgetThePast) {
-  Counters counters = countersAt(kSecond, 0);
+TEST(RateHistory, PercentilesAreTheirBucketsLimitsAndForgetThePast) {
+  CountersCopy counters = countersAt(kSecond, 0);
   const auto add = [&](int count, uint64_t nanoseconds) {
     while (count-- > 0) counters.connections[0].latencies.add(nanoseconds);
   };
   add(60, 1100);
   add(35, 5000);
   add(5, 1'000'000);
-  History history;
+  RateHistory history;
   const Percentiles early = history.advance(counters, kSecond).latency.value();
   EXPECT_EQ(std::tuple(early.p50, early.p90, early.p99), std::tuple(1536e-9, 6144e-9, 1048576e-9));
   add(10, 100);
   EXPECT_EQ(history.advance(counters, 61 * kSecond).latency.value().p99, 1024e-9);
 }
 
-Who rank(int number) { return {std::to_string(number), text("h{}", number), 100 + number, number}; }
+ProcessId rank(int number) { return {std::to_string(number), text("h{}", number), 100 + number, number}; }
 
 struct Awaited {
   int peer;
@@ -66,15 +66,16 @@ struct Awaited {
   double seconds = 5;
 };
 
-Process process(int number, const std::vector<Awaited>& waits = {}, ProcessState state = ProcessState::kRunning) {
-  Process made{.who = rank(number), .state = state};
+ProcessSnapshot process(int number, const std::vector<Awaited>& waits = {},
+                        ProcessState state = ProcessState::kRunning) {
+  ProcessSnapshot made{.who = rank(number), .state = state};
   for (const Awaited& one : waits) made.peers.push_back({.who = rank(one.peer), .waits = {{one.what, one.seconds}}});
   return made;
 }
 
-std::vector<std::string> rootsOf(std::vector<Process> processes) {
+std::vector<std::string> rootsOf(std::vector<ProcessSnapshot> processes) {
   std::vector<std::string> sentences;
-  for (const Root& root : findRoots({.processes = std::move(processes)}, 2)) sentences.push_back(describe(root));
+  for (const RootCause& root : findRoots({.processes = std::move(processes)}, 2)) sentences.push_back(describe(root));
   return sentences;
 }
 
@@ -93,7 +94,7 @@ TEST(Waits, InACircleAreNamedOnceInTheirOrder) {
 }
 
 TEST(Waits, ForAnAcknowledgementBlameTheLinkOnlyIfThePeerRuns) {
-  const Process sender = process(0, {{1, Wait::kAcknowledgement}});
+  const ProcessSnapshot sender = process(0, {{1, Wait::kAcknowledgement}});
   EXPECT_THAT(rootsOf({sender, process(1, {{0}})}),
               ElementsAre(StartsWith("rank 0 on h0 cannot reach rank 1 on h1: no acknowledgement comes")));
   EXPECT_THAT(rootsOf({sender, process(1, {{0}}, ProcessState::kStopped)}), ElementsAre(HasSubstr("101) is STOPPED")));
@@ -105,9 +106,9 @@ Snapshot unruly() {
   const std::string name = "a\x1b[2J\"}\n\\\xff" + std::string(50, 'x');
   Snapshot snapshot{.time = 1e9, .hosts = {name}, .processes = {process(0, {{1}})}};
   snapshot.rails = {{.host = name, .name = name, .nic = {{"np_cnp_sent", "congestion", 7, 2}}}};
-  Process& self = snapshot.processes[0];
+  ProcessSnapshot& self = snapshot.processes[0];
   self.rails = {{name, {.sent = 42}}};
-  Peer& peer = self.peers[0];
+  PeerSnapshot& peer = self.peers[0];
   self.who.host = peer.who.host = peer.lastCause = name;
   peer.sinceFailover = 1;
   peer.routes = {{.rail = name, .remote = name, .state = RouteState::kDown}};
@@ -116,13 +117,13 @@ Snapshot unruly() {
 
 TEST(Frames, FitAnyScreenAndHoldOnlyPrintableAscii) {
   const Snapshot snapshot = unruly();
-  const std::vector<Root> roots = findRoots(snapshot, 2);
+  const std::vector<RootCause> roots = findRoots(snapshot, 2);
   for (const size_t width : {1, 9, 40, 80, 300}) {
     for (const size_t height : {1, 2, 3, 24}) {
       for (View view{0, 99}; view.page < View::kPages; ++view.page) {
-        const std::vector<Line> lines = screenFrame({snapshot, roots, 2}, view, width, height);
+        const std::vector<TextLine> lines = screenFrame({snapshot, roots, 2}, view, width, height);
         EXPECT_EQ(lines.size(), height);
-        for (const Line& line : lines) {
+        for (const TextLine& line : lines) {
           EXPECT_LE(line.text.size(), width);
           EXPECT_THAT(line.text, testing::MatchesRegex("[ -~]*"));
         }

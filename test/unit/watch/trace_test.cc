@@ -16,13 +16,13 @@ std::string bytesOf(const Plain& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-TraceFile parsed(std::string_view content) { return readTrace(std::as_bytes(std::span(content))); }
+LoadedTrace parsed(std::string_view content) { return readTrace(std::as_bytes(std::span(content))); }
 
 TEST(TraceReader, TakesTheLaterOfTwoRecordsOfAMessageAndCountsWhatItCannotUse) {
   const MessageRecord finished{.serial = 3, .offered = 5, .reported = 9};
   const MessageRecord unfinished{.serial = 1, .offered = 5, .flags = MessageRecord::kUnfinished};
   const MessageRecord backwards{.serial = 2, .ordinal = 1, .offered = 5, .taken = 4};
-  const TraceFile file =
+  const LoadedTrace file =
       parsed(bytesOf(watch::TraceHeader{}) + bytesOf(finished) + bytesOf(unfinished) + bytesOf(backwards) + "torn");
   ASSERT_EQ(file.messages.size(), 1U);
   EXPECT_EQ(std::tuple(file.messages[0].reported, file.damaged, file.truncated), std::tuple(9, 1, true));

@@ -4,14 +4,14 @@
 #include <csignal>
 #include <cstdio>
 
-#include "cli/bench/cluster.h"
-#include "cli/bench/offloader.h"
+#include "cli/bench/offload_exchanger.h"
 #include "cli/bench/plot.h"
 #include "cli/bench/rank.h"
+#include "cli/bench/remote_hosts.h"
 #include "cli/bench/report.h"
 #include "cli/ranks/coordinator.h"
 #include "cli/ranks/rendezvous.h"
-#include "cli/shared/output_file.h"
+#include "cli/shared/files.h"
 #include "cli/shared/text.h"
 #include "common/error.h"
 
@@ -26,7 +26,7 @@ constexpr size_t kFewestChannels = 2;
 // The processes of the ranks that this command starts: its own children, or those of its agents under --hosts.
 class RankProcesses {
  public:
-  explicit RankProcesses(Cluster* cluster) : cluster_(cluster) {}
+  explicit RankProcesses(RemoteHosts* remote) : remote_(remote) {}
 
   // Starts a child for each rank whose socket is empty, and fills that in.
   void startMissing(std::vector<Descriptor>& sockets, const RankCommand& command) {
@@ -44,7 +44,7 @@ class RankProcesses {
 
   std::string awaitExit(int rank, Clock::time_point deadline) {
     if (!owns(rank)) return "";
-    return cluster_ != nullptr ? cluster_->awaitEnd(rank, deadline) : children_[rank].awaitEnd(deadline);
+    return remote_ != nullptr ? remote_->awaitEnd(rank, deadline) : children_[rank].awaitEnd(deadline);
   }
 
   // Answers their last step, and waits for them. Throws if one exits badly, as after a sanitizer's finding.
@@ -60,9 +60,9 @@ class RankProcesses {
   }
 
  private:
-  bool owns(int rank) const { return cluster_ != nullptr || children_[rank]; }
+  bool owns(int rank) const { return remote_ != nullptr || children_[rank]; }
 
-  Cluster* cluster_;                    // null without --hosts
+  RemoteHosts* remote_;                 // null without --hosts
   std::vector<ChildProcess> children_;  // by rank
 };
 
@@ -79,12 +79,12 @@ std::vector<Value> gather(Coordinator& coordinator) {
   return values;
 }
 
-void greet(const Options& options, Coordinator& coordinator, Report& report) {
-  report.greetings = gather<Greeting>(coordinator);
-  const Greeting& first = report.greetings.front();
+void checkRanksAgree(const BenchOptions& options, Coordinator& coordinator, BenchReport& report) {
+  report.rankInfos = gather<RankInfo>(coordinator);
+  const RankInfo& first = report.rankInfos.front();
   size_t devices = first.devices.size();
   for (int rank = 1; rank < coordinator.size(); ++rank) {
-    const Greeting& other = report.greetings[rank];
+    const RankInfo& other = report.rankInfos[rank];
     if (other.sharedOptions != first.sharedOptions) {
       throw std::runtime_error(text("rank {} has '{}' but rank 0 has '{}'; give every rank the same flags", rank,
                                     printable(other.sharedOptions), first.sharedOptions));
@@ -117,12 +117,12 @@ void awaitStart(Coordinator& coordinator) {
   }
 }
 
-double secondsEach(int64_t nanoseconds, const Result& result) {
+double secondsEach(int64_t nanoseconds, const SizeResult& result) {
   return static_cast<double>(nanoseconds) / 1e9 / static_cast<double>(result.iterations);
 }
 
 // A burst lasts as long as its slowest rank: a sender can finish while its bytes are still in a socket's buffer.
-void awaitBurst(Coordinator& coordinator, bool timed, Result& result) {
+void awaitBurst(Coordinator& coordinator, bool timed, SizeResult& result) {
   const std::vector<int64_t> nanoseconds = gather<int64_t>(coordinator);
   coordinator.broadcast();
   if (!timed) return;
@@ -130,17 +130,17 @@ void awaitBurst(Coordinator& coordinator, bool timed, Result& result) {
   for (int rank = 0; rank < coordinator.size(); ++rank) result.elapsed[rank] += secondsEach(nanoseconds[rank], result);
 }
 
-void awaitTallies(Coordinator& coordinator, const Report& report, Result& result) {
+void gatherResults(Coordinator& coordinator, const BenchReport& report, SizeResult& result) {
   std::vector<std::vector<double>> transfers;
-  for (const Tally& tally : gather<Tally>(coordinator)) {
-    result.wrongBytes += tally.wrongBytes;
-    if ((report.script || report.stress) && transfers.empty()) result.messages = tally.messagesEach;
+  for (const RankResult& ofRank : gather<RankResult>(coordinator)) {
+    result.wrongBytes += ofRank.wrongBytes;
+    if ((report.schedule || report.stress) && transfers.empty()) result.messages = ofRank.messagesEach;
     std::vector<double>& waits = transfers.emplace_back();
-    for (const int64_t nanoseconds : tally.waitNs) waits.push_back(secondsEach(nanoseconds, result));
+    for (const int64_t nanoseconds : ofRank.waitNs) waits.push_back(secondsEach(nanoseconds, result));
   }
   coordinator.broadcast();
   std::vector<std::string> hosts(coordinator.size());
-  std::ranges::transform(report.greetings, hosts.begin(), &Greeting::host);
+  std::ranges::transform(report.rankInfos, hosts.begin(), &RankInfo::host);
   result.rankTimes = timeRanks(transfers, hosts);
 }
 
@@ -158,12 +158,12 @@ uint64_t iterateFor(std::chrono::duration<double> duration, Coordinator& coordin
   return iterations;
 }
 
-Result measure(const Options& options, Coordinator& coordinator, const Report& report, size_t peerBytes) {
-  const Plan plan = makePlan(options, 0, coordinator.size(), report.channels, peerBytes);
-  Result result{peerBytes, plan.chunkBytes, plan.messagesSent(), 0, 0, static_cast<uint64_t>(options.iterations)};
-  if (report.script) result.chunkBytes = options.chunkBytes;
+SizeResult measure(const BenchOptions& options, Coordinator& coordinator, const BenchReport& report, size_t peerBytes) {
+  const ExchangePlan plan = makePlan(options, 0, coordinator.size(), report.channels, peerBytes);
+  SizeResult result{peerBytes, plan.chunkBytes, plan.messagesSent(), 0, 0, static_cast<uint64_t>(options.iterations)};
+  if (report.schedule) result.chunkBytes = options.chunkBytes;
   if (report.offload) {
-    const offload::Layout layout = Offloader::layoutFor(0, coordinator.size());
+    const offload::Layout layout = OffloadExchanger::layoutFor(0, coordinator.size());
     result.chunkBytes = layout.slotBytes;
     result.messages = (coordinator.size() - 1) * layout.passesFor(peerBytes);
   }
@@ -178,26 +178,27 @@ Result measure(const Options& options, Coordinator& coordinator, const Report& r
     result.iterations = iterateFor(std::chrono::duration<double>(options.durationSeconds), coordinator);
     awaitBurst(coordinator, true, result);
   }
-  awaitTallies(coordinator, report, result);
+  gatherResults(coordinator, report, result);
   return result;
 }
 
-void runSweep(const Options& options, Coordinator& coordinator, Report& report) {
-  greet(options, coordinator, report);
+void runSweep(const BenchOptions& options, Coordinator& coordinator, BenchReport& report) {
+  checkRanksAgree(options, coordinator, report);
   if (!options.json) show(formatHeading(options, report));
   relayHandles(coordinator);
-  for (const size_t peerBytes : report.script ? report.script->sweep(options) : sweep(options, coordinator.size())) {
+  for (const size_t peerBytes :
+       report.schedule ? report.schedule->sweep(options) : sweep(options, coordinator.size())) {
     report.results.push_back(measure(options, coordinator, report, peerBytes));
     if (!options.json) show(formatRow(report, report.results.back()));
   }
-  report.totals = gather<Totals>(coordinator);
+  report.totals = gather<RankTotals>(coordinator);
 }
 
-void addError(Report& report, const std::string& lines) {
+void addError(BenchReport& report, const std::string& lines) {
   if (!lines.empty()) appendItem(report.error, lines, "\n");
 }
 
-void writePlot(const OutputFile& file, Report& report) {
+void writePlot(const OutputFile& file, BenchReport& report) {
   try {
     const std::string svg = plotReport(report);
     if (svg.empty()) return;
@@ -210,22 +211,25 @@ void writePlot(const OutputFile& file, Report& report) {
 
 }  // namespace
 
-int run(const Options& options, const std::vector<std::string>& arguments) {
+int run(const BenchOptions& options, const std::vector<std::string>& arguments) {
   RankCommand command{arguments, Environment::ofProcess().variables(), options.rankSettings};
-  const ranks::Flags flags = options.hosts ? ranks::Flags{.ownRanks = true, .ownFlag = "--hosts"}
-                                           : ranks::Flags{options.rendezvous, options.job, options.ranks != 0};
+  const ranks::LaunchFlags flags = options.hosts
+                                       ? ranks::LaunchFlags{.ownRanks = true, .ownFlag = "--hosts"}
+                                       : ranks::LaunchFlags{options.rendezvous, options.job, options.ranks != 0};
   const auto launch = ranks::detectLaunch(flags, command.environment);
-  Report report{launch ? launch->launcher : "self", launch ? launch->ranks : std::max(options.ranks, kDefaultRanks)};
-  std::optional<Cluster> cluster;
+  BenchReport report{launch ? launch->launcher : "self",
+                     launch ? launch->ranks : std::max(options.ranks, kDefaultRanks)};
+  std::optional<RemoteHosts> remote;
   if (options.hosts) {
-    cluster.emplace(options, arguments, command.environment);
-    report = {.launcher = cluster->launcher(), .ranks = countRanks(cluster->hosts()), .hosts = cluster->hosts()};
+    remote.emplace(options, arguments, command.environment);
+    report = {.launcher = remote->launcher(), .ranks = countRanks(remote->hosts()), .hosts = remote->hosts()};
   }
   report.offload = options.offload;
   report.stress = options.stress;
   if (!options.schedule.empty()) {
-    report.script = std::make_shared<Script>(options.schedule, launch || cluster ? report.ranks : options.ranks);
-    report.ranks = report.script->geometry().ranks;
+    report.schedule =
+        std::make_shared<LoadedSchedule>(options.schedule, launch || remote ? report.ranks : options.ranks);
+    report.ranks = report.schedule->geometry().ranks;
     if (report.ranks > ranks::kLargestJob) {
       throw Error(Fault::kUsage, "the schedule has {} ranks; give one of at most {}", report.ranks, ranks::kLargestJob);
     }
@@ -247,15 +251,15 @@ int run(const Options& options, const std::vector<std::string>& arguments) {
   // The ranks are held until the report is out, since a launcher kills the job when the first of them fails.
   std::optional<Coordinator> coordinator;
   // It is destroyed first, so that no child lives to complain that its socket has closed.
-  RankProcesses processes(cluster ? &*cluster : nullptr);
+  RankProcesses processes(remote ? &*remote : nullptr);
   bool finished = false;
   try {
     std::vector<Descriptor> sockets(report.ranks);
     if (launch) sockets = ranks::admitRanks(*launch, options.timeout());
-    if (cluster) sockets = cluster->start();
+    if (remote) sockets = remote->start();
     processes.startMissing(sockets, command);
     coordinator.emplace(std::move(sockets), options.timeout(), std::bind_front(&RankProcesses::awaitExit, &processes));
-    for (int rank = 0; cluster && rank < report.ranks; ++rank) coordinator->setHost(rank, cluster->hostOf(rank).name);
+    for (int rank = 0; remote && rank < report.ranks; ++rank) coordinator->setHost(rank, remote->hostOf(rank).name);
     runSweep(options, *coordinator, report);
     processes.finish(*coordinator, options.timeout());
     if (!options.json) show(formatSummary(report));
@@ -264,7 +268,7 @@ int run(const Options& options, const std::vector<std::string>& arguments) {
   } catch (const std::exception& error) {
     report.error = error.what();
   }
-  if (cluster) addError(report, cluster->end());
+  if (remote) addError(report, remote->end());
   if (plotFile) writePlot(*plotFile, report);
   printErrors("braid bench", report.error);
   if (options.json) show(formatJson(options, report));

@@ -7,6 +7,6 @@
 namespace braid::bench {
 
 // Returns the exit status, or becomes a rank if a launcher started this process as one. Throws on a bad flag.
-int run(const Options& options, const std::vector<std::string>& arguments);
+int run(const BenchOptions& options, const std::vector<std::string>& arguments);
 
 }  // namespace braid::bench

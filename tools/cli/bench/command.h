@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "cli/bench/bench.h"
-#include "cli/bench/keeper.h"
+#include "cli/bench/host_agent.h"
 #include "cli/bench/rank.h"
 #include "cli/ranks/launcher.h"
 #include "cli/shared/command.h"
@@ -77,11 +77,11 @@ class BenchCommand : public Command {
 
     // Hidden: the coordinator starts each rank with its number, the count of ranks and a socket.
     app_.add_option("--as-rank", asRank_)->expected(3)->group("");
-    app_.add_option("--as-keeper", asKeeper_)->group("");  // and each host's keeper with its orders
+    app_.add_option("--as-agent", asAgent_)->group("");  // and each host's agent with its configuration
   }
 
   int run(const std::vector<std::string>& arguments) {
-    if (!asKeeper_.empty()) return bench::runKeeper(asKeeper_);
+    if (!asAgent_.empty()) return bench::runHostAgent(asAgent_);
     finishOptions();
     if (asRank_.empty()) return bench::run(options_, arguments);
     return bench::runRank(options_, asRank_[0], asRank_[1], Descriptor(asRank_[2]));
@@ -123,13 +123,13 @@ class BenchCommand : public Command {
     }
   }
 
-  bench::Options options_;
+  bench::BenchOptions options_;
   std::string engine_;
   std::vector<std::string> rankSettings_;
   std::string hosts_;
   bool noPlot_ = false;
   std::vector<int> asRank_;
-  std::string asKeeper_;
+  std::string asAgent_;
 };
 
 }  // namespace braid::cli

@@ -11,7 +11,7 @@
 namespace braid::bench {
 
 // Where one all-to-all's bytes lie in a buffer: the peers in order, leaving out the rank itself.
-struct Layout {
+struct BufferLayout {
   int rank;
   size_t start;
   size_t peerBytes;
@@ -21,12 +21,12 @@ struct Layout {
 };
 
 // A receive that has completed. A stream's messages arrive in order.
-struct Arrival {
+struct CompletedReceive {
   int peer;
   size_t offset;  // in the bytes from that peer
   size_t bytes;
 };
-using OnArrival = std::function<void(const Arrival&)>;
+using OnArrival = std::function<void(const CompletedReceive&)>;
 
 class Exchanger {
  public:
@@ -35,14 +35,14 @@ class Exchanger {
   // Makes its connections, for exchanges between these buffers.
   virtual void connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer) = 0;
   // Tells the plugin what traffic is coming.
-  virtual void forecast(const Plan& /*plan*/) {}
+  virtual void hintTraffic(const ExchangePlan& /*plan*/) {}
   // Runs one all-to-all to its end.
-  virtual void exchange(const Plan& plan, const Layout& layout, const OnArrival& onArrival) = 0;
+  virtual void exchange(const ExchangePlan& plan, const BufferLayout& layout, const OnArrival& onArrival) = 0;
   virtual void close() = 0;
 
   // By peer: the nanoseconds that the all-to-alls since the last call have waited for its bytes.
   virtual std::vector<int64_t> takeWaits() = 0;
-  virtual std::vector<RailBytes> bytesByDevice() const = 0;
+  virtual std::vector<RailTraffic> bytesByDevice() const = 0;
 
   std::chrono::nanoseconds connectTime() const { return connectTime_; }
   uint64_t messagesSent() const { return messagesSent_; }

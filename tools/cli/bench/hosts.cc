@@ -88,8 +88,8 @@ std::vector<std::string> namesOf(std::string_view entry) {
 
 }  // namespace
 
-std::vector<Host> parseHosts(std::string_view list, int ranksEach) {
-  std::vector<Host> hosts;
+std::vector<HostEntry> parseHosts(std::string_view list, int ranksEach) {
+  std::vector<HostEntry> hosts;
   size_t total = 0;
   const std::string decoded = decodeText(list, "--hosts");  // it may be a file's content
   for (const std::string_view entry : entriesOf(decoded)) {
@@ -99,7 +99,7 @@ std::vector<Host> parseHosts(std::string_view list, int ranksEach) {
                           ? ranksEach
                           : parseNumber("a count of ranks in --hosts", entry.substr(colon + 1), 1, ranks::kLargestJob);
     for (const std::string& name : names) {
-      auto host = std::ranges::find(hosts, name, &Host::name);
+      auto host = std::ranges::find(hosts, name, &HostEntry::name);
       if (host == hosts.end()) host = hosts.insert(host, {name, static_cast<int>(hosts.size())});
       host->ranks += ranks;
       limitRanks(total += ranks);

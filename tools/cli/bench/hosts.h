@@ -7,7 +7,7 @@
 
 namespace braid::bench {
 
-struct Host {
+struct HostEntry {
   std::string name;  // nothing in it means anything to a shell, and it does not begin like an option
   int index = 0;
   int firstRank = 0;
@@ -19,8 +19,8 @@ struct Host {
 };
 
 // Reads "a,me@b:4,gpu[01-03,07],[fd00::1]:2". A host with no count gets `ranksEach`; one that is named again adds up.
-std::vector<Host> parseHosts(std::string_view list, int ranksEach);
+std::vector<HostEntry> parseHosts(std::string_view list, int ranksEach);
 
-inline int countRanks(const std::vector<Host>& hosts) { return hosts.back().firstRank + hosts.back().ranks; }
+inline int countRanks(const std::vector<HostEntry>& hosts) { return hosts.back().firstRank + hosts.back().ranks; }
 
 }  // namespace braid::bench

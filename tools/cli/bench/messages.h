@@ -9,7 +9,7 @@ namespace braid::bench {
 using codec::decode;
 using codec::encode;
 
-struct Greeting {
+struct RankInfo {
   std::string sharedOptions;
   std::string host;
   std::string pluginPath;
@@ -24,7 +24,7 @@ struct Greeting {
 using Handles = std::vector<std::string>;
 
 // At the end of each size.
-struct Tally {
+struct RankResult {
   uint64_t wrongBytes = 0;
   std::vector<int64_t> waitNs;  // by peer, for its bytes, over all timed iterations
   uint64_t messagesEach = 0;    // that it sent in one iteration of a schedule
@@ -32,7 +32,7 @@ struct Tally {
   void fields(auto& visit) { visit(wrongBytes, waitNs, messagesEach); }
 };
 
-struct RailBytes {
+struct RailTraffic {
   std::string name;
   uint64_t sent;
   uint64_t received;
@@ -41,7 +41,7 @@ struct RailBytes {
 };
 
 // The payload of the receives that completed in each interval of --progress.
-struct Progress {
+struct ReceiveSamples {
   int64_t startNs = 0;  // of the first interval, on the rank's monotonic clock
   std::vector<uint64_t> bytes;
 
@@ -55,11 +55,11 @@ struct Progress {
   void fields(auto& visit) { visit(startNs, bytes); }
 };
 
-struct Totals {
+struct RankTotals {
   uint64_t messagesSent;
-  std::vector<RailBytes> devices;  // what the benchmark drove through each device
-  std::vector<RailBytes> rails;    // what the plugin logged, if it did
-  Progress progress;
+  std::vector<RailTraffic> devices;  // what the benchmark drove through each device
+  std::vector<RailTraffic> rails;    // what the plugin logged, if it did
+  ReceiveSamples progress;
   int64_t connectNs = 0;
 
   void fields(auto& visit) { visit(messagesSent, devices, rails, progress, connectNs); }

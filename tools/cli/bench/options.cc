@@ -6,7 +6,7 @@
 
 namespace braid::bench {
 
-std::string Options::shared() const {
+std::string BenchOptions::shared() const {
   return text("-b {} -e {} -f {} -n {} -w {} --buffer {} --channels {} --window {} --chunk {}{}{}{}{}{}{}", minBytes,
               maxBytes, factor, iterations, warmups, bufferBytes, channels, window, chunkBytes,
               fixedChunk ? " --fixed-chunk" : "", oneWay ? " --one-way" : "",

@@ -21,7 +21,7 @@ struct RankSetting {
   void fields(auto& visit) { visit(rank, name, value); }
 };
 
-struct Options {
+struct BenchOptions {
   // The sweep. A size is one rank's whole send buffer, as in nccl-tests.
   size_t minBytes = size_t{1} << 10;
   size_t maxBytes = size_t{32} << 20;

@@ -6,9 +6,9 @@
 
 namespace braid::bench {
 
-class Pattern {
+class DataPattern {
  public:
-  Pattern(int source, int destination, uint64_t iteration)
+  DataPattern(int source, int destination, uint64_t iteration)
       : seed_(mix(mix(iteration + 1) + (static_cast<uint64_t>(source) << 32 | static_cast<uint64_t>(destination)))) {}
 
   void fill(std::span<uint64_t> words) const {
@@ -17,24 +17,24 @@ class Pattern {
 
   // Makes every byte wrong, so that one which is never delivered cannot be right by chance.
   // Here and in `check`, `words` may be a part of the pattern that begins at word `first`.
-  void spoil(std::span<uint64_t> words, size_t first = 0) const {
+  void poison(std::span<uint64_t> words, size_t first = 0) const {
     for (size_t i = 0; i < words.size(); ++i) words[i] = ~word(first + i);
   }
 
-  struct Damage {
+  struct Mismatch {
     uint64_t bytes = 0;
     size_t firstOffset = 0;
   };
 
-  Damage check(std::span<const uint64_t> words, size_t first = 0) const {
-    Damage damage;
+  Mismatch check(std::span<const uint64_t> words, size_t first = 0) const {
+    Mismatch mismatch;
     for (size_t i = 0; i < words.size(); ++i) {
       size_t offset = (first + i) * sizeof(uint64_t);
       for (uint64_t difference = words[i] ^ word(first + i); difference != 0; difference >>= 8, ++offset) {
-        if ((difference & 0xff) != 0 && damage.bytes++ == 0) damage.firstOffset = offset;
+        if ((difference & 0xff) != 0 && mismatch.bytes++ == 0) mismatch.firstOffset = offset;
       }
     }
-    return damage;
+    return mismatch;
   }
 
  private:

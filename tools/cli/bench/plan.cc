@@ -15,13 +15,13 @@ constexpr size_t kPeerAlignment = 16;
 
 size_t divideUp(size_t a, size_t b) { return (a + b - 1) / b; }
 
-size_t chunkFor(const Options& options, size_t peerBytes) {
+size_t chunkFor(const BenchOptions& options, size_t peerBytes) {
   if (options.fixedChunk || peerBytes >= 8 * options.chunkBytes) return options.chunkBytes;
   return options.chunkBytes / (peerBytes < options.chunkBytes ? 4 : 2);
 }
 
 // A transfer spreads over more channels only while each would get more than a full chunk.
-int partsFor(const Options& options, int channels, size_t peerBytes) {
+int partsFor(const BenchOptions& options, int channels, size_t peerBytes) {
   int parts = 1;
   while (parts < channels && divideUp(peerBytes, parts) > options.chunkBytes) parts = std::min(2 * parts, channels);
   return parts;
@@ -39,10 +39,10 @@ int firstChannel(int round, int channels) {
 }
 
 // A peer's nth stream on a channel goes into the nth batch, at both ends.
-std::vector<Queue> queuesFor(const Options& options, int channels, std::span<const Stream> streams) {
-  std::vector<Queue> queues(channels);
+std::vector<BatchQueue> queuesFor(const BenchOptions& options, int channels, std::span<const PeerStream> streams) {
+  std::vector<BatchQueue> queues(channels);
   std::map<std::pair<int, int>, size_t> batches;
-  for (const Stream& stream : streams) {
+  for (const PeerStream& stream : streams) {
     const size_t partBytes = partBytesFor(stream.bytes, partsFor(options, channels, stream.bytes));
     for (int channel = 0; channel * partBytes < stream.bytes; ++channel) {
       const size_t bytes = std::min(partBytes, stream.bytes - channel * partBytes);
@@ -58,15 +58,16 @@ std::vector<Queue> queuesFor(const Options& options, int channels, std::span<con
 
 }  // namespace
 
-Plan planGroup(const Options& options, int channels, std::span<const Stream> sends, std::span<const Stream> receives) {
+ExchangePlan planGroup(const BenchOptions& options, int channels, std::span<const PeerStream> sends,
+                       std::span<const PeerStream> receives) {
   return {options.chunkBytes, channels, queuesFor(options, channels, sends), queuesFor(options, channels, receives)};
 }
 
-size_t Plan::messagesSent() const {
+size_t ExchangePlan::messagesSent() const {
   size_t messages = 0;
-  for (const Queue& queue : sends) {
-    for (const Batch& batch : queue) {
-      for (const Stream& stream : batch.streams) messages += stream.messages;
+  for (const BatchQueue& queue : sends) {
+    for (const StreamBatch& batch : queue) {
+      for (const PeerStream& stream : batch.streams) messages += stream.messages;
     }
   }
   return messages;
@@ -83,15 +84,15 @@ std::vector<int> roundDistances(int ranks) {
   return distances;
 }
 
-Plan makePlan(const Options& options, int rank, int ranks, int channels, size_t peerBytes) {
-  Plan plan{chunkFor(options, peerBytes), partsFor(options, channels, peerBytes), std::vector<Queue>(channels),
-            std::vector<Queue>(channels)};
+ExchangePlan makePlan(const BenchOptions& options, int rank, int ranks, int channels, size_t peerBytes) {
+  ExchangePlan plan{chunkFor(options, peerBytes), partsFor(options, channels, peerBytes),
+                    std::vector<BatchQueue>(channels), std::vector<BatchQueue>(channels)};
   const size_t partBytes = partBytesFor(peerBytes, plan.channelsPerPeer);
   const std::vector<int> distances = roundDistances(ranks);
 
   for (int firstRound = 0; firstRound < ranks; firstRound += kRoundsPerBatch) {
-    std::vector<Batch> sends(channels);
-    std::vector<Batch> receives(channels);
+    std::vector<StreamBatch> sends(channels);
+    std::vector<StreamBatch> receives(channels);
     for (int round = std::max(firstRound, 1); round < std::min(firstRound + kRoundsPerBatch, ranks); ++round) {
       for (int part = 0; part < plan.channelsPerPeer; ++part) {
         const size_t offset = part * partBytes;
@@ -108,7 +109,7 @@ Plan makePlan(const Options& options, int rank, int ranks, int channels, size_t 
       if (peers == 0) continue;
       const size_t window = options.window > 0 ? options.window : std::min(kLargestWindow, kSlotsPerChannel / peers);
       sends[channel].window = receives[channel].window = window;
-      std::erase_if(receives[channel].streams, [&](const Stream& stream) { return !options.sends(stream.peer); });
+      std::erase_if(receives[channel].streams, [&](const PeerStream& stream) { return !options.sends(stream.peer); });
       if (options.sends(rank)) plan.sends[channel].push_back(std::move(sends[channel]));
       if (!receives[channel].streams.empty()) plan.receives[channel].push_back(std::move(receives[channel]));
     }
@@ -116,7 +117,7 @@ Plan makePlan(const Options& options, int rank, int ranks, int channels, size_t 
   return plan;
 }
 
-std::vector<size_t> sweep(const Options& options, int ranks) {
+std::vector<size_t> sweep(const BenchOptions& options, int ranks) {
   std::vector<size_t> peerBytes;
   for (size_t size = options.minBytes; size <= options.maxBytes; size *= options.factor) {
     peerBytes.push_back(size / ranks / kPeerAlignment * kPeerAlignment);
@@ -124,7 +125,7 @@ std::vector<size_t> sweep(const Options& options, int ranks) {
   return peerBytes;
 }
 
-std::vector<Burst> makeBursts(const Options& options, int ranks, size_t peerBytes) {
+std::vector<Burst> makeBursts(const BenchOptions& options, int ranks, size_t peerBytes) {
   // --stress checks each call as it ends, so it needs no pause.
   const size_t fit = options.stress
                          ? SIZE_MAX

@@ -29,14 +29,14 @@ constexpr std::string_view kFlushRight = "text-anchor='end'";
 constexpr std::array<Stroke, 5> kStrokes{
     {{"#56b4e9", 1.5}, {"#0072b2", 2.5}, {"#f5d9a0", 7}, {"#e69f00", 4}, {"#a02000", 1.5}}};
 
-using Results = std::span<const Result>;
+using Results = std::span<const SizeResult>;
 
 std::string titled(std::string_view title, std::string_view note) {
   return svgText(0, -44, title, "font-size='14' font-weight='bold'") + svgText(0, -28, note, kNote);
 }
 
 // Three digits, or four below the next unit: a size is rounded down to suit the count of ranks.
-std::string sizeLabel(const Report& report, const Result& result) {
+std::string sizeLabel(const BenchReport& report, const SizeResult& result) {
   const auto bytes = static_cast<double>(result.peerBytes * report.ranks);
   const double power = std::exp2(std::ceil(std::log2(bytes)));
   if (bytes > 0.97 * power) return bytesLabel(power);
@@ -48,7 +48,7 @@ std::string sizeLabel(const Report& report, const Result& result) {
 // The sizes grow by a constant factor, so even steps make a logarithmic axis.
 double placeOf(size_t index, Results results) { return (index + 0.5) / results.size(); }
 
-std::vector<AxisTick> sizeTicks(const Report& report, Results results, double width) {
+std::vector<AxisTick> sizeTicks(const BenchReport& report, Results results, double width) {
   constexpr double kLabelWidth = 56;
   const auto stride = static_cast<size_t>(std::ceil(results.size() * kLabelWidth / width));
   std::vector<AxisTick> ticks;
@@ -70,9 +70,9 @@ void addCurve(Chart& chart, Results results, const Stroke& stroke, const auto& h
   chart.addDots(points, stroke);
 }
 
-std::string drawBandwidth(const Report& report, Results results) {
+std::string drawBandwidth(const BenchReport& report, Results results) {
   double peak = 0;
-  for (const Result& result : results) peak = std::max(peak, busBandwidth(report, result));
+  for (const SizeResult& result : results) peak = std::max(peak, busBandwidth(report, result));
   const double decade = std::pow(10, std::floor(std::log10(peak / 4)));
   const double step = decade * (peak < 6 * decade ? 1 : peak < 12 * decade ? 2 : peak < 30 * decade ? 5 : 10);
   const int steps = static_cast<int>(1.02 * peak / step) + 1;
@@ -84,15 +84,15 @@ std::string drawBandwidth(const Report& report, Results results) {
   }
   Chart chart(kChartWidth, kChartHeight, sizeTicks(report, results, kChartWidth), rates);
   addCurve(chart, results, {"#009e73", 2.5},
-           [&](const Result& result) { return busBandwidth(report, result) / (steps * step); });
+           [&](const SizeResult& result) { return busBandwidth(report, result) / (steps * step); });
   return titled("Bus bandwidth", "The rate at which each rank sends; the slowest sets it") + chart.svg() +
          drawSizeCaption(kChartWidth, kChartHeight);
 }
 
-std::string drawSpread(const Report& report, Results results) {
+std::string drawSpread(const BenchReport& report, Results results) {
   double least = INFINITY;
   double most = 0;
-  for (const Result& result : results) {
+  for (const SizeResult& result : results) {
     least = std::min(least, result.spread().seconds.front());
     most = std::max(most, result.spread().max());
   }
@@ -102,7 +102,7 @@ std::string drawSpread(const Report& report, Results results) {
   Legend legend(kChartWidth, 11);
   for (size_t i = 0; i < kStrokes.size(); ++i) {
     addCurve(chart, results, kStrokes[i],
-             [&](const Result& result) { return times.fraction(1e6 * result.spread().seconds[i]); });
+             [&](const SizeResult& result) { return times.fraction(1e6 * result.spread().seconds[i]); });
     legend.add(Spread::kNames[i], kStrokes[i], Legend::Symbol::kLine);
   }
   return titled("Time across ranks", "A rank's time is that of its median transfer") + svgGroup(0, -22, legend.svg()) +
@@ -115,12 +115,12 @@ struct MapRow {
 };
 
 // A row for each host, or for each rank if there is one host. The slowest at the last size come first.
-std::vector<MapRow> compareHosts(const Report& report, Results results, bool byRank) {
+std::vector<MapRow> compareHosts(const BenchReport& report, Results results, bool byRank) {
   std::vector<MapRow> rows;
   std::vector<double> medians(results.size());
-  std::ranges::transform(results, medians.begin(), [](const Result& result) { return result.spread().median(); });
+  std::ranges::transform(results, medians.begin(), [](const SizeResult& result) { return result.spread().median(); });
   for (int rank = 0; rank < report.ranks; ++rank) {
-    const std::string name = byRank ? text("rank {}", rank) : report.greetings[rank].host;
+    const std::string name = byRank ? text("rank {}", rank) : report.rankInfos[rank].host;
     auto row = std::ranges::find(rows, name, &MapRow::name);
     if (row == rows.end()) row = rows.insert(row, {name, std::vector<double>(results.size())});
     for (size_t i = 0; i < results.size(); ++i) {
@@ -149,7 +149,7 @@ std::string shortened(std::string name) {
   return name.size() > kLongestLabel ? "…" + name.substr(name.size() - kLongestLabel + 1) : name;
 }
 
-std::string drawMap(const Report& report, Results results, std::span<const MapRow> rows) {
+std::string drawMap(const BenchReport& report, Results results, std::span<const MapRow> rows) {
   constexpr double kWidth = kPageWidth - kMapLeft - kMargin;
   const double cell = kWidth / results.size();
   std::string svg;
@@ -164,7 +164,7 @@ std::string drawMap(const Report& report, Results results, std::span<const MapRo
 
 }  // namespace
 
-std::string plotReport(const Report& report) {
+std::string plotReport(const BenchReport& report) {
   Results results = report.results;
   while (!results.empty() && results.front().peerBytes == 0) results = results.subspan(1);
   if (results.empty()) return "";
@@ -175,7 +175,7 @@ std::string plotReport(const Report& report) {
       rows.size() > kMostMapRows ? text("; the {} slowest of {} at the last size", kMostMapRows, rows.size()) : "";
   rows.resize(std::min(rows.size(), kMostMapRows));
 
-  const std::string title = text("All-to-all through {}: {} ranks on {} {}", report.greetings.front().pluginName,
+  const std::string title = text("All-to-all through {}: {} ranks on {} {}", report.rankInfos.front().pluginName,
                                  report.ranks, hosts, hosts == 1 ? "host" : "hosts");
   const std::string verdict = report.error.empty()
                                   ? "Slowest " + describeSlowest(report, results.back())

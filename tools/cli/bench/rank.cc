@@ -8,12 +8,10 @@
 #include <cstring>
 #include <filesystem>
 
-#include "cli/bench/loading.h"
-#include "cli/bench/offloader.h"
-#include "cli/bench/plugin_log.h"
-#include "cli/bench/proxy.h"
-#include "cli/bench/replay.h"
-#include "cli/bench/script.h"
+#include "cli/bench/offload_exchanger.h"
+#include "cli/bench/plugin_setup.h"
+#include "cli/bench/proxy_exchanger.h"
+#include "cli/bench/schedule.h"
 #include "cli/bench/stress.h"
 #include "cli/shared/process.h"
 #include "cli/shared/text.h"
@@ -24,19 +22,19 @@ namespace {
 // The parts of the buffers that --duration uses in turn. With two, one iteration's bytes never pass for the next's.
 constexpr int kSteadySlots = 2;
 
-class Buffer {
+class MappedBuffer {
  public:
-  explicit Buffer(size_t bytes)
+  explicit MappedBuffer(size_t bytes)
       : size_(bytes), data_(mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
     if (data_ != MAP_FAILED) return;
     throw std::runtime_error(text("cannot allocate {} bytes: {}; lower -e", bytes, std::strerror(errno)));
   }
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() { munmap(data_, size_); }
+  MappedBuffer(const MappedBuffer&) = delete;
+  MappedBuffer& operator=(const MappedBuffer&) = delete;
+  ~MappedBuffer() { munmap(data_, size_); }
 
   std::span<std::byte> bytes() const { return {static_cast<std::byte*>(data_), size_}; }
-  std::span<uint64_t> wordsOf(const Layout& layout, int peer) const {
+  std::span<uint64_t> wordsOf(const BufferLayout& layout, int peer) const {
     return {static_cast<uint64_t*>(data_) + layout.offsetOf(peer) / sizeof(uint64_t),
             layout.peerBytes / sizeof(uint64_t)};
   }
@@ -46,7 +44,7 @@ class Buffer {
   void* data_;
 };
 
-size_t bufferBytes(const Options& options, int ranks) {
+size_t bufferBytes(const BenchOptions& options, int ranks) {
   size_t bytes = 1;
   if (options.stress) return bytes;  // it has its own
   for (const size_t peerBytes : sweep(options, ranks)) {
@@ -59,116 +57,119 @@ size_t bufferBytes(const Options& options, int ranks) {
 }
 
 // A schedule has one buffer for all its needs, since it may send from where it has received.
-size_t bufferBytes(const Options& options, const Script& script, int rank) {
+size_t bufferBytes(const BenchOptions& options, const LoadedSchedule& schedule, int rank) {
   size_t bytes = 1;
-  for (const size_t peerBytes : script.sweep(options)) {
-    const Replay replay(options, script.routines[rank], peerBytes);
-    for (const Burst& burst : makeBursts(options, script.geometry().ranks, peerBytes)) {
-      bytes = std::max(bytes, replay.bytesFor(burst.iterations));
+  for (const size_t peerBytes : schedule.sweep(options)) {
+    const ScheduleRun part(options, schedule.routines[rank], peerBytes);
+    for (const Burst& burst : makeBursts(options, schedule.geometry().ranks, peerBytes)) {
+      bytes = std::max(bytes, part.bytesFor(burst.iterations));
     }
   }
   return bytes;
 }
 
-class Rank {
+class BenchRank {
  public:
-  Rank(const Options& options, Link& link, int rank, int ranks)
+  BenchRank(const BenchOptions& options, CoordinatorClient& coordinator, int rank, int ranks)
       : options_(options),
-        link_(link),
+        coordinator_(coordinator),
         rank_(rank),
         ranks_(ranks),
-        script_(options.schedule.empty() ? nullptr : std::make_unique<Script>(options.schedule, ranks)),
-        sendBuffer_(script_ ? bufferBytes(options, *script_, rank) : bufferBytes(options, ranks)),
-        receiveBuffer_(script_ ? 1 : sendBuffer_.bytes().size()) {}
+        schedule_(options.schedule.empty() ? nullptr : std::make_unique<LoadedSchedule>(options.schedule, ranks)),
+        sendBuffer_(schedule_ ? bufferBytes(options, *schedule_, rank) : bufferBytes(options, ranks)),
+        receiveBuffer_(schedule_ ? 1 : sendBuffer_.bytes().size()) {}
 
-  Totals run() {
-    link_.announce("loading and initialising the plugin");
+  RankTotals run() {
+    coordinator_.announce("loading and initialising the plugin");
     const std::shared_ptr<PluginLog> log = PluginLog::install(rank_);
     driver::Plugin plugin = loadPlugin(options_);
-    const std::vector<Device> devices = openDevices(plugin, options_.fuse);
-    Greeting greeting = makeGreeting(options_, plugin, devices);
-    if (script_) greeting.sharedOptions += text(" --schedule {} (digest {:016x})", script_->name, script_->digest);
+    const std::vector<PluginDevice> devices = openDevices(plugin, options_.fuse);
+    RankInfo info = describeRank(options_, plugin, devices);
+    if (schedule_) info.sharedOptions += text(" --schedule {} (digest {:016x})", schedule_->name, schedule_->digest);
     if (options_.offload) {
-      greeting.sharedOptions += text(" BRAID_OFFLOAD_SLOT_KB={}", Offloader::layoutFor(rank_, ranks_).slotBytes >> 10);
+      info.sharedOptions +=
+          text(" BRAID_OFFLOAD_SLOT_KB={}", OffloadExchanger::layoutFor(rank_, ranks_).slotBytes >> 10);
     }
-    const int channels = decode<int>(link_.step(encode(greeting)));
+    const int channels = decode<int>(coordinator_.step(encode(info)));
 
     const int reach = options_.sends(rank_) ? ranks_ : 1;  // two ranks that only receive need no connection
     if (options_.offload) {
-      offloader_ = std::make_unique<Offloader>(options_, plugin, link_, rank_, ranks_);
+      offloader_ = std::make_unique<OffloadExchanger>(options_, plugin, coordinator_, rank_, ranks_);
     } else {
-      proxy_ = std::make_unique<Proxy>(plugin, link_, rank_, ranks_, reach, channels, devices);
+      proxy_ = std::make_unique<ProxyExchanger>(plugin, coordinator_, rank_, ranks_, reach, channels, devices);
     }
     Exchanger& exchanger = offloader_ ? static_cast<Exchanger&>(*offloader_) : *proxy_;
-    exchanger.connect(sendBuffer_.bytes(), (script_ ? sendBuffer_ : receiveBuffer_).bytes());
-    for (const size_t peerBytes : script_ ? script_->sweep(options_) : sweep(options_, ranks_)) {
-      link_.announce(text("running size {}", peerBytes * ranks_));
-      const Plan plan = makePlan(options_, rank_, ranks_, channels, peerBytes);
-      exchanger.forecast(plan);
+    exchanger.connect(sendBuffer_.bytes(), (schedule_ ? sendBuffer_ : receiveBuffer_).bytes());
+    for (const size_t peerBytes : schedule_ ? schedule_->sweep(options_) : sweep(options_, ranks_)) {
+      coordinator_.announce(text("running size {}", peerBytes * ranks_));
+      const ExchangePlan plan = makePlan(options_, rank_, ranks_, channels, peerBytes);
+      exchanger.hintTraffic(plan);
       uint64_t wrongBytes = 0;
       const uint64_t sentBefore = exchanger.messagesSent();
       for (const Burst& burst : makeBursts(options_, ranks_, peerBytes)) {
-        wrongBytes += script_           ? replayBurst(burst, peerBytes)
+        wrongBytes += schedule_         ? scheduleBurst(burst, peerBytes)
                       : options_.stress ? stressBurst(burst, peerBytes)
                                         : runBurst(exchanger, plan, burst, peerBytes);
         if (!burst.timed) exchanger.takeWaits();
       }
       if (options_.durationSeconds > 0) wrongBytes += runSteadily(exchanger, plan, peerBytes);
       const uint64_t messagesEach = (exchanger.messagesSent() - sentBefore) / (options_.warmups + options_.iterations);
-      link_.step(encode(Tally{wrongBytes, exchanger.takeWaits(), messagesEach}));
+      coordinator_.step(encode(RankResult{wrongBytes, exchanger.takeWaits(), messagesEach}));
     }
     exchanger.close();
-    link_.announce("finalising the plugin");
+    coordinator_.announce("finalising the plugin");
     require(plugin.finalize(), "finalize");
     return {exchanger.messagesSent(), exchanger.bytesByDevice(), log->rails(), std::move(progress_),
             exchanger.connectTime().count()};
   }
 
  private:
-  Layout layoutOf(int slot, size_t peerBytes) const { return {rank_, slot * peerBytes * (ranks_ - 1), peerBytes}; }
+  BufferLayout layoutOf(int slot, size_t peerBytes) const {
+    return {rank_, slot * peerBytes * (ranks_ - 1), peerBytes};
+  }
 
   template <class Visit>
   void forEachPeer(const Burst& burst, size_t peerBytes, const char* activity, const Visit& visit) {
     for (int slot = 0; slot < burst.iterations; ++slot) {
       for (int peer = 0; peer < ranks_; ++peer) {
         if (peer != rank_) visit(layoutOf(slot, peerBytes), peer, iteration_ + slot);
-        link_.pulse(true, [&] { return activity; });
+        coordinator_.heartbeat(true, [&] { return activity; });
       }
     }
   }
 
   // The steps keep one rank's filling out of another's timing.
   void time(const auto& work) {
-    link_.step();
-    link_.lineUp();
+    coordinator_.step();
+    coordinator_.spinBarrier();
     const auto start = Clock::now();
     work();
-    link_.step(encode(std::chrono::nanoseconds(Clock::now() - start).count()));
+    coordinator_.step(encode(std::chrono::nanoseconds(Clock::now() - start).count()));
   }
 
   void prepare(const Burst& burst, size_t peerBytes) {
-    forEachPeer(burst, peerBytes, "filling its buffers", [&](const Layout& layout, int peer, uint64_t iteration) {
-      Pattern(rank_, peer, iteration).fill(sendBuffer_.wordsOf(layout, peer));
-      Pattern(peer, rank_, iteration).spoil(receiveBuffer_.wordsOf(layout, peer));
+    forEachPeer(burst, peerBytes, "filling its buffers", [&](const BufferLayout& layout, int peer, uint64_t iteration) {
+      DataPattern(rank_, peer, iteration).fill(sendBuffer_.wordsOf(layout, peer));
+      DataPattern(peer, rank_, iteration).poison(receiveBuffer_.wordsOf(layout, peer));
     });
   }
 
-  void noteProgress(const Arrival& arrival) {
+  void noteProgress(const CompletedReceive& arrival) {
     if (options_.progressMs == 0) return;
     progress_.add(Clock::now(), std::chrono::milliseconds(options_.progressMs), arrival.bytes);
   }
 
   // Returns the count of wrong bytes, as do the next four.
-  uint64_t reportDamage(const Pattern::Damage& damage, int peer, size_t peerBytes) {
-    if (damage.bytes != 0 && !std::exchange(sawDamage_, true)) {
+  uint64_t reportMismatch(const DataPattern::Mismatch& mismatch, int peer, size_t peerBytes) {
+    if (mismatch.bytes != 0 && !std::exchange(sawMismatch_, true)) {
       printError(text("braid bench: rank {} got its first wrong byte from rank {}, at offset {} of {}", rank_, peer,
-                      damage.firstOffset, peerBytes));
+                      mismatch.firstOffset, peerBytes));
     }
-    return damage.bytes;
+    return mismatch.bytes;
   }
 
-  uint64_t runBurst(Exchanger& exchanger, const Plan& plan, const Burst& burst, size_t peerBytes) {
-    const OnArrival onArrival = [&](const Arrival& arrival) { noteProgress(arrival); };
+  uint64_t runBurst(Exchanger& exchanger, const ExchangePlan& plan, const Burst& burst, size_t peerBytes) {
+    const OnArrival onArrival = [&](const CompletedReceive& arrival) { noteProgress(arrival); };
     prepare(burst, peerBytes);
     time([&] {
       for (int slot = 0; slot < burst.iterations; ++slot)
@@ -176,36 +177,38 @@ class Rank {
     });
 
     uint64_t wrongBytes = 0;
-    forEachPeer(burst, peerBytes, "checking its buffers", [&](const Layout& layout, int peer, uint64_t iteration) {
-      if (!options_.sends(peer)) return;
-      const Pattern::Damage damage = Pattern(peer, rank_, iteration).check(receiveBuffer_.wordsOf(layout, peer));
-      wrongBytes += reportDamage(damage, peer, peerBytes);
-    });
+    forEachPeer(burst, peerBytes, "checking its buffers",
+                [&](const BufferLayout& layout, int peer, uint64_t iteration) {
+                  if (!options_.sends(peer)) return;
+                  const DataPattern::Mismatch mismatch =
+                      DataPattern(peer, rank_, iteration).check(receiveBuffer_.wordsOf(layout, peer));
+                  wrongBytes += reportMismatch(mismatch, peer, peerBytes);
+                });
     iteration_ += burst.iterations;
     return wrongBytes;
   }
 
-  uint64_t replayBurst(const Burst& burst, size_t peerBytes) {
-    const Replay replay(options_, script_->routines[rank_], peerBytes);
+  uint64_t scheduleBurst(const Burst& burst, size_t peerBytes) {
+    const ScheduleRun part(options_, schedule_->routines[rank_], peerBytes);
     const std::span<std::byte> memory = sendBuffer_.bytes();
-    const OnArrival onArrival = [&](const Arrival& arrival) { noteProgress(arrival); };
+    const OnArrival onArrival = [&](const CompletedReceive& arrival) { noteProgress(arrival); };
     for (int slot = 0; slot < burst.iterations; ++slot) {
-      replay.prepare(memory, slot, iteration_ + slot);
-      link_.pulse(true, [] { return "filling its buffers"; });
+      part.prepare(memory, slot, iteration_ + slot);
+      coordinator_.heartbeat(true, [] { return "filling its buffers"; });
     }
     time([&] {
-      for (int slot = 0; slot < burst.iterations; ++slot) replay.run(memory, slot, *proxy_, onArrival);
+      for (int slot = 0; slot < burst.iterations; ++slot) part.run(memory, slot, *proxy_, onArrival);
     });
 
     uint64_t wrongBytes = 0;
     for (int slot = 0; slot < burst.iterations; ++slot) {
-      const Pattern::Damage damage = replay.check(memory, slot, iteration_++);
-      if (damage.bytes != 0 && !std::exchange(sawDamage_, true)) {
+      const DataPattern::Mismatch mismatch = part.check(memory, slot, iteration_++);
+      if (mismatch.bytes != 0 && !std::exchange(sawMismatch_, true)) {
         printError(text("braid bench: rank {} got its first wrong byte at offset {} of its output", rank_,
-                        damage.firstOffset));
+                        mismatch.firstOffset));
       }
-      wrongBytes += damage.bytes;
-      link_.pulse(true, [] { return "checking its buffers"; });
+      wrongBytes += mismatch.bytes;
+      coordinator_.heartbeat(true, [] { return "checking its buffers"; });
     }
     return wrongBytes;
   }
@@ -217,51 +220,51 @@ class Rank {
       for (int call = 0; call < burst.iterations; ++call, ++iteration_) {
         std::this_thread::sleep_for(stress.delayBefore(iteration_));
         offloader_->run(stress.prepare(iteration_));
-        for (int peer = 0; peer < ranks_; ++peer) wrongBytes += reportDamage(stress.check(peer), peer, peerBytes);
+        for (int peer = 0; peer < ranks_; ++peer) wrongBytes += reportMismatch(stress.check(peer), peer, peerBytes);
       }
     });
     return wrongBytes;
   }
 
   // Iterates until --duration is over. Each message is checked and spoiled as it arrives, so the rails never rest.
-  uint64_t runSteadily(Exchanger& exchanger, const Plan& plan, size_t peerBytes) {
+  uint64_t runSteadily(Exchanger& exchanger, const ExchangePlan& plan, size_t peerBytes) {
     int slot = 0;
     uint64_t wrongBytes = 0;
-    const OnArrival onArrival = [&](const Arrival& arrival) {
+    const OnArrival onArrival = [&](const CompletedReceive& arrival) {
       noteProgress(arrival);
-      const Pattern pattern(arrival.peer, rank_, iteration_ + slot);
+      const DataPattern pattern(arrival.peer, rank_, iteration_ + slot);
       const size_t first = arrival.offset / sizeof(uint64_t);
       // A word that two messages share goes with the second.
       const size_t count = (arrival.offset + arrival.bytes) / sizeof(uint64_t) - first;
       const auto words = receiveBuffer_.wordsOf(layoutOf(slot, peerBytes), arrival.peer).subspan(first, count);
-      wrongBytes += reportDamage(pattern.check(words, first), arrival.peer, peerBytes);
-      pattern.spoil(words, first);
+      wrongBytes += reportMismatch(pattern.check(words, first), arrival.peer, peerBytes);
+      pattern.poison(words, first);
     };
     prepare({kSteadySlots, true}, peerBytes);
     time([&] {
       for (bool last = false; !last; slot = (slot + 1) % kSteadySlots) {
         // The ranks must agree on the last iteration. They do so while it runs.
-        link_.beginStep({});
+        coordinator_.beginStep({});
         exchanger.exchange(plan, layoutOf(slot, peerBytes), onArrival);
-        last = decode<bool>(link_.endStep());
+        last = decode<bool>(coordinator_.endStep());
       }
     });
     iteration_ += kSteadySlots;
     return wrongBytes;
   }
 
-  const Options& options_;
-  Link& link_;
+  const BenchOptions& options_;
+  CoordinatorClient& coordinator_;
   int rank_;
   int ranks_;
-  std::unique_ptr<Script> script_;
-  Buffer sendBuffer_;
-  Buffer receiveBuffer_;
-  std::unique_ptr<Proxy> proxy_;  // or else:
-  std::unique_ptr<Offloader> offloader_;
+  std::unique_ptr<LoadedSchedule> schedule_;
+  MappedBuffer sendBuffer_;
+  MappedBuffer receiveBuffer_;
+  std::unique_ptr<ProxyExchanger> proxy_;  // or else:
+  std::unique_ptr<OffloadExchanger> offloader_;
   uint64_t iteration_ = 0;  // counted over the whole run
-  bool sawDamage_ = false;
-  Progress progress_;
+  bool sawMismatch_ = false;
+  ReceiveSamples progress_;
 };
 
 }  // namespace
@@ -288,15 +291,15 @@ void RankCommand::execute(int rank, int ranks, const Descriptor& socket) const {
   _exit(1);
 }
 
-int runRank(const Options& options, int rank, int ranks, Descriptor socket) {
-  Link link(std::move(socket), rank, options);
-  std::optional<Rank> self;  // outside the try block: after a failure the plugin may still be using the buffers
+int runRank(const BenchOptions& options, int rank, int ranks, Descriptor socket) {
+  CoordinatorClient coordinator(std::move(socket), rank, options);
+  std::optional<BenchRank> self;  // outside the try block: after a failure the plugin may still be using the buffers
   try {
-    const int status = link.leave(encode(self.emplace(options, link, rank, ranks).run()));
+    const int status = coordinator.leave(encode(self.emplace(options, coordinator, rank, ranks).run()));
     alarm(static_cast<unsigned>(2 * options.timeoutSeconds) + 1);  // in case the plugin's exit handlers hang
     return status;
   } catch (const std::exception& error) {
-    link.fail(error.what());
+    coordinator.fail(error.what());
   }
 }
 

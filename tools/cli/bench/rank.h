@@ -8,7 +8,7 @@
 namespace braid::bench {
 
 // Returns the exit status. `socket` leads to the coordinator.
-int runRank(const Options& options, int rank, int ranks, Descriptor socket);
+int runRank(const BenchOptions& options, int rank, int ranks, Descriptor socket);
 
 // What it takes to become a rank. Ranks are fresh executions, so that --rank-env can set the loader's variables too.
 struct RankCommand {

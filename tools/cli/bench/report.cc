@@ -17,7 +17,7 @@ constexpr int kSchemaVersion = 1;
 constexpr const char* kColumns = "{}{:>11}  {:>12}  {:>6}  {:>6}  {:>5}  {:>12}  {:>10}  {:>10}  {:>7}\n";
 
 // In bytes a second. As in nccl-tests, it counts a rank's share for itself.
-double algorithmBandwidth(const Report& report, const Result& result) {
+double algorithmBandwidth(const BenchReport& report, const SizeResult& result) {
   if (report.stress) return 0;
   return static_cast<double>(result.peerBytes * report.ranks) / result.seconds;
 }
@@ -30,17 +30,17 @@ std::string formatGigabytes(double bytesPerSecond) {
 }
 
 // Rails of the same name are summed over the ranks.
-struct Shares {
+struct RailTotals {
   bool fromPlugin;
-  std::vector<RailBytes> rails;
+  std::vector<RailTraffic> rails;
   uint64_t sent = 0;
 
-  explicit Shares(const Report& report)
+  explicit RailTotals(const BenchReport& report)
       : fromPlugin(std::none_of(report.totals.begin(), report.totals.end(),
-                                [](const Totals& totals) { return totals.rails.empty(); })) {
-    for (const Totals& totals : report.totals) {
-      for (const RailBytes& rail : of(totals)) {
-        auto sum = std::find_if(rails.begin(), rails.end(), [&](const RailBytes& r) { return r.name == rail.name; });
+                                [](const RankTotals& totals) { return totals.rails.empty(); })) {
+    for (const RankTotals& totals : report.totals) {
+      for (const RailTraffic& rail : of(totals)) {
+        auto sum = std::find_if(rails.begin(), rails.end(), [&](const RailTraffic& r) { return r.name == rail.name; });
         if (sum == rails.end()) sum = rails.insert(sum, {rail.name, 0, 0});
         sum->sent += rail.sent;
         sum->received += rail.received;
@@ -49,26 +49,28 @@ struct Shares {
     }
   }
 
-  const std::vector<RailBytes>& of(const Totals& totals) const { return fromPlugin ? totals.rails : totals.devices; }
-  double share(const RailBytes& rail) const {
+  const std::vector<RailTraffic>& of(const RankTotals& totals) const {
+    return fromPlugin ? totals.rails : totals.devices;
+  }
+  double share(const RailTraffic& rail) const {
     return sent == 0 ? 0 : static_cast<double>(rail.sent) / static_cast<double>(sent);
   }
 };
 
-std::string_view collectiveOf(const Report& report) {
-  return nameOf(report.script ? report.script->geometry().collective : collective::Collective::kAllToAll);
+std::string_view collectiveOf(const BenchReport& report) {
+  return nameOf(report.schedule ? report.schedule->geometry().collective : collective::Collective::kAllToAll);
 }
 
-std::string nameOfRank(const Report& report, int rank) {
-  return text("rank {} on {}", rank, printable(report.greetings[rank].host));
+std::string nameOfRank(const BenchReport& report, int rank) {
+  return text("rank {} on {}", rank, printable(report.rankInfos[rank].host));
 }
 
 // As comments, so that a reader of nccl-tests' rows passes over them.
-std::string formatSpreads(const Report& report) {
+std::string formatSpreads(const BenchReport& report) {
   std::string lines = text("#\n# Time of a rank's median transfer, across ranks (us)\n#{:>11}", "size");
   for (const char* name : Spread::kNames) lines += text("  {:>12}", name);
   lines += "  slowest\n";
-  for (const Result& result : report.results) {
+  for (const SizeResult& result : report.results) {
     const Spread spread = result.spread();
     lines += text("#{:>11}", result.peerBytes * report.ranks);
     for (const double seconds : spread.seconds) lines += text("  {:>12.2f}", seconds * 1e6);
@@ -79,20 +81,20 @@ std::string formatSpreads(const Report& report) {
 
 using Json = nlohmann::ordered_json;
 
-Json toJson(const RailBytes& rail) {
+Json toJson(const RailTraffic& rail) {
   return {{"name", rail.name}, {"bytes_sent", rail.sent}, {"bytes_received", rail.received}};
 }
 
-Json spreadJson(const Report& report, const Result& result) {
+Json spreadJson(const BenchReport& report, const SizeResult& result) {
   const Spread spread = result.spread();
   Json json;
   for (size_t i = 0; i < spread.seconds.size(); ++i) json[text("{}_us", Spread::kNames[i])] = spread.seconds[i] * 1e6;
   json["slowest_rank"] = spread.slowestRank;
-  json["slowest_host"] = report.greetings[spread.slowestRank].host;
+  json["slowest_host"] = report.rankInfos[spread.slowestRank].host;
   return json;
 }
 
-Json rankTimesJson(const Result& result) {
+Json rankTimesJson(const SizeResult& result) {
   const auto microseconds = [](double seconds) { return seconds == 0 ? Json() : Json(seconds * 1e6); };
   Json ranks = Json::array();
   for (size_t rank = 0; rank < result.rankTimes.size(); ++rank) {
@@ -103,9 +105,9 @@ Json rankTimesJson(const Result& result) {
   return ranks;
 }
 
-Json resultsJson(const Report& report) {
+Json resultsJson(const BenchReport& report) {
   Json results = Json::array();
-  for (const Result& result : report.results) {
+  for (const SizeResult& result : report.results) {
     results.push_back({{"size_bytes", result.peerBytes * report.ranks},
                        {"bytes_per_peer", result.peerBytes},
                        {"chunk_bytes", result.chunkBytes},
@@ -121,19 +123,19 @@ Json resultsJson(const Report& report) {
   return results;
 }
 
-Json toJson(const Progress& progress) {
+Json toJson(const ReceiveSamples& progress) {
   if (progress.bytes.empty()) return {};
   return {{"start_ns", progress.startNs}, {"bytes_received", progress.bytes}};
 }
 
-Json ranksJson(const Report& report, const Shares& shares) {
+Json ranksJson(const BenchReport& report, const RailTotals& shares) {
   Json ranks = Json::array();
   for (size_t rank = 0; rank < report.totals.size(); ++rank) {
     Json rails = Json::array();
-    for (const RailBytes& rail : shares.of(report.totals[rank])) rails.push_back(toJson(rail));
+    for (const RailTraffic& rail : shares.of(report.totals[rank])) rails.push_back(toJson(rail));
     ranks.push_back({{"rank", rank},
-                     {"host", report.greetings[rank].host},
-                     {"devices", report.greetings[rank].devices},
+                     {"host", report.rankInfos[rank].host},
+                     {"devices", report.rankInfos[rank].devices},
                      {"connect_us", static_cast<double>(report.totals[rank].connectNs) / 1e3},
                      {"messages_sent", report.totals[rank].messagesSent},
                      {"rails", rails},
@@ -144,40 +146,40 @@ Json ranksJson(const Report& report, const Shares& shares) {
 
 }  // namespace
 
-uint64_t Report::wrongBytes() const {
+uint64_t BenchReport::wrongBytes() const {
   uint64_t bytes = 0;
-  for (const Result& result : results) bytes += result.wrongBytes;
+  for (const SizeResult& result : results) bytes += result.wrongBytes;
   return bytes;
 }
 
-double busBandwidth(const Report& report, const Result& result) {
+double busBandwidth(const BenchReport& report, const SizeResult& result) {
   if (report.stress) return 0;
-  if (report.script) return algorithmBandwidth(report, result) * report.script->busShare();
+  if (report.schedule) return algorithmBandwidth(report, result) * report.schedule->busShare();
   return static_cast<double>(result.peerBytes * (report.ranks - 1)) / result.seconds;
 }
 
-std::string describeSlowest(const Report& report, const Result& result) {
+std::string describeSlowest(const BenchReport& report, const SizeResult& result) {
   const Spread spread = result.spread();
   return text("at {} B: {}, {:.2f} times the median", result.peerBytes * report.ranks,
               nameOfRank(report, spread.slowestRank), spread.max() / spread.median());
 }
 
-std::string formatHeading(const Options& options, const Report& report) {
-  const Greeting& first = report.greetings.front();
+std::string formatHeading(const BenchOptions& options, const BenchReport& report) {
+  const RankInfo& first = report.rankInfos.front();
   std::string lines = text("# {} on host memory through {} (ncclNet v{}, {})\n",
-                           report.script    ? text("The {} schedule {}", collectiveOf(report), report.script->name)
+                           report.schedule  ? text("The {} schedule {}", collectiveOf(report), report.schedule->name)
                            : report.offload ? "Offloaded all-to-all"
                                             : "All-to-all",
                            printable(first.pluginName), first.netVersion, printable(first.pluginPath));
-  if (report.script && report.script->isTraffic()) lines += text("# {}\n", plan::kTrafficNotice);
+  if (report.schedule && report.schedule->isTraffic()) lines += text("# {}\n", plan::kTrafficNotice);
   if (report.stress) lines += "# --stress: a size is a limit, and the times include delays and checks\n";
   const bool steady = options.durationSeconds > 0;
   lines +=
       text("# {} ranks, {} channels, {} iterations after {} to warm up\n", report.ranks, report.channels,
            steady ? text("{:g} s of", options.durationSeconds) : std::to_string(options.iterations), options.warmups);
   for (int rank = 0; rank < report.ranks; ++rank) {
-    const Greeting& greeting = report.greetings[rank];
-    lines += printable(text("#   rank {} on {}: {}", rank, greeting.host, joined(greeting.devices, " ")));
+    const RankInfo& info = report.rankInfos[rank];
+    lines += printable(text("#   rank {} on {}: {}", rank, info.host, joined(info.devices, " ")));
     lines += '\n';
   }
   lines += "#\n";
@@ -185,45 +187,45 @@ std::string formatHeading(const Options& options, const Report& report) {
   return lines + text(kColumns, '#', "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "(B)");
 }
 
-std::string formatRow(const Report& report, const Result& result) {
-  const bool sums = report.script && report.script->geometry().collective == collective::Collective::kAllReduce;
+std::string formatRow(const BenchReport& report, const SizeResult& result) {
+  const bool sums = report.schedule && report.schedule->geometry().collective == collective::Collective::kAllReduce;
   const size_t count = sums ? result.peerBytes * report.ranks / sizeof(uint32_t) : result.peerBytes;
   return text(kColumns, ' ', result.peerBytes * report.ranks, count, sums ? "uint32" : "uint8", sums ? "sum" : "none",
               -1, text("{:.2f}", result.seconds * 1e6), formatGigabytes(algorithmBandwidth(report, result)),
               formatGigabytes(busBandwidth(report, result)), result.wrongBytes);
 }
 
-std::string formatSummary(const Report& report) {
-  const Shares shares(report);
+std::string formatSummary(const BenchReport& report) {
+  const RailTotals shares(report);
   std::string lines = formatSpreads(report);
   lines += shares.fromPlugin ? "#\n# Bytes sent on each rail, as the plugin counted them\n"
                              : "#\n# Bytes driven through each device (the plugin reported no rails)\n";
-  for (const RailBytes& rail : shares.rails) {
+  for (const RailTraffic& rail : shares.rails) {
     lines += text("#   {:<16} {:5.1f}%  {:>14}\n", printable(rail.name), 100 * shares.share(rail), rail.sent);
   }
   double bandwidths = 0;
-  for (const Result& result : report.results) bandwidths += busBandwidth(report, result);
+  for (const SizeResult& result : report.results) bandwidths += busBandwidth(report, result);
   lines += text("# Messages sent        : {} by {}\n", report.totals.front().messagesSent,
-                report.script || report.stress || report.totals.back().messagesSent == 0 ? "rank 0" : "each rank");
+                report.schedule || report.stress || report.totals.back().messagesSent == 0 ? "rank 0" : "each rank");
   lines += text("# Out of bounds values : {} {}\n", report.wrongBytes(), report.wrongBytes() == 0 ? "OK" : "FAILED");
   return lines + text("# Avg bus bandwidth    : {}\n",
                       formatGigabytes(bandwidths / static_cast<double>(report.results.size())));
 }
 
-std::string formatJson(const Options& options, const Report& report) {
-  const Shares shares(report);
+std::string formatJson(const BenchOptions& options, const BenchReport& report) {
+  const RailTotals shares(report);
   Json rails = Json::array();
-  for (const RailBytes& rail : shares.rails) {
+  for (const RailTraffic& rail : shares.rails) {
     rails.push_back(toJson(rail));
     rails.back()["share"] = shares.share(rail);
   }
   Json plugin;
-  if (!report.greetings.empty()) {
-    const Greeting& first = report.greetings.front();
+  if (!report.rankInfos.empty()) {
+    const RankInfo& first = report.rankInfos.front();
     plugin = {{"name", first.pluginName}, {"path", first.pluginPath}, {"net_version", first.netVersion}};
   }
   Json hosts;
-  for (const Host& host : report.hosts) hosts.push_back({{"name", host.name}, {"ranks", host.ranks}});
+  for (const HostEntry& host : report.hosts) hosts.push_back({{"name", host.name}, {"ranks", host.ranks}});
   const auto unlessZero = [](int value) { return value == 0 ? Json() : Json(value); };
   const bool steady = options.durationSeconds > 0;
   const Json config = {{"launcher", report.launcher},
@@ -246,7 +248,7 @@ std::string formatJson(const Options& options, const Report& report) {
   const Json root = {{"schema_version", kSchemaVersion},
                      {"braid_version", BRAID_VERSION},
                      {"collective", collectiveOf(report)},
-                     {"schedule", report.script ? Json(report.script->name) : Json()},
+                     {"schedule", report.schedule ? Json(report.schedule->name) : Json()},
                      {"ok", report.error.empty()},
                      {"error", report.error.empty() ? Json() : Json(report.error)},
                      {"plugin", plugin},

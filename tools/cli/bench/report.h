@@ -5,13 +5,13 @@
 
 #include "cli/bench/hosts.h"
 #include "cli/bench/messages.h"
-#include "cli/bench/script.h"
+#include "cli/bench/schedule.h"
 #include "cli/bench/spread.h"
 
 namespace braid::bench {
 
 // One size of the sweep.
-struct Result {
+struct SizeResult {
   size_t peerBytes;
   size_t chunkBytes;
   size_t messages;  // that one rank sends in one iteration
@@ -25,16 +25,16 @@ struct Result {
 };
 
 // Filled in as the run goes, so that a failed run can report how far it got.
-struct Report {
+struct BenchReport {
   std::string launcher;
   int ranks = 0;
   int channels = 0;
-  std::vector<Greeting> greetings;  // by rank, as are the totals
-  std::vector<Result> results;
-  std::vector<Totals> totals;
+  std::vector<RankInfo> rankInfos;  // by rank, as are the totals
+  std::vector<SizeResult> results;
+  std::vector<RankTotals> totals;
   std::string error;
-  std::vector<Host> hosts;               // those of --hosts
-  std::shared_ptr<const Script> script;  // of --schedule
+  std::vector<HostEntry> hosts;                    // those of --hosts
+  std::shared_ptr<const LoadedSchedule> schedule;  // of --schedule
   bool offload = false;
   bool stress = false;  // then sizes are only limits, and no bandwidth is known
 
@@ -42,15 +42,15 @@ struct Report {
 };
 
 // In bytes a second, without a rank's share for itself.
-double busBandwidth(const Report& report, const Result& result);
+double busBandwidth(const BenchReport& report, const SizeResult& result);
 // "at 4194304 B: rank 3 on b, 2.1 times the median"
-std::string describeSlowest(const Report& report, const Result& result);
+std::string describeSlowest(const BenchReport& report, const SizeResult& result);
 
 // The table comes in three parts, so that each row can be shown as soon as it is measured.
-std::string formatHeading(const Options& options, const Report& report);
-std::string formatRow(const Report& report, const Result& result);
-std::string formatSummary(const Report& report);
+std::string formatHeading(const BenchOptions& options, const BenchReport& report);
+std::string formatRow(const BenchReport& report, const SizeResult& result);
+std::string formatSummary(const BenchReport& report);
 
-std::string formatJson(const Options& options, const Report& report);
+std::string formatJson(const BenchOptions& options, const BenchReport& report);
 
 }  // namespace braid::bench

@@ -43,26 +43,26 @@ const offload::Call& Stress::prepare(uint64_t number) {
   for (int peer = 0; peer < std::ssize(sent_); ++peer) {
     const std::span sent = std::span(sent_[peer]).first(wordsAround(bytesOf(rank_, peer)));
     const std::span received = std::span(received_[peer]).first(wordsAround(bytesOf(peer, rank_)));
-    Pattern(rank_, peer, number).fill(sent);
-    Pattern(peer, rank_, number).spoil(received);
+    DataPattern(rank_, peer, number).fill(sent);
+    DataPattern(peer, rank_, number).poison(received);
     call_.messages.push_back({true, peer, std::as_writable_bytes(sent).data(), bytesOf(rank_, peer)});
     call_.messages.push_back({false, peer, std::as_writable_bytes(received).data(), bytesOf(peer, rank_)});
   }
   return call_;
 }
 
-Pattern::Damage Stress::check(int peer) const {
+DataPattern::Mismatch Stress::check(int peer) const {
   const size_t bytes = bytesOf(peer, rank_);
   const size_t whole = bytes / kWord;
-  const Pattern pattern(peer, rank_, number_);
-  Pattern::Damage damage = pattern.check(std::span(received_[peer]).first(whole));
+  const DataPattern pattern(peer, rank_, number_);
+  DataPattern::Mismatch mismatch = pattern.check(std::span(received_[peer]).first(whole));
 
   // What lies beyond the block is still spoiled, so with those bits turned, the last two words are right too.
   const std::array last{received_[peer][whole] ^ ~uint64_t{0} << 8 * (bytes % kWord), ~received_[peer][whole + 1]};
-  const Pattern::Damage atEnd = pattern.check(last, whole);
-  if (damage.bytes == 0) return atEnd;
-  damage.bytes += atEnd.bytes;
-  return damage;
+  const DataPattern::Mismatch atEnd = pattern.check(last, whole);
+  if (mismatch.bytes == 0) return atEnd;
+  mismatch.bytes += atEnd.bytes;
+  return mismatch;
 }
 
 }  // namespace braid::bench

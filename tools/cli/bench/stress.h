@@ -17,7 +17,7 @@ class Stress {
   std::chrono::microseconds delayBefore(uint64_t number) const;
   const offload::Call& prepare(uint64_t number);
   // Of the last call's block from `peer`, and the bytes just after it.
-  Pattern::Damage check(int peer) const;
+  DataPattern::Mismatch check(int peer) const;
 
  private:
   size_t bytesOf(int source, int target) const;

@@ -7,7 +7,7 @@
 namespace braid::doctor {
 namespace {
 
-std::string examineNetwork(const Options& options) {
+std::string examineNetwork(const DoctorOptions& options) {
   NetworkFacts facts{.known = true};
   applyNcclConf(facts.findings);
   checkRails(checkSettings(Environment::ofProcess(), facts), options, facts);
@@ -15,7 +15,7 @@ std::string examineNetwork(const Options& options) {
   return codec::encode(facts);
 }
 
-std::string examineSoftware(const Options& options) {
+std::string examineSoftware(const DoctorOptions& options) {
   Findings saidElsewhere;
   applyNcclConf(saidElsewhere);
   const Environment environment = Environment::ofProcess();
@@ -26,17 +26,17 @@ std::string examineSoftware(const Options& options) {
 
 }  // namespace
 
-std::string Agent::obey(const Order& order) {
-  const Deadline deadline = ranks::Clock::now() + std::chrono::milliseconds(order.limitMs);
-  if (order.kind == Order::kExamine) return codec::encode(examine(deadline));
-  if (order.kind == Order::kProbe) return codec::encode(probe(order.steps, deadline));
+std::string RankAgent::handle(const DoctorRequest& request) {
+  const Deadline deadline = ranks::Clock::now() + std::chrono::milliseconds(request.limitMs);
+  if (request.kind == DoctorRequest::kExamine) return codec::encode(examine(deadline));
+  if (request.kind == DoctorRequest::kProbe) return codec::encode(probe(request.steps, deadline));
   probes_.clear();
   return {};
 }
 
-RankFacts Agent::examine(Deadline deadline) {
-  Errand network([this](const std::string&) { return examineNetwork(options_); });
-  Errand software([this](const std::string&) { return examineSoftware(options_); });
+RankFacts RankAgent::examine(Deadline deadline) {
+  Subprocess network([this](const std::string&) { return examineNetwork(options_); });
+  Subprocess software([this](const std::string&) { return examineSoftware(options_); });
   network.ask();
   software.ask();
 
@@ -64,7 +64,7 @@ RankFacts Agent::examine(Deadline deadline) {
   return facts;
 }
 
-std::vector<Reply> Agent::probe(const std::vector<ProbeStep>& steps, Deadline deadline) {
+std::vector<Reply> RankAgent::probe(const std::vector<ProbeStep>& steps, Deadline deadline) {
   for (const ProbeStep& step : steps) {
     if (step.kind == ProbeStep::kListen) probes_.try_emplace(step.probe, makeProber(settings_, options_));
     probes_.at(step.probe).ask(codec::encode(step));
@@ -75,35 +75,35 @@ std::vector<Reply> Agent::probe(const std::vector<ProbeStep>& steps, Deadline de
   return replies;
 }
 
-std::vector<std::optional<std::string>> askAgents(ranks::Coordinator& coordinator, Agent& own,
-                                                  const std::vector<Order>& orders) {
-  const Deadline deadline = ranks::Clock::now() + std::chrono::milliseconds(orders.front().limitMs) + kAnswerGrace;
+std::vector<std::optional<std::string>> askAgents(ranks::Coordinator& coordinator, RankAgent& own,
+                                                  const std::vector<DoctorRequest>& requests) {
+  const Deadline deadline = ranks::Clock::now() + std::chrono::milliseconds(requests.front().limitMs) + kAnswerGrace;
   // A failed rank must not give up on rank 0, because its exit would make a launcher end the job before the report.
-  const Order idle{.kind = Order::kRelease, .limitMs = orders.front().limitMs};
+  const DoctorRequest idle{.kind = DoctorRequest::kRelease, .limitMs = requests.front().limitMs};
   for (int rank = 1; rank < coordinator.size(); ++rank) {
-    coordinator.send(rank, codec::encode(coordinator.failureOf(rank) ? idle : orders[rank]));
+    coordinator.send(rank, codec::encode(coordinator.failureOf(rank) ? idle : requests[rank]));
   }
-  std::string ownAnswer = own.obey(orders.front());
+  std::string ownAnswer = own.handle(requests.front());
   std::vector<std::optional<std::string>> answers = coordinator.gatherSurvivors(deadline);
   answers.front() = std::move(ownAnswer);
   return answers;
 }
 
-int serveCoordinator(Descriptor socket, const Options& options) {
-  ranks::Wire wire(std::move(socket), options.timeout + kAnswerGrace);
-  ranks::sendHello(wire, options.name.empty() ? hostName() : options.name);
-  Agent agent(options);
+int serveCoordinator(Descriptor socket, const DoctorOptions& options) {
+  ranks::MessageSocket control(std::move(socket), options.timeout + kAnswerGrace);
+  ranks::sendHello(control, options.name.empty() ? hostName() : options.name);
+  RankAgent agent(options);
   // Rank 0 has a request for every rank at every step, so silence means that it is stuck.
   for (std::chrono::milliseconds limit = options.timeout;;) {
-    const Reply message = awaitReply(wire, ranks::Clock::now() + limit + 3 * kAnswerGrace);
+    const Reply message = awaitReply(control, ranks::Clock::now() + limit + 3 * kAnswerGrace);
     if (!message.ok) throw Error(Fault::kRemote, "rank 0 is lost: {}; see what it has printed", message.body);
-    const auto order = codec::decode<Order>(message.body);
-    if (order.kind == Order::kExit) return order.status;
-    limit = std::chrono::milliseconds(order.limitMs);
+    const auto request = codec::decode<DoctorRequest>(message.body);
+    if (request.kind == DoctorRequest::kExit) return request.status;
+    limit = std::chrono::milliseconds(request.limitMs);
     try {
-      wire.send(ranks::Message::kStep, agent.obey(order));
+      control.send(ranks::RankMessage::kStep, agent.handle(request));
     } catch (const std::exception& error) {
-      wire.send(ranks::Message::kFailure, error.what());
+      control.send(ranks::RankMessage::kFailure, error.what());
     }
   }
 }

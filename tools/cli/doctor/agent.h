@@ -1,10 +1,10 @@
-// What each rank does at rank 0's word. It leaves all that could block to errands.
+// What each rank does when rank 0 asks. It leaves all that could block to subprocesses.
 #pragma once
 
 #include <map>
 
-#include "cli/doctor/errand.h"
 #include "cli/doctor/prober.h"
+#include "cli/doctor/subprocess.h"
 #include "cli/ranks/coordinator.h"
 
 namespace braid::doctor {
@@ -12,7 +12,7 @@ namespace braid::doctor {
 // A rank may take this much beyond a request's limit, to end stuck subprocesses and to answer.
 inline constexpr std::chrono::seconds kAnswerGrace{10};
 
-struct Order {
+struct DoctorRequest {
   enum Kind {
     kExit,     // with `status`
     kRelease,  // ends the probes. These two are the same in every version.
@@ -27,28 +27,28 @@ struct Order {
   void fields(auto& visit) { visit(kind, status, limitMs, steps); }
 };
 
-class Agent {
+class RankAgent {
  public:
-  explicit Agent(const Options& options) : options_(options) {}
+  explicit RankAgent(const DoctorOptions& options) : options_(options) {}
 
-  // Returns within the order's limit.
-  std::string obey(const Order& order);
+  // Returns within the request's limit.
+  std::string handle(const DoctorRequest& request);
 
  private:
   RankFacts examine(Deadline deadline);
   std::vector<Reply> probe(const std::vector<ProbeStep>& steps, Deadline deadline);
 
-  const Options& options_;
-  std::vector<Variable> settings_;
-  std::map<int, Errand> probes_;
+  const DoctorOptions& options_;
+  std::vector<EnvVariable> settings_;
+  std::map<int, Subprocess> probes_;
 };
 
 // Gives each rank its request, and returns the answers by rank. `own` serves rank 0 in this process. A rank that has
 // failed has no answer, and the rest go on without it.
-std::vector<std::optional<std::string>> askAgents(ranks::Coordinator& coordinator, Agent& own,
-                                                  const std::vector<Order>& orders);
+std::vector<std::optional<std::string>> askAgents(ranks::Coordinator& coordinator, RankAgent& own,
+                                                  const std::vector<DoctorRequest>& requests);
 
 // Runs the agent of another rank. Returns the job's exit status, and throws if rank 0 goes away or falls silent.
-int serveCoordinator(Descriptor socket, const Options& options);
+int serveCoordinator(Descriptor socket, const DoctorOptions& options);
 
 }  // namespace braid::doctor

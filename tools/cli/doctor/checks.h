@@ -1,8 +1,8 @@
-// The checks of one host. Any of them may block, so only an errand calls them.
+// The checks of one host. Any of them may block, so only a subprocess calls them.
 #pragma once
 
+#include "cli/doctor/doctor.h"
 #include "cli/doctor/facts.h"
-#include "cli/doctor/options.h"
 #include "common/environment.h"
 
 namespace braid {
@@ -18,7 +18,7 @@ void applyNcclConf(Findings& findings);
 Environment checkSettings(const Environment& environment, NetworkFacts& facts);
 
 // Finds the rails with the plugin's own code, and checks them.
-void checkRails(const Environment& settings, const Options& options, NetworkFacts& facts);
+void checkRails(const Environment& settings, const DoctorOptions& options, NetworkFacts& facts);
 
 // Links, NUMA nodes, and the way from each GPU to the rails. `facts.rails` are the host's endpoints.
 void checkPci(const Host& host, const std::string& sysfsRoot, NetworkFacts& facts);
@@ -29,7 +29,7 @@ void checkLimits(NetworkFacts& facts);
 std::vector<int> checkPlugin(const Environment& environment, SoftwareFacts& facts);
 
 // Finds each NCCL that a job here might use, without running any.
-void checkNccl(const Environment& environment, const Options& options, const std::vector<int>& netVersions,
+void checkNccl(const Environment& environment, const DoctorOptions& options, const std::vector<int>& netVersions,
                SoftwareFacts& facts);
 
 }  // namespace braid::doctor

@@ -26,7 +26,7 @@ bool isSameRail(const RailFacts& a, const RailFacts& b) {
 
 }  // namespace
 
-Cluster::Cluster(std::vector<std::optional<RankFacts>> byRank) : ranks(std::move(byRank)) {
+ClusterModel::ClusterModel(std::vector<std::optional<RankFacts>> byRank) : ranks(std::move(byRank)) {
   std::map<std::pair<std::string, std::string>, size_t> known;
   std::set<std::string> names;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
@@ -34,73 +34,74 @@ Cluster::Cluster(std::vector<std::optional<RankFacts>> byRank) : ranks(std::move
     const RankFacts& facts = *ranks[rank];
     const auto [entry, isNew] = known.try_emplace({facts.host, facts.bootId}, hosts.size());
     if (isNew) hosts.push_back({names.insert(facts.host).second ? facts.host : text("{}#{}", facts.host, rank)});
-    Machine& host = hosts[entry->second];
+    ClusterHost& host = hosts[entry->second];
     host.ranks.push_back(rank);
     for (const RailFacts& rail : facts.network.rails) {
-      const auto isIt = [&](size_t site) { return isSameRail(sites[site].rail, rail); };
-      if (std::any_of(host.sites.begin(), host.sites.end(), isIt)) continue;
-      host.sites.push_back(sites.size());
-      sites.push_back({entry->second, rank, rail});
+      const auto isIt = [&](size_t port) { return isSameRail(ports[port].rail, rail); };
+      if (std::any_of(host.ports.begin(), host.ports.end(), isIt)) continue;
+      host.ports.push_back(ports.size());
+      ports.push_back({entry->second, rank, rail});
     }
   }
   std::map<std::pair<std::string, Address>, std::set<size_t>> hostsIn;
-  for (const Site& site : sites) hostsIn[{site.rail.kind, networkOf(site.rail)}].insert(site.host);
-  for (const Site& site : sites) sharesSubnet_.push_back(hostsIn[{site.rail.kind, networkOf(site.rail)}].size() > 1);
+  for (const HostPort& port : ports) hostsIn[{port.rail.kind, networkOf(port.rail)}].insert(port.host);
+  for (const HostPort& port : ports)
+    sharesSubnet_.push_back(hostsIn[{port.rail.kind, networkOf(port.rail)}].size() > 1);
 }
 
-std::vector<SitePair> Cluster::pairRails(size_t host, size_t other) const {
-  std::vector<std::tuple<bool, bool, SitePair>> candidates;
-  for (const size_t mine : hosts[host].sites) {
-    const RailFacts& a = sites[mine].rail;
+std::vector<PortPair> ClusterModel::pairRails(size_t host, size_t other) const {
+  std::vector<std::tuple<bool, bool, PortPair>> candidates;
+  for (const size_t mine : hosts[host].ports) {
+    const RailFacts& a = ports[mine].rail;
     const Subnet near = subnetOfRail(a);
-    for (const size_t theirs : hosts[other].sites) {
-      const RailFacts& b = sites[theirs].rail;
+    for (const size_t theirs : hosts[other].ports) {
+      const RailFacts& b = ports[theirs].rail;
       const Address far = subnetOfRail(b).address;
       if (a.kind != b.kind || near.address.isV4() != far.isV4()) continue;
       // Two hosts that each lack a different rail must not have their leftovers joined.
       const bool strangers = !near.contains(far) && a.name != b.name;
       if (strangers && sharesSubnet_[mine] && sharesSubnet_[theirs]) continue;
-      candidates.emplace_back(!near.contains(far), a.name != b.name, SitePair{mine, theirs});
+      candidates.emplace_back(!near.contains(far), a.name != b.name, PortPair{mine, theirs});
     }
   }
   std::sort(candidates.begin(), candidates.end());
-  std::vector<SitePair> pairs;
+  std::vector<PortPair> pairs;
   for (const auto& candidate : candidates) {
-    const SitePair pair = std::get<SitePair>(candidate);
-    const auto clashes = [&](const SitePair& taken) { return taken[0] == pair[0] || taken[1] == pair[1]; };
+    const PortPair pair = std::get<PortPair>(candidate);
+    const auto clashes = [&](const PortPair& taken) { return taken[0] == pair[0] || taken[1] == pair[1]; };
     if (std::none_of(pairs.begin(), pairs.end(), clashes)) pairs.push_back(pair);
   }
   return pairs;
 }
 
-std::vector<size_t> Cluster::planes() const {
-  std::vector<size_t> parent(sites.size());
+std::vector<size_t> ClusterModel::planes() const {
+  std::vector<size_t> parent(ports.size());
   std::iota(parent.begin(), parent.end(), 0);
-  const auto root = [&](size_t site) {
-    while (parent[site] != site) site = parent[site] = parent[parent[site]];
-    return site;
+  const auto root = [&](size_t port) {
+    while (parent[port] != port) port = parent[port] = parent[parent[port]];
+    return port;
   };
   for (const RailLink& link : links) {
     const auto [low, high] = std::minmax({root(link.ends[0]), root(link.ends[1])});
     parent[high] = low;
   }
-  for (size_t site = 0; site < sites.size(); ++site) parent[site] = root(site);
+  for (size_t port = 0; port < ports.size(); ++port) parent[port] = root(port);
   return parent;
 }
 
 size_t roundsFor(size_t hosts) { return hosts < 2 ? 0 : hosts - 1 + hosts % 2; }
 
-// Hosts sit round a table, and those whose seats add up to the round meet. The one who would meet itself takes the
-// host that has no seat, if their number is even.
-std::vector<std::array<size_t, 2>> meetingsOf(size_t round, size_t hosts) {
-  const size_t seats = roundsFor(hosts);
-  std::vector<std::array<size_t, 2>> meetings;
-  for (size_t host = 0; host < seats; ++host) {
-    const size_t other = (round + seats - host) % seats;
-    if (host < other) meetings.push_back({host, other});
-    if (host == other && seats < hosts) meetings.push_back({host, seats});
+// This is the round-robin tournament's circle method. Two hosts are paired if their numbers add up to the round, modulo
+// the count of rounds. The one that would get itself gets the last host, if the count of hosts is even.
+std::vector<std::array<size_t, 2>> pairsOfRound(size_t round, size_t hosts) {
+  const size_t rounds = roundsFor(hosts);
+  std::vector<std::array<size_t, 2>> pairs;
+  for (size_t host = 0; host < rounds; ++host) {
+    const size_t other = (round + rounds - host) % rounds;
+    if (host < other) pairs.push_back({host, other});
+    if (host == other && rounds < hosts) pairs.push_back({host, rounds});
   }
-  return meetings;
+  return pairs;
 }
 
 }  // namespace braid::doctor

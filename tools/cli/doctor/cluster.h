@@ -10,61 +10,61 @@
 namespace braid::doctor {
 
 // One rail of one host.
-struct Site {
+struct HostPort {
   size_t host = 0;
   size_t rank = 0;  // the first there that has it
   RailFacts rail;
   std::string unusable;  // why the engine cannot start on it
 };
 
-struct Machine {
+struct ClusterHost {
   std::string name;
   std::vector<size_t> ranks;
-  std::vector<size_t> sites;
+  std::vector<size_t> ports;
 };
 
-using SitePair = std::array<size_t, 2>;
+using PortPair = std::array<size_t, 2>;
 
 struct RailLink {
-  enum State { kUnchecked, kWorks, kDead };
+  enum LinkState { kUnchecked, kWorks, kDead };
 
   double slowerRate() const { return std::min(rates[0], rates[1]); }
 
-  SitePair ends{};
-  State state = kUnchecked;
+  PortPair ends{};
+  LinkState state = kUnchecked;
   std::array<double, 2> rates{};  // the best bits per second from each end
   double firstRate = 0;           // the better direction's at the first success, with its rails all busy
   int attempts = 0;
   std::string cause;
 
-  // From judge().
+  // These are set by markSlowLinks.
   double expectedRate = 0;
   bool slow = false;
 };
 
-struct Cluster {
-  // Ranks of one host become one machine, with the rails of all. A rank with no facts is left out.
-  explicit Cluster(std::vector<std::optional<RankFacts>> byRank);
+struct ClusterModel {
+  // Ranks of one host become one entry, with the rails of all. A rank with no facts is left out.
+  explicit ClusterModel(std::vector<std::optional<RankFacts>> byRank);
 
-  Place placeOf(size_t site) const { return {hosts[sites[site].host].name, sites[site].rail.name}; }
+  Location locationOf(size_t port) const { return {hosts[ports[port].host].name, ports[port].rail.name}; }
 
   // Which of two hosts' rails face each other: by subnet, then by name, then in order.
-  std::vector<SitePair> pairRails(size_t host, size_t other) const;
+  std::vector<PortPair> pairRails(size_t host, size_t other) const;
 
-  // For each site, the lowest one that a chain of links joins it to. So it names a rail of the whole cluster.
+  // For each port, the lowest one that a path of links joins it to. So it names a rail of the whole cluster.
   std::vector<size_t> planes() const;
 
   std::vector<std::optional<RankFacts>> ranks;
-  std::vector<Machine> hosts;
-  std::vector<Site> sites;
+  std::vector<ClusterHost> hosts;
+  std::vector<HostPort> ports;
   std::vector<RailLink> links;
 
  private:
-  std::vector<bool> sharesSubnet_;  // for each site: with one of another host
+  std::vector<bool> sharesSubnet_;  // for each port: with one of another host
 };
 
 // In so many rounds each host meets every other once, and no two at a time.
 size_t roundsFor(size_t hosts);
-std::vector<std::array<size_t, 2>> meetingsOf(size_t round, size_t hosts);
+std::vector<std::array<size_t, 2>> pairsOfRound(size_t round, size_t hosts);
 
 }  // namespace braid::doctor

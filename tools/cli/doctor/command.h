@@ -49,7 +49,7 @@ class DoctorCommand : public Command {
     app_.add_option_function<std::string>(flag, parse, help)->type_name("SECONDS");
   }
 
-  doctor::Options options_;
+  doctor::DoctorOptions options_;
 };
 
 }  // namespace braid::cli

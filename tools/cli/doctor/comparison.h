@@ -6,6 +6,6 @@
 namespace braid::doctor {
 
 // Versions, settings, profiles and rails. Each finding names the hosts that are in the minority.
-void compareHosts(const Cluster& cluster, Findings& findings);
+void compareHosts(const ClusterModel& cluster, Findings& findings);
 
 }  // namespace braid::doctor

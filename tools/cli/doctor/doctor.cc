@@ -3,11 +3,11 @@
 #include <csignal>
 #include <cstdio>
 
-#include "cli/doctor/blame.h"
 #include "cli/doctor/comparison.h"
+#include "cli/doctor/diagnosis.h"
 #include "cli/doctor/link_checker.h"
+#include "cli/doctor/link_survey.h"
 #include "cli/doctor/report.h"
-#include "cli/doctor/schedule.h"
 #include "cli/ranks/rendezvous.h"
 #include "cli/shared/text.h"
 #include "common/codec.h"
@@ -20,10 +20,10 @@ constexpr int kFit = 0;
 constexpr int kUnfit = 1;
 constexpr int kUnfinished = 3;  // says nothing of the host
 
-// Meeting keeps to its timeout, unless it is stuck in the resolver or on a shared folder.
-class MeetingAlarm {
+// The rendezvous keeps to its timeout, unless it is stuck in the resolver or on a shared folder.
+class RendezvousAlarm {
  public:
-  explicit MeetingAlarm(std::chrono::milliseconds timeout) {
+  explicit RendezvousAlarm(std::chrono::milliseconds timeout) {
     std::signal(SIGALRM, [](int) {
       constexpr std::string_view kWords =
           "braid doctor: the ranks' meeting is stuck on a host name or a folder; give --rendezvous an address\n";
@@ -32,27 +32,27 @@ class MeetingAlarm {
     });
     ::alarm(std::chrono::ceil<std::chrono::seconds>(timeout).count() + 15);
   }
-  ~MeetingAlarm() { ::alarm(0); }
-  MeetingAlarm(const MeetingAlarm&) = delete;
-  MeetingAlarm& operator=(const MeetingAlarm&) = delete;
+  ~RendezvousAlarm() { ::alarm(0); }
+  RendezvousAlarm(const RendezvousAlarm&) = delete;
+  RendezvousAlarm& operator=(const RendezvousAlarm&) = delete;
 };
 
 template <class Meet>
-auto meetInTime(Meet meet, const ranks::Launch& launch, const Options& options) {
-  const MeetingAlarm alarm(options.timeout);
+auto meetWithAlarm(Meet meet, const ranks::JobLaunch& launch, const DoctorOptions& options) {
+  const RendezvousAlarm alarm(options.timeout);
   return meet(launch, options.timeout);
 }
 
-Cluster examineHosts(ranks::Coordinator& coordinator, Agent& own, const Options& options) {
-  const Order examine{.kind = Order::kExamine, .limitMs = options.timeout.count()};
+ClusterModel examineHosts(ranks::Coordinator& coordinator, RankAgent& own, const DoctorOptions& options) {
+  const DoctorRequest examine{.kind = DoctorRequest::kExamine, .limitMs = options.timeout.count()};
   std::vector<std::optional<RankFacts>> facts;
   for (const auto& answer : askAgents(coordinator, own, std::vector(coordinator.size(), examine))) {
     facts.push_back(answer ? std::optional(codec::decode<RankFacts>(*answer)) : std::nullopt);
   }
-  return Cluster(std::move(facts));
+  return ClusterModel(std::move(facts));
 }
 
-void reportFailures(const ranks::Coordinator& coordinator, const Cluster& cluster, Findings& findings) {
+void reportFailures(const ranks::Coordinator& coordinator, const ClusterModel& cluster, Findings& findings) {
   for (int rank = 0; rank < coordinator.size(); ++rank) {
     const std::optional<std::string>& failure = coordinator.failureOf(rank);
     if (!failure) continue;
@@ -65,17 +65,19 @@ void reportFailures(const ranks::Coordinator& coordinator, const Cluster& cluste
     }
     findings.adopt(ofRank, coordinator.hostOf(rank).empty() ? coordinator.nameOf(rank) : coordinator.hostOf(rank));
   }
-  for (size_t site = 0; site < cluster.sites.size(); ++site) {
-    const std::string& cause = cluster.sites[site].unusable;
+  for (size_t port = 0; port < cluster.ports.size(); ++port) {
+    const std::string& cause = cluster.ports[port].unusable;
     if (cause.empty()) continue;
-    findings.add(Grade::kError, "rail-unusable", {cluster.placeOf(site)}, "Braid cannot start on this rail: " + cause,
+    findings.add(Grade::kError, "rail-unusable", {cluster.locationOf(port)},
+                 "Braid cannot start on this rail: " + cause,
                  "look in `dmesg` for a port that flaps or a driver that is stuck");
   }
 }
 
-Findings diagnose(ranks::Coordinator& coordinator, Agent& own, Cluster& cluster, const Options& options) {
+Findings diagnose(ranks::Coordinator& coordinator, RankAgent& own, ClusterModel& cluster,
+                  const DoctorOptions& options) {
   Findings findings;
-  for (const Machine& host : cluster.hosts) {
+  for (const ClusterHost& host : cluster.hosts) {
     for (const size_t rank : host.ranks) {
       findings.adopt(cluster.ranks[rank]->network.findings, host.name);
       findings.adopt(cluster.ranks[rank]->software.findings, host.name);
@@ -84,7 +86,7 @@ Findings diagnose(ranks::Coordinator& coordinator, Agent& own, Cluster& cluster,
   LinkChecker checker(coordinator, own, cluster, options);
   surveyLinks(cluster, options, std::bind_front(&LinkChecker::check, &checker), findings);
   reportFailures(coordinator, cluster, findings);
-  blameLinks(cluster, findings);
+  diagnoseLinks(cluster, findings);
   compareHosts(cluster, findings);
 
   std::erase_if(findings.all, [&](const Finding& finding) {
@@ -96,48 +98,49 @@ Findings diagnose(ranks::Coordinator& coordinator, Agent& own, Cluster& cluster,
 }
 
 // A verdict that nobody could read must not pass for one.
-int printReport(const Cluster& cluster, const Findings& findings, int status, const Options& options) {
+int printReport(const ClusterModel& cluster, const Findings& findings, int status, const DoctorOptions& options) {
   const std::string report = options.json ? jsonReport(cluster, findings, status) : textReport(cluster, findings);
   if (std::fputs(report.c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return status;
   printError("braid doctor: cannot write the report: " + describeErrno(errno));
   return status == kFit ? kUnfinished : status;
 }
 
-int lead(const std::optional<ranks::Launch>& launch, const Options& options) {
+int coordinate(const std::optional<ranks::JobLaunch>& launch, const DoctorOptions& options) {
   ranks::raiseDescriptorLimit();
-  ranks::Coordinator coordinator(launch ? meetInTime(ranks::admitRanks, *launch, options) : std::vector<Descriptor>(1),
-                                 kAnswerGrace);
+  ranks::Coordinator coordinator(
+      launch ? meetWithAlarm(ranks::admitRanks, *launch, options) : std::vector<Descriptor>(1), kAnswerGrace);
   coordinator.awaitHellos();
-  Agent own(options);
-  Cluster cluster = examineHosts(coordinator, own, options);
+  RankAgent own(options);
+  ClusterModel cluster = examineHosts(coordinator, own, options);
   const Findings findings = diagnose(coordinator, own, cluster, options);
   const Grade mildestFault = options.strict ? Grade::kWarning : Grade::kError;
   const bool unfit = !findings.all.empty() && findings.all.front().grade <= mildestFault;
   const int status = printReport(cluster, findings, unfit ? kUnfit : kFit, options);
   // A launcher may kill this process at any time after this.
-  coordinator.broadcast(codec::encode(Order{Order::kExit, status}));
+  coordinator.broadcast(codec::encode(DoctorRequest{DoctorRequest::kExit, status}));
   return status;
 }
 
 }  // namespace
 
-int run(const Options& options) {
+int run(const DoctorOptions& options) {
   for (const std::string& code : options.ignored) {
     if (std::find(kCodes.begin(), kCodes.end(), code) != kCodes.end()) continue;
     throw Error(Fault::kUsage, "--ignore: no finding is called '{}'; they are {}", code, joined(kCodes, ", "));
   }
-  const ranks::Flags flags{options.rendezvous, "doctor " + options.job};
+  const ranks::LaunchFlags flags{options.rendezvous, "doctor " + options.job};
   const auto launch = options.local ? std::nullopt : ranks::detectLaunch(flags, Environment::ofProcess().variables());
-  const bool leads = !launch || launch->rank == 0;
+  const bool coordinates = !launch || launch->rank == 0;
   try {
-    return leads ? lead(launch, options) : serveCoordinator(meetInTime(ranks::joinRankZero, *launch, options), options);
+    return coordinates ? coordinate(launch, options)
+                       : serveCoordinator(meetWithAlarm(ranks::joinRankZero, *launch, options), options);
   } catch (const std::exception& error) {
     printError(text("braid doctor: {}", error.what()));
-    if (!leads || !options.json) return kUnfinished;
+    if (!coordinates || !options.json) return kUnfinished;
     Findings findings;
     findings.quote(Grade::kError, "check-failed", error.what(), "run it again");
-    findings.all.back().places.clear();
-    return printReport(Cluster({}), findings, kUnfinished, options);
+    findings.all.back().locations.clear();
+    return printReport(ClusterModel({}), findings, kUnfinished, options);
   }
 }
 

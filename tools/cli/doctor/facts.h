@@ -9,7 +9,7 @@
 
 namespace braid::doctor {
 
-struct Variable {
+struct EnvVariable {
   std::string name;
   std::string value;
 
@@ -65,8 +65,8 @@ struct Limits {
 
 struct NetworkFacts {
   bool known = false;
-  std::vector<Variable> settings;  // the BRAID_* and NCCL_* variables, less those that Braid refuses
-  std::string tuner;               // in words
+  std::vector<EnvVariable> settings;  // the BRAID_* and NCCL_* variables, less those that Braid refuses
+  std::string tuner;                  // in words
   std::string tunerDigest;
   std::string summary;  // as in the plugin's first log line; empty if it cannot start
   std::vector<RailFacts> rails;

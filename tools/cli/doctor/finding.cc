@@ -4,8 +4,8 @@
 
 namespace braid::doctor {
 
-void Findings::add(Grade grade, Code code, std::vector<Place> places, std::string what, std::string fix) {
-  all.push_back({grade, std::string(code.name), std::move(places), std::move(what), std::move(fix)});
+void Findings::add(Grade grade, Code code, std::vector<Location> locations, std::string what, std::string fix) {
+  all.push_back({grade, std::string(code.name), std::move(locations), std::move(what), std::move(fix)});
 }
 
 void Findings::addHere(Grade grade, Code code, std::string part, std::string what, std::string fix) {
@@ -24,10 +24,10 @@ void Findings::adopt(const Findings& theirs, const std::string& host) {
       return known.grade == finding.grade && known.what == finding.what && known.fix == finding.fix;
     });
     if (same == all.end()) same = all.insert(same, {finding.grade, finding.code, {}, finding.what, finding.fix});
-    for (const Place& place : finding.places) {
-      const Place there{host, place.part};
-      if (std::find(same->places.begin(), same->places.end(), there) == same->places.end()) {
-        same->places.push_back(there);
+    for (const Location& location : finding.locations) {
+      const Location there{host, location.part};
+      if (std::find(same->locations.begin(), same->locations.end(), there) == same->locations.end()) {
+        same->locations.push_back(there);
       }
     }
   }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/shared/figures.h"
+#include "cli/shared/text.h"
 
 namespace braid::doctor {
 
@@ -62,31 +62,31 @@ struct Code {
   std::string_view name;
 };
 
-struct Place {
+struct Location {
   std::string host;
   std::string part;  // a rail or a GPU; empty for the whole host
 
-  bool operator==(const Place&) const = default;
+  bool operator==(const Location&) const = default;
   void fields(auto& visit) { visit(host, part); }
 };
 
 struct Finding {
   Grade grade = Grade::kError;
   std::string code;
-  std::vector<Place> places;
+  std::vector<Location> locations;
   std::string what;
   std::string fix;
 
   void fields(auto& visit) {
     auto number = static_cast<int>(grade);
-    visit(number, code, places, what, fix);
+    visit(number, code, locations, what, fix);
     grade = static_cast<Grade>(std::clamp(number, 0, static_cast<int>(Grade::kNote)));
   }
 };
 
 class Findings {
  public:
-  void add(Grade grade, Code code, std::vector<Place> places, std::string what, std::string fix);
+  void add(Grade grade, Code code, std::vector<Location> locations, std::string what, std::string fix);
   // For a check of one host, which does not know what the job calls that host.
   void addHere(Grade grade, Code code, std::string part, std::string what, std::string fix);
   // For one of the plugin's own messages, which read "cause; fix". `otherwise` is for one that has no fix.

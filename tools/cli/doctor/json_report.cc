@@ -41,7 +41,7 @@ Json jsonOf(const NcclFacts& nccl) {
       {"path", nccl.path}, {"source", nccl.source}, {"version", nccl.version == 0 ? Json() : Json(nccl.versionText())}};
 }
 
-Json jsonOf(const Place& place) { return {{"host", place.host}, {"part", orNull(place.part)}}; }
+Json jsonOf(const Location& location) { return {{"host", location.host}, {"part", orNull(location.part)}}; }
 
 template <class Item>
 Json listOf(const std::vector<Item>& items) {
@@ -50,13 +50,13 @@ Json listOf(const std::vector<Item>& items) {
   return list;
 }
 
-Json jsonOf(const Cluster& cluster, const Machine& host) {
+Json jsonOf(const ClusterModel& cluster, const ClusterHost& host) {
   const RankFacts& facts = *cluster.ranks[host.ranks.front()];
   const NetworkFacts& network = facts.network;
   Json rails = Json::array();
-  for (const size_t site : host.sites) rails.push_back(jsonOf(cluster.sites[site].rail));
+  for (const size_t port : host.ports) rails.push_back(jsonOf(cluster.ports[port].rail));
   Json settings = Json::object();
-  for (const Variable& variable : network.settings) settings[variable.name] = variable.value;
+  for (const EnvVariable& variable : network.settings) settings[variable.name] = variable.value;
   const Json limits = {{"locked_bytes", network.limits.lockedBytes},
                        {"descriptors", network.limits.descriptors},
                        {"shared_memory_bytes", network.limits.sharedMemoryBytes}};
@@ -72,11 +72,11 @@ Json jsonOf(const Cluster& cluster, const Machine& host) {
           {"gpus", listOf(network.gpus)}};
 }
 
-Json jsonOf(const Cluster& cluster, const RailLink& link) {
+Json jsonOf(const ClusterModel& cluster, const RailLink& link) {
   const bool works = link.state == RailLink::kWorks;
   const auto whole = [](double rate) { return static_cast<int64_t>(rate); };
-  return {{"ends", listOf<Place>({cluster.placeOf(link.ends[0]), cluster.placeOf(link.ends[1])})},
-          {"kind", cluster.sites[link.ends[0]].rail.kind},
+  return {{"ends", listOf<Location>({cluster.locationOf(link.ends[0]), cluster.locationOf(link.ends[1])})},
+          {"kind", cluster.ports[link.ends[0]].rail.kind},
           {"state", works ? (link.slow ? "slow" : "ok") : (link.state == RailLink::kDead ? "dead" : "unchecked")},
           {"bits_per_s", works ? Json{whole(link.rates[0]), whole(link.rates[1])} : Json()},
           {"expected_bits_per_s", works ? Json(whole(link.expectedRate)) : Json()},
@@ -86,18 +86,18 @@ Json jsonOf(const Cluster& cluster, const RailLink& link) {
 
 }  // namespace
 
-std::string jsonReport(const Cluster& cluster, const Findings& findings, int status) {
+std::string jsonReport(const ClusterModel& cluster, const Findings& findings, int status) {
   Json report = {{"format", "braid-doctor"}, {"version", kReportVersion}, {"braid_version", BRAID_VERSION},
                  {"exit_status", status},    {"findings", Json::array()}, {"hosts", Json::array()},
                  {"links", Json::array()}};
   for (const Finding& finding : findings.all) {
     report["findings"].push_back({{"grade", kGradeNames[static_cast<size_t>(finding.grade)]},
                                   {"code", finding.code},
-                                  {"places", listOf(finding.places)},
+                                  {"places", listOf(finding.locations)},
                                   {"what", finding.what},
                                   {"fix", finding.fix}});
   }
-  for (const Machine& host : cluster.hosts) report["hosts"].push_back(jsonOf(cluster, host));
+  for (const ClusterHost& host : cluster.hosts) report["hosts"].push_back(jsonOf(cluster, host));
   for (const RailLink& link : cluster.links) report["links"].push_back(jsonOf(cluster, link));
   return report.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
 }

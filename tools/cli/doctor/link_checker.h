@@ -8,7 +8,7 @@ namespace braid::doctor {
 
 class LinkChecker {
  public:
-  LinkChecker(ranks::Coordinator& coordinator, Agent& own, Cluster& cluster, const Options& options)
+  LinkChecker(ranks::Coordinator& coordinator, RankAgent& own, ClusterModel& cluster, const DoctorOptions& options)
       : coordinator_(coordinator), own_(own), cluster_(cluster), options_(options) {}
 
   void check(const std::vector<size_t>& links, std::chrono::milliseconds duration);
@@ -28,12 +28,12 @@ class LinkChecker {
   Hosts hostsOf(const RailLink& link) const;
 
   ranks::Coordinator& coordinator_;
-  Agent& own_;
-  Cluster& cluster_;
-  const Options& options_;
+  RankAgent& own_;
+  ClusterModel& cluster_;
+  const DoctorOptions& options_;
   std::vector<Probe> probes_;
   // Of hosts whose interfaces have been tried: two that reach each other, if any do.
-  std::map<Hosts, std::optional<SitePair>> interfaces_;
+  std::map<Hosts, std::optional<PortPair>> interfaces_;
 };
 
 }  // namespace braid::doctor

@@ -133,7 +133,7 @@ std::string NcclFacts::versionText() const {
   return version == 0 ? "unknown" : text("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-void checkNccl(const Environment& environment, const Options& options, const std::vector<int>& netVersions,
+void checkNccl(const Environment& environment, const DoctorOptions& options, const std::vector<int>& netVersions,
                SoftwareFacts& facts) {
   // One that was merely found may not be the one that jobs use.
   const Grade ifUnfit = options.nccl.empty() ? Grade::kWarning : Grade::kError;

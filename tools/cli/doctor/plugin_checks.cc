@@ -41,24 +41,24 @@ void checkChoice(const Environment& environment, bool namesBraid, Findings& find
 
 // The plugin's first log line gives its version, and its last warning the cause of a failure.
 void startPlugin(SoftwareFacts& facts) {
-  struct Heard {
+  struct LogFacts {
     std::mutex mutex;
     std::string version;
     std::string warning;
   };
-  const auto heard = std::make_shared<Heard>();
-  driver::setLogSink([heard](ncclDebugLogLevel level, unsigned long /*flags*/, std::string_view line) {
+  const auto logged = std::make_shared<LogFacts>();
+  driver::setLogSink([logged](ncclDebugLogLevel level, unsigned long /*flags*/, std::string_view line) {
     constexpr std::string_view kLead = "NET/Braid: version ";
-    const std::lock_guard lock(heard->mutex);
-    if (level == NCCL_LOG_WARN) heard->warning = line;
-    if (line.starts_with(kLead)) heard->version = line.substr(kLead.size(), line.find(',') - kLead.size());
+    const std::lock_guard lock(logged->mutex);
+    if (level == NCCL_LOG_WARN) logged->warning = line;
+    if (line.starts_with(kLead)) logged->version = line.substr(kLead.size(), line.find(',') - kLead.size());
   });
   ::setenv("NCCL_DEBUG", "WARN", /*replace=*/0);  // or it would also write its failure to standard error
   const bool started = driver::Plugin(facts.pluginPath).init() == ncclSuccess;
-  const std::lock_guard lock(heard->mutex);
-  facts.pluginVersion = heard->version;
+  const std::lock_guard lock(logged->mutex);
+  facts.pluginVersion = logged->version;
   if (!started) {
-    facts.findings.addHere(Grade::kError, "cannot-start", "", "Braid cannot start: " + heard->warning,
+    facts.findings.addHere(Grade::kError, "cannot-start", "", "Braid cannot start: " + logged->warning,
                            "correct that; until then NCCL falls back to its own network, or fails");
   } else if (facts.pluginVersion != BRAID_VERSION) {
     facts.findings.addHere(

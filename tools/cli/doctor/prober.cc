@@ -15,18 +15,19 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t kInFlight = 8;
-// A flow is a greeting, then data, then a farewell. Messages grow with the bytes sent, so a slow link drains soon.
-constexpr size_t kGreetingBytes = 8;
-constexpr size_t kFarewellBytes = 16;
+// A flow is a start marker, then data, then an end marker. Messages grow with the bytes sent, so a slow link drains
+// soon.
+constexpr size_t kStartMarkerBytes = 8;
+constexpr size_t kEndMarkerBytes = 16;
 constexpr size_t kLeastDataBytes = 32 << 10;
 constexpr size_t kMostDataBytes = 512 << 10;
 // Of each message's end. Checking all would measure the processor.
 constexpr size_t kCheckedBytes = 4096;
 
 // Spins while a fast link needs it, and sleeps on a slow or a silent one.
-class Pace {
+class IdleBackoff {
  public:
-  explicit Pace(const Clock& clock) : clock_(clock), busyAt_(clock.now()) {}
+  explicit IdleBackoff(const Clock& clock) : clock_(clock), busyAt_(clock.now()) {}
 
   void after(bool progress) {
     if (progress) busyAt_ = clock_.now();
@@ -41,8 +42,8 @@ class Pace {
 
 class Prober {
  public:
-  Prober(const std::vector<Variable>& settings, const Options& options) : patience_(options.patience) {
-    for (const Variable& variable : settings) variables_[variable.name] = variable.value;
+  Prober(const std::vector<EnvVariable>& settings, const DoctorOptions& options) : patience_(options.patience) {
+    for (const EnvVariable& variable : settings) variables_[variable.name] = variable.value;
   }
 
   std::string take(const ProbeStep& step) {
@@ -90,28 +91,28 @@ class Prober {
     inboxMemory_ = receiver_->registerMemory({inbox_.data(), inbox_.size()});
   }
 
-  // The receiver is the judge, so running out of time is no failure here.
+  // The receiver measures the rate, so running out of time is no failure here.
   void send(Duration duration) {
     const Time deadline = clock_.now() + duration + patience_;
     Time stop = Time::max();
     std::deque<Request*> flying;
     size_t sent = 0;
     bool finished = false;
-    for (Pace pace(clock_); (!finished || !flying.empty()) && clock_.now() < deadline;) {
+    for (IdleBackoff backoff(clock_); (!finished || !flying.empty()) && clock_.now() < deadline;) {
       const size_t dataBytes = std::clamp(sent / (8 * kInFlight), kLeastDataBytes, kMostDataBytes);
-      const bool isLast = sent > kGreetingBytes && clock_.now() > stop;
-      const size_t size = sent == 0 ? kGreetingBytes : isLast ? kFarewellBytes : dataBytes;
+      const bool isLast = sent > kStartMarkerBytes && clock_.now() > stop;
+      const size_t size = sent == 0 ? kStartMarkerBytes : isLast ? kEndMarkerBytes : dataBytes;
       Request* const request =
           finished || flying.size() == kInFlight ? nullptr : sender_->send({pattern_.data(), size}, 0, patternMemory_);
       if (request != nullptr) {
-        if (sent == kGreetingBytes) stop = clock_.now() + duration;
+        if (sent == kStartMarkerBytes) stop = clock_.now() + duration;
         flying.push_back(request);
         sent += size;
         finished = isLast;
       }
       const bool done = !flying.empty() && sender_->test(*flying.front(), nullptr);
       if (done) flying.pop_front();
-      pace.after(request != nullptr || done);
+      backoff.after(request != nullptr || done);
     }
   }
 
@@ -122,7 +123,7 @@ class Prober {
     size_t arrived = 0;
     size_t bytes = 0;
     int size = 0;
-    for (Pace pace(clock_); size != kFarewellBytes && clock_.now() < deadline;) {
+    for (IdleBackoff backoff(clock_); size != kEndMarkerBytes && clock_.now() < deadline;) {
       const ReceiveBuffer buffer{slot(arrived + posted.size()), kMostDataBytes, 0, inboxMemory_};
       Request* const request = posted.size() == kInFlight ? nullptr : receiver_->receive({&buffer, 1});
       if (request != nullptr) posted.push_back(request);
@@ -133,7 +134,7 @@ class Prober {
         if (start) bytes += size;
         start = start.value_or(clock_.now());
       }
-      pace.after(request != nullptr || done);
+      backoff.after(request != nullptr || done);
     }
     if (!start) throw Error(Fault::kRemote, "it connects, but then nothing arrives");
     if (bytes == 0) throw Error(Fault::kRemote, "small messages arrive and large ones do not, as when MTUs differ");
@@ -166,8 +167,8 @@ class Prober {
 
 }  // namespace
 
-std::function<std::string(const std::string&)> makeProber(const std::vector<Variable>& settings,
-                                                          const Options& options) {
+std::function<std::string(const std::string&)> makeProber(const std::vector<EnvVariable>& settings,
+                                                          const DoctorOptions& options) {
   return [prober = std::make_shared<Prober>(settings, options)](const std::string& step) {
     return prober->take(codec::decode<ProbeStep>(step));
   };

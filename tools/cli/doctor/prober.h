@@ -1,11 +1,11 @@
-// One end of one link: Braid's engine, confined to a rail. It lives in an errand, and is never closed.
+// One end of one link: Braid's engine, confined to a rail. It lives in a subprocess, and is never closed.
 #pragma once
 
 #include <functional>
 #include <string>
 
+#include "cli/doctor/doctor.h"
 #include "cli/doctor/facts.h"
-#include "cli/doctor/options.h"
 
 namespace braid::doctor {
 
@@ -27,8 +27,8 @@ struct ProbeStep {
   void fields(auto& visit) { visit(kind, probe, rdma, routes, handle, durationMs); }
 };
 
-// What serves an errand's encoded steps. None but the first takes longer than its duration and twice the patience.
-std::function<std::string(const std::string&)> makeProber(const std::vector<Variable>& settings,
-                                                          const Options& options);
+// What serves a subprocess's encoded steps. None but the first takes longer than its duration and twice the patience.
+std::function<std::string(const std::string&)> makeProber(const std::vector<EnvVariable>& settings,
+                                                          const DoctorOptions& options);
 
 }  // namespace braid::doctor

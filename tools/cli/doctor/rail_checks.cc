@@ -207,7 +207,7 @@ class RailChecks {
 
 }  // namespace
 
-void checkRails(const Environment& environment, const Options& options, NetworkFacts& facts) {
+void checkRails(const Environment& environment, const DoctorOptions& options, NetworkFacts& facts) {
   const auto quoteAs = [&](Code code, std::string_view otherwise) {
     return [&facts, code, otherwise](Severity severity, std::string_view line) {
       line.remove_prefix(line.find(": ") + 2);  // "NET/Braid: "

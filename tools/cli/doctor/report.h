@@ -7,8 +7,8 @@ namespace braid::doctor {
 inline constexpr std::array kGradeNames = {"error", "warning", "note"};
 
 // One host in full, or several in short; then the findings.
-std::string textReport(const Cluster& cluster, const Findings& findings);
+std::string textReport(const ClusterModel& cluster, const Findings& findings);
 
-std::string jsonReport(const Cluster& cluster, const Findings& findings, int status);
+std::string jsonReport(const ClusterModel& cluster, const Findings& findings, int status);
 
 }  // namespace braid::doctor

@@ -57,12 +57,12 @@ std::string softwareText(const RankFacts& facts) {
                      limitText(limits.sharedMemoryBytes, 20, " MiB free")));
 }
 
-std::string hostText(const Cluster& cluster) {
-  const Machine& host = cluster.hosts.front();
+std::string hostText(const ClusterModel& cluster) {
+  const ClusterHost& host = cluster.hosts.front();
   const RankFacts& facts = *cluster.ranks[host.ranks.front()];
   std::vector<Row> rails{{"rail", "kind", "speed", "MTU", "address", "GID", "PCIe", "NUMA"}};
-  for (const size_t site : host.sites) {
-    const RailFacts& rail = cluster.sites[site].rail;
+  for (const size_t port : host.ports) {
+    const RailFacts& rail = cluster.ports[port].rail;
     rails.push_back({rail.name, rail.roceVersion == 0 ? rail.kind : text("{} v{}", rail.kind, rail.roceVersion),
                      rateText(rail.speedMbps * 1e6), ifKnown(rail.mtu, 1), rail.address, ifKnown(rail.gidIndex, 0),
                      pciText(rail.pci), ifKnown(rail.pci.numaNode, 0)});
@@ -77,48 +77,48 @@ std::string hostText(const Cluster& cluster) {
 }
 
 // A row for each rail of the cluster, under the name that its first host gives it.
-std::string linksText(const Cluster& cluster) {
-  struct Tally {
+std::string linksText(const ClusterModel& cluster) {
+  struct LinkCounts {
     size_t links = 0;
     size_t dead = 0;
     size_t slow = 0;
     std::vector<double> rates;
   };
-  std::map<size_t, Tally> tallies;
+  std::map<size_t, LinkCounts> byPlane;
   const std::vector<size_t> planes = cluster.planes();
   for (const RailLink& link : cluster.links) {
-    Tally& tally = tallies[planes[link.ends[0]]];
-    ++tally.links;
-    tally.dead += link.state == RailLink::kDead;
-    tally.slow += link.slow;
-    if (link.state == RailLink::kWorks) tally.rates.push_back(link.slowerRate());
+    LinkCounts& counts = byPlane[planes[link.ends[0]]];
+    ++counts.links;
+    counts.dead += link.state == RailLink::kDead;
+    counts.slow += link.slow;
+    if (link.state == RailLink::kWorks) counts.rates.push_back(link.slowerRate());
   }
   std::vector<Row> rows{{"rail", "kind", "links", "dead", "slow", "unchecked", "slowest", "median", "fastest"}};
-  for (auto& [plane, tally] : tallies) {
-    std::vector<double>& rates = tally.rates;
+  for (auto& [plane, counts] : byPlane) {
+    std::vector<double>& rates = counts.rates;
     std::sort(rates.begin(), rates.end());
     const auto rateAt = [&](size_t index) { return rates.empty() ? "" : rateText(rates[index]); };
-    const RailFacts& rail = cluster.sites[plane].rail;
-    rows.push_back({rail.name, rail.kind, std::to_string(tally.links), std::to_string(tally.dead),
-                    std::to_string(tally.slow), std::to_string(tally.links - tally.dead - rates.size()), rateAt(0),
+    const RailFacts& rail = cluster.ports[plane].rail;
+    rows.push_back({rail.name, rail.kind, std::to_string(counts.links), std::to_string(counts.dead),
+                    std::to_string(counts.slow), std::to_string(counts.links - counts.dead - rates.size()), rateAt(0),
                     rateAt(rates.size() / 2), rateAt(rates.size() - 1)});
   }
   return tableOf(rows);
 }
 
 std::string findingText(const Finding& finding) {
-  std::vector<std::string> places;
-  places.reserve(finding.places.size());
-  for (const Place& place : finding.places)
-    places.push_back(place.part.empty() ? place.host : place.host + " " + place.part);
-  return lineOf(text("{} [{}] {}{}{}", kGradeNames[static_cast<size_t>(finding.grade)], finding.code, someOf(places),
-                     places.empty() ? "" : ": ", finding.what)) +
+  std::vector<std::string> locations;
+  locations.reserve(finding.locations.size());
+  for (const Location& location : finding.locations)
+    locations.push_back(location.part.empty() ? location.host : location.host + " " + location.part);
+  return lineOf(text("{} [{}] {}{}{}", kGradeNames[static_cast<size_t>(finding.grade)], finding.code, someOf(locations),
+                     locations.empty() ? "" : ": ", finding.what)) +
          lineOf("  fix: " + finding.fix);
 }
 
 }  // namespace
 
-std::string textReport(const Cluster& cluster, const Findings& findings) {
+std::string textReport(const ClusterModel& cluster, const Findings& findings) {
   std::string report;
   if (!cluster.hosts.empty()) report = hostText(cluster);
   if (cluster.ranks.size() > 1) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <nlohmann/json.hpp>
 
 #include "cli/shared/installation.h"
 #include "cli/shared/nccl_conf.h"
@@ -62,7 +63,7 @@ void requireSearchable(const std::string& folder) {
 
 // NCCL finds the tuner in the net plugin, but some releases lose it there with their last communicator. Naming it
 // would displace any other tuner, so that is done only if it has work and the user has no other.
-void keepTunerLoaded(const Environment& seen, Changes& changes) {
+void keepTunerLoaded(const Environment& seen, EnvChanges& changes) {
   const bool profiled = !seen.get("BRAID_PROFILE").empty();
   if (!profiled && seen.get("NCCL_TUNER_CONFIG_FILE").empty()) return;
   std::string tuner(seen.get("NCCL_TUNER_PLUGIN"));
@@ -75,16 +76,77 @@ void keepTunerLoaded(const Environment& seen, Changes& changes) {
   }
 }
 
+constexpr int kEnvSchemaVersion = 1;
+
+const std::string& valueToSet(const VariableChange& change, std::string_view format) {
+  if (change.value) return *change.value;
+  throw Error(Fault::kUsage, "--format {} cannot unset {}; use the default format, or braid run --stock", format,
+              change.name);
+}
+
+std::string forShell(const std::vector<VariableChange>& changes) {
+  std::string script;
+  for (const auto& [name, value] : changes) {
+    script += value ? text("export {}={}\n", name, shellQuoted(*value)) : text("unset {}\n", name);
+  }
+  return script;
+}
+
+// Ranks on mpirun's own host inherit its environment. The others would lack a profile, choose differently, and hang.
+std::string forMpirun(const std::vector<VariableChange>& changes, const Environment& environment) {
+  std::string flags;
+  const auto add = [&](const std::string& word) { appendItem(flags, "-x " + shellQuoted(word), " "); };
+  for (const VariableChange& change : changes) add(change.name + '=' + valueToSet(change, "mpirun"));
+  for (const auto& variable : environment.variables()) {
+    const std::string& name = variable.first;
+    const bool changed = std::ranges::find(changes, name, &VariableChange::name) != changes.end();
+    if (!changed && (name.starts_with("NCCL_") || name.starts_with("BRAID_"))) add(name);
+  }
+  return flags + '\n';
+}
+
+// Docker and NCCL take the rest of a line as it is, so there is no quoting.
+std::string forFile(const std::vector<VariableChange>& changes) {
+  std::string lines;
+  for (const VariableChange& change : changes) {
+    const std::string& value = valueToSet(change, "file");
+    if (value.find_first_of("\r\n") != std::string::npos) {
+      throw Error(Fault::kUsage, "{} has a line break, which a file cannot hold; use the default format", change.name);
+    }
+    lines += text("{}={}\n", change.name, value);
+  }
+  return lines;
+}
+
+std::string forJson(const std::vector<VariableChange>& changes) {
+  using Json = nlohmann::ordered_json;
+  Json root = {
+      {"schema_version", kEnvSchemaVersion}, {"plugin", nullptr}, {"set", Json::object()}, {"unset", Json::array()}};
+  if (const auto plugin = findPlugin()) root["plugin"] = plugin->string();
+  for (const auto& [name, value] : changes) {
+    if (value) {
+      root["set"][name] = *value;
+    } else {
+      root["unset"].push_back(name);
+    }
+  }
+  try {
+    return root.dump(2) + '\n';
+  } catch (const Json::type_error&) {
+    throw Error(Fault::kUsage, "a path is not UTF-8, which JSON cannot hold; use the default format");
+  }
+}
+
 }  // namespace
 
-Changes towardsBraid(const Environment& environment, const std::filesystem::path& plugin) {
+EnvChanges towardsBraid(const Environment& environment, const std::filesystem::path& plugin) {
   const Environment seen = asNcclSees(environment);
   const std::string folder = plugin.parent_path();
   requireSearchable(folder);
   std::vector<std::string> searched = searchPathWithout(environment, folder);
   searched.insert(searched.begin(), folder);
 
-  Changes changes;
+  EnvChanges changes;
   changes.variables = {{kSearchPath, searchPathOf(searched)}, {"NCCL_NET_PLUGIN", "braid"}, {"NCCL_NET", "Braid"}};
   for (const char* name : {"NCCL_NET_PLUGIN", "NCCL_NET"}) {
     const std::string_view old = seen.get(name);
@@ -98,14 +160,14 @@ Changes towardsBraid(const Environment& environment, const std::filesystem::path
 
 // Last, so that a tool which the user has preloaded still sees the program's calls. The loader ends a path at a space,
 // but finds the bare name in the plugin's folder.
-void preloadShim(const Environment& environment, const std::filesystem::path& shim, Changes& changes) {
+void preloadShim(const Environment& environment, const std::filesystem::path& shim, EnvChanges& changes) {
   std::string preloads = preloadsWithoutShim(environment);
   appendItem(preloads, shim.string().find(' ') == std::string::npos ? shim.string() : kShimFile, ":");
   changes.variables.push_back({kPreload, preloads});
 }
 
-Changes towardsStock(const Environment& environment, const std::optional<std::filesystem::path>& plugin) {
-  Changes changes;
+EnvChanges towardsStock(const Environment& environment, const std::optional<std::filesystem::path>& plugin) {
+  EnvChanges changes;
   Environment::Variables left = environment.variables();
   for (const char* name : kSelectors) {
     if (!namesBraid(environment.get(name))) continue;
@@ -132,9 +194,9 @@ Changes towardsStock(const Environment& environment, const std::optional<std::fi
   return changes;
 }
 
-Changes changesHere(bool stock, bool collectives) {
+EnvChanges changesHere(bool stock, bool collectives) {
   const Environment environment = Environment::ofProcess();
-  Changes changes = stock ? towardsStock(environment, findPlugin()) : towardsBraid(environment, requirePlugin());
+  EnvChanges changes = stock ? towardsStock(environment, findPlugin()) : towardsBraid(environment, requirePlugin());
   if (collectives) {
     const std::filesystem::path shim = requirePlugin().replace_filename(kShimFile);
     if (!std::filesystem::exists(shim))
@@ -143,6 +205,15 @@ Changes changesHere(bool stock, bool collectives) {
   }
   for (const std::string& note : changes.notes) printError("braid: " + note);
   return changes;
+}
+
+std::string formatChanges(std::string_view format, const std::vector<VariableChange>& changes,
+                          const Environment& environment) {
+  if (format == "sh") return forShell(changes);
+  if (format == "mpirun") return forMpirun(changes, environment);
+  if (format == "file") return forFile(changes);
+  if (format == "json") return forJson(changes);
+  throw Error(Fault::kUsage, "there is no format '{}'; choose from sh, mpirun, file and json", format);
 }
 
 }  // namespace braid::env

@@ -1,4 +1,4 @@
-// What must change in a job's environment for NCCL to use Braid, or to stop using it.
+// What must change in a job's environment for NCCL to use Braid or to stop using it, and how `braid env` prints that.
 #pragma once
 
 #include <filesystem>
@@ -10,22 +10,26 @@
 
 namespace braid::env {
 
-struct Change {
+struct VariableChange {
   std::string name;
   std::optional<std::string> value;  // none unsets it
 };
 
-struct Changes {
-  std::vector<Change> variables;
+struct EnvChanges {
+  std::vector<VariableChange> variables;
   std::vector<std::string> notes;  // for the user, on what these override or cannot
 };
 
-Changes towardsBraid(const Environment& environment, const std::filesystem::path& plugin);
+EnvChanges towardsBraid(const Environment& environment, const std::filesystem::path& plugin);
 // Adds the shim, which sends ncclAlltoAll through the collective library.
-void preloadShim(const Environment& environment, const std::filesystem::path& shim, Changes& changes);
-Changes towardsStock(const Environment& environment, const std::optional<std::filesystem::path>& plugin);
+void preloadShim(const Environment& environment, const std::filesystem::path& shim, EnvChanges& changes);
+EnvChanges towardsStock(const Environment& environment, const std::optional<std::filesystem::path>& plugin);
 
 // Those, for this process and this installation. The notes go to standard error.
-Changes changesHere(bool stock, bool collectives);
+EnvChanges changesHere(bool stock, bool collectives);
+
+// `format` is sh, mpirun, file or json. `environment` has the settings that mpirun must pass on too.
+std::string formatChanges(std::string_view format, const std::vector<VariableChange>& changes,
+                          const Environment& environment);
 
 }  // namespace braid::env

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "cli/env/formats.h"
+#include "cli/env/changes.h"
 #include "cli/shared/command.h"
 
 namespace braid::cli {

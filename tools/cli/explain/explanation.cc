@@ -15,10 +15,10 @@ using tuner::Op;
 
 constexpr const char* kStandIn = "h100";  // gives the prices when there is no profile
 
-tuner::Layout layoutOf(const Question& question, int partitionSize) {
-  const int ranks = question.ranks;
-  if (question.nodes > ranks) throw Error(Fault::kUsage, "--nodes is more than --ranks; each node needs a rank");
-  if (question.nodes) return tuner::Layout::even(ranks, *question.nodes);
+tuner::Layout layoutOf(const ExplainQuery& query, int partitionSize) {
+  const int ranks = query.ranks;
+  if (query.nodes > ranks) throw Error(Fault::kUsage, "--nodes is more than --ranks; each node needs a rank");
+  if (query.nodes) return tuner::Layout::even(ranks, *query.nodes);
   return {ranks, (ranks - 1) / partitionSize + 1, (ranks - 1) % partitionSize + 1, std::min(ranks, partitionSize)};
 }
 
@@ -27,14 +27,15 @@ bool isCommon(Method method, Op op, const tuner::Shape& shape) {
   return exists(op, method) && method.takesChannels() && (method.algorithm != Algorithm::kPat || shape.width() == 1);
 }
 
-std::vector<Candidate> candidatesOf(const tuner::Profile& profile, const tuner::Shape& shape, Op op, uint64_t bytes) {
-  std::vector<Candidate> specific;
-  std::vector<Candidate> general;
+std::vector<PricedMethod> candidatesOf(const tuner::Profile& profile, const tuner::Shape& shape, Op op,
+                                       uint64_t bytes) {
+  std::vector<PricedMethod> specific;
+  std::vector<PricedMethod> general;
   for (int index = 0; index < (op == Op::kAllToAll ? 1 : tuner::kMethods); ++index) {
     const auto method = op == Op::kAllToAll ? std::nullopt : std::optional(Method::at(index));
     const auto model = tuner::Model::of(profile, shape, op, method);
     if (!model) continue;
-    Candidate candidate{method ? nameOf(*method) : "direct", method, model->estimate(bytes)};
+    PricedMethod candidate{method ? nameOf(*method) : "direct", method, model->estimate(bytes)};
     if (const tuner::Curve* curve = model->curve()) {
       candidate.curve = *curve;
       candidate.work = tuner::Work::of(op, method, shape, bytes, curve->chunkBytes);
@@ -49,33 +50,33 @@ std::vector<Candidate> candidatesOf(const tuner::Profile& profile, const tuner::
       general.push_back(candidate);
     }
   }
-  std::vector<Candidate> candidates = specific.empty() ? general : specific;
-  std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) { return candidate.estimate.us; });
+  std::vector<PricedMethod> candidates = specific.empty() ? general : specific;
+  std::ranges::stable_sort(candidates, {}, [](const PricedMethod& candidate) { return candidate.estimate.us; });
   return candidates;
 }
 
 }  // namespace
 
-Explanation explain(const tuner::Tuning& tuning, const Question& question) {
+Explanation explain(const tuner::Tuning& tuning, const ExplainQuery& query) {
   const bool hasProfile = !tuning.profileName.empty();
   const tuner::Profile profile = hasProfile ? tuning.profile : tuner::loadProfile(kStandIn);
-  const tuner::Layout layout = layoutOf(question, tuning.partitionSize.value_or(profile.partitionSize));
+  const tuner::Layout layout = layoutOf(query, tuning.partitionSize.value_or(profile.partitionSize));
   const tuner::Tuner tuner(tuning, layout);
-  Explanation explanation{.question = question,
+  Explanation explanation{.query = query,
                           .tuning = tuning.describe(),
                           .pricedWith = hasProfile ? tuning.profileName : kStandIn,
                           .source = profile.source,
                           .measured = profile.measured,
                           .layout = layout,
                           .shape = tuner.shape(),
-                          .candidates = candidatesOf(profile, tuner.shape(), question.op, question.bytes)};
+                          .candidates = candidatesOf(profile, tuner.shape(), query.op, query.bytes)};
 
   // Only a running NCCL knows what it offers and prefers.
   tuner::Offer offer;
   for (int index = 0; index < tuner::kMethods; ++index) {
-    if (exists(question.op, Method::at(index))) offer.us[index] = 0;
+    if (exists(query.op, Method::at(index))) offer.us[index] = 0;
   }
-  const tuner::Verdict verdict = tuner.judge({question.op, question.bytes, 1, false}, offer);
+  const tuner::Verdict verdict = tuner.judge({query.op, query.bytes, 1, false}, offer);
   explanation.winner = verdict.choice;
   if (!verdict.choice) {
     explanation.reason = verdict.whyNone;

@@ -6,14 +6,14 @@
 
 namespace braid::explain {
 
-struct Question {
+struct ExplainQuery {
   int ranks = 0;
   std::optional<int> nodes;  // NCCL's; unset: the ranks fill one partition after another
   tuner::Op op = tuner::Op::kAllReduce;
   size_t bytes = 0;
 };
 
-struct Candidate {
+struct PricedMethod {
   std::string name;
   std::optional<tuner::Method> method;  // unset if the price holds for any protocol
   tuner::Estimate estimate;
@@ -34,20 +34,20 @@ struct LibraryChoice {
 };
 
 struct Explanation {
-  Question question;
+  ExplainQuery query;
   std::string tuning;      // as the log describes it
   std::string pricedWith;  // the profile's name
   std::string source;
   bool measured = false;
   tuner::Layout layout;
   tuner::Shape shape;
-  std::vector<Candidate> candidates;    // cheapest first
-  std::optional<tuner::Choice> winner;  // unset: NCCL's own choice
+  std::vector<PricedMethod> candidates;  // cheapest first
+  std::optional<tuner::Choice> winner;   // unset: NCCL's own choice
   std::string reason;
   std::optional<LibraryChoice> library;
 };
 
-Explanation explain(const tuner::Tuning& tuning, const Question& question);
+Explanation explain(const tuner::Tuning& tuning, const ExplainQuery& query);
 LibraryChoice explainLibrary(const Environment& environment, const Explanation& explanation);
 
 std::string formatText(const Explanation& explanation);

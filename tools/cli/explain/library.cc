@@ -9,19 +9,19 @@ LibraryChoice explainLibrary(const Environment& environment, const Explanation& 
   const std::optional<int> runs = policy.tuning.partitionSize;
   std::vector<uint64_t> keys(ranks);
   for (int64_t rank = 0; rank < ranks; ++rank) {
-    keys[rank] = runs                         ? rank / *runs
-                 : explanation.question.nodes ? rank * explanation.layout.domains / ranks
-                                              : rank / explanation.layout.most;
+    keys[rank] = runs                      ? rank / *runs
+                 : explanation.query.nodes ? rank * explanation.layout.domains / ranks
+                                           : rank / explanation.layout.most;
   }
   collective::Registry registry = policy.makeRegistry(collective::Partitions(keys), 0);
   const collective::Selector selector(policy, registry);
 
-  const collective::Selection selection = selector.select(explanation.question.bytes);
+  const collective::Selection selection = selector.select(explanation.query.bytes);
   LibraryChoice choice{std::string(selection.name()), std::string(selection.reason)};
   for (const auto& [algorithm, model] : selector.candidates()) {
     LibraryChoice::Option& option = choice.options.emplace_back();
     option.name = collective::Selection{algorithm}.name();
-    if (model) option.estimate = model->estimate(explanation.question.bytes);
+    if (model) option.estimate = model->estimate(explanation.query.bytes);
   }
   return choice;
 }

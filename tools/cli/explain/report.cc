@@ -12,11 +12,11 @@ using Json = nlohmann::ordered_json;
 
 std::string_view modelOf(const Explanation& explanation) {
   const bool hasCurve =
-      std::ranges::any_of(explanation.candidates, [](const Candidate& c) { return c.curve.has_value(); });
+      std::ranges::any_of(explanation.candidates, [](const PricedMethod& c) { return c.curve.has_value(); });
   return explanation.candidates.empty() ? "none" : hasCurve ? "S-curve" : "latency table";
 }
 
-std::string rowOf(const Candidate& candidate) {
+std::string rowOf(const PricedMethod& candidate) {
   const tuner::Estimate& estimate = candidate.estimate;
   std::string row = text("  {:<22}{:>12.1f}{:>10}  {:<13}", candidate.name, estimate.us,
                          estimate.channels != 0 ? std::to_string(estimate.channels) : "NCCL's", nameOf(estimate.basis));
@@ -53,7 +53,7 @@ std::string formatText(const Explanation& explanation) {
   const auto line = [&](std::string_view label, const std::string& value) {
     report += text("{:<12}{}\n", label, printable(value));
   };
-  line("Collective", text("{} of {} bytes", nameOf(explanation.question.op), explanation.question.bytes));
+  line("Collective", text("{} of {} bytes", nameOf(explanation.query.op), explanation.query.bytes));
   line("Class", explanation.shape.describe());
   line("Tuning", explanation.tuning);
   line("Model", text("{}, from {}{}", modelOf(explanation), explanation.pricedWith,
@@ -63,7 +63,7 @@ std::string formatText(const Explanation& explanation) {
     report +=
         text("\n  {:<22}{:>12}{:>10}  {}\n", "candidate", "us", "channels",
              modelOf(explanation) == "S-curve" ? "basis        curve: launch + round trips + chunks + wire" : "basis");
-    for (const Candidate& candidate : explanation.candidates) report += rowOf(candidate);
+    for (const PricedMethod& candidate : explanation.candidates) report += rowOf(candidate);
     report += '\n';
     line("Cheapest", explanation.candidates.front().name);
   }
@@ -83,15 +83,15 @@ std::string formatText(const Explanation& explanation) {
 
 std::string formatJson(const Explanation& explanation) {
   Json candidates = Json::array();
-  for (const Candidate& candidate : explanation.candidates) {
+  for (const PricedMethod& candidate : explanation.candidates) {
     Json& entry = candidates.emplace_back(Json{{"name", candidate.name}});
     entry.update(jsonOf(candidate.method, candidate.estimate.channels));
     entry["us"] = candidate.estimate.us;
     entry["basis"] = nameOf(candidate.estimate.basis);
   }
   const std::optional<tuner::Choice>& winner = explanation.winner;
-  const Json report{{"op", nameOf(explanation.question.op)},
-                    {"bytes", explanation.question.bytes},
+  const Json report{{"op", nameOf(explanation.query.op)},
+                    {"bytes", explanation.query.bytes},
                     {"class", nameOf(explanation.shape.span)},
                     {"ranks", explanation.shape.ranks},
                     {"partitions", explanation.shape.partitions},

@@ -45,7 +45,7 @@ class PlanCommand : public Command {
     using Command::addNumber;
     CLI::App& options() { return app_; }
 
-    plan::Source source;
+    plan::ScheduleSource source;
   };
 
   Verb check_;

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "cli/plan/source.h"
-#include "cli/shared/figures.h"
 #include "cli/shared/svg.h"
+#include "cli/shared/text.h"
 
 namespace braid::plan {
 namespace {

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/plan/drawing.h"
-#include "cli/shared/output_file.h"
+#include "cli/shared/files.h"
 #include "cli/shared/text.h"
 #include "collective/formats.h"
 
@@ -31,7 +31,7 @@ std::string verdictOn(const Schedule& schedule) {
   return text("It cannot deadlock or race, and leaves every chunk where {} says.\n", nameOf(schedule.collective));
 }
 
-void writeChakra(const Checked& checked, std::string prefix) {
+void writeChakra(const CheckedSchedule& checked, std::string prefix) {
   if (prefix.empty()) throw Error(Fault::kUsage, "Chakra has a file for each rank; give -o PREFIX");
   for (const std::string_view ending : {".0.et", ".et"}) {
     if (prefix.ends_with(ending)) prefix.resize(prefix.size() - ending.size());
@@ -48,10 +48,10 @@ void writeChakra(const Checked& checked, std::string prefix) {
 
 }  // namespace
 
-int check(const Source& source, bool json) {
+int check(const ScheduleSource& source, bool json) {
   Json report{{"schema_version", kSchemaVersion}, {"ok", true}, {"error", nullptr}};
   try {
-    const Checked checked = Checked::from(source);
+    const CheckedSchedule checked = CheckedSchedule::from(source);
     const Schedule& schedule = checked.schedule;
     const bool traffic = schedule.collective == Collective::kTraffic;
     report.update({{"name", schedule.name},
@@ -70,8 +70,8 @@ int check(const Source& source, bool json) {
   return report["ok"] ? 0 : 1;
 }
 
-int show(const Source& source, std::optional<int> rank, const std::string& svgPath) {
-  const Checked checked = Checked::from(source);
+int show(const ScheduleSource& source, std::optional<int> rank, const std::string& svgPath) {
+  const CheckedSchedule checked = CheckedSchedule::from(source);
   std::vector<Routine> routines = lower(checked.schedule, checked.order);
   if (rank >= checked.schedule.ranks) {
     throw Error(Fault::kUsage, "--rank is {}, but the ranks are 0 to {}; lower it", *rank, checked.schedule.ranks - 1);
@@ -85,10 +85,10 @@ int show(const Source& source, std::optional<int> rank, const std::string& svgPa
   return 0;
 }
 
-int write(const Source& source, const std::string& format, const std::string& path) {
+int write(const ScheduleSource& source, const std::string& format, const std::string& path) {
   const std::string kind = !format.empty() ? lowercase(format) : path.ends_with(".et") ? "chakra" : "msccl";
   if (kind != "msccl" && kind != "chakra") throw Error(Fault::kUsage, "--format is '{}'; use msccl or chakra", format);
-  const Checked checked = Checked::from(source);
+  const CheckedSchedule checked = CheckedSchedule::from(source);
   if (kind == "chakra") {
     writeChakra(checked, path);
   } else if (path.empty()) {

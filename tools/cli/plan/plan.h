@@ -5,12 +5,12 @@
 
 namespace braid::plan {
 
-int check(const Source& source, bool json);
+int check(const ScheduleSource& source, bool json);
 
 // As text, or as a picture if `svgPath` is not empty.
-int show(const Source& source, std::optional<int> rank, const std::string& svgPath);
+int show(const ScheduleSource& source, std::optional<int> rank, const std::string& svgPath);
 
 // With no format, a path that ends in .et means Chakra. With no path, XML goes to standard output.
-int write(const Source& source, const std::string& format, const std::string& path);
+int write(const ScheduleSource& source, const std::string& format, const std::string& path);
 
 }  // namespace braid::plan

@@ -16,7 +16,7 @@ using namespace collective;
 
 constexpr int kUsualPartition = 8;
 
-Partitions partitionsOf(const Source& source) {
+Partitions partitionsOf(const ScheduleSource& source) {
   std::vector<int> sizes;
   for (const std::string_view size : split(source.partitions, ",")) {
     sizes.push_back(parseNumber("--partitions", size, 1, kMostScheduleRanks));
@@ -35,7 +35,7 @@ Partitions partitionsOf(const Source& source) {
   return Partitions(keys);
 }
 
-Schedule scheduleOf(const Source& source) {
+Schedule scheduleOf(const ScheduleSource& source) {
   std::error_code ignored;
   const bool isFile = std::filesystem::is_regular_file(source.name, ignored);
   if (const auto builtin = isFile ? std::nullopt : Builtin::named(source.name)) {
@@ -50,8 +50,8 @@ Schedule scheduleOf(const Source& source) {
 
 }  // namespace
 
-Checked Checked::from(const Source& source) {
-  Checked checked{scheduleOf(source)};
+CheckedSchedule CheckedSchedule::from(const ScheduleSource& source) {
+  CheckedSchedule checked{scheduleOf(source)};
   try {
     if (source.ranks != 0 && source.ranks != checked.schedule.ranks) {
       throw Error(Fault::kUsage, "it is for {} ranks, not {}; change --ranks", checked.schedule.ranks, source.ranks);

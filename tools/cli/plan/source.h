@@ -5,15 +5,15 @@
 
 namespace braid::plan {
 
-struct Source {
+struct ScheduleSource {
   std::string name;
   int ranks = 0;           // 0: as the file or the partitions have it
   std::string partitions;  // their sizes: "8" for all, or "3,5,4". Empty: BRAID_PARTITION_SIZE, or else 8
 };
 
-struct Checked {
+struct CheckedSchedule {
   // Errors name the source.
-  static Checked from(const Source& source);
+  static CheckedSchedule from(const ScheduleSource& source);
 
   collective::Schedule schedule;
   collective::Order order;

@@ -26,14 +26,14 @@ double seconds(Clock::duration duration) { return std::chrono::duration<double>(
 
 }  // namespace
 
-void sendHello(Wire& wire, const std::string& host) {
-  wire.send(Message::kStep, codec::encode(RankHello{BRAID_VERSION, host}));
+void sendHello(MessageSocket& control, const std::string& host) {
+  control.send(RankMessage::kStep, codec::encode(RankHello{BRAID_VERSION, host}));
 }
 
 Coordinator::Coordinator(std::vector<Descriptor> sockets, Clock::duration timeout, AwaitExit awaitExit)
     : peers_(sockets.size()), timeout_(timeout), awaitExit_(std::move(awaitExit)) {
   for (int rank = 0; rank < size(); ++rank) {
-    if (sockets[rank]) peers_[rank].wire.emplace(std::move(sockets[rank]), timeout);
+    if (sockets[rank]) peers_[rank].control.emplace(std::move(sockets[rank]), timeout);
     peers_[rank].lastHeard = Clock::now();
   }
 }
@@ -56,7 +56,7 @@ std::string Coordinator::nameOf(int rank) const {
 }
 
 void Coordinator::send(int rank, std::string_view body) {
-  if (std::optional<Wire>& wire = peers_[rank].wire) wire->send(Message::kStep, body);
+  if (std::optional<MessageSocket>& control = peers_[rank].control) control->send(RankMessage::kStep, body);
 }
 
 void Coordinator::broadcast(std::string_view body) {
@@ -68,32 +68,32 @@ void Coordinator::receive(Clock::duration limit) {
   std::vector<pollfd> watched;
   watched.reserve(peers_.size());
   for (const RankState& peer : peers_) {
-    watched.push_back({peer.wire && !peer.wire->closed() && !peer.failure ? peer.wire->fd() : -1, POLLIN, 0});
+    watched.push_back({peer.control && !peer.control->closed() && !peer.failure ? peer.control->fd() : -1, POLLIN, 0});
   }
   const int64_t milliseconds = std::chrono::ceil<std::chrono::milliseconds>(limit).count();
   poll(watched.data(), watched.size(), static_cast<int>(std::max<int64_t>(milliseconds, 0)));
 
   for (int rank = 0; rank < size(); ++rank) {
     RankState& peer = peers_[rank];
-    if (watched[rank].revents == 0 || !peer.wire) continue;
-    Wire& wire = *peer.wire;
-    while (std::optional<Message> message = wire.receive()) {
+    if (watched[rank].revents == 0 || !peer.control) continue;
+    MessageSocket& control = *peer.control;
+    while (std::optional<RankMessage> message = control.receive()) {
       peer.lastHeard = Clock::now();
-      if (message->kind != Message::kAlive) lastProgress_ = peer.lastHeard;
-      if (message->kind == Message::kStep) {
+      if (message->kind != RankMessage::kHeartbeat) lastProgress_ = peer.lastHeard;
+      if (message->kind == RankMessage::kStep) {
         peer.answer = std::move(message->body);
-      } else if (message->kind == Message::kFailure) {
+      } else if (message->kind == RankMessage::kFailure) {
         peer.failure = message->body.empty() ? "it gave no cause" : printable(message->body);
       } else {
         peer.activity = printable(message->body);
-        wire.send(Message::kAlive);
+        control.send(RankMessage::kHeartbeat);
       }
     }
   }
 }
 
 std::vector<std::string> Coordinator::gather(std::span<const int> ranks) {
-  const auto isAwaited = [&](int rank) { return peers_[rank].wire && !peers_[rank].answer; };
+  const auto isAwaited = [&](int rank) { return peers_[rank].control && !peers_[rank].answer; };
   const auto isLost = [](const RankState& peer) { return peer.failure || peer.isClosed(); };
   lastProgress_ = Clock::now();
   while (std::ranges::any_of(ranks, isAwaited)) {
@@ -115,7 +115,7 @@ std::vector<std::string> Coordinator::gather() {
 }
 
 std::vector<std::optional<std::string>> Coordinator::gatherSurvivors(Clock::time_point deadline) {
-  const auto isSilent = [](const RankState& peer) { return peer.wire && !peer.answer && !peer.failure; };
+  const auto isSilent = [](const RankState& peer) { return peer.control && !peer.answer && !peer.failure; };
   const auto isAwaited = [&](const RankState& peer) { return isSilent(peer) && !peer.isClosed(); };
   // What has arrived by the deadline counts, even if this process was busy until after it.
   for (bool late = false; !late && std::ranges::any_of(peers_, isAwaited);) {
@@ -155,7 +155,7 @@ std::string Coordinator::explainStall(std::span<const int> awaited) const {
   std::string waiting;
   for (const int rank : awaited) {
     const RankState& peer = peers_[rank];
-    if (!peer.wire || (peer.answer && !peer.activity)) continue;
+    if (!peer.control || (peer.answer && !peer.activity)) continue;
     const Clock::duration silence = Clock::now() - peer.lastHeard;
     if (silence > timeout_ / 2) {
       silent += text("\n{} hangs: silent for {:.1f} s", nameOf(rank), seconds(silence));
@@ -170,7 +170,7 @@ std::string Coordinator::explainStall(std::span<const int> awaited) const {
 void Coordinator::awaitHangUps() const {
   const Clock::time_point deadline = Clock::now() + timeout_;
   for (const RankState& peer : peers_) {
-    if (peer.wire) waitFor(peer.wire->fd(), POLLRDHUP, deadline - Clock::now());
+    if (peer.control) waitFor(peer.control->fd(), POLLRDHUP, deadline - Clock::now());
   }
 }
 

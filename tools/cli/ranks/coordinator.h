@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/ranks/wire.h"
+#include "cli/ranks/message_socket.h"
 
 namespace braid::ranks {
 
@@ -50,9 +50,9 @@ class Coordinator {
 
  private:
   struct RankState {
-    bool isClosed() const { return wire && wire->closed(); }
+    bool isClosed() const { return control && control->closed(); }
 
-    std::optional<Wire> wire;
+    std::optional<MessageSocket> control;
     std::string host;
     bool otherVersion = false;
     Clock::time_point lastHeard;
@@ -72,6 +72,6 @@ class Coordinator {
 };
 
 // Tells the coordinator a rank's host and version. It must be the rank's first message.
-void sendHello(Wire& wire, const std::string& host);
+void sendHello(MessageSocket& control, const std::string& host);
 
 }  // namespace braid::ranks

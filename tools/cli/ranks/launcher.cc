@@ -20,14 +20,14 @@ std::string lookUp(const Variables& environment, const std::string& name) {
   return found == environment.end() ? "" : found->second;
 }
 
-MeetingPlace atHost(const std::string& host, int firstPort) {
-  MeetingPlace place{MeetingPlace::kHost, {host}};
+RendezvousPoint atHost(const std::string& host, int firstPort) {
+  RendezvousPoint place{RendezvousPoint::kHost, {host}};
   for (int i = 0; i < kPortsToTry; ++i) place.ports.push_back(firstPort + i);
   return place;
 }
 
 // MASTER_PORT itself belongs to torchrun's store.
-std::optional<MeetingPlace> besideMaster(const Variables& environment, const std::string& /*job*/) {
+std::optional<RendezvousPoint> besideMaster(const Variables& environment, const std::string& /*job*/) {
   const std::string host = lookUp(environment, "MASTER_ADDR");
   if (host.empty()) return std::nullopt;
   const int port = parseNumber("MASTER_PORT", lookUp(environment, "MASTER_PORT"), 1, kHighestPort);
@@ -35,8 +35,8 @@ std::optional<MeetingPlace> besideMaster(const Variables& environment, const std
 }
 
 // The ports stay below Linux's ephemeral range.
-std::optional<MeetingPlace> onFirstNode(const Variables& environment, const std::string& job) {
-  if (lookUp(environment, "SLURM_STEP_NUM_NODES") == "1") return MeetingPlace{};
+std::optional<RendezvousPoint> onFirstNode(const Variables& environment, const std::string& job) {
+  if (lookUp(environment, "SLURM_STEP_NUM_NODES") == "1") return RendezvousPoint{};
   const std::string host = firstSlurmHost(lookUp(environment, "SLURM_STEP_NODELIST"));
   if (host.empty()) return std::nullopt;
   return atHost(host, 20000 + static_cast<int>(fingerprint(job) % 9000));
@@ -44,8 +44,8 @@ std::optional<MeetingPlace> onFirstNode(const Variables& environment, const std:
 
 // Open MPI tells a rank where mpirun is, but rank 0 need not be there. Up to version 4 it also gives the addresses of
 // the rank's own daemon, as "ID;tcp://A,B:PORT": those are the ones that the user lets control traffic use.
-std::optional<MeetingPlace> throughFile(const Variables& environment, const std::string& /*job*/) {
-  MeetingPlace place{MeetingPlace::kFile, {}, {}, {"."}};
+std::optional<RendezvousPoint> throughFile(const Variables& environment, const std::string& /*job*/) {
+  RendezvousPoint place{RendezvousPoint::kFile, {}, {}, {"."}};
   if (const std::string home = lookUp(environment, "HOME"); !home.empty()) place.directories.push_back(home);
   const std::string uri = lookUp(environment, "OMPI_MCA_orte_local_daemon_uri");
   constexpr std::string_view kScheme = "tcp://";
@@ -58,23 +58,23 @@ std::optional<MeetingPlace> throughFile(const Variables& environment, const std:
   return place;
 }
 
-std::optional<MeetingPlace> nowhere(const Variables& /*environment*/, const std::string& /*job*/) {
+std::optional<RendezvousPoint> nowhere(const Variables& /*environment*/, const std::string& /*job*/) {
   return std::nullopt;
 }
 
-struct Launcher {
+struct LauncherVariables {
   const char* name;
-  const char* sign;  // this and the next five are names of variables
+  const char* marker;  // this and the next five are names of variables
   const char* rank;
   const char* ranks;
   const char* ranksOnHost;
   std::array<const char*, 2> job;
-  std::optional<MeetingPlace> (*place)(const Variables&, const std::string& job);
+  std::optional<RendezvousPoint> (*place)(const Variables&, const std::string& job);
 };
 
 // Innermost first: srun may start torchrun or mpirun, and a scheduler may set RANK around any of them.
 // clang-format off
-constexpr std::array<Launcher, 5> kLaunchers{{
+constexpr std::array<LauncherVariables, 5> kLaunchers{{
     {"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE",
      {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}, besideMaster},
     {"mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
@@ -88,13 +88,13 @@ constexpr std::array<Launcher, 5> kLaunchers{{
 
 }  // namespace
 
-std::optional<Launch> detectLaunch(const Flags& flags, const Variables& environment) {
+std::optional<JobLaunch> detectLaunch(const LaunchFlags& flags, const Variables& environment) {
   // A launcher of one task, such as an interactive srun, is only a shell.
-  const auto launcher = std::find_if(kLaunchers.begin(), kLaunchers.end(), [&](const Launcher& candidate) {
-    return environment.contains(candidate.sign) && lookUp(environment, candidate.ranks) != "1";
+  const auto launcher = std::find_if(kLaunchers.begin(), kLaunchers.end(), [&](const LauncherVariables& candidate) {
+    return environment.contains(candidate.marker) && lookUp(environment, candidate.ranks) != "1";
   });
-  const bool lastResort = launcher == kLaunchers.end() - 1;
-  if (launcher == kLaunchers.end() || (lastResort && flags.ownRanks)) {
+  const bool onlyVariables = launcher == kLaunchers.end() - 1;
+  if (launcher == kLaunchers.end() || (onlyVariables && flags.ownRanks)) {
     if (flags.rendezvous.empty()) return std::nullopt;
     throw Error(Fault::kUsage,
                 "--rendezvous is for ranks that something else starts; use mpirun, srun or torchrun, or set RANK and "
@@ -105,7 +105,7 @@ std::optional<Launch> detectLaunch(const Flags& flags, const Variables& environm
                 flags.ownFlag, launcher->name);
   }
 
-  Launch launch{launcher->name};
+  JobLaunch launch{launcher->name};
   launch.ranks = parseNumber(launcher->ranks, lookUp(environment, launcher->ranks), 2, kLargestJob);
   launch.rank = parseNumber(launcher->rank, lookUp(environment, launcher->rank), 0, launch.ranks - 1);
   launch.job = text("{} {} {} {}", launch.ranks, lookUp(environment, launcher->job[0]),
@@ -113,7 +113,7 @@ std::optional<Launch> detectLaunch(const Flags& flags, const Variables& environm
   if (!flags.rendezvous.empty()) {
     launch.place = parseRendezvous(flags.rendezvous);
   } else if (lookUp(environment, launcher->ranksOnHost) != std::to_string(launch.ranks)) {
-    std::optional<MeetingPlace> place = launcher->place(environment, launch.job);
+    std::optional<RendezvousPoint> place = launcher->place(environment, launch.job);
     if (!place) {
       throw Error(
           Fault::kUsage,
@@ -125,7 +125,7 @@ std::optional<Launch> detectLaunch(const Flags& flags, const Variables& environm
   return launch;
 }
 
-MeetingPlace parseRendezvous(const std::string& input) {
+RendezvousPoint parseRendezvous(const std::string& input) {
   const size_t colon = input.rfind(':');
   std::string host = input.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
@@ -133,8 +133,9 @@ MeetingPlace parseRendezvous(const std::string& input) {
     throw Error(Fault::kUsage, "--rendezvous: '{}' is not HOST:PORT; write it like node1:29600 or [fd00::1]:29600",
                 input);
   }
-  return {
-      MeetingPlace::kHost, {host}, {parseNumber("the port of --rendezvous", input.substr(colon + 1), 1, kHighestPort)}};
+  return {RendezvousPoint::kHost,
+          {host},
+          {parseNumber("the port of --rendezvous", input.substr(colon + 1), 1, kHighestPort)}};
 }
 
 std::string firstSlurmHost(std::string_view list) {

@@ -12,19 +12,19 @@ namespace braid::ranks {
 inline constexpr int kLargestJob = 4096;  // ranks
 
 // What the command line says of the job.
-struct Flags {
+struct LaunchFlags {
   std::string rendezvous;  // HOST:PORT; empty leaves the place to the launcher
   std::string job;         // tells this job from others there, so it should differ from command to command
   bool ownRanks = false;   // `ownFlag` was given
   const char* ownFlag = "--ranks";
 };
 
-struct MeetingPlace {
+struct RendezvousPoint {
   enum Kind {
-    kLocal,  // every rank is on this host: a local socket named after the job
-    kHost,   // rank 0 is on `hosts[0]`, at the first of `ports` that is free
-    kFile,   // nobody knows where rank 0 is, so it leaves its addresses (`hosts`, if any) in one of `directories`
-    kTold,   // rank 0 listens at any port of each of `hosts`, and tells the others as it starts them
+    kLocal,   // every rank is on this host: a local socket named after the job
+    kHost,    // rank 0 is on `hosts[0]`, at the first of `ports` that is free
+    kFile,    // nobody knows where rank 0 is, so it leaves its addresses (`hosts`, if any) in one of `directories`
+    kPassed,  // rank 0 listens at any port of each of `hosts`, and tells the others as it starts them
   };
   Kind kind = kLocal;
   std::vector<std::string> hosts;
@@ -32,19 +32,19 @@ struct MeetingPlace {
   std::vector<std::string> directories;
 };
 
-struct Launch {
+struct JobLaunch {
   std::string launcher;
   int rank;
   int ranks;
   std::string job;  // equal on this job's ranks, and different from other jobs' as far as the launcher lets us tell
-  MeetingPlace place;
+  RendezvousPoint place;
 };
 
 // Returns nothing if no launcher started this process as one of several ranks. Throws on a bad flag or variable.
-std::optional<Launch> detectLaunch(const Flags& flags, const Environment::Variables& environment);
+std::optional<JobLaunch> detectLaunch(const LaunchFlags& flags, const Environment::Variables& environment);
 
 // Reads the value of --rendezvous.
-MeetingPlace parseRendezvous(const std::string& input);
+RendezvousPoint parseRendezvous(const std::string& input);
 
 // The first name in one of Slurm's host lists: "gpu[07-09,12],login" gives "gpu07".
 std::string firstSlurmHost(std::string_view list);

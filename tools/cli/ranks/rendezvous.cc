@@ -24,7 +24,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kAttemptLimit = 2s;  // for one address: a stranger may accept and then say nothing
+constexpr auto kAttemptLimit = 2s;  // for one address: another program may accept and then say nothing
 constexpr auto kRetryPause = 50ms;
 
 // The digit is the version of what the ranks go on to say.
@@ -32,7 +32,7 @@ std::string banner(const std::string& job) { return text("braid-bench-3-{:016x}"
 // Not derived from the banner, which every caller hears. The rank follows it.
 std::string answerPrefix(const std::string& job) { return text("joining {:016x}", fingerprint("answer " + job)); }
 
-struct Address {
+struct SocketAddress {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
 
@@ -40,23 +40,23 @@ struct Address {
 };
 
 // In the abstract namespace: no interface is involved and nothing is left behind.
-Address localAddress(const Launch& launch) {
+SocketAddress localAddress(const JobLaunch& launch) {
   const std::string name = text("{}-{}", banner(launch.job), getuid());
   sockaddr_un local{AF_UNIX, {}};
   name.copy(local.sun_path + 1, name.size());
-  Address address;
+  SocketAddress address;
   std::memcpy(&address.storage, &local, sizeof local);
   address.length = offsetof(sockaddr_un, sun_path) + 1 + name.size();
   return address;
 }
 
-std::vector<Address> resolve(const std::string& host, int port, int flags = 0) {
+std::vector<SocketAddress> resolve(const std::string& host, int port, int flags = 0) {
   const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;
-  std::vector<Address> addresses;
+  std::vector<SocketAddress> addresses;
   if (getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &list) != 0) return addresses;
   for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
-    Address& address = addresses.emplace_back();
+    SocketAddress& address = addresses.emplace_back();
     std::memcpy(&address.storage, entry->ai_addr, entry->ai_addrlen);
     address.length = entry->ai_addrlen;
   }
@@ -74,9 +74,9 @@ std::string numericHost(const sockaddr* address) {
 
 // Connecting a datagram socket only looks up the route.
 std::string sourceTowards(const std::string& host) {
-  for (Address& address : resolve(host, 1)) {
+  for (SocketAddress& address : resolve(host, 1)) {
     const Descriptor probe(socket(address.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    Address own;
+    SocketAddress own;
     if (connect(probe.get(), address.get(), address.length) != 0) continue;
     if (getsockname(probe.get(), own.get(), &own.length) == 0) return numericHost(own.get());
   }
@@ -95,12 +95,12 @@ std::vector<std::string> ownAddresses() {
   return hosts;
 }
 
-Descriptor openSocket(const Address& address) {
+Descriptor openSocket(const SocketAddress& address) {
   return Descriptor(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 // Leaves the reason for a failure in `error`.
-Descriptor listenAt(Address address, int& error) {
+Descriptor listenAt(SocketAddress address, int& error) {
   Descriptor listener = openSocket(address);
   const int on = 1;
   const int off = 0;
@@ -116,33 +116,33 @@ Descriptor listenAt(Address address, int& error) {
 // An address is bound as it is. A name may mean something else here than on other hosts (Debian maps a host's own name
 // to 127.0.1.1), so it stands for every interface.
 Descriptor listenAt(const std::string& host, int port, int& error) {
-  std::vector<Address> choices = resolve(host == "localhost" ? "127.0.0.1" : host, port, AI_NUMERICHOST);
+  std::vector<SocketAddress> choices = resolve(host == "localhost" ? "127.0.0.1" : host, port, AI_NUMERICHOST);
   if (choices.empty()) {
     for (const char* any : {"::", "0.0.0.0"}) {
-      for (const Address& address : resolve(any, port, AI_NUMERICHOST)) choices.push_back(address);
+      for (const SocketAddress& address : resolve(any, port, AI_NUMERICHOST)) choices.push_back(address);
     }
   }
-  for (const Address& address : choices) {
+  for (const SocketAddress& address : choices) {
     if (Descriptor listener = listenAt(address, error)) return listener;
   }
   return Descriptor();
 }
 
 int portOf(const Descriptor& listener) {
-  Address address;
+  SocketAddress address;
   getsockname(listener.get(), address.get(), &address.length);
   return ntohs(reinterpret_cast<sockaddr_in*>(address.get())->sin_port);  // at the same offset for IPv6
 }
 
-std::string notePath(const std::string& directory, const Launch& launch) {
+std::string addressFilePath(const std::string& directory, const JobLaunch& launch) {
   return directory + "/." + banner(launch.job);
 }
 
-std::string describe(const Launch& launch) {
-  const MeetingPlace& place = launch.place;
-  if (place.kind == MeetingPlace::kLocal) return "this host's local socket";
-  if (place.kind == MeetingPlace::kFile) return "an address left in the working or home directory";
-  if (place.kind == MeetingPlace::kTold) return "this host's addresses";
+std::string describe(const JobLaunch& launch) {
+  const RendezvousPoint& place = launch.place;
+  if (place.kind == RendezvousPoint::kLocal) return "this host's local socket";
+  if (place.kind == RendezvousPoint::kFile) return "an address left in the working or home directory";
+  if (place.kind == RendezvousPoint::kPassed) return "this host's addresses";
   if (place.ports.size() == 1) return text("{} port {}", place.hosts[0], place.ports[0]);
   return text("{} ports {} to {}", place.hosts[0], place.ports.front(), place.ports.back());
 }
@@ -162,17 +162,17 @@ bool sendText(const Descriptor& socket, const std::string& text) {
   return send(socket.get(), text.data(), text.size(), MSG_NOSIGNAL) == static_cast<ssize_t>(text.size());
 }
 
-std::vector<Address> candidates(const Launch& launch) {
-  const MeetingPlace& place = launch.place;
-  if (place.kind == MeetingPlace::kLocal) return {localAddress(launch)};
-  std::vector<Address> addresses;
-  const auto add = [&](const std::vector<Address>& more) {
+std::vector<SocketAddress> candidates(const JobLaunch& launch) {
+  const RendezvousPoint& place = launch.place;
+  if (place.kind == RendezvousPoint::kLocal) return {localAddress(launch)};
+  std::vector<SocketAddress> addresses;
+  const auto add = [&](const std::vector<SocketAddress>& more) {
     addresses.insert(addresses.end(), more.begin(), more.end());
   };
   for (const int port : place.ports) add(resolve(place.hosts[0], port));
   for (const std::string& directory : place.directories) {
-    const Descriptor fresh(open(directory.c_str(), O_RDONLY | O_CLOEXEC));  // makes NFS forget that the note was absent
-    std::ifstream note(notePath(directory, launch));
+    const Descriptor fresh(open(directory.c_str(), O_RDONLY | O_CLOEXEC));  // makes NFS forget that the file was absent
+    std::ifstream note(addressFilePath(directory, launch));
     std::string host;
     for (int port = 0; note >> host >> port;) add(resolve(host, port, AI_NUMERICHOST));
   }
@@ -180,7 +180,7 @@ std::vector<Address> candidates(const Launch& launch) {
 }
 
 // Leaves the reason for a failure in `error`.
-Descriptor tryToJoin(const std::string& job, int rank, Address address, Clock::time_point deadline, int& error) {
+Descriptor tryToJoin(const std::string& job, int rank, SocketAddress address, Clock::time_point deadline, int& error) {
   deadline = std::min<Clock::time_point>(deadline, Clock::now() + kAttemptLimit);
   Descriptor socket = openSocket(address);
   const auto fail = [&](int code) {
@@ -203,12 +203,13 @@ Descriptor tryToJoin(const std::string& job, int rank, Address address, Clock::t
 
 }  // namespace
 
-Reception::Reception(const Launch& launch) : launch_(launch), sockets_(launch.ranks), absent_(launch.ranks - 1) {
-  const MeetingPlace& place = launch.place;
+RendezvousListener::RendezvousListener(const JobLaunch& launch)
+    : launch_(launch), sockets_(launch.ranks), absent_(launch.ranks - 1) {
+  const RendezvousPoint& place = launch.place;
   int error = EADDRNOTAVAIL;
-  if (place.kind == MeetingPlace::kLocal) {
+  if (place.kind == RendezvousPoint::kLocal) {
     if (Descriptor listener = listenAt(localAddress(launch), error)) listeners_.push_back(std::move(listener));
-  } else if (place.kind == MeetingPlace::kHost) {
+  } else if (place.kind == RendezvousPoint::kHost) {
     for (const int port : place.ports) {
       if (open(place.hosts[0], port, error)) break;
     }
@@ -219,31 +220,31 @@ Reception::Reception(const Launch& launch) : launch_(launch), sockets_(launch.ra
     throw std::runtime_error(
         text("rank 0 cannot listen on {}: {}; {}", describe(launch), std::strerror(error), kAdvice));
   }
-  if (place.kind == MeetingPlace::kFile) leaveNote();
+  if (place.kind == RendezvousPoint::kFile) writeAddressFile();
 }
 
-Reception::~Reception() {
-  if (!notePath_.empty()) unlink(notePath_.c_str());
+RendezvousListener::~RendezvousListener() {
+  if (!addressFile_.empty()) unlink(addressFile_.c_str());
 }
 
-bool Reception::open(const std::string& host, int port, int& error) {
+bool RendezvousListener::open(const std::string& host, int port, int& error) {
   Descriptor listener = listenAt(host, port, error);
   if (!listener) return false;
-  doors_.push_back({host, portOf(listener)});
+  addresses_.push_back({host, portOf(listener)});
   listeners_.push_back(std::move(listener));
   return true;
 }
 
-// Readers read the note again at every attempt, so a stale or half-written one costs them only that attempt.
-void Reception::leaveNote() {
+// Readers read the file again at every attempt, so a stale or half-written one costs them only that attempt.
+void RendezvousListener::writeAddressFile() {
   std::string note;
-  for (const Door& door : doors_) note += text("{} {}\n", door.host, door.port);
+  for (const ListenAddress& listening : addresses_) note += text("{} {}\n", listening.host, listening.port);
   for (const std::string& directory : launch_.place.directories) {
-    const std::string path = notePath(directory, launch_);
+    const std::string path = addressFilePath(directory, launch_);
     unlink(path.c_str());
     const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (file && write(file.get(), note.data(), note.size()) == static_cast<ssize_t>(note.size())) {
-      notePath_ = path;
+      addressFile_ = path;
       return;
     }
     if (file) unlink(path.c_str());
@@ -252,15 +253,15 @@ void Reception::leaveNote() {
       text("rank 0 can write its address to neither the working nor the home directory; {}", kAdvice));
 }
 
-bool Reception::admit() {
+bool RendezvousListener::admit() {
   std::vector<pollfd> watched;
   watched.reserve(listeners_.size() + callers_.size());
   for (const Descriptor& listener : listeners_) watched.push_back({listener.get(), POLLIN, 0});
-  for (const Caller& caller : callers_) watched.push_back({caller.socket.get(), POLLIN, 0});
+  for (const PendingCaller& caller : callers_) watched.push_back({caller.socket.get(), POLLIN, 0});
   poll(watched.data(), watched.size(), kRetryPause.count());
 
-  for (Caller& caller : callers_) hear(caller);
-  std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
+  for (PendingCaller& caller : callers_) readAnswer(caller);
+  std::erase_if(callers_, [](const PendingCaller& caller) { return !caller.socket; });
   for (const Descriptor& listener : listeners_) {
     Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!socket || !sendText(socket, banner(launch_.job))) continue;
@@ -271,7 +272,7 @@ bool Reception::admit() {
 }
 
 // Takes the caller's socket unless it is still to answer.
-void Reception::hear(Caller& caller) {
+void RendezvousListener::readAnswer(PendingCaller& caller) {
   const std::string prefix = answerPrefix(launch_.job);
   const size_t answerBytes = prefix.size() + sizeof(uint64_t);
   const bool more = readUpTo(caller.socket, caller.heard, answerBytes);
@@ -284,22 +285,22 @@ void Reception::hear(Caller& caller) {
   --absent_;
 }
 
-std::vector<Descriptor> admitRanks(const Launch& launch, Clock::duration timeout) {
-  Reception reception(launch);
+std::vector<Descriptor> admitRanks(const JobLaunch& launch, Clock::duration timeout) {
+  RendezvousListener listener(launch);
   for (const auto deadline = Clock::now() + timeout; Clock::now() < deadline;) {
-    if (reception.admit()) return reception.takeSockets();
+    if (listener.admit()) return listener.takeSockets();
   }
   std::vector<int> absent;
   for (int rank = 1; rank < launch.ranks; ++rank) {
-    if (!reception.has(rank)) absent.push_back(rank);
+    if (!listener.has(rank)) absent.push_back(rank);
   }
   throw std::runtime_error(text("rank {} did not join through {}; raise --timeout, or {}", joined(absent, ", rank "),
                                 describe(launch), kAdvice));
 }
 
-Descriptor joinRankZero(const Launch& launch, Clock::duration timeout) {
+Descriptor joinRankZero(const JobLaunch& launch, Clock::duration timeout) {
   for (const auto deadline = Clock::now() + timeout; Clock::now() < deadline;) {
-    for (const Address& address : candidates(launch)) {
+    for (const SocketAddress& address : candidates(launch)) {
       int ignored = 0;
       if (Descriptor socket = tryToJoin(launch.job, launch.rank, address, deadline, ignored)) return socket;
     }
@@ -319,25 +320,25 @@ std::vector<std::string> addressesTowards(const std::vector<std::string>& hosts)
   return addresses;
 }
 
-std::vector<Descriptor> joinThrough(const std::vector<Door>& doors, const std::string& job,
+std::vector<Descriptor> joinThrough(const std::vector<ListenAddress>& addresses, const std::string& job,
                                     const std::vector<int>& ranks, Clock::duration timeout) {
   std::vector<Descriptor> sockets;
   for (const auto deadline = Clock::now() + timeout;; std::this_thread::sleep_for(kRetryPause)) {
     std::string failures;
-    bool hopeful = false;
-    for (const Door& door : doors) {
+    bool worthRetrying = false;
+    for (const ListenAddress& listening : addresses) {
       int error = 0;
-      for (const Address& address : resolve(door.host, door.port)) {
+      for (const SocketAddress& address : resolve(listening.host, listening.port)) {
         while (Descriptor socket = tryToJoin(job, ranks[sockets.size()], address, deadline, error)) {
           sockets.push_back(std::move(socket));
           if (sockets.size() == ranks.size()) return sockets;
         }
-        hopeful |= error == ETIMEDOUT || error == ECONNRESET;
+        worthRetrying |= error == ETIMEDOUT || error == ECONNRESET;
       }
-      appendItem(failures,
-                 text("{} port {} ({})", door.host, door.port, error == 0 ? "unknown name" : std::strerror(error)));
+      appendItem(failures, text("{} port {} ({})", listening.host, listening.port,
+                                error == 0 ? "unknown name" : std::strerror(error)));
     }
-    if (!hopeful || Clock::now() >= deadline) throw std::runtime_error("cannot reach " + failures);
+    if (!worthRetrying || Clock::now() >= deadline) throw std::runtime_error("cannot reach " + failures);
   }
 }
 

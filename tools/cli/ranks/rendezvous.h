@@ -1,7 +1,7 @@
 // Connects the ranks that a launcher started to rank 0. The calls throw, with the cause and the fix, after `timeout`.
 //
-// Rank 0 speaks first, with a banner derived from the job. So a rank sends nothing to a stranger that holds one of the
-// ports, and rank 0 drops any caller that does not give the job's answer. This keeps jobs apart; the answer is as
+// Rank 0 speaks first, with a banner derived from the job. So a rank sends nothing to another program that holds one of
+// the ports, and rank 0 drops any caller that does not give the job's answer. This keeps jobs apart; the answer is as
 // secret as the job's name, and no more.
 #pragma once
 
@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cli/ranks/launcher.h"
-#include "cli/ranks/wire.h"
+#include "cli/ranks/message_socket.h"
 
 namespace braid::ranks {
 
@@ -18,29 +18,29 @@ inline constexpr size_t kSpareCallers = 64;  // beyond one for each absent rank;
 inline constexpr std::chrono::seconds kTimeToAnswer{3};
 
 // On rank 0. Returns a socket for each rank, by rank; its own is empty.
-std::vector<Descriptor> admitRanks(const Launch& launch, Clock::duration timeout);
+std::vector<Descriptor> admitRanks(const JobLaunch& launch, Clock::duration timeout);
 
 // On the others.
-Descriptor joinRankZero(const Launch& launch, Clock::duration timeout);
+Descriptor joinRankZero(const JobLaunch& launch, Clock::duration timeout);
 
 // The rest is for a rank 0 that starts the others itself, and so can tell them where it listens.
 
-struct Door {
+struct ListenAddress {
   std::string host;
   int port;
 
   void fields(auto& visit) { visit(host, port); }
 };
 
-// Rank 0's listening sockets, and the note that says where they are.
-class Reception {
+// Rank 0's listening sockets, and the file that says where they are.
+class RendezvousListener {
  public:
-  explicit Reception(const Launch& launch);
-  Reception(const Reception&) = delete;
-  Reception& operator=(const Reception&) = delete;
-  ~Reception();
+  explicit RendezvousListener(const JobLaunch& launch);
+  RendezvousListener(const RendezvousListener&) = delete;
+  RendezvousListener& operator=(const RendezvousListener&) = delete;
+  ~RendezvousListener();
 
-  const std::vector<Door>& doors() const { return doors_; }
+  const std::vector<ListenAddress>& addresses() const { return addresses_; }
 
   // Attends to callers for a moment. Returns true once every rank is in.
   bool admit();
@@ -48,21 +48,21 @@ class Reception {
   std::vector<Descriptor> takeSockets() { return std::move(sockets_); }
 
  private:
-  struct Caller {
+  struct PendingCaller {
     Descriptor socket;
     Clock::time_point deadline;
     std::string heard;
   };
 
   bool open(const std::string& host, int port, int& error);
-  void leaveNote();
-  void hear(Caller& caller);
+  void writeAddressFile();
+  void readAnswer(PendingCaller& caller);
 
-  Launch launch_;
+  JobLaunch launch_;
   std::vector<Descriptor> listeners_;
-  std::vector<Door> doors_;
-  std::string notePath_;
-  std::deque<Caller> callers_;
+  std::vector<ListenAddress> addresses_;
+  std::string addressFile_;
+  std::deque<PendingCaller> callers_;
   std::vector<Descriptor> sockets_;
   size_t absent_;
 };
@@ -71,8 +71,8 @@ class Reception {
 // to those hosts.
 std::vector<std::string> addressesTowards(const std::vector<std::string>& hosts);
 
-// Joins once as each of `ranks`. The doors were open before this process began, so it gives up as soon as all refuse.
-std::vector<Descriptor> joinThrough(const std::vector<Door>& doors, const std::string& job,
+// Joins once as each of `ranks`. Rank 0 listened before this process began, so it gives up as soon as all refuse.
+std::vector<Descriptor> joinThrough(const std::vector<ListenAddress>& addresses, const std::string& job,
                                     const std::vector<int>& ranks, Clock::duration timeout);
 
 }  // namespace braid::ranks

@@ -26,7 +26,7 @@ class RunCommand : public Command {
 
   int run() const {
     if (command_.empty()) throw Error(Fault::kUsage, "run needs a command, as in: braid run -- torchrun train.py");
-    return env::become(command_, env::changesHere(stock_, collectives_).variables);
+    return env::execute(command_, env::changesHere(stock_, collectives_).variables);
   }
 
  private:

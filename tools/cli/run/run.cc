@@ -24,7 +24,7 @@ size_t commandStart(std::span<char* const> arguments) {
   return at;
 }
 
-int become(std::span<char* const> command, const std::vector<Change>& changes) {
+int execute(std::span<char* const> command, const std::vector<VariableChange>& changes) {
   for (const auto& [name, value] : changes) {
     const int result = value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
     if (result != 0) throwErrno("change the environment");

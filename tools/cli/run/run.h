@@ -11,6 +11,6 @@ namespace braid::env {
 size_t commandStart(std::span<char* const> arguments);
 
 // Returns only if the command cannot start, with the status that a shell gives for that.
-int become(std::span<char* const> command, const std::vector<Change>& changes);
+int execute(std::span<char* const> command, const std::vector<VariableChange>& changes);
 
 }  // namespace braid::env

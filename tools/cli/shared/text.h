@@ -1,4 +1,4 @@
-// The text that every command reads and writes.
+// The text that every command reads and writes: errors, flags, and figures short enough for a column.
 #pragma once
 
 #include <string>
@@ -31,5 +31,17 @@ double parseSeconds(std::string_view what, const std::string& input, double leas
 
 // Reads "4096", "64K", "1.5M" or "1G", in powers of 1024. `flag` is named in the error.
 size_t parseSize(std::string_view flag, const std::string& input);
+
+// Each byte outside printable ASCII becomes \xNN. What is left cannot steer a terminal, and takes a column a byte.
+std::string plainAscii(std::string_view raw);
+
+// Three digits and a power of 1000: "0", "999", "12.3k", "4.00G".
+std::string shortNumber(double value);
+
+// "850ns", "12.3us", "4.00ms", "59.0s", "12m05s", "3h20m".
+std::string shortTime(double seconds);
+
+// "1 route", "2 routes".
+std::string counted(uint64_t count, std::string_view one, std::string_view many = {});
 
 }  // namespace braid

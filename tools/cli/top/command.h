@@ -36,7 +36,7 @@ class TopCommand : public Command {
   }
 
  private:
-  top::Options options_;
+  top::TopOptions options_;
 };
 
 }  // namespace braid::cli

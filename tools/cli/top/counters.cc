@@ -54,10 +54,10 @@ const watch::Preamble& preambleOf(std::span<const std::byte> bytes) {
 
 }  // namespace
 
-Counters readCounters(std::span<const std::byte> bytes) {
+CountersCopy readCounters(std::span<const std::byte> bytes) {
   const watch::Preamble& preamble = preambleOf(bytes);
-  Counters counters{preamble.self, preamble.startedAt, std::string(preamble.braidVersion.view()),
-                    std::string(preamble.sysfsRoot.view())};
+  CountersCopy counters{preamble.self, preamble.startedAt, std::string(preamble.braidVersion.view()),
+                        std::string(preamble.sysfsRoot.view())};
   if (!isStamp(counters.startedAt)) throw Error(Fault::kUsage, "its counters are damaged");
 
   const auto process = recordAt<watch::ProcessRecord>(bytes, offsetof(watch::Segment, process));

@@ -9,7 +9,7 @@
 namespace braid::top {
 
 // Every enum, count and stamp is in range. Texts are still anyone's, and a route's `rail` may be past the rails.
-struct Counters {
+struct CountersCopy {
   watch::Identity self;
   watch::Stamp startedAt = 0;
   std::string braidVersion;
@@ -22,6 +22,6 @@ struct Counters {
 
 // Reads a segment, which its owner may be writing, or the start of one. `bytes` is aligned to 8. Throws Error if it is
 // no segment of this version, or larger than one.
-Counters readCounters(std::span<const std::byte> bytes);
+CountersCopy readCounters(std::span<const std::byte> bytes);
 
 }  // namespace braid::top

@@ -3,7 +3,7 @@
 #include <ctime>
 #include <utility>
 
-#include "cli/shared/figures.h"
+#include "cli/shared/text.h"
 #include "cli/top/sections.h"
 
 namespace braid::top {
@@ -14,7 +14,7 @@ std::string titleOf(const Snapshot& snapshot) {
   std::tm local{};
   ::localtime_r(&seconds, &local);
   Traffic traffic;
-  for (const Process& process : snapshot.processes) traffic += process.traffic;
+  for (const ProcessSnapshot& process : snapshot.processes) traffic += process.traffic;
   return text("braid top  {:02}:{:02}:{:02}  {}  {}  send {}b/s  receive {}b/s", local.tm_hour, local.tm_min,
               local.tm_sec,
               snapshot.hosts.size() == 1 ? snapshot.hosts.front() : counted(snapshot.hosts.size(), "host"),
@@ -22,20 +22,20 @@ std::string titleOf(const Snapshot& snapshot) {
               shortNumber(8 * traffic.receiveRate));
 }
 
-std::vector<Line> alertLines(const Scene& scene, size_t width) {
-  std::vector<Line> lines;
-  for (const Alert& alert : alertsOf(scene.snapshot, scene.roots)) {
-    for (Line& line : wrappedLines(alert.words, alert.tone, width)) lines.push_back(std::move(line));
+std::vector<TextLine> alertLines(const FrameContent& content, size_t width) {
+  std::vector<TextLine> lines;
+  for (const Alert& alert : alertsOf(content.snapshot, content.roots)) {
+    for (TextLine& line : wrappedLines(alert.words, alert.tone, width)) lines.push_back(std::move(line));
   }
   return lines;
 }
 
 // The heading, and `count` rows.
-void addTable(std::vector<Line>& lines, const Section& section, size_t first, size_t count, size_t width) {
+void addTable(std::vector<TextLine>& lines, const Section& section, size_t first, size_t count, size_t width) {
   if (count == 0) return;
-  Table table(section.columns);
+  TextTable table(section.columns);
   for (size_t row = first; row < first + count; ++row) section.addRow(row, table);
-  for (Line& line : table.lines(width)) lines.push_back(std::move(line));
+  for (TextLine& line : table.lines(width)) lines.push_back(std::move(line));
 }
 
 // One row for each table in turn, while there is room. A table's first row brings its heading.
@@ -54,7 +54,7 @@ std::vector<size_t> shareOut(const std::vector<Section>& sections, size_t room) 
 }
 
 // These add up to `room` lines, and say what they left out.
-std::string addEverything(std::vector<Line>& lines, const std::vector<Line>& alerts,
+std::string addEverything(std::vector<TextLine>& lines, const std::vector<TextLine>& alerts,
                           const std::vector<Section>& sections, size_t width, size_t room) {
   std::string hidden;
   const size_t alertCount = std::min(alerts.size(), std::max(room / 3, std::min<size_t>(room, 3)));
@@ -68,8 +68,8 @@ std::string addEverything(std::vector<Line>& lines, const std::vector<Line>& ale
   return hidden.empty() ? "" : "more: " + hidden;
 }
 
-std::string addPage(std::vector<Line>& lines, const std::vector<Line>& alerts, const std::vector<Section>& sections,
-                    View& view, size_t width, size_t room) {
+std::string addPage(std::vector<TextLine>& lines, const std::vector<TextLine>& alerts,
+                    const std::vector<Section>& sections, View& view, size_t width, size_t room) {
   const Section* const section = view.page == 1 ? nullptr : &sections[view.page - 2];
   const size_t rows = section ? section->rows : alerts.size();
   const size_t count = std::min(rows, section && room > 0 ? room - 1 : room);
@@ -86,31 +86,31 @@ std::string addPage(std::vector<Line>& lines, const std::vector<Line>& alerts, c
 
 }  // namespace
 
-std::vector<Line> screenFrame(const Scene& scene, View& view, size_t width, size_t height) {
-  std::vector<Line> lines{clippedLine(titleOf(scene.snapshot), Tone::kPlain, width)};
+std::vector<TextLine> screenFrame(const FrameContent& content, View& view, size_t width, size_t height) {
+  std::vector<TextLine> lines{clippedLine(titleOf(content.snapshot), Tone::kPlain, width)};
   if (height < 2) return lines;
-  const std::vector<Line> alerts = alertLines(scene, width);
-  const std::vector<Section> sections = sectionsOf(scene.snapshot, scene.stall);
+  const std::vector<TextLine> alerts = alertLines(content, width);
+  const std::vector<Section> sections = sectionsOf(content.snapshot, content.stall);
   const std::string status = view.page == 0 ? addEverything(lines, alerts, sections, width, height - 2)
                                             : addPage(lines, alerts, sections, view, width, height - 2);
   lines.resize(height - 1);
   lines.push_back(clippedLine("q: quit  Tab: next page  " + status, Tone::kPlain, width));
-  for (Line& line : lines) {
+  for (TextLine& line : lines) {
     if (line.tone == Tone::kHeading) line.text.resize(width, ' ');
   }
   return lines;
 }
 
-std::string plainFrame(const Scene& scene, size_t width, size_t mostRows) {
-  std::vector<Line> lines = alertLines(scene, width);
-  lines.insert(lines.begin(), clippedLine(titleOf(scene.snapshot), Tone::kPlain, width));
-  for (const Section& section : sectionsOf(scene.snapshot, scene.stall)) {
+std::string plainFrame(const FrameContent& content, size_t width, size_t mostRows) {
+  std::vector<TextLine> lines = alertLines(content, width);
+  lines.insert(lines.begin(), clippedLine(titleOf(content.snapshot), Tone::kPlain, width));
+  for (const Section& section : sectionsOf(content.snapshot, content.stall)) {
     if (section.rows != 0) lines.emplace_back();
     addTable(lines, section, 0, std::min(section.rows, mostRows), width);
     if (section.rows > mostRows) lines.push_back({text("({} more; --rows shows them)", section.rows - mostRows)});
   }
   std::string frame;
-  for (const Line& line : lines) frame += line.text + '\n';
+  for (const TextLine& line : lines) frame += line.text + '\n';
   return frame;
 }
 

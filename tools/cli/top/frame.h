@@ -14,16 +14,16 @@ struct View {
   size_t firstRow = 0;  // on a page of one part
 };
 
-struct Scene {
+struct FrameContent {
   const Snapshot& snapshot;
-  const std::vector<Root>& roots;
+  const std::vector<RootCause>& roots;
   double stall;
 };
 
 // At most `height` lines, shared out among the parts. It moves the view back if that is past the end.
-std::vector<Line> screenFrame(const Scene& scene, View& view, size_t width, size_t height);
+std::vector<TextLine> screenFrame(const FrameContent& content, View& view, size_t width, size_t height);
 
 // For a pipe, with up to `mostRows` of each table.
-std::string plainFrame(const Scene& scene, size_t width, size_t mostRows);
+std::string plainFrame(const FrameContent& content, size_t width, size_t mostRows);
 
 }  // namespace braid::top

@@ -39,7 +39,7 @@ Traffic oneWay(watch::Direction direction, uint64_t bytes, double rate) {
                                               : Traffic{.received = bytes, .receiveRate = rate};
 }
 
-Who whoIs(const watch::Identity& identity) {
+ProcessId whoIs(const watch::Identity& identity) {
   return {text("{:016x}", identity.process), std::string(identity.host.view()), identity.pid,
           identity.rank < 0 ? std::nullopt : std::optional(identity.rank)};
 }
@@ -56,27 +56,28 @@ std::optional<Percentiles> percentilesOf(std::span<const double> counts) {
 }
 
 // A connection now, and as it was `seconds` earlier.
-struct Change {
+struct ConnectionDelta {
   const ConnectionRecord* before;
   const ConnectionRecord* now;
   double seconds;
 };
 
-Route& routeOf(Peer& peer, const watch::RouteRecord& record, std::span<const watch::RailRecord> rails) {
+RouteSnapshot& routeOf(PeerSnapshot& peer, const watch::RouteRecord& record, std::span<const watch::RailRecord> rails) {
   const std::string rail = record.rail < rails.size() ? std::string(rails[record.rail].name.view()) : "?";
   const std::string_view remote = record.remote.view();
-  for (Route& route : peer.routes) {
+  for (RouteSnapshot& route : peer.routes) {
     if (route.rail == rail && route.remote == remote) return route;
   }
-  return peer.routes.emplace_back(Route{rail, std::string(remote)});
+  return peer.routes.emplace_back(RouteSnapshot{rail, std::string(remote)});
 }
 
-void addRoutes(Peer& peer, const Change& change, std::span<const watch::RailRecord> rails, size_t senders) {
+void addRoutes(PeerSnapshot& peer, const ConnectionDelta& change, std::span<const watch::RailRecord> rails,
+               size_t senders) {
   for (size_t i = 0; i < change.now->routeCount; ++i) {
     const watch::RouteRecord& record = change.now->routes[i];
-    Route& route = routeOf(peer, record, rails);
+    RouteSnapshot& route = routeOf(peer, record, rails);
     if (route.state != RouteState::kDown && record.state != RouteState::kStandby) route.state = record.state;
-    route.lastResort |= record.lastResort != 0;
+    route.tcpFallback |= record.lastResort != 0;
     if (change.now->direction == watch::Direction::kSend) route.weight += record.weight / static_cast<double>(senders);
     route.capacity = std::max(route.capacity, static_cast<double>(record.rate));
     route.traffic += oneWay(change.now->direction, record.bytes,
@@ -85,17 +86,17 @@ void addRoutes(Peer& peer, const Change& change, std::span<const watch::RailReco
   }
 }
 
-void addWait(Peer& peer, Wait what, double seconds) {
-  const auto known = std::ranges::find(peer.waits, what, &Waiting::what);
-  Waiting& waiting = known != peer.waits.end() ? *known : peer.waits.emplace_back(Waiting{what});
+void addWait(PeerSnapshot& peer, Wait what, double seconds) {
+  const auto known = std::ranges::find(peer.waits, what, &LongestWait::what);
+  LongestWait& waiting = known != peer.waits.end() ? *known : peer.waits.emplace_back(LongestWait{what});
   waiting.seconds = std::max(waiting.seconds, seconds);
 }
 
-Peer peerOf(std::span<const Change> changes, std::span<const watch::RailRecord> rails, Stamp now) {
-  Peer peer{whoIs(changes.front().now->peer), changes.size()};
+PeerSnapshot peerOf(std::span<const ConnectionDelta> changes, std::span<const watch::RailRecord> rails, Stamp now) {
+  PeerSnapshot peer{whoIs(changes.front().now->peer), changes.size()};
   const size_t senders = std::ranges::count(changes, watch::Direction::kSend, [](auto c) { return c.now->direction; });
   std::pair<bool, Stamp> causeRank;  // a failure's cause, or else the latest failover's
-  for (const Change& change : changes) {
+  for (const ConnectionDelta& change : changes) {
     const ConnectionRecord& record = *change.now;
     const bool failed = record.failed != 0;
     const bool waits = !failed && record.wait != Wait::kNothing && record.waitingSince != 0;
@@ -113,20 +114,20 @@ Peer peerOf(std::span<const Change> changes, std::span<const watch::RailRecord> 
     if (waits) addWait(peer, record.wait, secondsBetween(record.waitingSince, now));
     addRoutes(peer, change, rails, senders);
   }
-  std::ranges::sort(peer.waits, std::greater(), &Waiting::seconds);
+  std::ranges::sort(peer.waits, std::greater(), &LongestWait::seconds);
   return peer;
 }
 
-std::map<uint64_t, std::vector<Change>> changesByPeer(const std::optional<Counters>& before, const Counters& now,
-                                                      Interval interval) {
+std::map<uint64_t, std::vector<ConnectionDelta>> changesByPeer(const std::optional<CountersCopy>& before,
+                                                               const CountersCopy& now, Interval interval) {
   static constexpr ConnectionRecord kUnopened;
   std::map<std::pair<uint64_t, watch::Direction>, const ConnectionRecord*> known;
   if (before) {
     for (const ConnectionRecord& record : before->connections) known[{record.id, record.direction}] = &record;
   }
-  std::map<uint64_t, std::vector<Change>> changes;
+  std::map<uint64_t, std::vector<ConnectionDelta>> changes;
   for (const ConnectionRecord& record : now.connections) {
-    Change change{&kUnopened, &record, 0};
+    ConnectionDelta change{&kUnopened, &record, 0};
     if (const auto found = known.find({record.id, record.direction}); found != known.end()) {
       change = {found->second, &record, interval.seconds(found->second->publishedAt, record.publishedAt)};
     } else if (before && record.openedAt >= interval.from) {
@@ -143,7 +144,7 @@ void fade(std::span<double> counts, double seconds) {
   for (double& count : counts) count *= kept;
 }
 
-void addSamples(std::span<double> counts, const Change& change) {
+void addSamples(std::span<double> counts, const ConnectionDelta& change) {
   if (change.now->direction != watch::Direction::kSend) return;
   for (size_t i = 0; i < counts.size(); ++i) {
     counts[i] += static_cast<double>(riseOf(change.before->latencies.counts[i], change.now->latencies.counts[i]));
@@ -158,19 +159,19 @@ RailUse useOf(const watch::RailRecord& before, const watch::RailRecord& now, dou
 
 }  // namespace
 
-Process History::advance(Counters counters, Stamp now) {
+ProcessSnapshot RateHistory::advance(CountersCopy counters, Stamp now) {
   const Interval interval{beforeAt_, now};
   const Stamp heartbeat = std::max(counters.process.heartbeat, counters.startedAt);
   const bool beats = Duration(now - heartbeat) < watch::kHeartbeatLostAfter;
-  Process process{.who = whoIs(counters.self),
-                  .localPid = counters.self.pid,
-                  .braidVersion = counters.braidVersion,
-                  .state = beats ? ProcessState::kRunning : ProcessState::kStuck,
-                  .age = secondsBetween(counters.startedAt, now),
-                  .sinceHeartbeat = secondsBetween(heartbeat, now),
-                  .failovers = counters.process.failovers,
-                  .replays = counters.process.replays,
-                  .unlisted = counters.process.unlisted};
+  ProcessSnapshot process{.who = whoIs(counters.self),
+                          .localPid = counters.self.pid,
+                          .braidVersion = counters.braidVersion,
+                          .state = beats ? ProcessState::kRunning : ProcessState::kStuck,
+                          .age = secondsBetween(counters.startedAt, now),
+                          .sinceHeartbeat = secondsBetween(heartbeat, now),
+                          .failovers = counters.process.failovers,
+                          .replays = counters.process.replays,
+                          .unlisted = counters.process.unlisted};
 
   for (size_t i = 0; i < counters.rails.size(); ++i) {
     const watch::RailRecord& rail = counters.rails[i];
@@ -187,7 +188,7 @@ Process History::advance(Counters counters, Stamp now) {
   for (const auto& [id, changes] : changesByPeer(before_, counters, interval)) {
     Histogram& histogram = latencies[id] = latencies_[id];
     fade(histogram, secondsBetween(interval.from, now));
-    for (const Change& change : changes) addSamples(histogram, change);
+    for (const ConnectionDelta& change : changes) addSamples(histogram, change);
     std::ranges::transform(ofAllPeers, histogram, ofAllPeers.begin(), std::plus());
     process.peers.push_back(peerOf(changes, counters.rails, now));
     process.peers.back().latency = percentilesOf(histogram);

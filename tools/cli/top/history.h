@@ -8,18 +8,18 @@
 
 namespace braid::top {
 
-class History {
+class RateHistory {
  public:
   // The process at `now`, with the rates since the call before. It is running unless its heartbeat says otherwise.
-  Process advance(Counters counters, watch::Stamp now);
+  ProcessSnapshot advance(CountersCopy counters, watch::Stamp now);
 
   // Of the last call.
-  const std::optional<Counters>& counters() const { return before_; }
+  const std::optional<CountersCopy>& counters() const { return before_; }
 
  private:
   using Histogram = std::array<double, watch::Latencies::kBuckets>;
 
-  std::optional<Counters> before_;
+  std::optional<CountersCopy> before_;
   watch::Stamp beforeAt_ = 0;
   std::map<uint64_t, Histogram> latencies_;  // of sends, by peer, with the past fading
 };

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "cli/shared/figures.h"
+#include "cli/shared/text.h"
 
 namespace braid::top {
 namespace {
@@ -82,7 +82,7 @@ class Exposition {
   std::map<std::string_view, Family> families_;
 };
 
-void addProcess(Exposition& page, const Process& process) {
+void addProcess(Exposition& page, const ProcessSnapshot& process) {
   const std::string number = process.who.rank ? std::to_string(*process.who.rank) : "none";
   const Exposition::Label rank{"rank", number};
   page.add(kProcesses, {{"state", wordFor(process.state)}}, 1);
@@ -102,10 +102,11 @@ void addProcess(Exposition& page, const Process& process) {
   }
   page.add(kFailedConnections, {rank}, 0);
   for (size_t i = 1; i < kWaits.size(); ++i) page.add(kWait, {rank, {"waiting_for", kWaits[i]}}, 0);
-  for (const Peer& peer : process.peers) {
+  for (const PeerSnapshot& peer : process.peers) {
     page.add(kFailedConnections, {rank}, peer.failedConnections);
-    for (const Waiting& wait : peer.waits) page.add(kWait, {rank, {"waiting_for", wordFor(wait.what)}}, wait.seconds);
-    for (const Route& route : peer.routes)
+    for (const LongestWait& wait : peer.waits)
+      page.add(kWait, {rank, {"waiting_for", wordFor(wait.what)}}, wait.seconds);
+    for (const RouteSnapshot& route : peer.routes)
       page.add(kRoutes, {{"rail", route.rail}, {"state", wordFor(route.state)}}, 1);
   }
 }
@@ -116,8 +117,8 @@ std::string formatMetrics(const Snapshot& snapshot) {
   Exposition page;
   page.add(kTimestamp, {}, snapshot.time);
   for (const std::string_view state : kProcessStates) page.add(kProcesses, {{"state", state}}, 0);
-  for (const Process& process : snapshot.processes) addProcess(page, process);
-  for (const Rail& rail : snapshot.rails) {
+  for (const ProcessSnapshot& process : snapshot.processes) addProcess(page, process);
+  for (const RailSnapshot& rail : snapshot.rails) {
     page.add(kRailUp, {{"rail", rail.name}}, rail.up);
     for (const std::string_view state : kRouteStates) page.add(kRoutes, {{"rail", rail.name}, {"state", state}}, 0);
     for (const NicCounter& counter : rail.nic) {

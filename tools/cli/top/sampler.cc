@@ -13,8 +13,8 @@ constexpr double kDeadStayFor = 60;  // seconds
 constexpr int kSearchPauseFactor = 20;
 
 // A writer that was preempted in the middle of a record needs time to finish it.
-Counters readPatiently(const MappedSegment& segment) {
-  Counters counters = readCounters(segment.bytes());
+CountersCopy readPatiently(const MappedSegment& segment) {
+  CountersCopy counters = readCounters(segment.bytes());
   for (int tries = 0; counters.unreadable != 0 && tries < 3; ++tries) {
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
     counters = readCounters(segment.bytes());
@@ -28,8 +28,8 @@ Snapshot Sampler::take() {
   if (SteadyClock().now() >= nextSearch_) search();
   Snapshot snapshot{.time = toSeconds(std::chrono::system_clock::now().time_since_epoch()), .notes = refusals_};
   for (auto entry = watched_.begin(); entry != watched_.end();) {
-    Watched& watched = entry->second;
-    std::optional<Process> process;
+    WatchedProcess& watched = entry->second;
+    std::optional<ProcessSnapshot> process;
     try {
       process = sample(watched);
     } catch (const Error& error) {
@@ -58,7 +58,7 @@ void Sampler::search() {
       return entry.second.owned && entry.second.holder.pid == pid && entry.second.holder.holds();
     };
     if (std::ranges::any_of(watched_, owns)) continue;
-    for (const Holder& holder : holdersIn(pid)) {
+    for (const SegmentHolder& holder : holdersIn(pid)) {
       try {
         consider(holder);
       } catch (const Error& error) {
@@ -70,7 +70,7 @@ void Sampler::search() {
   nextSearch_ = start + kSearchPauseFactor * (SteadyClock().now() - start);
 }
 
-void Sampler::consider(const Holder& holder) {
+void Sampler::consider(const SegmentHolder& holder) {
   const auto known = watched_.find(holder.inode);
   if (known != watched_.end() && known->second.owned) return;
   if (watched_.size() == kMostSegments) throw Error(Fault::kUsage, "there are over {}; use --pid", kMostSegments);
@@ -83,16 +83,17 @@ void Sampler::consider(const Holder& holder) {
   if (owned || (known == watched_.end() && pids_.empty())) watched_[holder.inode] = {holder, std::move(segment), owned};
 }
 
-std::optional<Process> Sampler::sample(Watched& watched) const {
+std::optional<ProcessSnapshot> Sampler::sample(WatchedProcess& watched) const {
   const bool held = watched.holder.holds();
-  Counters counters = readPatiently(*watched.segment);
+  CountersCopy counters = readPatiently(*watched.segment);
   // An older whole is better than a newer part, unless the record stays unreadable.
-  const std::optional<Counters>& before = watched.history.counters();
+  const std::optional<CountersCopy>& before = watched.history.counters();
   if (const size_t unreadable = counters.unreadable; before && unreadable > before->unreadable) {
     counters = *before;
     counters.unreadable = unreadable;
   }
-  Process process = watched.history.advance(std::move(counters), SteadyClock().now().time_since_epoch().count());
+  ProcessSnapshot process =
+      watched.history.advance(std::move(counters), SteadyClock().now().time_since_epoch().count());
   if (watched.owned) process.localPid = watched.holder.pid;
   if (held && watched.owned) {
     if (watched.holder.isStopped()) process.state = ProcessState::kStopped;
@@ -103,11 +104,14 @@ std::optional<Process> Sampler::sample(Watched& watched) const {
   return process;
 }
 
-void Sampler::addRails(const Watched& watched, const Process& process, std::vector<Rail>& rails) const {
+void Sampler::addRails(const WatchedProcess& watched, const ProcessSnapshot& process,
+                       std::vector<RailSnapshot>& rails) const {
   for (const watch::RailRecord& record : watched.history.counters()->rails) {
     const auto use = std::ranges::find(process.rails, record.name.view(), &RailUse::name);
     if (use == process.rails.end()) continue;
-    const auto isThis = [&](const Rail& rail) { return rail.host == process.who.host && rail.name == use->name; };
+    const auto isThis = [&](const RailSnapshot& rail) {
+      return rail.host == process.who.host && rail.name == use->name;
+    };
     auto rail = std::ranges::find_if(rails, isThis);
     if (rail == rails.end()) {
       rail = rails.insert(rail, {process.who.host,
@@ -123,9 +127,9 @@ void Sampler::addRails(const Watched& watched, const Process& process, std::vect
   }
 }
 
-std::vector<NicCounter> Sampler::nicCounters(const Watched& watched, const watch::RailRecord& rail) const {
+std::vector<NicCounter> Sampler::nicCounters(const WatchedProcess& watched, const watch::RailRecord& rail) const {
   if (!sysfsRoot_.empty()) return readNicCounters(sysfsRoot_, rail);
-  const Holder& holder = watched.holder;
+  const SegmentHolder& holder = watched.holder;
   if (holder.user == ::geteuid()) {
     const std::string& root = watched.history.counters()->sysfsRoot;
     return readNicCounters(text("/proc/{}/{}/{}", holder.pid, root.starts_with('/') ? "root" : "cwd", root), rail);
@@ -135,10 +139,10 @@ std::vector<NicCounter> Sampler::nicCounters(const Watched& watched, const watch
   return readNicCounters("/sys", rail);
 }
 
-void Sampler::rateNicCounters(std::vector<Rail>& rails) {
+void Sampler::rateNicCounters(std::vector<RailSnapshot>& rails) {
   const Time now = SteadyClock().now();
   decltype(nicTotals_) totals;
-  for (Rail& rail : rails) {
+  for (RailSnapshot& rail : rails) {
     for (NicCounter& counter : rail.nic) {
       const std::array key{rail.host, rail.name, counter.name};
       totals[key] = counter.total;

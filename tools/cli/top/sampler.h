@@ -18,24 +18,24 @@ class Sampler {
   Snapshot take();
 
  private:
-  struct Watched {
-    Holder holder;
+  struct WatchedProcess {
+    SegmentHolder holder;
     std::unique_ptr<MappedSegment> segment;
     bool owned = false;  // else the holder is a child, and the owner is dead
-    History history;
+    RateHistory history;
   };
 
   void search();
-  void consider(const Holder& holder);
+  void consider(const SegmentHolder& holder);
   // Nothing once there is no more to say of it.
-  std::optional<Process> sample(Watched& watched) const;
-  void addRails(const Watched& watched, const Process& process, std::vector<Rail>& rails) const;
-  std::vector<NicCounter> nicCounters(const Watched& watched, const watch::RailRecord& rail) const;
-  void rateNicCounters(std::vector<Rail>& rails);
+  std::optional<ProcessSnapshot> sample(WatchedProcess& watched) const;
+  void addRails(const WatchedProcess& watched, const ProcessSnapshot& process, std::vector<RailSnapshot>& rails) const;
+  std::vector<NicCounter> nicCounters(const WatchedProcess& watched, const watch::RailRecord& rail) const;
+  void rateNicCounters(std::vector<RailSnapshot>& rails);
 
   std::vector<pid_t> pids_;
   std::string sysfsRoot_;
-  std::map<ino_t, Watched> watched_;
+  std::map<ino_t, WatchedProcess> watched_;
   std::vector<std::string> refusals_;
   Time nextSearch_{};
   std::map<std::array<std::string, 3>, uint64_t> nicTotals_;  // by host, rail and counter

@@ -4,12 +4,12 @@
 #include <map>
 #include <tuple>
 
-#include "cli/shared/figures.h"
+#include "cli/shared/text.h"
 
 namespace braid::top {
 namespace {
 
-using enum Column::Kind;
+using enum TableColumn::Kind;
 
 constexpr double kRecent = 60;  // seconds for which a failover is news
 
@@ -19,18 +19,18 @@ std::string latencyAt(const std::optional<Percentiles>& latency, double Percenti
   return latency ? shortTime(*latency.*percentile) : "-";
 }
 
-std::string briefly(const Who& who) {
+std::string briefly(const ProcessId& who) {
   return who.rank ? text("{}@{}", *who.rank, who.host) : text("pid{}@{}", who.pid, who.host);
 }
 
-auto orderOf(const Who& who) { return std::tie(who.rank, who.host, who.pid); }
+auto orderOf(const ProcessId& who) { return std::tie(who.rank, who.host, who.pid); }
 
-bool isDown(const Route& route) { return route.state == RouteState::kDown; }
-bool isFallback(const Route& route) { return route.lastResort && route.state == RouteState::kActive; }
-bool failedOverLately(const Peer& peer) { return peer.sinceFailover.value_or(kRecent) < kRecent; }
+bool isDown(const RouteSnapshot& route) { return route.state == RouteState::kDown; }
+bool isFallback(const RouteSnapshot& route) { return route.tcpFallback && route.state == RouteState::kActive; }
+bool failedOverLately(const PeerSnapshot& peer) { return peer.sinceFailover.value_or(kRecent) < kRecent; }
 
 // 0 unless it has lasted `stall`.
-double longestWait(const Process& process, const Peer& peer, double stall) {
+double longestWait(const ProcessSnapshot& process, const PeerSnapshot& peer, double stall) {
   const bool counts = process.state == ProcessState::kRunning && !peer.waits.empty();
   return counts && peer.waits.front().seconds >= stall ? peer.waits.front().seconds : 0;
 }
@@ -43,25 +43,25 @@ std::string_view wordsOf(Wait wait) {
 
 // `keyOf` is least for the worst.
 template <typename Item>
-Section sectionOf(std::string_view subject, std::vector<Item> items, auto keyOf, std::vector<Column> columns,
+Section sectionOf(std::string_view subject, std::vector<Item> items, auto keyOf, std::vector<TableColumn> columns,
                   auto addRow) {
   std::ranges::stable_sort(items, {}, keyOf);
   const size_t rows = items.size();
   return {subject, rows, std::move(columns),
-          [items = std::move(items), addRow](size_t row, Table& table) { addRow(items[row], table); }};
+          [items = std::move(items), addRow](size_t row, TextTable& table) { addRow(items[row], table); }};
 }
 
 struct ProcessRow {
-  const Process* process;
-  const Peer* awaited = nullptr;  // longest
+  const ProcessSnapshot* process;
+  const PeerSnapshot* awaited = nullptr;  // longest
   size_t awaitedPeers = 0;
 };
 
 Section processSection(const Snapshot& snapshot, double stall) {
   std::vector<ProcessRow> rows;
-  for (const Process& process : snapshot.processes) {
+  for (const ProcessSnapshot& process : snapshot.processes) {
     ProcessRow& row = rows.emplace_back(ProcessRow{&process});
-    for (const Peer& peer : process.peers) {
+    for (const PeerSnapshot& peer : process.peers) {
       const double seconds = longestWait(process, peer, stall);
       row.awaitedPeers += seconds > 0;
       if (seconds > (row.awaited ? row.awaited->waits.front().seconds : 0)) row.awaited = &peer;
@@ -70,8 +70,8 @@ Section processSection(const Snapshot& snapshot, double stall) {
   const auto keyOf = [](const ProcessRow& row) {
     return std::tuple(-static_cast<int>(row.process->state), !row.awaited, orderOf(row.process->who));
   };
-  const auto addRow = [](const ProcessRow& row, Table& table) {
-    const Process& process = *row.process;
+  const auto addRow = [](const ProcessRow& row, TextTable& table) {
+    const ProcessSnapshot& process = *row.process;
     std::string remark;
     if (process.state != ProcessState::kRunning) {
       remark = "silent for " + shortTime(process.sinceHeartbeat);
@@ -98,7 +98,7 @@ Section processSection(const Snapshot& snapshot, double stall) {
 }
 
 // Empty if the NIC has no such counter.
-std::string nicRate(const Rail& rail, std::string_view kind) {
+std::string nicRate(const RailSnapshot& rail, std::string_view kind) {
   std::optional<double> sum;
   for (const NicCounter& counter : rail.nic) {
     if (counter.kind == kind) sum = sum.value_or(0) + counter.rate;
@@ -107,17 +107,17 @@ std::string nicRate(const Rail& rail, std::string_view kind) {
 }
 
 struct RailRow {
-  const Rail* rail;
+  const RailSnapshot* rail;
   size_t routes;
   size_t down;
 };
 
 Section railSection(const Snapshot& snapshot) {
   std::map<std::pair<std::string_view, std::string_view>, std::pair<size_t, size_t>> routes;
-  for (const Process& process : snapshot.processes) {
+  for (const ProcessSnapshot& process : snapshot.processes) {
     if (process.state == ProcessState::kDead) continue;
-    for (const Peer& peer : process.peers) {
-      for (const Route& route : peer.routes) {
+    for (const PeerSnapshot& peer : process.peers) {
+      for (const RouteSnapshot& route : peer.routes) {
         auto& [all, down] = routes[{process.who.host, route.rail}];
         ++all;
         down += isDown(route);
@@ -125,12 +125,12 @@ Section railSection(const Snapshot& snapshot) {
     }
   }
   std::vector<RailRow> rows;
-  for (const Rail& rail : snapshot.rails) {
+  for (const RailSnapshot& rail : snapshot.rails) {
     const auto [all, down] = routes[{rail.host, rail.name}];
     rows.push_back({&rail, all, down});
   }
   // Pauses and congestion marks are a busy fabric's daily life.
-  static constexpr auto kLoses = [](const Rail& rail) {
+  static constexpr auto kLoses = [](const RailSnapshot& rail) {
     return std::ranges::any_of(rail.nic,
                                [](auto& c) { return c.rate > 0 && c.kind != "pause" && c.kind != "congestion"; });
   };
@@ -138,8 +138,8 @@ Section railSection(const Snapshot& snapshot) {
     return std::tuple(row.rail->up, ~row.down, !kLoses(*row.rail), row.routes == 0,
                       std::tie(row.rail->host, row.rail->name));
   };
-  const auto addRow = [](const RailRow& row, Table& table) {
-    const Rail& rail = *row.rail;
+  const auto addRow = [](const RailRow& row, TextTable& table) {
+    const RailSnapshot& rail = *row.rail;
     table.add(
         !rail.up                        ? Tone::kAlarm
         : row.down != 0 || kLoses(rail) ? Tone::kWarning
@@ -161,7 +161,7 @@ Section railSection(const Snapshot& snapshot) {
 // The worst first.
 enum class PeerHealth { kLeft, kFailed, kWaiting, kOnTcp, kDegraded, kRecovered, kGood };
 
-PeerHealth healthOf(const Process& process, const Peer& peer, double stall) {
+PeerHealth healthOf(const ProcessSnapshot& process, const PeerSnapshot& peer, double stall) {
   if (peer.left) return PeerHealth::kLeft;
   if (peer.failedConnections != 0) return PeerHealth::kFailed;
   if (longestWait(process, peer, stall) > 0) return PeerHealth::kWaiting;
@@ -171,17 +171,17 @@ PeerHealth healthOf(const Process& process, const Peer& peer, double stall) {
 }
 
 struct PeerRow {
-  const Process* process;
-  const Peer* peer;
+  const ProcessSnapshot* process;
+  const PeerSnapshot* peer;
   PeerHealth health;
 };
 
 // Those of a process that does not run are out of date.
 std::vector<PeerRow> peersWorstFirst(const Snapshot& snapshot, double stall) {
   std::vector<PeerRow> rows;
-  for (const Process& process : snapshot.processes) {
+  for (const ProcessSnapshot& process : snapshot.processes) {
     if (process.state != ProcessState::kRunning) continue;
-    for (const Peer& peer : process.peers) rows.push_back({&process, &peer, healthOf(process, peer, stall)});
+    for (const PeerSnapshot& peer : process.peers) rows.push_back({&process, &peer, healthOf(process, peer, stall)});
   }
   std::ranges::stable_sort(rows, {}, [stall](const PeerRow& row) {
     return std::tuple(row.health, -longestWait(*row.process, *row.peer, stall),
@@ -192,9 +192,9 @@ std::vector<PeerRow> peersWorstFirst(const Snapshot& snapshot, double stall) {
 }
 
 Section peerSection(std::vector<PeerRow> rows) {
-  const auto addRow = [](const PeerRow& row, Table& table) {
+  const auto addRow = [](const PeerRow& row, TextTable& table) {
     constexpr std::array kWords{"LEFT", "FAILED", "waiting", "on TCP", "degraded", "recovered", "good"};
-    const Peer& peer = *row.peer;
+    const PeerSnapshot& peer = *row.peer;
     std::string remark;
     if (row.health == PeerHealth::kWaiting) {
       remark = text("{} for {}", shortTime(peer.waits.front().seconds), wordsOf(peer.waits.front().what));
@@ -219,16 +219,16 @@ Section peerSection(std::vector<PeerRow> rows) {
 }
 
 Section routeSection(const std::vector<PeerRow>& peers) {
-  using RouteRow = std::pair<PeerRow, const Route*>;
+  using RouteRow = std::pair<PeerRow, const RouteSnapshot*>;
   std::vector<RouteRow> rows;
   for (const PeerRow& row : peers) {
-    for (const Route& route : row.peer->routes) rows.emplace_back(row, &route);
+    for (const RouteSnapshot& route : row.peer->routes) rows.emplace_back(row, &route);
   }
   const auto keyOf = [](const RouteRow& row) {
     return std::tuple(!isDown(*row.second), !isFallback(*row.second), row.second->state == RouteState::kStandby);
   };
-  const auto addRow = [](const RouteRow& row, Table& table) {
-    const Route& route = *row.second;
+  const auto addRow = [](const RouteRow& row, TextTable& table) {
+    const RouteSnapshot& route = *row.second;
     table.add(isDown(route)       ? Tone::kAlarm
               : isFallback(route) ? Tone::kWarning
                                   : Tone::kPlain,
@@ -248,9 +248,9 @@ Section routeSection(const std::vector<PeerRow>& peers) {
 
 // One sentence for all peers that `concerns`, with the latest as its example.
 void addPeerAlert(std::vector<Alert>& alerts, const Snapshot& snapshot, auto concerns, auto sentence) {
-  std::vector<std::pair<const Process*, const Peer*>> pairs;
-  for (const Process& process : snapshot.processes) {
-    for (const Peer& peer : process.peers) {
+  std::vector<std::pair<const ProcessSnapshot*, const PeerSnapshot*>> pairs;
+  for (const ProcessSnapshot& process : snapshot.processes) {
+    for (const PeerSnapshot& peer : process.peers) {
       if (process.state == ProcessState::kRunning && concerns(peer)) pairs.emplace_back(&process, &peer);
     }
   }
@@ -269,19 +269,19 @@ std::vector<Section> sectionsOf(const Snapshot& snapshot, double stall) {
   return {processSection(snapshot, stall), railSection(snapshot), peerSection(peers), routeSection(peers)};
 }
 
-std::vector<Alert> alertsOf(const Snapshot& snapshot, const std::vector<Root>& roots) {
+std::vector<Alert> alertsOf(const Snapshot& snapshot, const std::vector<RootCause>& roots) {
   std::vector<Alert> alerts;
   alerts.reserve(roots.size());
-  for (const Root& root : roots) {
-    alerts.push_back({root.kind < Root::Kind::kAbsent ? Tone::kAlarm : Tone::kWarning, describe(root)});
+  for (const RootCause& root : roots) {
+    alerts.push_back({root.kind < RootCause::Kind::kAbsent ? Tone::kAlarm : Tone::kWarning, describe(root)});
   }
-  addPeerAlert(alerts, snapshot, failedOverLately, [](const std::string& pair, const Peer& peer) {
+  addPeerAlert(alerts, snapshot, failedOverLately, [](const std::string& pair, const PeerSnapshot& peer) {
     return text("FAILOVER {} ago, {}: {}", shortTime(*peer.sinceFailover), pair, peer.lastCause);
   });
   addPeerAlert(
-      alerts, snapshot, [](const Peer& peer) { return std::ranges::any_of(peer.routes, isFallback); },
-      [](const std::string& pair, const Peer&) { return text("ON TCP, for want of RDMA: {}", pair); });
-  for (const Process& process : snapshot.processes) {
+      alerts, snapshot, [](const PeerSnapshot& peer) { return std::ranges::any_of(peer.routes, isFallback); },
+      [](const std::string& pair, const PeerSnapshot&) { return text("ON TCP, for want of RDMA: {}", pair); });
+  for (const ProcessSnapshot& process : snapshot.processes) {
     if (process.unlisted == 0) continue;
     alerts.push_back({Tone::kWarning, text("{} has {} more than its counters can list.", nameOf(process.who),
                                            counted(process.unlisted, "connection"))});

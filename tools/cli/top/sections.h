@@ -12,8 +12,8 @@ namespace braid::top {
 struct Section {
   std::string_view subject;  // in the plural
   size_t rows = 0;
-  std::vector<Column> columns;
-  std::function<void(size_t row, Table& table)> addRow;
+  std::vector<TableColumn> columns;
+  std::function<void(size_t row, TextTable& table)> addRow;
 };
 
 // Processes, rails, peers and routes. Waits count from `stall` seconds on.
@@ -25,6 +25,6 @@ struct Alert {
 };
 
 // What is wrong, in sentences.
-std::vector<Alert> alertsOf(const Snapshot& snapshot, const std::vector<Root>& roots);
+std::vector<Alert> alertsOf(const Snapshot& snapshot, const std::vector<RootCause>& roots);
 
 }  // namespace braid::top

@@ -41,24 +41,24 @@ std::string statusField(pid_t pid, std::string_view label) {
 
 }  // namespace
 
-bool Holder::holds() const {
+bool SegmentHolder::holds() const {
   struct stat status {};
   return targetOf(link) == watch::kCountersLink && ::stat(link.c_str(), &status) == 0 && status.st_ino == inode;
 }
 
-bool Holder::isStopped() const { return lowercase(statusField(pid, "State:")).starts_with('t'); }
+bool SegmentHolder::isStopped() const { return lowercase(statusField(pid, "State:")).starts_with('t'); }
 
-pid_t Holder::innerPid() const {
+pid_t SegmentHolder::innerPid() const {
   const std::string pids = statusField(pid, "NSpid:");
   return static_cast<pid_t>(parseInteger(pids.substr(pids.find_last_of(" \t") + 1)).value_or(pid));
 }
 
-bool Holder::sharesOurNetwork() const {
+bool SegmentHolder::sharesOurNetwork() const {
   return targetOf(text("/proc/{}/ns/net", pid)) == targetOf("/proc/self/ns/net");
 }
 
-std::vector<Holder> holdersIn(pid_t pid) {
-  std::vector<Holder> holders;
+std::vector<SegmentHolder> holdersIn(pid_t pid) {
+  std::vector<SegmentHolder> holders;
   for (const int descriptor : numberedEntries(text("/proc/{}/fd", pid))) {
     std::string link = text("/proc/{}/fd/{}", pid, descriptor);
     struct stat status {};
@@ -70,7 +70,7 @@ std::vector<Holder> holdersIn(pid_t pid) {
 
 std::vector<pid_t> allPids() { return numberedEntries("/proc"); }
 
-MappedSegment::MappedSegment(const Holder& holder) {
+MappedSegment::MappedSegment(const SegmentHolder& holder) {
   // Pinned before it is opened, since the process may have put a device behind that number meanwhile.
   const Descriptor pinned(::open(holder.link.c_str(), O_PATH | O_CLOEXEC));
   const std::string ours = text("/proc/self/fd/{}", pinned.get());

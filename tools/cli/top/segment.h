@@ -10,7 +10,7 @@
 namespace braid::top {
 
 // A descriptor of some process, which leads to a segment.
-struct Holder {
+struct SegmentHolder {
   // Whether it still leads to the same one.
   bool holds() const;
   bool isStopped() const;
@@ -25,14 +25,14 @@ struct Holder {
 };
 
 // Of those that this user may look into.
-std::vector<Holder> holdersIn(pid_t pid);
+std::vector<SegmentHolder> holdersIn(pid_t pid);
 std::vector<pid_t> allPids();
 
 // Mapped to be read. It outlives its process, and keeps no descriptor that another reader might find.
 class MappedSegment {
  public:
   // Throws unless the file is sealed, so that it cannot shrink under us.
-  explicit MappedSegment(const Holder& holder);
+  explicit MappedSegment(const SegmentHolder& holder);
   MappedSegment(const MappedSegment&) = delete;
   MappedSegment& operator=(const MappedSegment&) = delete;
   ~MappedSegment();

@@ -37,7 +37,7 @@ std::string wordFor(Enum value) {
   return std::string(wordsFor(value)[static_cast<size_t>(value)]);
 }
 
-struct Who {
+struct ProcessId {
   std::string id;  // the same in its peers' snapshots
   std::string host;
   int32_t pid = 0;
@@ -66,11 +66,11 @@ struct Percentiles {
 };
 
 // All of a process's connections on one pair of rails, to one peer.
-struct Route {
+struct RouteSnapshot {
   std::string rail;
   std::string remote;
   RouteState state = RouteState::kStandby;
-  bool lastResort = false;
+  bool tcpFallback = false;
   double weight = 0;    // the mean over the sending connections
   double capacity = 0;  // what it delivers while busy
   Traffic traffic;
@@ -78,13 +78,13 @@ struct Route {
 };
 
 // The longest wait of its kind.
-struct Waiting {
+struct LongestWait {
   Wait what = Wait::kNothing;
   double seconds = 0;
 };
 
-struct Peer {
-  Who who;
+struct PeerSnapshot {
+  ProcessId who;
   uint64_t connections = 0;
   uint64_t failedConnections = 0;
   bool left = false;  // it has closed a connection that failed or still waits
@@ -93,8 +93,8 @@ struct Peer {
   uint64_t failovers = 0;
   std::optional<double> sinceFailover;
   std::string lastCause;
-  std::vector<Waiting> waits;  // the longest first
-  std::vector<Route> routes;
+  std::vector<LongestWait> waits;  // the longest first
+  std::vector<RouteSnapshot> routes;
 };
 
 struct RailUse {
@@ -102,8 +102,8 @@ struct RailUse {
   Traffic traffic;
 };
 
-struct Process {
-  Who who;
+struct ProcessSnapshot {
+  ProcessId who;
   int32_t localPid = 0;  // as `braid top` sees it, which differs from outside a container
   std::string braidVersion;
   ProcessState state = ProcessState::kRunning;
@@ -115,7 +115,7 @@ struct Process {
   uint64_t replays = 0;
   uint64_t unlisted = 0;  // connections
   std::vector<RailUse> rails;
-  std::vector<Peer> peers;
+  std::vector<PeerSnapshot> peers;
 };
 
 struct NicCounter {
@@ -126,7 +126,7 @@ struct NicCounter {
 };
 
 // With the traffic of all processes on it.
-struct Rail {
+struct RailSnapshot {
   std::string host;
   std::string name;
   RailKind kind = RailKind::kIp;
@@ -139,8 +139,8 @@ struct Rail {
 struct Snapshot {
   double time = 0;  // since 1970
   std::vector<std::string> hosts;
-  std::vector<Process> processes;
-  std::vector<Rail> rails;
+  std::vector<ProcessSnapshot> processes;
+  std::vector<RailSnapshot> rails;
   std::vector<std::string> notes;  // what could not be read
 };
 

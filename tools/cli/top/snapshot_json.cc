@@ -15,7 +15,7 @@ namespace {
 template <typename Record, typename Like>
 concept Is = std::same_as<std::remove_const_t<Record>, Like>;
 
-void fields(Is<Who> auto& who, auto field) {
+void fields(Is<ProcessId> auto& who, auto field) {
   field("id", who.id);
   field("host", who.host);
   field("pid", who.pid);
@@ -35,23 +35,23 @@ void fields(Is<Percentiles> auto& latency, auto field) {
   field("p99", latency.p99);
 }
 
-void fields(Is<Route> auto& route, auto field) {
+void fields(Is<RouteSnapshot> auto& route, auto field) {
   field("rail", route.rail);
   field("remote", route.remote);
   field("state", route.state);
-  field("last_resort", route.lastResort);
+  field("last_resort", route.tcpFallback);
   field("weight", route.weight);
   field("capacity_bytes_per_s", route.capacity);
   fields(route.traffic, field);
   field("failovers", route.failovers);
 }
 
-void fields(Is<Waiting> auto& waiting, auto field) {
+void fields(Is<LongestWait> auto& waiting, auto field) {
   field("for", waiting.what);
   field("seconds", waiting.seconds);
 }
 
-void fields(Is<Peer> auto& peer, auto field) {
+void fields(Is<PeerSnapshot> auto& peer, auto field) {
   fields(peer.who, field);
   field("connections", peer.connections);
   field("failed_connections", peer.failedConnections);
@@ -70,7 +70,7 @@ void fields(Is<RailUse> auto& use, auto field) {
   fields(use.traffic, field);
 }
 
-void fields(Is<Process> auto& process, auto field) {
+void fields(Is<ProcessSnapshot> auto& process, auto field) {
   fields(process.who, field);
   field("local_pid", process.localPid);
   field("braid_version", process.braidVersion);
@@ -93,7 +93,7 @@ void fields(Is<NicCounter> auto& counter, auto field) {
   field("per_s", counter.rate);
 }
 
-void fields(Is<Rail> auto& rail, auto field) {
+void fields(Is<RailSnapshot> auto& rail, auto field) {
   field("host", rail.host);
   field("name", rail.name);
   field("kind", rail.kind);
@@ -103,7 +103,7 @@ void fields(Is<Rail> auto& rail, auto field) {
   field("nic_counters", rail.nic);
 }
 
-void fields(Is<Root> auto& root, auto field) {
+void fields(Is<RootCause> auto& root, auto field) {
   field("kind", root.kind);
   field("who", root.who);
   field("cause", root.cause);
@@ -229,7 +229,7 @@ void addNew(std::vector<Item>& all, std::vector<Item>& more, std::set<Key>& know
 
 }  // namespace
 
-std::string formatJson(const Snapshot& snapshot, const std::vector<Root>& roots) {
+std::string formatJson(const Snapshot& snapshot, const std::vector<RootCause>& roots) {
   json object = toJson(snapshot);
   object["schema_version"] = kSnapshotSchema;
   object["braid_version"] = BRAID_VERSION;
@@ -271,8 +271,8 @@ Snapshot join(std::vector<Snapshot> snapshots) {
       for (std::string& note : snapshot.notes) note.insert(0, snapshot.hosts.front() + ": ");
     }
     addNew(all.hosts, snapshot.hosts, hosts, std::identity());
-    addNew(all.processes, snapshot.processes, processes, [](const Process& process) { return process.who.id; });
-    addNew(all.rails, snapshot.rails, rails, [](const Rail& rail) { return std::pair(rail.host, rail.name); });
+    addNew(all.processes, snapshot.processes, processes, [](const ProcessSnapshot& process) { return process.who.id; });
+    addNew(all.rails, snapshot.rails, rails, [](const RailSnapshot& rail) { return std::pair(rail.host, rail.name); });
     addNew(all.notes, snapshot.notes, notes, std::identity());
   }
   std::ranges::sort(all.hosts);

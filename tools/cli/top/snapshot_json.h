@@ -14,7 +14,7 @@ inline constexpr size_t kMostSnapshotValues = 2'000'000;          // of one snap
 inline constexpr size_t kDeepestSnapshot = 16;
 
 // One line of ASCII.
-std::string formatJson(const Snapshot& snapshot, const std::vector<Root>& roots);
+std::string formatJson(const Snapshot& snapshot, const std::vector<RootCause>& roots);
 
 // One snapshot after another, perhaps behind the labels of `srun --label`. Throws Error, with the line.
 std::vector<Snapshot> readSnapshots(std::span<const std::byte> bytes);

@@ -10,17 +10,17 @@ namespace braid::top {
 enum class Tone { kPlain, kHeading, kWarning, kAlarm };
 
 // Printable ASCII alone, so a byte is a column.
-struct Line {
+struct TextLine {
   std::string text;
   Tone tone = Tone::kPlain;
 };
 
 // Any text as a line of at most `width` columns.
-Line clippedLine(std::string_view raw, Tone tone, size_t width);
+TextLine clippedLine(std::string_view raw, Tone tone, size_t width);
 // The same over as many lines as it takes, broken at spaces.
-std::vector<Line> wrappedLines(std::string_view raw, Tone tone, size_t width);
+std::vector<TextLine> wrappedLines(std::string_view raw, Tone tone, size_t width);
 
-struct Column {
+struct TableColumn {
   enum Kind {
     kName,
     kNumber,
@@ -31,18 +31,18 @@ struct Column {
   int expendable = 0;  // the highest goes first, and 0 never
 };
 
-class Table {
+class TextTable {
  public:
-  explicit Table(std::vector<Column> columns) : columns_(std::move(columns)) {}
+  explicit TextTable(std::vector<TableColumn> columns) : columns_(std::move(columns)) {}
 
   void add(Tone tone, std::vector<std::string> cells);
   size_t size() const { return rows_.size(); }
 
   // The heading and every row. A column that is empty throughout is left out.
-  std::vector<Line> lines(size_t width) const;
+  std::vector<TextLine> lines(size_t width) const;
 
  private:
-  struct Row {
+  struct TableRow {
     Tone tone;
     std::vector<std::string> cells;
   };
@@ -50,8 +50,8 @@ class Table {
   // 0 for a column that is left out.
   std::vector<size_t> widthsWithin(size_t width) const;
 
-  std::vector<Column> columns_;
-  std::vector<Row> rows_;
+  std::vector<TableColumn> columns_;
+  std::vector<TableRow> rows_;
 };
 
 }  // namespace braid::top

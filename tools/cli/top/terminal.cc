@@ -68,11 +68,11 @@ std::string_view escapeFor(Tone tone, bool colored) {
 
 }  // namespace
 
-std::optional<Size> terminalSize() {
+std::optional<TerminalSize> terminalSize() {
   winsize size{};
   if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) return std::nullopt;
-  if (size.ws_col == 0 || size.ws_row == 0) return Size{80, 24};  // a serial line does not know
-  return Size{size.ws_col, size.ws_row};
+  if (size.ws_col == 0 || size.ws_row == 0) return TerminalSize{80, 24};  // a serial line does not know
+  return TerminalSize{size.ws_col, size.ws_row};
 }
 
 Screen::Screen() : colored_(Environment::ofProcess().get("NO_COLOR").empty()) {
@@ -83,7 +83,7 @@ Screen::Screen() : colored_(Environment::ofProcess().get("NO_COLOR").empty()) {
 
 Screen::~Screen() { giveScreenBack(); }
 
-void Screen::draw(std::span<const Line> lines) const {
+void Screen::draw(std::span<const TextLine> lines) const {
   std::string frame;
   for (size_t row = 0; row < lines.size(); ++row) {
     // Erasing after the text would take the last column of a full line with it.
@@ -110,7 +110,7 @@ void Screen::resume() const {
   show(kEnterScreen);
 }
 
-Events::Events(const Screen* screen) : screen_(screen) {
+TerminalEvents::TerminalEvents(const Screen* screen) : screen_(screen) {
   sigset_t taken;
   sigemptyset(&taken);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
@@ -128,27 +128,27 @@ Events::Events(const Screen* screen) : screen_(screen) {
   ::pthread_sigmask(SIG_BLOCK, &taken, &blockedBefore_);
 }
 
-Events::~Events() {
+TerminalEvents::~TerminalEvents() {
   // A second Ctrl-C that is pending must not find the screen still taken.
   giveScreenBack();
   ::pthread_sigmask(SIG_SETMASK, &blockedBefore_, nullptr);
 }
 
-Event Events::waitUntil(Time deadline) {
+TerminalEvent TerminalEvents::waitUntil(Time deadline) {
   for (;;) {
-    if (const std::optional<Event> key = takeKey()) return *key;
+    if (const std::optional<TerminalEvent> key = takeKey()) return *key;
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - SteadyClock().now());
     std::array<pollfd, 2> sources{{{signals_.get(), POLLIN}, {keyboard_, POLLIN}}};
     const int ready = ::poll(sources.data(), sources.size(), static_cast<int>(std::max<int64_t>(left.count(), 0)));
     if (ready < 0 && errno != EINTR) throwErrno("wait for the next frame");
-    if (ready == 0) return Event::kTimeUp;
+    if (ready == 0) return TerminalEvent::kTimeUp;
     if (sources[0].revents != 0) return takeSignal();
-    if ((sources[1].revents & (POLLHUP | POLLERR)) != 0) return Event::kQuit;
+    if ((sources[1].revents & (POLLHUP | POLLERR)) != 0) return TerminalEvent::kQuit;
     if (sources[1].revents != 0) readKeys();
   }
 }
 
-Event Events::takeSignal() {
+TerminalEvent TerminalEvents::takeSignal() {
   signalfd_siginfo signal{};
   if (::read(signals_.get(), &signal, sizeof signal) < 0) throwErrno("read a signal");
   switch (signal.ssi_signo) {
@@ -157,26 +157,27 @@ Event Events::takeSignal() {
       return takeSignal();  // the SIGCONT
     case SIGCONT:
       screen_->resume();
-      return Event::kRedraw;
+      return TerminalEvent::kRedraw;
     case SIGWINCH:
-      return Event::kRedraw;
+      return TerminalEvent::kRedraw;
     default:
-      return Event::kQuit;
+      return TerminalEvent::kQuit;
   }
 }
 
-void Events::readKeys() {
+void TerminalEvents::readKeys() {
   std::array<char, 256> keys;
   const ssize_t count = ::read(keyboard_, keys.data(), keys.size());
   if (count > 0) typed_.append(keys.data(), count);
   if (count == 0 || (count < 0 && errno != EINTR && errno != EAGAIN)) keyboard_ = -1;
 }
 
-std::optional<Event> Events::takeKey() {
-  static constexpr std::pair<std::string_view, Event> kKeys[] = {
-      {"q", Event::kQuit},      {"\t", Event::kNextView},    {"\f", Event::kRedraw},        {"k", Event::kUp},
-      {"\x1b[A", Event::kUp},   {"\x1bOA", Event::kUp},      {"j", Event::kDown},           {"\x1b[B", Event::kDown},
-      {"\x1bOB", Event::kDown}, {"\x1b[5~", Event::kPageUp}, {"\x1b[6~", Event::kPageDown}, {" ", Event::kPageDown}};
+std::optional<TerminalEvent> TerminalEvents::takeKey() {
+  static constexpr std::pair<std::string_view, TerminalEvent> kKeys[] = {
+      {"q", TerminalEvent::kQuit},         {"\t", TerminalEvent::kNextView},      {"\f", TerminalEvent::kRedraw},
+      {"k", TerminalEvent::kUp},           {"\x1b[A", TerminalEvent::kUp},        {"\x1bOA", TerminalEvent::kUp},
+      {"j", TerminalEvent::kDown},         {"\x1b[B", TerminalEvent::kDown},      {"\x1bOB", TerminalEvent::kDown},
+      {"\x1b[5~", TerminalEvent::kPageUp}, {"\x1b[6~", TerminalEvent::kPageDown}, {" ", TerminalEvent::kPageDown}};
   for (; !typed_.empty(); typed_.erase(0, 1)) {
     for (const auto& [bytes, event] : kKeys) {
       if (!typed_.starts_with(bytes)) continue;

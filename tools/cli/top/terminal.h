@@ -11,13 +11,13 @@
 
 namespace braid::top {
 
-struct Size {
+struct TerminalSize {
   size_t columns;
   size_t rows;
 };
 
 // Standard output's, if that is a terminal.
-std::optional<Size> terminalSize();
+std::optional<TerminalSize> terminalSize();
 
 // The alternate screen, with keys that need no Enter. The terminal is put back by the destructor, and by any signal
 // that ends the process. There is one at most.
@@ -29,7 +29,7 @@ class Screen {
   ~Screen();
 
   // The lines must fit.
-  void draw(std::span<const Line> lines) const;
+  void draw(std::span<const TextLine> lines) const;
 
   // Gives the terminal back, and stops the process until it is continued.
   void suspend() const;
@@ -39,22 +39,22 @@ class Screen {
   bool colored_;
 };
 
-enum class Event { kTimeUp, kQuit, kRedraw, kNextView, kUp, kDown, kPageUp, kPageDown };
+enum class TerminalEvent { kTimeUp, kQuit, kRedraw, kNextView, kUp, kDown, kPageUp, kPageDown };
 
 // Turns signals, and keys if there is a screen, into events.
-class Events {
+class TerminalEvents {
  public:
-  explicit Events(const Screen* screen);
-  Events(const Events&) = delete;
-  Events& operator=(const Events&) = delete;
-  ~Events();
+  explicit TerminalEvents(const Screen* screen);
+  TerminalEvents(const TerminalEvents&) = delete;
+  TerminalEvents& operator=(const TerminalEvents&) = delete;
+  ~TerminalEvents();
 
-  Event waitUntil(Time deadline);
+  TerminalEvent waitUntil(Time deadline);
 
  private:
-  Event takeSignal();
+  TerminalEvent takeSignal();
   void readKeys();
-  std::optional<Event> takeKey();
+  std::optional<TerminalEvent> takeKey();
 
   const Screen* screen_;
   sigset_t blockedBefore_{};

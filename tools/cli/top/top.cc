@@ -4,8 +4,8 @@
 #include <cstdio>
 #include <thread>
 
+#include "cli/shared/files.h"
 #include "cli/shared/text.h"
-#include "cli/shared/whole_file.h"
 #include "cli/top/frame.h"
 #include "cli/top/metrics.h"
 #include "cli/top/sampler.h"
@@ -20,9 +20,9 @@ namespace {
 constexpr size_t kPipeWidth = 1000;                                // so that an alert stays one line
 constexpr auto kFirstFrameAfter = std::chrono::milliseconds(300);  // a few publications
 
-void print(const Snapshot& snapshot, const Options& options) {
-  const std::vector<Root> roots = findRoots(snapshot, options.stall);
-  const size_t width = terminalSize().value_or(Size{kPipeWidth}).columns;
+void print(const Snapshot& snapshot, const TopOptions& options) {
+  const std::vector<RootCause> roots = findRoots(snapshot, options.stall);
+  const size_t width = terminalSize().value_or(TerminalSize{kPipeWidth}).columns;
   std::string frame =
       options.json ? formatJson(snapshot, roots) : plainFrame({snapshot, roots, options.stall}, width, options.rows);
   if (!options.json && !options.once && options.snapshotFiles.empty()) frame += '\n';
@@ -42,25 +42,26 @@ Snapshot joinFiles(const std::vector<std::string>& paths) {
   return join(std::move(all));
 }
 
-void move(View& view, Event event, size_t pageRows) {
-  if (event == Event::kNextView) view = {(view.page + 1) % View::kPages};
-  if (event == Event::kUp || event == Event::kPageUp) {
-    view.firstRow -= std::min(view.firstRow, event == Event::kUp ? 1 : pageRows);
+void move(View& view, TerminalEvent event, size_t pageRows) {
+  if (event == TerminalEvent::kNextView) view = {(view.page + 1) % View::kPages};
+  if (event == TerminalEvent::kUp || event == TerminalEvent::kPageUp) {
+    view.firstRow -= std::min(view.firstRow, event == TerminalEvent::kUp ? 1 : pageRows);
   }
-  if (event == Event::kDown || event == Event::kPageDown) view.firstRow += event == Event::kDown ? 1 : pageRows;
+  if (event == TerminalEvent::kDown || event == TerminalEvent::kPageDown)
+    view.firstRow += event == TerminalEvent::kDown ? 1 : pageRows;
 }
 
-void showLive(Sampler& sampler, const Options& options) {
+void showLive(Sampler& sampler, const TopOptions& options) {
   const Screen screen;
-  Events events(&screen);
+  TerminalEvents events(&screen);
   View view;
   Snapshot snapshot = sampler.take();
-  std::vector<Root> roots = findRoots(snapshot, options.stall);
+  std::vector<RootCause> roots = findRoots(snapshot, options.stall);
   for (Time next = SteadyClock().now() + kFirstFrameAfter;;) {
-    const Size size = terminalSize().value_or(Size{80, 24});
+    const TerminalSize size = terminalSize().value_or(TerminalSize{80, 24});
     screen.draw(screenFrame({snapshot, roots, options.stall}, view, size.columns, size.rows));
-    const Event event = events.waitUntil(next);
-    if (event == Event::kQuit) return;
+    const TerminalEvent event = events.waitUntil(next);
+    if (event == TerminalEvent::kQuit) return;
     move(view, event, std::max<size_t>(size.rows, 4) - 3);
     if (SteadyClock().now() < next) continue;
     snapshot = sampler.take();
@@ -69,7 +70,7 @@ void showLive(Sampler& sampler, const Options& options) {
   }
 }
 
-void printFrames(Sampler& sampler, const Options& options) {
+void printFrames(Sampler& sampler, const TopOptions& options) {
   sampler.take();  // rates need a sample before
   do {
     std::this_thread::sleep_for(fromSeconds(options.interval));
@@ -77,11 +78,12 @@ void printFrames(Sampler& sampler, const Options& options) {
   } while (!options.once);
 }
 
-void exportMetrics(Sampler& sampler, const Options& options) {
-  Events events(nullptr);  // so that no signal leaves a draft behind
+void exportMetrics(Sampler& sampler, const TopOptions& options) {
+  TerminalEvents events(nullptr);  // so that no signal leaves a draft behind
   const auto write = [&] { replaceFile(options.metricsFile, formatMetrics(sampler.take())); };
   write();
-  while (!options.once && events.waitUntil(SteadyClock().now() + fromSeconds(options.interval)) != Event::kQuit) {
+  while (!options.once &&
+         events.waitUntil(SteadyClock().now() + fromSeconds(options.interval)) != TerminalEvent::kQuit) {
     try {
       write();
     } catch (const Error& error) {
@@ -92,7 +94,7 @@ void exportMetrics(Sampler& sampler, const Options& options) {
 
 }  // namespace
 
-void run(const Options& options) {
+void run(const TopOptions& options) {
   if (!options.snapshotFiles.empty()) return print(joinFiles(options.snapshotFiles), options);
   const Environment environment = Environment::ofProcess();
   Sampler sampler(options.pids, std::string(environment.get("BRAID_SYSFS_ROOT")));

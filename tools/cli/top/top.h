@@ -6,7 +6,7 @@
 
 namespace braid::top {
 
-struct Options {
+struct TopOptions {
   double interval = 1;  // seconds
   double stall = 2;     // seconds
   bool once = false;
@@ -17,6 +17,6 @@ struct Options {
   std::vector<std::string> snapshotFiles;  // to join, in place of this host
 };
 
-void run(const Options& options);
+void run(const TopOptions& options);
 
 }  // namespace braid::top

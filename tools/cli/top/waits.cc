@@ -4,17 +4,17 @@
 #include <numeric>
 #include <span>
 
-#include "cli/shared/figures.h"
+#include "cli/shared/text.h"
 
 namespace braid::top {
 namespace {
 
-using Kind = Root::Kind;
+using Kind = RootCause::Kind;
 
 // A process, or something else that can hold one up.
-struct Node {
+struct WaitNode {
   Kind kind;  // if waits end here
-  std::vector<Who> who;
+  std::vector<ProcessId> who;
   std::string cause;
   std::vector<size_t> waitsFor;
   std::vector<size_t> waiters;
@@ -29,26 +29,26 @@ Kind kindOf(ProcessState state) {
 class WaitGraph {
  public:
   WaitGraph(const Snapshot& snapshot, double stall) : stall_(stall) {
-    for (const Process& process : snapshot.processes) nodeOf(process.who, kindOf(process.state));
+    for (const ProcessSnapshot& process : snapshot.processes) nodeOf(process.who, kindOf(process.state));
     // What a process that does not run was waiting for is no longer true.
-    for (const Process& process : snapshot.processes) {
+    for (const ProcessSnapshot& process : snapshot.processes) {
       if (process.state != ProcessState::kRunning) continue;
-      for (const Peer& peer : process.peers) {
+      for (const PeerSnapshot& peer : process.peers) {
         if (!peer.left) continue;
-        if (Node& node = nodes_[nodeOf(peer.who)]; node.kind == Kind::kUnseen) node.kind = Kind::kDead;
+        if (WaitNode& node = nodes_[nodeOf(peer.who)]; node.kind == Kind::kUnseen) node.kind = Kind::kDead;
       }
     }
-    for (const Process& process : snapshot.processes) {
+    for (const ProcessSnapshot& process : snapshot.processes) {
       if (process.state != ProcessState::kRunning) continue;
-      for (const Peer& peer : process.peers) addWaits(process.who, peer);
+      for (const PeerSnapshot& peer : process.peers) addWaits(process.who, peer);
     }
   }
 
-  std::vector<Root> roots() const {
+  std::vector<RootCause> roots() const {
     std::vector<std::pair<Kind, std::vector<size_t>>> ends;
     std::vector<size_t> unseen;
     for (const size_t end : deadEnds()) {
-      const Node& node = nodes_[end];
+      const WaitNode& node = nodes_[end];
       if (!node.waitsFor.empty()) {
         ends.emplace_back(Kind::kCycle, cycleThrough(end));
       } else if (node.kind == Kind::kUnseen) {
@@ -62,19 +62,19 @@ class WaitGraph {
     std::ranges::stable_sort(ends, {}, [&](auto& end) { return std::pair(end.first, -nodes_[end.second[0]].seconds); });
     ends.resize(std::min(ends.size(), kMostRoots));
 
-    std::vector<Root> roots;
+    std::vector<RootCause> roots;
     roots.reserve(ends.size());
     for (const auto& [kind, members] : ends) roots.push_back(rootOf(kind, members));
     return roots;
   }
 
  private:
-  size_t add(Node node) {
+  size_t add(WaitNode node) {
     nodes_.push_back(std::move(node));
     return nodes_.size() - 1;
   }
 
-  size_t nodeOf(const Who& who, Kind kind = Kind::kUnseen) {
+  size_t nodeOf(const ProcessId& who, Kind kind = Kind::kUnseen) {
     const auto [entry, isNew] = processes_.try_emplace(who.id, nodes_.size());
     return isNew ? add({kind, {who}}) : entry->second;
   }
@@ -85,7 +85,7 @@ class WaitGraph {
     nodes_[awaited].seconds = std::max(nodes_[awaited].seconds, seconds);
   }
 
-  void addWaits(const Who& who, const Peer& peer) {
+  void addWaits(const ProcessId& who, const PeerSnapshot& peer) {
     const bool failed = peer.failedConnections != 0;
     if (!failed && std::ranges::none_of(peer.waits, [&](auto wait) { return wait.seconds >= stall_; })) return;
     const size_t self = nodeOf(who);
@@ -161,12 +161,12 @@ class WaitGraph {
     return cycle;
   }
 
-  Root rootOf(Kind kind, const std::vector<size_t>& members) const {
-    Root root{.kind = kind, .cause = nodes_[members.front()].cause};
+  RootCause rootOf(Kind kind, const std::vector<size_t>& members) const {
+    RootCause root{.kind = kind, .cause = nodes_[members.front()].cause};
     std::vector<bool> seen(nodes_.size());
     std::vector<bool> direct(nodes_.size());
     for (const size_t member : members) {
-      const Node& node = nodes_[member];
+      const WaitNode& node = nodes_[member];
       root.who.insert(root.who.end(), node.who.begin(), node.who.end());
       root.seconds = std::max(root.seconds, node.seconds);
       seen[member] = true;
@@ -182,20 +182,20 @@ class WaitGraph {
   }
 
   double stall_;
-  std::vector<Node> nodes_;
+  std::vector<WaitNode> nodes_;
   std::map<std::string, size_t> processes_;
   std::map<size_t, size_t> gpus_;  // by process
 };
 
-std::string someOf(std::span<const Who> all, std::string_view separator = ", ", size_t most = 3) {
+std::string someOf(std::span<const ProcessId> all, std::string_view separator = ", ", size_t most = 3) {
   std::string list;
-  for (const Who& who : all.first(std::min(all.size(), most))) appendItem(list, nameOf(who), separator);
+  for (const ProcessId& who : all.first(std::min(all.size(), most))) appendItem(list, nameOf(who), separator);
   if (all.size() > most) appendItem(list, text("{} more", all.size() - most), separator);
   return list;
 }
 
-std::string headline(const Root& root) {
-  const Who& first = root.who.front();
+std::string headline(const RootCause& root) {
+  const ProcessId& first = root.who.front();
   const std::string name = first.rank ? text("{} (pid {})", nameOf(first), first.pid) : nameOf(first);
   switch (root.kind) {
     case Kind::kDead:
@@ -220,13 +220,13 @@ std::string headline(const Root& root) {
 
 }  // namespace
 
-std::vector<Root> findRoots(const Snapshot& snapshot, double stall) { return WaitGraph(snapshot, stall).roots(); }
+std::vector<RootCause> findRoots(const Snapshot& snapshot, double stall) { return WaitGraph(snapshot, stall).roots(); }
 
-std::string nameOf(const Who& who) {
+std::string nameOf(const ProcessId& who) {
   return who.rank ? text("rank {} on {}", *who.rank, who.host) : text("pid {} on {}", who.pid, who.host);
 }
 
-std::string describe(const Root& root) {
+std::string describe(const RootCause& root) {
   std::string words = headline(root);
   const std::span waiting(root.waiting);
   if (root.directly != 0) {

@@ -6,7 +6,7 @@
 namespace braid::top {
 
 // Where some waits end.
-struct Root {
+struct RootCause {
   // The most telling first.
   enum class Kind : uint8_t {
     kDead,
@@ -20,26 +20,26 @@ struct Root {
   };
 
   Kind kind = Kind::kAbsent;
-  std::vector<Who> who;
-  std::string cause;         // of a link, if known
-  std::vector<Who> waiting;  // for it, the nearest first
-  size_t directly = 0;       // of those
-  double seconds = 0;        // the longest wait that leads straight to it
+  std::vector<ProcessId> who;
+  std::string cause;               // of a link, if known
+  std::vector<ProcessId> waiting;  // for it, the nearest first
+  size_t directly = 0;             // of those
+  double seconds = 0;              // the longest wait that leads straight to it
 };
 
 inline constexpr std::array<std::string_view, 8> kRootKinds{"dead", "stopped", "stuck",  "link",
                                                             "gpu",  "cycle",   "absent", "unseen"};
-constexpr const auto& wordsFor(Root::Kind) { return kRootKinds; }
+constexpr const auto& wordsFor(RootCause::Kind) { return kRootKinds; }
 
 inline constexpr size_t kMostRoots = 64;
 
 // Of the waits that have lasted `stall` seconds. A process that does not run is a root even if nobody waits for it.
-std::vector<Root> findRoots(const Snapshot& snapshot, double stall);
+std::vector<RootCause> findRoots(const Snapshot& snapshot, double stall);
 
 // "rank 3 on gpu07", or by its pid.
-std::string nameOf(const Who& who);
+std::string nameOf(const ProcessId& who);
 
 // A sentence or two.
-std::string describe(const Root& root);
+std::string describe(const RootCause& root);
 
 }  // namespace braid::top

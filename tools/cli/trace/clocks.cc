@@ -33,15 +33,15 @@ std::vector<Bound> boundsOf(std::span<const Crossing> crossings, const std::vect
 }
 
 // Bellman and Ford's: lowers the senders' offsets, or raises the receivers', until all bounds hold to within `slack`.
-enum class Move { kSenders, kReceivers };
+enum class AdjustedSide { kSenders, kReceivers };
 
-bool settle(std::vector<double>& offsets, std::span<const Bound> bounds, double slack, Move move) {
+bool settle(std::vector<double>& offsets, std::span<const Bound> bounds, double slack, AdjustedSide move) {
   for (size_t pass = 0; pass <= offsets.size(); ++pass) {
     bool moved = false;
     for (const auto& [from, to, delay] : bounds) {
       // Also false between two that are unbounded, and for what is only rounding.
       if (!(offsets[from] - offsets[to] > delay + slack + 0.25)) continue;
-      if (move == Move::kSenders) {
+      if (move == AdjustedSide::kSenders) {
         offsets[from] = offsets[to] + delay + slack;
       } else {
         offsets[to] = offsets[from] - delay - slack;
@@ -53,23 +53,24 @@ bool settle(std::vector<double>& offsets, std::span<const Bound> bounds, double 
   return false;
 }
 
-struct Fit {
+struct ClockFit {
   std::vector<Correction> corrections;
   double slack = 0;  // by which a message may still arrive before it is sent
 };
 
-Fit fitOffsets(std::span<const Crossing> crossings, std::vector<Correction> corrections) {
+ClockFit fitOffsets(std::span<const Crossing> crossings, std::vector<Correction> corrections) {
   const std::vector<Bound> bounds = boundsOf(crossings, corrections);
   const size_t clocks = corrections.size();
   double slack = 0;
-  for (std::vector<double> trial(clocks); !settle(trial, bounds, slack, Move::kReceivers); trial.assign(clocks, 0)) {
+  for (std::vector<double> trial(clocks); !settle(trial, bounds, slack, AdjustedSide::kReceivers);
+       trial.assign(clocks, 0)) {
     slack = std::max(2 * slack, kLeastSlack);
   }
   std::vector<double> highest(clocks, kUnbounded);
   std::vector<double> lowest(clocks, -kUnbounded);
   highest[0] = lowest[0] = 0;
-  settle(highest, bounds, slack, Move::kSenders);
-  settle(lowest, bounds, slack, Move::kReceivers);
+  settle(highest, bounds, slack, AdjustedSide::kSenders);
+  settle(lowest, bounds, slack, AdjustedSide::kReceivers);
 
   std::vector<double> offsets(clocks);
   for (size_t i = 0; i < clocks; ++i) {
@@ -77,7 +78,7 @@ Fit fitOffsets(std::span<const Crossing> crossings, std::vector<Correction> corr
     offsets[i] = bounded ? (highest[i] + lowest[i]) / 2 : std::min(std::max(0.0, lowest[i]), highest[i]);
     corrections[i].doubt = bounded ? std::optional((highest[i] - lowest[i]) / 2 + slack) : std::nullopt;
   }
-  settle(offsets, bounds, slack, Move::kReceivers);
+  settle(offsets, bounds, slack, AdjustedSide::kReceivers);
   for (size_t i = 0; i < clocks; ++i) corrections[i].offset += offsets[i] - offsets[0];
   return {std::move(corrections), slack};
 }
@@ -89,8 +90,8 @@ std::vector<Correction> withDrift(std::span<const Crossing> crossings, size_t co
   };
   const double from = middleOf(crossings.first(count));
   const double span = middleOf(crossings.last(count)) - from;
-  const Fit early = fitOffsets(crossings.first(count), rough);
-  const Fit late = fitOffsets(crossings.last(count), rough);
+  const ClockFit early = fitOffsets(crossings.first(count), rough);
+  const ClockFit late = fitOffsets(crossings.last(count), rough);
   for (size_t i = 0; i < rough.size(); ++i) {
     const Correction& before = early.corrections[i];
     const Correction& after = late.corrections[i];
@@ -105,13 +106,13 @@ std::vector<Correction> withDrift(std::span<const Crossing> crossings, size_t co
 
 std::vector<Correction> alignClocks(size_t clocks, std::vector<Crossing> crossings) {
   if (clocks == 0) return {};
-  const Fit steady = fitOffsets(crossings, std::vector<Correction>(clocks));
+  const ClockFit steady = fitOffsets(crossings, std::vector<Correction>(clocks));
   if (steady.slack == 0) return steady.corrections;
 
   std::ranges::sort(crossings, {}, [&](const Crossing& c) { return steady.corrections[c.from].apply(c.sent); });
-  Fit best = steady;
+  ClockFit best = steady;
   for (size_t count = crossings.size() / 4; count >= 2 && best.slack > 0; count /= 4) {
-    Fit drifting = fitOffsets(crossings, withDrift(crossings, count, steady.corrections));
+    ClockFit drifting = fitOffsets(crossings, withDrift(crossings, count, steady.corrections));
     if (drifting.slack < best.slack) best = std::move(drifting);
   }
   return best.corrections;

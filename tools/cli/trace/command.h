@@ -24,7 +24,7 @@ class TraceCommand : public Command {
   }
 
  private:
-  trace::Options options_;
+  trace::TraceOptions options_;
 };
 
 }  // namespace braid::cli

@@ -6,28 +6,28 @@
 #include <tuple>
 #include <unordered_set>
 
-#include "cli/shared/figures.h"
+#include "cli/shared/text.h"
 
 namespace braid::trace {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Message = Timeline::Message;
+using TracedMessage = MergedTimeline::TracedMessage;
 using watch::MessageRecord;
 
 // A double keeps every nanosecond of a trace that is shorter than 11 days.
 double microseconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1000; }
 
-struct Span {
+struct StageSpan {
   size_t stage;
   int64_t from;
   int64_t to;
 };
 
 // Empty stages are left out. The wire's lasts at least 1 ns, for the flow to hold on to.
-std::vector<Span> spansOf(const Timeline& timeline, const Message& message) {
+std::vector<StageSpan> spansOf(const MergedTimeline& timeline, const TracedMessage& message) {
   const auto stamps = stampsOf(*message.record);
-  std::vector<Span> spans;
+  std::vector<StageSpan> spans;
   int64_t from = timeline.startOf(message);
   for (size_t stage = 0; stage < kStages; ++stage) {
     if (stamps[stage] == 0) continue;
@@ -69,7 +69,7 @@ Json sliceEvent(std::string_view name, size_t process, size_t thread, int64_t fr
 }
 
 // Slices on one row must not overlap. Messages come in the order of their starts.
-class Rows {
+class RowAllocator {
  public:
   size_t take(int64_t from, int64_t to) {
     for (; !busy_.empty() && busy_.top().first < from; busy_.pop()) free_.insert(busy_.top().second);
@@ -86,7 +86,7 @@ class Rows {
 
 class EventWriter {
  public:
-  EventWriter(const Timeline& timeline, const Selection& selection)
+  EventWriter(const MergedTimeline& timeline, const MessageSelection& selection)
       : timeline_(timeline), selected_(selection.begin(), selection.end()), lastThread_(timeline.files().size()) {
     for (size_t i = 0; i < timeline.files().size(); ++i) {
       add({{"ph", "M"},
@@ -97,14 +97,14 @@ class EventWriter {
   }
 
   // Those of one process, peer and direction.
-  void addGroup(std::span<const Message* const> messages) {
+  void addGroup(std::span<const TracedMessage* const> messages) {
     const MessageRecord& first = *messages.front()->record;
     const std::string title = text("{} {}", isSend(first) ? "to" : "from", timeline_.peerOf(first));
     const size_t process = messages.front()->file + 1;
     const size_t firstThread = lastThread_ + 1;
-    Rows rows;
-    for (const Message* message : messages) {
-      const std::vector<Span> spans = spansOf(timeline_, *message);
+    RowAllocator rows;
+    for (const TracedMessage* message : messages) {
+      const std::vector<StageSpan> spans = spansOf(timeline_, *message);
       const int64_t from = timeline_.startOf(*message);
       const int64_t to = spans.empty() ? from : spans.back().to;
       const size_t thread = firstThread + rows.take(from, to);
@@ -121,7 +121,7 @@ class EventWriter {
       Json whole = sliceEvent(name, process, thread, from, to);
       whole["args"] = argumentsOf(*message->record);
       add(whole);
-      for (const Span& span : spans) {
+      for (const StageSpan& span : spans) {
         Json stage = sliceEvent(stageName(first.direction, span.stage), process, thread, span.from, span.to);
         if (span.stage == kWireStage) addFlow(*message, stage);
         add(stage);
@@ -146,30 +146,32 @@ class EventWriter {
   void add(const Json& event) { appendItem(events_, event.dump(), ",\n"); }
 
   // Perfetto refuses a flow that ends before it starts.
-  void addFlow(const Message& message, Json& event) const {
+  void addFlow(const TracedMessage& message, Json& event) const {
     if (!selected_.contains(message.partner) || message.partner->record->firstSlice == 0) return;
     const bool sends = isSend(*message.record);
-    const Message& send = sends ? message : *message.partner;
-    const auto firstSliceOf = [&](const Message& end) { return timeline_.timeOf(end.file, end.record->firstSlice); };
+    const TracedMessage& send = sends ? message : *message.partner;
+    const auto firstSliceOf = [&](const TracedMessage& end) {
+      return timeline_.timeOf(end.file, end.record->firstSlice);
+    };
     if (firstSliceOf(*send.partner) <= firstSliceOf(send)) return;
     event["bind_id"] = text("0x{:x}", &send - timeline_.messages().data() + 1);
     event[sends ? "flow_out" : "flow_in"] = true;
   }
 
-  const Timeline& timeline_;
-  const std::unordered_set<const Message*> selected_;
+  const MergedTimeline& timeline_;
+  const std::unordered_set<const TracedMessage*> selected_;
   size_t lastThread_;  // numbered after the processes, whose numbers would make them main threads
   std::string events_;
 };
 
 }  // namespace
 
-std::string formatPerfetto(const Timeline& timeline, Selection selection) {
-  const auto groupOf = [](const Message* message) {
+std::string formatPerfetto(const MergedTimeline& timeline, MessageSelection selection) {
+  const auto groupOf = [](const TracedMessage* message) {
     return std::tuple(message->file, message->record->peerRank, message->record->peerProcess,
                       message->record->direction);
   };
-  std::ranges::sort(selection, {}, [&](const Message* m) { return std::pair(groupOf(m), timeline.startOf(*m)); });
+  std::ranges::sort(selection, {}, [&](const TracedMessage* m) { return std::pair(groupOf(m), timeline.startOf(*m)); });
   EventWriter writer(timeline, selection);
   for (auto first = selection.begin(); first != selection.end();) {
     const auto last =

@@ -7,9 +7,9 @@ namespace braid::trace {
 
 inline constexpr int kTraceSchema = 1;
 
-using Selection = std::vector<const Timeline::Message*>;
+using MessageSelection = std::vector<const MergedTimeline::TracedMessage*>;
 
 // A process for each file, with as many rows for each peer and direction as it had messages under way.
-std::string formatPerfetto(const Timeline& timeline, Selection selection);
+std::string formatPerfetto(const MergedTimeline& timeline, MessageSelection selection);
 
 }  // namespace braid::trace

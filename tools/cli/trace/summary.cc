@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cli/shared/figures.h"
+#include "cli/shared/text.h"
 
 namespace braid::trace {
 namespace {
@@ -43,11 +43,11 @@ double percentileOf(std::vector<double>& values, double share) {
   return *nth;
 }
 
-std::string stageTable(const Selection& selection, Direction direction) {
+std::string stageTable(const MessageSelection& selection, Direction direction) {
   std::array<std::vector<double>, kStages> stages;
   double total = 0;
   double bytes = 0;
-  for (const Timeline::Message* message : selection) {
+  for (const MergedTimeline::TracedMessage* message : selection) {
     if (message->record->direction != direction || isUnfinished(*message->record)) continue;
     const auto times = stageTimesOf(*message->record);
     for (size_t stage = 0; stage < kStages; ++stage) stages[stage].push_back(times[stage]);
@@ -70,10 +70,10 @@ std::string stageTable(const Selection& selection, Direction direction) {
 }
 
 // A send that waits for a buffer is held up by its receiver, and a receive by a sender that has not yet offered.
-std::string latecomers(const Timeline& timeline, const Selection& selection) {
+std::string latecomers(const MergedTimeline& timeline, const MessageSelection& selection) {
   std::map<uint64_t, std::pair<double, const MessageRecord*>> byPeer;
   double total = 0;
-  for (const Timeline::Message* message : selection) {
+  for (const MergedTimeline::TracedMessage* message : selection) {
     const MessageRecord& record = *message->record;
     double waited = isSend(record) ? stageTimesOf(record)[0] : 0;
     if (!isSend(record) && message->partner) {
@@ -93,11 +93,11 @@ std::string latecomers(const Timeline& timeline, const Selection& selection) {
   return listed(text("Messages waited {} in all for a peer to come:", timeText(total)), std::move(lines));
 }
 
-std::string unfinished(const Timeline& timeline, Selection selection) {
+std::string unfinished(const MergedTimeline& timeline, MessageSelection selection) {
   std::erase_if(selection, [](auto* message) { return !isUnfinished(*message->record); });
   std::ranges::stable_sort(selection, {}, [&](auto* message) { return timeline.startOf(*message); });
   std::vector<std::string> lines;
-  for (const Timeline::Message* message : selection) {
+  for (const MergedTimeline::TracedMessage* message : selection) {
     const MessageRecord& record = *message->record;
     lines.push_back(text("{}, {} {} since {:.6f} s: {}", nameOf(timeline.files()[message->file]),
                          isSend(record) ? "sending to" : "receiving from", timeline.peerOf(record),
@@ -107,8 +107,8 @@ std::string unfinished(const Timeline& timeline, Selection selection) {
   return listed("Unfinished, the oldest first:", std::move(lines));
 }
 
-std::string clockReport(const Timeline& timeline) {
-  std::vector<Timeline::HostClock> clocks(timeline.clocks().begin() + 1, timeline.clocks().end());
+std::string clockReport(const MergedTimeline& timeline) {
+  std::vector<MergedTimeline::HostClock> clocks(timeline.clocks().begin() + 1, timeline.clocks().end());
   std::ranges::stable_sort(clocks, std::greater(),
                            [](auto& clock) { return clock.correction.doubt.value_or(HUGE_VAL); });
   std::vector<std::string> lines;
@@ -119,7 +119,7 @@ std::string clockReport(const Timeline& timeline) {
     lines.push_back(correction.doubt ? text("{}, give or take {}", line, timeText(*correction.doubt))
                                      : text("{}: only as good as its wall clock, with no messages both ways", host));
   }
-  const size_t backwards = std::ranges::count_if(timeline.messages(), [&](const Timeline::Message& send) {
+  const size_t backwards = std::ranges::count_if(timeline.messages(), [&](const MergedTimeline::TracedMessage& send) {
     return isSend(*send.record) && send.partner && send.partner->record->firstSlice != 0 &&
            timeline.timeOf(send.partner->file, send.partner->record->firstSlice) <
                timeline.timeOf(send.file, send.record->firstSlice);
@@ -130,9 +130,9 @@ std::string clockReport(const Timeline& timeline) {
   return listed(text("Clocks, against {}'s:", plainAscii(timeline.clocks().front().host)), std::move(lines));
 }
 
-std::string gaps(const Timeline& timeline) {
+std::string gaps(const MergedTimeline& timeline) {
   std::vector<std::string> lines;
-  for (const TraceFile& file : timeline.files()) {
+  for (const LoadedTrace& file : timeline.files()) {
     const watch::TraceHeader& header = file.header;
     std::string line;
     if (file.truncated) appendItem(line, "the file is cut short");
@@ -150,7 +150,7 @@ std::string gaps(const Timeline& timeline) {
 
 }  // namespace
 
-std::string formatSummary(const Timeline& timeline, const Selection& selection) {
+std::string formatSummary(const MergedTimeline& timeline, const MessageSelection& selection) {
   return stageTable(selection, Direction::kSend) + stageTable(selection, Direction::kReceive) +
          latecomers(timeline, selection) + unfinished(timeline, selection) + clockReport(timeline) + gaps(timeline);
 }

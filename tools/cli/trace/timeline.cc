@@ -15,8 +15,8 @@ watch::Stamp firstStampOf(const watch::MessageRecord& record) {
 
 }  // namespace
 
-Timeline::Timeline(std::vector<TraceFile> files) : files_(std::move(files)) {
-  std::ranges::stable_sort(files_, {}, [](const TraceFile& file) {
+MergedTimeline::MergedTimeline(std::vector<LoadedTrace> files) : files_(std::move(files)) {
+  std::ranges::stable_sort(files_, {}, [](const LoadedTrace& file) {
     return std::tuple(file.header.self.rank, file.header.self.host.view(), file.header.self.pid);
   });
   for (size_t i = 0; i < files_.size(); ++i) {
@@ -28,10 +28,10 @@ Timeline::Timeline(std::vector<TraceFile> files) : files_(std::move(files)) {
   align();
 }
 
-void Timeline::findClocks() {
+void MergedTimeline::findClocks() {
   const int64_t sharedWall = files_.front().header.started.wall;
   std::map<std::string_view, size_t> known;
-  for (const TraceFile& file : files_) {
+  for (const LoadedTrace& file : files_) {
     const watch::TraceHeader& header = file.header;
     const std::string_view host = header.self.host.view();
     const auto [entry, isNew] =
@@ -41,14 +41,14 @@ void Timeline::findClocks() {
   }
 }
 
-void Timeline::match() {
-  const auto keyOf = [](const Message& message) {
+void MergedTimeline::match() {
+  const auto keyOf = [](const TracedMessage& message) {
     return std::tuple(message.record->connection, message.record->tag, message.record->ordinal);
   };
-  std::ranges::sort(messages_, {}, [&](const Message& m) { return std::pair(keyOf(m), m.record->direction); });
+  std::ranges::sort(messages_, {}, [&](const TracedMessage& m) { return std::pair(keyOf(m), m.record->direction); });
   for (size_t i = 1; i < messages_.size(); ++i) {
-    Message& send = messages_[i - 1];
-    Message& receive = messages_[i];
+    TracedMessage& send = messages_[i - 1];
+    TracedMessage& receive = messages_[i];
     if (keyOf(send) != keyOf(receive) || send.record->ordinal == watch::MessageRecord::kNoOrdinal) continue;
     if (!isSend(*send.record) || isSend(*receive.record)) continue;
     send.partner = &receive;
@@ -56,11 +56,11 @@ void Timeline::match() {
   }
 }
 
-void Timeline::align() {
+void MergedTimeline::align() {
   std::vector<Crossing> crossings;
-  for (const Message& send : messages_) {
+  for (const TracedMessage& send : messages_) {
     if (!isSend(*send.record) || !send.partner) continue;
-    const Message& receive = *send.partner;
+    const TracedMessage& receive = *send.partner;
     if (clockOfFile_[send.file] == clockOfFile_[receive.file]) continue;
     if (send.record->firstSlice == 0 || receive.record->firstSlice == 0) continue;
     crossings.push_back({clockOfFile_[send.file], clockOfFile_[receive.file],
@@ -76,24 +76,26 @@ void Timeline::align() {
   }
 }
 
-double Timeline::readingOf(size_t file, watch::Stamp stamp) const {
+double MergedTimeline::readingOf(size_t file, watch::Stamp stamp) const {
   return static_cast<double>(stamp + clocks_[clockOfFile_[file]].shift);
 }
 
-int64_t Timeline::timeOf(size_t file, watch::Stamp stamp) const {
+int64_t MergedTimeline::timeOf(size_t file, watch::Stamp stamp) const {
   const double time = clocks_[clockOfFile_[file]].correction.apply(readingOf(file, stamp)) - origin_;
   return std::llround(std::clamp(time, 0.0, static_cast<double>(kLatestStamp)));
 }
 
-int64_t Timeline::startOf(const Message& message) const { return timeOf(message.file, firstStampOf(*message.record)); }
+int64_t MergedTimeline::startOf(const TracedMessage& message) const {
+  return timeOf(message.file, firstStampOf(*message.record));
+}
 
-int64_t Timeline::endOf(const Message& message) const {
+int64_t MergedTimeline::endOf(const TracedMessage& message) const {
   const watch::Stamp last = stampsOf(*message.record)[lastStampOf(*message.record)];
   return timeOf(message.file,
                 isUnfinished(*message.record) ? std::max(last, files_[message.file].header.flushed.steady) : last);
 }
 
-std::string Timeline::peerOf(const watch::MessageRecord& record) const {
+std::string MergedTimeline::peerOf(const watch::MessageRecord& record) const {
   if (const auto known = fileOfProcess_.find(record.peerProcess); known != fileOfProcess_.end()) {
     return nameOf(files_[known->second]);
   }

@@ -9,12 +9,12 @@
 
 namespace braid::trace {
 
-class Timeline {
+class MergedTimeline {
  public:
-  struct Message {
+  struct TracedMessage {
     size_t file;
     const watch::MessageRecord* record;
-    const Message* partner = nullptr;
+    const TracedMessage* partner = nullptr;
   };
 
   // What the processes of one running kernel share.
@@ -25,19 +25,19 @@ class Timeline {
   };
 
   // At least one.
-  explicit Timeline(std::vector<TraceFile> files);
-  Timeline(const Timeline&) = delete;
-  Timeline& operator=(const Timeline&) = delete;
+  explicit MergedTimeline(std::vector<LoadedTrace> files);
+  MergedTimeline(const MergedTimeline&) = delete;
+  MergedTimeline& operator=(const MergedTimeline&) = delete;
 
-  const std::vector<TraceFile>& files() const { return files_; }  // by rank
-  const std::vector<Message>& messages() const { return messages_; }
+  const std::vector<LoadedTrace>& files() const { return files_; }  // by rank
+  const std::vector<TracedMessage>& messages() const { return messages_; }
   const std::vector<HostClock>& clocks() const { return clocks_; }
 
   // Nanoseconds since the earliest message began.
   int64_t timeOf(size_t file, watch::Stamp stamp) const;
-  int64_t startOf(const Message& message) const;
+  int64_t startOf(const TracedMessage& message) const;
   // An unfinished message lasts until its file's last write.
-  int64_t endOf(const Message& message) const;
+  int64_t endOf(const TracedMessage& message) const;
 
   std::string peerOf(const watch::MessageRecord& record) const;
 
@@ -47,8 +47,8 @@ class Timeline {
   void align();
   double readingOf(size_t file, watch::Stamp stamp) const;
 
-  std::vector<TraceFile> files_;
-  std::vector<Message> messages_;
+  std::vector<LoadedTrace> files_;
+  std::vector<TracedMessage> messages_;
   std::vector<HostClock> clocks_;
   std::vector<size_t> clockOfFile_;
   std::map<uint64_t, size_t> fileOfProcess_;

@@ -4,9 +4,8 @@
 #include <filesystem>
 #include <set>
 
-#include "cli/shared/figures.h"
+#include "cli/shared/files.h"
 #include "cli/shared/text.h"
-#include "cli/shared/whole_file.h"
 #include "cli/trace/summary.h"
 #include "common/clock.h"
 #include "common/error.h"
@@ -19,7 +18,7 @@ namespace fs = std::filesystem;
 constexpr size_t kMostFiles = 4096;
 constexpr size_t kMostMessages = size_t{16} << 20;  // of all files together, which is 2 GiB
 
-std::vector<std::string> filesIn(const Options& options) {
+std::vector<std::string> filesIn(const TraceOptions& options) {
   std::set<std::string> files;
   for (const std::string& path : options.paths) {
     std::error_code failure;
@@ -45,7 +44,7 @@ std::vector<std::string> filesIn(const Options& options) {
   return {files.begin(), files.end()};
 }
 
-TraceFile load(const std::string& path, size_t mostMessages) {
+LoadedTrace load(const std::string& path, size_t mostMessages) {
   const auto checkStart = [](std::string_view start) {
     if (start.size() >= sizeof(watch::TraceHeader)) readTrace(std::as_bytes(std::span(start)));
   };
@@ -54,33 +53,33 @@ TraceFile load(const std::string& path, size_t mostMessages) {
 }
 
 // Of two copies of one process's file, the longer holds.
-std::vector<TraceFile> withoutCopies(std::vector<TraceFile> files) {
-  std::ranges::stable_sort(files, std::greater(), [](const TraceFile& file) { return file.messages.size(); });
+std::vector<LoadedTrace> withoutCopies(std::vector<LoadedTrace> files) {
+  std::ranges::stable_sort(files, std::greater(), [](const LoadedTrace& file) { return file.messages.size(); });
   std::set<uint64_t> seen;
-  std::erase_if(files, [&](const TraceFile& file) { return !seen.insert(file.header.self.process).second; });
+  std::erase_if(files, [&](const LoadedTrace& file) { return !seen.insert(file.header.self.process).second; });
   return files;
 }
 
 // Those that end last come first, since that is where a hang is.
-Selection select(const Timeline& timeline, const Options& options) {
-  std::vector<std::pair<int64_t, const Timeline::Message*>> ends;
-  for (const Timeline::Message& message : timeline.messages()) {
+MessageSelection select(const MergedTimeline& timeline, const TraceOptions& options) {
+  std::vector<std::pair<int64_t, const MergedTimeline::TracedMessage*>> ends;
+  for (const MergedTimeline::TracedMessage& message : timeline.messages()) {
     const Duration end(timeline.endOf(message));
     if (end < fromSeconds(options.from) || Duration(timeline.startOf(message)) > fromSeconds(options.to)) continue;
     ends.emplace_back(isUnfinished(*message.record) ? INT64_MAX : end.count(), &message);
   }
   std::ranges::sort(ends, std::greater());
-  Selection selection;
+  MessageSelection selection;
   selection.reserve(ends.size());
   for (const auto& [end, message] : ends) selection.push_back(message);
   return selection;
 }
 
-std::string stretchOf(const Timeline& timeline, const Selection& selection) {
+std::string stretchOf(const MergedTimeline& timeline, const MessageSelection& selection) {
   if (selection.empty()) return "no messages";
   int64_t from = INT64_MAX;
   int64_t to = 0;
-  for (const Timeline::Message* message : selection) {
+  for (const MergedTimeline::TracedMessage* message : selection) {
     from = std::min(from, timeline.startOf(*message));
     to = std::max(to, timeline.endOf(*message));
   }
@@ -90,9 +89,9 @@ std::string stretchOf(const Timeline& timeline, const Selection& selection) {
 
 }  // namespace
 
-bool run(const Options& options) {
+bool run(const TraceOptions& options) {
   const std::vector<std::string> paths = filesIn(options);
-  std::vector<TraceFile> files;
+  std::vector<LoadedTrace> files;
   for (const std::string& path : paths) {
     try {
       files.push_back(load(path, kMostMessages / paths.size()));
@@ -103,9 +102,10 @@ bool run(const Options& options) {
   if (files.empty()) throw Error(Fault::kUsage, "no trace could be read");
   const bool allRead = files.size() == paths.size();
 
-  const Timeline timeline(withoutCopies(std::move(files)));
-  const Selection selection = select(timeline, options);
-  const Selection written(selection.begin(), selection.begin() + std::min<size_t>(selection.size(), options.most));
+  const MergedTimeline timeline(withoutCopies(std::move(files)));
+  const MessageSelection selection = select(timeline, options);
+  const MessageSelection written(selection.begin(),
+                                 selection.begin() + std::min<size_t>(selection.size(), options.most));
   replaceFile(options.output, formatPerfetto(timeline, written));
 
   std::string report =

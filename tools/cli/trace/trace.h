@@ -6,7 +6,7 @@
 
 namespace braid::trace {
 
-struct Options {
+struct TraceOptions {
   std::vector<std::string> paths;  // files and folders
   std::string output = "braid-trace.json";
   double from = 0;  // seconds since the earliest message
@@ -15,6 +15,6 @@ struct Options {
 };
 
 // False if a file had to be left out.
-bool run(const Options& options);
+bool run(const TraceOptions& options);
 
 }  // namespace braid::trace

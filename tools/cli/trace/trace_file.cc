@@ -64,8 +64,8 @@ void dropRepeats(std::vector<MessageRecord>& messages) {
 
 }  // namespace
 
-TraceFile readTrace(std::span<const std::byte> bytes, size_t mostMessages) {
-  TraceFile file{headerOf(bytes)};
+LoadedTrace readTrace(std::span<const std::byte> bytes, size_t mostMessages) {
+  LoadedTrace file{headerOf(bytes)};
   const std::span<const std::byte> records = bytes.subspan(sizeof file.header);
   const size_t count = records.size() / sizeof(MessageRecord);
   file.truncated =
@@ -88,7 +88,7 @@ TraceFile readTrace(std::span<const std::byte> bytes, size_t mostMessages) {
   return file;
 }
 
-std::string nameOf(const TraceFile& file) {
+std::string nameOf(const LoadedTrace& file) {
   const watch::Identity& self = file.header.self;
   return self.rank >= 0 ? text("rank {} on {}", self.rank, self.host.view())
                         : text("pid {} on {}", self.pid, self.host.view());

@@ -14,7 +14,7 @@ inline constexpr size_t kMostTraceBytes = (size_t{4} << 30) + sizeof(watch::Trac
 // Every stamp is from 0 to this, and the wall clock is at most 4 times that, so that sums of a few cannot overflow.
 inline constexpr watch::Stamp kLatestStamp = watch::Stamp{1} << 60;
 
-struct TraceFile {
+struct LoadedTrace {
   watch::TraceHeader header;
   std::vector<watch::MessageRecord> messages;  // each once, in the order of writing; stamps never go backwards
   bool truncated = false;
@@ -23,9 +23,9 @@ struct TraceFile {
 };
 
 // Reads as far as the bytes go. Throws Error if they have no whole header of this version, or are too many.
-TraceFile readTrace(std::span<const std::byte> bytes, size_t mostMessages = SIZE_MAX);
+LoadedTrace readTrace(std::span<const std::byte> bytes, size_t mostMessages = SIZE_MAX);
 
 // "rank 3 on gpu07", or by its pid.
-std::string nameOf(const TraceFile& file);
+std::string nameOf(const LoadedTrace& file);
 
 }  // namespace braid::trace

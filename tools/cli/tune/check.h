@@ -7,8 +7,8 @@
 namespace braid::tune {
 
 // One collective of one size.
-struct Verdict {
-  struct Time {
+struct ChoiceComparison {
+  struct ChoiceTime {
     tuner::Choice choice;
     double us;
   };
@@ -18,24 +18,25 @@ struct Verdict {
 
   tuner::Op op;
   uint64_t bytes;
-  Time nccl;
-  Time tuned;
-  Time best;
+  ChoiceTime nccl;
+  ChoiceTime tuned;
+  ChoiceTime best;
   double ncclSlowestUs;
 };
 
-struct Check {
+struct ProfileCheck {
   tuner::Shape shape;
-  std::vector<Verdict> verdicts;
+  std::vector<ChoiceComparison> comparisons;
   std::vector<tuner::Table> tables;
   // Relative, for every point of the tables that the profile can price.
   std::vector<double> modelErrors;
   std::vector<double> curveErrors;  // of the S-curves alone
 };
 
-Check check(Stand& stand, const tuner::Tuning& tuning, const Options& options, const Progress& progress);
+ProfileCheck check(Testbed& testbed, const tuner::Tuning& tuning, const TuneOptions& options,
+                   const ProgressLog& progress);
 
-std::string formatTable(const Check& check);
-std::string formatJson(const Check& check);
+std::string formatTable(const ProfileCheck& check);
+std::string formatJson(const ProfileCheck& check);
 
 }  // namespace braid::tune

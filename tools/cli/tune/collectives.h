@@ -6,24 +6,24 @@
 
 namespace braid::tune {
 
-class Collectives {
+class CollectiveLibrary {
  public:
   // Throws if this host has none.
-  static Library load();
+  static SharedLibrary load();
 
   // All ranks of the communicator make theirs together.
-  Collectives(const Nccl& nccl, const Gpu& gpu);
+  CollectiveLibrary(const Nccl& nccl, const RankGpu& gpu);
   // Not in a destructor, which after a failure would wait for a kernel that never ends.
   void close() const;
 
-  std::vector<std::string> contenders() const;
+  std::vector<std::string> librarySchedules() const;
   void enqueue(const std::string& schedule, size_t floatsEach) const;
 
  private:
   void check(braidResult_t result) const;
 
-  Library library_;
-  const Gpu& gpu_;
+  SharedLibrary library_;
+  const RankGpu& gpu_;
   braidComm_t comm_ = nullptr;
   decltype(braidScheduleFind)* find_ = library_.find<decltype(braidScheduleFind)>("braidScheduleFind");
   decltype(braidScheduleRun)* run_ = library_.find<decltype(braidScheduleRun)>("braidScheduleRun");

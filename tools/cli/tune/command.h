@@ -55,7 +55,7 @@ class TuneCommand : public Command {
   }
 
  private:
-  tune::Options options_;
+  tune::TuneOptions options_;
   std::vector<std::string> ops_;
   int timeoutSeconds_ = 120;
 };

@@ -18,7 +18,7 @@ constexpr int kSweeps = 20'000;
 constexpr double kMostGigabytesPerSecond = 1e6;  // for sizes too small to show a bandwidth
 
 // Least squares with no negative unknown, by coordinate descent on the normal equations.
-class Fit {
+class LeastSquares {
  public:
   // Each row is divided by its time, so that a microsecond's collective weighs as much as a second's.
   void add(const Terms& terms, double us) {
@@ -54,11 +54,11 @@ double rounded(double value) {
 }
 
 std::vector<tuner::Curve> fitCurves(std::span<const tuner::Table> tables) {
-  std::map<std::tuple<tuner::Span, tuner::Op, std::optional<tuner::Method>>, Fit> fits;
+  std::map<std::tuple<tuner::Span, tuner::Op, std::optional<tuner::Method>>, LeastSquares> fits;
   const uint64_t chunkBytes = tuner::Curve().chunkBytes;
   for (const tuner::Table& table : tables) {
     if (table.shape.span == tuner::Span::kInside || !table.schedule.empty()) continue;
-    Fit& fit = fits[{table.shape.span, table.op, table.method}];
+    LeastSquares& fit = fits[{table.shape.span, table.op, table.method}];
     for (const tuner::Point& point : table.points) {
       const auto work = tuner::Work::of(table.op, table.method, table.shape, point.bytes, chunkBytes);
       fit.add({1, work.roundTrips, work.chunks, work.wireBytes}, point.us);

@@ -12,7 +12,7 @@ ncclResult_t nccl::openTuner(const tuner::Layout& layout, ncclDebugLogger_t /*lo
 
 std::optional<tuner::Choice> nccl::advise(void* context, const tuner::Call& /*call*/,
                                           const tuner::Offer& offer) noexcept {
-  auto& forcing = *static_cast<tune::Forcing*>(context);
+  auto& forcing = *static_cast<tune::ForcingTuner*>(context);
   forcing.offer = offer;
   return forcing.choice && offer.has(forcing.choice->method) ? forcing.choice : std::nullopt;
 }

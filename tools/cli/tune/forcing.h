@@ -7,14 +7,14 @@
 namespace braid::tune {
 
 // NCCL calls a tuner from the thread that calls NCCL, or from one that this thread waits for.
-struct Forcing {
+struct ForcingTuner {
   std::optional<tuner::Layout> layout;
   tuner::Offer offer;  // the latest
   std::optional<tuner::Choice> choice;
 };
 
-inline Forcing& forcing() {
-  static Forcing only;
+inline ForcingTuner& forcing() {
+  static ForcingTuner only;
   return only;
 }
 

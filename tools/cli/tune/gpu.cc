@@ -6,7 +6,8 @@ namespace braid::tune {
 
 namespace cu = gpu::cu;
 
-Gpu::Gpu(int placeOnHost, uint64_t bufferBytes) : cuda_("libcuda.so.1", "braid tune needs a GPU and its driver") {
+RankGpu::RankGpu(int placeOnHost, uint64_t bufferBytes)
+    : cuda_("libcuda.so.1", "braid tune needs a GPU and its driver") {
   int count = 0;
   int device = 0;
   cu::Context context = nullptr;
@@ -21,7 +22,7 @@ Gpu::Gpu(int placeOnHost, uint64_t bufferBytes) : cuda_("libcuda.so.1", "braid t
   for (cu::Address* buffer : {&input_, &output_}) call("cuMemAlloc_v2", buffer, size_t{bufferBytes});
 }
 
-std::chrono::nanoseconds Gpu::time(const std::function<void()>& enqueue, const std::function<void()>& meanwhile) {
+std::chrono::nanoseconds RankGpu::time(const std::function<void()>& enqueue, const std::function<void()>& meanwhile) {
   call("cuEventRecord", start_, stream_);
   enqueue();
   call("cuEventRecord", end_, stream_);
@@ -38,7 +39,7 @@ std::chrono::nanoseconds Gpu::time(const std::function<void()>& enqueue, const s
   return std::chrono::round<std::chrono::nanoseconds>(std::chrono::duration<double, std::milli>(milliseconds));
 }
 
-void Gpu::check(cu::Result result, const char* name) const {
+void RankGpu::check(cu::Result result, const char* name) const {
   if (result == cu::kSuccess) return;
   const char* error = nullptr;
   cuda_.find<cu::Result(cu::Result, const char**)>("cuGetErrorName")(result, &error);

@@ -1,19 +1,42 @@
 // One rank's GPU, through the driver API, so that the build needs no CUDA.
 #pragma once
 
+#include <dlfcn.h>
+
 #include <chrono>
 #include <functional>
+#include <string>
 
-#include "cli/tune/library.h"
 #include "common/cuda/driver.h"
+#include "common/error.h"
 
 namespace braid::tune {
 
+// A library that stays loaded, as CUDA and NCCL expect.
+class SharedLibrary {
+ public:
+  SharedLibrary(std::string file, std::string_view fix)
+      : file_(std::move(file)), handle_(::dlopen(file_.c_str(), RTLD_NOW)) {
+    if (handle_ == nullptr) throw Error(Fault::kUsage, "cannot load {}; {}", ::dlerror(), fix);
+  }
+
+  template <typename Signature>
+  Signature* find(const char* name) const {
+    void* const function = ::dlsym(handle_, name);
+    if (function == nullptr) throw Error(Fault::kUsage, "{} has no {}; use a newer one", file_, name);
+    return reinterpret_cast<Signature*>(function);
+  }
+
+ private:
+  std::string file_;
+  void* handle_;
+};
+
 // It lives as long as its process, whose end frees what it holds.
-class Gpu {
+class RankGpu {
  public:
   // The ranks of a host take its visible GPUs in turn.
-  Gpu(int placeOnHost, uint64_t bufferBytes);
+  RankGpu(int placeOnHost, uint64_t bufferBytes);
 
   void* input() const { return reinterpret_cast<void*>(input_); }
   void* output() const { return reinterpret_cast<void*>(output_); }
@@ -30,7 +53,7 @@ class Gpu {
   }
   void check(gpu::cu::Result result, const char* name) const;
 
-  Library cuda_;
+  SharedLibrary cuda_;
   gpu::cu::Address input_ = 0;
   gpu::cu::Address output_ = 0;
   gpu::cu::Stream stream_ = nullptr;

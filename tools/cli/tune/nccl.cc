@@ -19,7 +19,7 @@ std::string nameOfVersion(int code) { return text("{}.{}.{}", code / 10000, code
 
 uint64_t bufferBytesFor(uint64_t bytes, int ranks) { return std::max(bytes, kAlignment * ranks); }
 
-Nccl::Nccl(const std::string& file, Gpu& gpu)
+Nccl::Nccl(const std::string& file, RankGpu& gpu)
     : library_(file, "give --nccl the path of the libnccl.so.2 that your jobs use"), gpu_(gpu) {
   check(library_.find<int(int*)>("ncclGetVersion")(&version_));
   if (version_ < kOldestNccl)

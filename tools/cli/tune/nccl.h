@@ -15,7 +15,7 @@ inline constexpr int kFloat = 7;  // as an ncclDataType_t
 // It has one communicator at a time.
 class Nccl {
  public:
-  Nccl(const std::string& file, Gpu& gpu);
+  Nccl(const std::string& file, RankGpu& gpu);
 
   int version() const { return version_; }
   ncclComm* comm() const { return comm_; }
@@ -38,8 +38,8 @@ class Nccl {
   void enqueueAllToAll(size_t countEach) const;
   void check(int result) const;
 
-  Library library_;
-  Gpu& gpu_;
+  SharedLibrary library_;
+  RankGpu& gpu_;
   int version_ = 0;
   Comm comm_ = nullptr;
   int ranks_ = 0;

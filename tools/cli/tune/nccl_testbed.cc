@@ -13,12 +13,12 @@ namespace {
 using codec::decode;
 using codec::encode;
 
-std::string encodeRun(const Trial& trial) {
-  return encode(Run{static_cast<int>(trial.op), trial.bytes, trial.choice ? trial.choice->method.index() : -1,
-                    trial.choice ? trial.choice->channels : 0, trial.iterations, trial.schedule});
+std::string encodeRun(const TimedTrial& trial) {
+  return encode(TrialRequest{static_cast<int>(trial.op), trial.bytes, trial.choice ? trial.choice->method.index() : -1,
+                             trial.choice ? trial.choice->channels : 0, trial.iterations, trial.schedule});
 }
 
-std::string describe(const Trial& trial) {
+std::string describe(const TimedTrial& trial) {
   return text("running {} of {} bytes with {}", nameOf(trial.op), trial.bytes,
               trial.choice             ? nameOf(*trial.choice)
               : trial.schedule.empty() ? "NCCL's choice"
@@ -28,7 +28,7 @@ std::string describe(const Trial& trial) {
 }  // namespace
 
 // A launcher may deal its ranks round the hosts, so they are sorted by host.
-NcclTestbed::NcclTestbed(ranks::Coordinator& coordinator, const Options& options)
+NcclTestbed::NcclTestbed(ranks::Coordinator& coordinator, const TuneOptions& options)
     : coordinator_(coordinator), options_(options), everyone_(coordinator.size()) {
   std::iota(everyone_.begin(), everyone_.end(), 0);
   std::map<std::string, std::vector<int>> ranksOn;
@@ -42,33 +42,34 @@ NcclTestbed::NcclTestbed(ranks::Coordinator& coordinator, const Options& options
 
 int NcclTestbed::restart(const Variables& variables) {
   stopWorkers();
-  Start start{.nccl = options_.nccl, .bufferBytes = bufferBytesFor(options_.maxBytes, ranks())};
+  WorkerConfig start{.nccl = options_.nccl, .bufferBytes = bufferBytesFor(options_.maxBytes, ranks())};
   for (const auto& [name, value] : variables) start.variables.push_back(text("{}={}", name, value));
   for (const int rank : everyone_) {
     start.placeOnHost = placeOnHost_[rank];
-    send(rank, Order::kStart, encode(start));
+    send(rank, TuneRequest::kStart, encode(start));
   }
   working_ = true;
   return decode<int>(gather(everyone_, "starting CUDA").front());
 }
 
 tuner::Layout NcclTestbed::join(std::span<const int> members) {
-  ask(members_, Order::kLeave, {}, "destroying a communicator");
+  ask(members_, TuneRequest::kLeave, {}, "destroying a communicator");
   members_.clear();
   for (const int member : members) members_.push_back(everyone_[member]);
-  Seat seat{ask({members_.data(), 1}, Order::kMakeId, {}, "starting NCCL").front(), 0,
-            static_cast<int>(members.size())};
+  JoinRequest joining{ask({members_.data(), 1}, TuneRequest::kMakeId, {}, "starting NCCL").front(), 0,
+                      static_cast<int>(members.size())};
   for (const int rank : members_) {
-    send(rank, Order::kJoin, encode(seat));
-    ++seat.rank;
+    send(rank, TuneRequest::kJoin, encode(joining));
+    ++joining.rank;
   }
   const auto facts = decode<std::vector<int>>(gather(members_, "making a communicator").front());
   return {facts.at(0), facts.at(1), facts.at(2), facts.at(3)};
 }
 
 tuner::Offer NcclTestbed::offer(tuner::Op op, uint64_t bytes) {
-  const Trial trial{op, bytes};
-  const auto bits = decode<std::vector<uint32_t>>(ask(members_, Order::kOffer, encodeRun(trial), describe(trial))[0]);
+  const TimedTrial trial{op, bytes};
+  const auto bits =
+      decode<std::vector<uint32_t>>(ask(members_, TuneRequest::kOffer, encodeRun(trial), describe(trial))[0]);
   tuner::Offer offer;
   for (size_t i = 0; i < offer.us.size(); ++i) offer.us[i] = std::bit_cast<float>(bits.at(i));
   offer.rank();
@@ -76,22 +77,22 @@ tuner::Offer NcclTestbed::offer(tuner::Op op, uint64_t bytes) {
 }
 
 // No rank starts the library before all have found it, or it would wait for those that have not.
-Contenders NcclTestbed::contenders() {
-  Contenders found;
+LibrarySchedules NcclTestbed::librarySchedules() {
+  LibrarySchedules found;
   for (const bool start : {false, true}) {
-    const auto answers = ask(members_, Order::kContenders, encode(start), "starting the collective library");
+    const auto answers =
+        ask(members_, TuneRequest::kLibrarySchedules, encode(start), "starting the collective library");
     for (size_t i = 0; i < answers.size(); ++i) {
-      found = decode<Contenders>(answers[i]);
-      if (!found.obstacle.empty())
-        return {.obstacle = text("{}: {}", coordinator_.nameOf(members_[i]), found.obstacle)};
+      found = decode<LibrarySchedules>(answers[i]);
+      if (!found.error.empty()) return {.error = text("{}: {}", coordinator_.nameOf(members_[i]), found.error)};
     }
   }
   return found;
 }
 
-double NcclTestbed::time(const Trial& trial) {
+double NcclTestbed::time(const TimedTrial& trial) {
   int64_t slowestNs = 1;
-  for (const std::string& answer : ask(members_, Order::kTime, encodeRun(trial), describe(trial))) {
+  for (const std::string& answer : ask(members_, TuneRequest::kTime, encodeRun(trial), describe(trial))) {
     slowestNs = std::max(slowestNs, decode<int64_t>(answer));
   }
   return static_cast<double>(slowestNs) / 1e3 / trial.iterations;
@@ -99,21 +100,21 @@ double NcclTestbed::time(const Trial& trial) {
 
 void NcclTestbed::finish() {
   stopWorkers();
-  for (const int rank : everyone_) send(rank, Order::kExit);
+  for (const int rank : everyone_) send(rank, TuneRequest::kExit);
   // A rank whose worker is still exiting would take our hanging up for a failure.
   coordinator_.awaitHangUps();
 }
 
 void NcclTestbed::stopWorkers() {
   members_.clear();
-  if (std::exchange(working_, false)) ask(everyone_, Order::kStop, {}, "stopping NCCL");
+  if (std::exchange(working_, false)) ask(everyone_, TuneRequest::kStop, {}, "stopping NCCL");
 }
 
-void NcclTestbed::send(int rank, Order::Kind kind, std::string body) {
-  coordinator_.send(rank, encode(Order{kind, std::move(body)}));
+void NcclTestbed::send(int rank, TuneRequest::Kind kind, std::string body) {
+  coordinator_.send(rank, encode(TuneRequest{kind, std::move(body)}));
 }
 
-std::vector<std::string> NcclTestbed::ask(std::span<const int> who, Order::Kind kind, const std::string& body,
+std::vector<std::string> NcclTestbed::ask(std::span<const int> who, TuneRequest::Kind kind, const std::string& body,
                                           std::string_view doing) {
   for (const int rank : who) send(rank, kind, body);
   return gather(who, doing);

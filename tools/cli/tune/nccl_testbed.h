@@ -2,23 +2,23 @@
 #pragma once
 
 #include "cli/ranks/coordinator.h"
-#include "cli/tune/options.h"
-#include "cli/tune/orders.h"
-#include "cli/tune/stand.h"
+#include "cli/tune/requests.h"
+#include "cli/tune/testbed.h"
+#include "cli/tune/tune.h"
 
 namespace braid::tune {
 
-class NcclTestbed final : public Stand {
+class NcclTestbed final : public Testbed {
  public:
   // The coordinator must have the ranks' hellos.
-  NcclTestbed(ranks::Coordinator& coordinator, const Options& options);
+  NcclTestbed(ranks::Coordinator& coordinator, const TuneOptions& options);
 
   int ranks() const override { return coordinator_.size(); }
   int restart(const Variables& variables) override;
   tuner::Layout join(std::span<const int> members) override;
   tuner::Offer offer(tuner::Op op, uint64_t bytes) override;
-  Contenders contenders() override;
-  double time(const Trial& trial) override;
+  LibrarySchedules librarySchedules() override;
+  double time(const TimedTrial& trial) override;
 
   // Ends the ranks with success. Without this they fail when the coordinator is destroyed.
   void finish();
@@ -26,13 +26,13 @@ class NcclTestbed final : public Stand {
  private:
   void stopWorkers();
   // These three take the launcher's ranks. `doing` completes "while ...".
-  void send(int rank, Order::Kind kind, std::string body = {});
+  void send(int rank, TuneRequest::Kind kind, std::string body = {});
   std::vector<std::string> gather(std::span<const int> who, std::string_view doing);
-  std::vector<std::string> ask(std::span<const int> who, Order::Kind kind, const std::string& body,
+  std::vector<std::string> ask(std::span<const int> who, TuneRequest::Kind kind, const std::string& body,
                                std::string_view doing);
 
   ranks::Coordinator& coordinator_;
-  const Options& options_;
+  const TuneOptions& options_;
   std::vector<int> everyone_;     // the launcher's ranks, in the testbed's order
   std::vector<int> placeOnHost_;  // by the launcher's rank
   std::vector<int> members_;      // the launcher's ranks that the present communicator has

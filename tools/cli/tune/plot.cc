@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <set>
 
 #include "cli/shared/chart.h"
 #include "common/text.h"
+#include "tuner/model.h"
 
 namespace braid::tune {
 namespace {
@@ -32,15 +34,15 @@ Stroke strokeOf(std::string_view name, const SeriesNames& names) {
   return {kColours[(std::ranges::find(names, name) - names.begin()) % kColours.size()], kLineWidth};
 }
 
-std::vector<Sample> drawable(std::vector<Sample> samples) {
+std::vector<PlotSample> drawable(std::vector<PlotSample> samples) {
   const auto fits = [](double value) { return value > 0 && std::isfinite(value); };
-  std::erase_if(samples, [&](const Sample& sample) { return !fits(sample.bytes) || !fits(sample.us); });
-  std::ranges::stable_sort(samples, {}, &Sample::bytes);
+  std::erase_if(samples, [&](const PlotSample& sample) { return !fits(sample.bytes) || !fits(sample.us); });
+  std::ranges::stable_sort(samples, {}, &PlotSample::bytes);
   return samples;
 }
 
-std::string drawChart(const Panel& panel, const SeriesNames& names) {
-  std::vector<Sample> all;
+std::string drawChart(const PlotPanel& panel, const SeriesNames& names) {
+  std::vector<PlotSample> all;
   for (const Series& series : panel.series) {
     all.insert(all.end(), series.measured.begin(), series.measured.end());
     all.insert(all.end(), series.predicted.begin(), series.predicted.end());
@@ -50,10 +52,10 @@ std::string drawChart(const Panel& panel, const SeriesNames& names) {
     return Chart(kFrameWidth, kFrameHeight, {}, {}).svg() +
            svgText(kFrameWidth / 2, kFrameHeight / 2, "no data", "text-anchor='middle'");
   }
-  const auto [fastest, slowest] = std::ranges::minmax(all, {}, &Sample::us);
+  const auto [fastest, slowest] = std::ranges::minmax(all, {}, &PlotSample::us);
   const LogAxis sizes(2, all.front().bytes, all.back().bytes);
   const LogAxis times(10, fastest.us, slowest.us);
-  const auto pointsOf = [&](const std::vector<Sample>& samples) {
+  const auto pointsOf = [&](const std::vector<PlotSample>& samples) {
     std::vector<ChartPoint> points;
     for (const auto [bytes, us] : drawable(samples)) points.push_back({sizes.fraction(bytes), times.fraction(us)});
     return points;
@@ -67,11 +69,31 @@ std::string drawChart(const Panel& panel, const SeriesNames& names) {
   return chart.svg();
 }
 
+Series seriesOf(const tuner::Table& table, const tuner::Profile& profile, Prediction prediction) {
+  if (!table.schedule.empty()) {
+    Series series{table.schedule};
+    for (const tuner::Point& point : table.points)
+      series.measured.push_back({static_cast<double>(point.bytes), point.us});
+    return series;
+  }
+  Series series{table.method ? nameOf(*table.method) : "alltoall"};
+  const auto model = tuner::Model::of(profile, table.shape, table.op, table.method);
+  const bool predicts = model && (prediction == Prediction::kModel || model->curve() != nullptr);
+  for (const tuner::Point& point : table.points) {
+    const auto bytes = static_cast<double>(point.bytes);
+    series.measured.push_back({bytes, point.us});
+    if (!predicts) continue;
+    series.predicted.push_back({bytes, prediction == Prediction::kModel ? model->estimate(point.bytes).us
+                                                                        : model->curveUs(table.shape, point.bytes)});
+  }
+  return series;
+}
+
 }  // namespace
 
-std::string drawPlot(std::string_view title, std::span<const Panel> panels, int columns) {
+std::string drawPlot(std::string_view title, std::span<const PlotPanel> panels, int columns) {
   SeriesNames names;
-  for (const Panel& panel : panels) {
+  for (const PlotPanel& panel : panels) {
     for (const Series& series : panel.series) {
       if (std::ranges::count(names, series.name) == 0) names.emplace_back(series.name);
     }
@@ -95,6 +117,21 @@ std::string drawPlot(std::string_view title, std::span<const Panel> panels, int 
                     svgHeading(0, -8, panels[i].title, 12, kPanelWidth - kFrameLeft) + drawChart(panels[i], names));
   }
   return svgPage(width, top + rows * kPanelHeight + kPageMargin, svg);
+}
+
+std::string plotTables(std::span<const tuner::Table> tables, const tuner::Profile& profile, Prediction prediction) {
+  std::vector<PlotPanel> panels;
+  std::set<tuner::Op> ops;
+  for (const tuner::Table& table : tables) {
+    const tuner::Shape& shape = table.shape;
+    const std::string title = text("{}, {} ranks on {}", nameOf(table.op), shape.ranks, shape.partitions);
+    if (panels.empty() || panels.back().title != title) panels.push_back({title});
+    panels.back().series.push_back(seriesOf(table, profile, prediction));
+    ops.insert(table.op);
+  }
+  return drawPlot(text("Measured against {}, by ranks on partitions",
+                       prediction == Prediction::kModel ? "the model" : "the S-curves"),
+                  panels, static_cast<int>(ops.size()));
 }
 
 }  // namespace braid::tune

@@ -4,82 +4,187 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <bit>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "cli/ranks/coordinator.h"
-#include "cli/tune/worker.h"
+#include "cli/shared/installation.h"
+#include "cli/tune/forcing.h"
 #include "common/system.h"
+#include "common/text.h"
 
 namespace braid::tune {
 namespace {
 
-using ranks::Message;
-using ranks::Wire;
+using ranks::MessageSocket;
+using ranks::RankMessage;
 
 constexpr int kFailed = 1;
 constexpr int kFailedAndSaidSo = 77;
-constexpr auto kGlance = std::chrono::milliseconds(10);
+constexpr auto kPollInterval = std::chrono::milliseconds(10);
 
 // Nothing if rank 0 has gone. A rank may sit out a long stage, so it is rank 0 that keeps the time.
-std::optional<Order> awaitOrder(Wire& wire) {
-  while (!wire.closed()) {
-    if (const std::optional<Message> message = wire.receive()) return codec::decode<Order>(message->body);
-    ranks::waitFor(wire.fd(), POLLIN, std::chrono::hours(1));
+std::optional<TuneRequest> awaitRequest(MessageSocket& control) {
+  while (!control.closed()) {
+    if (const std::optional<RankMessage> message = control.receive()) return codec::decode<TuneRequest>(message->body);
+    ranks::waitFor(control.fd(), POLLIN, std::chrono::hours(1));
   }
   return std::nullopt;
 }
 
-// The worker takes over the wire. Every order waits for the last one's answer, so neither process reads ahead.
-[[noreturn]] void work(Wire& wire, const Order& first) {
+// The worker takes over the socket. Every request waits for the last one's answer, so neither process reads ahead.
+[[noreturn]] void work(MessageSocket& control, const TuneRequest& first) {
   try {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    const auto start = codec::decode<Start>(first.body);
-    adopt(start);
-    Worker worker(start);
-    for (std::optional order = first; order; order = awaitOrder(wire)) {
-      wire.send(Message::kStep, worker.obey(*order));
-      if (order->kind == Order::kStop) std::exit(0);
+    const auto start = codec::decode<WorkerConfig>(first.body);
+    prepareEnvironment(start);
+    NcclWorker worker(start);
+    for (std::optional request = first; request; request = awaitRequest(control)) {
+      control.send(RankMessage::kStep, worker.handle(*request));
+      if (request->kind == TuneRequest::kStop) std::exit(0);
     }
   } catch (const std::exception& error) {
-    wire.send(Message::kFailure, error.what());
+    control.send(RankMessage::kFailure, error.what());
   }
   std::_Exit(kFailedAndSaidSo);  // CUDA's exit handlers would wait for a kernel that never ends
 }
 
 // Returns whether the worker ended as ordered.
-bool watch(pid_t worker, Wire& wire) {
+bool watch(pid_t worker, MessageSocket& control) {
   int status = 0;
   while (::waitpid(worker, &status, WNOHANG) == 0) {
-    if (ranks::waitFor(wire.fd(), POLLRDHUP, kGlance)) {
+    if (ranks::waitFor(control.fd(), POLLRDHUP, kPollInterval)) {
       ::kill(worker, SIGKILL);
       ::waitpid(worker, &status, 0);
       return false;
     }
   }
   if (WIFSIGNALED(status)) {
-    wire.send(Message::kFailure, text("its worker died: {}", ::strsignal(WTERMSIG(status))));
+    control.send(RankMessage::kFailure, text("its worker died: {}", ::strsignal(WTERMSIG(status))));
   } else if (status != 0 && WEXITSTATUS(status) != kFailedAndSaidSo) {
-    wire.send(Message::kFailure, text("its worker exited with status {}", WEXITSTATUS(status)));
+    control.send(RankMessage::kFailure, text("its worker exited with status {}", WEXITSTATUS(status)));
   }
   return status == 0;
 }
 
 }  // namespace
 
+using codec::decode;
+using codec::encode;
+
+void prepareEnvironment(const WorkerConfig& start) {
+  ::setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 1);  // NCCL's word for the program itself
+  // NCCL 2.28 and 2.29 would forget the net plugin between two communicators.
+  ::setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", 0);
+  // NCCL would silently measure its own network if the plugin is not on the loader's path.
+  const char* const network = std::getenv("NCCL_NET_PLUGIN");
+  if (network != nullptr && trim(network) == "braid" && !loaderFinds(kPluginFile)) {
+    ::setenv("NCCL_NET_PLUGIN", pluginToLoad().c_str(), 1);
+  }
+  // An older profile must not steer the making of a new one. NCCL would fill unset names from nccl.conf.
+  for (const char* name : {"BRAID_PROFILE", "NCCL_TUNER_CONFIG_FILE"}) ::setenv(name, "", 1);
+  for (const std::string& variable : start.variables) {
+    const size_t equals = variable.find('=');
+    ::setenv(variable.substr(0, equals).c_str(), variable.substr(equals + 1).c_str(), 0);
+  }
+}
+
+NcclWorker::NcclWorker(const WorkerConfig& start)
+    : gpu_(start.placeOnHost, start.bufferBytes), nccl_(start.nccl, gpu_) {}
+
+std::string NcclWorker::handle(const TuneRequest& request) {
+  switch (request.kind) {
+    case TuneRequest::kStart:
+      return encode(nccl_.version());
+    case TuneRequest::kMakeId:
+      return nccl_.makeId();
+    case TuneRequest::kJoin:
+      return join(decode<JoinRequest>(request.body));
+    case TuneRequest::kOffer:
+      return offer(decode<TrialRequest>(request.body));
+    case TuneRequest::kTime:
+      return encode(time(decode<TrialRequest>(request.body)).count());
+    case TuneRequest::kLibrarySchedules:
+      return encode(librarySchedules(decode<bool>(request.body)));
+    default:
+      if (collectives_) std::exchange(collectives_, nullptr)->close();
+      nccl_.leave();
+      return {};
+  }
+}
+
+std::string NcclWorker::join(const JoinRequest& joining) {
+  forcing() = {};
+  connected_.clear();
+  warmedUp_.clear();
+  nccl_.join(joining.id, joining.rank, joining.ranks);
+  const std::optional<tuner::Layout> layout = forcing().layout;
+  if (!layout) throw Error(Fault::kUsage, "NCCL did not take braid as its tuner; NCCL_DEBUG=INFO tells why");
+  return encode(std::vector{layout->ranks, layout->domains, layout->fewest, layout->most});
+}
+
+std::string NcclWorker::offer(const TrialRequest& run) {
+  time(run);
+  std::vector<uint32_t> bits;
+  for (const float us : forcing().offer.us) bits.push_back(std::bit_cast<uint32_t>(us));
+  return encode(bits);
+}
+
+// A driver that cannot run the library is no reason to leave NCCL's own algorithms unmeasured.
+LibrarySchedules NcclWorker::librarySchedules(bool start) {
+  forcing().choice.reset();
+  try {
+    CollectiveLibrary::load();
+    if (!start) return {};
+    collectives_ = std::make_unique<CollectiveLibrary>(nccl_, gpu_);
+    return {collectives_->librarySchedules()};
+  } catch (const Error& error) {
+    return {.error = error.what()};
+  }
+}
+
+void NcclWorker::enqueue(const TrialRequest& run) const {
+  if (run.schedule.empty()) return nccl_.enqueue(static_cast<tuner::Op>(run.op), run.bytes);
+  collectives_->enqueue(run.schedule, nccl_.floatsEach(run.bytes));
+}
+
+std::chrono::nanoseconds NcclWorker::time(const TrialRequest& run) {
+  std::optional<tuner::Choice> choice;
+  if (run.method >= 0) choice = {tuner::Method::at(run.method), run.channels};
+
+  // NCCL connects for a method when it first runs.
+  forcing().choice = choice;
+  const bool isNew = run.schedule.empty() ? connected_.emplace(run.op, run.method).second
+                                          : warmedUp_.emplace(run.schedule, run.bytes).second;
+  if (isNew) enqueue(run);
+  // The ranks leave this together, however far apart their requests came.
+  forcing().choice.reset();
+  nccl_.enqueue(tuner::Op::kAllReduce, 0);
+
+  forcing().choice = choice;
+  forcing().offer = {};
+  const auto enqueueAll = [&] {
+    for (int i = 0; i < run.iterations; ++i) enqueue(run);
+  };
+  return gpu_.time(enqueueAll, [&] { nccl_.checkHealth(); });
+}
+
 int serve(Descriptor socket, ranks::Clock::duration timeout) {
   std::signal(SIGCHLD, SIG_DFL);  // if a launcher ignores it, a worker leaves no status
-  Wire wire(std::move(socket), timeout);
-  ranks::sendHello(wire, hostName());
-  while (const std::optional<Order> order = awaitOrder(wire)) {
-    if (order->kind == Order::kExit) return 0;
+  MessageSocket control(std::move(socket), timeout);
+  ranks::sendHello(control, hostName());
+  while (const std::optional<TuneRequest> request = awaitRequest(control)) {
+    if (request->kind == TuneRequest::kExit) return 0;
     const pid_t worker = ::fork();
     if (worker < 0) throwErrno("start a worker");
-    if (worker == 0) work(wire, *order);
-    if (!watch(worker, wire)) break;
+    if (worker == 0) work(control, *request);
+    if (!watch(worker, control)) break;
   }
   // A launcher kills the job when the first rank fails, so let rank 0 report first.
-  ranks::waitFor(wire.fd(), POLLRDHUP, timeout);
+  ranks::waitFor(control.fd(), POLLRDHUP, timeout);
   return kFailed;
 }
 

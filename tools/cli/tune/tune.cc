@@ -3,15 +3,15 @@
 #include <cstdio>
 
 #include "cli/ranks/rendezvous.h"
-#include "cli/shared/output_file.h"
+#include "cli/shared/files.h"
 #include "cli/shared/text.h"
 #include "cli/tune/check.h"
 #include "cli/tune/fit.h"
 #include "cli/tune/nccl.h"
 #include "cli/tune/nccl_testbed.h"
-#include "cli/tune/panels.h"
+#include "cli/tune/plot.h"
 #include "cli/tune/rank.h"
-#include "cli/tune/variables.h"
+#include "cli/tune/survey.h"
 #include "common/error.h"
 #include "tuner/profile_file.h"
 
@@ -22,7 +22,7 @@ using ranks::Clock;
 
 constexpr int kFirstWithEnvPlugin = 22807;
 
-ranks::Launch findLaunch(const Options& options, const Environment& environment) {
+ranks::JobLaunch findLaunch(const TuneOptions& options, const Environment& environment) {
   const auto launch = ranks::detectLaunch({options.rendezvous, "tune " + options.job}, environment.variables());
   if (launch) return *launch;
   throw Error(Fault::kUsage,
@@ -31,7 +31,7 @@ ranks::Launch findLaunch(const Options& options, const Environment& environment)
 }
 
 // A check goes by all that a job would. A new profile goes by the partition size alone.
-tuner::Tuning readTuning(const Options& options, const Environment& environment) {
+tuner::Tuning readTuning(const TuneOptions& options, const Environment& environment) {
   Environment::Variables variables = environment.variables();
   variables["BRAID_PROFILE"] = options.check;
   if (options.check.empty()) variables.erase("NCCL_TUNER_CONFIG_FILE");
@@ -48,30 +48,30 @@ Descriptor startOwnRank(Clock::duration timeout) {
   std::_Exit(serve(std::move(theirs), timeout));
 }
 
-class Conductor {
+class TuneSession {
  public:
-  Conductor(const Options& options, const Environment& environment)
+  TuneSession(const TuneOptions& options, const Environment& environment)
       : options_(options), environment_(environment), tuning_(readTuning(options, environment)) {
     if (options.check.empty()) profileFile_.emplace(options.output);
     if (!options.plot.empty()) plotFile_.emplace(options.plot);
   }
 
-  void conduct(Stand& stand) const {
+  void run(Testbed& testbed) const {
     for (const char* name : {"NCCL_ALGO", "NCCL_PROTO"}) {
       if (!environment_.get(name).empty()) progress_(text("{} is set, so only what it allows is measured", name));
     }
-    if (profileFile_) return calibrate(stand, *profileFile_);
-    judge(stand);
+    if (profileFile_) return calibrate(testbed, *profileFile_);
+    judge(testbed);
   }
 
  private:
-  void calibrate(Stand& stand, const OutputFile& file) const {
+  void calibrate(Testbed& testbed, const OutputFile& file) const {
     const bool allToAll = std::ranges::count(options_.ops, tuner::Op::kAllToAll) != 0;
-    const Variables variables = allToAll ? findVariables(stand, environment_, options_, progress_) : Variables();
-    const int version = stand.restart(variables);
-    tuner::Profile profile = survey(stand, tuning_.partitionSize, options_, progress_);
+    const Variables variables = allToAll ? findVariables(testbed, environment_, options_, progress_) : Variables();
+    const int version = testbed.restart(variables);
+    tuner::Profile profile = survey(testbed, tuning_.partitionSize, options_, progress_);
     profile.source =
-        text("braid tune {}, with NCCL {} on {} ranks", BRAID_VERSION, nameOfVersion(version), stand.ranks());
+        text("braid tune {}, with NCCL {} on {} ranks", BRAID_VERSION, nameOfVersion(version), testbed.ranks());
     profile.variables = variables;
     profile.curves = fitCurves(profile.tables);
     for (tuner::Table& table : profile.tables) {
@@ -96,9 +96,9 @@ class Conductor {
     for (const auto& [name, value] : variables) std::printf("%s=%s\n", name.c_str(), value.c_str());
   }
 
-  void judge(Stand& stand) const {
-    stand.restart(tuning_.profile.variables);
-    const Check result = check(stand, tuning_, options_, progress_);
+  void judge(Testbed& testbed) const {
+    testbed.restart(tuning_.profile.variables);
+    const ProfileCheck result = check(testbed, tuning_, options_, progress_);
     std::fputs((options_.json ? formatJson(result) : formatTable(result)).c_str(), stdout);
     plot(result.tables, tuning_.profile, Prediction::kModel);
   }
@@ -109,25 +109,25 @@ class Conductor {
     progress_(text("plotted measured against predicted in {}", plotFile_->path().string()));
   }
 
-  const Options& options_;
+  const TuneOptions& options_;
   const Environment& environment_;
   const tuner::Tuning tuning_;
   std::optional<OutputFile> profileFile_;
   std::optional<OutputFile> plotFile_;
-  const Progress progress_ = [start = Clock::now()](const std::string& line) {
+  const ProgressLog progress_ = [start = Clock::now()](const std::string& line) {
     printError(text("[{:4.0f} s] {}", std::chrono::duration<double>(Clock::now() - start).count(), line));
   };
 };
 
 }  // namespace
 
-int run(const Options& options) {
+int run(const TuneOptions& options) {
   const Environment environment = Environment::ofProcess();
-  const ranks::Launch launch = findLaunch(options, environment);
+  const ranks::JobLaunch launch = findLaunch(options, environment);
   if (launch.rank != 0) return serve(ranks::joinRankZero(launch, options.timeout), options.timeout);
 
   ranks::raiseDescriptorLimit();
-  const Conductor conductor(options, environment);
+  const TuneSession session(options, environment);
   Descriptor own = startOwnRank(options.timeout);  // first, so that it inherits no other rank's socket
   std::vector<Descriptor> sockets = ranks::admitRanks(launch, options.timeout);
   sockets[0] = std::move(own);
@@ -140,7 +140,7 @@ int run(const Options& options) {
   }
   NcclTestbed testbed(coordinator, options);
   try {
-    conductor.conduct(testbed);
+    session.run(testbed);
     std::fflush(stdout);
     testbed.finish();
     return 0;

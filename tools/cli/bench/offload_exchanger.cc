@@ -1,0 +1,99 @@
+#include "cli/bench/offload_exchanger.h"
+
+namespace braid::bench {
+namespace {
+
+const ncclNet_v12_t& tableOf(const driver::Plugin& plugin) {
+  if (const ncclNet_v12_t* const table = plugin.newestTable()) return *table;
+  throw Error(Fault::kUsage, "--engine offload needs ncclNet v12, not v{}; check --plugin and --net-version",
+              plugin.version());
+}
+
+}  // namespace
+
+offload::Layout OffloadExchanger::layoutFor(int rank, int ranks) {
+  const Environment environment = Environment::ofProcess();
+  return offload::Layout::of(rank, ranks, Settings::readForTuner(environment), environment);
+}
+
+OffloadExchanger::OffloadExchanger(const BenchOptions& options, const driver::Plugin& plugin,
+                                   CoordinatorClient& coordinator, int rank, int ranks)
+    : options_(options),
+      coordinator_(coordinator),
+      layout_(layoutFor(rank, ranks)),
+      network_(tableOf(plugin), driver::sinkLogger(), rank),
+      mesh_(network_, ranks) {}
+
+void OffloadExchanger::connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer) {
+  sendBuffer_ = sendBuffer;
+  receiveBuffer_ = receiveBuffer;
+  coordinator_.announce("listening");
+  std::vector<offload::Network::Handle> handles = mesh_.listen();
+  Handles own;
+  for (const auto& handle : handles) own.emplace_back(reinterpret_cast<const char*>(handle.data()), handle.size());
+  const auto theirs = decode<Handles>(coordinator_.step(encode(own)));
+  for (size_t peer = 0; peer < handles.size(); ++peer) {
+    theirs.at(peer).copy(reinterpret_cast<char*>(handles[peer].data()), handles[peer].size());
+  }
+
+  const auto start = Clock::now();
+  coordinator_.announce("connecting");
+  for (int last = -1; const std::optional<int> missing = mesh_.connect(handles); coordinator_.idle()) {
+    coordinator_.heartbeat(std::exchange(last, *missing) != *missing,
+                           [&] { return text("connecting with rank {}", last); });
+  }
+  const offload::Region planes{pages_.take(layout_.planeBytes()), layout_.planeBytes()};
+  const std::vector<offload::Extent> extents(layout_.ranks, {planes.bytes, false});
+  engine_ = std::make_unique<offload::Engine>(layout_, clock_, mesh_, mover_, log_,
+                                              offload::Engine::Memory{pages_, &fault_, planes, extents});
+  crew_ = std::make_unique<offload::Crew>(
+      *engine_, network_, [] { return false; }, [](const Error& /*error*/) {});
+  connectTime_ = Clock::now() - start;
+}
+
+void OffloadExchanger::run(const offload::Call& call) {
+  const auto start = Clock::now();
+  mover_.begin(call);
+  crew_->wake();
+  for (uint64_t copies = 0; !mover_.isIdle(); coordinator_.idle()) {
+    engine_->throwIfFailed();
+    coordinator_.heartbeat(std::exchange(copies, mover_.copies()) != mover_.copies(),
+                           [] { return "in an offloaded all-to-all"; });
+  }
+  coordinator_.heartbeat(true, [] { return "between offloaded all-to-alls"; });
+  waited_ += Clock::now() - start;
+  for (const offload::Message& message : call.messages) {
+    if (message.sends && message.peer != layout_.rank) messagesSent_ += layout_.passesFor(message.bytes);
+  }
+}
+
+void OffloadExchanger::exchange(const ExchangePlan& /*plan*/, const BufferLayout& layout, const OnArrival& onArrival) {
+  call_.messages.clear();
+  for (int peer = 0; peer < layout_.ranks; ++peer) {
+    if (peer == layout_.rank) continue;
+    const size_t offset = layout.offsetOf(peer);
+    call_.messages.push_back(
+        {true, peer, sendBuffer_.data() + offset, options_.sends(layout_.rank) ? layout.peerBytes : 0});
+    call_.messages.push_back(
+        {false, peer, receiveBuffer_.data() + offset, options_.sends(peer) ? layout.peerBytes : 0});
+  }
+  run(call_);
+  for (int peer = 0; peer < layout_.ranks; ++peer) {
+    if (peer != layout_.rank && options_.sends(peer)) onArrival({peer, 0, layout.peerBytes});
+  }
+}
+
+std::vector<int64_t> OffloadExchanger::takeWaits() {
+  std::vector<int64_t> waits(layout_.ranks, std::chrono::nanoseconds(std::exchange(waited_, {})).count());
+  waits[layout_.rank] = 0;
+  return waits;
+}
+
+void OffloadExchanger::close() {
+  coordinator_.announce("closing its connections");
+  crew_.reset();
+  engine_->throwIfFailed();
+  engine_.reset();
+}
+
+}  // namespace braid::bench

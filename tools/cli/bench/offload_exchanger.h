@@ -1,0 +1,50 @@
+// One rank's offload engine, on host memory.
+#pragma once
+
+#include "cli/bench/coordinator_client.h"
+#include "cli/bench/exchanger.h"
+#include "driver/plugin.h"
+#include "offload/crew.h"
+#include "offload/host_mover.h"
+
+namespace braid::bench {
+
+// After a failure the process exits without destroying it.
+class OffloadExchanger final : public Exchanger {
+ public:
+  // From the BRAID_OFFLOAD_* variables. Throws on a bad one.
+  static offload::Layout layoutFor(int rank, int ranks);
+
+  OffloadExchanger(const BenchOptions& options, const driver::Plugin& plugin, CoordinatorClient& coordinator, int rank,
+                   int ranks);
+
+  void connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer) override;
+  void exchange(const ExchangePlan& plan, const BufferLayout& layout, const OnArrival& onArrival) override;
+  void close() override;
+  // A call ends as a whole, so all peers get its time.
+  std::vector<int64_t> takeWaits() override;
+  // Only the plugin knows.
+  std::vector<RailTraffic> bytesByDevice() const override { return {}; }
+
+  void run(const offload::Call& call);
+
+ private:
+  const BenchOptions& options_;
+  CoordinatorClient& coordinator_;
+  const offload::Layout layout_;
+  const SteadyClock clock_{};
+  uint64_t fault_ = 0;
+  offload::HostPages pages_;
+  offload::HostMover mover_;
+  offload::PluginNetwork network_;
+  offload::Mesh mesh_;
+  offload::Call call_;
+  Log log_{[](Severity, const std::string&) {}};  // --timeout reports a call that waits
+  std::unique_ptr<offload::Engine> engine_;
+  std::unique_ptr<offload::Crew> crew_;
+  std::span<std::byte> sendBuffer_;
+  std::span<std::byte> receiveBuffer_;
+  Clock::duration waited_{};
+};
+
+}  // namespace braid::bench
