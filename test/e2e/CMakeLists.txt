@@ -15,7 +15,7 @@ foreach(suite Launchers Faults OpenMpi)
 endforeach()
 
 foreach(suite Explain Tune)
-  add_python_test(TunerCommand.${suite} tuner ${here}/tuner_commands.py ${braid} $<TARGET_FILE:fake_gpu> ${suite})
+  add_python_test(TunerCommand.${suite} tuner ${here}/tuner_commands.py ${braid} $<TARGET_FILE:timed-nccl> ${suite})
 endforeach()
 
 foreach(suite Plan Bench)

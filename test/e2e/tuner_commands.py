@@ -1,4 +1,4 @@
-"""Runs `braid explain` and `braid tune` as a user would. Usage: tuner_commands.py BRAID FAKE_GPU [TEST...]"""
+"""Runs `braid explain` and `braid tune` as a user would. Usage: tuner_commands.py BRAID FAKE_NCCL [TEST...]"""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from support.rigs.command import CommandTest, Job, main
 
-BRAID, FAKE_GPU = sys.argv[1:3]
+BRAID, FAKE_NCCL = sys.argv[1:3]
 
 
 class TunerTest(CommandTest):
@@ -70,10 +70,10 @@ class Explain(TunerTest):
 
 
 class Tune(TunerTest):
-    def ranks(self, count: int, *flags: str, nccl: str = FAKE_GPU, **variables: str) -> list[Job]:
+    def ranks(self, count: int, *flags: str, nccl: str = FAKE_NCCL, **variables: str) -> list[Job]:
         """As torchrun starts them on one host, where they meet on a local socket."""
         command = [BRAID, "tune", "--nccl", nccl, "-e", "1M", "-f", "4", "--rounds", "2", *flags]
-        variables |= {"LD_LIBRARY_PATH": str(Path(FAKE_GPU).parent), "TORCHELASTIC_RUN_ID": self.directory}
+        variables |= {"LD_LIBRARY_PATH": str(Path(FAKE_NCCL).parent), "TORCHELASTIC_RUN_ID": self.directory}
         variables |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
         return [self.launch(command, variables | {"RANK": str(rank)}) for rank in range(count)]
 

@@ -4,7 +4,7 @@ target_link_libraries(collective-job PRIVATE braid-library braid_common)
 set_target_properties(collective-job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH_USE_ORIGIN ON)
 
 add_library(linked-caller MODULE linked_caller.cc)
-target_link_libraries(linked-caller PRIVATE fake_collective_gpu ${CMAKE_DL_LIBS})
+target_link_libraries(linked-caller PRIVATE threaded-nccl ${CMAKE_DL_LIBS})
 target_link_options(linked-caller PRIVATE LINKER:-z,now,-z,relro)
 
 if(BRAID_SANITIZE)

@@ -379,7 +379,13 @@ std::string checkOneThread(Rank& self) {
   std::array<ncclComm*, kGpus> comms{};
   std::array<CUstream_st*, kGpus> streams{};
   call("ncclCommInitAll", comms.data(), kGpus, nullptr);
-  for (CUstream_st*& stream : streams) call("cuStreamCreate", &stream, 1U);
+  for (int gpu = 0; gpu < kGpus; ++gpu) {
+    void* context = nullptr;
+    call("cuDevicePrimaryCtxRetain", &context, gpu);
+    call("cuCtxPushCurrent_v2", context);
+    call("cuStreamCreate", &streams[gpu], 1U);
+    call("cuCtxPopCurrent_v2", &context);
+  }
   for (const size_t bytes : {100, 100'000}) {
     for (int gpu = 0; gpu < kGpus; ++gpu) self.put(self.input + gpu * kRoom, Bytes(kGpus * bytes, gpu + 1));
     call("ncclGroupStart");

@@ -11,7 +11,7 @@
 //   scratch, one-thread                on the stand-in: ever larger calls and a full GPU; one thread with three GPUs
 //   time BYTES                         every algorithm and the selector, up to so many bytes for each peer
 //
-// It is one rank under mpirun. With JOB_FAKE naming the stand-in, it is JOB_THREADS ranks. They meet in JOB_FOLDER.
+// It is one rank under mpirun. With JOB_FAKE naming a fake NCCL, it is JOB_THREADS ranks. They meet in JOB_FOLDER.
 // JOB_LIBRARIES are then loaded too, such as the net plugin, and JOB_ROUTING does what preloading the shim would.
 #include <sched.h>
 

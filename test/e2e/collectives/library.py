@@ -1,4 +1,4 @@
-"""libbraid.so and the shim, with ranks as threads, a stand-in for CUDA and NCCL, and the real net plugin.
+"""libbraid.so and the shim, with ranks as threads, stand-ins for CUDA and NCCL, and the real net plugin.
 
 library.py BUILD [TEST...]
 """
@@ -39,7 +39,7 @@ class LibraryTest(CommandTest):
         for stale in Path(self.directory).glob("id-*"):
             stale.unlink()
         usual = {
-            "JOB_FAKE": str(BUILD / "test/support/nccl/threaded/libcuda.so.1"),
+            "JOB_FAKE": str(BUILD / "fakecuda/libthreaded-nccl.so"),
             "JOB_LIBRARIES": f"{LINKED_CALLER}:{plugin}",
             "JOB_THREADS": str(ranks),
             "JOB_FOLDER": self.directory,

@@ -4,17 +4,18 @@
 #include <array>
 #include <condition_variable>
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <random>
+#include <set>
 
 #include "fakecuda.h"
+#include "fakecuda_streams.h"
 
 namespace fakecuda {
 
-enum Result {
+enum CuResult {
   kSuccess = 0,
   kInvalidValue = 1,
   kOutOfMemory = 2,
@@ -26,7 +27,8 @@ enum Result {
   kIllegalAddress = 700,
 };
 
-struct Context {
+struct FakeContext {
+  int device = 0;
   int references = 0;
   bool primary = true;
 };
@@ -38,7 +40,8 @@ struct Allocation {
   Allocator allocator;
 };
 
-struct Transfer {
+// Between pinned memory and memory from `allocate`, in either direction.
+struct HostCopy {
   bool toDevice;
   std::byte* device;
   size_t devicePitch;
@@ -51,38 +54,35 @@ struct Transfer {
   size_t extent(size_t pitch) const { return (height - 1) * pitch + width; }
 };
 
-struct Stream {
-  Context* context;
-  std::deque<Transfer> queue;
-  uint64_t done = 0;
-  Result error = kSuccess;
+struct FakeMachine {
+  using Blocks = std::map<const std::byte*, size_t>;
 
-  uint64_t end() const { return done + queue.size(); }
-};
-
-struct Machine {
-  static Machine& get();
+  static FakeMachine& get();
 
   // The allocation that holds the whole range, if one does.
   const Allocation* find(const std::byte* device, size_t size, size_t* offset = nullptr) const;
   std::byte* viewOf(const std::byte* device, size_t size) const;
-  bool isPinned(const std::byte* host, size_t size) const;
+  bool isPinned(const std::byte* host, size_t size) const { return holds(pinned, host, size); }
+  bool isUnified(const std::byte* device, size_t size) const { return holds(unified, device, size); }
 
-  bool isStalled(const Context& context) const {
+  bool isStalled(const FakeContext& context) const {
     return controls.stalled || (controls.programStalled && context.primary);
   }
   // Until the work of every context has ended. The caller holds the mutex once.
   void awaitDevice();
 
-  // Does the stream's first `count` copies.
-  Result advance(Stream& stream, uint64_t count);
+  CuResult perform(const HostCopy& copy);
 
   std::recursive_mutex mutex;
   std::condition_variable_any controlsChanged;
   bool initialized = false;
-  std::array<Context, kDevices> contexts;
+  std::array<FakeContext, kDevices> contexts;
   std::map<const std::byte*, Allocation> memory;
-  std::map<const std::byte*, size_t> pinned;
+  Blocks pinned;
+  Blocks unified;  // The CPU can touch what cuMemAlloc gives, since the kernels here run on it.
+  std::set<std::shared_ptr<FakeStream>> streams;
+  unsigned long long captures = 0;
+  double clockUs = 0;
   Counts counts{};
 
   struct Controls {
@@ -97,8 +97,8 @@ struct Machine {
   } controls;
 
  private:
-  Result perform(const Transfer& transfer);
-  void storeShuffled(const Transfer& transfer, std::byte* target);
+  static bool holds(const Blocks& blocks, const std::byte* start, size_t size);
+  void storeShuffled(const HostCopy& copy, std::byte* target);
 
   std::minstd_rand random_;
 };

@@ -1,25 +1,31 @@
-// Stands in for libnccl, with the habits that Braid must live with. It holds a group's work back until the outermost
-// ends, and a non-blocking communicator's until it is asked. It runs a communicator's work in order on any streams,
-// and refuses a large message between a registered buffer and another.
+// Stands in for libnccl among ranks that are threads, with the habits that Braid must live with. It holds a group's
+// work back until the outermost ends, and a non-blocking communicator's until it is asked. It runs a communicator's
+// work in order on any streams, and refuses a large message between a registered buffer and another.
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <list>
 #include <map>
+#include <mutex>
+#include <string>
 #include <utility>
+#include <vector>
 
-#include "fake_stream.h"
+#include "fakecuda_streams.h"
 
-namespace fake {
+namespace fakenccl {
 namespace {
+
+using namespace fakecuda;
 
 constexpr int kInvalidArgument = 4;
 constexpr int kInvalidUsage = 5;
 constexpr int kInProgress = 7;
 constexpr size_t kChunkBytes = 1 << 16;
 
-struct Comm {
+struct FakeComm {
   std::string world;
   int rank;
   int ranks;
@@ -27,22 +33,22 @@ struct Comm {
   int gpu = 0;
   int splits = 0;
   std::atomic<bool> aborted{false};
-  Event order;
-  std::vector<Work> unfinished;
+  FakeEvent order;
+  std::vector<std::function<void()>> unfinished;
   std::list<std::string_view> registered;
 };
 
-struct Id {
+struct FakeUniqueId {
   std::array<char, 128> bytes;
 };
 
-struct Config {
+struct FakeConfig {
   size_t size;
   unsigned magic, version;
   int blocking;
 };
 
-struct Transfer {
+struct FakeTransfer {
   bool sends;
   char* data;
   size_t bytes;
@@ -51,44 +57,44 @@ struct Transfer {
   bool sums = false;
 };
 
-struct Packet {
+struct QueuedMessage {
   std::string bytes;
   bool isRegistered;
 };
 
 // One communicator's share of a group.
-struct Batch {
-  std::vector<Stream*> streams;
-  std::vector<std::vector<Transfer>> collectives;
-  std::vector<Transfer> messages;
+struct GroupedWork {
+  std::vector<FakeStream*> streams;
+  std::vector<std::vector<FakeTransfer>> collectives;
+  std::vector<FakeTransfer> messages;
 };
 
 thread_local int depth = 0;
 // All ranks launch a group's communicators in one order.
 struct ByWorld {
-  bool operator()(const Comm* a, const Comm* b) const {
+  bool operator()(const FakeComm* a, const FakeComm* b) const {
     return std::tie(a->world, a->rank) < std::tie(b->world, b->rank);
   }
 };
 
-thread_local std::map<Comm*, Batch, ByWorld> group;
+thread_local std::map<FakeComm*, GroupedWork, ByWorld> group;
 thread_local int operations = 0;
 std::atomic<unsigned long long> worlds;
 std::mutex mutex;
 std::condition_variable posted;
-std::map<std::tuple<std::string, bool, int, int>, std::deque<Packet>> wires;
+std::map<std::tuple<std::string, bool, int, int>, std::deque<QueuedMessage>> wires;
 
-void deliver(const Comm& comm, bool isCollective, const std::vector<Transfer>& transfers) {
+void deliver(const FakeComm& comm, bool isCollective, const std::vector<FakeTransfer>& transfers) {
   std::unique_lock lock(mutex);
-  for (const Transfer& one : transfers) {
+  for (const FakeTransfer& one : transfers) {
     if (!one.sends) continue;
     wires[{comm.world, isCollective, comm.rank, one.peer}].push_back(
         {{one.data, one.data + one.bytes}, one.isRegistered});
   }
   posted.notify_all();
-  for (const Transfer& one : transfers) {
+  for (const FakeTransfer& one : transfers) {
     if (one.sends) continue;
-    std::deque<Packet>& wire = wires[{comm.world, isCollective, one.peer, comm.rank}];
+    std::deque<QueuedMessage>& wire = wires[{comm.world, isCollective, one.peer, comm.rank}];
     const auto deadline = std::chrono::system_clock::now() + std::chrono::seconds(50);
     require(posted.wait_until(lock, deadline, [&] { return !wire.empty() || comm.aborted; }), "a receive hangs");
     if (comm.aborted) return;
@@ -102,18 +108,18 @@ void deliver(const Comm& comm, bool isCollective, const std::vector<Transfer>& t
   }
 }
 
-void launch(Comm* comm, const Batch& batch) {
-  Stream* const first = batch.streams.front();
-  for (Stream* other : batch.streams) join(first, other);
-  issue(first, [comm, batch](Stream* on) {
+void launch(FakeComm* comm, const GroupedWork& batch) {
+  FakeStream* const first = batch.streams.front();
+  for (FakeStream* other : batch.streams) join(first, other);
+  issue(first, [comm, batch](FakeStream* on) {
     comm->order.makeWait(on);
-    enqueue(on, [comm, batch] {
-      for (const std::vector<Transfer>& collective : batch.collectives) deliver(*comm, true, collective);
+    enqueueKernel(on, [comm, batch] {
+      for (const std::vector<FakeTransfer>& collective : batch.collectives) deliver(*comm, true, collective);
       deliver(*comm, false, batch.messages);
     });
     comm->order.record(on);
   });
-  for (Stream* other : batch.streams) join(other, first);
+  for (FakeStream* other : batch.streams) join(other, first);
 }
 
 int endGroup() {
@@ -132,12 +138,12 @@ int endGroup() {
   return result;
 }
 
-int post(Comm* comm, Stream* stream, bool isCollective, const std::vector<Transfer>& transfers) {
+int post(FakeComm* comm, FakeStream* stream, bool isCollective, const std::vector<FakeTransfer>& transfers) {
   if (comm->aborted) return kInvalidUsage;
   if (transfers.front().peer < 0 || transfers.front().peer >= comm->ranks) return kInvalidArgument;
   ++operations;
   ++depth;
-  Batch& batch = group[comm];
+  GroupedWork& batch = group[comm];
   if (std::ranges::count(batch.streams, stream) == 0) batch.streams.push_back(stream);
   if (isCollective) batch.collectives.push_back(transfers);
   if (!isCollective) batch.messages.insert(batch.messages.end(), transfers.begin(), transfers.end());
@@ -146,15 +152,15 @@ int post(Comm* comm, Stream* stream, bool isCollective, const std::vector<Transf
 
 size_t bytesOf(size_t count, int type) { return count * std::array{1, 1, 4, 4, 8, 8, 2, 4, 8, 2}.at(type); }
 
-bool isRegistered(const Comm* comm, const char* data) {
+bool isRegistered(const FakeComm* comm, const char* data) {
   return std::ranges::any_of(comm->registered, [&](std::string_view range) {
     return !std::less<const char*>()(data, range.begin()) && std::less<const char*>()(data, range.end());
   });
 }
 
-std::vector<Transfer> withAll(const Comm* comm, char* input, size_t inputStride, char* output, size_t outputStride,
-                              size_t bytes, bool areRegistered = false) {
-  std::vector<Transfer> transfers;
+std::vector<FakeTransfer> withAll(const FakeComm* comm, char* input, size_t inputStride, char* output,
+                                  size_t outputStride, size_t bytes, bool areRegistered = false) {
+  std::vector<FakeTransfer> transfers;
   for (int peer = 0; peer < comm->ranks; ++peer) {
     transfers.push_back({true, input + peer * inputStride, bytes, peer, areRegistered});
     transfers.push_back(
@@ -163,7 +169,7 @@ std::vector<Transfer> withAll(const Comm* comm, char* input, size_t inputStride,
   return transfers;
 }
 
-void abortWork(Comm* comm) {
+void abortWork(FakeComm* comm) {
   {
     const std::lock_guard lock(mutex);
     comm->aborted = true;
@@ -172,8 +178,8 @@ void abortWork(Comm* comm) {
   comm->order.await();
 }
 
-Comm* childOf(Comm* parent, int ranks) {
-  return new Comm{parent->world + "/" + std::to_string(parent->splits), parent->rank, ranks};
+FakeComm* childOf(FakeComm* parent, int ranks) {
+  return new FakeComm{parent->world + "/" + std::to_string(parent->splits), parent->rank, ranks};
 }
 
 }  // namespace
@@ -182,33 +188,33 @@ extern "C" {
 
 const char* ncclGetErrorString(int /*result*/) { return "an error"; }
 int ncclGetVersion(int* version) { return *version = 23207, 0; }
-int ncclCommUserRank(Comm* comm, int* rank) { return *rank = comm->rank, 0; }
-int ncclCommCount(Comm* comm, int* ranks) { return *ranks = comm->ranks, 0; }
-int ncclCommCuDevice(Comm* comm, int* gpu) { return *gpu = comm->gpu, 0; }
+int ncclCommUserRank(FakeComm* comm, int* rank) { return *rank = comm->rank, 0; }
+int ncclCommCount(FakeComm* comm, int* ranks) { return *ranks = comm->ranks, 0; }
+int ncclCommCuDevice(FakeComm* comm, int* gpu) { return *gpu = comm->gpu, 0; }
 int ncclGroupStart() { return ++depth, 0; }
 int ncclGroupEnd() { return endGroup(); }
 // For tests: how many sends, receives and collectives this thread has called.
 int fakeOperations(int* count) { return *count = operations, 0; }
 
-int ncclGetUniqueId(Id* id) {
+int ncclGetUniqueId(FakeUniqueId* id) {
   *id = {};
   std::to_string(++worlds).copy(id->bytes.data(), id->bytes.size());
   return 0;
 }
 
-int ncclCommInitRankConfig(Comm** comm, int ranks, Id id, int rank, Config* config) {
-  *comm = new Comm{id.bytes.data(), rank, ranks, config == nullptr || config->blocking != 0};
+int ncclCommInitRankConfig(FakeComm** comm, int ranks, FakeUniqueId id, int rank, FakeConfig* config) {
+  *comm = new FakeComm{id.bytes.data(), rank, ranks, config == nullptr || config->blocking != 0};
   return 0;
 }
 
-int ncclCommInitAll(Comm** comms, int count, const int* /*gpus*/) {
+int ncclCommInitAll(FakeComm** comms, int count, const int* /*gpus*/) {
   const std::string world = std::to_string(++worlds);
-  for (int rank = 0; rank < count; ++rank) comms[rank] = new Comm{world, rank, count, true, rank};
+  for (int rank = 0; rank < count; ++rank) comms[rank] = new FakeComm{world, rank, count, true, rank};
   return 0;
 }
 
 // In both, the members must be the first ranks, in order.
-int ncclCommSplit(Comm* parent, int colour, int /*key*/, Comm** child, Config* /*config*/) {
+int ncclCommSplit(FakeComm* parent, int colour, int /*key*/, FakeComm** child, FakeConfig* /*config*/) {
   std::vector<int> colours(parent->ranks);
   parent->order.await();
   deliver(*parent, true,
@@ -219,57 +225,59 @@ int ncclCommSplit(Comm* parent, int colour, int /*key*/, Comm** child, Config* /
   return 0;
 }
 
-int ncclCommShrink(Comm* parent, int* /*excluded*/, int count, Comm** child, Config* /*config*/, int flags) {
+int ncclCommShrink(FakeComm* parent, int* /*excluded*/, int count, FakeComm** child, FakeConfig* /*config*/,
+                   int flags) {
   if (flags != 0) abortWork(parent);
   ++parent->splits;
   return *child = childOf(parent, parent->ranks - count), 0;
 }
 
-int ncclCommFinalize(Comm* comm) { return comm->order.await(), 0; }
-int ncclCommRevoke(Comm* comm, int /*flags*/) { return abortWork(comm), 0; }
-int ncclCommAbort(Comm* comm) { return abortWork(comm), delete comm, 0; }
-int ncclCommDestroy(Comm* comm) { return comm->order.await(), delete comm, 0; }
+int ncclCommFinalize(FakeComm* comm) { return comm->order.await(), 0; }
+int ncclCommRevoke(FakeComm* comm, int /*flags*/) { return abortWork(comm), 0; }
+int ncclCommAbort(FakeComm* comm) { return abortWork(comm), delete comm, 0; }
+int ncclCommDestroy(FakeComm* comm) { return comm->order.await(), delete comm, 0; }
 
-int ncclCommGetAsyncError(Comm* comm, int* state) {
-  for (const Work& work : std::exchange(comm->unfinished, {})) work();
+int ncclCommGetAsyncError(FakeComm* comm, int* state) {
+  for (const std::function<void()>& work : std::exchange(comm->unfinished, {})) work();
   return *state = 0, 0;
 }
 
-int ncclCommRegister(Comm* comm, char* data, size_t bytes, void** handle) {
+int ncclCommRegister(FakeComm* comm, char* data, size_t bytes, void** handle) {
   return *handle = &comm->registered.emplace_back(data, bytes), 0;
 }
 
-int ncclCommDeregister(Comm* comm, void* handle) {
+int ncclCommDeregister(FakeComm* comm, void* handle) {
   return comm->registered.remove_if([&](const std::string_view& range) { return &range == handle; }), 0;
 }
 
-int ncclSend(char* data, size_t count, int type, int peer, Comm* comm, Stream* stream) {
+int ncclSend(char* data, size_t count, int type, int peer, FakeComm* comm, FakeStream* stream) {
   return post(comm, stream, false, {{true, data, bytesOf(count, type), peer, isRegistered(comm, data)}});
 }
 
-int ncclRecv(char* data, size_t count, int type, int peer, Comm* comm, Stream* stream) {
+int ncclRecv(char* data, size_t count, int type, int peer, FakeComm* comm, FakeStream* stream) {
   return post(comm, stream, false, {{false, data, bytesOf(count, type), peer, isRegistered(comm, data)}});
 }
 
-int ncclAllGather(char* input, char* output, size_t count, int type, Comm* comm, Stream* stream) {
+int ncclAllGather(char* input, char* output, size_t count, int type, FakeComm* comm, FakeStream* stream) {
   const size_t bytes = bytesOf(count, type);
   return post(comm, stream, true, withAll(comm, input, 0, output, bytes, bytes));
 }
 
 // It sums bytes.
-int ncclAllReduce(char* input, char* output, size_t count, int /*type*/, int /*op*/, Comm* comm, Stream* stream) {
+int ncclAllReduce(char* input, char* output, size_t count, int /*type*/, int /*op*/, FakeComm* comm,
+                  FakeStream* stream) {
   return post(comm, stream, true, withAll(comm, input, 0, output, 0, count));
 }
 
-int ncclAlltoAll(char* input, char* output, size_t count, int type, Comm* comm, Stream* stream) {
+int ncclAlltoAll(char* input, char* output, size_t count, int type, FakeComm* comm, FakeStream* stream) {
   const size_t bytes = bytesOf(count, type);
   const bool areRegistered = isRegistered(comm, input) && isRegistered(comm, output);
   return count == 0 ? 0 : post(comm, stream, false, withAll(comm, input, bytes, output, bytes, bytes, areRegistered));
 }
 
-int ncclAlltoAllConfig(char* input, char* output, size_t count, int type, Comm* comm, Stream* stream, void*) {
+int ncclAlltoAllConfig(char* input, char* output, size_t count, int type, FakeComm* comm, FakeStream* stream, void*) {
   return ncclAlltoAll(input, output, count, type, comm, stream);
 }
 
 }  // extern "C"
-}  // namespace fake
+}  // namespace fakenccl

@@ -1,4 +1,4 @@
-// Stands in for both libcuda and libnccl under `braid tune`. No data moves: each collective only advances a clock.
+// Stands in for libnccl under `braid tune`. No data moves: each collective only advances the fake GPU's clock.
 // FAKE_FAULT=fail, crash or hang makes rank 1 do that in its first all-gather.
 #include <dlfcn.h>
 #include <nccl/tuner.h>
@@ -10,6 +10,8 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "fakecuda_streams.h"
+
 namespace {
 
 constexpr int kProtocols = 3;
@@ -17,9 +19,6 @@ constexpr int kTreeSimple = 2;
 constexpr int kRingLl = 3;
 constexpr int kRingSimple = 5;
 
-double clockUs = 0;
-std::array<double, 2> events;
-size_t eventsMade = 0;
 const ncclTuner_v5_t* tuner = nullptr;
 void* tunerContext = nullptr;
 int ownRank = 0;
@@ -43,7 +42,8 @@ int run(ncclFunc_t function, size_t floats) {
   std::ranges::replace(costs, -1.0F, 9.0F);
   const auto method = std::ranges::min_element(costs) - costs.begin();
   const double kilobytes = static_cast<double>(floats) / 256;
-  clockUs += method == kRingLl ? 10 * ranks + 8 * kilobytes : (method == kTreeSimple ? 20 : 40) * ranks + kilobytes;
+  fakecuda::advanceClock(method == kRingLl ? 10 * ranks + 8 * kilobytes
+                                           : (method == kTreeSimple ? 20 : 40) * ranks + kilobytes);
   return 0;
 }
 
@@ -56,20 +56,6 @@ int give(T* place, T value) {
 }  // namespace
 
 extern "C" {
-
-int cuInit(unsigned /*flags*/) { return 0; }
-int cuDeviceGetCount(int* count) { return give(count, 2); }
-int cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
-int cuDevicePrimaryCtxRetain(void** /*context*/, int /*device*/) { return 0; }
-int cuCtxSetCurrent(void* /*context*/) { return 0; }
-int cuStreamCreate(void** /*stream*/, unsigned /*flags*/) { return 0; }
-int cuMemAlloc_v2(unsigned long long* address, size_t /*bytes*/) { return give(address, 1ULL << 32); }
-int cuEventCreate(double** event, unsigned /*flags*/) { return give(event, &events.at(eventsMade++)); }
-int cuEventRecord(double* event, void* /*stream*/) { return give(event, clockUs); }
-int cuEventQuery(double* /*event*/) { return 0; }
-int cuEventElapsedTime(float* ms, const double* start, const double* end) {
-  return give(ms, static_cast<float>((*end - *start) / 1e3));
-}
 
 int ncclGetVersion(int* version) { return give(version, 23007); }
 int ncclGetUniqueId(void* /*id*/) { return 0; }
@@ -106,7 +92,7 @@ int ncclGroupStart() { return 0; }
 int ncclGroupEnd() { return 0; }
 int ncclRecv(void*, size_t, int, int, void*, void*) { return 0; }
 int ncclSend(void*, size_t count, int, int, void*, void*) {
-  clockUs += (variable("NCCL_P2P_NET_CHUNKSIZE") == "524288" ? 10 : 20) + static_cast<double>(count) / 256;
+  fakecuda::advanceClock((variable("NCCL_P2P_NET_CHUNKSIZE") == "524288" ? 10 : 20) + static_cast<double>(count) / 256);
   return 0;
 }
 }

@@ -1,5 +1,5 @@
 // A test's controls over the fake libcuda. Link the target `fakecuda`, which also loads it as libcuda.so.1.
-// Any thread may call them. The fake has no thread: a stream's work is done when someone asks how far it is.
+// Any thread may call them. A stream of copies has no thread: its work is done when someone asks how far it is.
 #pragma once
 
 #include <cstddef>
@@ -32,7 +32,7 @@ void shuffleStores(bool on);
 // Called after each store to the device, on the copying thread; it may use read and view. Implies shuffling.
 void watchStores(std::function<void(const std::byte* device, size_t size)> watcher);
 
-// Work is accepted but not done, as behind a kernel that never ends.
+// Copies are accepted but not done, as behind a kernel that never ends.
 void stallStreams(bool on);
 // The same, but only in the primary contexts, where the program's kernels are.
 void stallProgram(bool on);

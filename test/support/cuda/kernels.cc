@@ -1,0 +1,84 @@
+// The driver's calls for modules and kernels. Whatever is loaded, the kernels are Braid's, written again for the CPU.
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <string_view>
+#include <thread>
+
+#include "braid/trigger.h"
+#include "collective/device/arguments.h"
+#include "machine.h"
+
+namespace fakecuda {
+namespace {
+
+using braid::collective::Board;
+using braid::collective::Orders;
+using braid::collective::Piece;
+using braid::collective::PieceTable;
+using Kernel = void (*)(const Piece&);
+
+template <typename Number>
+void add(const Piece& piece) {
+  for (size_t i = 0; i < piece.bytes / sizeof(Number); ++i) {
+    reinterpret_cast<Number*>(piece.to)[i] += reinterpret_cast<const Number*>(piece.from)[i];
+  }
+}
+
+void copy(const Piece& piece) { std::memcpy(piece.to, piece.from, piece.bytes); }
+void unsupported(const Piece& /*piece*/) { require(false, "16-bit floats are not simulated"); }
+
+// The kernel of that name, a command at a time.
+void serve(const Orders& orders) {
+  using namespace braid::trigger;
+  std::for_each_n(orders.first, orders.firstCount, copy);
+  std::atomic_ref(orders.board->bell) = orders.call;
+  for (uint64_t head = look(&orders.board->done), bytes = 1; bytes != 0; std::atomic_ref(orders.board->done) = ++head) {
+    const braid::collective::Command& command = orders.ring[head % (1 << orders.shift)];
+    for (;; std::this_thread::yield()) {
+      if (look(&orders.board->fault) == Board::kAbandoned) return;
+      if ((look(&command.bytes) ^ lapOf(head, orders.shift)) < kLapBit) break;
+    }
+    bytes = command.bytes % kLapBit;
+    if (bytes == 0) continue;
+    std::memcpy(reinterpret_cast<void*>(command.to % kLapBit), reinterpret_cast<void*>(command.from % kLapBit), bytes);
+  }
+}
+
+CuResult launch(FakeStream* stream, const std::function<void()>& kernel) {
+  issue(stream, [kernel](FakeStream* on) { enqueueKernel(on, kernel); });
+  return kSuccess;
+}
+
+}  // namespace
+
+extern "C" {
+
+CuResult cuModuleLoadData(void** module, const void* /*image*/) {
+  *module = &FakeMachine::get();
+  return kSuccess;
+}
+
+CuResult cuModuleUnload(void* /*module*/) { return kSuccess; }
+
+CuResult cuModuleGetFunction(Kernel* function, void* /*module*/, const char* name) {
+  const std::map<std::string_view, Kernel> kernels{
+      {"copy", copy},          {"sum_i8", add<uint8_t>}, {"sum_i32", add<uint32_t>}, {"sum_i64", add<uint64_t>},
+      {"sum_f32", add<float>}, {"sum_f64", add<double>}, {"sum_f16", unsupported},   {"sum_bf16", unsupported},
+      {"serve", nullptr}};
+  *function = kernels.at(name);
+  return kSuccess;
+}
+
+CuResult cuLaunchKernel(Kernel kernel, unsigned columns, unsigned rows, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, FakeStream* stream, void** parameters, void**) {
+  require(columns > 0 && rows > 0 && rows <= PieceTable::kSize, "a grid does not fit");
+  if (kernel == nullptr) return launch(stream, [orders = *static_cast<Orders*>(parameters[0])] { serve(orders); });
+  return launch(stream, [=, table = *static_cast<PieceTable*>(parameters[0])] {
+    for (unsigned row = rows; row-- > 0;) kernel(table.pieces[row]);
+  });
+}
+
+}  // extern "C"
+
+}  // namespace fakecuda
