@@ -29,6 +29,11 @@ target_link_libraries(braid_common PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 add_library(braid_cuda STATIC common/cuda/context.cc common/cuda/driver.cc)
 target_link_libraries(braid_cuda PUBLIC braid_common)
 
+# For those who call a net plugin: the offload engine, the braid command and the tests.
+add_library(braid_net_client STATIC common/net_client.cc)
+target_include_directories(braid_net_client PUBLIC .)
+target_link_libraries(braid_net_client PUBLIC nccl_abi Threads::Threads ${CMAKE_DL_LIBS})
+
 add_library(braid_placement STATIC common/topology/cores.cc common/topology/pci.cc)
 target_link_libraries(braid_placement PUBLIC braid_common)
 

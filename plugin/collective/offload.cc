@@ -118,7 +118,7 @@ void Offload::stopAtExit() {
 }
 
 bool Offload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
-  network_ = std::make_unique<offload::PluginNetwork>(plugin, nullptr, layout_.rank);
+  network_ = std::make_unique<offload::PluginNetwork>(driver::NetClient(plugin), layout_.rank);
   mesh_ = std::make_unique<offload::Mesh>(*network_, layout_.ranks);
   const std::string gpu = pciPathOfGpu(cuda_, parts_.attachment.nccl().device());
   network_->keepNearest(gpu);

@@ -13,4 +13,4 @@ add_library(braid_offload STATIC
   worker.cc
 )
 target_include_directories(braid_offload PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(braid_offload PUBLIC braid_placement nccl_abi)
+target_link_libraries(braid_offload PUBLIC braid_net_client braid_placement)

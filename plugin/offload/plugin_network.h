@@ -1,15 +1,14 @@
 #pragma once
 
-#include <nccl/net.h>
-
 #include <string>
 #include <vector>
 
+#include "common/net_client.h"
 #include "offload/network.h"
 
 namespace braid::offload {
 
-// A client of a net plugin, beside NCCL or any other.
+// The engine's connections, on a net plugin that it shares with NCCL or any other user.
 class PluginNetwork final : public Network {
  public:
   struct Nic {
@@ -19,8 +18,7 @@ class PluginNetwork final : public Network {
     bool dmaBuf;
   };
 
-  // With a null logger, Braid's plugin keeps the one that it has.
-  PluginNetwork(const ncclNet_v12_t& table, ncclDebugLogger_t logger, int rank);
+  PluginNetwork(const driver::NetClient& plugin, int rank);
   ~PluginNetwork() override;
   PluginNetwork(const PluginNetwork&) = delete;
   PluginNetwork& operator=(const PluginNetwork&) = delete;
@@ -46,9 +44,8 @@ class PluginNetwork final : public Network {
  private:
   void findNics();
 
-  const ncclNet_v12_t& table_;
+  driver::NetClient plugin_;
   const int rank_;
-  void* context_ = nullptr;
   std::vector<Nic> nics_;
 };
 

@@ -12,7 +12,7 @@ target_compile_definitions(contract_test PRIVATE
   V8_PLUGIN_PATH="${PROJECT_BINARY_DIR}/v8-only/libnccl-net-braid.so"
   SIMULATOR_PATH="${PROJECT_BINARY_DIR}/sim/libibverbs.so.1"
   PLUGIN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(contract_test PRIVATE braid_driver braid_top braid_trace simverbs_counters GTest::gtest)
+target_link_libraries(contract_test PRIVATE braid_net_client braid_top braid_trace simverbs_counters GTest::gtest)
 # As a program that has loaded a spdlog of its own.
 find_package(spdlog REQUIRED)
 target_link_libraries(contract_test PRIVATE spdlog::spdlog)

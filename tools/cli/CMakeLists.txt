@@ -26,7 +26,7 @@ add_library(braid_bench STATIC
   bench/remote_hosts.cc bench/report.cc bench/schedule.cc bench/spread.cc bench/stress.cc)
 # Header-only libraries, so that the command runs on any machine with glibc and libstdc++.
 target_link_libraries(braid_bench
-  PUBLIC braid_driver braid_offload braid_plan braid_ranks PRIVATE nlohmann_json::nlohmann_json)
+  PUBLIC braid_net_client braid_offload braid_plan braid_ranks PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_tune STATIC
   explain/explanation.cc explain/report.cc tune/check.cc tune/collectives.cc tune/fit.cc tune/gpu.cc tune/nccl.cc
@@ -49,7 +49,7 @@ add_library(braid_doctor STATIC
   doctor/pci_checks.cc doctor/plugin_checks.cc doctor/prober.cc doctor/rail_checks.cc doctor/settings_checks.cc
   doctor/subprocess.cc doctor/text_report.cc)
 target_link_libraries(braid_doctor
-  PUBLIC braid_ranks PRIVATE braid_driver braid_engine braid_tuner nlohmann_json::nlohmann_json)
+  PUBLIC braid_ranks PRIVATE braid_net_client braid_engine braid_tuner nlohmann_json::nlohmann_json)
 
 add_executable(braid main.cc tune/forcing.cc)
 target_link_libraries(braid PRIVATE

@@ -26,7 +26,7 @@ void* obtain(const char* name, const Call& call, void* stale = kStalePointer) {
   return output;
 }
 
-Owned own(Net& net, void* object, ncclResult_t (driver::Plugin::*close)(void*)) {
+Owned own(Net& net, void* object, ncclResult_t (driver::NetClient::*close)(void*)) {
   return {object, [&net, close](void* closing) { EXPECT_EQ((net.*close)(closing), ncclSuccess) << "from a close"; }};
 }
 
@@ -53,11 +53,11 @@ ncclResult_t resultOf(const std::function<void()>& calls) {
 
 static std::atomic<uint64_t> communicators{0};
 
-Net::Net(int version, int trafficClass, const char* path) : Plugin(path, version) {
+Net::Net(int version, int trafficClass, const char* path) : NetClient(path, version) {
   require("init", init(++communicators, trafficClass));
 }
 
-Net::Net(ncclProfilerCallback_t profiler, void* parent, int version) : Plugin(PLUGIN_PATH, version) {
+Net::Net(ncclProfilerCallback_t profiler, void* parent, int version) : NetClient(PLUGIN_PATH, version) {
   profileWith(profiler, parent);
   require("init", init(++communicators));
 }
@@ -199,7 +199,7 @@ Listener::Listener(Net& net, int dev) : net_(&net) {
   // The handle that travels is a copy, and the second of these shows a write beyond the first.
   std::array<Handle, 2> scratch;
   listener_ = own(net, obtain("listen", [&](void** out) { return net.listen(dev, scratch.data(), out); }),
-                  &driver::Plugin::closeListen);
+                  &driver::NetClient::closeListen);
   EXPECT_TRUE(scratch[1].bytes == Handle{}.bytes) << "listen wrote beyond the handle";
   handle_ = scratch[0];
 }
@@ -208,7 +208,7 @@ std::optional<Receiver> Listener::tryAccept() {
   void* comm = obtain("accept", [&](void** out) { return net_->accept(listener_.get(), out); });
   if (comm == nullptr) return std::nullopt;
   listener_.reset();
-  return Receiver(*net_, own(*net_, comm, &driver::Plugin::closeRecv));
+  return Receiver(*net_, own(*net_, comm, &driver::NetClient::closeRecv));
 }
 
 Receiver Listener::accept() {
@@ -222,7 +222,7 @@ void Listener::abandon() {
 std::optional<Sender> tryConnect(Net& net, Handle& handle, int dev) {
   void* comm = obtain("connect", [&](void** out) { return net.connect(dev, &handle, out); });
   if (comm == nullptr) return std::nullopt;
-  return Sender(net, own(net, comm, &driver::Plugin::closeSend));
+  return Sender(net, own(net, comm, &driver::NetClient::closeSend));
 }
 
 Sender connect(Net& net, Handle handle, int dev) {

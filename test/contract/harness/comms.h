@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "driver/plugin.h"
+#include "common/net_client.h"
 #include "harness/host.h"
 #include "harness/system.h"
 
@@ -30,7 +30,7 @@ class PluginError : public std::runtime_error {
 ncclResult_t resultOf(const std::function<void()>& calls);
 
 // A communicator's use of the plugin, from init to finalize. Version 0 is the newest.
-class Net : public driver::Plugin {
+class Net : public driver::NetClient {
  public:
   explicit Net(int version = 0, int trafficClass = NCCL_NET_TRAFFIC_CLASS_UNDEF, const char* path = PLUGIN_PATH);
   Net(ncclProfilerCallback_t profiler, void* parent, int version = 0);

@@ -17,7 +17,7 @@
 #include <iostream>
 #include <sstream>
 
-#include "driver/plugin.h"
+#include "common/net_client.h"
 #include "harness/system.h"
 #include "harness/wait.h"
 

@@ -7,7 +7,7 @@
 #include "cli/bench/rank.h"
 #include "cli/ranks/launcher.h"
 #include "cli/shared/command.h"
-#include "driver/plugin.h"
+#include "common/net_client.h"
 
 namespace braid::cli {
 

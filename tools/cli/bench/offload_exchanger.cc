@@ -3,8 +3,8 @@
 namespace braid::bench {
 namespace {
 
-const ncclNet_v12_t& tableOf(const driver::Plugin& plugin) {
-  if (const ncclNet_v12_t* const table = plugin.newestTable()) return *table;
+const driver::NetClient& requireNewest(const driver::NetClient& plugin) {
+  if (plugin.version() == driver::kNewestVersion) return plugin;
   throw Error(Fault::kUsage, "--engine offload needs ncclNet v12, not v{}; check --plugin and --net-version",
               plugin.version());
 }
@@ -16,12 +16,12 @@ offload::Layout OffloadExchanger::layoutFor(int rank, int ranks) {
   return offload::Layout::of(rank, ranks, Settings::readForTuner(environment), environment);
 }
 
-OffloadExchanger::OffloadExchanger(const BenchOptions& options, const driver::Plugin& plugin,
+OffloadExchanger::OffloadExchanger(const BenchOptions& options, const driver::NetClient& plugin,
                                    CoordinatorClient& coordinator, int rank, int ranks)
     : options_(options),
       coordinator_(coordinator),
       layout_(layoutFor(rank, ranks)),
-      network_(tableOf(plugin), driver::sinkLogger(), rank),
+      network_(requireNewest(plugin), rank),
       mesh_(network_, ranks) {}
 
 void OffloadExchanger::connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer) {

@@ -3,7 +3,7 @@
 
 #include "cli/bench/coordinator_client.h"
 #include "cli/bench/exchanger.h"
-#include "driver/plugin.h"
+#include "common/net_client.h"
 #include "offload/crew.h"
 #include "offload/host_mover.h"
 
@@ -15,8 +15,8 @@ class OffloadExchanger final : public Exchanger {
   // From the BRAID_OFFLOAD_* variables. Throws on a bad one.
   static offload::Layout layoutFor(int rank, int ranks);
 
-  OffloadExchanger(const BenchOptions& options, const driver::Plugin& plugin, CoordinatorClient& coordinator, int rank,
-                   int ranks);
+  OffloadExchanger(const BenchOptions& options, const driver::NetClient& plugin, CoordinatorClient& coordinator,
+                   int rank, int ranks);
 
   void connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer) override;
   void exchange(const ExchangePlan& plan, const BufferLayout& layout, const OnArrival& onArrival) override;

@@ -11,7 +11,7 @@
 
 #include "cli/shared/installation.h"
 #include "cli/shared/text.h"
-#include "driver/plugin.h"
+#include "common/net_client.h"
 
 namespace braid::bench {
 namespace {
@@ -24,7 +24,7 @@ std::string pluginPath(const BenchOptions& options) {
   return bare && std::filesystem::is_regular_file(options.plugin, error) ? "./" + options.plugin : options.plugin;
 }
 
-std::vector<int> fuseDevices(driver::Plugin& plugin, int count) {
+std::vector<int> fuseDevices(driver::NetClient& plugin, int count) {
   if (!plugin.hasMakeVDevice()) {
     throw std::runtime_error(text("this ncclNet v{} plugin cannot fuse; leave out --fuse", plugin.version()));
   }
@@ -42,15 +42,15 @@ std::vector<int> fuseDevices(driver::Plugin& plugin, int count) {
 
 }  // namespace
 
-driver::Plugin loadPlugin(const BenchOptions& options) {
+driver::NetClient loadPlugin(const BenchOptions& options) {
   try {
-    return driver::Plugin(pluginPath(options), options.netVersion);
+    return driver::NetClient(pluginPath(options), options.netVersion);
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(text("{}; check --plugin and --net-version", error.what()));
   }
 }
 
-std::vector<PluginDevice> openDevices(driver::Plugin& plugin, bool fuse) {
+std::vector<PluginDevice> openDevices(driver::NetClient& plugin, bool fuse) {
   require(plugin.init(), "init");
   int count = 0;
   require(plugin.devices(&count), "devices");
@@ -68,7 +68,7 @@ std::vector<PluginDevice> openDevices(driver::Plugin& plugin, bool fuse) {
   return devices;
 }
 
-RankInfo describeRank(const BenchOptions& options, const driver::Plugin& plugin,
+RankInfo describeRank(const BenchOptions& options, const driver::NetClient& plugin,
                       const std::vector<PluginDevice>& devices) {
   char host[HOST_NAME_MAX + 1] = {};
   gethostname(host, sizeof host - 1);

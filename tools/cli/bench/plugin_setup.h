@@ -10,9 +10,9 @@
 
 namespace braid::bench {
 
-driver::Plugin loadPlugin(const BenchOptions& options);
-std::vector<PluginDevice> openDevices(driver::Plugin& plugin, bool fuse);
-RankInfo describeRank(const BenchOptions& options, const driver::Plugin& plugin,
+driver::NetClient loadPlugin(const BenchOptions& options);
+std::vector<PluginDevice> openDevices(driver::NetClient& plugin, bool fuse);
+RankInfo describeRank(const BenchOptions& options, const driver::NetClient& plugin,
                       const std::vector<PluginDevice>& devices);
 
 // Prints what NCCL would print, and keeps the last rail totals. Shared with the sink, which outlives the rank.

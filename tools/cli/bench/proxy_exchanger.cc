@@ -27,8 +27,8 @@ void require(ncclResult_t result, std::string_view call) {
       text("{} returned {}; NCCL_DEBUG=INFO shows all that the plugin logs", call, driver::resultName(result)));
 }
 
-ProxyExchanger::ProxyExchanger(driver::Plugin& plugin, CoordinatorClient& coordinator, int rank, int ranks, int reach,
-                               int channels, std::vector<PluginDevice> devices)
+ProxyExchanger::ProxyExchanger(driver::NetClient& plugin, CoordinatorClient& coordinator, int rank, int ranks,
+                               int reach, int channels, std::vector<PluginDevice> devices)
     : plugin_(plugin),
       coordinator_(coordinator),
       rank_(rank),

@@ -5,7 +5,7 @@
 
 #include "cli/bench/coordinator_client.h"
 #include "cli/bench/exchanger.h"
-#include "driver/plugin.h"
+#include "common/net_client.h"
 
 namespace braid::bench {
 
@@ -21,8 +21,8 @@ struct PluginDevice {
 class ProxyExchanger final : public Exchanger {
  public:
   // The rank's peers are the first `reach` ranks, less itself.
-  ProxyExchanger(driver::Plugin& plugin, CoordinatorClient& coordinator, int rank, int ranks, int reach, int channels,
-                 std::vector<PluginDevice> devices);
+  ProxyExchanger(driver::NetClient& plugin, CoordinatorClient& coordinator, int rank, int ranks, int reach,
+                 int channels, std::vector<PluginDevice> devices);
 
   // A connection in each direction, for each peer and channel, with the buffers registered on all of them.
   void connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer) override;
@@ -77,7 +77,7 @@ class ProxyExchanger final : public Exchanger {
   size_t messageBytes(const PeerStream& stream, size_t message) const;
   std::string describeWaits() const;
 
-  driver::Plugin& plugin_;
+  driver::NetClient& plugin_;
   CoordinatorClient& coordinator_;
   int rank_;
   int ranks_;

@@ -82,7 +82,7 @@ class BenchRank {
   RankTotals run() {
     coordinator_.announce("loading and initialising the plugin");
     const std::shared_ptr<PluginLog> log = PluginLog::install(rank_);
-    driver::Plugin plugin = loadPlugin(options_);
+    driver::NetClient plugin = loadPlugin(options_);
     const std::vector<PluginDevice> devices = openDevices(plugin, options_.fuse);
     RankInfo info = describeRank(options_, plugin, devices);
     if (schedule_) info.sharedOptions += text(" --schedule {} (digest {:016x})", schedule_->name, schedule_->digest);

@@ -6,8 +6,8 @@
 
 #include "cli/doctor/checks.h"
 #include "cli/shared/installation.h"
+#include "common/net_client.h"
 #include "common/system.h"
-#include "driver/plugin.h"
 
 namespace braid::doctor {
 namespace {
@@ -54,7 +54,7 @@ void startPlugin(SoftwareFacts& facts) {
     if (line.starts_with(kLead)) logged->version = line.substr(kLead.size(), line.find(',') - kLead.size());
   });
   ::setenv("NCCL_DEBUG", "WARN", /*replace=*/0);  // or it would also write its failure to standard error
-  const bool started = driver::Plugin(facts.pluginPath).init() == ncclSuccess;
+  const bool started = driver::NetClient(facts.pluginPath).init() == ncclSuccess;
   const std::lock_guard lock(logged->mutex);
   facts.pluginVersion = logged->version;
   if (!started) {

@@ -1,4 +1,4 @@
-#include "driver/plugin.h"
+#include "common/net_client.h"
 
 #include <dlfcn.h>
 
@@ -15,14 +15,14 @@
 namespace braid::driver {
 namespace {
 
-struct Log {
+struct SharedSink {
   std::mutex mutex;
   LogSink sink;
 };
 
 // Never destroyed: a plugin may log from its exit handlers.
-Log& theLog() {
-  static auto* log = new Log;
+SharedSink& theLog() {
+  static auto* log = new SharedSink;
   return *log;
 }
 
@@ -116,9 +116,9 @@ const char* resultName(ncclResult_t result) {
   return static_cast<size_t>(result) < kNames.size() ? kNames[result] : "an unknown result";
 }
 
-Plugin::Plugin(const std::string& path, int version) : table_(load(path, version)) {}
+NetClient::NetClient(const std::string& path, int version) : table_(load(path, version)) {}
 
-Plugin::Table Plugin::load(const std::string& path, int version) {
+NetClient::AnyTable NetClient::load(const std::string& path, int version) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) throw std::runtime_error(std::string("cannot load the plugin: ") + dlerror());
 
@@ -148,15 +148,15 @@ Plugin::Table Plugin::load(const std::string& path, int version) {
   throw std::runtime_error(path + " does not export ncclNetPlugin_v" + std::to_string(version) + ", only" + exported);
 }
 
-const char* Plugin::name() const {
+const char* NetClient::name() const {
   return std::visit([](auto net) { return net->name; }, table_);
 }
 
-bool Plugin::hasRegMrDmaBuf() const {
+bool NetClient::hasRegMrDmaBuf() const {
   return std::visit([](auto net) { return net->regMrDmaBuf != nullptr; }, table_);
 }
 
-bool Plugin::hasMakeVDevice() const {
+bool NetClient::hasMakeVDevice() const {
   return std::visit(
       [](auto net) {
         if constexpr (Abi<decltype(net)>::kVersion >= 9) return net->makeVDevice != nullptr;
@@ -165,22 +165,22 @@ bool Plugin::hasMakeVDevice() const {
       table_);
 }
 
-ncclResult_t Plugin::init(uint64_t commId, int trafficClass) {
+ncclResult_t NetClient::init(uint64_t commId, int trafficClass) {
   config_.trafficClass = trafficClass;
   return std::visit(
       [&](auto net) {
         if constexpr (Abi<decltype(net)>::kVersion >= 11) {
-          return net->init(&context_, commId, &config_, logger, profiler_);
+          return net->init(&context_, commId, &config_, logger_, profiler_);
         } else if constexpr (Abi<decltype(net)>::kVersion == 10) {
-          return net->init(logger, profiler_);
+          return net->init(logger_, profiler_);
         } else {
-          return net->init(logger);
+          return net->init(logger_);
         }
       },
       table_);
 }
 
-ncclResult_t Plugin::finalize() {
+ncclResult_t NetClient::finalize() {
   return std::visit(
       [&](auto net) {
         if constexpr (Abi<decltype(net)>::kVersion >= 11) return net->finalize(context_);
@@ -189,7 +189,7 @@ ncclResult_t Plugin::finalize() {
       table_);
 }
 
-ncclResult_t Plugin::setNetAttr(ncclNetAttr_v12_t attr) {
+ncclResult_t NetClient::setNetAttr(ncclNetAttr_v12_t attr) {
   return std::visit(
       [&](auto net) {
         if constexpr (Abi<decltype(net)>::kVersion >= 11) {
@@ -200,11 +200,11 @@ ncclResult_t Plugin::setNetAttr(ncclNetAttr_v12_t attr) {
       table_);
 }
 
-ncclResult_t Plugin::devices(int* count) {
+ncclResult_t NetClient::devices(int* count) {
   return std::visit([&](auto net) { return net->devices(count); }, table_);
 }
 
-ncclResult_t Plugin::getProperties(int dev, ncclNetProperties_v12_t* props) {
+ncclResult_t NetClient::getProperties(int dev, ncclNetProperties_v12_t* props) {
   return std::visit(
       [&](auto net) {
         typename Abi<decltype(net)>::Properties own;
@@ -216,7 +216,7 @@ ncclResult_t Plugin::getProperties(int dev, ncclNetProperties_v12_t* props) {
       table_);
 }
 
-ncclResult_t Plugin::makeVDevice(int* dev, const std::vector<int>& members) {
+ncclResult_t NetClient::makeVDevice(int* dev, const std::vector<int>& members) {
   return std::visit(
       [&](auto net) {
         if constexpr (Abi<decltype(net)>::kVersion >= 9) {
@@ -231,7 +231,7 @@ ncclResult_t Plugin::makeVDevice(int* dev, const std::vector<int>& members) {
       table_);
 }
 
-ncclResult_t Plugin::listen(int dev, void* handle, void** listenComm) {
+ncclResult_t NetClient::listen(int dev, void* handle, void** listenComm) {
   return std::visit(
       [&](auto net) {
         if constexpr (Abi<decltype(net)>::kVersion >= 11) {
@@ -243,7 +243,7 @@ ncclResult_t Plugin::listen(int dev, void* handle, void** listenComm) {
       table_);
 }
 
-ncclResult_t Plugin::connect(int dev, void* handle, void** sendComm) {
+ncclResult_t NetClient::connect(int dev, void* handle, void** sendComm) {
   ncclNetDeviceHandle_v12_t* unused = nullptr;
   return std::visit(
       [&](auto net) {
@@ -258,37 +258,37 @@ ncclResult_t Plugin::connect(int dev, void* handle, void** sendComm) {
       table_);
 }
 
-ncclResult_t Plugin::accept(void* listenComm, void** recvComm) {
+ncclResult_t NetClient::accept(void* listenComm, void** recvComm) {
   ncclNetDeviceHandle_v12_t* unused = nullptr;
   return std::visit([&](auto net) { return net->accept(listenComm, recvComm, &unused); }, table_);
 }
 
-ncclResult_t Plugin::closeSend(void* sendComm) {
+ncclResult_t NetClient::closeSend(void* sendComm) {
   return std::visit([&](auto net) { return net->closeSend(sendComm); }, table_);
 }
 
-ncclResult_t Plugin::closeRecv(void* recvComm) {
+ncclResult_t NetClient::closeRecv(void* recvComm) {
   return std::visit([&](auto net) { return net->closeRecv(recvComm); }, table_);
 }
 
-ncclResult_t Plugin::closeListen(void* listenComm) {
+ncclResult_t NetClient::closeListen(void* listenComm) {
   return std::visit([&](auto net) { return net->closeListen(listenComm); }, table_);
 }
 
-ncclResult_t Plugin::regMr(void* comm, void* data, size_t size, int type, void** mr) {
+ncclResult_t NetClient::regMr(void* comm, void* data, size_t size, int type, void** mr) {
   return std::visit([&](auto net) { return net->regMr(comm, data, size, type, mr); }, table_);
 }
 
-ncclResult_t Plugin::regMrDmaBuf(void* comm, void* data, size_t size, int type, uint64_t offset, int fd, void** mr) {
+ncclResult_t NetClient::regMrDmaBuf(void* comm, void* data, size_t size, int type, uint64_t offset, int fd, void** mr) {
   if (!hasRegMrDmaBuf()) return ncclInternalError;
   return std::visit([&](auto net) { return net->regMrDmaBuf(comm, data, size, type, offset, fd, mr); }, table_);
 }
 
-ncclResult_t Plugin::deregMr(void* comm, void* mr) {
+ncclResult_t NetClient::deregMr(void* comm, void* mr) {
   return std::visit([&](auto net) { return net->deregMr(comm, mr); }, table_);
 }
 
-ncclResult_t Plugin::isend(void* sendComm, void* data, size_t size, int tag, void* mr, void** request) {
+ncclResult_t NetClient::isend(void* sendComm, void* data, size_t size, int tag, void* mr, void** request) {
   return std::visit(
       [&](auto net) {
         if constexpr (Abi<decltype(net)>::kVersion >= 10) {
@@ -303,7 +303,8 @@ ncclResult_t Plugin::isend(void* sendComm, void* data, size_t size, int tag, voi
       table_);
 }
 
-ncclResult_t Plugin::irecv(void* recvComm, int n, void** data, size_t* sizes, int* tags, void** mrs, void** request) {
+ncclResult_t NetClient::irecv(void* recvComm, int n, void** data, size_t* sizes, int* tags, void** mrs,
+                              void** request) {
   if (n > kMostBuffers) return ncclInvalidArgument;
   return std::visit(
       [&](auto net) {
@@ -325,11 +326,11 @@ ncclResult_t Plugin::irecv(void* recvComm, int n, void** data, size_t* sizes, in
       table_);
 }
 
-ncclResult_t Plugin::iflush(void* recvComm, int n, void** data, int* sizes, void** mrs, void** request) {
+ncclResult_t NetClient::iflush(void* recvComm, int n, void** data, int* sizes, void** mrs, void** request) {
   return std::visit([&](auto net) { return net->iflush(recvComm, n, data, sizes, mrs, request); }, table_);
 }
 
-ncclResult_t Plugin::test(void* request, int* done, int* sizes) {
+ncclResult_t NetClient::test(void* request, int* done, int* sizes) {
   return std::visit([&](auto net) { return net->test(request, done, sizes); }, table_);
 }
 

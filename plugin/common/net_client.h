@@ -29,19 +29,18 @@ const char* resultName(ncclResult_t result);
 
 // One NCCL communicator's view of a plugin. Calls go straight through and return the plugin's own result, so a test can
 // misuse the plugin as freely as NCCL could. A call that the table lacks returns ncclInternalError.
-// The library is never unloaded, and the destructor calls nothing.
-class Plugin {
+// The library is never unloaded, and the destructor calls nothing. After its own `init`, a copy is another
+// communicator.
+class NetClient {
  public:
   // `path` is given to dlopen. `version` 0 picks the highest that is exported, as NCCL does.
   // Throws std::runtime_error, saying why, if there is no such library or table.
-  explicit Plugin(const std::string& path, int version = 0);
+  explicit NetClient(const std::string& path, int version = 0);
+  // For a plugin that NCCL has loaded. It is given no logger and no profiler, so Braid's plugin keeps NCCL's.
+  explicit NetClient(const ncclNet_v12_t& table) : table_(&table), logger_(nullptr), profiler_(nullptr) {}
 
   int version() const { return kOldestVersion + static_cast<int>(table_.index()); }
   const char* name() const;
-  // Null if it speaks an older version.
-  const ncclNet_v12_t* newestTable() const {
-    return version() == kNewestVersion ? std::get<const ncclNet_v12_t*>(table_) : nullptr;
-  }
   bool hasRegMrDmaBuf() const;
   bool hasMakeVDevice() const;
 
@@ -81,13 +80,14 @@ class Plugin {
   ncclResult_t test(void* request, int* done, int* sizes);
 
  private:
-  using Table = std::variant<const ncclNet_v8_t*, const ncclNet_v9_t*, const ncclNet_v10_t*, const ncclNet_v11_t*,
-                             const ncclNet_v12_t*>;
+  using AnyTable = std::variant<const ncclNet_v8_t*, const ncclNet_v9_t*, const ncclNet_v10_t*, const ncclNet_v11_t*,
+                                const ncclNet_v12_t*>;
 
-  static Table load(const std::string& path, int version);
+  static AnyTable load(const std::string& path, int version);
 
-  Table table_;
+  AnyTable table_;
   void* context_ = nullptr;
+  ncclDebugLogger_t logger_ = sinkLogger();
   // NCCL always passes a callback, so some plugins never check for null.
   ncclProfilerCallback_t profiler_ = [](void**, int, void*, int64_t, void*) { return ncclSuccess; };
   void* profilerParent_ = nullptr;
