@@ -38,8 +38,7 @@ add_library(braid_placement STATIC common/topology/cores.cc common/topology/pci.
 target_link_libraries(braid_placement PUBLIC braid_common)
 
 add_subdirectory(tuner)
-add_subdirectory(offload)
-add_subdirectory(collective)
+add_subdirectory(collectives)
 
 add_library(braid_engine STATIC
   net/telemetry/counters.cc

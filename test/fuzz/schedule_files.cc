@@ -1,8 +1,8 @@
 // Schedules: what the checker accepts can be lowered, and is accepted again after either writer.
 #include "../unit/collectives/samples.h"
-#include "collective/checker.h"
-#include "collective/formats.h"
-#include "collective/routine.h"
+#include "collectives/schedule/checker.h"
+#include "collectives/schedule/formats.h"
+#include "collectives/schedule/routine.h"
 #include "target.h"
 
 namespace braid::collective {

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "braid/trigger.h"
-#include "collective/device/arguments.h"
+#include "collectives/kernels/arguments.h"
 #include "machine.h"
 
 namespace fakecuda {

@@ -5,5 +5,5 @@ target_link_libraries(collective_test PRIVATE braid_schedules GTest::gmock_main)
 gtest_discover_tests(collective_test TEST_PREFIX collective. DISCOVERY_MODE PRE_TEST
                      PROPERTIES LABELS collective TIMEOUT 300)
 
-add_test(NAME collective.PtxIsCurrent COMMAND ${PROJECT_SOURCE_DIR}/plugin/collective/device/generate --check)
+add_test(NAME collective.PtxIsCurrent COMMAND ${PROJECT_SOURCE_DIR}/plugin/collectives/kernels/generate --check)
 set_tests_properties(collective.PtxIsCurrent PROPERTIES LABELS nvcc)

@@ -1,11 +1,11 @@
-#include "collective/checker.h"
+#include "collectives/schedule/checker.h"
 
 #include <array>
 #include <map>
 #include <random>
 
-#include "collective/builtin.h"
-#include "collective/formats.h"
+#include "collectives/schedule/builtin.h"
+#include "collectives/schedule/formats.h"
 #include "lockstep.h"
 #include "refusal.h"
 #include "samples.h"

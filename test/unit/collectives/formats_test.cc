@@ -1,9 +1,9 @@
-#include "collective/formats.h"
+#include "collectives/schedule/formats.h"
 
 #include <protozero/pbf_writer.hpp>
 
-#include "collective/builtin.h"
-#include "collective/checker.h"
+#include "collectives/schedule/builtin.h"
+#include "collectives/schedule/checker.h"
 #include "lockstep.h"
 #include "refusal.h"
 #include "samples.h"

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <deque>
 
-#include "collective/executor.h"
+#include "collectives/schedule/executor.h"
 
 namespace braid::collective {
 

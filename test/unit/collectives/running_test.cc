@@ -1,8 +1,8 @@
 #include <random>
 
-#include "collective/builtin.h"
-#include "collective/checker.h"
-#include "collective/formats.h"
+#include "collectives/schedule/builtin.h"
+#include "collectives/schedule/checker.h"
+#include "collectives/schedule/formats.h"
 #include "lockstep.h"
 #include "refusal.h"
 #include "samples.h"

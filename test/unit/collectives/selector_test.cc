@@ -1,6 +1,6 @@
-#include "collective/selector.h"
+#include "collectives/schedule/selector.h"
 
-#include "collective/formats.h"
+#include "collectives/schedule/formats.h"
 #include "refusal.h"
 #include "samples.h"
 #include "tuner/profile_file.h"

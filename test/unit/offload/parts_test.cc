@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "offload/crew.h"
+#include "collectives/offload/crew.h"
 #include "tally.h"
 
 namespace braid::offload {

@@ -4,7 +4,7 @@
 #include <thread>
 #include <vector>
 
-#include "offload/trigger_queue.h"
+#include "collectives/offload/trigger_queue.h"
 
 namespace braid::offload {
 

@@ -5,9 +5,9 @@
 
 #include "cli/bench/stress.h"
 #include "cluster.h"
+#include "collectives/offload/engine.h"
+#include "collectives/offload/host_mover.h"
 #include "engine_host.h"
-#include "offload/engine.h"
-#include "offload/host_mover.h"
 
 namespace braid::offload {
 

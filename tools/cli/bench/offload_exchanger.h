@@ -3,9 +3,9 @@
 
 #include "cli/bench/coordinator_client.h"
 #include "cli/bench/exchanger.h"
+#include "collectives/offload/crew.h"
+#include "collectives/offload/host_mover.h"
 #include "common/net_client.h"
-#include "offload/crew.h"
-#include "offload/host_mover.h"
 
 namespace braid::bench {
 

@@ -5,7 +5,7 @@
 
 #include "cli/bench/plan.h"
 #include "cli/plan/source.h"
-#include "collective/registry.h"
+#include "collectives/schedule/registry.h"
 
 namespace braid::bench {
 namespace {

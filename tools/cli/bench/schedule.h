@@ -4,8 +4,8 @@
 #include "cli/bench/options.h"
 #include "cli/bench/pattern.h"
 #include "cli/bench/proxy_exchanger.h"
-#include "collective/executor.h"
-#include "collective/routine.h"
+#include "collectives/schedule/executor.h"
+#include "collectives/schedule/routine.h"
 
 namespace braid::bench {
 

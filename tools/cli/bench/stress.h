@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "cli/bench/pattern.h"
-#include "offload/mover.h"
+#include "collectives/offload/mover.h"
 
 namespace braid::bench {
 

@@ -1,5 +1,5 @@
 #include "cli/explain/explanation.h"
-#include "collective/selector.h"
+#include "collectives/schedule/selector.h"
 
 namespace braid::explain {
 

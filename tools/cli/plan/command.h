@@ -2,7 +2,7 @@
 
 #include "cli/plan/plan.h"
 #include "cli/shared/command.h"
-#include "collective/builtin.h"
+#include "collectives/schedule/builtin.h"
 
 namespace braid::cli {
 

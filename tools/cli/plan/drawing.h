@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "collective/routine.h"
+#include "collectives/schedule/routine.h"
 
 namespace braid::plan {
 

@@ -8,7 +8,7 @@
 #include "cli/plan/drawing.h"
 #include "cli/shared/files.h"
 #include "cli/shared/text.h"
-#include "collective/formats.h"
+#include "collectives/schedule/formats.h"
 
 namespace braid::plan {
 namespace {

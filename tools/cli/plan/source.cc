@@ -3,10 +3,10 @@
 #include <filesystem>
 
 #include "cli/shared/text.h"
-#include "collective/builtin.h"
-#include "collective/checker.h"
-#include "collective/formats.h"
-#include "collective/registry.h"
+#include "collectives/schedule/builtin.h"
+#include "collectives/schedule/checker.h"
+#include "collectives/schedule/formats.h"
+#include "collectives/schedule/registry.h"
 #include "common/settings.h"
 
 namespace braid::plan {

@@ -1,7 +1,7 @@
 // The schedule that a command line names: a file, or a built-in one for so many ranks.
 #pragma once
 
-#include "collective/order.h"
+#include "collectives/schedule/order.h"
 
 namespace braid::plan {
 

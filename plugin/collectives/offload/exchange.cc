@@ -1,0 +1,217 @@
+#include "collectives/offload/exchange.h"
+
+#include <algorithm>
+
+namespace braid::offload {
+namespace {
+
+constexpr ptrdiff_t kMostPeersInFlight = 8;  // with passes
+static_assert(kSizeWords == kTokenWords + kPlanes && kSizeWords + kPlanes <= trigger::kWordsForRank);
+
+}  // namespace
+
+Exchange::Exchange(const Layout& layout, Slots slots, Mover& mover, std::span<Channel> channels)
+    : layout_(layout), slots_(slots), mover_(mover), partnerOf_(layout.ranks) {
+  partners_.reserve(channels.size());
+  for (Channel& channel : channels) {
+    partnerOf_[channel.peer()] = channel.peer() == layout.rank ? &own_ : &partners_.emplace_back(Partner{&channel});
+  }
+}
+
+void Exchange::begin(const Call& call) {
+  for (Partner* const partner : partnerOf_) {
+    if (partner == nullptr) continue;
+    for (Queue* const queue : {&partner->out, &partner->in}) {
+      queue->blocks.clear();
+      queue->next = 0;
+    }
+  }
+  for (const auto& [sends, peer, data, bytes] : call.messages) {
+    Partner* const partner = partnerOf_[peer];
+    if (partner == nullptr) continue;
+    (sends ? partner->out : partner->in).blocks.emplace_back(data, bytes);
+    if (sends && call.prefilled) partner->filled = 1;
+  }
+}
+
+bool Exchange::advance() {
+  ptrdiff_t inFlight = std::ranges::count_if(partners_, hasPassInFlight);
+  bool moved = false;
+  for (Partner& partner : partners_) {
+    if (!partner.out.isDone()) {
+      moved |= fill(partner);
+      inFlight -= hasPassInFlight(partner) ? 1 : 0;
+      moved |=
+          isEager(partner.out.block().size()) ? sendEager(partner) : sendPass(partner, inFlight < kMostPeersInFlight);
+      inFlight += hasPassInFlight(partner) ? 1 : 0;
+    }
+    if (!partner.in.isDone() && mayOverwrite(partner)) {
+      requireExpectedSize(partner);
+      moved |= isEager(partner.in.block().size()) ? takeEager(partner) : takePass(partner);
+    }
+  }
+  moved |= copyOwn();
+  return moved;
+}
+
+std::span<std::byte> Exchange::partOf(std::span<std::byte> block, uint64_t pass) const {
+  const size_t most = layout_.passBytes(block.size());
+  return block.subspan(pass * most, std::min(most, block.size() - pass * most));
+}
+
+// A slot at a time, so that it does not hold up the peers' copies.
+bool Exchange::copyOwn() {
+  Queue& out = own_.out;
+  Mover::Ticket& ticket = own_.fills[out.passes % kPlanes];
+  if (out.isDone() || !mover_.finished(ticket)) return false;
+  const std::span<std::byte> from = partOf(out.block(), out.passes);
+  std::byte* const to = partOf(own_.in.blocks.at(out.next), out.passes).data();
+  if (!from.empty() && to != from.data()) ticket = mover_.copy(to, from.data(), from.size());
+  if (++out.passes < layout_.passesFor(out.block().size())) return true;
+  out.passes = 0;
+  ++out.next;
+  return true;
+}
+
+bool Exchange::fill(Partner& partner) {
+  const std::span<std::byte> block = partner.out.block();
+  const uint64_t slot = partner.filled % kPlanes;
+  if (partner.filled == layout_.passesFor(block.size()) || partner.filled - partner.out.passes == kPlanes ||
+      !partner.channel->isQuiet(partner.marks[slot])) {
+    return false;
+  }
+  if (const std::span<std::byte> part = partOf(block, partner.filled); !part.empty()) {
+    std::byte* const to = slots_.toSendFrom(layout_, partner.channel->peer(), block.size(), slot);
+    partner.fills[slot] = mover_.copy(to, part.data(), part.size());
+  }
+  ++partner.filled;
+  return true;
+}
+
+bool Exchange::sendEager(Partner& partner) {
+  Channel& channel = *partner.channel;
+  channel.throwIfSendsFailed();
+  channel.throwIfPeerIsGone();
+  const size_t bytes = partner.out.block().size();
+  Outbox* const outbox = channel.outbox(bytes);
+  if (outbox == nullptr || partner.filled == 0 || !mover_.finished(partner.fills[0])) return false;
+  ++partner.out.next;
+  partner.filled = 0;
+  outbox->sendEager({slots_.toSendFrom(layout_, channel.peer(), bytes, 0), bytes}, partner.sent, partner.out.isDone());
+  return true;
+}
+
+bool Exchange::hasPassInFlight(const Partner& partner) {
+  return !std::ranges::all_of(partner.marks, [&](Outbox::Mark mark) { return partner.channel->isQuiet(mark); });
+}
+
+bool Exchange::sendPass(Partner& partner, bool mayStart) {
+  Channel& channel = *partner.channel;
+  Queue& out = partner.out;
+  const bool allSent = out.passes == layout_.passesFor(out.block().size());
+  if (allSent && !hasPassInFlight(partner)) {
+    ++out.next;
+    out.passes = partner.filled = 0;
+    return true;
+  }
+  channel.throwIfSendsFailed();
+  if (allSent) return false;
+  channel.throwIfPeerIsGone();
+
+  const uint64_t slot = out.passes % kPlanes;
+  const size_t bytes = partOf(out.block(), out.passes).size();
+  const bool hasPlane = partner.sent - channel.word(kConsumedWord) < kPlanes;
+  Outbox* const outbox = channel.outbox(bytes);
+  if (!mayStart || !hasPlane || outbox == nullptr || out.passes == partner.filled ||
+      !mover_.finished(partner.fills[slot])) {
+    return false;
+  }
+  const uint64_t plane = partner.sent % kPlanes;
+  outbox->put({{kPlanesWindow, layout_.receiveSlot(layout_.rank, plane)},
+               {kPlanesWindow, layout_.sendSlot(channel.peer(), slot)},
+               bytes});
+  outbox->signal(kSizeWords + plane, out.block().size());
+  outbox->signal(kTokenWords + plane, ++partner.sent);
+  partner.marks[slot] = outbox->mark();
+  ++out.passes;
+  return true;
+}
+
+// In place, a part must have been copied out before the peer's takes its place.
+bool Exchange::mayOverwrite(const Partner& partner) const {
+  const Queue& out = partner.out;
+  const uint64_t pass = partner.in.passes;
+  if (out.isDone() || out.block().data() != partner.in.block().data() || out.passes > pass) return true;
+  return partner.filled > pass && mover_.finished(partner.fills[pass % kPlanes]);
+}
+
+bool Exchange::hasNextPass(const Partner& partner) {
+  return partner.channel->word(kTokenWords + partner.taken % kPlanes) == partner.taken + 1;
+}
+
+// Of whatever the peer sent next, if that is here. An eager message can overtake the passes before it.
+void Exchange::requireExpectedSize(const Partner& partner) {
+  const Inbox::Eager* const eager = partner.channel->nextEager();
+  const bool isEagerNext = eager != nullptr && eager->passesBefore == partner.taken;
+  if (!isEagerNext && !hasNextPass(partner)) return partner.channel->throwIfPeerIsGone();
+  const size_t size = isEagerNext ? eager->bytes.size() : partner.channel->word(kSizeWords + partner.taken % kPlanes);
+  if (size == partner.in.block().size()) return;
+  throw Error(Fault::kUsage, "rank {} sends {} bytes where this rank expects {}; make the counts match",
+              partner.channel->peer(), size, partner.in.block().size());
+}
+
+bool Exchange::takeEager(Partner& partner) {
+  Channel& channel = *partner.channel;
+  const Inbox::Eager* const eager = channel.nextEager();
+  if (eager == nullptr || eager->passesBefore != partner.taken || !mover_.finished(partner.eagerDrain)) return false;
+  if (const std::span<std::byte> block = partner.in.block(); !block.empty()) {
+    std::byte* const slot = slots_.toReceiveEagerIn(channel.peer());
+    std::ranges::copy(eager->bytes, slot);
+    partner.eagerDrain = mover_.copy(block.data(), slot, block.size());
+  }
+  channel.popEager();
+  ++partner.in.next;
+  return true;
+}
+
+bool Exchange::takePass(Partner& partner) {
+  if (!hasNextPass(partner)) return false;
+  Queue& in = partner.in;
+  const uint64_t plane = partner.taken++ % kPlanes;
+  const std::span<std::byte> part = partOf(in.block(), in.passes);
+  partner.drains[plane] =
+      mover_.copy(part.data(), slots_.planes + layout_.receiveSlot(partner.channel->peer(), plane), part.size());
+  if (++in.passes < layout_.passesFor(in.block().size())) return true;
+  in.passes = 0;
+  ++in.next;
+  return true;
+}
+
+bool Exchange::acknowledge() {
+  bool moved = false;
+  for (Partner& partner : partners_) {
+    uint64_t consumed = partner.acknowledged;
+    while (consumed < partner.taken && mover_.finished(partner.drains[consumed % kPlanes])) ++consumed;
+    Outbox* const outbox = consumed != partner.acknowledged ? partner.channel->outbox() : nullptr;
+    if (outbox == nullptr) continue;
+    outbox->signalPromptly(kConsumedWord, partner.acknowledged = consumed);
+    moved = true;
+  }
+  return moved;
+}
+
+bool Exchange::isDone() const {
+  const auto isThrough = [](const Partner& partner) { return partner.out.isDone() && partner.in.isDone(); };
+  return own_.out.isDone() && std::ranges::all_of(partners_, isThrough);
+}
+
+std::string Exchange::describeWait() const {
+  for (const Partner& partner : partners_) {
+    const int peer = partner.channel->peer();
+    if (!partner.in.isDone()) return text("rank {} to send {} bytes", peer, partner.in.block().size());
+    if (!partner.out.isDone()) return text("rank {} to receive {} bytes", peer, partner.out.block().size());
+  }
+  return "the copy of this rank's own block";
+}
+
+}  // namespace braid::offload

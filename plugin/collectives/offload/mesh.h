@@ -1,0 +1,50 @@
+// A connection to and from every rank, this one too.
+#pragma once
+
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "collectives/offload/network.h"
+
+namespace braid::offload {
+
+// Something that each of a peer's two connections has.
+struct BothWays {
+  void* out = nullptr;
+  void* in = nullptr;
+};
+
+class Mesh {
+ public:
+  Mesh(Network& network, int ranks) : network_(network), listeners_(ranks), connections_(ranks) {}
+  ~Mesh() { close(); }
+  Mesh(const Mesh&) = delete;
+  Mesh& operator=(const Mesh&) = delete;
+
+  // A handle for each rank to connect with.
+  std::vector<Network::Handle> listen();
+  // Takes each rank's handle for this one. Call it until it returns no rank that is still missing.
+  std::optional<int> connect(std::span<Network::Handle> handles);
+  // After this, no NIC touches any memory that was registered. It may run beside a registration.
+  void close() noexcept;
+
+  Network& network() const { return network_; }
+  int ranks() const { return static_cast<int>(connections_.size()); }
+  BothWays connections(int peer) const { return connections_[peer]; }
+
+  // By peer. If it throws, nothing stays registered.
+  std::vector<BothWays> registerMemory(const Region& region) const;
+  void deregisterMemory(std::span<const BothWays> registrations) const noexcept;
+
+ private:
+  void release(std::span<const BothWays> registrations) const noexcept;
+
+  Network& network_;
+  mutable std::mutex mutex_;
+  bool closed_ = false;
+  std::vector<void*> listeners_;
+  std::vector<BothWays> connections_;
+};
+
+}  // namespace braid::offload

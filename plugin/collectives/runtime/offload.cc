@@ -1,0 +1,280 @@
+#include "collectives/runtime/offload.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "braid/device.h"
+#include "collectives/runtime/library_log.h"
+#include "common/descriptor.h"
+#include "common/system.h"
+#include "common/topology/pci.h"
+
+namespace braid::collective {
+namespace {
+
+std::string pciPathOfGpu(const Cuda& cuda, int ordinal) {
+  int gpu = 0;
+  std::array<char, 32> address{};
+  cuda.check(cuda.deviceGet(&gpu, ordinal), "find the GPU");
+  cuda.check(cuda.pciAddressOf(address.data(), address.size(), gpu), "find the GPU");
+  return resolvePath("/sys/bus/pci/devices/" + lowercase(address.data()));
+}
+
+bool isOnGpu(const Cuda& cuda, const std::byte* data) {
+  constexpr int kMemoryType = 2;
+  int type = 0;
+  return cuda.pointerGetAttribute(&type, kMemoryType, cu::addressOf(data)) == cu::kSuccess && type == cu::kMemoryDevice;
+}
+
+// Engines that a program leaves running at its exit must stop before CUDA unmaps the memory that they poll.
+class Running {
+ public:
+  static Running& get() {
+    static auto* const kRunning = new Running;  // never destroyed, since other exit handlers may destroy an engine
+    return *kRunning;
+  }
+
+  void add(Offload* offload) {
+    const std::lock_guard lock(mutex_);
+    all_.push_back(offload);
+  }
+  void remove(Offload* offload) {
+    const std::lock_guard lock(mutex_);
+    std::erase(all_, offload);
+  }
+
+ private:
+  Running() {
+    std::atexit([] { get().stopAll(); });
+  }
+
+  void stopAll() {
+    if (::getpid() != owner_) return;  // a forked child has no workers
+    const std::lock_guard lock(mutex_);
+    std::ranges::for_each(all_, &Offload::stopAtExit);
+  }
+
+  const pid_t owner_ = ::getpid();
+  std::mutex mutex_;
+  std::vector<Offload*> all_;
+};
+
+void checkSignal(int index, uint64_t value) {
+  if (trigger::isSignal(index, value)) return;
+  throw Error(Fault::kUsage, "there is no signal {} with value {}; give an index below {} and a value below 2^63",
+              index, value, trigger::kSignals);
+}
+
+}  // namespace
+
+const ncclNet_v12_t* loadedNetPlugin() {
+  for (void* const symbol : findLoadedSymbols("ncclNetPlugin_v12")) {
+    const auto* const table = static_cast<const ncclNet_v12_t*>(symbol);
+    if (table->name != nullptr && std::string_view(table->name) == "Braid") return table;
+  }
+  return nullptr;
+}
+
+Offload::Offload(const Parts& parts, const ncclNet_v12_t& plugin, const offload::Layout& layout, PlanePlace place)
+    : parts_(parts), cuda_(parts.attachment.cuda()), layout_(layout), pinned_(cuda_) {
+  if (layout.ranks > trigger::kBadPeer) {
+    throw Error(Fault::kUsage, "the offload engine takes at most {} ranks; split the communicator", trigger::kBadPeer);
+  }
+  std::vector<offload::Network::Handle> handles;
+  const std::vector<Answer> planesOnGpu = parts_.rollCall.agree([&] {
+    const bool onGpu = allocate(plugin, place);
+    handles = mesh_->listen();
+    return onGpu ? 1 : 0;
+  });
+  parts_.rollCall.trade(std::as_writable_bytes(std::span(handles)));
+  parts_.rollCall.agree([&] {
+    connect(handles);
+    start(planesOnGpu);
+    return 0;
+  });
+  Running::get().add(this);
+  if (layout_.rank != 0) return;
+  const size_t slotKib = layout_.slotBytes >> 10;
+  libraryLog().info("offload engine on {} ranks: {} workers, {}", layout_.ranks, layout_.workers,
+                    slotKib == 0 ? "for eager messages"
+                                 : text("slots of {} KiB in {} memory", slotKib, gpuPlanes_ ? "GPU" : "pinned"));
+}
+
+Offload::~Offload() {
+  Running::get().remove(this);
+  crew_->dismiss();
+  engine_->abandon();  // which frees any kernel of the program's that still waits
+}
+
+void Offload::stop() {
+  engine_->abandon();
+  crew_->dismiss();
+}
+
+void Offload::stopAtExit() {
+  crew_->dismiss(layout_.timeout);
+  engine_->abandon();
+}
+
+bool Offload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
+  network_ = std::make_unique<offload::PluginNetwork>(driver::NetClient(plugin), layout_.rank);
+  mesh_ = std::make_unique<offload::Mesh>(*network_, layout_.ranks);
+  const std::string gpu = pciPathOfGpu(cuda_, parts_.attachment.nccl().device());
+  network_->keepNearest(gpu);
+  const bool direct = std::ranges::all_of(network_->nics(), [&](const offload::PluginNetwork::Nic& nic) {
+    return (nic.peerMemory || nic.dmaBuf) && !gpu.empty() && isNear(nic.pciPath, gpu);
+  });
+  const bool onGpu = place == PlanePlace::kAuto ? direct : place == PlanePlace::kGpu;
+  if (onGpu) gpuPlanes_ = std::make_unique<GpuBlock>(cuda_, layout_.planeBytes());
+  planes_ = onGpu ? gpuPlanes_->data() : pinned_.take(layout_.planeBytes());
+  device_ = std::make_unique<GpuBlock>(cuda_, sizeof(braidDevice));
+  servant_ = std::make_unique<Servant>(cuda_, parts_.kernels, pinned_, layout_);
+  return onGpu;
+}
+
+void Offload::connect(std::span<offload::Network::Handle> handles) {
+  const Time deadline = clock_.now() + std::max<Duration>(layout_.timeout, std::chrono::minutes(1));
+  while (const std::optional<int> missing = mesh_->connect(handles)) {
+    if (parts_.isAborted() || clock_.now() > deadline) {
+      throw Error(Fault::kRemote, "rank {} has not connected to the offload engine; see its log", *missing);
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+}
+
+// DMA-BUF is only for NICs that have no other way, since not all GPU memory can be exported.
+void Offload::withRegion(std::span<std::byte> memory, bool onGpu, const auto& use) const {
+  offload::Region region{memory.data(), memory.size(), onGpu};
+  Descriptor dmaBuf;
+  if (onGpu && std::ranges::all_of(network_->nics(), [](const auto& nic) { return nic.dmaBuf && !nic.peerMemory; })) {
+    const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
+    region.dmaBufOffset = cu::addressOf(memory.data()) % page;
+    dmaBuf = Descriptor(cuda_.exportDmaBuf(cu::addressOf(memory.data()) - region.dmaBufOffset,
+                                           (region.dmaBufOffset + memory.size() + page - 1) / page * page));
+    region.dmaBuf = dmaBuf.get();
+  }
+  use(region);
+}
+
+void Offload::start(const std::vector<Answer>& planesOnGpu) {
+  std::vector<offload::Extent> extents;
+  extents.reserve(planesOnGpu.size());
+  for (const Answer& answer : planesOnGpu) extents.push_back({layout_.planeBytes(), answer.value != 0});
+  withRegion({planes_, layout_.planeBytes()}, gpuPlanes_ != nullptr, [&](const offload::Region& region) {
+    engine_ = std::make_unique<offload::Engine>(layout_, clock_, *mesh_, *servant_, libraryLog(),
+                                                offload::Engine::Memory{pinned_, servant_->fault(), region, extents});
+  });
+  const braidDevice device = engine_->forGpu();
+  side_.upload(device_->data(), std::as_bytes(std::span(&device, 1)));
+  const auto report = [this](const Error& error) {
+    libraryLog().warn("the offload engine of rank {} has failed: {}", layout_.rank, error.what());
+    parts_.attachment.fail(error);
+  };
+  crew_ = std::make_unique<offload::Crew>(*engine_, *network_, parts_.isAborted, report);
+}
+
+void Offload::throwIfFailed() {
+  if (parts_.isAborted()) engine_->abandon();
+  engine_->throwIfFailed();
+}
+
+void Offload::exchange(offload::Call call, cu::Stream stream) {
+  servant_->launch(std::move(call), engine_->slots(), stream, [&] { crew_->wake(); });
+}
+
+int Offload::registerWindow(std::span<std::byte> memory) {
+  const bool onGpu = !memory.empty() && isOnGpu(cuda_, memory.data());
+  uint32_t number = 0;
+  const std::vector<Answer> answers = parts_.rollCall.agree([&] {
+    engine_->throwIfFailed();
+    if (memory.size() > trigger::kOffsets || (memory.data() == nullptr && !memory.empty())) {
+      throw Error(Fault::kUsage, "a window is null or over {} GiB; give real memory, in parts",
+                  trigger::kOffsets >> 30);
+    }
+    number = engine_->windows().vacancy();
+    return memory.size() << 1 | (onGpu ? 1 : 0);
+  });
+  std::vector<offload::Extent> extents;
+  extents.reserve(answers.size());
+  for (const Answer& answer : answers) extents.push_back({answer.value >> 1, (answer.value & 1) != 0});
+  try {
+    parts_.rollCall.agree([&] {
+      withRegion(memory, onGpu,
+                 [&](const offload::Region& region) { engine_->windows().add(number, region, extents); });
+      return 0;
+    });
+  } catch (...) {
+    engine_->windows().withdraw(number);
+    engine_->windows().release(number);
+    throw;
+  }
+  crew_->watch();
+  return static_cast<int>(number);
+}
+
+void Offload::deregisterWindow(int window) {
+  engine_->windows().require(window);
+  try {
+    passBarrier();
+    quiet();  // this rank's own puts may have been behind the others'
+    engine_->windows().withdraw(window);
+    quiet();  // which takes every worker past its last look at the window
+  } catch (...) {
+    stop();  // the caller may free the memory now
+    throw;
+  }
+  engine_->windows().release(window);
+}
+
+// Its signals come after every put, so once it is over none is on its way to this rank.
+void Offload::passBarrier() {
+  braidDevice* const host = ready(0);
+  ++barriers_;
+  for (int peer = 0; peer < layout_.ranks; ++peer) {
+    trigger::send(host, trigger::Kind::kSignal, peer, offload::kBarrierWord, barriers_);
+  }
+  crew_->wake();
+  for (int peer = 0; peer < layout_.ranks; ++peer) {
+    if (!trigger::await(host, peer, offload::kBarrierWord, barriers_)) engine_->throwIfFailed();
+  }
+}
+
+braidDevice* Offload::device() {
+  crew_->watch();
+  return reinterpret_cast<braidDevice*>(device_->data());
+}
+
+braidDevice* Offload::ready(int peer) {
+  engine_->throwIfFailed();
+  if (peer >= 0 && peer < layout_.ranks) return engine_->forHost();
+  throw Error(Fault::kUsage, "there is no rank {}; give one from 0 to {}", peer, layout_.ranks - 1);
+}
+
+void Offload::put(int peer, int to, size_t toOffset, int from, size_t fromOffset, size_t bytes) {
+  braidDevice* const host = ready(peer);
+  for (const int window : {to, from}) engine_->windows().require(window);
+  engine_->windows().holding({static_cast<uint32_t>(to), toOffset}, bytes, peer);
+  engine_->windows().holding({static_cast<uint32_t>(from), fromOffset}, bytes, layout_.rank);
+  braid::put(host, peer, to, toOffset, from, fromOffset, bytes);
+  crew_->wake();
+}
+
+void Offload::signal(int peer, int index, uint64_t value) {
+  checkSignal(index, value);
+  braid::signal(ready(peer), peer, index, value);
+  crew_->wake();
+}
+
+void Offload::wait(int source, int index, uint64_t value) {
+  checkSignal(index, value);
+  crew_->wake();
+  if (!braid::wait(ready(source), source, index, value)) engine_->throwIfFailed();
+}
+
+void Offload::quiet() {
+  crew_->wake();
+  if (!braid::quiet(ready(0))) engine_->throwIfFailed();
+}
+
+}  // namespace braid::collective
