@@ -13,6 +13,7 @@ add_library(braid_schedules STATIC
   schedule/chakra_writer.cc
   schedule/checker.cc
   schedule/contents.cc
+  schedule/execution_plan.cc
   schedule/executor.cc
   schedule/formats.cc
   schedule/msccl_reader.cc
@@ -20,10 +21,8 @@ add_library(braid_schedules STATIC
   schedule/order.cc
   schedule/partitions.cc
   schedule/policy.cc
-  schedule/precedence.cc
   schedule/races.cc
   schedule/registry.cc
-  schedule/routine.cc
   schedule/schedule.cc
   schedule/selector.cc
 )
@@ -32,15 +31,15 @@ target_link_libraries(braid_schedules PUBLIC braid_tuner PRIVATE ${PUGIXML_LIBRA
 
 # All of the offload engine that needs no GPU.
 add_library(braid_offload STATIC
-  offload/crew.cc
   offload/engine.cc
   offload/exchange.cc
-  offload/inbox.cc
   offload/layout.cc
   offload/mesh.cc
-  offload/outbox.cc
   offload/pages.cc
   offload/plugin_network.cc
+  offload/proxy_threads.cc
+  offload/rx_channel.cc
+  offload/tx_channel.cc
   offload/windows.cc
   offload/worker.cc
 )
@@ -53,23 +52,22 @@ file(CONFIGURE OUTPUT kernels_ptx.inc CONTENT "R\"ptx(@ptx@)ptx\"\n" @ONLY)
 
 add_library(braid_collectives OBJECT
   runtime/api.cc
-  runtime/attachment.cc
-  runtime/communicator.cc
+  runtime/bootstrap.cc
+  runtime/collective_comm.cc
+  runtime/comm_state.cc
   runtime/cuda.cc
+  runtime/gpu_offload.cc
   runtime/group.cc
+  runtime/kernel_copy_engine.cc
   runtime/kernels.cc
   runtime/library_log.cc
   runtime/nccl_library.cc
-  runtime/offload.cc
-  runtime/roll_call.cc
   runtime/runtime.cc
-  runtime/servant.cc
   runtime/stream_order.cc
+  shim/comm_table.cc
   shim/hooks.cc
-  shim/lineage.cc
   shim/lookup.cc
   shim/rebind.cc
-  shim/roster.cc
   shim/router.cc
 )
 target_compile_definitions(braid_collectives PRIVATE BRAID_VERSION="${PROJECT_VERSION}")

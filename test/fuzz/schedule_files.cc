@@ -1,8 +1,8 @@
 // Schedules: what the checker accepts can be lowered, and is accepted again after either writer.
 #include "../unit/collectives/samples.h"
 #include "collectives/schedule/checker.h"
+#include "collectives/schedule/execution_plan.h"
 #include "collectives/schedule/formats.h"
-#include "collectives/schedule/routine.h"
 #include "target.h"
 
 namespace braid::collective {
@@ -21,7 +21,7 @@ Schedule parseFiles(const std::vector<std::string>& files) {
 
 std::string runSchedule(const std::function<Schedule()>& parse) {
   Schedule schedule;
-  Order order;
+  StepOrder order;
   try {
     schedule = parse();
     for (const uint64_t scratch : schedule.scratchChunks) {
@@ -32,7 +32,7 @@ std::string runSchedule(const std::function<Schedule()>& parse) {
     require(error.fault() == Fault::kUsage && std::strlen(error.what()) < 4096, "a refusal is short, and the user's");
     return printable(error.what());
   }
-  require(lower(schedule, order).size() == static_cast<size_t>(schedule.ranks), "each rank gets a routine");
+  require(lower(schedule, order).size() == static_cast<size_t>(schedule.ranks), "each rank gets a plan");
   if (schedule.steps.empty()) return "empty";
   if (std::ranges::any_of(schedule.steps, &Step::reads)) check(parseFiles(formatChakra(schedule, order)));
   if (schedule.collective != Collective::kTraffic) check(parseMsccl(formatMsccl(schedule, order), "written"));
@@ -68,7 +68,7 @@ std::vector<Seed> chakraSeeds() {
   for (const std::string& xml : samples::all(2)) add(parseMsccl(xml, "file"));
   Schedule traffic = parseMsccl(samples::pairsAllToAll(2, false), "file");
   traffic.collective = Collective::kTraffic;
-  for (Step& step : traffic.steps) step.action = step.communicates() ? step.action : Action::kWait;
+  for (Step& step : traffic.steps) step.action = step.communicates() ? step.action : StepAction::kWait;
   add(traffic);
   return seeds;
 }

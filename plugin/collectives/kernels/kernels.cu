@@ -28,7 +28,7 @@ __device__ Wide loadFresh(const Wide* from) {
 // If the piece is aligned to Unit, this copies all whole units after the first `done` bytes. Returns the bytes done.
 // Each thread keeps four loads in flight, since one block must cover PCIe's latency.
 template <typename Unit>
-__device__ size_t copyUnits(Piece piece, size_t done, size_t thread, size_t threads) {
+__device__ size_t copyUnits(MemoryPiece piece, size_t done, size_t thread, size_t threads) {
   constexpr int kDepth = 4;
   if ((reinterpret_cast<uintptr_t>(piece.to) | reinterpret_cast<uintptr_t>(piece.from)) % sizeof(Unit) != 0)
     return done;
@@ -50,7 +50,7 @@ __device__ size_t copyUnits(Piece piece, size_t done, size_t thread, size_t thre
   return count * sizeof(Unit);
 }
 
-__device__ __forceinline__ void copyPiece(Piece piece, size_t thread, size_t threads) {
+__device__ __forceinline__ void copyPiece(MemoryPiece piece, size_t thread, size_t threads) {
   size_t done = copyUnits<Wide>(piece, 0, thread, threads);
   done = copyUnits<uint32_t>(piece, done, thread, threads);
   copyUnits<uint8_t>(piece, done, thread, threads);
@@ -82,7 +82,7 @@ __device__ size_t threadInRow() { return size_t{blockIdx.x} * blockDim.x + threa
 __device__ size_t threadsInRow() { return size_t{gridDim.x} * blockDim.x; }
 
 template <typename Number>
-__device__ void sumPiece(Piece piece) {
+__device__ void sumPiece(MemoryPiece piece) {
   const auto* const from = reinterpret_cast<const Number*>(piece.from);
   auto* const to = reinterpret_cast<Number*>(piece.to);
 #pragma unroll 1
@@ -91,19 +91,19 @@ __device__ void sumPiece(Piece piece) {
 
 // For one warp, with a lane for each of the commands from `head` on. Waits for some, and returns how many there are.
 // Returns 0 once the engine is abandoned.
-__device__ unsigned awaitCommands(const Board* board, const Command* ring, uint64_t shift, uint64_t head,
-                                  Piece* batch) {
+__device__ unsigned awaitCommands(const ControlBlock* control, const CopyCommand* ring, uint64_t shift, uint64_t head,
+                                  MemoryPiece* batch) {
   const uint64_t position = head + threadIdx.x;
-  const Command* const command = ring + (position & ((uint64_t{1} << shift) - 1));
+  const CopyCommand* const command = ring + (position & ((uint64_t{1} << shift) - 1));
   const uint64_t lap = ~(position >> shift) << 63;
   while (true) {
     const Wide addresses = loadFresh(reinterpret_cast<const Wide*>(command));
     const uint64_t bytes = loadFresh(&command->bytes) ^ lap;
-    const uint64_t fault = loadFresh(&board->fault);
+    const uint64_t fault = loadFresh(&control->fault);
     const uint64_t to = addresses.low ^ lap;
     const uint64_t from = addresses.high ^ lap;
     const unsigned unwritten = __ballot_sync(kAllLanes, ((to | from | bytes) & kLapBit) != 0);
-    if (__ballot_sync(kAllLanes, fault == Board::kAbandoned) != 0) return 0;
+    if (__ballot_sync(kAllLanes, fault == ControlBlock::kAbandoned) != 0) return 0;
     if ((unwritten & 1) != 0) continue;
     batch[threadIdx.x] = {reinterpret_cast<std::byte*>(to), reinterpret_cast<const std::byte*>(from), bytes};
     return unwritten == 0 ? kWarp : __ffs(unwritten) - 1;
@@ -127,18 +127,19 @@ __global__ void sum_f64(const PieceTable table) { sumPiece<double>(table.pieces[
 __global__ void sum_bf16(const PieceTable table) { sumPiece<Bfloat16>(table.pieces[blockIdx.y]); }
 // clang-format on
 
-// Stands for an offloaded call on its stream. It makes its first copies and rings the bell. Then, until the call ends,
-// its first warp fetches a batch of the workers' commands, and all threads carry them out.
-__global__ void __launch_bounds__(Orders::kThreads) serve(const Orders orders) {
-  static_assert(Orders::kMostFirst <= kWarp);
-  __shared__ Piece batch[kWarp];
+// Stands for an offloaded call on its stream. It makes its first copies and rings the doorbell. Then, until the call
+// ends, its first warp fetches a batch of the workers' commands, and all threads carry them out.
+__global__ void __launch_bounds__(ServeArguments::kThreads) serve(const ServeArguments arguments) {
+  static_assert(ServeArguments::kMostFirst <= kWarp);
+  __shared__ MemoryPiece batch[kWarp];
   __shared__ unsigned batchSize;
   const bool fetches = threadIdx.x < kWarp;
-  if (threadIdx.x < orders.firstCount) {
-    const Piece& piece = orders.first[threadIdx.x];
-    batch[threadIdx.x] = {piece.to, piece.from, piece.bytes};  // as a whole, it would put all of `orders` on the stack
+  if (threadIdx.x < arguments.firstCount) {
+    const MemoryPiece& piece = arguments.first[threadIdx.x];
+    batch[threadIdx.x] = {piece.to, piece.from,
+                          piece.bytes};  // as a whole, it would put all of `arguments` on the stack
   }
-  if (threadIdx.x == 0) batchSize = orders.firstCount;
+  if (threadIdx.x == 0) batchSize = arguments.firstCount;
 
   uint64_t head = 0;
   for (bool hasRung = false;; hasRung = true) {
@@ -150,7 +151,7 @@ __global__ void __launch_bounds__(Orders::kThreads) serve(const Orders orders) {
     for (unsigned i = 0; i < size; ++i) {
       ends |= batch[i].bytes == 0;
       // Each piece starts at another warp, so that small ones cross PCIe side by side.
-      copyPiece(batch[i], (threadIdx.x + i * 9 * kWarp) % Orders::kThreads, Orders::kThreads);
+      copyPiece(batch[i], (threadIdx.x + i * 9 * kWarp) % ServeArguments::kThreads, ServeArguments::kThreads);
     }
     __syncthreads();
     if (fetches) {
@@ -158,13 +159,13 @@ __global__ void __launch_bounds__(Orders::kThreads) serve(const Orders orders) {
       if (!ends) __threadfence_system();
       if (hasRung) {
         head += size;
-        if (threadIdx.x == 0) storeForHost(&orders.board->done, head);
+        if (threadIdx.x == 0) storeForHost(&arguments.control->done, head);
       } else {
-        if (threadIdx.x == 0) storeForHost(&orders.board->bell, orders.call);
-        head = loadFresh(&orders.board->done);
+        if (threadIdx.x == 0) storeForHost(&arguments.control->doorbell, arguments.call);
+        head = loadFresh(&arguments.control->done);
       }
       if (!ends) {
-        const unsigned fetched = awaitCommands(orders.board, orders.ring, orders.shift, head, batch);
+        const unsigned fetched = awaitCommands(arguments.control, arguments.ring, arguments.shift, head, batch);
         if (threadIdx.x == 0) batchSize = fetched;
       }
     }

@@ -13,30 +13,31 @@ namespace braid::offload {
 inline constexpr uint64_t kFailed = 1;
 inline constexpr uint64_t kAbandoned = 2;
 
-class Engine {
+class OffloadEngine {
  public:
   struct Memory {
-    Pages& shared;  // the GPU can reach it
+    PageAllocator& shared;  // the GPU can reach it
     uint64_t* fault;
-    Region planes;
-    std::vector<Extent> everyonesPlanes;
+    BufferRange planes;
+    std::vector<WindowExtent> everyonesPlanes;
   };
 
   // The mesh is connected. The engine closes it in the end, before its own buffers go.
-  Engine(const Layout& layout, const Clock& clock, Mesh& mesh, Mover& mover, Log& log, Memory memory);
-  Engine(const Engine&) = delete;
-  Engine& operator=(const Engine&) = delete;
+  OffloadEngine(const EngineLayout& layout, const Clock& clock, Mesh& mesh, CopyEngine& copyEngine, Log& log,
+                Memory memory);
+  OffloadEngine(const OffloadEngine&) = delete;
+  OffloadEngine& operator=(const OffloadEngine&) = delete;
 
-  const Layout& layout() const { return commons_.layout; }
-  const Mover& mover() const { return commons_.mover; }
-  Slots slots() const { return commons_.slots; }
-  Windows& windows() { return commons_.windows; }
-  Worker& worker(int index) { return workers_[index]; }
+  const EngineLayout& layout() const { return state_.layout; }
+  const CopyEngine& copyEngine() const { return state_.copyEngine; }
+  Slots slots() const { return state_.slots; }
+  WindowTable& windows() { return state_.windows; }
+  OffloadWorker& worker(int index) { return workers_[index]; }
   // For receives that the program has posted, and that wait behind other work. Their messages hold up no sender.
-  void notePostponed(size_t receives) { commons_.mostPostponed = std::max(commons_.mostPostponed.load(), receives); }
+  void notePostponed(size_t receives) { state_.mostPostponed = std::max(state_.mostPostponed.load(), receives); }
 
   // The producers' ends, for braid/device.h. The GPU's must be copied to it, once.
-  braidDevice forGpu() const { return describe(&Worker::gpuFifo); }
+  braidDevice forGpu() const { return describe(&OffloadWorker::gpuFifo); }
   braidDevice* forHost() { return &forHost_; }
 
   // Any thread may call these. Only the first failure counts.
@@ -53,13 +54,13 @@ class Engine {
     void operator()(Mesh* mesh) const { mesh->close(); }
   };
 
-  braidDevice describe(trigger::Fifo (Worker::*fifoOf)() const) const;
+  braidDevice describe(trigger::Fifo (OffloadWorker::*fifoOf)() const) const;
 
   braidDevice forHost_{};
   HostPages own_;
   std::unique_ptr<Mesh, CloseMesh> mesh_;
-  Commons commons_;
-  std::deque<Worker> workers_;
+  EngineState state_;
+  std::deque<OffloadWorker> workers_;
   uint64_t* fault_;
   mutable std::mutex mutex_;
   std::optional<Error> failure_;

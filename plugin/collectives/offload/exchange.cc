@@ -10,15 +10,15 @@ static_assert(kSizeWords == kTokenWords + kPlanes && kSizeWords + kPlanes <= tri
 
 }  // namespace
 
-Exchange::Exchange(const Layout& layout, Slots slots, Mover& mover, std::span<Channel> channels)
-    : layout_(layout), slots_(slots), mover_(mover), partnerOf_(layout.ranks) {
+Exchange::Exchange(const EngineLayout& layout, Slots slots, CopyEngine& copyEngine, std::span<PeerChannel> channels)
+    : layout_(layout), slots_(slots), copyEngine_(copyEngine), partnerOf_(layout.ranks) {
   partners_.reserve(channels.size());
-  for (Channel& channel : channels) {
+  for (PeerChannel& channel : channels) {
     partnerOf_[channel.peer()] = channel.peer() == layout.rank ? &own_ : &partners_.emplace_back(Partner{&channel});
   }
 }
 
-void Exchange::begin(const Call& call) {
+void Exchange::begin(const OffloadCall& call) {
   for (Partner* const partner : partnerOf_) {
     if (partner == nullptr) continue;
     for (Queue* const queue : {&partner->out, &partner->in}) {
@@ -62,11 +62,11 @@ std::span<std::byte> Exchange::partOf(std::span<std::byte> block, uint64_t pass)
 // A slot at a time, so that it does not hold up the peers' copies.
 bool Exchange::copyOwn() {
   Queue& out = own_.out;
-  Mover::Ticket& ticket = own_.fills[out.passes % kPlanes];
-  if (out.isDone() || !mover_.finished(ticket)) return false;
+  CopyEngine::CopyTicket& ticket = own_.fills[out.passes % kPlanes];
+  if (out.isDone() || !copyEngine_.finished(ticket)) return false;
   const std::span<std::byte> from = partOf(out.block(), out.passes);
   std::byte* const to = partOf(own_.in.blocks.at(out.next), out.passes).data();
-  if (!from.empty() && to != from.data()) ticket = mover_.copy(to, from.data(), from.size());
+  if (!from.empty() && to != from.data()) ticket = copyEngine_.copy(to, from.data(), from.size());
   if (++out.passes < layout_.passesFor(out.block().size())) return true;
   out.passes = 0;
   ++out.next;
@@ -82,31 +82,31 @@ bool Exchange::fill(Partner& partner) {
   }
   if (const std::span<std::byte> part = partOf(block, partner.filled); !part.empty()) {
     std::byte* const to = slots_.toSendFrom(layout_, partner.channel->peer(), block.size(), slot);
-    partner.fills[slot] = mover_.copy(to, part.data(), part.size());
+    partner.fills[slot] = copyEngine_.copy(to, part.data(), part.size());
   }
   ++partner.filled;
   return true;
 }
 
 bool Exchange::sendEager(Partner& partner) {
-  Channel& channel = *partner.channel;
+  PeerChannel& channel = *partner.channel;
   channel.throwIfSendsFailed();
   channel.throwIfPeerIsGone();
   const size_t bytes = partner.out.block().size();
-  Outbox* const outbox = channel.outbox(bytes);
-  if (outbox == nullptr || partner.filled == 0 || !mover_.finished(partner.fills[0])) return false;
+  TxChannel* const tx = channel.tx(bytes);
+  if (tx == nullptr || partner.filled == 0 || !copyEngine_.finished(partner.fills[0])) return false;
   ++partner.out.next;
   partner.filled = 0;
-  outbox->sendEager({slots_.toSendFrom(layout_, channel.peer(), bytes, 0), bytes}, partner.sent, partner.out.isDone());
+  tx->sendEager({slots_.toSendFrom(layout_, channel.peer(), bytes, 0), bytes}, partner.sent, partner.out.isDone());
   return true;
 }
 
 bool Exchange::hasPassInFlight(const Partner& partner) {
-  return !std::ranges::all_of(partner.marks, [&](Outbox::Mark mark) { return partner.channel->isQuiet(mark); });
+  return !std::ranges::all_of(partner.marks, [&](TxChannel::Mark mark) { return partner.channel->isQuiet(mark); });
 }
 
 bool Exchange::sendPass(Partner& partner, bool mayStart) {
-  Channel& channel = *partner.channel;
+  PeerChannel& channel = *partner.channel;
   Queue& out = partner.out;
   const bool allSent = out.passes == layout_.passesFor(out.block().size());
   if (allSent && !hasPassInFlight(partner)) {
@@ -121,18 +121,18 @@ bool Exchange::sendPass(Partner& partner, bool mayStart) {
   const uint64_t slot = out.passes % kPlanes;
   const size_t bytes = partOf(out.block(), out.passes).size();
   const bool hasPlane = partner.sent - channel.word(kConsumedWord) < kPlanes;
-  Outbox* const outbox = channel.outbox(bytes);
-  if (!mayStart || !hasPlane || outbox == nullptr || out.passes == partner.filled ||
-      !mover_.finished(partner.fills[slot])) {
+  TxChannel* const tx = channel.tx(bytes);
+  if (!mayStart || !hasPlane || tx == nullptr || out.passes == partner.filled ||
+      !copyEngine_.finished(partner.fills[slot])) {
     return false;
   }
   const uint64_t plane = partner.sent % kPlanes;
-  outbox->put({{kPlanesWindow, layout_.receiveSlot(layout_.rank, plane)},
-               {kPlanesWindow, layout_.sendSlot(channel.peer(), slot)},
-               bytes});
-  outbox->signal(kSizeWords + plane, out.block().size());
-  outbox->signal(kTokenWords + plane, ++partner.sent);
-  partner.marks[slot] = outbox->mark();
+  tx->put({{kPlanesWindow, layout_.receiveSlot(layout_.rank, plane)},
+           {kPlanesWindow, layout_.sendSlot(channel.peer(), slot)},
+           bytes});
+  tx->signal(kSizeWords + plane, out.block().size());
+  tx->signal(kTokenWords + plane, ++partner.sent);
+  partner.marks[slot] = tx->mark();
   ++out.passes;
   return true;
 }
@@ -142,7 +142,7 @@ bool Exchange::mayOverwrite(const Partner& partner) const {
   const Queue& out = partner.out;
   const uint64_t pass = partner.in.passes;
   if (out.isDone() || out.block().data() != partner.in.block().data() || out.passes > pass) return true;
-  return partner.filled > pass && mover_.finished(partner.fills[pass % kPlanes]);
+  return partner.filled > pass && copyEngine_.finished(partner.fills[pass % kPlanes]);
 }
 
 bool Exchange::hasNextPass(const Partner& partner) {
@@ -151,7 +151,7 @@ bool Exchange::hasNextPass(const Partner& partner) {
 
 // Of whatever the peer sent next, if that is here. An eager message can overtake the passes before it.
 void Exchange::requireExpectedSize(const Partner& partner) {
-  const Inbox::Eager* const eager = partner.channel->nextEager();
+  const RxChannel::Eager* const eager = partner.channel->nextEager();
   const bool isEagerNext = eager != nullptr && eager->passesBefore == partner.taken;
   if (!isEagerNext && !hasNextPass(partner)) return partner.channel->throwIfPeerIsGone();
   const size_t size = isEagerNext ? eager->bytes.size() : partner.channel->word(kSizeWords + partner.taken % kPlanes);
@@ -161,13 +161,14 @@ void Exchange::requireExpectedSize(const Partner& partner) {
 }
 
 bool Exchange::takeEager(Partner& partner) {
-  Channel& channel = *partner.channel;
-  const Inbox::Eager* const eager = channel.nextEager();
-  if (eager == nullptr || eager->passesBefore != partner.taken || !mover_.finished(partner.eagerDrain)) return false;
+  PeerChannel& channel = *partner.channel;
+  const RxChannel::Eager* const eager = channel.nextEager();
+  if (eager == nullptr || eager->passesBefore != partner.taken || !copyEngine_.finished(partner.eagerDrain))
+    return false;
   if (const std::span<std::byte> block = partner.in.block(); !block.empty()) {
     std::byte* const slot = slots_.toReceiveEagerIn(channel.peer());
     std::ranges::copy(eager->bytes, slot);
-    partner.eagerDrain = mover_.copy(block.data(), slot, block.size());
+    partner.eagerDrain = copyEngine_.copy(block.data(), slot, block.size());
   }
   channel.popEager();
   ++partner.in.next;
@@ -180,7 +181,7 @@ bool Exchange::takePass(Partner& partner) {
   const uint64_t plane = partner.taken++ % kPlanes;
   const std::span<std::byte> part = partOf(in.block(), in.passes);
   partner.drains[plane] =
-      mover_.copy(part.data(), slots_.planes + layout_.receiveSlot(partner.channel->peer(), plane), part.size());
+      copyEngine_.copy(part.data(), slots_.planes + layout_.receiveSlot(partner.channel->peer(), plane), part.size());
   if (++in.passes < layout_.passesFor(in.block().size())) return true;
   in.passes = 0;
   ++in.next;
@@ -191,10 +192,10 @@ bool Exchange::acknowledge() {
   bool moved = false;
   for (Partner& partner : partners_) {
     uint64_t consumed = partner.acknowledged;
-    while (consumed < partner.taken && mover_.finished(partner.drains[consumed % kPlanes])) ++consumed;
-    Outbox* const outbox = consumed != partner.acknowledged ? partner.channel->outbox() : nullptr;
-    if (outbox == nullptr) continue;
-    outbox->signalPromptly(kConsumedWord, partner.acknowledged = consumed);
+    while (consumed < partner.taken && copyEngine_.finished(partner.drains[consumed % kPlanes])) ++consumed;
+    TxChannel* const tx = consumed != partner.acknowledged ? partner.channel->tx() : nullptr;
+    if (tx == nullptr) continue;
+    tx->signalPromptly(kConsumedWord, partner.acknowledged = consumed);
     moved = true;
   }
   return moved;

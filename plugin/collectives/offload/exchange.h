@@ -1,34 +1,34 @@
 // One worker's share of a call's messages. Each pair of ranks keeps its own count, so ranks need not make the same
 // calls.
 //
-// An eager message travels in parcels, and waits in the receiver's inbox. A larger one goes in passes of one slot each,
-// which take the pair's two planes in turn. A pass is a put and then a token with its number, and a plane is written
-// again only once the peer has said that it took the last pass out.
+// An eager message travels in packets, and waits in the receiver's RxChannel. A larger one goes in passes of one slot
+// each, which take the pair's two planes in turn. A pass is a put and then a token with its number, and a plane is
+// written again only once the peer has said that it took the last pass out.
 #pragma once
 
-#include "collectives/offload/channel.h"
+#include "collectives/offload/copy_engine.h"
 #include "collectives/offload/layout.h"
-#include "collectives/offload/mover.h"
+#include "collectives/offload/peer_channel.h"
 
 namespace braid::offload {
 
 class Exchange {
  public:
   // The channels stand in the order in which their peers are served.
-  Exchange(const Layout& layout, Slots slots, Mover& mover, std::span<Channel> channels);
+  Exchange(const EngineLayout& layout, Slots slots, CopyEngine& copyEngine, std::span<PeerChannel> channels);
 
-  void begin(const Call& call);
+  void begin(const OffloadCall& call);
   // True if anything moved. Throws if a peer that it waits for is gone, or has other sizes.
   bool advance();
   // Tells peers which planes are free again, also between calls. True if it told one.
   bool acknowledge();
-  // Nothing more is needed of the call's buffers, once the mover has made the copies that it was asked for.
+  // Nothing more is needed of the call's buffers, once the copy engine has made the copies that it was asked for.
   bool isDone() const;
   // What an unfinished call waits for.
   std::string describeWait() const;
 
  private:
-  using ByPlane = std::array<Mover::Ticket, kPlanes>;
+  using ByPlane = std::array<CopyEngine::CopyTicket, kPlanes>;
 
   // One direction's messages in this call, which go one after another.
   struct Queue {
@@ -41,14 +41,14 @@ class Exchange {
   };
 
   struct Partner {
-    Channel* channel;
+    PeerChannel* channel;
     Queue out;
     Queue in;
     uint64_t filled = 0;  // passes of the outgoing block
     ByPlane fills{};
-    std::array<Outbox::Mark, kPlanes> marks{};
+    std::array<TxChannel::Mark, kPlanes> marks{};
     ByPlane drains{};
-    Mover::Ticket eagerDrain = Mover::kNoCopy;
+    CopyEngine::CopyTicket eagerDrain = CopyEngine::kNoCopy;
     // Passes, over all calls.
     uint64_t sent = 0;
     uint64_t taken = 0;
@@ -68,9 +68,9 @@ class Exchange {
   static bool hasNextPass(const Partner& partner);
   static void requireExpectedSize(const Partner& partner);
 
-  const Layout& layout_;
+  const EngineLayout& layout_;
   Slots slots_;
-  Mover& mover_;
+  CopyEngine& copyEngine_;
   std::vector<Partner> partners_;
   std::vector<Partner*> partnerOf_;  // by rank; null for another worker's
   Partner own_{};                    // the rank's messages to itself, which need no network

@@ -7,7 +7,7 @@
 
 namespace braid::offload {
 
-Layout Layout::of(int rank, int ranks, const Settings& settings, const Environment& environment) {
+EngineLayout EngineLayout::of(int rank, int ranks, const Settings& settings, const Environment& environment) {
   constexpr int kUsualWorkers = 4;
   constexpr size_t kUsualPlaneKib = 64 << 10;
   const int spareCores = Cores::ofProcess(environment, settings.sysfsRoot).share(1) - 1;

@@ -11,8 +11,8 @@ inline constexpr uint64_t kPlanes = 2;
 
 constexpr bool isEager(size_t bytes) { return bytes <= kMostEagerBytes; }
 
-struct Layout {
-  static Layout of(int rank, int ranks, const Settings& settings, const Environment& environment);
+struct EngineLayout {
+  static EngineLayout of(int rank, int ranks, const Settings& settings, const Environment& environment);
 
   // The planes' window has, for each peer, two slots to send from and two that the peer writes.
   size_t planeBytes() const { return 2 * kPlanes * slotBytes * ranks; }
@@ -32,9 +32,9 @@ struct Layout {
 
 // Where messages lie between the caller's buffers and the network.
 struct Slots {
-  static size_t eagerBytes(const Layout& layout) { return 2 * kMostEagerBytes * layout.ranks; }
+  static size_t eagerBytes(const EngineLayout& layout) { return 2 * kMostEagerBytes * layout.ranks; }
 
-  std::byte* toSendFrom(const Layout& layout, int peer, size_t messageBytes, uint64_t slot) const {
+  std::byte* toSendFrom(const EngineLayout& layout, int peer, size_t messageBytes, uint64_t slot) const {
     return isEager(messageBytes) ? eager + 2 * kMostEagerBytes * peer : planes + layout.sendSlot(peer, slot);
   }
   std::byte* toReceiveEagerIn(int source) const { return eager + kMostEagerBytes * (2 * source + 1); }

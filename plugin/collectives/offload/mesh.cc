@@ -6,13 +6,13 @@
 
 namespace braid::offload {
 
-std::vector<Network::Handle> Mesh::listen() {
-  std::vector<Network::Handle> handles(ranks());
+std::vector<OffloadNetwork::Handle> Mesh::listen() {
+  std::vector<OffloadNetwork::Handle> handles(ranks());
   for (int peer = 0; peer < ranks(); ++peer) listeners_[peer] = network_.listen(peer, handles[peer]);
   return handles;
 }
 
-std::optional<int> Mesh::connect(std::span<Network::Handle> handles) {
+std::optional<int> Mesh::connect(std::span<OffloadNetwork::Handle> handles) {
   std::optional<int> missing;
   for (int peer = 0; peer < ranks(); ++peer) {
     auto& [out, in] = connections_[peer];
@@ -39,9 +39,9 @@ void Mesh::close() noexcept {
   }
 }
 
-std::vector<BothWays> Mesh::registerMemory(const Region& region) const {
+std::vector<HandlePair> Mesh::registerMemory(const BufferRange& region) const {
   const std::lock_guard lock(mutex_);
-  std::vector<BothWays> registrations(ranks());
+  std::vector<HandlePair> registrations(ranks());
   try {
     for (int peer = 0; peer < ranks() && region.bytes != 0 && !closed_; ++peer) {
       registrations[peer].out = network_.registerMemory(connections_[peer].out, region);
@@ -54,12 +54,12 @@ std::vector<BothWays> Mesh::registerMemory(const Region& region) const {
   return registrations;
 }
 
-void Mesh::deregisterMemory(std::span<const BothWays> registrations) const noexcept {
+void Mesh::deregisterMemory(std::span<const HandlePair> registrations) const noexcept {
   const std::lock_guard lock(mutex_);
   if (!closed_) release(registrations);
 }
 
-void Mesh::release(std::span<const BothWays> registrations) const noexcept {
+void Mesh::release(std::span<const HandlePair> registrations) const noexcept {
   for (int peer = 0; peer < ranks(); ++peer) {
     const auto [out, in] = registrations[peer];
     if (out != nullptr) network_.deregisterMemory(connections_[peer].out, out);

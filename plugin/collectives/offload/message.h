@@ -5,7 +5,7 @@
 namespace braid::offload {
 
 // As ncclSend or ncclRecv: those between two ranks match in order, and have one size at both ends.
-struct Message {
+struct P2pMessage {
   bool sends;
   int peer;
   std::byte* data;

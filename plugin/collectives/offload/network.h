@@ -8,7 +8,7 @@
 
 namespace braid::offload {
 
-struct Region {
+struct BufferRange {
   std::byte* data = nullptr;
   size_t bytes = 0;
   bool onGpu = false;
@@ -17,7 +17,7 @@ struct Region {
 };
 
 // The calls of NCCL's net plugins. Errors are thrown, and null means "later".
-class Network {
+class OffloadNetwork {
  public:
   using Handle = std::array<std::byte, 128>;
 
@@ -28,7 +28,7 @@ class Network {
     void* registration;
   };
 
-  virtual ~Network() = default;
+  virtual ~OffloadNetwork() = default;
 
   virtual void* listen(int peer, Handle& handle) = 0;
   virtual void* connect(int peer, Handle& handle) = 0;
@@ -38,7 +38,7 @@ class Network {
   // Ends its requests and its registrations too.
   virtual void close(void* connection, bool sends) noexcept = 0;
 
-  virtual void* registerMemory(void* connection, const Region& region) = 0;
+  virtual void* registerMemory(void* connection, const BufferRange& region) = 0;
   virtual void deregisterMemory(void* connection, void* registration) noexcept = 0;
 
   // Messages of one tag match in order.

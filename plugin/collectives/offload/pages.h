@@ -7,12 +7,12 @@
 namespace braid::offload {
 
 // Hands out zeroed memory on pages of its own, and frees it all at the end.
-class Pages {
+class PageAllocator {
  public:
-  Pages() = default;
-  Pages(const Pages&) = delete;
-  Pages& operator=(const Pages&) = delete;
-  virtual ~Pages() = default;
+  PageAllocator() = default;
+  PageAllocator(const PageAllocator&) = delete;
+  PageAllocator& operator=(const PageAllocator&) = delete;
+  virtual ~PageAllocator() = default;
 
   virtual std::byte* take(size_t bytes) = 0;
 
@@ -22,7 +22,7 @@ class Pages {
   }
 };
 
-class HostPages final : public Pages {
+class HostPages final : public PageAllocator {
  public:
   ~HostPages() override;
 

@@ -75,7 +75,7 @@ void PluginNetwork::close(void* connection, bool sends) noexcept {
   sends ? plugin_.closeSend(connection) : plugin_.closeRecv(connection);
 }
 
-void* PluginNetwork::registerMemory(void* connection, const Region& region) {
+void* PluginNetwork::registerMemory(void* connection, const BufferRange& region) {
   void* registration = nullptr;
   const int type = region.onGpu ? NCCL_PTR_CUDA : NCCL_PTR_HOST;
   check(region.dmaBuf < 0 ? plugin_.regMr(connection, region.data, region.bytes, type, &registration)

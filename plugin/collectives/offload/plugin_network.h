@@ -9,7 +9,7 @@
 namespace braid::offload {
 
 // The engine's connections, on a net plugin that it shares with NCCL or any other user.
-class PluginNetwork final : public Network {
+class PluginNetwork final : public OffloadNetwork {
  public:
   struct Nic {
     int device;
@@ -34,7 +34,7 @@ class PluginNetwork final : public Network {
   void* accept(void* listener) override;
   void closeListener(void* listener) noexcept override;
   void close(void* connection, bool sends) noexcept override;
-  void* registerMemory(void* connection, const Region& region) override;
+  void* registerMemory(void* connection, const BufferRange& region) override;
   void deregisterMemory(void* connection, void* registration) noexcept override;
   void* send(void* connection, const Buffer& message) override;
   void* receive(void* connection, const Buffer& room) override;

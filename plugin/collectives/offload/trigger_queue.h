@@ -10,7 +10,7 @@ namespace braid::offload {
 
 class TriggerQueue {
  public:
-  TriggerQueue(Pages& pages, uint64_t shift)
+  TriggerQueue(PageAllocator& pages, uint64_t shift)
       : shift_(shift),
         slots_(pages.takeFor<trigger::Trigger>(capacity())),
         progress_(pages.takeFor<trigger::Progress>()) {}

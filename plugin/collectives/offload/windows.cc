@@ -11,28 +11,30 @@ Error unknownWindow(int64_t number) {
 
 }  // namespace
 
-void Windows::require(int number) const {
+void WindowTable::require(int number) const {
   if (number < 0 || number >= trigger::kWindows || owned_[number] == nullptr) throw unknownWindow(number);
 }
 
-uint32_t Windows::vacancy() const {
+uint32_t WindowTable::vacancy() const {
   for (int number = 0; number < trigger::kWindows; ++number) {
     if (owned_[number] == nullptr) return number;
   }
   throw Error(Fault::kUsage, "all {} windows are in use; deregister one, or join some", trigger::kWindows);
 }
 
-void Windows::add(uint32_t number, const Region& region, std::vector<Extent> extents) {
-  owned_[number] = std::make_unique<Window>(Window{region.data, std::move(extents), mesh_.registerMemory(region)});
+void WindowTable::add(uint32_t number, const BufferRange& region, std::vector<WindowExtent> extents) {
+  owned_[number] =
+      std::make_unique<RmaWindow>(RmaWindow{region.data, std::move(extents), mesh_.registerMemory(region)});
   visible_[number] = owned_[number].get();
 }
 
-void Windows::release(uint32_t number) {
-  if (const std::unique_ptr<Window> window = std::move(owned_[number])) mesh_.deregisterMemory(window->registrations);
+void WindowTable::release(uint32_t number) {
+  if (const std::unique_ptr<RmaWindow> window = std::move(owned_[number]))
+    mesh_.deregisterMemory(window->registrations);
 }
 
-const Window& Windows::holding(Place place, uint64_t bytes, int rank) const {
-  const Window* const window = place.window < visible_.size() ? visible_[place.window].load() : nullptr;
+const RmaWindow& WindowTable::holding(WindowAddress place, uint64_t bytes, int rank) const {
+  const RmaWindow* const window = place.window < visible_.size() ? visible_[place.window].load() : nullptr;
   if (window == nullptr) throw unknownWindow(place.window);
   const uint64_t size = window->extents[rank].bytes;
   if (place.offset <= size && bytes <= size - place.offset) return *window;

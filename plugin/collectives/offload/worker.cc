@@ -10,11 +10,11 @@ using trigger::Kind;
 constexpr uint64_t kGpuFifoShift = 12;
 constexpr uint64_t kHostFifoShift = 8;
 
-std::vector<Channel> channelsOf(const Commons& commons, int index, Pages& pages) {
-  const Layout& layout = commons.layout;
-  std::vector<Channel> channels;
+std::vector<PeerChannel> channelsOf(const EngineState& state, int index, PageAllocator& pages) {
+  const EngineLayout& layout = state.layout;
+  std::vector<PeerChannel> channels;
   for (int distance = index + 1; distance <= layout.ranks; distance += layout.workers) {
-    channels.emplace_back(commons.mesh, commons.windows, pages, commons.signals, layout.rank,
+    channels.emplace_back(state.mesh, state.windows, pages, state.signals, layout.rank,
                           (layout.rank + distance) % layout.ranks);
   }
   return channels;
@@ -41,43 +41,43 @@ struct Fields {
 
 }  // namespace
 
-Worker::Worker(Commons& commons, int index, Pages& shared, Pages& own)
-    : commons_(commons),
-      channels_(channelsOf(commons, index, own)),
-      exchange_(commons.layout, commons.slots, commons.mover, channels_),
+OffloadWorker::OffloadWorker(EngineState& state, int index, PageAllocator& shared, PageAllocator& own)
+    : state_(state),
+      channels_(channelsOf(state, index, own)),
+      exchange_(state.layout, state.slots, state.copyEngine, channels_),
       fromGpu_{{shared, kGpuFifoShift}},
       fromHost_{{own, kHostFifoShift}} {}
 
-bool Worker::step() {
+bool OffloadWorker::step() {
   bool moved = runCall();
   moved |= exchange_.acknowledge();
   moved |= runTriggers();
-  for (Channel& channel : channels_) moved |= channel.send();
-  for (Channel& channel : channels_) moved |= channel.receive(Inbox::kCallsHeld + commons_.mostPostponed);
+  for (PeerChannel& channel : channels_) moved |= channel.send();
+  for (PeerChannel& channel : channels_) moved |= channel.receive(RxChannel::kCallsHeld + state_.mostPostponed);
   return moved;
 }
 
-bool Worker::isIdle() const { return !inCall_ && std::ranges::all_of(channels_, &Channel::isIdle); }
+bool OffloadWorker::isIdle() const { return !inCall_ && std::ranges::all_of(channels_, &PeerChannel::isIdle); }
 
-bool Worker::hasBulk() const { return std::ranges::any_of(channels_, &Channel::hasPayloads); }
+bool OffloadWorker::hasBulk() const { return std::ranges::any_of(channels_, &PeerChannel::hasPayloads); }
 
-void Worker::leave() {
-  if (!fromGpu_.queue.peek() && !fromHost_.queue.peek()) std::ranges::for_each(channels_, &Channel::leave);
+void OffloadWorker::leave() {
+  if (!fromGpu_.queue.peek() && !fromHost_.queue.peek()) std::ranges::for_each(channels_, &PeerChannel::leave);
 }
 
-bool Worker::hasParted() const { return std::ranges::all_of(channels_, &Channel::hasParted); }
+bool OffloadWorker::isClosed() const { return std::ranges::all_of(channels_, &PeerChannel::isClosed); }
 
-bool Worker::hasPutsInFlight() const { return std::ranges::any_of(channels_, &Channel::hasPutsInFlight); }
+bool OffloadWorker::hasPutsInFlight() const { return std::ranges::any_of(channels_, &PeerChannel::hasPutsInFlight); }
 
-bool Worker::isOverdue(std::optional<Time>& since) const {
-  const Time now = commons_.clock.now();
+bool OffloadWorker::isOverdue(std::optional<Time>& since) const {
+  const Time now = state_.clock.now();
   if (!since) since = now;
-  return now - *since > commons_.layout.timeout;
+  return now - *since > state_.layout.timeout;
 }
 
-bool Worker::runCall() {
+bool OffloadWorker::runCall() {
   if (!inCall_) {
-    const Call* const call = commons_.mover.call(callsBegun_ + 1);
+    const OffloadCall* const call = state_.copyEngine.call(callsBegun_ + 1);
     if (call == nullptr) return false;
     exchange_.begin(*call);
     ++callsBegun_;
@@ -86,21 +86,21 @@ bool Worker::runCall() {
   }
   const bool moved = exchange_.advance();
   inCall_ = !exchange_.isDone();
-  if (!inCall_ && ++commons_.sharesDone == callsBegun_ * commons_.layout.workers) commons_.mover.endCall();
+  if (!inCall_ && ++state_.sharesDone == callsBegun_ * state_.layout.workers) state_.copyEngine.endCall();
   if (moved || !inCall_) {
     stalledSince_.reset();
     return true;
   }
   if (!isOverdue(stalledSince_)) return false;
   // As in NCCL, only the job knows how long is too long.
-  commons_.log.warn("offloaded call {} of rank {} has waited {:g} s for {}, and goes on waiting", callsBegun_,
-                    commons_.layout.rank, timeoutSeconds(), exchange_.describeWait());
+  state_.log.warn("offloaded call {} of rank {} has waited {:g} s for {}, and goes on waiting", callsBegun_,
+                  state_.layout.rank, timeoutSeconds(), exchange_.describeWait());
   stalledSince_ = Time::max();
   return false;
 }
 
 // The host's triggers come after all that the GPU had given before them.
-bool Worker::runTriggers() {
+bool OffloadWorker::runTriggers() {
   if (fromHost_.queue.taken() == hostUpTo_ && fromHost_.queue.peek()) {
     hostUpTo_ = fromHost_.queue.given();
     gpuFirstUpTo_ = fromGpu_.queue.given();
@@ -113,12 +113,12 @@ bool Worker::runTriggers() {
   throw Error(Fault::kSystem, "a kernel has stopped in the middle of a call to Braid; look for its CUDA error");
 }
 
-uint64_t Worker::serve(Source& source, uint64_t most) {
+uint64_t OffloadWorker::serve(Source& source, uint64_t most) {
   uint64_t served = 0;
   for (; served < most; ++served) {
     const std::optional<trigger::Trigger> trigger = source.queue.peek();
     if (!trigger) break;
-    if (const Channel* const awaited = obey(source, *trigger)) {
+    if (const PeerChannel* const awaited = execute(source, *trigger)) {
       awaited->throwIfSendsFailed();
       if (!isOverdue(source.blockedSince)) break;
       throw Error(Fault::kRemote, "rank {} has taken no put for {:g} s; check it, or raise BRAID_OFFLOAD_TIMEOUT_MS",
@@ -131,8 +131,8 @@ uint64_t Worker::serve(Source& source, uint64_t most) {
   return served;
 }
 
-const Channel* Worker::obey(Source& source, trigger::Trigger trigger) {
-  const Layout& layout = commons_.layout;
+const PeerChannel* OffloadWorker::execute(Source& source, trigger::Trigger trigger) {
+  const EngineLayout& layout = state_.layout;
   const Fields fields(trigger);
   if (fields.kind == Kind::kQuiet) return awaitQuiet(source);
   const size_t place = (fields.peer - layout.rank - 1 + layout.ranks) % layout.ranks / layout.workers;
@@ -140,7 +140,7 @@ const Channel* Worker::obey(Source& source, trigger::Trigger trigger) {
       (fields.kind != Kind::kPut && fields.word > kBarrierWord)) {
     throw Error(Fault::kUsage, "a kernel gave a rank, window, offset or signal that is out of range; mend its call");
   }
-  Channel& channel = channels_[place];
+  PeerChannel& channel = channels_[place];
   if (fields.kind == Kind::kWaiting) {
     answerWaiter(channel, fields.word, fields.value, fields.put.from.window != 0);
     return nullptr;
@@ -150,18 +150,18 @@ const Channel* Worker::obey(Source& source, trigger::Trigger trigger) {
     if (fields.kind == Kind::kPut) channel.throwIfPeerIsGone();
     return nullptr;  // a peer that has left waits for no signal
   }
-  Outbox* const outbox = channel.outbox(fields.kind == Kind::kPut ? fields.put.bytes : 0);
-  if (outbox == nullptr) return &channel;
+  TxChannel* const tx = channel.tx(fields.kind == Kind::kPut ? fields.put.bytes : 0);
+  if (tx == nullptr) return &channel;
   if (fields.kind == Kind::kPut) {
-    outbox->put(fields.put);
+    tx->put(fields.put);
   } else {
-    outbox->signal(fields.word, fields.value);
+    tx->signal(fields.word, fields.value);
   }
   return nullptr;
 }
 
-const Channel* Worker::awaitQuiet(Source& source) {
-  if (source.quiet.empty()) std::ranges::transform(channels_, std::back_inserter(source.quiet), &Channel::mark);
+const PeerChannel* OffloadWorker::awaitQuiet(Source& source) {
+  if (source.quiet.empty()) std::ranges::transform(channels_, std::back_inserter(source.quiet), &PeerChannel::mark);
   for (size_t i = 0; i < channels_.size(); ++i) {
     if (!channels_[i].isQuiet(source.quiet[i])) return &channels_[i];
   }
@@ -170,7 +170,7 @@ const Channel* Worker::awaitQuiet(Source& source) {
   return nullptr;
 }
 
-void Worker::answerWaiter(const Channel& channel, uint64_t word, uint64_t value, bool overdue) const {
+void OffloadWorker::answerWaiter(const PeerChannel& channel, uint64_t word, uint64_t value, bool overdue) const {
   if (channel.word(word) >= value) return;
   channel.throwIfPeerIsGone();
   if (!overdue) return;

@@ -8,25 +8,25 @@
 namespace braid::offload {
 
 // What the workers of one engine share.
-struct Commons {
-  Layout layout;
+struct EngineState {
+  EngineLayout layout;
   const Clock& clock;
   const Mesh& mesh;
-  Mover& mover;
+  CopyEngine& copyEngine;
   Slots slots;
   uint64_t* signals;
   Log& log;
-  Windows windows{mesh};
+  WindowTable windows{mesh};
   std::atomic<uint64_t> sharesDone{0};
   std::atomic<size_t> mostPostponed{0};
 };
 
-class Worker {
+class OffloadWorker {
  public:
   // The GPU must be able to reach `shared`.
-  Worker(Commons& commons, int index, Pages& shared, Pages& own);
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
+  OffloadWorker(EngineState& state, int index, PageAllocator& shared, PageAllocator& own);
+  OffloadWorker(const OffloadWorker&) = delete;
+  OffloadWorker& operator=(const OffloadWorker&) = delete;
 
   trigger::Fifo gpuFifo() const { return fromGpu_.queue.producersEnd(); }
   trigger::Fifo hostFifo() const { return fromHost_.queue.producersEnd(); }
@@ -41,13 +41,13 @@ class Worker {
   bool hasBulk() const;
 
   void leave();
-  bool hasParted() const;
+  bool isClosed() const;
   bool hasPutsInFlight() const;
 
  private:
   struct Source {
     TriggerQueue queue;
-    std::vector<Outbox::Mark> quiet;  // by channel, while the next trigger is a quiet
+    std::vector<TxChannel::Mark> quiet;  // by channel, while the next trigger is a quiet
     std::optional<Time> blockedSince;
   };
 
@@ -56,15 +56,15 @@ class Worker {
   // Returns how many it carried out.
   uint64_t serve(Source& source, uint64_t most);
   // Returns the channel that it has to wait for, if any.
-  const Channel* obey(Source& source, trigger::Trigger trigger);
-  const Channel* awaitQuiet(Source& source);
-  void answerWaiter(const Channel& channel, uint64_t word, uint64_t value, bool overdue) const;
+  const PeerChannel* execute(Source& source, trigger::Trigger trigger);
+  const PeerChannel* awaitQuiet(Source& source);
+  void answerWaiter(const PeerChannel& channel, uint64_t word, uint64_t value, bool overdue) const;
   // Whether the timeout has passed since `since`, which it sets if need be.
   bool isOverdue(std::optional<Time>& since) const;
-  double timeoutSeconds() const { return toSeconds(commons_.layout.timeout); }
+  double timeoutSeconds() const { return toSeconds(state_.layout.timeout); }
 
-  Commons& commons_;
-  std::vector<Channel> channels_;
+  EngineState& state_;
+  std::vector<PeerChannel> channels_;
   Exchange exchange_;
   Source fromGpu_;
   Source fromHost_;

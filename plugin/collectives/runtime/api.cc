@@ -5,15 +5,15 @@
 
 #include <algorithm>
 
-#include "collectives/runtime/communicator.h"
+#include "collectives/runtime/collective_comm.h"
+#include "collectives/shim/comm_table.h"
 #include "collectives/shim/hooks.h"
-#include "collectives/shim/roster.h"
 
 using namespace braid;
 using namespace braid::collective;
 
 struct braidComm {
-  std::shared_ptr<Communicator> communicator;
+  std::shared_ptr<CollectiveComm> communicator;
 };
 
 namespace {
@@ -36,7 +36,7 @@ Value* given(Value* pointer, const char* name) {
   return pointer;
 }
 
-Communicator& of(braidComm_t comm) { return *given(comm, "comm")->communicator; }
+CollectiveComm& of(braidComm_t comm) { return *given(comm, "comm")->communicator; }
 
 Type typeOf(int number) {
   if (const std::optional<Type> type = typeNumbered(number)) return *type;
@@ -66,7 +66,7 @@ const char* braidGetLastError() { return lastError.c_str(); }
 braidResult_t braidCommCreate(braidComm_t* comm, ncclComm* nccl) {
   return guarded(__func__, [&] {
     *given(comm, "comm") = nullptr;
-    *comm = new braidComm{std::make_shared<Communicator>(given(nccl, "nccl"), Environment::ofProcess())};
+    *comm = new braidComm{std::make_shared<CollectiveComm>(given(nccl, "nccl"), Environment::ofProcess())};
   });
 }
 
@@ -109,7 +109,7 @@ braidResult_t braidScheduleFind(braidSchedule_t* schedule, const char* name, bra
 const char* braidScheduleName(size_t index, braidComm_t comm) {
   const char* name = nullptr;
   guarded(__func__, [&] {
-    const std::vector<const Algorithm*> contenders = of(comm).contenders();
+    const std::vector<const CollectiveAlgorithm*> contenders = of(comm).contenders();
     if (index < contenders.size()) name = contenders[index]->name.c_str();
   });
   return name;
@@ -118,7 +118,7 @@ const char* braidScheduleName(size_t index, braidComm_t comm) {
 braidResult_t braidScheduleRun(braidSchedule_t schedule, const void* input, void* output, size_t count, int type,
                                braidComm_t comm, CUstream_st* stream) {
   return guarded(__func__, [&] {
-    of(comm).run(reinterpret_cast<const Algorithm*>(given(schedule, "schedule")),
+    of(comm).run(reinterpret_cast<const CollectiveAlgorithm*>(given(schedule, "schedule")),
                  operandsOf(input, output, count, type), streamOf(stream));
   });
 }
@@ -164,6 +164,6 @@ braidResult_t braidQuiet(braidComm_t comm) {
 braidResult_t braidSetRouting(int on) {
   return guarded(__func__, [&] {
     if (on != 0) installHooks();
-    Roster::get().setRouting(on != 0 || areHooksPreloaded());
+    CommTable::get().setRouting(on != 0 || areHooksPreloaded());
   });
 }

@@ -1,9 +1,11 @@
 // What the collective library uses of CUDA's driver API, beyond what staging does.
 #pragma once
 
+#include <cstring>
 #include <functional>
 #include <span>
 
+#include "collectives/offload/pages.h"
 #include "common/cuda/driver.h"
 
 namespace braid::gpu::cu {
@@ -110,6 +112,44 @@ class PrimaryContext {
   const Cuda& cuda_;
   int device_ = 0;
   cu::Context context_ = nullptr;
+};
+
+// Memory that a GPU's kernels can reach. Its context must be current in all calls.
+// Host memory, at one address for the host and the GPU.
+class PinnedPages final : public offload::PageAllocator {
+ public:
+  explicit PinnedPages(const Cuda& cuda) : cuda_(cuda) {}
+  ~PinnedPages() override {
+    for (void* block : blocks_) cuda_.hostFree(block);
+  }
+
+  std::byte* take(size_t bytes) override {
+    constexpr unsigned kPortableAndMapped = 3;
+    void* block = nullptr;
+    cuda_.check(cuda_.hostAlloc(&block, bytes, kPortableAndMapped), "pin host memory");
+    return static_cast<std::byte*>(std::memset(blocks_.emplace_back(block), 0, bytes));
+  }
+
+ private:
+  const Cuda& cuda_;
+  std::vector<void*> blocks_;
+};
+
+// The GPU's own.
+class GpuBlock {
+ public:
+  GpuBlock(const Cuda& cuda, size_t bytes) : cuda_(cuda) {
+    cuda.check(cuda.allocate(&address_, bytes), "allocate GPU memory");
+  }
+  ~GpuBlock() { cuda_.free(address_); }
+  GpuBlock(const GpuBlock&) = delete;
+  GpuBlock& operator=(const GpuBlock&) = delete;
+
+  std::byte* data() const { return reinterpret_cast<std::byte*>(address_); }
+
+ private:
+  const Cuda& cuda_;
+  cu::Address address_ = 0;
 };
 
 }  // namespace braid::collective

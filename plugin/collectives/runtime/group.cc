@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "collectives/runtime/offload.h"
+#include "collectives/runtime/gpu_offload.h"
 #include "nccl/common.h"
 
 namespace braid::collective {
@@ -14,35 +14,35 @@ namespace {
 bool isGoingWell(int result) { return result == ncclSuccess || result == ncclInProgress; }
 
 // Moves out those that `stays` refuses. Both parts keep their order.
-std::vector<Message> takeAllBut(std::vector<Message>& messages, const auto& stays) {
+std::vector<P2pMessage> takeAllBut(std::vector<P2pMessage>& messages, const auto& stays) {
   const auto first = std::stable_partition(messages.begin(), messages.end(), stays);
-  std::vector<Message> taken(first, messages.end());
+  std::vector<P2pMessage> taken(first, messages.end());
   messages.erase(first, messages.end());
   return taken;
 }
 
 }  // namespace
 
-Group& Group::ofThread() {
-  thread_local Group group;
+NcclGroup& NcclGroup::ofThread() {
+  thread_local NcclGroup group;
   return group;
 }
 
-int Group::start() {
+int NcclGroup::start() {
   static NcclFunction groupStart("ncclGroupStart");
   const int result = groupStart();
   if (result == ncclSuccess) ++depth_;
   return result;
 }
 
-int Group::simulateEnd(void* estimate) {
+int NcclGroup::simulateEnd(void* estimate) {
   static NcclFunction groupSimulateEnd("ncclGroupSimulateEnd");
   const int result = groupSimulateEnd(estimate);
   if (depth_ > 0 && --depth_ == 0) contents_ = {};
   return result;
 }
 
-int Group::end() {
+int NcclGroup::end() {
   static NcclFunction groupEnd("ncclGroupEnd");
   if (depth_ == 0 || --depth_ > 0) return groupEnd();
   Contents ended;
@@ -62,57 +62,57 @@ int Group::end() {
   return result;
 }
 
-void Group::noteResult(int result) {
+void NcclGroup::noteResult(int result) {
   if (!isOpen()) return;
   contents_.hasNcclWork = true;
   contents_.hasFailed |= !isGoingWell(result);
 }
 
-Group::Part& Group::partFor(std::shared_ptr<Attachment> attachment, Offload* engine, cu::Stream stream) {
+NcclGroup::Part& NcclGroup::partFor(std::shared_ptr<CommState> commState, GpuOffload* engine, cu::Stream stream) {
   auto part = std::ranges::find_if(contents_.parts, [&](const Part& known) {
-    return known.attachment == attachment && (engine == nullptr || known.engine == nullptr || known.engine == engine);
+    return known.commState == commState && (engine == nullptr || known.engine == nullptr || known.engine == engine);
   });
-  if (part == contents_.parts.end()) part = contents_.parts.insert(part, {attachment});
+  if (part == contents_.parts.end()) part = contents_.parts.insert(part, {commState});
   if (engine != nullptr && part->engine == nullptr) {
     part->engine = engine;
-    part->attachment = std::move(attachment);
+    part->commState = std::move(commState);
   }
   if (std::ranges::count(part->streams, stream) == 0) part->streams.push_back(stream);
   return *part;
 }
 
-void Group::noteOperation(std::shared_ptr<Attachment> attachment, cu::Stream stream) {
-  partFor(std::move(attachment), nullptr, stream).hasNcclWork = true;
+void NcclGroup::noteOperation(std::shared_ptr<CommState> commState, cu::Stream stream) {
+  partFor(std::move(commState), nullptr, stream).hasNcclWork = true;
 }
 
-void Group::offload(std::shared_ptr<Attachment> attachment, Offload& engine, cu::Stream stream,
-                    const Message& message) {
+void NcclGroup::offload(std::shared_ptr<CommState> commState, GpuOffload& engine, cu::Stream stream,
+                        const P2pMessage& message) {
   engine.throwIfFailed();
-  partFor(std::move(attachment), &engine, stream).offloaded.push_back(message);
+  partFor(std::move(commState), &engine, stream).offloaded.push_back(message);
 }
 
-void Group::recordAtLaunch(const Attachment& attachment, cu::Event event) {
+void NcclGroup::recordAtLaunch(const CommState& commState, cu::Event event) {
   for (Part& part : contents_.parts) {
-    if (part.attachment.get() == &attachment) part.launchEvent = event;
+    if (part.commState.get() == &commState) part.launchEvent = event;
   }
 }
 
-void Group::afterwards(int gpu, uint64_t turn, std::function<void()> action) {
+void NcclGroup::afterwards(int gpu, uint64_t turn, std::function<void()> action) {
   if (!isOpen()) return action();
   contents_.actions.push_back({gpu, turn, std::move(action)});
 }
 
-void Group::keep(std::shared_ptr<void> held) {
+void NcclGroup::keep(std::shared_ptr<void> held) {
   if (isOpen()) contents_.held.push_back(std::move(held));
 }
 
 // A rank's messages to itself concern no peer. They go back to NCCL if they are all that the engine would have, or if
 // they do not pair up, which is NCCL's to report.
-void Group::returnOwnMessages(Part& part) {
-  const NcclCalls& nccl = part.attachment->nccl();
-  const auto isOwn = [&](const Message& message) { return message.peer == nccl.rank(); };
+void NcclGroup::returnOwnMessages(Part& part) {
+  const NcclCalls& nccl = part.commState->nccl();
+  const auto isOwn = [&](const P2pMessage& message) { return message.peer == nccl.rank(); };
   std::array<std::vector<size_t>, 2> sizes;
-  for (const Message& message : part.offloaded) {
+  for (const P2pMessage& message : part.offloaded) {
     if (isOwn(message)) sizes[message.sends ? 1 : 0].push_back(message.bytes);
   }
   const size_t count = sizes[0].size() + sizes[1].size();
@@ -121,36 +121,36 @@ void Group::returnOwnMessages(Part& part) {
   part.hasNcclWork = contents_.hasNcclWork = true;
 }
 
-void Group::Part::launchOffloaded(std::vector<Message> messages, bool isBesideNccl) const {
+void NcclGroup::Part::launchOffloaded(std::vector<P2pMessage> messages, bool isBesideNccl) const {
   if (messages.empty()) return;
   const cu::Stream stream = isForked ? engine->sideStream() : streams.front();
-  if (!isForked) attachment->order().enterAll(streams);
+  if (!isForked) commState->order().enterAll(streams);
   if (launchEvent != nullptr) {
-    attachment->cuda().check(attachment->cuda().eventRecord(launchEvent, stream), "record the launch");
+    commState->cuda().check(commState->cuda().eventRecord(launchEvent, stream), "record the launch");
   }
   engine->exchange({std::move(messages), isBesideNccl}, stream);
-  if (!isForked) attachment->order().leaveAll(streams);
+  if (!isForked) commState->order().leaveAll(streams);
 }
 
 // Not in a graph, which may run its branches one by one in any order.
-void Group::Part::forkSideStream() {
-  isForked = hasNcclWork && !offloaded.empty() && attachment->cuda().captureOf(streams.front()).graph == nullptr;
+void NcclGroup::Part::forkSideStream() {
+  isForked = hasNcclWork && !offloaded.empty() && commState->cuda().captureOf(streams.front()).graph == nullptr;
   if (!isForked) return;
-  attachment->order().enterAll(streams);
-  attachment->order().leaveAll(streams);
-  attachment->order().enter(engine->sideStream());
+  commState->order().enterAll(streams);
+  commState->order().leaveAll(streams);
+  commState->order().enter(engine->sideStream());
 }
 
-void Group::Contents::beforeNccl() {
+void NcclGroup::Contents::beforeNccl() {
   // Launches on one stream wait for each other, so all ranks must have one order of communicators, as NCCL's do.
-  std::ranges::stable_sort(parts, {}, [](const Part& part) { return part.attachment->world(); });
+  std::ranges::stable_sort(parts, {}, [](const Part& part) { return part.commState->world(); });
   const bool isShared = hasNcclWork || parts.size() > 1 || !actions.empty();
   for (Part& part : parts) {
-    const gpu::InContext current = part.attachment->inContext();
+    const gpu::InContext current = part.commState->inContext();
     if (isShared && part.engine != nullptr) {
-      const int rank = part.attachment->nccl().rank();
-      const auto isLater = [&](const Message& message) { return !message.sends || message.peer == rank; };
-      const auto mayWait = [&](const Message& message) {
+      const int rank = part.commState->nccl().rank();
+      const auto isLater = [&](const P2pMessage& message) { return !message.sends || message.peer == rank; };
+      const auto mayWait = [&](const P2pMessage& message) {
         return !isLater(message) && !offload::isEager(message.bytes);
       };
       if (std::ranges::none_of(part.offloaded, mayWait)) {
@@ -160,51 +160,51 @@ void Group::Contents::beforeNccl() {
     }
     part.forkSideStream();
     if (!part.hasNcclWork || part.isForked) continue;
-    part.attachment->order().enterAll(part.streams);
-    if (part.streams.size() > 1) part.attachment->order().leaveAll(part.streams);  // NCCL may launch on any of them
+    part.commState->order().enterAll(part.streams);
+    if (part.streams.size() > 1) part.commState->order().leaveAll(part.streams);  // NCCL may launch on any of them
   }
 }
 
-void Group::Contents::afterNccl(bool inProgress) {
+void NcclGroup::Contents::afterNccl(bool inProgress) {
   for (Part& part : parts) {
-    Attachment& attachment = *part.attachment;
-    const gpu::InContext current = attachment.inContext();
+    CommState& commState = *part.commState;
+    const gpu::InContext current = commState.inContext();
     if (part.hasNcclWork && inProgress) {
-      attachment.leaveOnceLaunched(part.streams);
+      commState.leaveOnceLaunched(part.streams);
       if (part.engine == nullptr && actions.empty()) continue;
-      attachment.awaitLaunch();
+      commState.awaitLaunch();
     }
     if (part.isForked) {
       part.launchOffloaded(std::exchange(part.offloaded, {}), hasNcclWork);
       part.streams.push_back(part.engine->sideStream());
     }
     if (part.hasNcclWork) {
-      if (part.streams.size() > 1) attachment.order().enterAll(part.streams);
-      attachment.order().leaveAll(part.streams);
+      if (part.streams.size() > 1) commState.order().enterAll(part.streams);
+      commState.order().leaveAll(part.streams);
     }
     part.launchOffloaded(std::exchange(part.offloaded, {}), hasNcclWork);
   }
 }
 
-void Group::Contents::runActions() {
+void NcclGroup::Contents::runActions() {
   const auto runFor = [this](int gpu) {
-    for (const Action& action : actions) {
+    for (const Deferred& action : actions) {
       if (action.gpu == gpu) action.run();
     }
   };
   if (actions.empty()) return;
-  std::ranges::stable_sort(actions, {}, &Action::turn);
+  std::ranges::stable_sort(actions, {}, &Deferred::turn);
   std::set<int> started{actions.front().gpu};
   std::vector<std::future<void>> others;
-  for (const Action& action : actions) {
+  for (const Deferred& action : actions) {
     if (started.insert(action.gpu).second) others.push_back(std::async(std::launch::async, runFor, action.gpu));
   }
   runFor(actions.front().gpu);
   for (std::future<void>& other : others) other.get();
   // Another thread has another cudaStreamPerThread, so the caller's must wait for what that one was given.
   for (Part& part : parts) {
-    const gpu::InContext current = part.attachment->inContext();
-    for (const cu::Stream stream : part.streams) part.attachment->order().enter(stream);
+    const gpu::InContext current = part.commState->inContext();
+    for (const cu::Stream stream : part.streams) part.commState->order().enter(stream);
   }
 }
 

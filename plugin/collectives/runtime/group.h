@@ -8,17 +8,17 @@
 
 #include <functional>
 
-#include "collectives/runtime/attachment.h"
+#include "collectives/runtime/comm_state.h"
 
 namespace braid::collective {
 
-class Offload;
+class GpuOffload;
 
-class Group {
+class NcclGroup {
  public:
   static constexpr uint64_t kLast = UINT64_MAX;
 
-  static Group& ofThread();
+  static NcclGroup& ofThread();
 
   bool isOpen() const { return depth_ > 0; }
 
@@ -29,12 +29,12 @@ class Group {
 
   // For the calls that have been made to NCCL in the open group.
   void noteResult(int result);
-  void noteOperation(std::shared_ptr<Attachment> attachment, cu::Stream stream);
+  void noteOperation(std::shared_ptr<CommState> commState, cu::Stream stream);
 
-  // Into the open group. `attachment` keeps the engine alive too. Throws if the engine has failed, which leaves the
+  // Into the open group. `commState` keeps the engine alive too. Throws if the engine has failed, which leaves the
   // other communicators their work.
-  void offload(std::shared_ptr<Attachment> attachment, Offload& engine, cu::Stream stream, const Message& message);
-  void recordAtLaunch(const Attachment& attachment, cu::Event event);
+  void offload(std::shared_ptr<CommState> commState, GpuOffload& engine, cu::Stream stream, const P2pMessage& message);
+  void recordAtLaunch(const CommState& commState, cu::Event event);
 
   // Runs `action` once NCCL has launched the open group, or at once if there is none. It may wait for other ranks,
   // whose group may have another order. So one GPU's actions go by `turn`, which is equal on all ranks, and those of
@@ -46,19 +46,19 @@ class Group {
  private:
   // One communicator's work.
   struct Part {
-    void launchOffloaded(std::vector<Message> messages, bool isBesideNccl) const;
+    void launchOffloaded(std::vector<P2pMessage> messages, bool isBesideNccl) const;
     void forkSideStream();
 
-    std::shared_ptr<Attachment> attachment;
-    Offload* engine = nullptr;
+    std::shared_ptr<CommState> commState;
+    GpuOffload* engine = nullptr;
     std::vector<cu::Stream> streams;
-    std::vector<Message> offloaded;
+    std::vector<P2pMessage> offloaded;
     cu::Event launchEvent = nullptr;
     bool hasNcclWork = false;
     bool isForked = false;
   };
 
-  struct Action {
+  struct Deferred {
     int gpu;
     uint64_t turn;
     std::function<void()> run;
@@ -70,13 +70,13 @@ class Group {
     void runActions();
 
     std::vector<Part> parts;
-    std::vector<Action> actions;
+    std::vector<Deferred> actions;
     std::vector<std::shared_ptr<void>> held;
     bool hasNcclWork = false;  // on any communicator
     bool hasFailed = false;
   };
 
-  Part& partFor(std::shared_ptr<Attachment> attachment, Offload* engine, cu::Stream stream);
+  Part& partFor(std::shared_ptr<CommState> commState, GpuOffload* engine, cu::Stream stream);
   void returnOwnMessages(Part& part);
 
   int depth_ = 0;

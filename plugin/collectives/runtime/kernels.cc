@@ -43,23 +43,23 @@ Kernels::Kernels(const Cuda& cuda) : cuda_(cuda), module_(nullptr, {&cuda}) {
     return function;
   };
   copy_ = find("copy");
-  servant_ = find("serve");
+  serve_ = find("serve");
   for (const char* name : kSumKernels) sums_.push_back(find(name));
 }
 
-void Kernels::copy(std::span<const Piece> pieces, cu::Stream stream) const { launch(copy_, pieces, stream); }
+void Kernels::copy(std::span<const MemoryPiece> pieces, cu::Stream stream) const { launch(copy_, pieces, stream); }
 
-void Kernels::sum(std::span<const Piece> pieces, Type type, cu::Stream stream) const {
+void Kernels::sum(std::span<const MemoryPiece> pieces, Type type, cu::Stream stream) const {
   launch(sums_[static_cast<size_t>(type)], pieces, stream);
 }
 
-void Kernels::serve(Orders orders, cu::Stream stream) const {
-  void* parameter = &orders;
-  cuda_.check(cuda_.launch(servant_, 1, 1, 1, Orders::kThreads, 1, 1, 0, stream, &parameter, nullptr),
+void Kernels::serve(ServeArguments arguments, cu::Stream stream) const {
+  void* parameter = &arguments;
+  cuda_.check(cuda_.launch(serve_, 1, 1, 1, ServeArguments::kThreads, 1, 1, 0, stream, &parameter, nullptr),
               "launch a kernel");
 }
 
-void Kernels::launch(cu::Function function, std::span<const Piece> pieces, cu::Stream stream) const {
+void Kernels::launch(cu::Function function, std::span<const MemoryPiece> pieces, cu::Stream stream) const {
   constexpr size_t kThreads = 256;
   constexpr size_t kBytesForBlock = 16 * kThreads;
   constexpr size_t kMostBlocks = 2048;  // enough to fill a GPU
@@ -68,7 +68,7 @@ void Kernels::launch(cu::Function function, std::span<const Piece> pieces, cu::S
     const std::span batch = pieces.first(std::min(pieces.size(), PieceTable::kSize));
     pieces = pieces.subspan(batch.size());
     std::ranges::copy(batch, table.pieces);
-    const size_t largest = std::ranges::max(batch, {}, &Piece::bytes).bytes;
+    const size_t largest = std::ranges::max(batch, {}, &MemoryPiece::bytes).bytes;
     const size_t columns = std::min(1 + (largest - 1) / kBytesForBlock, kMostBlocks / batch.size());
     void* parameter = &table;
     cuda_.check(cuda_.launch(function, columns, batch.size(), 1, kThreads, 1, 1, 0, stream, &parameter, nullptr),

@@ -17,10 +17,10 @@ class Kernels {
   // False for the 8-bit floats.
   static bool canSum(Type type);
 
-  void copy(std::span<const Piece> pieces, cu::Stream stream) const;
+  void copy(std::span<const MemoryPiece> pieces, cu::Stream stream) const;
   // The pieces must be aligned to their type.
-  void sum(std::span<const Piece> pieces, Type type, cu::Stream stream) const;
-  void serve(Orders orders, cu::Stream stream) const;
+  void sum(std::span<const MemoryPiece> pieces, Type type, cu::Stream stream) const;
+  void serve(ServeArguments arguments, cu::Stream stream) const;
 
  private:
   struct Unload {
@@ -28,12 +28,12 @@ class Kernels {
     void operator()(cu::Module module) const { cuda->moduleUnload(module); }
   };
 
-  void launch(cu::Function function, std::span<const Piece> pieces, cu::Stream stream) const;
+  void launch(cu::Function function, std::span<const MemoryPiece> pieces, cu::Stream stream) const;
 
   const Cuda& cuda_;
   std::unique_ptr<cu::OpaqueModule, Unload> module_;
   cu::Function copy_ = nullptr;
-  cu::Function servant_ = nullptr;
+  cu::Function serve_ = nullptr;
   std::vector<cu::Function> sums_;  // by type
 };
 

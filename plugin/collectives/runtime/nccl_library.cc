@@ -110,10 +110,10 @@ NcclCalls::NcclCalls(ncclComm* comm, const std::atomic<bool>& aborted)
   check(nccl_.device(comm, &device_));
 }
 
-void NcclCalls::exchange(std::span<const Message> messages, cu::Stream stream) const {
+void NcclCalls::exchange(std::span<const P2pMessage> messages, cu::Stream stream) const {
   check(nccl_.groupStart());
   int result = ncclSuccess;
-  for (const Message& message : messages) {
+  for (const P2pMessage& message : messages) {
     result =
         (message.sends ? nccl_.send : nccl_.receive)(message.data, message.bytes, kBytes, message.peer, comm_, stream);
     if (result != ncclSuccess && result != ncclInProgress) break;

@@ -57,7 +57,7 @@ class NcclCalls {
   int ranks() const { return ranks_; }
   int device() const { return device_; }
 
-  void exchange(std::span<const Message> messages, cu::Stream stream) const;
+  void exchange(std::span<const P2pMessage> messages, cu::Stream stream) const;
   void allToAll(const Operands& operands, cu::Stream stream) const;
   void allGatherInPlace(std::byte* all, size_t bytesEach, cu::Stream stream) const;
   int asyncError(int* state) const;

@@ -9,33 +9,33 @@ namespace braid::collective {
 
 Error settingsDiffer() { return Error(Fault::kUsage, "the ranks differ in their BRAID_* settings; give all the same"); }
 
-Runtime::Runtime(std::shared_ptr<Attachment> attachment, const Environment& environment)
-    : attachment_(std::move(attachment)) {
-  const gpu::InContext current = attachment_->inContext();
-  rollCall_ = std::make_unique<RollCall>(nccl(), attachment_->cuda(), environment, loadedNetPlugin() != nullptr);
+Runtime::Runtime(std::shared_ptr<CommState> commState, const Environment& environment)
+    : commState_(std::move(commState)) {
+  const gpu::InContext current = commState_->inContext();
+  bootstrap_ = std::make_unique<Bootstrap>(nccl(), commState_->cuda(), environment, loadedNetPlugin() != nullptr);
 }
 
 Runtime::~Runtime() {
-  const gpu::InContext current = attachment_->inContext();
+  const gpu::InContext current = commState_->inContext();
   if (offload_ && offload_->hasFailed()) abort();  // or its kernels would wait for ever
-  attachment_->awaitAll();
+  commState_->awaitAll();
   offload_.reset();
   scratch_.reset();
   kernels_.reset();
-  rollCall_.reset();
+  bootstrap_.reset();
 }
 
-Partitions Runtime::meet(const std::function<const Policy&()>& readPolicy) {
-  const gpu::InContext current = attachment_->inContext();
+Partitions Runtime::agreeOnPolicy(const std::function<const Policy&()>& readPolicy) {
+  const gpu::InContext current = commState_->inContext();
   std::optional<int> partitionSize;
-  const std::vector<Answer> answers = rollCall_->agree([&] {
-    kernels_ = Kernels::of(attachment_->cuda(), nccl().device());
+  const std::vector<RankAnswer> answers = bootstrap_->agree([&] {
+    kernels_ = Kernels::of(commState_->cuda(), nccl().device());
     const Policy& policy = readPolicy();
     partitionSize = policy.tuning.partitionSize;
     return fingerprint(text("{} {}", BRAID_VERSION, policy.digest()));
   });
-  attachment_->setWorld(answers[0].nonce);
-  const auto lacking = std::ranges::find(answers, 0, &Answer::hasPlugin);
+  commState_->setWorld(answers[0].nonce);
+  const auto lacking = std::ranges::find(answers, 0, &RankAnswer::hasPlugin);
   if (const std::optional<int> other = firstToDiffer(answers)) {
     libraryLog().warnOnce(
         text("ranks 0 and {} differ in Braid's version, BRAID_ALLTOALL, BRAID_SCHEDULES, BRAID_PROFILE, "
@@ -52,18 +52,18 @@ Partitions Runtime::meet(const std::function<const Policy&()>& readPolicy) {
   }
   if (partitionSize) return Partitions::inRuns(nccl().ranks(), *partitionSize);
   std::vector<uint64_t> hosts(answers.size());
-  std::ranges::transform(answers, hosts.begin(), &Answer::host);
+  std::ranges::transform(answers, hosts.begin(), &RankAnswer::host);
   return Partitions(hosts);
 }
 
-Offload& Runtime::startOffload(const offload::Layout& layout, PlanePlace place) {
+GpuOffload& Runtime::startOffload(const offload::EngineLayout& layout, PlanePlace place) {
   if (offload_) return *offload_;
   if (noOffload_) throw Error(*noOffload_);
-  const gpu::InContext current = attachment_->inContext();
-  const auto isAborted = [this] { return aborted_ || attachment_->isAborted(); };
+  const gpu::InContext current = commState_->inContext();
+  const auto isAborted = [this] { return aborted_ || commState_->isAborted(); };
   try {
-    offload_ = std::make_unique<Offload>(Offload::Parts{*attachment_, *kernels_, *rollCall_, isAborted},
-                                         *loadedNetPlugin(), layout, place);
+    offload_ = std::make_unique<GpuOffload>(GpuOffload::Parts{*commState_, *kernels_, *bootstrap_, isAborted},
+                                            *loadedNetPlugin(), layout, place);
   } catch (const Error& error) {
     noOffload_ = error;
     throw;
@@ -74,10 +74,10 @@ Offload& Runtime::startOffload(const offload::Layout& layout, PlanePlace place) 
 std::byte* Runtime::takeScratch(size_t bytes) {
   if (scratch_) return scratch_->data();
   if (noScratch_) throw Error(*noScratch_);
-  const gpu::InContext current = attachment_->inContext();
+  const gpu::InContext current = commState_->inContext();
   try {
-    rollCall_->agree([&] {
-      scratch_ = std::make_unique<GpuBlock>(attachment_->cuda(), bytes);
+    bootstrap_->agree([&] {
+      scratch_ = std::make_unique<GpuBlock>(commState_->cuda(), bytes);
       return 0;
     });
   } catch (const Error& error) {

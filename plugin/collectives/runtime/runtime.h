@@ -2,32 +2,32 @@
 // that none is left waiting for a rank that could not.
 #pragma once
 
-#include "collectives/runtime/attachment.h"
-#include "collectives/runtime/offload.h"
+#include "collectives/runtime/comm_state.h"
+#include "collectives/runtime/gpu_offload.h"
 #include "collectives/schedule/policy.h"
 
 namespace braid::collective {
 
 class Runtime {
  public:
-  Runtime(std::shared_ptr<Attachment> attachment, const Environment& environment);
+  Runtime(std::shared_ptr<CommState> commState, const Environment& environment);
   // Waits for its work.
   ~Runtime();
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
 
-  Attachment& attachment() const { return *attachment_; }
-  const NcclCalls& nccl() const { return attachment_->nccl(); }
-  RollCall& rollCall() { return *rollCall_; }
+  CommState& commState() const { return *commState_; }
+  const NcclCalls& nccl() const { return commState_->nccl(); }
+  Bootstrap& bootstrap() { return *bootstrap_; }
   const Kernels& kernels() const { return *kernels_; }
 
   // First of all. Throws on all ranks if `readPolicy` does on one. Returns where the ranks are.
-  Partitions meet(const std::function<const Policy&()>& readPolicy);
+  Partitions agreeOnPolicy(const std::function<const Policy&()>& readPolicy);
   // Then every call must stay NCCL's.
   bool ranksDiffer() const { return ranksDiffer_; }
 
   // These take their resource at the first call, which blocks until all ranks make it. They throw on all, or on none.
-  Offload& startOffload(const offload::Layout& layout, PlanePlace place);
+  GpuOffload& startOffload(const offload::EngineLayout& layout, PlanePlace place);
   std::byte* takeScratch(size_t bytes);
 
   // Why they throw, if that is known.
@@ -35,18 +35,18 @@ class Runtime {
   const std::optional<Error>& noScratch() const { return noScratch_; }
   bool lacksPlugin() const { return lacksPlugin_; }
   // Null until it has started.
-  Offload* offload() const { return offload_.get(); }
+  GpuOffload* offload() const { return offload_.get(); }
 
   // Ends all that waits for the offload engine, as an abort of the NCCL communicator does. For any thread.
   void abort() { aborted_ = true; }
 
  private:
-  const std::shared_ptr<Attachment> attachment_;
+  const std::shared_ptr<CommState> commState_;
   std::atomic<bool> aborted_{false};
-  std::unique_ptr<RollCall> rollCall_;
+  std::unique_ptr<Bootstrap> bootstrap_;
   std::shared_ptr<const Kernels> kernels_;
   std::unique_ptr<GpuBlock> scratch_;
-  std::unique_ptr<Offload> offload_;
+  std::unique_ptr<GpuOffload> offload_;
   bool ranksDiffer_ = false;
   bool lacksPlugin_ = false;
   std::optional<Error> noOffload_;

@@ -9,22 +9,22 @@ namespace {
 
 constexpr int kUsualWidth = 4;
 
-Place inputAt(uint64_t chunk) { return {Buffer::kInput, chunk}; }
-Place outputAt(uint64_t chunk) { return {Buffer::kOutput, chunk}; }
-Place scratchAt(uint64_t chunk) { return {Buffer::kScratch, chunk}; }
+ChunkAddress inputAt(uint64_t chunk) { return {BufferKind::kInput, chunk}; }
+ChunkAddress outputAt(uint64_t chunk) { return {BufferKind::kOutput, chunk}; }
+ChunkAddress scratchAt(uint64_t chunk) { return {BufferKind::kScratch, chunk}; }
 
 // In each round a rank sends to the next `width` ranks ahead on the ring, and hears from as many behind.
-void planGroups(Routine& routine, int width) {
-  const int rank = routine.rank;
-  const int ranks = routine.ranks;
-  routine.straight = true;
-  routine.stages.push_back({0, {{false, inputAt(rank), outputAt(rank), 1}}});
+void planGroups(ExecutionPlan& plan, int width) {
+  const int rank = plan.rank;
+  const int ranks = plan.ranks;
+  plan.straight = true;
+  plan.stages.push_back({0, {{false, inputAt(rank), outputAt(rank), 1}}});
   for (int distance = 1; distance < ranks; ++distance) {
-    if ((distance - 1) % width == 0) routine.stages.push_back({static_cast<uint32_t>((distance - 1) / width)});
+    if ((distance - 1) % width == 0) plan.stages.push_back({static_cast<uint32_t>((distance - 1) / width)});
     const int ahead = (rank + distance) % ranks;
     const int behind = (rank + ranks - distance) % ranks;
-    routine.stages.back().transfers.push_back({true, ahead, inputAt(ahead), 1});
-    routine.stages.back().transfers.push_back({false, behind, outputAt(behind), 1});
+    plan.stages.back().transfers.push_back({true, ahead, inputAt(ahead), 1});
+    plan.stages.back().transfers.push_back({false, behind, outputAt(behind), 1});
   }
 }
 
@@ -32,36 +32,38 @@ void planGroups(Routine& routine, int width) {
 // them as one message. Between equal partitions it is the rank in the same seat, and so on the same rail.
 class TwoLevel {
  public:
-  TwoLevel(Routine& routine, const Partitions& partitions)
-      : routine_(routine), partitions_(partitions), home_(partitions.around(routine.rank)), served_(home_.size()) {
+  TwoLevel(ExecutionPlan& plan, const Partitions& partitions)
+      : plan_(plan), partitions_(partitions), home_(partitions.around(plan.rank)), served_(home_.size()) {
     size_t line = 0;
     for (const std::vector<int>& members : partitions.all()) {
       for (size_t seat = 0; seat < members.size(); ++seat, ++line) {
         served_[&members == &home_ ? seat : line % home_.size()].push_back(members[seat]);
-        if (members[seat] != routine.rank) continue;
+        if (members[seat] != plan.rank) continue;
         seat_ = seat;
-        line_ = line;
+        ring_ = line;
       }
     }
     // What is packed for a round lies at the start of the scratch, and what arrives lies after it.
-    arrivals_ = std::max<uint64_t>(routine.ranks, served_[seat_].size() * home_.size());
+    arrivals_ = std::max<uint64_t>(plan.ranks, served_[seat_].size() * home_.size());
     // Each of the two holds a partition's blocks for the ranks that one seat serves: its share of them, and two more.
-    routine.mostScratchChunks = 2 * (routine.ranks + uint64_t{2} * partitions.layout().most);
+    plan.mostScratchChunks = 2 * (plan.ranks + uint64_t{2} * partitions.layout().most);
   }
 
   void plan() {
     exchangeInside();
     exchangeAcross();
-    std::erase_if(routine_.stages, [](const Stage& stage) { return stage.moves.empty() && stage.transfers.empty(); });
+    std::erase_if(plan_.stages, [](const Stage& stage) { return stage.moves.empty() && stage.transfers.empty(); });
   }
 
  private:
-  Place claim(uint64_t first, uint64_t count) {
-    routine_.scratchChunks = std::max(routine_.scratchChunks, first + count);
+  ChunkAddress claim(uint64_t first, uint64_t count) {
+    plan_.scratchChunks = std::max(plan_.scratchChunks, first + count);
     return scratchAt(first);
   }
 
-  Place gatheredFrom(size_t seat, size_t turn) { return claim(arrivals_ + seat * served_[seat_].size() + turn, 1); }
+  ChunkAddress gatheredFrom(size_t seat, size_t turn) {
+    return claim(arrivals_ + seat * served_[seat_].size() + turn, 1);
+  }
 
   void exchangeInside() {
     Stage pack{0};
@@ -73,7 +75,7 @@ class TwoLevel {
       exchange.transfers.push_back({false, home_[seat], gatheredFrom(seat, 0), served_[seat_].size()});
       for (const int target : served_[seat]) pack.moves.push_back({false, inputAt(target), claim(packed++, 1), 1});
     }
-    routine_.stages = {pack, exchange};
+    plan_.stages = {pack, exchange};
   }
 
   void exchangeAcross() {
@@ -85,29 +87,29 @@ class TwoLevel {
       const int target = served_[seat_][turn];
       for (size_t seat = 0; seat < width; ++seat) {
         regroup.moves.push_back({false, seat == seat_ ? inputAt(target) : gatheredFrom(seat, turn),
-                                 target == routine_.rank ? outputAt(home_[seat]) : claim(turn * width + seat, 1), 1});
+                                 target == plan_.rank ? outputAt(home_[seat]) : claim(turn * width + seat, 1), 1});
       }
-      if (target != routine_.rank) exchange.transfers.push_back({true, target, scratchAt(turn * width), width});
+      if (target != plan_.rank) exchange.transfers.push_back({true, target, scratchAt(turn * width), width});
     }
 
     uint64_t landed = arrivals_;
     for (const std::vector<int>& members : partitions_.all()) {
       if (&members == &home_) continue;
       const bool adjacent = members.back() - members.front() + size_t{1} == members.size();
-      exchange.transfers.push_back({false, members[line_ % members.size()],
+      exchange.transfers.push_back({false, members[ring_ % members.size()],
                                     adjacent ? outputAt(members.front()) : scratchAt(landed), members.size()});
       if (adjacent) continue;
       for (const int source : members) scatter.moves.push_back({false, claim(landed++, 1), outputAt(source), 1});
     }
-    routine_.stages.insert(routine_.stages.end(), {regroup, exchange, scatter});
+    plan_.stages.insert(plan_.stages.end(), {regroup, exchange, scatter});
   }
 
-  Routine& routine_;
+  ExecutionPlan& plan_;
   const Partitions& partitions_;
   const std::vector<int>& home_;
   std::vector<std::vector<int>> served_;  // by seat at home: the ranks whose gateway it is, itself among them
   size_t seat_ = 0;
-  size_t line_ = 0;  // this rank's place when the partitions stand in a row
+  size_t ring_ = 0;  // this rank's place when the partitions stand in a row
   uint64_t arrivals_ = 0;
 };
 
@@ -143,14 +145,14 @@ std::string Builtin::name() const {
   return kind_ == Kind::kDirect ? "direct" : "two-level";
 }
 
-Routine Builtin::routine(const Partitions& partitions, int rank) const {
-  Routine routine{{Collective::kAllToAll, partitions.ranks()}, rank};
+ExecutionPlan Builtin::plan(const Partitions& partitions, int rank) const {
+  ExecutionPlan plan{{Collective::kAllToAll, partitions.ranks()}, rank};
   if (kind_ == Kind::kTwoLevel) {
-    TwoLevel(routine, partitions).plan();
+    TwoLevel(plan, partitions).plan();
   } else {
-    planGroups(routine, kind_ == Kind::kGrouped ? width_ : partitions.ranks());
+    planGroups(plan, kind_ == Kind::kGrouped ? width_ : partitions.ranks());
   }
-  return routine;
+  return plan;
 }
 
 Schedule Builtin::schedule(const Partitions& partitions) const {
@@ -158,7 +160,7 @@ Schedule Builtin::schedule(const Partitions& partitions) const {
   if (uint64_t{1} * ranks * ranks > kMostSteps) throw pastLimit(kMostSteps, "steps");  // each block takes one at least
   Schedule schedule{{Collective::kAllToAll, ranks}, name()};
   schedule.scratchChunks.resize(ranks);
-  for (int rank = 0; rank < ranks; ++rank) appendSteps(schedule, routine(partitions, rank));
+  for (int rank = 0; rank < ranks; ++rank) appendSteps(schedule, plan(partitions, rank));
   return schedule;
 }
 

@@ -1,8 +1,8 @@
-// The all-to-all algorithms that Braid has for any number of ranks. A rank works out only its own routine.
+// The all-to-all algorithms that Braid has for any number of ranks. A rank works out only its own plan.
 #pragma once
 
+#include "collectives/schedule/execution_plan.h"
 #include "collectives/schedule/partitions.h"
-#include "collectives/schedule/routine.h"
 
 namespace braid::collective {
 
@@ -16,8 +16,8 @@ class Builtin {
   static std::vector<Builtin> contenders(const Partitions& partitions);
 
   std::string name() const;
-  Routine routine(const Partitions& partitions, int rank) const;
-  // The routines of all ranks, as steps. Throws at once if they would be past kMostSteps.
+  ExecutionPlan plan(const Partitions& partitions, int rank) const;
+  // The plans of all ranks, as steps. Throws at once if they would be past kMostSteps.
   Schedule schedule(const Partitions& partitions) const;
 
  private:

@@ -31,15 +31,15 @@ class Cells {
 
   size_t size() const { return starts_.back(); }
 
-  Place resolve(int rank, Place place) const {
-    if (!inPlace_ || place.buffer != Buffer::kInput) return place;
-    return {Buffer::kOutput, geometry_.homeBlock(rank) * geometry_.chunksPerBlock + place.chunk};
+  ChunkAddress resolve(int rank, ChunkAddress place) const {
+    if (!inPlace_ || place.buffer != BufferKind::kInput) return place;
+    return {BufferKind::kOutput, geometry_.homeBlock(rank) * geometry_.chunksPerBlock + place.chunk};
   }
 
-  size_t at(int rank, Place place) const {
+  size_t at(int rank, ChunkAddress place) const {
     place = resolve(rank, place);
-    return starts_[rank] + place.chunk + (place.buffer > Buffer::kInput ? geometry_.inputChunks() : 0) +
-           (place.buffer > Buffer::kOutput ? geometry_.outputChunks() : 0);
+    return starts_[rank] + place.chunk + (place.buffer > BufferKind::kInput ? geometry_.inputChunks() : 0) +
+           (place.buffer > BufferKind::kOutput ? geometry_.outputChunks() : 0);
   }
 
   // A copy of chunks onto themselves, as many schedules have when run in place, touches nothing.
@@ -48,7 +48,7 @@ class Cells {
     Accesses accesses;
     if (step.reads()) accesses.read = {at(step.rank, step.from), step.count};
     if (step.writes()) accesses.written = {at(step.rank, step.to), step.count};
-    return step.action == Action::kCopy && accesses.read == accesses.written ? Accesses{} : accesses;
+    return step.action == StepAction::kCopy && accesses.read == accesses.written ? Accesses{} : accesses;
   }
 
  private:

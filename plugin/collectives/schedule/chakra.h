@@ -6,9 +6,9 @@
 namespace braid::collective::chakra {
 
 // A file is one GlobalMetadata and then Nodes, each after its length as a varint.
-enum class Metadata : uint32_t { kVersion = 1, kAttribute = 2 };
-enum class Node : uint32_t { kId = 1, kName = 2, kType = 3, kControlDeps = 4, kDataDeps = 5, kAttribute = 10 };
-enum class Attribute : uint32_t {
+enum class MetadataField : uint32_t { kVersion = 1, kAttribute = 2 };
+enum class NodeField : uint32_t { kId = 1, kName = 2, kType = 3, kControlDeps = 4, kDataDeps = 5, kAttribute = 10 };
+enum class AttributeField : uint32_t {
   kName = 1,
   kInt32 = 7,
   kInt64 = 9,

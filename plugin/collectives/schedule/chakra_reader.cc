@@ -104,16 +104,16 @@ class ChakraReader {
     } else if (const auto action = attributes.words("braid_action")) {
       readMove(step, *action, attributes);
     }
-    if (step.action == Action::kReceive && !fixed_ && attributes.number("is_rrc").value_or(0) != 0) {
-      const Place arrival = schedule_.reserve(rank_, step.count);
-      const Place total = std::exchange(step.to, arrival);
-      step = {rank_, Action::kSum, -1, 0, arrival, total, step.count, {schedule_.add(step)}, step.label};
+    if (step.action == StepAction::kReceive && !fixed_ && attributes.number("is_rrc").value_or(0) != 0) {
+      const ChunkAddress arrival = schedule_.reserve(rank_, step.count);
+      const ChunkAddress total = std::exchange(step.to, arrival);
+      step = {rank_, StepAction::kSum, -1, 0, arrival, total, step.count, {schedule_.add(step)}, step.label};
     }
     stepOf_[node.id] = schedule_.add(std::move(step));
   }
 
   void readMessage(Step& step, bool sends, const Attributes& attributes) {
-    step.action = sends ? Action::kSend : Action::kReceive;
+    step.action = sends ? StepAction::kSend : StepAction::kReceive;
     step.peer = attributes.number(sends ? "comm_dst" : "comm_src", 0, kMostScheduleRanks - 1);
     if (step.peer >= schedule_.ranks) {
       throw Error(Fault::kUsage, "its peer is rank {}, but there is no {}; add it", step.peer,
@@ -132,8 +132,8 @@ class ChakraReader {
     fixed_ = true;
     if (chunks_ != 0) throw mixed();
     step.count = attributes.number("comm_size", 0, kMostTrafficBytes);
-    if (step.action == Action::kSend) return;
-    step.to = {Buffer::kOutput, trafficBytes_};
+    if (step.action == StepAction::kSend) return;
+    step.to = {BufferKind::kOutput, trafficBytes_};
     if ((trafficBytes_ += step.count) > kMostTrafficBytes) throw pastLimit(kMostTrafficBytes, "bytes for one rank");
   }
 
@@ -141,7 +141,7 @@ class ChakraReader {
     if (action != "copy" && action != "sum") {
       throw Error(Fault::kUsage, "braid_action is '{}'; use copy or sum", printable(action.substr(0, 40)));
     }
-    step.action = action == "copy" ? Action::kCopy : Action::kSum;
+    step.action = action == "copy" ? StepAction::kCopy : StepAction::kSum;
     readChunkCounts(step, attributes);
     step.from = placeOf(step, attributes, "braid_from_buffer", "braid_from_chunk", "");
     step.to = placeOf(step, attributes, "braid_buffer", "msg_chunk_idx", "");
@@ -165,16 +165,16 @@ class ChakraReader {
     schedule_.inPlace = !schedule_.outOfPlace;
   }
 
-  Place placeOf(const Step& step, const Attributes& attributes, std::string_view bufferName, std::string_view chunkName,
-                std::string_view usualBuffer) const {
+  ChunkAddress placeOf(const Step& step, const Attributes& attributes, std::string_view bufferName,
+                       std::string_view chunkName, std::string_view usualBuffer) const {
     const std::string_view name = attributes.words(bufferName).value_or(usualBuffer);
     const uint64_t chunk = attributes.number(chunkName, 0, INT32_MAX);
     // The checker would see the room that this reader adds as the file's own.
-    if (name == nameOf(Buffer::kScratch) && chunk + step.count > scratchChunks_) {
+    if (name == nameOf(BufferKind::kScratch) && chunk + step.count > scratchChunks_) {
       throw Error(Fault::kUsage, "it reaches past the scratch, which has {} chunks; raise braid_scratch_chunks",
                   scratchChunks_);
     }
-    for (const Buffer buffer : {Buffer::kInput, Buffer::kOutput, Buffer::kScratch}) {
+    for (const BufferKind buffer : {BufferKind::kInput, BufferKind::kOutput, BufferKind::kScratch}) {
       if (name == nameOf(buffer)) return {buffer, chunk};
     }
     throw Error(Fault::kUsage, "{} is '{}'; use input, output or scratch", bufferName, printable(name.substr(0, 40)));
@@ -183,7 +183,13 @@ class ChakraReader {
   void addOwnBlocks() {
     const uint64_t each = schedule_.chunksPerBlock;
     for (int rank = 0; rank < schedule_.ranks; ++rank) {
-      schedule_.add({rank, Action::kCopy, -1, 0, {Buffer::kInput, rank * each}, {Buffer::kOutput, rank * each}, each});
+      schedule_.add({rank,
+                     StepAction::kCopy,
+                     -1,
+                     0,
+                     {BufferKind::kInput, rank * each},
+                     {BufferKind::kOutput, rank * each},
+                     each});
     }
   }
 

@@ -17,27 +17,27 @@ constexpr size_t kMostRecordBytes = 64 << 20;  // converters put their whole inp
 
 std::string_view viewOf(protozero::data_view view) { return {view.data(), view.size()}; }
 
-Attributes::Entry readAttribute(protozero::pbf_message<Attribute> message) {
+Attributes::Entry readAttribute(protozero::pbf_message<AttributeField> message) {
   Attributes::Entry entry;
   while (message.next()) {
     switch (message.tag_and_type()) {
-      case tag_and_type(Attribute::kName, kBytes):
+      case tag_and_type(AttributeField::kName, kBytes):
         entry.name = viewOf(message.get_view());
         break;
-      case tag_and_type(Attribute::kString, kBytes):
+      case tag_and_type(AttributeField::kString, kBytes):
         entry.words = viewOf(message.get_view());
         break;
-      case tag_and_type(Attribute::kInt32, kVarint):
+      case tag_and_type(AttributeField::kInt32, kVarint):
         entry.number = message.get_int32();
         break;
-      case tag_and_type(Attribute::kInt64, kVarint):
-      case tag_and_type(Attribute::kUint32, kVarint):
-      case tag_and_type(Attribute::kUint64, kVarint):
-      case tag_and_type(Attribute::kBool, kVarint):
+      case tag_and_type(AttributeField::kInt64, kVarint):
+      case tag_and_type(AttributeField::kUint32, kVarint):
+      case tag_and_type(AttributeField::kUint64, kVarint):
+      case tag_and_type(AttributeField::kBool, kVarint):
         entry.number = message.get_int64();
         break;
-      case tag_and_type(Attribute::kSint32, kVarint):
-      case tag_and_type(Attribute::kSint64, kVarint):
+      case tag_and_type(AttributeField::kSint32, kVarint):
+      case tag_and_type(AttributeField::kSint64, kVarint):
         entry.number = message.get_sint64();
         break;
       default:
@@ -47,25 +47,25 @@ Attributes::Entry readAttribute(protozero::pbf_message<Attribute> message) {
   return entry;
 }
 
-NodeRecord readNode(protozero::pbf_message<Node> message) {
+NodeRecord readNode(protozero::pbf_message<NodeField> message) {
   NodeRecord node;
   while (message.next()) {
     switch (message.tag_and_type()) {
-      case tag_and_type(Node::kId, kVarint):
+      case tag_and_type(NodeField::kId, kVarint):
         node.id = message.get_uint64();
         break;
-      case tag_and_type(Node::kType, kVarint):
+      case tag_and_type(NodeField::kType, kVarint):
         node.type = message.get_enum();
         break;
-      case tag_and_type(Node::kControlDeps, kVarint):
-      case tag_and_type(Node::kDataDeps, kVarint):
+      case tag_and_type(NodeField::kControlDeps, kVarint):
+      case tag_and_type(NodeField::kDataDeps, kVarint):
         node.parents.push_back(message.get_uint64());
         break;
-      case tag_and_type(Node::kControlDeps, kBytes):
-      case tag_and_type(Node::kDataDeps, kBytes):
+      case tag_and_type(NodeField::kControlDeps, kBytes):
+      case tag_and_type(NodeField::kDataDeps, kBytes):
         for (const uint64_t parent : message.get_packed_uint64()) node.parents.push_back(parent);
         break;
-      case tag_and_type(Node::kAttribute, kBytes):
+      case tag_and_type(NodeField::kAttribute, kBytes):
         if (const auto entry = readAttribute(message.get_message()); !entry.name.empty()) node.attributes.add(entry);
         break;
       default:
@@ -101,8 +101,8 @@ RecordReader::RecordReader(std::string_view content) : content_(content), rest_(
   if (content.starts_with("\x1f\x8b")) throw Error(Fault::kUsage, "the file is compressed; unpack it with gunzip");
   try {
     const std::string_view record = takeRecord();
-    protozero::pbf_message<Metadata> message(record.data(), record.size());
-    while (message.next(Metadata::kAttribute, kBytes)) {
+    protozero::pbf_message<MetadataField> message(record.data(), record.size());
+    while (message.next(MetadataField::kAttribute, kBytes)) {
       if (const auto entry = readAttribute(message.get_message()); !entry.name.empty()) metadata_.add(entry);
     }
   } catch (const protozero::exception&) {

@@ -7,9 +7,9 @@
 namespace braid::collective {
 namespace {
 
-using chakra::Attribute;
-using chakra::Metadata;
-using chakra::Node;
+using chakra::AttributeField;
+using chakra::MetadataField;
+using chakra::NodeField;
 
 // The attributes of a node or of the metadata.
 template <typename Field>
@@ -17,17 +17,19 @@ class AttributeWriter {
  public:
   explicit AttributeWriter(protozero::pbf_builder<Field>& owner) : owner_(owner) {}
 
-  void int32(const char* name, int64_t value) { start(name).add_int32(Attribute::kInt32, static_cast<int32_t>(value)); }
-  void int64(const char* name, int64_t value) { start(name).add_int64(Attribute::kInt64, value); }
-  void flag(const char* name, bool value) { start(name).add_bool(Attribute::kBool, value); }
+  void int32(const char* name, int64_t value) {
+    start(name).add_int32(AttributeField::kInt32, static_cast<int32_t>(value));
+  }
+  void int64(const char* name, int64_t value) { start(name).add_int64(AttributeField::kInt64, value); }
+  void flag(const char* name, bool value) { start(name).add_bool(AttributeField::kBool, value); }
   void words(const char* name, std::string_view value) {
-    start(name).add_string(Attribute::kString, std::string(value));
+    start(name).add_string(AttributeField::kString, std::string(value));
   }
 
  private:
-  protozero::pbf_builder<Attribute> start(const char* name) {
-    protozero::pbf_builder<Attribute> attribute(owner_, Field::kAttribute);
-    attribute.add_string(Attribute::kName, name);
+  protozero::pbf_builder<AttributeField> start(const char* name) {
+    protozero::pbf_builder<AttributeField> attribute(owner_, Field::kAttribute);
+    attribute.add_string(AttributeField::kName, name);
     return attribute;
   }
 
@@ -36,8 +38,8 @@ class AttributeWriter {
 
 std::string metadataOf(const Schedule& schedule, int rank) {
   std::string record;
-  protozero::pbf_builder<Metadata> metadata(record);
-  metadata.add_string(Metadata::kVersion, "0.0.4");
+  protozero::pbf_builder<MetadataField> metadata(record);
+  metadata.add_string(MetadataField::kVersion, "0.0.4");
   AttributeWriter attributes(metadata);
   attributes.words("schema", "1.0.2-chakra.0.0.4");
   if (schedule.collective != Collective::kTraffic) attributes.words("collective", nameOf(schedule.collective));
@@ -52,18 +54,18 @@ std::string metadataOf(const Schedule& schedule, int rank) {
   return record;
 }
 
-void describeWork(AttributeWriter<Node> attributes, const Schedule& schedule, const Step& step) {
-  const bool sends = step.action == Action::kSend;
+void describeWork(AttributeWriter<NodeField> attributes, const Schedule& schedule, const Step& step) {
+  const bool sends = step.action == StepAction::kSend;
   if (step.communicates()) {
     attributes.int32(sends ? "comm_dst" : "comm_src", step.peer);
     attributes.int32("comm_tag", step.channel);
   } else {
-    attributes.words("braid_action", step.action == Action::kCopy ? "copy" : "sum");
+    attributes.words("braid_action", step.action == StepAction::kCopy ? "copy" : "sum");
     attributes.words("braid_from_buffer", nameOf(step.from.buffer));
     attributes.int32("braid_from_chunk", step.from.chunk);
   }
   if (schedule.collective == Collective::kTraffic) return attributes.int64("comm_size", step.count);
-  const Place place = sends ? step.from : step.to;
+  const ChunkAddress place = sends ? step.from : step.to;
   attributes.words("braid_buffer", nameOf(place.buffer));
   attributes.int32("msg_chunk_idx", place.chunk);
   attributes.int32("msg_chunk_cnt", step.count);
@@ -72,20 +74,20 @@ void describeWork(AttributeWriter<Node> attributes, const Schedule& schedule, co
 
 std::string nodeOf(const Schedule& schedule, StepId id, const std::vector<uint64_t>& nodeIds) {
   const Step& step = schedule.steps[id];
-  const bool sends = step.action == Action::kSend;
+  const bool sends = step.action == StepAction::kSend;
   std::vector<uint64_t> parents;
   parents.reserve(step.after.size());
   for (const StepId earlier : step.after) parents.push_back(nodeIds[earlier]);
 
   std::string record;
-  protozero::pbf_builder<Node> node(record);
-  node.add_uint64(Node::kId, nodeIds[id]);
-  node.add_string(Node::kName, !step.communicates() ? "COMP_NODE" : sends ? "COMM_SEND_NODE" : "COMM_RECV_NODE");
-  node.add_enum(Node::kType, !step.communicates() ? chakra::kComputeNode
-                             : sends              ? chakra::kSendNode
-                                                  : chakra::kReceiveNode);
-  node.add_packed_uint64(Node::kDataDeps, parents.begin(), parents.end());
-  if (step.action != Action::kWait) describeWork(AttributeWriter(node), schedule, step);
+  protozero::pbf_builder<NodeField> node(record);
+  node.add_uint64(NodeField::kId, nodeIds[id]);
+  node.add_string(NodeField::kName, !step.communicates() ? "COMP_NODE" : sends ? "COMM_SEND_NODE" : "COMM_RECV_NODE");
+  node.add_enum(NodeField::kType, !step.communicates() ? chakra::kComputeNode
+                                  : sends              ? chakra::kSendNode
+                                                       : chakra::kReceiveNode);
+  node.add_packed_uint64(NodeField::kDataDeps, parents.begin(), parents.end());
+  if (step.action != StepAction::kWait) describeWork(AttributeWriter(node), schedule, step);
   return record;
 }
 
@@ -96,7 +98,7 @@ void appendRecord(std::string& file, const std::string& record) {
 
 }  // namespace
 
-std::vector<std::string> formatChakra(const Schedule& schedule, const Order& order) {
+std::vector<std::string> formatChakra(const Schedule& schedule, const StepOrder& order) {
   std::vector<std::string> files(schedule.ranks);
   for (int rank = 0; rank < schedule.ranks; ++rank) appendRecord(files[rank], metadataOf(schedule, rank));
   std::vector<uint64_t> nodeIds(schedule.steps.size());

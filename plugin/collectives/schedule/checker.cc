@@ -3,11 +3,11 @@
 namespace braid::collective {
 namespace {
 
-void checkPlace(const Schedule& schedule, StepId id, Place place) {
+void checkPlace(const Schedule& schedule, StepId id, ChunkAddress place) {
   const Step& step = schedule.steps[id];
-  const uint64_t chunks = place.buffer == Buffer::kInput    ? schedule.inputChunks()
-                          : place.buffer == Buffer::kOutput ? schedule.outputChunks()
-                                                            : schedule.scratchChunks[step.rank];
+  const uint64_t chunks = place.buffer == BufferKind::kInput    ? schedule.inputChunks()
+                          : place.buffer == BufferKind::kOutput ? schedule.outputChunks()
+                                                                : schedule.scratchChunks[step.rank];
   if (place.chunk >= chunks || step.count > chunks - place.chunk) {
     throw Error(Fault::kUsage, "{} reaches past the {}, which has {} chunks", schedule.describe(id),
                 nameOf(place.buffer), chunks);
@@ -20,7 +20,7 @@ void checkStep(const Schedule& schedule, StepId id) {
     throw Error(Fault::kUsage, "{} needs another of the ranks 0 to {} as its peer", schedule.describe(id),
                 schedule.ranks - 1);
   }
-  if (schedule.collective == Collective::kTraffic || step.action == Action::kWait) return;
+  if (schedule.collective == Collective::kTraffic || step.action == StepAction::kWait) return;
   if (step.count == 0) throw Error(Fault::kUsage, "{} moves no chunk; remove it", schedule.describe(id));
   if (step.reads()) checkPlace(schedule, id, step.from);
   if (step.writes()) checkPlace(schedule, id, step.to);
@@ -39,16 +39,16 @@ void checkLimits(const Schedule& schedule) {
     if (chunks > kMostChunks) throw pastLimit(kMostChunks, "chunks in its buffers");
   }
   uint64_t moved = 0;
-  for (const Step& step : schedule.steps) moved += step.action == Action::kWait ? 0 : step.count;
+  for (const Step& step : schedule.steps) moved += step.action == StepAction::kWait ? 0 : step.count;
   if (moved > kMostChunksMoved) throw pastLimit(kMostChunksMoved, "chunks in its steps");
 }
 
 }  // namespace
 
-Order check(const Schedule& schedule) {
+StepOrder check(const Schedule& schedule) {
   for (StepId id = 0; id < schedule.steps.size(); ++id) checkStep(schedule, id);
   checkLimits(schedule);
-  Order order = Order::of(schedule);
+  StepOrder order = StepOrder::of(schedule);
   for (const bool inPlace : {false, true}) {
     if (!(inPlace ? schedule.inPlace : schedule.outOfPlace)) continue;
     try {

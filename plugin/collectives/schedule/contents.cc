@@ -70,9 +70,9 @@ class Sums {
   std::vector<uint64_t> bits_;
 };
 
-class Trial {
+class SymbolicRun {
  public:
-  Trial(const Schedule& schedule, const Order& order, bool inPlace)
+  SymbolicRun(const Schedule& schedule, const StepOrder& order, bool inPlace)
       : schedule_(schedule),
         order_(order),
         cells_(schedule, inPlace),
@@ -82,32 +82,32 @@ class Trial {
         messageAt_(schedule.steps.size()) {
     for (int rank = 0; rank < schedule.ranks; ++rank) {
       for (uint64_t chunk = 0; chunk < schedule.inputChunks(); ++chunk) {
-        values_[cells_.at(rank, {Buffer::kInput, chunk})] = inputOf(rank, chunk);
+        values_[cells_.at(rank, {BufferKind::kInput, chunk})] = inputOf(rank, chunk);
       }
     }
   }
 
   void perform(StepId id) {
-    const Action action = schedule_.steps[id].action;
+    const StepAction action = schedule_.steps[id].action;
     const auto [read, written] = cells_.of(schedule_.steps[id]);
     const auto take = [&](size_t cell) {
       return values_[cell].kind == Value::kUnwritten ? Value{Value::kStray, id} : values_[cell];
     };
-    if (action == Action::kSend) {
+    if (action == StepAction::kSend) {
       messageAt_[id] = messages_.size();
       for (size_t cell = read.first; cell < read.end(); ++cell) messages_.push_back(take(cell));
     }
     for (size_t i = 0; i < written.count; ++i) {
       const Value value =
-          action == Action::kReceive ? messages_[messageAt_[order_.partner[id]] + i] : take(read.first + i);
+          action == StepAction::kReceive ? messages_[messageAt_[order_.partner[id]] + i] : take(read.first + i);
       Value& target = values_[written.first + i];
-      target = action == Action::kSum ? sums_.add(target, value, id) : value;
+      target = action == StepAction::kSum ? sums_.add(target, value, id) : value;
       writers_[written.first + i] = id;
     }
   }
 
   void judge(int rank, uint64_t chunk) const {
-    const size_t cell = cells_.at(rank, {Buffer::kOutput, chunk});
+    const size_t cell = cells_.at(rank, {BufferKind::kOutput, chunk});
     const Value value = values_[cell];
     if (value.kind >= Value::kStray) {
       throw Error(Fault::kUsage, "{} {}, which spoils output {} of rank {}", schedule_.describe(value.index),
@@ -122,7 +122,7 @@ class Trial {
       throw Error(Fault::kUsage, "rank {} has no step that writes output {}, which needs {}", rank, chunk,
                   describeNeed(rank, chunk));
     }
-    const bool received = schedule_.steps[writer].action == Action::kReceive;
+    const bool received = schedule_.steps[writer].action == StepAction::kReceive;
     throw Error(Fault::kUsage, "{}{} leaves {} in output {}, which needs {}", schedule_.describe(writer),
                 received ? text(", fed by {},", schedule_.describe(order_.partner[writer])) : "", describe(value),
                 chunk, describeNeed(rank, chunk));
@@ -157,7 +157,7 @@ class Trial {
   }
 
   const Schedule& schedule_;
-  const Order& order_;
+  const StepOrder& order_;
   Cells cells_;
   Sums sums_;
   std::vector<Value> values_;
@@ -168,8 +168,8 @@ class Trial {
 
 }  // namespace
 
-void checkContents(const Schedule& schedule, const Order& order, bool inPlace) {
-  Trial trial(schedule, order, inPlace);
+void checkContents(const Schedule& schedule, const StepOrder& order, bool inPlace) {
+  SymbolicRun trial(schedule, order, inPlace);
   for (const StepId id : order.sequence) trial.perform(id);
   for (int rank = 0; rank < schedule.ranks; ++rank) {
     for (uint64_t chunk = 0; chunk < schedule.outputChunks(); ++chunk) trial.judge(rank, chunk);

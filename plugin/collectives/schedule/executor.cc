@@ -13,13 +13,13 @@ size_t aligned(size_t bytes) { return (bytes + 255) / 256 * 256; }
 
 // A block that does not divide into its chunks is padded in the scratch, so that all chunks have one size.
 struct Sizes {
-  Sizes(const Routine& routine, size_t count, Type type)
+  Sizes(const ExecutionPlan& plan, size_t count, Type type)
       : block(blockBytesOf(count, type)),
-        chunk((count + routine.chunksPerBlock - 1) / routine.chunksPerBlock * sizeOf(type)),
-        paddedBlock(chunk * routine.chunksPerBlock),
-        input(routine.inPlace ? 0 : aligned(routine.inputBlocks() * paddedBlock)),
-        output(aligned(routine.outputBlocks() * paddedBlock)),
-        scratch(routine.scratchChunks * chunk) {}
+        chunk((count + plan.chunksPerBlock - 1) / plan.chunksPerBlock * sizeOf(type)),
+        paddedBlock(chunk * plan.chunksPerBlock),
+        input(plan.inPlace ? 0 : aligned(plan.inputBlocks() * paddedBlock)),
+        output(aligned(plan.outputBlocks() * paddedBlock)),
+        scratch(plan.scratchChunks * chunk) {}
 
   size_t block;
   size_t chunk;
@@ -29,17 +29,17 @@ struct Sizes {
   size_t scratch;
 };
 
-// Where the routine finds its buffers: the caller's, or stand-ins in the scratch.
+// Where the plan finds its buffers: the caller's, or stand-ins in the scratch.
 struct Workspace {
-  Workspace(const Routine& routine, const Sizes& sizes, const std::byte* callersInput, std::byte* callersOutput,
-            Machine& machine) {
+  Workspace(const ExecutionPlan& plan, const Sizes& sizes, const std::byte* callersInput, std::byte* callersOutput,
+            ExecutionBackend& backend) {
     const size_t inputBytes = callersInput == nullptr ? sizes.input : 0;
     const size_t outputBytes = callersOutput == nullptr ? sizes.output : 0;
     const size_t bytes = inputBytes + outputBytes + sizes.scratch;
-    std::byte* const room = bytes > 0 ? machine.scratch(bytes) : nullptr;
+    std::byte* const room = bytes > 0 ? backend.scratch(bytes) : nullptr;
     output = callersOutput != nullptr ? callersOutput : room + inputBytes;
     input = callersInput != nullptr ? const_cast<std::byte*>(callersInput) : room;
-    if (routine.inPlace) input = output + routine.homeBlock(routine.rank) * sizes.paddedBlock;
+    if (plan.inPlace) input = output + plan.homeBlock(plan.rank) * sizes.paddedBlock;
     scratch = room + inputBytes + outputBytes;
   }
 
@@ -48,127 +48,129 @@ struct Workspace {
   std::byte* scratch;
 };
 
-struct Extent {
+struct ByteRange {
   std::byte* data;
   size_t bytes;
 };
 
-void runStages(const Routine& routine, Type type, Machine& machine, const auto& locate) {
-  std::vector<Piece> copies;
-  std::vector<Piece> sums;
-  std::vector<Message> messages;
-  for (const Stage& stage : routine.stages) {
+void runStages(const ExecutionPlan& plan, Type type, ExecutionBackend& backend, const auto& locate) {
+  std::vector<MemoryPiece> copies;
+  std::vector<MemoryPiece> sums;
+  std::vector<P2pMessage> messages;
+  for (const Stage& stage : plan.stages) {
     copies.clear();
     sums.clear();
     messages.clear();
-    for (const Move& move : stage.moves) {
-      const Extent to = locate(move.to, move.count);
+    for (const LocalMove& move : stage.moves) {
+      const ByteRange to = locate(move.to, move.count);
       if (to.bytes > 0) (move.sums ? sums : copies).push_back({to.data, locate(move.from, move.count).data, to.bytes});
     }
-    for (const Transfer& transfer : stage.transfers) {
-      const Extent extent = locate(transfer.place, transfer.count);
+    for (const PeerTransfer& transfer : stage.transfers) {
+      const ByteRange extent = locate(transfer.place, transfer.count);
       if (extent.bytes > 0) messages.push_back({transfer.sends, transfer.peer, extent.data, extent.bytes});
     }
-    if (!copies.empty()) machine.copy(copies);
-    if (!sums.empty()) machine.sum(sums, type);
-    if (!messages.empty()) machine.exchange(messages);
+    if (!copies.empty()) backend.copy(copies);
+    if (!sums.empty()) backend.sum(sums, type);
+    if (!messages.empty()) backend.exchange(messages);
   }
 }
 
-void runIn(const Workspace& space, const Routine& routine, size_t chunkBytes, Type type, Machine& machine) {
+void runIn(const Workspace& space, const ExecutionPlan& plan, size_t chunkBytes, Type type, ExecutionBackend& backend) {
   const std::array starts{space.input, space.output, space.scratch};
-  runStages(routine, type, machine, [&](Place place, uint64_t count) {
-    return Extent{starts[static_cast<size_t>(place.buffer)] + place.chunk * chunkBytes, count * chunkBytes};
+  runStages(plan, type, backend, [&](ChunkAddress place, uint64_t count) {
+    return ByteRange{starts[static_cast<size_t>(place.buffer)] + place.chunk * chunkBytes, count * chunkBytes};
   });
 }
 
-void copyBlocks(uint64_t blocks, Machine& machine, const auto& pieceOf) {
-  std::vector<Piece> pieces;
+void copyBlocks(uint64_t blocks, ExecutionBackend& backend, const auto& pieceOf) {
+  std::vector<MemoryPiece> pieces;
   for (uint64_t block = 0; block < blocks; ++block) {
-    if (const Piece piece = pieceOf(block); piece.bytes > 0) pieces.push_back(piece);
+    if (const MemoryPiece piece = pieceOf(block); piece.bytes > 0) pieces.push_back(piece);
   }
-  if (!pieces.empty()) machine.copy(pieces);
+  if (!pieces.empty()) backend.copy(pieces);
 }
 
-bool hasMessageIn(const Routine& routine, Buffer buffer) {
-  return std::ranges::any_of(routine.stages, [&](const Stage& stage) {
-    return std::ranges::count(stage.transfers, buffer, [](const Transfer& one) { return one.place.buffer; }) > 0;
+bool hasMessageIn(const ExecutionPlan& plan, BufferKind buffer) {
+  return std::ranges::any_of(plan.stages, [&](const Stage& stage) {
+    return std::ranges::count(stage.transfers, buffer, [](const PeerTransfer& one) { return one.place.buffer; }) > 0;
   });
 }
 
-// It uses the caller's buffers where it may, and where they fit the routine.
-void runAtOnce(const Routine& routine, const Operands& operands, Machine& machine, bool mayUseInput,
+// It uses the caller's buffers where it may, and where they fit the plan.
+void runAtOnce(const ExecutionPlan& plan, const Operands& operands, ExecutionBackend& backend, bool mayUseInput,
                bool mayUseOutput) {
-  const Sizes sizes(routine, operands.count, operands.type);
+  const Sizes sizes(plan, operands.count, operands.type);
   const bool pads = sizes.paddedBlock != sizes.block;
   const bool overlap =
-      std::less()(operands.input, operands.output + routine.outputBlocks() * sizes.block) &&
-      std::less<const std::byte*>()(operands.output, operands.input + routine.inputBlocks() * sizes.block);
-  const bool atHome = operands.input == operands.output + routine.homeBlock(routine.rank) * sizes.block;
-  const bool usesInput = mayUseInput && !pads && !overlap && !routine.writesInput;
-  const bool usesOutput = mayUseOutput && !pads && (!routine.inPlace || !overlap || atHome);
-  const Workspace space(routine, sizes, usesInput ? operands.input : nullptr, usesOutput ? operands.output : nullptr,
-                        machine);
+      std::less()(operands.input, operands.output + plan.outputBlocks() * sizes.block) &&
+      std::less<const std::byte*>()(operands.output, operands.input + plan.inputBlocks() * sizes.block);
+  const bool atHome = operands.input == operands.output + plan.homeBlock(plan.rank) * sizes.block;
+  const bool usesInput = mayUseInput && !pads && !overlap && !plan.writesInput;
+  const bool usesOutput = mayUseOutput && !pads && (!plan.inPlace || !overlap || atHome);
+  const Workspace space(plan, sizes, usesInput ? operands.input : nullptr, usesOutput ? operands.output : nullptr,
+                        backend);
 
   if (space.input != operands.input) {
-    copyBlocks(routine.inputBlocks(), machine, [&](uint64_t block) {
-      return Piece{space.input + block * sizes.paddedBlock, operands.input + block * sizes.block, sizes.block};
+    copyBlocks(plan.inputBlocks(), backend, [&](uint64_t block) {
+      return MemoryPiece{space.input + block * sizes.paddedBlock, operands.input + block * sizes.block, sizes.block};
     });
   }
-  runIn(space, routine, sizes.chunk, operands.type, machine);
+  runIn(space, plan, sizes.chunk, operands.type, backend);
   if (space.output != operands.output) {
-    copyBlocks(routine.outputBlocks(), machine, [&](uint64_t block) {
-      return Piece{operands.output + block * sizes.block, space.output + block * sizes.paddedBlock, sizes.block};
+    copyBlocks(plan.outputBlocks(), backend, [&](uint64_t block) {
+      return MemoryPiece{operands.output + block * sizes.block, space.output + block * sizes.paddedBlock, sizes.block};
     });
   }
 }
 
 // `blockOf` gives a block of the caller's input or output, which has at most `count` elements.
-void runInPasses(const Routine& routine, size_t count, Type type, Machine& machine, size_t scratchBytes,
+void runInPasses(const ExecutionPlan& plan, size_t count, Type type, ExecutionBackend& backend, size_t scratchBytes,
                  const auto& blockOf) {
-  const size_t most = countPerPass(routine, type, scratchBytes);
+  const size_t most = countPerPass(plan, type, scratchBytes);
   if (most == 0)
     throw Error(Fault::kUsage, "this schedule has too many chunks for its scratch; raise BRAID_SCRATCH_KB");
   for (size_t done = 0; done < count; done += most) {
-    const Sizes sizes(routine, std::min(most, count - done), type);
-    const Workspace space(routine, sizes, nullptr, nullptr, machine);
-    const auto partOf = [&, offset = done * sizeOf(type)](Buffer buffer, uint64_t block) {
-      const Extent whole = blockOf(buffer, block);
-      return offset < whole.bytes ? Extent{whole.data + offset, std::min(sizes.block, whole.bytes - offset)} : Extent{};
+    const Sizes sizes(plan, std::min(most, count - done), type);
+    const Workspace space(plan, sizes, nullptr, nullptr, backend);
+    const auto partOf = [&, offset = done * sizeOf(type)](BufferKind buffer, uint64_t block) {
+      const ByteRange whole = blockOf(buffer, block);
+      return offset < whole.bytes ? ByteRange{whole.data + offset, std::min(sizes.block, whole.bytes - offset)}
+                                  : ByteRange{};
     };
-    copyBlocks(routine.inputBlocks(), machine, [&](uint64_t block) {
-      const Extent part = partOf(Buffer::kInput, block);
-      return Piece{space.input + block * sizes.paddedBlock, part.data, part.bytes};
+    copyBlocks(plan.inputBlocks(), backend, [&](uint64_t block) {
+      const ByteRange part = partOf(BufferKind::kInput, block);
+      return MemoryPiece{space.input + block * sizes.paddedBlock, part.data, part.bytes};
     });
-    runIn(space, routine, sizes.chunk, type, machine);
-    copyBlocks(routine.outputBlocks(), machine, [&](uint64_t block) {
-      const Extent part = partOf(Buffer::kOutput, block);
-      return Piece{part.data, space.output + block * sizes.paddedBlock, part.bytes};
+    runIn(space, plan, sizes.chunk, type, backend);
+    copyBlocks(plan.outputBlocks(), backend, [&](uint64_t block) {
+      const ByteRange part = partOf(BufferKind::kOutput, block);
+      return MemoryPiece{part.data, space.output + block * sizes.paddedBlock, part.bytes};
     });
   }
 }
 
 auto blocksOf(const Operands& operands) {
-  return [&operands, bytes = blockBytesOf(operands.count, operands.type)](Buffer buffer, uint64_t block) {
-    std::byte* const start = buffer == Buffer::kInput ? const_cast<std::byte*>(operands.input) : operands.output;
-    return Extent{start + block * bytes, bytes};
+  return [&operands, bytes = blockBytesOf(operands.count, operands.type)](BufferKind buffer, uint64_t block) {
+    std::byte* const start = buffer == BufferKind::kInput ? const_cast<std::byte*>(operands.input) : operands.output;
+    return ByteRange{start + block * bytes, bytes};
   };
 }
 
 auto blocksOf(const UnevenOperands& operands) {
-  return [&operands, size = sizeOf(operands.type)](Buffer buffer, uint64_t peer) {
-    const UnevenOperands::Side& side = buffer == Buffer::kInput ? operands.sent : operands.received;
-    std::byte* const start = buffer == Buffer::kInput ? const_cast<std::byte*>(operands.input) : operands.output;
-    return side.counts[peer] == 0 ? Extent{} : Extent{start + side.offsets[peer] * size, side.counts[peer] * size};
+  return [&operands, size = sizeOf(operands.type)](BufferKind buffer, uint64_t peer) {
+    const UnevenOperands::Side& side = buffer == BufferKind::kInput ? operands.sent : operands.received;
+    std::byte* const start = buffer == BufferKind::kInput ? const_cast<std::byte*>(operands.input) : operands.output;
+    return side.counts[peer] == 0 ? ByteRange{}
+                                  : ByteRange{start + side.offsets[peer] * size, side.counts[peer] * size};
   };
 }
 
-std::vector<Message> messagesOfBlocks(int ranks, const auto& blockOf) {
-  std::vector<Message> messages;
+std::vector<P2pMessage> messagesOfBlocks(int ranks, const auto& blockOf) {
+  std::vector<P2pMessage> messages;
   for (int peer = 0; peer < ranks; ++peer) {
-    for (const Buffer buffer : {Buffer::kInput, Buffer::kOutput}) {
-      const Extent block = blockOf(buffer, peer);
-      messages.push_back({buffer == Buffer::kInput, peer, block.data, block.bytes});
+    for (const BufferKind buffer : {BufferKind::kInput, BufferKind::kOutput}) {
+      const ByteRange block = blockOf(buffer, peer);
+      messages.push_back({buffer == BufferKind::kInput, peer, block.data, block.bytes});
     }
   }
   return messages;
@@ -208,52 +210,53 @@ size_t sizeOf(Type type) {
   return kSizes[static_cast<size_t>(type)];
 }
 
-void replay(const Routine& traffic, const std::byte* input, std::byte* output, Machine& machine) {
-  runStages(traffic, Type::kUint8, machine, [&](Place place, uint64_t bytes) {
-    return Extent{(place.buffer == Buffer::kInput ? const_cast<std::byte*>(input) : output) + place.chunk, bytes};
+void replay(const ExecutionPlan& traffic, const std::byte* input, std::byte* output, ExecutionBackend& backend) {
+  runStages(traffic, Type::kUint8, backend, [&](ChunkAddress place, uint64_t bytes) {
+    return ByteRange{(place.buffer == BufferKind::kInput ? const_cast<std::byte*>(input) : output) + place.chunk,
+                     bytes};
   });
 }
 
-size_t scratchBytesFor(const Routine& routine, size_t count, Type type) {
-  const Sizes sizes(routine, count, type);
+size_t scratchBytesFor(const ExecutionPlan& plan, size_t count, Type type) {
+  const Sizes sizes(plan, count, type);
   return sizes.input + sizes.output + sizes.scratch;
 }
 
-void run(const Routine& routine, const Operands& operands, Machine& machine) {
-  if (operands.count > 0) runAtOnce(routine, operands, machine, true, true);
+void run(const ExecutionPlan& plan, const Operands& operands, ExecutionBackend& backend) {
+  if (operands.count > 0) runAtOnce(plan, operands, backend, true, true);
 }
 
-std::vector<Message> messagesOf(const Operands& operands, int ranks) {
-  return operands.count == 0 ? std::vector<Message>() : messagesOfBlocks(ranks, blocksOf(operands));
+std::vector<P2pMessage> messagesOf(const Operands& operands, int ranks) {
+  return operands.count == 0 ? std::vector<P2pMessage>() : messagesOfBlocks(ranks, blocksOf(operands));
 }
 
-std::vector<Message> messagesOf(const UnevenOperands& operands) {
+std::vector<P2pMessage> messagesOf(const UnevenOperands& operands) {
   return messagesOfBlocks(static_cast<int>(operands.sent.counts.size()), blocksOf(operands));
 }
 
-size_t countPerPass(const Routine& routine, Type type, size_t scratchBytes) {
+size_t countPerPass(const ExecutionPlan& plan, Type type, size_t scratchBytes) {
   constexpr size_t kWidestCopy = 16;
   const size_t room = scratchBytes - std::min(scratchBytes, 2 * aligned(1));
-  const size_t chunkBytes = room / (routine.inputChunks() + routine.outputChunks() + routine.mostScratchChunks);
-  return chunkBytes / kWidestCopy * kWidestCopy / sizeOf(type) * routine.chunksPerBlock;
+  const size_t chunkBytes = room / (plan.inputChunks() + plan.outputChunks() + plan.mostScratchChunks);
+  return chunkBytes / kWidestCopy * kWidestCopy / sizeOf(type) * plan.chunksPerBlock;
 }
 
-void runInScratch(const Routine& routine, const Operands& operands, Machine& machine, size_t scratchBytes) {
-  if (operands.count == 0 || operands.count > countPerPass(routine, operands.type, scratchBytes)) {
-    return runInPasses(routine, operands.count, operands.type, machine, scratchBytes, blocksOf(operands));
+void runInScratch(const ExecutionPlan& plan, const Operands& operands, ExecutionBackend& backend, size_t scratchBytes) {
+  if (operands.count == 0 || operands.count > countPerPass(plan, operands.type, scratchBytes)) {
+    return runInPasses(plan, operands.count, operands.type, backend, scratchBytes, blocksOf(operands));
   }
-  runAtOnce(routine, operands, machine, !hasMessageIn(routine, Buffer::kInput),
-            !hasMessageIn(routine, Buffer::kOutput));
+  runAtOnce(plan, operands, backend, !hasMessageIn(plan, BufferKind::kInput), !hasMessageIn(plan, BufferKind::kOutput));
 }
 
-void runInScratch(const Routine& routine, const UnevenOperands& operands, Machine& machine, size_t scratchBytes) {
+void runInScratch(const ExecutionPlan& plan, const UnevenOperands& operands, ExecutionBackend& backend,
+                  size_t scratchBytes) {
   const auto blockOf = blocksOf(operands);
-  if (routine.straight) {
-    return runStages(routine, operands.type, machine,
-                     [&](Place place, uint64_t /*count*/) { return blockOf(place.buffer, place.chunk); });
+  if (plan.straight) {
+    return runStages(plan, operands.type, backend,
+                     [&](ChunkAddress place, uint64_t /*count*/) { return blockOf(place.buffer, place.chunk); });
   }
   if (operands.largestCount == 0) throw Error(Fault::kUsage, "this schedule needs to be given the largest count");
-  runInPasses(routine, operands.largestCount, operands.type, machine, scratchBytes, blockOf);
+  runInPasses(plan, operands.largestCount, operands.type, backend, scratchBytes, blockOf);
 }
 
 }  // namespace braid::collective

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "collectives/schedule/order.h"
+#include "collectives/schedule/checker.h"
 
 namespace braid::collective {
 
@@ -14,12 +14,12 @@ Schedule loadSchedule(const std::string& path);
 
 // `file` is for errors.
 Schedule parseMsccl(std::string_view content, std::string_view file);
-std::string formatMsccl(const Schedule& schedule, const Order& order);
+std::string formatMsccl(const Schedule& schedule, const StepOrder& order);
 
 std::string chakraFile(std::string_view prefix, int rank);
 Schedule parseChakra(int ranks, const std::function<std::string(int rank)>& contentOf, std::string_view prefix);
 // One file's content for each rank.
-std::vector<std::string> formatChakra(const Schedule& schedule, const Order& order);
+std::vector<std::string> formatChakra(const Schedule& schedule, const StepOrder& order);
 
 // What both readers make of a file's count of chunks for the larger buffer.
 uint64_t chunksPerBlockOf(const Geometry& geometry, uint64_t chunks);

@@ -145,8 +145,8 @@ class GpuReader {
     count_ = tree_.number(node, "cnt", 1, kMostChunks);
     if (type == "s") return send(from());
     if (type == "r") return receive(to());
-    if (type == "cpy") return move(Action::kCopy, from(), to());
-    if (type == "re") return move(Action::kSum, from(), to());
+    if (type == "cpy") return move(StepAction::kCopy, from(), to());
+    if (type == "re") return move(StepAction::kSum, from(), to());
     if (type == "rcs") {
       receive(to());
       return send(to());
@@ -156,29 +156,29 @@ class GpuReader {
                         where(label_.number), type);
     }
 
-    const Place arrival = schedule_.reserve(rank_, count_);
+    const ChunkAddress arrival = schedule_.reserve(rank_, count_);
     receive(arrival);
     if (type != "rrs" && from() == to()) {
-      move(Action::kSum, arrival, to());
+      move(StepAction::kSum, arrival, to());
     } else {
-      move(Action::kSum, from(), arrival);
-      if (type != "rrs") move(Action::kCopy, arrival, to());
+      move(StepAction::kSum, from(), arrival);
+      if (type != "rrs") move(StepAction::kCopy, arrival, to());
     }
     if (type != "rrc") send(type == "rrs" ? arrival : to());
   }
 
-  Place from() const { return placeOf("srcbuf", "srcoff"); }
-  Place to() const { return placeOf("dstbuf", "dstoff"); }
+  ChunkAddress from() const { return placeOf("srcbuf", "srcoff"); }
+  ChunkAddress to() const { return placeOf("dstbuf", "dstoff"); }
 
-  Place placeOf(const char* bufferName, const char* offsetName) const {
+  ChunkAddress placeOf(const char* bufferName, const char* offsetName) const {
     const std::string_view letter = tree_.word(node_, bufferName);
     if (letter != "i" && letter != "o" && letter != "s") {
       throw tree_.error(node_, "{} has {}='{}'; use i, o or s", where(label_.number), bufferName, letter);
     }
-    const Place place{static_cast<Buffer>(std::string_view("ios").find(letter)),
-                      static_cast<uint64_t>(tree_.number(node_, offsetName, 0, INT32_MAX))};
+    const ChunkAddress place{static_cast<BufferKind>(std::string_view("ios").find(letter)),
+                             static_cast<uint64_t>(tree_.number(node_, offsetName, 0, INT32_MAX))};
     // The checker would see the room that this reader adds as the file's own.
-    if (place.buffer == Buffer::kScratch && place.chunk + count_ > scratchChunks_) {
+    if (place.buffer == BufferKind::kScratch && place.chunk + count_ > scratchChunks_) {
       throw tree_.error(node_, "{} reaches past the scratch, which has {} chunks; raise s_chunks", where(label_.number),
                         scratchChunks_);
     }
@@ -190,21 +190,21 @@ class GpuReader {
     throw tree_.error(node_, "{} needs a peer; give its block one in {}", where(label_.number), name);
   }
 
-  void send(Place place) {
-    add({.action = Action::kSend,
+  void send(ChunkAddress place) {
+    add({.action = StepAction::kSend,
          .peer = peerOf(target_, "send"),
          .channel = channel_,
          .from = place,
          .count = count_});
   }
-  void receive(Place place) {
-    add({.action = Action::kReceive,
+  void receive(ChunkAddress place) {
+    add({.action = StepAction::kReceive,
          .peer = peerOf(source_, "recv"),
          .channel = channel_,
          .to = place,
          .count = count_});
   }
-  void move(Action action, Place source, Place target) {
+  void move(StepAction action, ChunkAddress source, ChunkAddress target) {
     add({.action = action, .from = source, .to = target, .count = count_});
   }
 
@@ -246,7 +246,7 @@ class GpuReader {
   int channel_ = 0;
   StepId last_ = kNoStep;
   pugi::xml_node node_;
-  Label label_;
+  StepLabel label_;
   uint64_t count_ = 0;
 };
 

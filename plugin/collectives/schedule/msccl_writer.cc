@@ -23,7 +23,7 @@ void put(pugi::xml_node node, const char* name, long long value) { node.append_a
 // the schedule can run, so that running their steps in turn adds no deadlock.
 class GpuWriter {
  public:
-  GpuWriter(const Schedule& schedule, const Order& order, pugi::xml_node gpu)
+  GpuWriter(const Schedule& schedule, const StepOrder& order, pugi::xml_node gpu)
       : schedule_(schedule), order_(order), gpu_(gpu) {}
 
   void write(StepId id) {
@@ -55,8 +55,8 @@ class GpuWriter {
   };
 
   Block& blockFor(const Step& step) {
-    const int target = step.action == Action::kSend ? step.peer : -1;
-    const int source = step.action == Action::kReceive ? step.peer : -1;
+    const int target = step.action == StepAction::kSend ? step.peer : -1;
+    const int source = step.action == StepAction::kReceive ? step.peer : -1;
     const int channel = step.communicates() ? step.channel : 0;
     const auto [entry, isNew] = blocks_.try_emplace({target, source, channel});
     Block& block = entry->second;
@@ -75,10 +75,11 @@ class GpuWriter {
     constexpr std::array kBuffers{"i", "o", "s"};
     static const Step kNop;
     const Step& step = id == kNoStep ? kNop : schedule_.steps[id];
-    const bool nop = step.action == Action::kWait;
+    const bool nop = step.action == StepAction::kWait;
     // Both ends of a message name both of its places.
-    const Place from = step.action == Action::kReceive ? schedule_.steps[order_.partner[id]].from : step.from;
-    const Place to = step.action == Action::kSend ? schedule_.steps[order_.partner[id]].to : step.to;
+    const ChunkAddress from =
+        step.action == StepAction::kReceive ? schedule_.steps[order_.partner[id]].from : step.from;
+    const ChunkAddress to = step.action == StepAction::kSend ? schedule_.steps[order_.partner[id]].to : step.to;
 
     pugi::xml_node node = block.node.append_child("step");
     put(node, "s", block.steps);
@@ -96,7 +97,7 @@ class GpuWriter {
   }
 
   const Schedule& schedule_;
-  const Order& order_;
+  const StepOrder& order_;
   pugi::xml_node gpu_;
   std::map<std::array<int, 3>, Block> blocks_;
   std::map<StepId, Written> written_;
@@ -127,7 +128,7 @@ std::string openingTagOf(const Schedule& schedule) {
 
 }  // namespace
 
-std::string formatMsccl(const Schedule& schedule, const Order& order) {
+std::string formatMsccl(const Schedule& schedule, const StepOrder& order) {
   if (schedule.collective == Collective::kTraffic) {
     throw Error(Fault::kUsage, "MSCCL XML cannot hold messages of fixed sizes; write Chakra");
   }

@@ -1,4 +1,4 @@
-#include "collectives/schedule/order.h"
+#include "collectives/schedule/checker.h"
 
 #include <algorithm>
 #include <numeric>
@@ -9,9 +9,9 @@ namespace braid::collective {
 namespace {
 
 // Runs the schedule with no data.
-class Rehearsal {
+class DryRun {
  public:
-  explicit Rehearsal(const Schedule& schedule)
+  explicit DryRun(const Schedule& schedule)
       : schedule_(schedule), steps_(schedule.steps), connectionOf_(steps_.size()), unmet_(steps_.size()) {
     order_.position.assign(steps_.size(), kNoStep);
     order_.partner = order_.previous = order_.position;
@@ -19,7 +19,7 @@ class Rehearsal {
     findFollowers();
   }
 
-  Order run() && {
+  StepOrder run() && {
     for (StepId id = 0; id < steps_.size(); ++id) {
       if (steps_[id].after.empty()) begin(id);
     }
@@ -56,8 +56,8 @@ class Rehearsal {
   void findConnections() {
     for (StepId id = 0; id < steps_.size(); ++id) {
       const Step& step = steps_[id];
-      if (step.action == Action::kSend) ends_.push_back({step.rank, step.peer, step.channel, false, id});
-      if (step.action == Action::kReceive) ends_.push_back({step.peer, step.rank, step.channel, true, id});
+      if (step.action == StepAction::kSend) ends_.push_back({step.rank, step.peer, step.channel, false, id});
+      if (step.action == StepAction::kReceive) ends_.push_back({step.peer, step.rank, step.channel, true, id});
     }
     std::ranges::sort(ends_);
     begun_.resize(ends_.size());
@@ -91,14 +91,14 @@ class Rehearsal {
 
   void begin(StepId id) {
     const Step& step = steps_[id];
-    if (step.action != Action::kReceive) finish(id);
+    if (step.action != StepAction::kReceive) finish(id);
     if (!step.communicates()) return;
 
     Connection& connection = connections_[connectionOf_[id]];
     const std::span sends(&begun_[connection.first], connection.messages);
     const std::span receives(&begun_[connection.first + connection.messages], connection.messages);
-    const std::span own = step.action == Action::kSend ? sends : receives;
-    const uint32_t message = step.action == Action::kSend ? connection.sent++ : connection.awaited++;
+    const std::span own = step.action == StepAction::kSend ? sends : receives;
+    const uint32_t message = step.action == StepAction::kSend ? connection.sent++ : connection.awaited++;
     own[message] = id;
     if (message > 0) order_.previous[id] = own[message - 1];
     if (message < std::min(connection.sent, connection.awaited)) deliver(sends[message], receives[message]);
@@ -154,11 +154,11 @@ class Rehearsal {
   std::vector<uint32_t> unmet_;
   std::vector<uint32_t> firstFollower_;
   std::vector<StepId> followers_;
-  Order order_;
+  StepOrder order_;
 };
 
 }  // namespace
 
-Order Order::of(const Schedule& schedule) { return Rehearsal(schedule).run(); }
+StepOrder StepOrder::of(const Schedule& schedule) { return DryRun(schedule).run(); }
 
 }  // namespace braid::collective

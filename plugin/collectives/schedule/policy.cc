@@ -33,8 +33,8 @@ tuner::Shape Policy::shapeOf(const Partitions& partitions) const {
   return tuner::Shape::of(partitions.layout(), tuning.partitionSize, tuning.profile.partitionSize);
 }
 
-Registry Policy::makeRegistry(Partitions partitions, int rank) const {
-  Registry registry(std::move(partitions), rank);
+AlgorithmRegistry Policy::makeRegistry(Partitions partitions, int rank) const {
+  AlgorithmRegistry registry(std::move(partitions), rank);
   bool forOthers = false;  // a job's communicators differ in size, and a file fits only some
   std::string names;
   for (const File& file : files) {
@@ -45,9 +45,9 @@ Registry Policy::makeRegistry(Partitions partitions, int rank) const {
     }
   }
   if (forced.empty() || forced == kNcclName) return registry;
-  const Algorithm* const algorithm = registry.find(forced);
-  if (algorithm != nullptr ? algorithm->routine.collective == Collective::kAllToAll : forOthers) return registry;
-  for (const Algorithm* loaded : registry.loadedAllToAlls()) names += loaded->name + ", ";
+  const CollectiveAlgorithm* const algorithm = registry.find(forced);
+  if (algorithm != nullptr ? algorithm->plan.collective == Collective::kAllToAll : forOthers) return registry;
+  for (const CollectiveAlgorithm* loaded : registry.loadedAllToAlls()) names += loaded->name + ", ";
   throw Error(Fault::kUsage, "BRAID_ALLTOALL: '{}' is no all-to-all; use auto, nccl, offload, {}{}", printable(forced),
               names, kBuiltinNames);
 }

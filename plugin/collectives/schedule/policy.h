@@ -19,7 +19,7 @@ struct Policy {
   uint64_t digest() const;
   tuner::Shape shapeOf(const Partitions& partitions) const;
   // Holds those of the files that are for so many ranks. Throws if one is wrong, or if `forced` names nothing.
-  Registry makeRegistry(Partitions partitions, int rank) const;
+  AlgorithmRegistry makeRegistry(Partitions partitions, int rank) const;
 
   Settings settings;
   tuner::Tuning tuning;

@@ -24,7 +24,7 @@ std::string plainNameOf(const Schedule& schedule) {
   return name.empty() ? "schedule" : name;
 }
 
-Algorithm Registry::prepare(const Schedule& schedule, std::string_view file) const {
+CollectiveAlgorithm AlgorithmRegistry::prepare(const Schedule& schedule, std::string_view file) const {
   try {
     if (schedule.collective == Collective::kTraffic) {
       throw Error(Fault::kUsage, "it has fixed sizes and names no chunks; only braid bench --schedule can replay it");
@@ -39,8 +39,8 @@ Algorithm Registry::prepare(const Schedule& schedule, std::string_view file) con
   }
 }
 
-const Algorithm& Registry::add(Algorithm algorithm) {
-  for (const Algorithm& known : algorithms_) {
+const CollectiveAlgorithm& AlgorithmRegistry::add(CollectiveAlgorithm algorithm) {
+  for (const CollectiveAlgorithm& known : algorithms_) {
     if (known.digest == algorithm.digest) return known;
   }
   const std::string name = algorithm.name;
@@ -50,47 +50,47 @@ const Algorithm& Registry::add(Algorithm algorithm) {
   return algorithms_.emplace_back(std::move(algorithm));
 }
 
-void Registry::repartition(Partitions partitions) {
+void AlgorithmRegistry::repartition(Partitions partitions) {
   partitions_ = std::move(partitions);
-  for (Algorithm& algorithm : algorithms_) {
-    if (const auto builtin = Builtin::named(algorithm.name)) algorithm.routine = builtin->routine(partitions_, rank_);
+  for (CollectiveAlgorithm& algorithm : algorithms_) {
+    if (const auto builtin = Builtin::named(algorithm.name)) algorithm.plan = builtin->plan(partitions_, rank_);
   }
 }
 
-bool Registry::holds(const Algorithm* algorithm) const {
-  return std::ranges::any_of(algorithms_, [&](const Algorithm& own) { return &own == algorithm; });
+bool AlgorithmRegistry::holds(const CollectiveAlgorithm* algorithm) const {
+  return std::ranges::any_of(algorithms_, [&](const CollectiveAlgorithm& own) { return &own == algorithm; });
 }
 
-const Algorithm* Registry::find(std::string_view name) {
+const CollectiveAlgorithm* AlgorithmRegistry::find(std::string_view name) {
   if (lowercase(name) == kOffloadName) {
     if (!offloads_) return nullptr;
-    if (const Algorithm* known = findKnown(kOffloadName)) return known;
-    Algorithm& offload = algorithms_.emplace_back(
-        Algorithm{std::string(kOffloadName), {{Collective::kAllToAll, partitions_.ranks()}, rank_}});
-    offload.routine.straight = true;  // with no stages: the engine takes all of an all-to-all's messages at once
+    if (const CollectiveAlgorithm* known = findKnown(kOffloadName)) return known;
+    CollectiveAlgorithm& offload = algorithms_.emplace_back(
+        CollectiveAlgorithm{std::string(kOffloadName), {{Collective::kAllToAll, partitions_.ranks()}, rank_}});
+    offload.plan.straight = true;  // with no stages: the engine takes all of an all-to-all's messages at once
     return &offload;
   }
   const std::optional<Builtin> builtin = Builtin::named(name);
   if (!builtin) return findKnown(name);
-  if (const Algorithm* known = findKnown(builtin->name())) return known;
-  return &algorithms_.emplace_back(Algorithm{builtin->name(), builtin->routine(partitions_, rank_)});
+  if (const CollectiveAlgorithm* known = findKnown(builtin->name())) return known;
+  return &algorithms_.emplace_back(CollectiveAlgorithm{builtin->name(), builtin->plan(partitions_, rank_)});
 }
 
-const Algorithm* Registry::findKnown(std::string_view name) const {
-  const auto found = std::ranges::find(algorithms_, name, &Algorithm::name);
+const CollectiveAlgorithm* AlgorithmRegistry::findKnown(std::string_view name) const {
+  const auto found = std::ranges::find(algorithms_, name, &CollectiveAlgorithm::name);
   return found == algorithms_.end() ? nullptr : &*found;
 }
 
-std::vector<const Algorithm*> Registry::loadedAllToAlls() const {
-  std::vector<const Algorithm*> found;
-  for (const Algorithm& algorithm : algorithms_) {
-    if (algorithm.digest && algorithm.routine.collective == Collective::kAllToAll) found.push_back(&algorithm);
+std::vector<const CollectiveAlgorithm*> AlgorithmRegistry::loadedAllToAlls() const {
+  std::vector<const CollectiveAlgorithm*> found;
+  for (const CollectiveAlgorithm& algorithm : algorithms_) {
+    if (algorithm.digest && algorithm.plan.collective == Collective::kAllToAll) found.push_back(&algorithm);
   }
   return found;
 }
 
-std::vector<const Algorithm*> Registry::contenders() {
-  std::vector<const Algorithm*> found = loadedAllToAlls();
+std::vector<const CollectiveAlgorithm*> AlgorithmRegistry::contenders() {
+  std::vector<const CollectiveAlgorithm*> found = loadedAllToAlls();
   for (const Builtin& builtin : Builtin::contenders(partitions_)) found.push_back(find(builtin.name()));
   if (offloads_) found.push_back(find(kOffloadName));
   return found;

@@ -10,19 +10,19 @@ namespace {
 constexpr std::array<std::string_view, 4> kCollectiveNames{"alltoall", "allgather", "allreduce", "traffic"};
 
 std::string describeAction(const Step& step, bool traffic) {
-  const auto what = [&](Place place) {
+  const auto what = [&](ChunkAddress place) {
     return traffic ? text("{} bytes", step.count) : describeChunks(place, step.count);
   };
   switch (step.action) {
-    case Action::kSend:
+    case StepAction::kSend:
       return text("send {} to rank {}", what(step.from), step.peer);
-    case Action::kReceive:
+    case StepAction::kReceive:
       return text("receive {} from rank {}", what(step.to), step.peer);
-    case Action::kCopy:
+    case StepAction::kCopy:
       return text("copy {} to {}", what(step.from), what(step.to));
-    case Action::kSum:
+    case StepAction::kSum:
       return text("add {} to {}", what(step.from), what(step.to));
-    case Action::kWait:
+    case StepAction::kWait:
       break;
   }
   return "wait";
@@ -36,8 +36,8 @@ StepId Schedule::add(Step step) {
   return steps.size() - 1;
 }
 
-Place Schedule::reserve(int rank, uint64_t count) {
-  const Place place{Buffer::kScratch, scratchChunks[rank]};
+ChunkAddress Schedule::reserve(int rank, uint64_t count) {
+  const ChunkAddress place{BufferKind::kScratch, scratchChunks[rank]};
   scratchChunks[rank] += count;
   return place;
 }
@@ -65,7 +65,7 @@ uint64_t Schedule::digest() const {
 
 std::string_view nameOf(Collective collective) { return kCollectiveNames[static_cast<size_t>(collective)]; }
 
-std::string_view nameOf(Buffer buffer) {
+std::string_view nameOf(BufferKind buffer) {
   constexpr std::array<std::string_view, 3> kNames{"input", "output", "scratch"};
   return kNames[static_cast<size_t>(buffer)];
 }
@@ -80,7 +80,7 @@ Collective parseCollective(std::string_view name) {
               printable(name.substr(0, 40)));
 }
 
-std::string describeChunks(Place place, uint64_t count) {
+std::string describeChunks(ChunkAddress place, uint64_t count) {
   if (count <= 1) return text("{} {}", nameOf(place.buffer), place.chunk);
   return text("{} {}-{}", nameOf(place.buffer), place.chunk, place.chunk + count - 1);
 }

@@ -27,16 +27,16 @@ enum class Collective : uint8_t {
   kTraffic,  // messages of fixed sizes, which mean nothing; a chunk is one byte
 };
 
-enum class Buffer : uint8_t { kInput, kOutput, kScratch };
+enum class BufferKind : uint8_t { kInput, kOutput, kScratch };
 
 // A send takes its chunks as they are and does not wait for the receiver. The messages between two ranks on one
 // channel arrive in order.
-enum class Action : uint8_t { kSend, kReceive, kCopy, kSum, kWait };
+enum class StepAction : uint8_t { kSend, kReceive, kCopy, kSum, kWait };
 
-struct Place {
-  bool operator==(const Place&) const = default;
+struct ChunkAddress {
+  bool operator==(const ChunkAddress&) const = default;
 
-  Buffer buffer = Buffer::kInput;
+  BufferKind buffer = BufferKind::kInput;
   uint64_t chunk = 0;
 };
 
@@ -44,25 +44,25 @@ using StepId = uint32_t;
 inline constexpr StepId kNoStep = UINT32_MAX;
 
 // What a step's file calls it.
-struct Label {
+struct StepLabel {
   int block = -1;  // MSCCL's thread block
   uint64_t number = 0;
 };
 
 struct Step {
-  bool communicates() const { return action == Action::kSend || action == Action::kReceive; }
-  bool reads() const { return action != Action::kReceive && action != Action::kWait; }
-  bool writes() const { return action != Action::kSend && action != Action::kWait; }
+  bool communicates() const { return action == StepAction::kSend || action == StepAction::kReceive; }
+  bool reads() const { return action != StepAction::kReceive && action != StepAction::kWait; }
+  bool writes() const { return action != StepAction::kSend && action != StepAction::kWait; }
 
   int rank = 0;
-  Action action = Action::kWait;
+  StepAction action = StepAction::kWait;
   int peer = -1;
   int channel = 0;
-  Place from;
-  Place to;  // a sum adds to it
+  ChunkAddress from;
+  ChunkAddress to;  // a sum adds to it
   uint64_t count = 0;
   std::vector<StepId> after;  // steps of the same rank
-  Label label;
+  StepLabel label;
 };
 
 // How a collective's buffers are cut.
@@ -91,7 +91,7 @@ struct Schedule : Geometry {
   // Throws past kMostSteps.
   StepId add(Step step);
   // Makes room in a rank's scratch buffer.
-  Place reserve(int rank, uint64_t count);
+  ChunkAddress reserve(int rank, uint64_t count);
 
   // "rank 3, block 1, step 2 (receive output 4-5 from rank 0)"
   std::string describe(StepId id) const;
@@ -108,12 +108,12 @@ struct Schedule : Geometry {
 };
 
 std::string_view nameOf(Collective collective);
-std::string_view nameOf(Buffer buffer);
+std::string_view nameOf(BufferKind buffer);
 // Ignores case, '_' and '-'. Throws for one that Braid does not run.
 Collective parseCollective(std::string_view name);
 
 // "output 4-5"
-std::string describeChunks(Place place, uint64_t count);
+std::string describeChunks(ChunkAddress place, uint64_t count);
 
 // "the schedule has over 5000000 steps, ..."
 Error pastLimit(uint64_t limit, std::string_view what);

@@ -67,11 +67,11 @@ MessageChoice bestCaseForMessages(const Policy& policy, int ranks) {
   return best;
 }
 
-Selector::Selector(const Policy& policy, Registry& registry)
+Selector::Selector(const Policy& policy, AlgorithmRegistry& registry)
     : shape_(policy.shapeOf(registry.partitions())), hasProfile_(!policy.tuning.profileName.empty()) {
   if (!policy.forced.empty()) {
-    const Algorithm* const algorithm = registry.find(policy.forced);
-    const bool fits = algorithm != nullptr && algorithm->routine.collective == Collective::kAllToAll;
+    const CollectiveAlgorithm* const algorithm = registry.find(policy.forced);
+    const bool fits = algorithm != nullptr && algorithm->plan.collective == Collective::kAllToAll;
     forced_ = {fits ? algorithm : nullptr, fits || policy.forced == kNcclName
                                                ? kForced
                                                : "the schedule of BRAID_ALLTOALL is for another number of ranks"};
@@ -79,12 +79,12 @@ Selector::Selector(const Policy& policy, Registry& registry)
 
   const tuner::Profile& profile = policy.tuning.profile;
   candidates_.push_back({nullptr, tuner::Model::of(profile, shape_, tuner::Op::kAllToAll, std::nullopt)});
-  const auto consider = [&](const Algorithm* algorithm) {
-    if (algorithm == nullptr || algorithm->routine.collective != Collective::kAllToAll) return;
+  const auto consider = [&](const CollectiveAlgorithm* algorithm) {
+    if (algorithm == nullptr || algorithm->plan.collective != Collective::kAllToAll) return;
     if (std::ranges::count(candidates_, algorithm, &Candidate::algorithm) != 0) return;
     candidates_.push_back({algorithm, tuner::Model::ofSchedule(profile, shape_, algorithm->name)});
   };
-  for (const Algorithm* algorithm : registry.contenders()) consider(algorithm);
+  for (const CollectiveAlgorithm* algorithm : registry.contenders()) consider(algorithm);
   for (const tuner::Table& table : profile.tables) consider(registry.find(table.schedule));
   if (registry.find(kOffloadName) != nullptr) messages_ = chooseForMessages(policy, shape_);
   findWhatMayWin(profile);
@@ -92,7 +92,7 @@ Selector::Selector(const Policy& policy, Registry& registry)
 
 // Times are linear between a table's sizes, so only those need a look.
 void Selector::findWhatMayWin(const tuner::Profile& profile) {
-  const auto note = [&](const Algorithm* algorithm) {
+  const auto note = [&](const CollectiveAlgorithm* algorithm) {
     if (algorithm != nullptr) (algorithm->isOffloaded() ? mayOffload_ : mayRunSchedule_) = true;
   };
   if (forced_) return note(forced_->algorithm);
@@ -108,9 +108,9 @@ void Selector::findWhatMayWin(const tuner::Profile& profile) {
   }
 }
 
-Selection Selector::select(std::optional<uint64_t> bytes) const {
+AlgorithmChoice Selector::select(std::optional<uint64_t> bytes) const {
   if (forced_) {
-    if (forced_->algorithm == nullptr || bytes || forced_->algorithm->routine.straight) return *forced_;
+    if (forced_->algorithm == nullptr || bytes || forced_->algorithm->plan.straight) return *forced_;
     return {nullptr, "the schedule of BRAID_ALLTOALL needs to be given the largest count"};
   }
   if (!bytes) return {nullptr, "its size is unknown, so each block takes its own way"};
@@ -122,9 +122,9 @@ Selection Selector::select(std::optional<uint64_t> bytes) const {
   return selectFastest(*bytes);
 }
 
-Selection Selector::selectFastest(uint64_t bytes) const {
+AlgorithmChoice Selector::selectFastest(uint64_t bytes) const {
   if (!hasProfile_) return {nullptr, kNoProfile};
-  Selection selection{nullptr, "the profile has no measurement of a schedule for this case"};
+  AlgorithmChoice selection{nullptr, "the profile has no measurement of a schedule for this case"};
   const std::optional<tuner::Model>& nccl = candidates_.front().model;
   if (!nccl) return selection;
 

@@ -25,10 +25,10 @@ MessageChoice chooseForMessages(const Policy& policy, const tuner::Shape& shape)
 // Before the ranks know how they lie on the partitions: if this offloads nothing, neither does any shape.
 MessageChoice bestCaseForMessages(const Policy& policy, int ranks);
 
-struct Selection {
+struct AlgorithmChoice {
   std::string_view name() const { return algorithm != nullptr ? algorithm->name : kNcclName; }
 
-  const Algorithm* algorithm;  // null: NCCL's own
+  const CollectiveAlgorithm* algorithm;  // null: NCCL's own
   std::string_view reason;
 };
 
@@ -36,14 +36,14 @@ struct Selection {
 class Selector {
  public:
   struct Candidate {
-    const Algorithm* algorithm;  // null: NCCL's own
+    const CollectiveAlgorithm* algorithm;  // null: NCCL's own
     std::optional<tuner::Model> model;
   };
 
-  Selector(const Policy& policy, Registry& registry);
+  Selector(const Policy& policy, AlgorithmRegistry& registry);
 
   // `bytes` are those of a rank's whole buffer, and unknown in an uneven exchange. It allocates nothing.
-  Selection select(std::optional<uint64_t> bytes) const;
+  AlgorithmChoice select(std::optional<uint64_t> bytes) const;
   // For an uneven exchange of unknown size, if `select` has no algorithm.
   const MessageChoice& messages() const { return messages_; }
 
@@ -56,14 +56,14 @@ class Selector {
   const std::vector<Candidate>& candidates() const { return candidates_; }
 
  private:
-  Selection selectFastest(uint64_t bytes) const;
+  AlgorithmChoice selectFastest(uint64_t bytes) const;
   void findWhatMayWin(const tuner::Profile& profile);
 
   tuner::Shape shape_;
   bool hasProfile_;
   bool mayOffload_ = false;
   bool mayRunSchedule_ = false;
-  std::optional<Selection> forced_;
+  std::optional<AlgorithmChoice> forced_;
   std::vector<Candidate> candidates_;
   MessageChoice messages_;
 };

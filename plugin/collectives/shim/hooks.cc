@@ -4,7 +4,7 @@
 #include <map>
 
 #include "collectives/runtime/group.h"
-#include "collectives/shim/roster.h"
+#include "collectives/shim/comm_table.h"
 #include "common/text.h"
 #include "nccl/common.h"
 
@@ -39,7 +39,7 @@ int guardedCall(const char* function, const auto& call) noexcept {
 }
 
 int inGroup(const char* function, const auto& add) {
-  Group& group = Group::ofThread();
+  NcclGroup& group = NcclGroup::ofThread();
   if (const int result = group.start(); result != ncclSuccess) return result;
   const int result = guardedCall(function, [&] { return add(group); });
   const int ending = guardedCall(function, [&] { return group.end(); });
@@ -49,20 +49,20 @@ int inGroup(const char* function, const auto& add) {
 // An operation that stays NCCL's, in its place among Braid's.
 template <typename... Arguments>
 int forwardInOrder(NcclFunction& real, ncclComm* comm, cu::Stream stream, Arguments... arguments) {
-  const std::shared_ptr<Attachment> attachment = Roster::get().find(comm).attachment;
-  const auto add = [&](Group& group) {
-    if (attachment) group.noteOperation(attachment, stream);
+  const std::shared_ptr<CommState> commState = CommTable::get().find(comm).commState;
+  const auto add = [&](NcclGroup& group) {
+    if (commState) group.noteOperation(commState, stream);
     const int result = real(arguments...);
     group.noteResult(result);
     return result;
   };
-  return attachment ? inGroup(real.name(), add) : add(Group::ofThread());
+  return commState ? inGroup(real.name(), add) : add(NcclGroup::ofThread());
 }
 
 // The offload engine, if a message of this size goes by it. A bad argument is NCCL's to report.
-class Route {
+class MessagePath {
  public:
-  Route(ncclComm* comm, size_t count, int type, bool hasBuffers) : router_(Roster::get().find(comm).router) {
+  MessagePath(ncclComm* comm, size_t count, int type, bool hasBuffers) : router_(CommTable::get().find(comm).router) {
     const std::optional<Type> known = typeNumbered(type);
     if (!router_ || !known || (count > 0 && !hasBuffers) || __builtin_mul_overflow(count, sizeOf(*known), &bytes))
       return;
@@ -70,28 +70,28 @@ class Route {
   }
 
   bool isOffloaded() const { return engine_ != nullptr; }
-  int ranks() const { return attachment().nccl().ranks(); }
-  Attachment& attachment() const { return router_->attachment(); }
+  int ranks() const { return commState().nccl().ranks(); }
+  CommState& commState() const { return router_->commState(); }
 
-  void add(Group& group, bool sends, int peer, const void* data, cu::Stream stream) const {
-    const Message message{sends, peer, static_cast<std::byte*>(const_cast<void*>(data)), bytes};
-    group.offload({router_, &attachment()}, *engine_, stream, message);
+  void add(NcclGroup& group, bool sends, int peer, const void* data, cu::Stream stream) const {
+    const P2pMessage message{sends, peer, static_cast<std::byte*>(const_cast<void*>(data)), bytes};
+    group.offload({router_, &commState()}, *engine_, stream, message);
   }
 
   size_t bytes = 0;
 
  private:
   std::shared_ptr<Router> router_;
-  Offload* engine_ = nullptr;
+  GpuOffload* engine_ = nullptr;
 };
 
 int transfer(NcclFunction& real, bool sends, const void* data, size_t count, int type, int peer, ncclComm* comm,
              cu::Stream stream) {
-  const Route route(comm, count, type, data != nullptr);
+  const MessagePath route(comm, count, type, data != nullptr);
   if (!route.isOffloaded() || peer < 0 || peer >= route.ranks()) {
     return forwardInOrder(real, comm, stream, data, count, type, peer, comm, stream);
   }
-  return inGroup(real.name(), [&](Group& group) {
+  return inGroup(real.name(), [&](NcclGroup& group) {
     route.add(group, sends, peer, data, stream);
     return ncclSuccess;
   });
@@ -100,34 +100,34 @@ int transfer(NcclFunction& real, bool sends, const void* data, size_t count, int
 // It is a send and a receive for each rank, which is how other ranks may have written it. NCCL skips an empty one.
 int allToAll(NcclFunction& real, const void* input, void* output, size_t count, int type, ncclComm* comm,
              cu::Stream stream, const CallConfig* config) {
-  const Route route(comm, count, type, input != nullptr && output != nullptr);
+  const MessagePath route(comm, count, type, input != nullptr && output != nullptr);
   if (!route.isOffloaded() || count == 0 || (config != nullptr && !config->isValid())) {
     return forwardInOrder(real, comm, stream, input, output, count, type, comm, stream, config);
   }
-  return inGroup(real.name(), [&](Group& group) {
+  return inGroup(real.name(), [&](NcclGroup& group) {
     for (int peer = 0; peer < route.ranks(); ++peer) {
       route.add(group, true, peer, static_cast<const std::byte*>(input) + peer * route.bytes, stream);
       route.add(group, false, peer, static_cast<std::byte*>(output) + peer * route.bytes, stream);
     }
-    if (config != nullptr) group.recordAtLaunch(route.attachment(), config->eventAtLaunch());
+    if (config != nullptr) group.recordAtLaunch(route.commState(), config->eventAtLaunch());
     return ncclSuccess;
   });
 }
 
 // Its ranks agree on a router here, since this is the one call that all are sure to make. The ranks of a non-blocking
 // communicator must not wait for each other, so it gets none.
-int admit(const char* function, int result, const std::optional<Lineage>& lineage, int gpu,
+int admit(const char* function, int result, const std::optional<CommOrigin>& origin, int gpu,
           std::function<ncclComm*()> made) {
-  Group::ofThread().noteResult(result);
-  if (result != ncclSuccess || !Roster::get().routes() || !lineage || !lineage->isBlocking) return result;
-  const auto open = [made = std::move(made), lineage = *lineage] {
+  NcclGroup::ofThread().noteResult(result);
+  if (result != ncclSuccess || !CommTable::get().routes() || !origin || !origin->isBlocking) return result;
+  const auto open = [made = std::move(made), origin = *origin] {
     ncclComm* const comm = made();
     if (comm == nullptr) return;
-    Roster::get().admit(comm, lineage);
-    Roster::get().setRouter(comm, Router::open(comm, Environment::ofProcess()));
+    CommTable::get().admit(comm, origin);
+    CommTable::get().setRouter(comm, Router::open(comm, Environment::ofProcess()));
   };
   return guardedCall(function, [&] {
-    Group::ofThread().afterwards(gpu, lineage->name, open);
+    NcclGroup::ofThread().afterwards(gpu, origin->name, open);
     return ncclSuccess;
   });
 }
@@ -135,42 +135,43 @@ int admit(const char* function, int result, const std::optional<Lineage>& lineag
 // NCCL stores these at once, even in a group, and the caller may use that place again.
 int admitNew(const char* function, int result, ncclComm** place, const UniqueId* id, const void* config) {
   if (result != ncclSuccess) return admit(function, result, std::nullopt, 0, nullptr);
-  const bool needsGpu = Roster::get().routes() && Group::ofThread().isOpen();
+  const bool needsGpu = CommTable::get().routes() && NcclGroup::ofThread().isOpen();
   return guardedCall(function, [&] {
-    return admit(function, result, Lineage::ofRoot({id->bytes.data(), id->bytes.size()}, config),
+    return admit(function, result, CommOrigin::ofRoot({id->bytes.data(), id->bytes.size()}, config),
                  needsGpu ? Cuda::get().currentGpu() : 0, [comm = *place] { return comm; });
   });
 }
 
 // The child of a non-blocking communicator may appear at any time, so that ranks could differ in having seen it.
 int admitChild(const char* function, int result, ncclComm* parent, ncclComm** child,
-               const std::function<Lineage(Lineage&)>& descend) {
+               const std::function<CommOrigin(CommOrigin&)>& descend) {
   static NcclFunction gpuOf("ncclCommCuDevice");
   int gpu = 0;
-  std::optional<Lineage> lineage = result == ncclSuccess ? Roster::get().childOf(parent, descend) : std::nullopt;
-  if (lineage && gpuOf(parent, &gpu) != ncclSuccess) lineage.reset();
-  return admit(function, result, lineage, gpu, [child] { return *child; });
+  std::optional<CommOrigin> origin = result == ncclSuccess ? CommTable::get().childOf(parent, descend) : std::nullopt;
+  if (origin && gpuOf(parent, &gpu) != ncclSuccess) origin.reset();
+  return admit(function, result, origin, gpu, [child] { return *child; });
 }
 
 // For the calls after which none of a communicator's kernels runs.
 int awaitBraidsPart(const char* function, int result, ncclComm* comm) {
-  const std::shared_ptr<Attachment> attachment = Roster::get().find(comm).attachment;
-  if (result != ncclSuccess || !attachment) return result;
+  const std::shared_ptr<CommState> commState = CommTable::get().find(comm).commState;
+  if (result != ncclSuccess || !commState) return result;
   return guardedCall(function, [&] {
-    Group::ofThread().afterwards(attachment->nccl().device(), Group::kLast, [attachment] { attachment->awaitAll(); });
+    NcclGroup::ofThread().afterwards(commState->nccl().device(), NcclGroup::kLast,
+                                     [commState] { commState->awaitAll(); });
     return ncclSuccess;
   });
 }
 
 // Before NCCL's own, which waits for kernels that may stand behind Braid's.
 void abortBraidsPart(ncclComm* comm) {
-  if (const std::shared_ptr<Attachment> attachment = Roster::get().find(comm).attachment) attachment->abort();
+  if (const std::shared_ptr<CommState> commState = CommTable::get().find(comm).commState) commState->abort();
 }
 
 // Braid's part goes after NCCL's, which ends the kernels that it would wait for.
-int dismiss(NcclFunction& real, ncclComm* comm) {
-  const std::shared_ptr<void> going = Roster::get().take(comm);
-  Group::ofThread().keep(going);
+int releaseComm(NcclFunction& real, ncclComm* comm) {
+  const std::shared_ptr<void> going = CommTable::get().take(comm);
+  NcclGroup::ofThread().keep(going);
   return real(comm);
 }
 
@@ -179,11 +180,11 @@ int dismiss(NcclFunction& real, ncclComm* comm) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-int ncclGroupStart() { return Group::ofThread().start(); }
+int ncclGroupStart() { return NcclGroup::ofThread().start(); }
 int ncclGroupEnd() {
-  return guardedCall(__func__, [] { return Group::ofThread().end(); });
+  return guardedCall(__func__, [] { return NcclGroup::ofThread().end(); });
 }
-int ncclGroupSimulateEnd(void* estimate) { return Group::ofThread().simulateEnd(estimate); }
+int ncclGroupSimulateEnd(void* estimate) { return NcclGroup::ofThread().simulateEnd(estimate); }
 
 int ncclSend(const void* data, size_t count, int type, int peer, ncclComm* comm, cu::Stream stream) {
   static NcclFunction real("ncclSend");
@@ -260,10 +261,10 @@ int ncclCommInitAll(ncclComm** comms, int count, const int* gpus) {
   static NcclFunction real("ncclCommInitAll");
   const int result = real(comms, count, gpus);
   if (result != ncclSuccess) return result;
-  return inGroup(real.name(), [&](Group& /*group*/) {
+  return inGroup(real.name(), [&](NcclGroup& /*group*/) {
     for (int i = 0; i < count; ++i) {
-      const Lineage lineage = Lineage::ofRoot(text("{}", static_cast<void*>(comms[0])), nullptr);
-      admit(real.name(), result, lineage, i, [comm = comms[i]] { return comm; });
+      const CommOrigin origin = CommOrigin::ofRoot(text("{}", static_cast<void*>(comms[0])), nullptr);
+      admit(real.name(), result, origin, i, [comm = comms[i]] { return comm; });
     }
     return ncclSuccess;
   });
@@ -272,7 +273,7 @@ int ncclCommInitAll(ncclComm** comms, int count, const int* gpus) {
 int ncclCommSplit(ncclComm* parent, int colour, int key, ncclComm** child, void* config) {
   static NcclFunction real("ncclCommSplit");
   return admitChild(__func__, real(parent, colour, key, child, config), parent, child,
-                    [&](Lineage& lineage) { return lineage.ofSplit(config); });
+                    [&](CommOrigin& origin) { return origin.ofSplit(config); });
 }
 
 int ncclCommShrink(ncclComm* parent, int* excluded, int count, ncclComm** child, void* config, int flags) {
@@ -282,13 +283,13 @@ int ncclCommShrink(ncclComm* parent, int* excluded, int count, ncclComm** child,
   if (aborts) abortBraidsPart(parent);
   const int result = real(parent, excluded, count, child, config, flags);
   return admitChild(__func__, aborts ? awaitBraidsPart(__func__, result, parent) : result, parent, child,
-                    [&](const Lineage& lineage) { return lineage.ofShrink(config, aborts); });
+                    [&](const CommOrigin& origin) { return origin.ofShrink(config, aborts); });
 }
 
 int ncclCommGetAsyncError(ncclComm* comm, int* state) {
   static NcclFunction real("ncclCommGetAsyncError");
-  const std::shared_ptr<Attachment> attachment = Roster::get().find(comm).attachment;
-  return attachment ? guardedCall(__func__, [&] { return attachment->asyncError(state); }) : real(comm, state);
+  const std::shared_ptr<CommState> commState = CommTable::get().find(comm).commState;
+  return commState ? guardedCall(__func__, [&] { return commState->asyncError(state); }) : real(comm, state);
 }
 
 int ncclCommRevoke(ncclComm* comm, int flags) {
@@ -304,13 +305,13 @@ int ncclCommFinalize(ncclComm* comm) {
 
 int ncclCommAbort(ncclComm* comm) {
   static NcclFunction real("ncclCommAbort");
-  Roster::get().abortWithSharers(comm);
-  return dismiss(real, comm);
+  CommTable::get().abortWithSharers(comm);
+  return releaseComm(real, comm);
 }
 
 int ncclCommDestroy(ncclComm* comm) {
   static NcclFunction real("ncclCommDestroy");
-  return dismiss(real, comm);
+  return releaseComm(real, comm);
 }
 
 }  // extern "C"

@@ -1,15 +1,15 @@
 // What makes libbraid-shim.so of the collective library. It is compiled as lookup.cc is, and for the same reason.
 #include <dlfcn.h>
 
+#include "collectives/shim/comm_table.h"
 #include "collectives/shim/hooks.h"
-#include "collectives/shim/roster.h"
 
 namespace braid::collective {
 namespace {
 
 [[gnu::constructor]] void start() {
   noteHooksArePreloaded();
-  Roster::get().setRouting(true);
+  CommTable::get().setRouting(true);
 }
 
 // A process must have one copy of the hooks' state, so a program that opens libbraid.so gets the shim's functions.

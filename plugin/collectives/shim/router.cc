@@ -1,6 +1,6 @@
 #include "collectives/shim/router.h"
 
-#include "collectives/shim/roster.h"
+#include "collectives/shim/comm_table.h"
 
 namespace braid::collective {
 
@@ -23,29 +23,29 @@ std::shared_ptr<Router> Router::open(ncclComm* comm, const Environment& environm
   // NCCL connects a pair at its first message, and blocks the host until both ranks are there. A program may count on
   // a small message having seen to that.
   if (router->isActive() && policy.forced != kOffloadName) {
-    const gpu::InContext current = router->attachment().inContext();
-    router->runtime_.rollCall().connectPairs();
+    const gpu::InContext current = router->commState().inContext();
+    router->runtime_.bootstrap().connectPairs();
   }
   return router;
 }
 
 Router::Router(ncclComm* comm, const Environment& environment)
-    : runtime_(Roster::get().attach(comm), environment), log_(runtime_.nccl()) {}
+    : runtime_(CommTable::get().attach(comm), environment), log_(runtime_.nccl()) {}
 
 void Router::start(const Policy& policy, const Environment& environment) {
-  const Partitions partitions = runtime_.meet([&]() -> const Policy& { return policy; });
+  const Partitions partitions = runtime_.agreeOnPolicy([&]() -> const Policy& { return policy; });
   choice_ = runtime_.ranksDiffer() ? MessageChoice{std::nullopt, kRanksDiffer}
                                    : chooseForMessages(policy, policy.shapeOf(partitions));
   if (!choice_.offloaded) return log_.note("sends and receives", std::nullopt, {kNcclName, choice_.reason});
-  offload::Layout layout =
-      offload::Layout::of(runtime_.nccl().rank(), runtime_.nccl().ranks(), policy.settings, environment);
+  offload::EngineLayout layout =
+      offload::EngineLayout::of(runtime_.nccl().rank(), runtime_.nccl().ranks(), policy.settings, environment);
   const bool needsPlanes = !offload::isEager(choice_.offloaded->most);
   if (!needsPlanes) layout.slotBytes = 1;
   runtime_.startOffload(layout, needsPlanes ? policy.settings.offloadPlanes : PlanePlace::kHost);
 }
 
-Offload* Router::engineFor(size_t bytes) {
-  if (attachment().isAborted()) return nullptr;  // NCCL says what may follow that
+GpuOffload* Router::engineFor(size_t bytes) {
+  if (commState().isAborted()) return nullptr;  // NCCL says what may follow that
   log_.note("messages", bytes, choice_.describe(bytes));
   return choice_.offloads(bytes) ? runtime_.offload() : nullptr;
 }

@@ -5,7 +5,7 @@
 // all-to-all, so the algorithms that forward data or go in rounds are not for it.
 #pragma once
 
-#include "collectives/runtime/choice_log.h"
+#include "collectives/runtime/library_log.h"
 #include "collectives/runtime/runtime.h"
 
 namespace braid::collective {
@@ -18,11 +18,11 @@ class Router {
 
   Router(ncclComm* comm, const Environment& environment);
 
-  Attachment& attachment() const { return runtime_.attachment(); }
+  CommState& commState() const { return runtime_.commState(); }
   // False if the ranks found, once they had met, that all messages stay NCCL's.
   bool isActive() const { return runtime_.offload() != nullptr; }
   // Null for NCCL.
-  Offload* engineFor(size_t bytes);
+  GpuOffload* engineFor(size_t bytes);
 
  private:
   void start(const Policy& policy, const Environment& environment);

@@ -12,14 +12,14 @@ void append(Bytes& all, const Bytes& part) { all.insert(all.end(), part.begin(),
 
 bool isOffloadForced() { return lowercase(variable("BRAID_ALLTOALL")) == "offload"; }
 
-struct Case {
+struct CheckCase {
   Bytes input;
   Bytes expected;
   size_t home = 0;  // where the input lies in place
 };
 
 template <typename Number>
-Case sumCase(int rank, int ranks, size_t count) {
+CheckCase sumCase(int rank, int ranks, size_t count) {
   std::vector<Number> own(count);
   std::vector<Number> total(count);
   for (int source = 0; source < ranks; ++source) {
@@ -39,12 +39,12 @@ class Checks {
  public:
   using Enqueue = std::function<void(const uint8_t* input, uint8_t* output)>;
 
-  Checks(Rank& self, ncclComm* nccl) : self_(self), nccl_(nccl) { call("ncclCommCount", nccl, &ranks_); }
+  Checks(JobRank& self, ncclComm* nccl) : self_(self), nccl_(nccl) { call("ncclCommCount", nccl, &ranks_); }
 
   int count() const { return count_; }
 
-  Case exchangeCase(const std::function<size_t(int, int)>& bytesOf) {
-    Case made;
+  CheckCase exchangeCase(const std::function<size_t(int, int)>& bytesOf) {
+    CheckCase made;
     ++round_;
     for (int peer = 0; peer < ranks_; ++peer) {
       append(made.input, noise(round_ << 20 | self_.rank << 10 | peer, bytesOf(self_.rank, peer)));
@@ -53,16 +53,16 @@ class Checks {
     return made;
   }
 
-  Case exchangeCase(size_t bytes) {
+  CheckCase exchangeCase(size_t bytes) {
     return exchangeCase([=](int, int) { return bytes; });
   }
 
   // `skew` takes the buffers off their alignment.
-  void expect(const std::string& what, const Case& given, bool inPlace, size_t skew, const Enqueue& enqueue) {
+  void expect(const std::string& what, const CheckCase& given, bool inPlace, size_t skew, const Enqueue& enqueue) {
     uint8_t* const output = self_.output + skew;
     uint8_t* const input = inPlace ? output + given.home : self_.input + skew;
     Bytes wanted = given.expected;
-    wanted.resize(wanted.size() + Rank::kGuardBytes, kUntouched);
+    wanted.resize(wanted.size() + JobRank::kGuardBytes, kUntouched);
     self_.put(output, Bytes(wanted.size(), kUntouched));
     self_.put(input, given.input);
     enqueue(input, output);
@@ -75,7 +75,7 @@ class Checks {
   void builtins(braidComm_t comm, bool large) {
     for (const size_t bytes : {0, 1, 3, 16, 1000, 4097, 65'537, 1'048'579}) {
       if (bytes > 5000 && !large) break;
-      const Case given = exchangeCase(bytes);
+      const CheckCase given = exchangeCase(bytes);
       expect("NCCL", given, false, 0, [&](auto* in, auto* out) { ncclAllToAll(in, out, bytes); });
       expect("the selector", given, false, 0,
              [&](auto* in, auto* out) { succeed(braidAllToAll(in, out, bytes, kUint8, comm, self_.stream)); });
@@ -142,7 +142,7 @@ class Checks {
     braidSchedule_t schedule = nullptr;
     succeed(braidScheduleLoad(&schedule, path.c_str(), comm));
     for (const size_t count : {0, 1, 7, 48, 10'007}) {
-      std::vector<std::pair<int, Case>> cases;
+      std::vector<std::pair<int, CheckCase>> cases;
       if (collective == "alltoall") cases = {{kUint8, exchangeCase(count)}};
       if (collective == "allgather") cases = {{kUint8, gatherCase(count)}};
       if (collective == "allreduce") cases = {{7, sumCase<float>(self_.rank, ranks_, count)}};
@@ -160,7 +160,7 @@ class Checks {
   }
 
   void ncclAllToAll(const uint8_t* input, uint8_t* output, size_t bytes) const {
-    Rank::settle(nccl_, call("ncclAlltoAll", input, output, bytes, kUint8, nccl_, self_.stream));
+    JobRank::settle(nccl_, call("ncclAlltoAll", input, output, bytes, kUint8, nccl_, self_.stream));
   }
 
  private:
@@ -176,8 +176,8 @@ class Checks {
     };
   }
 
-  Case gatherCase(size_t bytes) const {
-    Case made{noise(self_.rank, bytes), {}, self_.rank * bytes};
+  CheckCase gatherCase(size_t bytes) const {
+    CheckCase made{noise(self_.rank, bytes), {}, self_.rank * bytes};
     for (int source = 0; source < ranks_; ++source) append(made.expected, noise(source, bytes));
     return made;
   }
@@ -186,7 +186,7 @@ class Checks {
   void roundsAsNccl(braidComm_t comm, braidSchedule_t schedule) {
     constexpr size_t kCount = 100'001;
     for (const int type : {6, 9}) {
-      Case given{noise(self_.rank + type, 2 * kCount)};
+      CheckCase given{noise(self_.rank + type, 2 * kCount)};
       self_.put(self_.input, given.input);
       call("ncclAllReduce", self_.input, self_.output, kCount, type, 0, nccl_, self_.stream);
       given.expected = self_.get(self_.output, given.input.size());
@@ -194,14 +194,14 @@ class Checks {
     }
   }
 
-  Rank& self_;
+  JobRank& self_;
   ncclComm* nccl_;
   int ranks_ = 0;
   uint64_t round_ = 0;
   int count_ = 0;
 };
 
-void checkRefusals(const Rank& self, braidComm_t comm) {
+void checkRefusals(const JobRank& self, braidComm_t comm) {
   braidSchedule_t schedule = nullptr;
   expectRefusal(braidAllToAll(self.input, self.output, 1, 99, comm, self.stream), "the type is 99");
   expectRefusal(braidAllToAll(nullptr, self.output, 1, kUint8, comm, self.stream), "input is null");
@@ -218,7 +218,7 @@ void checkRefusals(const Rank& self, braidComm_t comm) {
   call("ncclGroupEnd");
 }
 
-int checkOn(Rank& self, ncclComm* nccl, int ranks, const std::vector<std::string>& files) {
+int checkOn(JobRank& self, ncclComm* nccl, int ranks, const std::vector<std::string>& files) {
   braidComm_t comm = nullptr;
   succeed(braidCommCreate(&comm, nccl));
   Checks checks(self, nccl);
@@ -240,13 +240,13 @@ int checkOn(Rank& self, ncclComm* nccl, int ranks, const std::vector<std::string
 }
 
 // Both ways of an exchange, as the program makes them.
-int exchangeThroughShim(Rank& self, ncclComm* nccl) {
+int exchangeThroughShim(JobRank& self, ncclComm* nccl) {
   Checks checks(self, nccl);
   const auto plain = [&](auto* in, auto* out) { checks.ncclAllToAll(in, out, 1001); };
   const auto grouped = [&](auto* in, auto* out) {
     for (const char* name : {"ncclGroupStart", "ncclGroupStart", "ncclGroupEnd"}) call(name);
     plain(in, out);
-    Rank::settle(nccl, call("ncclGroupEnd"));
+    JobRank::settle(nccl, call("ncclGroupEnd"));
   };
   checks.expect("in a group", checks.exchangeCase(1001), false, 0, grouped);
   checks.graph(plain, 1001, [] {});
@@ -257,7 +257,7 @@ int exchangeThroughShim(Rank& self, ncclComm* nccl) {
 }
 
 // Rank 0 has many small receives and a large one in a group, which NCCL takes in the order of rank 1's separate sends.
-void receiveManyInOneGroup(Rank& self, ncclComm* nccl) {
+void receiveManyInOneGroup(JobRank& self, ncclComm* nccl) {
   constexpr size_t kSmall = 2000;
   constexpr size_t kCount = 300;
   constexpr size_t kAll = kCount * kSmall + (1 << 20);
@@ -274,7 +274,7 @@ void receiveManyInOneGroup(Rank& self, ncclComm* nccl) {
 }
 
 // Each rank sends on one communicator before it receives on the other.
-void crossTwoCommunicators(Rank& self, std::array<ncclComm*, 2> comms) {
+void crossTwoCommunicators(JobRank& self, std::array<ncclComm*, 2> comms) {
   constexpr size_t kBytes = 4 << 20;
   self.put(self.input, noise(self.rank, kBytes));
   for (ncclComm* nccl : comms) call("ncclAlltoAll", self.input, self.output, size_t{1}, kUint8, nccl, self.stream);
@@ -294,7 +294,7 @@ void requireNoLeak() {
 
 }  // namespace
 
-std::string checkLibrary(Rank& self, const std::vector<std::string>& files) {
+std::string checkLibrary(JobRank& self, const std::vector<std::string>& files) {
   ncclComm* const world = self.join();
   std::string counts;
   for (const int ranks : {2, 3, 4, 6, 8}) {
@@ -317,7 +317,7 @@ std::string checkLibrary(Rank& self, const std::vector<std::string>& files) {
   return text("{{{}, \"non-blocking\": {}}}", counts, checks.count());
 }
 
-std::string checkShim(Rank& self) {
+std::string checkShim(JobRank& self) {
   ncclComm* const world = self.join();
   int operations = 0;
   int allocations = 2;
@@ -348,7 +348,7 @@ std::string checkShim(Rank& self) {
               allocations - 2);
 }
 
-std::string checkScratch(Rank& self) {
+std::string checkScratch(JobRank& self) {
   ncclComm* const nccl = self.join();
   const auto bytesTaken = [&] {
     size_t before = 0;
@@ -373,7 +373,7 @@ std::string checkScratch(Rank& self) {
   return text(R"({{"bytes": {}}})", bytes);
 }
 
-std::string checkOneThread(Rank& self) {
+std::string checkOneThread(JobRank& self) {
   constexpr int kGpus = 3;
   constexpr size_t kRoom = 1 << 20;
   std::array<ncclComm*, kGpus> comms{};
@@ -406,7 +406,7 @@ std::string checkOneThread(Rank& self) {
   return "{}";
 }
 
-std::string meetOnly(Rank& self, const std::vector<std::string>& files) {
+std::string meetOnly(JobRank& self, const std::vector<std::string>& files) {
   ncclComm* const nccl = self.join();
   braidComm_t comm = nullptr;
   braidSchedule_t schedule = nullptr;

@@ -18,12 +18,12 @@ int asyncErrorOf(ncclComm* nccl) {
   return state;
 }
 
-void exchange(const Rank& self, ncclComm* nccl, braidComm_t braid) {
+void exchange(const JobRank& self, ncclComm* nccl, braidComm_t braid) {
   if (braid != nullptr) return succeed(braidAllToAll(self.input, self.output, kBytes, kUint8, braid, self.stream));
   call("ncclAlltoAll", self.input, self.output, kBytes, kUint8, nccl, self.stream);
 }
 
-void requireRightExchange(const Rank& self, ncclComm* nccl, braidComm_t braid, int ranks) {
+void requireRightExchange(const JobRank& self, ncclComm* nccl, braidComm_t braid, int ranks) {
   self.put(self.input, Bytes(kBytes * ranks, self.rank));
   exchange(self, nccl, braid);
   for (int peer = 0; peer < ranks; ++peer) {
@@ -31,7 +31,7 @@ void requireRightExchange(const Rank& self, ncclComm* nccl, braidComm_t braid, i
   }
 }
 
-void endWaitingCall(const Rank& self, ncclComm* nccl, const std::string& how) {
+void endWaitingCall(const JobRank& self, ncclComm* nccl, const std::string& how) {
   if (how == "death") {
     while (asyncErrorOf(nccl) == 0) std::this_thread::sleep_for(10ms);
     require(asyncErrorOf(nccl) == kRemoteError, "the error is not the peer's");
@@ -56,7 +56,7 @@ void endWaitingCall(const Rank& self, ncclComm* nccl, const std::string& how) {
 }
 
 // Odd ranks name them in the other order.
-void makeTogether(Rank& self) {
+void makeTogether(JobRank& self) {
   const std::array ids{self.newId(), self.newId()};
   std::array<ncclComm*, 2> comms{};
   call("ncclGroupStart");
@@ -69,7 +69,7 @@ void makeTogether(Rank& self) {
 }
 
 // For NCCL_COMM_SPLIT_SHARE_RESOURCES=1.
-void abortTogether(Rank& self) {
+void abortTogether(JobRank& self) {
   ncclComm* const parent = self.join();
   ncclComm* const child = self.split(parent, self.ranks);
   requireRightExchange(self, child, nullptr, self.ranks);
@@ -84,7 +84,7 @@ void abortTogether(Rank& self) {
 }
 
 // Of two ranks. The healthy communicator's share of a group must run, whatever becomes of the other's.
-void failApart(Rank& self) {
+void failApart(JobRank& self) {
   ncclComm* const healthy = self.join();
   ncclComm* const broken = self.join();
   requireRightExchange(self, broken, nullptr, self.ranks);
@@ -110,14 +110,14 @@ void failApart(Rank& self) {
 
 }  // namespace
 
-std::string checkSeveral(Rank& self, const std::string& what) {
-  const std::map<std::string_view, void (*)(Rank&)> checks{
+std::string checkSeveral(JobRank& self, const std::string& what) {
+  const std::map<std::string_view, void (*)(JobRank&)> checks{
       {"made", makeTogether}, {"aborted", abortTogether}, {"failed", failApart}};
   checks.at(what)(self);
   return "{}";
 }
 
-std::string checkFailure(Rank& self, const std::string& how, bool usesApi) {
+std::string checkFailure(JobRank& self, const std::string& how, bool usesApi) {
   ncclComm* const nccl = self.join();
   braidComm_t braid = nullptr;
   if (usesApi) succeed(braidCommCreate(&braid, nccl));

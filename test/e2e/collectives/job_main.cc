@@ -35,7 +35,7 @@ void runRank(int rank, int ranks, const std::string& mode, const std::vector<std
   // A thread can have a working directory of its own, in which one name is another file.
   const std::filesystem::path home = text("rank-{}", rank);
   if (std::filesystem::exists(home) && ::unshare(CLONE_FS) == 0) std::filesystem::current_path(home);
-  Rank self(rank, ranks, variable("JOB_FOLDER"), std::max(kCheckBufferBytes, mostBytesEach * ranks));
+  JobRank self(rank, ranks, variable("JOB_FOLDER"), std::max(kCheckBufferBytes, mostBytesEach * ranks));
   const bool usesApi = !arguments.empty() && arguments.back() == "api";
   const std::map<std::string_view, std::function<std::string()>> modes{
       {"check", [&] { return checkLibrary(self, arguments); }},

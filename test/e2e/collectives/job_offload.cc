@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 
 class Joined {
  public:
-  explicit Joined(Rank& self) : self_(self), nccl_(self.join()) {
+  explicit Joined(JobRank& self) : self_(self), nccl_(self.join()) {
     succeed(braidCommCreate(&comm, nccl_));
     succeed(braidScheduleFind(&offload_, "offload", comm));
   }
@@ -30,13 +30,13 @@ class Joined {
   braidComm_t comm = nullptr;
 
  private:
-  Rank& self_;
+  JobRank& self_;
   ncclComm* nccl_;
   braidSchedule_t offload_ = nullptr;
 };
 
 // From a window in host memory to one in the GPU's, for every rank and this one.
-int checkPuts(Rank& self, braidComm_t comm) {
+int checkPuts(JobRank& self, braidComm_t comm) {
   constexpr size_t kRoom = 300'000;
   enum Signal { kArrived, kConsumed = 63 };
   Bytes source(kRoom);
@@ -73,7 +73,7 @@ int checkPuts(Rank& self, braidComm_t comm) {
   succeed(braidPut((self.rank + 1) % self.ranks, to, 0, from, 0, kRoom, comm));
   constexpr size_t kPiece = 66'000;
   for (size_t at = kRoom * self.ranks; at + kPiece <= kCheckBufferBytes && self.rank == 0; at += kPiece) {
-    succeed(braidPut(2, to, at, from, 0, kPiece, comm));  // more than its outbox holds
+    succeed(braidPut(2, to, at, from, 0, kPiece, comm));  // more than its TxChannel holds
   }
   for (const int window : {to, from}) succeed(braidWindowDeregister(window, comm));
   require(self.get(self.output, kRoom) == Bytes(kRoom, (self.rank + self.ranks - 1) % self.ranks), "a put is lost");
@@ -82,7 +82,7 @@ int checkPuts(Rank& self, braidComm_t comm) {
 }
 
 // An all-to-all undoes another of its size. Only the engine orders the two, which are on different streams.
-int checkTurns(Rank& self, const Joined& joined) {
+int checkTurns(JobRank& self, const Joined& joined) {
   const int pairs = isFake() ? 30 : 5000;
   const Bytes original = noise(self.rank, isFake() ? 1 << 20 : kCheckBufferBytes / 2);
   CUstream_st* other = nullptr;
@@ -99,7 +99,7 @@ int checkTurns(Rank& self, const Joined& joined) {
   return 2 * pairs;
 }
 
-void checkAbort(Rank& self, const Joined& joined) {
+void checkAbort(JobRank& self, const Joined& joined) {
   if (self.rank == 0) {
     const std::jthread watchdog([&] {
       std::this_thread::sleep_for(200ms);
@@ -116,7 +116,7 @@ void checkAbort(Rank& self, const Joined& joined) {
 
 }  // namespace
 
-std::string checkOneSided(Rank& self) {
+std::string checkOneSided(JobRank& self) {
   const Joined joined(self);
   const int puts = checkPuts(self, joined.comm);
   const int calls = checkTurns(self, joined);
@@ -131,7 +131,7 @@ std::string checkOneSided(Rank& self) {
   return text(R"({{"puts": {}, "calls": {}}})", puts, calls);
 }
 
-std::string waitInVain(Rank& self) {
+std::string waitInVain(JobRank& self) {
   const Joined joined(self);
   braidDevice* device = nullptr;
   succeed(braidDeviceGet(&device, joined.comm));

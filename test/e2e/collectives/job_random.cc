@@ -7,15 +7,15 @@
 namespace braid::job {
 namespace {
 
-class Runner {
+class ProgramRunner {
  public:
-  Runner(Rank& self, ncclComm* nccl, bool usesApi) : self_(self), nccl_(nccl), streams_{self.stream} {
+  ProgramRunner(JobRank& self, ncclComm* nccl, bool usesApi) : self_(self), nccl_(nccl), streams_{self.stream} {
     call("ncclCommCount", nccl, &ranks_);
     if (usesApi) succeed(braidCommCreate(&braid_, nccl));
     for (CUstream_st*& stream : std::span(streams_).subspan(1)) call("cuStreamCreate", &stream, 1U);
     call("cuEventCreate", &event_, 2U);
     // NCCL connects at a pair's first message, which blocks the host until both ranks are there.
-    Rank::settle(nccl, call("ncclAlltoAll", self.input, self.output, size_t{1}, kUint8, nccl, self.stream));
+    JobRank::settle(nccl, call("ncclAlltoAll", self.input, self.output, size_t{1}, kUint8, nccl, self.stream));
     self.wait();
   }
 
@@ -58,7 +58,7 @@ class Runner {
   CUstream_st* anyStream() { return streams_[random_.below(streams_.size())]; }
 
   void issueAndAwait(const Program& program) {
-    const std::span<const Step> steps = program.steps;
+    const std::span<const ProgramStep> steps = program.steps;
     const std::span repeated = steps.subspan(program.repeatedFrom, program.repeatedTo - program.repeatedFrom);
     issue(program, steps.first(program.repeatedFrom));
     // With GPUDirect, NCCL registers a graph's buffers, and so all ranks must capture or none.
@@ -92,26 +92,26 @@ class Runner {
     return graph;
   }
 
-  void issue(const Program& program, std::span<const Step> steps) {
-    for (const Step& step : steps) {
+  void issue(const Program& program, std::span<const ProgramStep> steps) {
+    for (const ProgramStep& step : steps) {
       if (random_.oneIn(8)) std::this_thread::sleep_for(std::chrono::microseconds(random_.below(2000)));
       const bool isGrouped = step.size() > 1 || random_.oneIn(4);
       if (isGrouped) call("ncclGroupStart");
-      for (const Operation& operation : step) issue(program, operation);
-      if (isGrouped) Rank::settle(nccl_, call("ncclGroupEnd"));
+      for (const ProgramOperation& operation : step) issue(program, operation);
+      if (isGrouped) JobRank::settle(nccl_, call("ncclGroupEnd"));
     }
   }
 
-  void issue(const Program& program, const Operation& operation) {
+  void issue(const Program& program, const ProgramOperation& operation) {
     const uint8_t* const input = buffer(operation.input);
     uint8_t* const output = buffer(operation.output);
-    if (operation.kind == Operation::kAllReduce) {
-      Rank::settle(nccl_, call("ncclAllReduce", input, output, operation.bytes, kUint8, 0, nccl_, anyStream()));
-    } else if (braid_ != nullptr && operation.kind == Operation::kEven) {
+    if (operation.kind == ProgramOperation::kAllReduce) {
+      JobRank::settle(nccl_, call("ncclAllReduce", input, output, operation.bytes, kUint8, 0, nccl_, anyStream()));
+    } else if (braid_ != nullptr && operation.kind == ProgramOperation::kEven) {
       succeed(braidAllToAll(input, output, operation.bytes, kUint8, braid_, anyStream()));
-    } else if (braid_ != nullptr && operation.kind == Operation::kUneven) {
+    } else if (braid_ != nullptr && operation.kind == ProgramOperation::kUneven) {
       issueUneven(operation, operation.knowsLargest ? program.largest : 0);
-    } else if (operation.kind == Operation::kEven && (operation.bytes == 0 || random_.oneIn(2))) {
+    } else if (operation.kind == ProgramOperation::kEven && (operation.bytes == 0 || random_.oneIn(2))) {
       const char* const name = std::array{"ncclAlltoAll", "ncclAlltoAllConfig", "linkedAlltoAll"}[random_.below(3)];
       call(functionNamed(name) != nullptr ? name : "ncclAlltoAll", input, output, operation.bytes, kUint8, nccl_,
            anyStream(), nullptr);
@@ -120,9 +120,9 @@ class Runner {
     }
   }
 
-  void issueUneven(const Operation& operation, size_t largest) {
+  void issueUneven(const ProgramOperation& operation, size_t largest) {
     std::vector<size_t> sent, sendAt, received, receiveAt;
-    for (const Block& block : operation.blocks) {
+    for (const ProgramBlock& block : operation.blocks) {
       if (block.source == self_.rank) sent.push_back(block.bytes), sendAt.push_back(block.from);
       if (block.target == self_.rank) received.push_back(block.bytes), receiveAt.push_back(block.to);
     }
@@ -131,25 +131,26 @@ class Runner {
   }
 
   // In one group, or one at a time in an order that all ranks have.
-  void issueMessages(const Operation& operation) {
-    const bool isGrouped = operation.kind != Operation::kSparse || !random_.oneIn(3);
+  void issueMessages(const ProgramOperation& operation) {
+    const bool isGrouped = operation.kind != ProgramOperation::kSparse || !random_.oneIn(3);
     CUstream_st* const usual = random_.oneIn(5) ? nullptr : anyStream();
     const auto stream = [&] { return usual != nullptr ? usual : anyStream(); };
     if (isGrouped) call("ncclGroupStart");
     for (const auto& [source, target, from, to, bytes] : operation.blocks) {
       if (source == target) call("ncclGroupStart");
       if (source == self_.rank) {
-        Rank::settle(nccl_, call("ncclSend", buffer(operation.input) + from, bytes, kUint8, target, nccl_, stream()));
+        JobRank::settle(nccl_,
+                        call("ncclSend", buffer(operation.input) + from, bytes, kUint8, target, nccl_, stream()));
       }
       if (target == self_.rank) {
-        Rank::settle(nccl_, call("ncclRecv", buffer(operation.output) + to, bytes, kUint8, source, nccl_, stream()));
+        JobRank::settle(nccl_, call("ncclRecv", buffer(operation.output) + to, bytes, kUint8, source, nccl_, stream()));
       }
-      if (source == target) Rank::settle(nccl_, call("ncclGroupEnd"));
+      if (source == target) JobRank::settle(nccl_, call("ncclGroupEnd"));
     }
-    if (isGrouped) Rank::settle(nccl_, call("ncclGroupEnd"));
+    if (isGrouped) JobRank::settle(nccl_, call("ncclGroupEnd"));
   }
 
-  Rank& self_;
+  JobRank& self_;
   ncclComm* nccl_;
   braidComm_t braid_ = nullptr;
   int ranks_ = 0;
@@ -160,7 +161,7 @@ class Runner {
 
 }  // namespace
 
-std::string runRandomPrograms(Rank& self, uint64_t firstSeed, uint64_t count, bool usesApi) {
+std::string runRandomPrograms(JobRank& self, uint64_t firstSeed, uint64_t count, bool usesApi) {
   const bool blocks = variable("JOB_NON_BLOCKING").empty();
   ncclComm* const world = self.join(blocks);
   const int fewest = blocks ? 2 : self.ranks;
@@ -168,7 +169,7 @@ std::string runRandomPrograms(Rank& self, uint64_t firstSeed, uint64_t count, bo
   for (int ranks = fewest; ranks <= self.ranks; ++ranks) {
     ncclComm* const nccl = ranks == self.ranks ? world : self.split(world, ranks);
     if (nccl == nullptr) continue;
-    Runner runner(self, nccl, usesApi);
+    ProgramRunner runner(self, nccl, usesApi);
     for (uint64_t i = ranks - fewest; i < count; i += self.ranks - fewest + 1) digest += runner.run(firstSeed + i);
     runner.leave();
     call("ncclCommDestroy", nccl);

@@ -70,11 +70,11 @@ int call(const char* name, Arguments... arguments) {
 
 inline bool isFake() { return !variable("JOB_FAKE").empty(); }
 
-class Rank {
+class JobRank {
  public:
   static constexpr size_t kGuardBytes = 64;
 
-  Rank(int number, int count, std::filesystem::path scratchFolder, size_t bufferBytes)
+  JobRank(int number, int count, std::filesystem::path scratchFolder, size_t bufferBytes)
       : rank(number), ranks(count), folder(std::move(scratchFolder)) {
     void* context = nullptr;
     call("cuInit", 0U);
@@ -173,17 +173,17 @@ class Rank {
 };
 
 // `files` are COLLECTIVE:RANKS:PATH. Each returns a line of JSON for rank 0 to print.
-std::string checkLibrary(Rank& self, const std::vector<std::string>& files);
-std::string checkShim(Rank& self);
-std::string meetOnly(Rank& self, const std::vector<std::string>& files);
-std::string checkOneSided(Rank& self);
-std::string waitInVain(Rank& self);
-std::string checkFailure(Rank& self, const std::string& how, bool usesApi);
-std::string checkSeveral(Rank& self, const std::string& what);
-std::string checkScratch(Rank& self);
-std::string checkOneThread(Rank& self);
-std::string runRandomPrograms(Rank& self, uint64_t firstSeed, uint64_t count, bool usesApi);
-std::string timeAlgorithms(Rank& self, size_t mostBytesEach);
+std::string checkLibrary(JobRank& self, const std::vector<std::string>& files);
+std::string checkShim(JobRank& self);
+std::string meetOnly(JobRank& self, const std::vector<std::string>& files);
+std::string checkOneSided(JobRank& self);
+std::string waitInVain(JobRank& self);
+std::string checkFailure(JobRank& self, const std::string& how, bool usesApi);
+std::string checkSeveral(JobRank& self, const std::string& what);
+std::string checkScratch(JobRank& self);
+std::string checkOneThread(JobRank& self);
+std::string runRandomPrograms(JobRank& self, uint64_t firstSeed, uint64_t count, bool usesApi);
+std::string timeAlgorithms(JobRank& self, size_t mostBytesEach);
 
 inline constexpr size_t kCheckBufferBytes = 9 << 20;
 

@@ -13,7 +13,7 @@ constexpr double kCostlyUs = 200'000;
 
 class Stopwatch {
  public:
-  Stopwatch(Rank& self, ncclComm* nccl, braidComm_t comm) : self_(self), nccl_(nccl), comm_(comm) {}
+  Stopwatch(JobRank& self, ncclComm* nccl, braidComm_t comm) : self_(self), nccl_(nccl), comm_(comm) {}
 
   // On the slowest rank, which all ranks learn.
   double microseconds(const std::string& name, size_t bytes, int iterations) const {
@@ -49,14 +49,14 @@ class Stopwatch {
     return std::ranges::max(all);
   }
 
-  Rank& self_;
+  JobRank& self_;
   ncclComm* nccl_;
   braidComm_t comm_;
 };
 
 }  // namespace
 
-std::string timeAlgorithms(Rank& self, size_t mostBytesEach) {
+std::string timeAlgorithms(JobRank& self, size_t mostBytesEach) {
   ncclComm* const nccl = self.join();
   braidComm_t comm = nullptr;
   succeed(braidCommCreate(&comm, nccl));

@@ -10,7 +10,7 @@
 
 namespace braid::job {
 
-struct Block {
+struct ProgramBlock {
   int source;
   int target;
   size_t from;  // offsets
@@ -18,7 +18,7 @@ struct Block {
   size_t bytes;
 };
 
-struct Operation {
+struct ProgramOperation {
   // An uneven one has a block for each pair, empty ones too. A sparse one has none, one or two.
   enum Kind { kAllReduce, kEven, kUneven, kSparse };
 
@@ -27,10 +27,10 @@ struct Operation {
   int output;
   size_t bytes;  // of all-reduce, or of each block of an even one
   bool knowsLargest;
-  std::vector<Block> blocks;
+  std::vector<ProgramBlock> blocks;
 };
 
-using Step = std::vector<Operation>;  // two of them are in a group
+using ProgramStep = std::vector<ProgramOperation>;  // two of them are in a group
 
 struct Program {
   static constexpr int kBuffers = 4;
@@ -42,7 +42,7 @@ struct Program {
     isRegistered = random_.oneIn(4);
     steps.resize(1 + random_.below(6));
     int input = 0;
-    for (Step& step : steps) {
+    for (ProgramStep& step : steps) {
       const int output = (input + 1 + static_cast<int>(random_.below(2))) % kBuffers;
       if (random_.oneIn(4)) step.push_back(drawOperation(input, (input + 3) % kBuffers));
       step.push_back(drawOperation(input, output));
@@ -69,7 +69,7 @@ struct Program {
   void applyTo(std::vector<std::array<Bytes, kBuffers>>& memory) const {
     const auto apply = [&](size_t from, size_t to) {
       for (size_t i = from; i < to; ++i) {
-        for (const Operation& operation : steps[i]) applyOne(operation, memory);
+        for (const ProgramOperation& operation : steps[i]) applyOne(operation, memory);
       }
     };
     apply(0, repeatedFrom);
@@ -80,7 +80,7 @@ struct Program {
   int ranks;
   size_t largest;
   bool isRegistered;
-  std::vector<Step> steps;
+  std::vector<ProgramStep> steps;
   // These steps run so many times. With `hasGraph`, ranks may capture them.
   size_t repeatedFrom;
   size_t repeatedTo;
@@ -92,33 +92,34 @@ struct Program {
     return random_.oneIn(5) ? 0 : 1 + random_.below(std::max<size_t>(largest >> random_.below(3) * 4, 1));
   }
 
-  Operation drawOperation(int input, int output) {
-    Operation made{static_cast<Operation::Kind>(random_.below(4)), input, output, drawSize(), random_.oneIn(2)};
-    if (made.kind == Operation::kAllReduce) made.bytes = bufferBytes();
+  ProgramOperation drawOperation(int input, int output) {
+    ProgramOperation made{static_cast<ProgramOperation::Kind>(random_.below(4)), input, output, drawSize(),
+                          random_.oneIn(2)};
+    if (made.kind == ProgramOperation::kAllReduce) made.bytes = bufferBytes();
     // A hub has a block to and from every rank, so that it alone could take a sparse one for an all-to-all.
     const int hub = static_cast<int>(random_.below(2 * ranks));
-    for (size_t round = 0; round < (made.kind == Operation::kSparse && hub >= ranks ? 2U : 1U); ++round) {
-      for (int pair = 0; pair < ranks * ranks && made.kind != Operation::kAllReduce; ++pair) {
+    for (size_t round = 0; round < (made.kind == ProgramOperation::kSparse && hub >= ranks ? 2U : 1U); ++round) {
+      for (int pair = 0; pair < ranks * ranks && made.kind != ProgramOperation::kAllReduce; ++pair) {
         const int source = pair / ranks;
         const int target = pair % ranks;
         const bool hasEarlier = std::ranges::any_of(
-            made.blocks, [&](const Block& block) { return block.source == source && block.target == target; });
+            made.blocks, [&](const ProgramBlock& block) { return block.source == source && block.target == target; });
         const bool isLeftOut =
             hub < ranks ? source != hub && target != hub : random_.oneIn(3) || (round > 0 && !hasEarlier);
-        if (made.kind == Operation::kSparse && isLeftOut) continue;
-        const size_t stride = made.kind == Operation::kEven ? made.bytes : largest;
+        if (made.kind == ProgramOperation::kSparse && isLeftOut) continue;
+        const size_t stride = made.kind == ProgramOperation::kEven ? made.bytes : largest;
         made.blocks.push_back({source, target, (round * ranks + target) * stride, (round * ranks + source) * stride,
-                               made.kind == Operation::kEven ? made.bytes : drawSize()});
+                               made.kind == ProgramOperation::kEven ? made.bytes : drawSize()});
       }
     }
     return made;
   }
 
-  void applyOne(const Operation& operation, std::vector<std::array<Bytes, kBuffers>>& memory) const {
+  void applyOne(const ProgramOperation& operation, std::vector<std::array<Bytes, kBuffers>>& memory) const {
     for (const auto& [source, target, from, to, bytes] : operation.blocks) {
       std::copy_n(memory[source][operation.input].data() + from, bytes, memory[target][operation.output].data() + to);
     }
-    if (operation.kind != Operation::kAllReduce) return;
+    if (operation.kind != ProgramOperation::kAllReduce) return;
     Bytes total(operation.bytes);
     for (const auto& buffers : memory) {
       std::ranges::transform(total, buffers[operation.input], total.begin(), std::plus<uint8_t>());

@@ -48,11 +48,11 @@ Descriptor socketOn(int host) {
   return socket;
 }
 
-struct Host {
+struct LimitHost {
   std::vector<Descriptor> sending, receiving;
 };
 
-void connect(std::vector<Host>& hosts, int from, int to) {
+void connect(std::vector<LimitHost>& hosts, int from, int to) {
   sockaddr_in address{};
   address.sin_family = AF_INET;
   ::inet_pton(AF_INET, ("10.77.1." + std::to_string(to + 1)).c_str(), &address.sin_addr);
@@ -81,7 +81,7 @@ void pump(const std::stop_token& stop, std::vector<pollfd> streams, std::atomic<
 
 // Returns the mean of the bytes that a host sends in a second.
 double trial(int hostCount, int streams, size_t threads) {
-  std::vector<Host> hosts(hostCount);
+  std::vector<LimitHost> hosts(hostCount);
   for (int from = 0; from < hostCount; ++from) {
     for (int ahead = 1; ahead < hostCount; ++ahead) {
       for (int stream = 0; stream < streams; ++stream) connect(hosts, from, (from + ahead) % hostCount);
@@ -94,8 +94,8 @@ double trial(int hostCount, int streams, size_t threads) {
     for (size_t i = 0; i < sockets.size(); ++i) shares[i % shares.size()].push_back({sockets[i].get(), event, 0});
     for (const auto& share : shares) pumps.emplace_back(pump, share, &received);
   };
-  for (const Host& host : hosts) start(host.sending, POLLOUT);
-  for (const Host& host : hosts) start(host.receiving, POLLIN);
+  for (const LimitHost& host : hosts) start(host.sending, POLLOUT);
+  for (const LimitHost& host : hosts) start(host.receiving, POLLIN);
 
   std::this_thread::sleep_for(kWarmUp);
   const auto began = std::chrono::steady_clock::now();

@@ -22,7 +22,7 @@ void check(cudaError_t result) {
   std::_Exit(1);
 }
 
-class Pinned final : public offload::Pages {
+class Pinned final : public offload::PageAllocator {
  public:
   ~Pinned() override {
     for (void* block : blocks_) check(cudaFreeHost(block));
@@ -83,7 +83,7 @@ int main(int argc, char** argv) {
   produce<<<1, 1>>>(fifo, 0, fault);  // these load the kernels
   ping<<<1, 1>>>(fifo, 0, fault);
 
-  offload::Tally tally;
+  offload::TriggerTally tally;
   const double seconds = secondsFor([&] { produce<<<kBlocks, kThreads>>>(fifo, each, fault); },
                                     [&] { tally = offload::consume(queue, producers, each, 1 << 20); });
   const double tripSeconds = secondsFor([&] { ping<<<1, 1>>>(fifo, trips, fault); }, [&] { pong(queue, trips); });

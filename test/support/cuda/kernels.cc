@@ -12,32 +12,33 @@
 namespace fakecuda {
 namespace {
 
-using braid::collective::Board;
-using braid::collective::Orders;
-using braid::collective::Piece;
+using braid::collective::ControlBlock;
+using braid::collective::MemoryPiece;
 using braid::collective::PieceTable;
-using Kernel = void (*)(const Piece&);
+using braid::collective::ServeArguments;
+using Kernel = void (*)(const MemoryPiece&);
 
 template <typename Number>
-void add(const Piece& piece) {
+void add(const MemoryPiece& piece) {
   for (size_t i = 0; i < piece.bytes / sizeof(Number); ++i) {
     reinterpret_cast<Number*>(piece.to)[i] += reinterpret_cast<const Number*>(piece.from)[i];
   }
 }
 
-void copy(const Piece& piece) { std::memcpy(piece.to, piece.from, piece.bytes); }
-void unsupported(const Piece& /*piece*/) { require(false, "16-bit floats are not simulated"); }
+void copy(const MemoryPiece& piece) { std::memcpy(piece.to, piece.from, piece.bytes); }
+void unsupported(const MemoryPiece& /*piece*/) { require(false, "16-bit floats are not simulated"); }
 
 // The kernel of that name, a command at a time.
-void serve(const Orders& orders) {
+void serve(const ServeArguments& arguments) {
   using namespace braid::trigger;
-  std::for_each_n(orders.first, orders.firstCount, copy);
-  std::atomic_ref(orders.board->bell) = orders.call;
-  for (uint64_t head = look(&orders.board->done), bytes = 1; bytes != 0; std::atomic_ref(orders.board->done) = ++head) {
-    const braid::collective::Command& command = orders.ring[head % (1 << orders.shift)];
+  std::for_each_n(arguments.first, arguments.firstCount, copy);
+  std::atomic_ref(arguments.control->doorbell) = arguments.call;
+  for (uint64_t head = look(&arguments.control->done), bytes = 1; bytes != 0;
+       std::atomic_ref(arguments.control->done) = ++head) {
+    const braid::collective::CopyCommand& command = arguments.ring[head % (1 << arguments.shift)];
     for (;; std::this_thread::yield()) {
-      if (look(&orders.board->fault) == Board::kAbandoned) return;
-      if ((look(&command.bytes) ^ lapOf(head, orders.shift)) < kLapBit) break;
+      if (look(&arguments.control->fault) == ControlBlock::kAbandoned) return;
+      if ((look(&command.bytes) ^ lapOf(head, arguments.shift)) < kLapBit) break;
     }
     bytes = command.bytes % kLapBit;
     if (bytes == 0) continue;
@@ -73,7 +74,8 @@ CuResult cuModuleGetFunction(Kernel* function, void* /*module*/, const char* nam
 CuResult cuLaunchKernel(Kernel kernel, unsigned columns, unsigned rows, unsigned, unsigned, unsigned, unsigned,
                         unsigned, FakeStream* stream, void** parameters, void**) {
   require(columns > 0 && rows > 0 && rows <= PieceTable::kSize, "a grid does not fit");
-  if (kernel == nullptr) return launch(stream, [orders = *static_cast<Orders*>(parameters[0])] { serve(orders); });
+  if (kernel == nullptr)
+    return launch(stream, [arguments = *static_cast<ServeArguments*>(parameters[0])] { serve(arguments); });
   return launch(stream, [=, table = *static_cast<PieceTable*>(parameters[0])] {
     for (unsigned row = rows; row-- > 0;) kernel(table.pieces[row]);
   });

@@ -64,8 +64,8 @@ TEST(Checker, SeesAnOrderThatOnlyMessagesGive) {
   const auto answered = [](bool afterQuestion) {
     return verdictOn(samples::algo("alltoall", 2, 2, true, [=](int rank) {
       if (rank == 0) return block(0, 1, -1, 0, {{"s", "i1"}}) + block(1, -1, 1, 0, {{"r", "i0", "i1"}});
-      const samples::Line question{"r", "i0", "s0"};
-      const samples::Line answer{"s", "i0"};
+      const samples::XmlStep question{"r", "i0", "s0"};
+      const samples::XmlStep answer{"s", "i0"};
       return block(0, 0, 0, 0,
                    {afterQuestion ? question : answer, afterQuestion ? answer : question, {"cpy", "s0", "i0"}});
     }));
@@ -133,7 +133,7 @@ class Interpreter {
     for (int rank = 0; rank < schedule.ranks; ++rank) {
       memory_.push_back({Words(schedule.inputChunks(), 0xbad), Words(schedule.outputChunks(), 0xbad),
                          Words(schedule.scratchChunks[rank], 0xbad)});
-      for (uint64_t i = 0; i < schedule.inputChunks(); ++i) cell(rank, {Buffer::kInput, 0}, i) = valueOf(rank, i);
+      for (uint64_t i = 0; i < schedule.inputChunks(); ++i) cell(rank, {BufferKind::kInput, 0}, i) = valueOf(rank, i);
     }
     for (StepId id = 0; id < done_.size(); ++id) priority_.push_back(id);
     std::ranges::shuffle(priority_, random);
@@ -153,8 +153,8 @@ class Interpreter {
   }
 
  private:
-  uint32_t& cell(int rank, Place place, uint64_t i) {
-    if (place.buffer == Buffer::kInput && schedule_.inPlace) {
+  uint32_t& cell(int rank, ChunkAddress place, uint64_t i) {
+    if (place.buffer == BufferKind::kInput && schedule_.inPlace) {
       return memory_[rank][1].at(schedule_.homeBlock(rank) * schedule_.chunksPerBlock + place.chunk + i);
     }
     return memory_[rank][static_cast<size_t>(place.buffer)].at(place.chunk + i);
@@ -167,8 +167,8 @@ class Interpreter {
       return false;
     Words values;
     for (uint64_t i = 0; step.reads() && i < step.count; ++i) values.push_back(cell(step.rank, step.from, i));
-    if (step.action == Action::kSend) wires_[{step.rank, step.peer, step.channel}].push_back(values);
-    if (step.action == Action::kReceive) {
+    if (step.action == StepAction::kSend) wires_[{step.rank, step.peer, step.channel}].push_back(values);
+    if (step.action == StepAction::kReceive) {
       std::deque<Words>& wire = wires_[{step.peer, step.rank, step.channel}];
       std::deque<StepId>& posted = posted_[{step.peer, step.rank, step.channel}];
       if (std::ranges::count(posted, id) == 0) return posted.push_back(id), true;
@@ -179,7 +179,7 @@ class Interpreter {
     }
     for (uint64_t i = 0; step.writes() && i < step.count; ++i) {
       uint32_t& target = cell(step.rank, step.to, i);
-      target = values[i] + (step.action == Action::kSum ? target : 0);
+      target = values[i] + (step.action == StepAction::kSum ? target : 0);
     }
     done_[id] = true;
     return true;
@@ -204,12 +204,12 @@ void mutate(Schedule& schedule, std::mt19937& random) {
   const std::vector<std::function<void()>> mutations{
       [&] { step.from.chunk = below(schedule.outputChunks()); },
       [&] { step.to.chunk = below(schedule.outputChunks()); },
-      [&] { step.from.buffer = static_cast<Buffer>(below(3)); },
-      [&] { step.to.buffer = static_cast<Buffer>(below(3)); },
+      [&] { step.from.buffer = static_cast<BufferKind>(below(3)); },
+      [&] { step.to.buffer = static_cast<BufferKind>(below(3)); },
       [&] { step.count = 1 + below(4); },
       [&] { step.peer = below(schedule.ranks); },
       [&] { step.channel = below(2); },
-      [&] { step.action = static_cast<Action>(below(5)); },
+      [&] { step.action = static_cast<StepAction>(below(5)); },
       [&] { step.after.clear(); },
       [&] { step.after.resize(below(step.after.size() + 1)); },
       [&] { step.after.push_back(sibling); },

@@ -12,14 +12,14 @@ namespace braid::collective {
 namespace {
 
 using testing::HasSubstr;
-using Files = std::vector<std::string>;
+using ScheduleFiles = std::vector<std::string>;
 
-Schedule parseFiles(const Files& files) {
+Schedule parseFiles(const ScheduleFiles& files) {
   return parseChakra(
       static_cast<int>(files.size()), [&](int rank) { return files[rank]; }, "folder/trace");
 }
 
-std::string verdictOnFiles(const Files& files) {
+std::string verdictOnFiles(const ScheduleFiles& files) {
   return refusalOf([&] { check(parseFiles(files)); });
 }
 
@@ -31,7 +31,7 @@ TEST(Formats, WhatIsWrittenReadsBackAndRunsRight) {
   for (Schedule& schedule : schedules) {
     schedule.name += " <&\"> \u00b5";
     schedule.sizes = {16, 4096};
-    const Order order = check(schedule);
+    const StepOrder order = check(schedule);
     for (const Schedule& copy :
          {parseMsccl(formatMsccl(schedule, order), "file"), parseFiles(formatChakra(schedule, order))}) {
       SCOPED_TRACE(schedule.name);
@@ -140,9 +140,9 @@ class Trace {
   uint64_t nodes_ = 0;
 };
 
-Files pairOf(const auto& traceOf) { return {traceOf(0, 1).content, traceOf(1, 0).content}; }
+ScheduleFiles pairOf(const auto& traceOf) { return {traceOf(0, 1).content, traceOf(1, 0).content}; }
 
-Files fixedPair(int received) {
+ScheduleFiles fixedPair(int received) {
   return pairOf([=](int /*rank*/, int peer) {
     return Trace("")
         .add(5, {{"comm_dst", peer}, {"comm_size", 100}, {"msg_chunk_cnt", -1}})
@@ -152,7 +152,7 @@ Files fixedPair(int received) {
 }
 
 TEST(Chakra, RunsFilesThatNameChunksButNoBuffers) {
-  for (const Files& files :
+  for (const ScheduleFiles& files :
        {pairOf([](int /*rank*/, int peer) { return Trace("alltoall").send(peer, peer).receive(peer, peer); }),
         pairOf([](int rank, int peer) { return Trace("allgather").send(peer, rank).receive(peer, peer); }),
         pairOf([](int rank, int peer) {
@@ -175,9 +175,9 @@ TEST(Chakra, FixedSizesAreTrafficThatIsStillChecked) {
 
 TEST(Chakra, NamesTheFileTheCauseAndTheFix) {
   const Schedule ours = parseMsccl(samples::pairsAllToAll(3, false), "file");
-  const Files written = formatChakra(ours, check(ours));
-  const Files fixed = fixedPair(100);
-  const std::vector<std::pair<Files, std::string>> cases{
+  const ScheduleFiles written = formatChakra(ours, check(ours));
+  const ScheduleFiles fixed = fixedPair(100);
+  const std::vector<std::pair<ScheduleFiles, std::string>> cases{
       {{""}, "folder/trace.0.et: the record at byte 0 is cut short"},
       {{"\x1f\x8b\x08"}, "unpack it with gunzip"},
       {{fixed[0], fixed[1].substr(0, fixed[1].size() - 1)}, "trace.1.et: the record at byte"},

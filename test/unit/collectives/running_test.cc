@@ -14,13 +14,13 @@ using testing::HasSubstr;
 
 Builtin builtinNamed(const char* name) { return Builtin::named(name).value(); }  // NOLINT(bugprone-unchecked-*)
 
-std::vector<Routine> routinesOf(const char* name, const Partitions& partitions) {
-  std::vector<Routine> routines(partitions.ranks());
-  for (int rank = 0; rank < partitions.ranks(); ++rank) routines[rank] = builtinNamed(name).routine(partitions, rank);
-  return routines;
+std::vector<ExecutionPlan> plansOf(const char* name, const Partitions& partitions) {
+  std::vector<ExecutionPlan> plans(partitions.ranks());
+  for (int rank = 0; rank < partitions.ranks(); ++rank) plans[rank] = builtinNamed(name).plan(partitions, rank);
+  return plans;
 }
 
-std::vector<Routine> routinesOf(const std::string& xml) {
+std::vector<ExecutionPlan> plansOf(const std::string& xml) {
   const Schedule schedule = parseMsccl(xml, "file");
   return lower(schedule, check(schedule));
 }
@@ -37,10 +37,10 @@ TEST(Builtins, AreProvedAndRightForAnyRanksAndPartitions) {
     for (const auto& [name, partitions] : cases) {
       SCOPED_TRACE(name);
       const Schedule schedule = builtinNamed(name).schedule(partitions);
-      for (const bool inPlace : {false, true}) expectRight(routinesOf(name, partitions), 3, inPlace);
-      for (const bool inPlace : {false, true}) expectRight(routinesOf(name, partitions), 21, inPlace, 3000);
-      for (const Routine& routine : routinesOf(name, partitions)) {
-        EXPECT_LE(routine.scratchChunks, routine.mostScratchChunks);
+      for (const bool inPlace : {false, true}) expectRight(plansOf(name, partitions), 3, inPlace);
+      for (const bool inPlace : {false, true}) expectRight(plansOf(name, partitions), 21, inPlace, 3000);
+      for (const ExecutionPlan& plan : plansOf(name, partitions)) {
+        EXPECT_LE(plan.scratchChunks, plan.mostScratchChunks);
       }
       expectRight(lower(schedule, check(schedule)), 1, false);
     }
@@ -48,12 +48,12 @@ TEST(Builtins, AreProvedAndRightForAnyRanksAndPartitions) {
 }
 
 TEST(Builtins, TwoLevelSendsOneMessageToEachOtherPartitionOnItsOwnRail) {
-  for (const Routine& routine : routinesOf("two-level", Partitions::inRuns(12, 4))) {
+  for (const ExecutionPlan& plan : plansOf("two-level", Partitions::inRuns(12, 4))) {
     std::vector<int> far;
-    for (const Stage& stage : routine.stages) {
-      for (const Transfer& transfer : stage.transfers) {
-        if (!transfer.sends || transfer.peer / 4 == routine.rank / 4) continue;
-        EXPECT_EQ(transfer.peer % 4, routine.rank % 4);
+    for (const Stage& stage : plan.stages) {
+      for (const PeerTransfer& transfer : stage.transfers) {
+        if (!transfer.sends || transfer.peer / 4 == plan.rank / 4) continue;
+        EXPECT_EQ(transfer.peer % 4, plan.rank % 4);
         EXPECT_EQ(transfer.count, 4);
         far.push_back(transfer.peer);
       }
@@ -65,10 +65,10 @@ TEST(Builtins, TwoLevelSendsOneMessageToEachOtherPartitionOnItsOwnRail) {
 TEST(Builtins, GroupsKeepTheirWidthThroughAFile) {
   const Schedule schedule = builtinNamed("grouped:3").schedule(Partitions::inRuns(8, 8));
   std::vector<std::vector<int>> groups;
-  const std::vector<Routine> routines = routinesOf(formatMsccl(schedule, check(schedule)));
-  for (const Stage& stage : routines[6].stages) {
+  const std::vector<ExecutionPlan> plans = plansOf(formatMsccl(schedule, check(schedule)));
+  for (const Stage& stage : plans[6].stages) {
     if (!stage.transfers.empty()) groups.emplace_back();
-    for (const Transfer& transfer : stage.transfers) {
+    for (const PeerTransfer& transfer : stage.transfers) {
       if (transfer.sends) groups.back().push_back(transfer.peer);
     }
   }
@@ -80,20 +80,20 @@ TEST(Schedules, LoseNothingAtAnySizeInOrOutOfPlace) {
   for (const int ranks : {2, 3, 5}) {
     for (const std::string& xml : samples::all(ranks)) {
       SCOPED_TRACE(xml.substr(0, xml.find('\n')));
-      expectRightAtAllSizes(routinesOf(xml));
+      expectRightAtAllSizes(plansOf(xml));
     }
   }
 }
 
 TEST(Schedules, NeedNoStagingWhenTheCallFitsThem) {
-  const Routine routine = routinesOf("direct", Partitions::inRuns(2, 2))[0];
+  const ExecutionPlan plan = plansOf("direct", Partitions::inRuns(2, 2))[0];
   Words input(2);
   Words output(2);
-  Recorder machine;
-  run(routine, Operands{bytesOf(input), bytesOf(output), 1, Type::kUint32}, machine);
-  EXPECT_THAT(machine.memory, testing::IsEmpty());
+  RecordingBackend backend;
+  run(plan, Operands{bytesOf(input), bytesOf(output), 1, Type::kUint32}, backend);
+  EXPECT_THAT(backend.memory, testing::IsEmpty());
   EXPECT_THAT(refusalOf([&] {
-                run(routine, Operands{nullptr, nullptr, SIZE_MAX, Type::kInt64}, machine);
+                run(plan, Operands{nullptr, nullptr, SIZE_MAX, Type::kInt64}, backend);
               }),
               HasSubstr("counts are in elements"));
 }
@@ -130,31 +130,30 @@ size_t skewedCount(int source, int target) { return source == 1 || target == 2 ?
 TEST(Uneven, SkewedAndEmptyCountsArriveAndTheGapsStay) {
   constexpr int kRanks = 5;
   const Partitions partitions = Partitions::inRuns(kRanks, 2);
-  for (const std::vector<Routine>& routines :
-       {routinesOf("direct", partitions), routinesOf("grouped:2", partitions), routinesOf("two-level", partitions),
-        routinesOf(samples::pairsAllToAll(kRanks, true))}) {
-    std::vector<Recorder> machines(kRanks);
+  for (const std::vector<ExecutionPlan>& plans :
+       {plansOf("direct", partitions), plansOf("grouped:2", partitions), plansOf("two-level", partitions),
+        plansOf(samples::pairsAllToAll(kRanks, true))}) {
+    std::vector<RecordingBackend> backends(kRanks);
     std::deque<UnevenRank> ranks;
     for (int rank = 0; rank < kRanks; ++rank) {
-      const UnevenOperands operands =
-          ranks.emplace_back(rank, kRanks, skewedCount).operands(routines[0].straight ? 0 : 7);
-      runInScratch(routines[rank], operands, machines[rank], 1200);
+      const UnevenOperands operands = ranks.emplace_back(rank, kRanks, skewedCount).operands(plans[0].straight ? 0 : 7);
+      runInScratch(plans[rank], operands, backends[rank], 1200);
     }
-    runAll(machines);
+    runAll(backends);
     for (const UnevenRank& rank : ranks) EXPECT_EQ(rank.output, rank.expected);
   }
 }
 
 TEST(Uneven, BadCountsAreRefusedBeforeAnyWork) {
-  const Routine routine = routinesOf("two-level", Partitions::inRuns(4, 2))[0];
+  const ExecutionPlan plan = plansOf("two-level", Partitions::inRuns(4, 2))[0];
   UnevenRank rank(0, 4, skewedCount);
-  Recorder machine;
-  EXPECT_THAT(refusalOf([&] { runInScratch(routine, rank.operands(0), machine, 4096); }),
+  RecordingBackend backend;
+  EXPECT_THAT(refusalOf([&] { runInScratch(plan, rank.operands(0), backend, 4096); }),
               HasSubstr("needs to be given the largest"));
   EXPECT_THAT(refusalOf([&] { checkCounts(rank.operands(2), 0); }), HasSubstr("the largest was given as 2"));
   rank.sendCounts[0] = 1;
   EXPECT_THAT(refusalOf([&] { checkCounts(rank.operands(7), 0); }), HasSubstr("sends itself 1 elements"));
-  EXPECT_TRUE(machine.batches.empty());
+  EXPECT_TRUE(backend.batches.empty());
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 
 namespace braid::samples {
 
-struct Line {
+struct XmlStep {
   std::string type;
   std::string from = "i0";  // a buffer's letter and an offset
   std::string to = "o0";
@@ -17,10 +17,10 @@ struct Line {
   int awaitedStep = -1;
 };
 
-inline std::string block(int id, int target, int source, int channel, const std::vector<Line>& lines) {
+inline std::string block(int id, int target, int source, int channel, const std::vector<XmlStep>& lines) {
   std::string xml = text("    <tb id=\"{}\" send=\"{}\" recv=\"{}\" chan=\"{}\">\n", id, target, source, channel);
   for (size_t i = 0; i < lines.size(); ++i) {
-    const Line& line = lines[i];
+    const XmlStep& line = lines[i];
     xml += text(R"(      <step s="{}" type="{}" srcbuf="{}" srcoff="{}" dstbuf="{}" dstoff="{}" cnt="{}" )", i,
                 line.type, line.from[0], line.from.substr(1), line.to[0], line.to.substr(1), line.count);
     xml += text("depid=\"{}\" deps=\"{}\" hasdep=\"1\"/>\n", line.awaitedBlock, line.awaitedStep);
@@ -44,7 +44,7 @@ inline std::string ringAllReduce(int ranks, bool inPlace) {
   return algo("allreduce", ranks, ranks, inPlace, [&](int rank) {
     const auto line = [&](const char* type, int hop) {
       const int chunk = (rank + 2 * ranks - hop) % ranks;
-      return Line{type, at('i', chunk), at(inPlace ? 'i' : 'o', chunk)};
+      return XmlStep{type, at('i', chunk), at(inPlace ? 'i' : 'o', chunk)};
     };
     std::vector lines{line("s", 0)};
     for (int hop = 1; hop < 2 * ranks - 1; ++hop) {
@@ -62,7 +62,7 @@ inline std::string ringAllReduce(int ranks, bool inPlace) {
 inline std::string pairsAllReduce(int ranks) {
   return algo("allreduce", ranks, 1, false, [&](int rank) {
     std::string xml;
-    std::vector<Line> total;
+    std::vector<XmlStep> total;
     for (int turn = 1; turn < ranks; ++turn) {
       xml += block(turn, (rank + turn) % ranks, -1, 0, {{"s"}});
       total.push_back({"nop", "i0", "o0", 0, turn, 0});
@@ -79,7 +79,7 @@ inline std::string pairsAllReduce(int ranks) {
 // Three chunks in a block, so that most counts leave a remainder.
 inline std::string ringAllGather(int ranks, bool inPlace) {
   return algo("allgather", ranks, 3 * ranks, inPlace, [&](int rank) {
-    std::vector<Line> lines{{"cpy", "i0", at('o', 3 * rank), 3}, {"s", "i0", "o0", 3}};
+    std::vector<XmlStep> lines{{"cpy", "i0", at('o', 3 * rank), 3}, {"s", "i0", "o0", 3}};
     for (int hop = 1; hop < ranks; ++hop) {
       lines.push_back({hop < ranks - 1 ? "rcs" : "r", "i0", at('o', 3 * ((rank + ranks - hop) % ranks)), 3});
     }

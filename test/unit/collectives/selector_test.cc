@@ -41,7 +41,7 @@ class Choosing : public testing::Test {
   std::string choice(std::optional<uint64_t> bytes, int ranks = 8, int width = 4) const {
     std::string agreed;
     for (const int rank : {0, ranks - 1}) {
-      Registry registry = policy_.makeRegistry(Partitions::inRuns(ranks, width), rank);
+      AlgorithmRegistry registry = policy_.makeRegistry(Partitions::inRuns(ranks, width), rank);
       const std::string name(Selector(policy_, registry).select(bytes).name());
       agreed = rank == 0 || name == agreed ? name : "the ranks differ";
     }

@@ -45,19 +45,19 @@ Bytes bytesOf(size_t size, size_t seed) {
   return bytes;
 }
 
-Message sendTo(int peer, Bytes& bytes) { return {true, peer, bytes.data(), bytes.size()}; }
-Message receiveFrom(int peer, Bytes& bytes) { return {false, peer, bytes.data(), bytes.size()}; }
+P2pMessage sendTo(int peer, Bytes& bytes) { return {true, peer, bytes.data(), bytes.size()}; }
+P2pMessage receiveFrom(int peer, Bytes& bytes) { return {false, peer, bytes.data(), bytes.size()}; }
 
 TEST(Messages, ALatePeerIsNamedOnceAndWaitedFor) {
   Bytes sent = bytesOf(300'000, 1);
   Bytes received(sent.size());
-  const Call receives{{receiveFrom(1, received)}};
-  const Call sends{{sendTo(0, sent)}};
+  const OffloadCall receives{{receiveFrom(1, received)}};
+  const OffloadCall sends{{sendTo(0, sent)}};
   VirtualJob job({.timeout = 50ms, .pollPeriod = 100us});
-  job.ranks[0].mover.begin(receives);
+  job.ranks[0].copyEngine.begin(receives);
   EXPECT_FALSE(job.finish({0}));
   EXPECT_THAT(job.warnings, testing::ElementsAre(HasSubstr("has waited 0.05 s for rank 1 to send 300000 bytes")));
-  job.ranks[1].mover.begin(sends);
+  job.ranks[1].copyEngine.begin(sends);
   EXPECT_TRUE(job.finish({0, 1}));
   EXPECT_EQ(received, sent);
 }
@@ -65,8 +65,8 @@ TEST(Messages, ALatePeerIsNamedOnceAndWaitedFor) {
 TEST(Messages, NeverWriteAPlaneThatThePeerHasNotConsumed) {
   Bytes bytes(1 << 20);
   VirtualJob job({.pollPeriod = 100us});
-  const Call call{{sendTo(1, bytes)}};
-  job.ranks[0].mover.begin(call);
+  const OffloadCall call{{sendTo(1, bytes)}};
+  job.ranks[0].copyEngine.begin(call);
   EXPECT_FALSE(job.finish({0}));
   const uint64_t* const words = job.device(1)->signals;
   EXPECT_EQ(words[kTokenWords], 1U);
@@ -77,14 +77,14 @@ TEST(Messages, MatchInOrderHoweverTheRanksGroupThem) {
   std::vector<Bytes> sent;
   for (const size_t size : {5, 200'000, 0, 65'536, 65'537, 16'368, 1, 90'000, 40'000})
     sent.push_back(bytesOf(size, size));
-  Call all;
+  OffloadCall all;
   for (Bytes& bytes : sent) all.messages.push_back(sendTo(1, bytes));
   VirtualJob job({.ranks = 3});
-  job.ranks[0].mover.begin(all);
+  job.ranks[0].copyEngine.begin(all);
   for (const Bytes& expected : sent) {
     Bytes received(expected.size());
-    const Call one{{receiveFrom(0, received)}};
-    job.ranks[1].mover.begin(one);
+    const OffloadCall one{{receiveFrom(0, received)}};
+    job.ranks[1].copyEngine.begin(one);
     ASSERT_TRUE(job.finish({1}));
     EXPECT_EQ(received, expected);
   }
@@ -93,24 +93,24 @@ TEST(Messages, MatchInOrderHoweverTheRanksGroupThem) {
 
 TEST(Messages, EagerOnesOfOneCallNeverWaitAndThoseOfManyDo) {
   Bytes bytes(kMostEagerBytes);
-  const Call many{std::vector(100, sendTo(1, bytes))};
-  const Call one{{sendTo(1, bytes)}};
+  const OffloadCall many{std::vector(100, sendTo(1, bytes))};
+  const OffloadCall one{{sendTo(1, bytes)}};
   VirtualJob job({.pollPeriod = 100us});
-  job.ranks[0].mover.begin(many);
+  job.ranks[0].copyEngine.begin(many);
   int calls = 0;
-  for (; calls < 100 && job.finish({0}); ++calls) job.ranks[0].mover.begin(one);
+  for (; calls < 100 && job.finish({0}); ++calls) job.ranks[0].copyEngine.begin(one);
   EXPECT_THAT(calls, AllOf(testing::Gt(8), testing::Lt(30)));
 }
 
 TEST(Messages, AreRightInPlaceWhenOneRankComesLate) {
   for (const size_t size : {100, 400'000}) {
     std::array buffers{bytesOf(size, 0), bytesOf(size, 1)};
-    const Call first{{sendTo(1, buffers[0]), receiveFrom(1, buffers[0])}};
-    const Call second{{receiveFrom(0, buffers[1]), sendTo(0, buffers[1])}};
+    const OffloadCall first{{sendTo(1, buffers[0]), receiveFrom(1, buffers[0])}};
+    const OffloadCall second{{receiveFrom(0, buffers[1]), sendTo(0, buffers[1])}};
     VirtualJob job({.pollPeriod = 100us});
-    job.ranks[0].mover.begin(first);
+    job.ranks[0].copyEngine.begin(first);
     job.finish({0});
-    job.ranks[1].mover.begin(second);
+    job.ranks[1].copyEngine.begin(second);
     ASSERT_TRUE(job.finish({0, 1}));
     EXPECT_EQ(buffers, (std::array{bytesOf(size, 1), bytesOf(size, 0)}));
   }
@@ -120,11 +120,11 @@ TEST(Messages, SizesThatDifferAreAnError) {
   for (const auto& [size, expected] : {std::pair{100, 99}, {100, 99'000}, {99'000, 100}, {99'000, 99'001}}) {
     Bytes sent(size);
     Bytes received(expected);
-    const Call sends{{sendTo(1, sent)}};
-    const Call receives{{receiveFrom(0, received)}};
+    const OffloadCall sends{{sendTo(1, sent)}};
+    const OffloadCall receives{{receiveFrom(0, received)}};
     VirtualJob job({});
-    job.ranks[0].mover.begin(sends);
-    job.ranks[1].mover.begin(receives);
+    job.ranks[0].copyEngine.begin(sends);
+    job.ranks[1].copyEngine.begin(receives);
     EXPECT_THAT(job.failure(), HasSubstr(text("rank 0 sends {} bytes where this rank expects {}", size, expected)));
   }
 }
@@ -132,18 +132,18 @@ TEST(Messages, SizesThatDifferAreAnError) {
 TEST(Messages, OfAPeerThatHasLeftArriveAndFurtherOnesAreAnError) {
   Bytes sent = bytesOf(10, 1);
   Bytes received(10);
-  const Call sends{{sendTo(0, sent)}};
-  const Call receives{{receiveFrom(1, received)}};
+  const OffloadCall sends{{sendTo(0, sent)}};
+  const OffloadCall receives{{receiveFrom(1, received)}};
   VirtualJob job({});
-  job.ranks[1].mover.begin(sends);
+  job.ranks[1].copyEngine.begin(sends);
   ASSERT_TRUE(job.finish({1}));
   job.ranks[1].engine->worker(0).leave();
   for (int i = 0; i < 100; ++i) job.sweep();
-  EXPECT_TRUE(job.ranks[1].engine->worker(0).hasParted());
-  job.ranks[0].mover.begin(receives);
+  EXPECT_TRUE(job.ranks[1].engine->worker(0).isClosed());
+  job.ranks[0].copyEngine.begin(receives);
   ASSERT_TRUE(job.finish({0}));
   EXPECT_EQ(received, sent);
-  job.ranks[0].mover.begin(receives);
+  job.ranks[0].copyEngine.begin(receives);
   EXPECT_THAT(job.failure(), HasSubstr("rank 1 has destroyed its communicator"));
 }
 
@@ -178,7 +178,7 @@ TEST(OneSided, AQuietWaitsForEveryPutHoweverManyThereAre) {
   VirtualJob job({});
   const std::vector<std::span<uint64_t>> windows = job.addWindow(kPiece * 200);
   uint64_t round = 0;
-  // Bursts that each fit one parcel would use up the connection's numbers for buffers.
+  // Bursts that each fit one packet would use up the connection's numbers for buffers.
   for (const size_t pieces : {200, 40, 40, 40, 40, 60, 60, 60, 60, 60, 1}) {
     const std::span source = windows[0].first(pieces * kPiece / sizeof(uint64_t));
     const bench::DataPattern pattern(0, 1, ++round);
@@ -222,7 +222,7 @@ TEST(OneSided, InlinePutsOfAnySizeFitTheirParcels) {
   for (uint64_t round = 1; round <= 100; ++round) {
     bench::DataPattern(0, 1, round).fill(windows[0]);
     for (size_t at = 0, count = round; at < windows[0].size_bytes(); count += 7919) {
-      const size_t bytes = std::min((1 + count % 4) * kParcelBytes - count * round % 131, windows[0].size_bytes() - at);
+      const size_t bytes = std::min((1 + count % 4) * kPacketBytes - count * round % 131, windows[0].size_bytes() - at);
       put(job.device(0), 1, 0, at, 0, at, bytes);
       signal(job.device(0), 1, 1, at += bytes);
     }

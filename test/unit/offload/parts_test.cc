@@ -1,11 +1,11 @@
-// The FIFO with the host's threads as producers, the reader of parcels, and the binding of workers.
+// The FIFO with the host's threads as producers, the reader of packets, and the binding of workers.
 #include <gmock/gmock.h>
 #include <sched.h>
 
 #include <filesystem>
 #include <fstream>
 
-#include "collectives/offload/crew.h"
+#include "collectives/offload/proxy_threads.h"
 #include "tally.h"
 
 namespace braid::offload {
@@ -25,7 +25,7 @@ TEST(Fifo, GivesEachProducersTriggersOnceAndInOrder) {
       for (uint64_t i = 0; i < kEach; ++i) trigger::push(fifo, {producer, i}, &fault);
     });
   }
-  const Tally tally = consume(queue, producers.size(), kEach, 1000);
+  const TriggerTally tally = consume(queue, producers.size(), kEach, 1000);
   EXPECT_EQ(tally.wrong, 0U);
   EXPECT_EQ(tally.timesFull, 12U);
 }
@@ -42,15 +42,15 @@ TEST(Fifo, HidesHalfATriggerAndFreesAProducerOnAFault) {
   EXPECT_EQ(queue.peek().value_or(trigger::Trigger{}).second, 1U);
 }
 
-// Delivers one parcel. Then a payload comes, and its flush ends, when the test says so.
-class ScriptedNetwork final : public Network {
+// Delivers one packet. Then a payload comes, and its flush ends, when the test says so.
+class ScriptedNetwork final : public OffloadNetwork {
  public:
   void* listen(int /*peer*/, Handle& /*handle*/) override { return this; }
   void* connect(int /*peer*/, Handle& /*handle*/) override { return this; }
   void* accept(void* /*listener*/) override { return this; }
   void closeListener(void* /*listener*/) noexcept override {}
   void close(void* /*connection*/, bool /*sends*/) noexcept override {}
-  void* registerMemory(void* /*connection*/, const Region& /*region*/) override { return this; }
+  void* registerMemory(void* /*connection*/, const BufferRange& /*region*/) override { return this; }
   void deregisterMemory(void* /*connection*/, void* /*registration*/) noexcept override {}
   void* send(void* /*connection*/, const Buffer& /*message*/) override { return nullptr; }
   void* flush(void* /*connection*/, const Buffer& /*arrived*/) override { return &flushed; }
@@ -58,70 +58,71 @@ class ScriptedNetwork final : public Network {
 
   void* receive(void* /*connection*/, const Buffer& room) override {
     if (room.tag == kPayloadTag) return &payloadBytes;
-    if (parcelBytes_) return nullptr;
-    std::ranges::copy(parcel, room.data);
-    return &(parcelBytes_ = parcel.size());
+    if (packetBytes_) return nullptr;
+    std::ranges::copy(packet, room.data);
+    return &(packetBytes_ = packet.size());
   }
 
-  std::span<const std::byte> parcel;
+  std::span<const std::byte> packet;
   std::optional<size_t> payloadBytes;
   std::optional<size_t> flushed;
 
  private:
-  std::optional<size_t> parcelBytes_;
+  std::optional<size_t> packetBytes_;
 };
 
-struct LoneInbox {
-  explicit LoneInbox(std::vector<Record> given, bool onGpu = false) : records(std::move(given)) {
-    network.parcel = std::as_bytes(std::span(records));
+struct LoneRxChannel {
+  explicit LoneRxChannel(std::vector<WireRecord> given, bool onGpu = false) : records(std::move(given)) {
+    network.packet = std::as_bytes(std::span(records));
     windows.add(0, {memory.data(), memory.size()}, {{memory.size(), onGpu}});
   }
 
   std::string failure() {
     try {
-      inbox.advance();
+      rx.advance();
       return "";
     } catch (const Error& error) {
       return error.what();
     }
   }
 
-  std::vector<Record> records;
+  std::vector<WireRecord> records;
   std::array<std::byte, 64> memory{};
   std::array<uint64_t, trigger::kWordsForRank> words{};
   ScriptedNetwork network;
   HostPages pages;
   Mesh mesh{network, 1};
-  Windows windows{mesh};
-  Inbox inbox{mesh, windows, pages, words.data(), 0, 0};
+  WindowTable windows{mesh};
+  RxChannel rx{mesh, windows, pages, words.data(), 0, 0};
 };
 
 TEST(Inbox, HoldsASignalUntilItsDataIsFlushedToTheGpu) {
-  LoneInbox lone({{Record::Kind::kNotice, 0, 0, 64, 0},
-                  {Record::Kind::kSignal, 0, 1, 0, 7},
-                  {Record::Kind::kPromptSignal, 0, 2, 0, 9}},
-                 true);
-  lone.inbox.advance();
+  LoneRxChannel lone({{WireRecord::Kind::kRts, 0, 0, 64, 0},
+                      {WireRecord::Kind::kSignal, 0, 1, 0, 7},
+                      {WireRecord::Kind::kPromptSignal, 0, 2, 0, 9}},
+                     true);
+  lone.rx.advance();
   EXPECT_EQ(lone.words[2], 9U);
   lone.network.payloadBytes = 64;
-  for (int i = 0; i < 3; ++i) lone.inbox.advance();
+  for (int i = 0; i < 3; ++i) lone.rx.advance();
   EXPECT_EQ(lone.words[1], 0U);
   lone.network.flushed = 0;
-  lone.inbox.advance();
+  lone.rx.advance();
   EXPECT_EQ(lone.words[1], 7U);
 }
 
 TEST(Inbox, RefusesWhatWouldWriteOutOfPlace) {
-  using Kind = Record::Kind;
-  EXPECT_THAT(LoneInbox({{Kind::kNotice, 0, 0, 8, 57}}).failure(), HasSubstr("outside window 0"));
-  EXPECT_THAT(LoneInbox({{Kind::kInlinePut, 0, 0, 8, UINT64_MAX - 3}, {}}).failure(), HasSubstr("outside window 0"));
-  EXPECT_THAT(LoneInbox({{Kind::kNotice, 200, 0, 8, 0}}).failure(), HasSubstr("window 200 is not registered"));
-  EXPECT_THAT(LoneInbox({{Kind::kInlinePut, 0, 0, 17, 0}, {}}).failure(), HasSubstr("malformed"));
-  EXPECT_THAT(LoneInbox({{Kind::kInlinePut, 0, 0, 16, 0}, {}}, true).failure(), HasSubstr("malformed"));
-  EXPECT_THAT(LoneInbox({{Kind::kSignal, 0, trigger::kWordsForRank, 0, 1}}).failure(), HasSubstr("malformed"));
-  EXPECT_THAT(LoneInbox({{Kind::kEager, 0, Record::kEndsCall, 17, 0}, {}}).failure(), HasSubstr("malformed"));
+  using Kind = WireRecord::Kind;
+  EXPECT_THAT(LoneRxChannel({{Kind::kRts, 0, 0, 8, 57}}).failure(), HasSubstr("outside window 0"));
+  EXPECT_THAT(LoneRxChannel({{Kind::kInlinePut, 0, 0, 8, UINT64_MAX - 3}, {}}).failure(),
+              HasSubstr("outside window 0"));
+  EXPECT_THAT(LoneRxChannel({{Kind::kRts, 200, 0, 8, 0}}).failure(), HasSubstr("window 200 is not registered"));
+  EXPECT_THAT(LoneRxChannel({{Kind::kInlinePut, 0, 0, 17, 0}, {}}).failure(), HasSubstr("malformed"));
+  EXPECT_THAT(LoneRxChannel({{Kind::kInlinePut, 0, 0, 16, 0}, {}}, true).failure(), HasSubstr("malformed"));
+  EXPECT_THAT(LoneRxChannel({{Kind::kSignal, 0, trigger::kWordsForRank, 0, 1}}).failure(), HasSubstr("malformed"));
+  EXPECT_THAT(LoneRxChannel({{Kind::kEager, 0, WireRecord::kEndsCall, 17, 0}, {}}).failure(), HasSubstr("malformed"));
 
-  LoneInbox cutShort({{Kind::kNotice, 0, 0, 64, 0}});
+  LoneRxChannel cutShort({{Kind::kRts, 0, 0, 64, 0}});
   cutShort.network.payloadBytes = 63;
   EXPECT_THAT(cutShort.failure(), HasSubstr("malformed"));
 }

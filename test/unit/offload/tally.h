@@ -8,14 +8,14 @@
 
 namespace braid::offload {
 
-struct Tally {
+struct TriggerTally {
   uint64_t wrong = 0;  // lost, repeated, out of order or left over
   uint64_t timesFull = 0;
 };
 
 // It lets the FIFO fill each time that it has taken `fillEvery` more.
-inline Tally consume(TriggerQueue& queue, uint64_t producers, uint64_t each, uint64_t fillEvery) {
-  Tally tally;
+inline TriggerTally consume(TriggerQueue& queue, uint64_t producers, uint64_t each, uint64_t fillEvery) {
+  TriggerTally tally;
   std::vector<uint64_t> next(producers);
   for (uint64_t taken = 0; taken < producers * each; ++taken) {
     if (taken % fillEvery == 0 && taken + queue.capacity() <= producers * each) {

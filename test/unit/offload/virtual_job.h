@@ -5,23 +5,23 @@
 
 #include "cli/bench/stress.h"
 #include "cluster.h"
+#include "collectives/offload/copy_engine.h"
 #include "collectives/offload/engine.h"
-#include "collectives/offload/host_mover.h"
 #include "engine_host.h"
 
 namespace braid::offload {
 
 // The connections go with their plugin.
-class VirtualNetwork final : public Network {
+class FabricNetwork final : public OffloadNetwork {
  public:
-  explicit VirtualNetwork(fabric::Plugin& plugin) : plugin_(plugin) {}
+  explicit FabricNetwork(fabric::Plugin& plugin) : plugin_(plugin) {}
 
   void* listen(int /*peer*/, Handle& handle) override { return plugin_.listen(0, handle); }
   void* connect(int /*peer*/, Handle& handle) override { return plugin_.connect(0, handle); }
   void* accept(void* listener) override { return plugin_.accept(listener); }
   void closeListener(void* /*listener*/) noexcept override {}
   void close(void* /*connection*/, bool /*sends*/) noexcept override {}
-  void* registerMemory(void* connection, const Region& region) override {
+  void* registerMemory(void* connection, const BufferRange& region) override {
     return plugin_.registerMemory(connection, {region.data, region.bytes});
   }
   void deregisterMemory(void* /*connection*/, void* /*registration*/) noexcept override {}
@@ -57,11 +57,11 @@ class VirtualJob {
   struct Rank {
     Rank(fabric::Plugin& plugin, int ranks) : network(plugin), mesh(network, ranks) {}
 
-    VirtualNetwork network;
+    FabricNetwork network;
     Mesh mesh;
-    HostMover mover;
+    HostCopyEngine copyEngine;
     uint64_t fault = 0;
-    std::unique_ptr<Engine> engine;
+    std::unique_ptr<OffloadEngine> engine;
   };
 
   explicit VirtualJob(const JobOptions& options)
@@ -71,12 +71,13 @@ class VirtualJob {
     for (int rank = 0; rank < options.ranks; ++rank) ranks.emplace_back(cluster.plugin(rank), options.ranks);
     connect();
     for (int rank = 0; rank < options.ranks; ++rank) {
-      const Layout layout{rank, options.ranks, options.workers, options.slotBytes, options.timeout};
-      const Region planes{pages_.take(layout.planeBytes()), layout.planeBytes()};
+      const EngineLayout layout{rank, options.ranks, options.workers, options.slotBytes, options.timeout};
+      const BufferRange planes{pages_.take(layout.planeBytes()), layout.planeBytes()};
       Rank& own = ranks[rank];
-      own.engine = std::make_unique<Engine>(
-          layout, clock_, own.mesh, own.mover, log_,
-          Engine::Memory{pages_, &own.fault, planes, std::vector<Extent>(options.ranks, {planes.bytes, false})});
+      own.engine = std::make_unique<OffloadEngine>(
+          layout, clock_, own.mesh, own.copyEngine, log_,
+          OffloadEngine::Memory{pages_, &own.fault, planes,
+                                std::vector<WindowExtent>(options.ranks, {planes.bytes, false})});
     }
   }
 
@@ -86,7 +87,7 @@ class VirtualJob {
     for (Rank& rank : ranks) {
       windows.emplace_back(pages_.takeFor<uint64_t>(bytes / sizeof(uint64_t)), bytes / sizeof(uint64_t));
       rank.engine->windows().add(0, {std::as_writable_bytes(windows.back()).data(), bytes},
-                                 std::vector<Extent>(ranks.size(), {bytes, false}));
+                                 std::vector<WindowExtent>(ranks.size(), {bytes, false}));
     }
     return windows;
   }
@@ -97,7 +98,7 @@ class VirtualJob {
   void sweep(const std::function<void(int rank)>& afterwards = [](int /*rank*/) {}) {
     cluster.sweep([&](int rank) {
       cluster.step(rank);
-      Engine& engine = *ranks[rank].engine;
+      OffloadEngine& engine = *ranks[rank].engine;
       for (int worker = 0; worker < engine.layout().workers; ++worker) engine.worker(worker).step();
       afterwards(rank);
     });
@@ -127,14 +128,14 @@ class VirtualJob {
     uint64_t wrongBytes = 0;
     const auto visit = [&](int rank) {
       Caller& caller = callers[rank];
-      if (caller.inCall && ranks[rank].mover.isIdle()) {
+      if (caller.inCall && ranks[rank].copyEngine.isIdle()) {
         for (int peer = 0; peer < cluster.size(); ++peer) wrongBytes += caller.stress.check(peer).bytes;
         caller.inCall = false;
         caller.readyAt = cluster.now() + caller.stress.delayBefore(++caller.ended);
       }
       if (caller.inCall || caller.ended == calls || cluster.now() < caller.readyAt) return;
       if (rank == 0 && beforeCallOfRank0) beforeCallOfRank0(caller.ended);
-      ranks[rank].mover.begin(caller.stress.prepare(caller.ended));
+      ranks[rank].copyEngine.begin(caller.stress.prepare(caller.ended));
       caller.inCall = true;
     };
     while (std::ranges::min_element(callers, {}, &Caller::ended)->ended < calls) sweep(visit);
@@ -143,7 +144,7 @@ class VirtualJob {
 
   // True if these ranks' calls all end within a second.
   bool finish(std::initializer_list<int> callers) {
-    const auto isIdle = [&](int rank) { return ranks[rank].mover.isIdle(); };
+    const auto isIdle = [&](int rank) { return ranks[rank].copyEngine.isIdle(); };
     for (const auto end = cluster.now() + std::chrono::seconds(1); cluster.now() < end; sweep()) {
       if (std::ranges::all_of(callers, isIdle)) return true;
     }
@@ -170,9 +171,9 @@ class VirtualJob {
   }
 
   void connect() {
-    std::vector<std::vector<Network::Handle>> handles(ranks.size());
+    std::vector<std::vector<OffloadNetwork::Handle>> handles(ranks.size());
     for (Rank& listener : ranks) {
-      const std::vector<Network::Handle> offered = listener.mesh.listen();
+      const std::vector<OffloadNetwork::Handle> offered = listener.mesh.listen();
       for (size_t rank = 0; rank < ranks.size(); ++rank) handles[rank].push_back(offered[rank]);
     }
     for (bool missing = true; std::exchange(missing, false);) {

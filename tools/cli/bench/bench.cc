@@ -163,7 +163,7 @@ SizeResult measure(const BenchOptions& options, Coordinator& coordinator, const 
   SizeResult result{peerBytes, plan.chunkBytes, plan.messagesSent(), 0, 0, static_cast<uint64_t>(options.iterations)};
   if (report.schedule) result.chunkBytes = options.chunkBytes;
   if (report.offload) {
-    const offload::Layout layout = OffloadExchanger::layoutFor(0, coordinator.size());
+    const offload::EngineLayout layout = OffloadExchanger::layoutFor(0, coordinator.size());
     result.chunkBytes = layout.slotBytes;
     result.messages = (coordinator.size() - 1) * layout.passesFor(peerBytes);
   }

@@ -11,9 +11,9 @@ const driver::NetClient& requireNewest(const driver::NetClient& plugin) {
 
 }  // namespace
 
-offload::Layout OffloadExchanger::layoutFor(int rank, int ranks) {
+offload::EngineLayout OffloadExchanger::layoutFor(int rank, int ranks) {
   const Environment environment = Environment::ofProcess();
-  return offload::Layout::of(rank, ranks, Settings::readForTuner(environment), environment);
+  return offload::EngineLayout::of(rank, ranks, Settings::readForTuner(environment), environment);
 }
 
 OffloadExchanger::OffloadExchanger(const BenchOptions& options, const driver::NetClient& plugin,
@@ -28,7 +28,7 @@ void OffloadExchanger::connect(std::span<std::byte> sendBuffer, std::span<std::b
   sendBuffer_ = sendBuffer;
   receiveBuffer_ = receiveBuffer;
   coordinator_.announce("listening");
-  std::vector<offload::Network::Handle> handles = mesh_.listen();
+  std::vector<offload::OffloadNetwork::Handle> handles = mesh_.listen();
   Handles own;
   for (const auto& handle : handles) own.emplace_back(reinterpret_cast<const char*>(handle.data()), handle.size());
   const auto theirs = decode<Handles>(coordinator_.step(encode(own)));
@@ -42,27 +42,27 @@ void OffloadExchanger::connect(std::span<std::byte> sendBuffer, std::span<std::b
     coordinator_.heartbeat(std::exchange(last, *missing) != *missing,
                            [&] { return text("connecting with rank {}", last); });
   }
-  const offload::Region planes{pages_.take(layout_.planeBytes()), layout_.planeBytes()};
-  const std::vector<offload::Extent> extents(layout_.ranks, {planes.bytes, false});
-  engine_ = std::make_unique<offload::Engine>(layout_, clock_, mesh_, mover_, log_,
-                                              offload::Engine::Memory{pages_, &fault_, planes, extents});
-  crew_ = std::make_unique<offload::Crew>(
+  const offload::BufferRange planes{pages_.take(layout_.planeBytes()), layout_.planeBytes()};
+  const std::vector<offload::WindowExtent> extents(layout_.ranks, {planes.bytes, false});
+  engine_ = std::make_unique<offload::OffloadEngine>(layout_, clock_, mesh_, copyEngine_, log_,
+                                                     offload::OffloadEngine::Memory{pages_, &fault_, planes, extents});
+  proxy_ = std::make_unique<offload::ProxyThreads>(
       *engine_, network_, [] { return false; }, [](const Error& /*error*/) {});
   connectTime_ = Clock::now() - start;
 }
 
-void OffloadExchanger::run(const offload::Call& call) {
+void OffloadExchanger::run(const offload::OffloadCall& call) {
   const auto start = Clock::now();
-  mover_.begin(call);
-  crew_->wake();
-  for (uint64_t copies = 0; !mover_.isIdle(); coordinator_.idle()) {
+  copyEngine_.begin(call);
+  proxy_->wake();
+  for (uint64_t copies = 0; !copyEngine_.isIdle(); coordinator_.idle()) {
     engine_->throwIfFailed();
-    coordinator_.heartbeat(std::exchange(copies, mover_.copies()) != mover_.copies(),
+    coordinator_.heartbeat(std::exchange(copies, copyEngine_.copies()) != copyEngine_.copies(),
                            [] { return "in an offloaded all-to-all"; });
   }
   coordinator_.heartbeat(true, [] { return "between offloaded all-to-alls"; });
   waited_ += Clock::now() - start;
-  for (const offload::Message& message : call.messages) {
+  for (const offload::P2pMessage& message : call.messages) {
     if (message.sends && message.peer != layout_.rank) messagesSent_ += layout_.passesFor(message.bytes);
   }
 }
@@ -91,7 +91,7 @@ std::vector<int64_t> OffloadExchanger::takeWaits() {
 
 void OffloadExchanger::close() {
   coordinator_.announce("closing its connections");
-  crew_.reset();
+  proxy_.reset();
   engine_->throwIfFailed();
   engine_.reset();
 }

@@ -3,8 +3,8 @@
 
 #include "cli/bench/coordinator_client.h"
 #include "cli/bench/exchanger.h"
-#include "collectives/offload/crew.h"
-#include "collectives/offload/host_mover.h"
+#include "collectives/offload/copy_engine.h"
+#include "collectives/offload/proxy_threads.h"
 #include "common/net_client.h"
 
 namespace braid::bench {
@@ -13,7 +13,7 @@ namespace braid::bench {
 class OffloadExchanger final : public Exchanger {
  public:
   // From the BRAID_OFFLOAD_* variables. Throws on a bad one.
-  static offload::Layout layoutFor(int rank, int ranks);
+  static offload::EngineLayout layoutFor(int rank, int ranks);
 
   OffloadExchanger(const BenchOptions& options, const driver::NetClient& plugin, CoordinatorClient& coordinator,
                    int rank, int ranks);
@@ -26,22 +26,22 @@ class OffloadExchanger final : public Exchanger {
   // Only the plugin knows.
   std::vector<RailTraffic> bytesByDevice() const override { return {}; }
 
-  void run(const offload::Call& call);
+  void run(const offload::OffloadCall& call);
 
  private:
   const BenchOptions& options_;
   CoordinatorClient& coordinator_;
-  const offload::Layout layout_;
+  const offload::EngineLayout layout_;
   const SteadyClock clock_{};
   uint64_t fault_ = 0;
   offload::HostPages pages_;
-  offload::HostMover mover_;
+  offload::HostCopyEngine copyEngine_;
   offload::PluginNetwork network_;
   offload::Mesh mesh_;
-  offload::Call call_;
+  offload::OffloadCall call_;
   Log log_{[](Severity, const std::string&) {}};  // --timeout reports a call that waits
-  std::unique_ptr<offload::Engine> engine_;
-  std::unique_ptr<offload::Crew> crew_;
+  std::unique_ptr<offload::OffloadEngine> engine_;
+  std::unique_ptr<offload::ProxyThreads> proxy_;
   std::span<std::byte> sendBuffer_;
   std::span<std::byte> receiveBuffer_;
   Clock::duration waited_{};

@@ -60,7 +60,7 @@ size_t bufferBytes(const BenchOptions& options, int ranks) {
 size_t bufferBytes(const BenchOptions& options, const LoadedSchedule& schedule, int rank) {
   size_t bytes = 1;
   for (const size_t peerBytes : schedule.sweep(options)) {
-    const ScheduleRun part(options, schedule.routines[rank], peerBytes);
+    const ScheduleRun part(options, schedule.rankPlans[rank], peerBytes);
     for (const Burst& burst : makeBursts(options, schedule.geometry().ranks, peerBytes)) {
       bytes = std::max(bytes, part.bytesFor(burst.iterations));
     }
@@ -189,7 +189,7 @@ class BenchRank {
   }
 
   uint64_t scheduleBurst(const Burst& burst, size_t peerBytes) {
-    const ScheduleRun part(options_, schedule_->routines[rank_], peerBytes);
+    const ScheduleRun part(options_, schedule_->rankPlans[rank_], peerBytes);
     const std::span<std::byte> memory = sendBuffer_.bytes();
     const OnArrival onArrival = [&](const CompletedReceive& arrival) { noteProgress(arrival); };
     for (int slot = 0; slot < burst.iterations; ++slot) {

@@ -4,8 +4,8 @@
 #include "cli/bench/options.h"
 #include "cli/bench/pattern.h"
 #include "cli/bench/proxy_exchanger.h"
+#include "collectives/schedule/execution_plan.h"
 #include "collectives/schedule/executor.h"
-#include "collectives/schedule/routine.h"
 
 namespace braid::bench {
 
@@ -14,7 +14,7 @@ struct LoadedSchedule {
   // `ranks` is 0 if the schedule may decide.
   LoadedSchedule(const std::string& source, int ranks);
 
-  const collective::Geometry& geometry() const { return routines.front(); }
+  const collective::Geometry& geometry() const { return rankPlans.front(); }
   bool isTraffic() const { return geometry().collective == collective::Collective::kTraffic; }
   // The share of a rank's buffer that crosses the network, as nccl-tests counts it.
   double busShare() const;
@@ -23,14 +23,14 @@ struct LoadedSchedule {
 
   std::string name;
   uint64_t digest;
-  std::vector<collective::Routine> routines;
+  std::vector<collective::ExecutionPlan> rankPlans;
 };
 
 // One rank's part at one size. The scratch lies at the start of the memory. Each iteration of a burst then has a slot
 // for its input and output.
 class ScheduleRun {
  public:
-  ScheduleRun(const BenchOptions& options, const collective::Routine& routine, size_t peerBytes);
+  ScheduleRun(const BenchOptions& options, const collective::ExecutionPlan& rankPlan, size_t peerBytes);
 
   size_t bytesFor(int slots) const { return scratchBytes_ + slots * (inputBytes_ + outputBytes_); }
 
@@ -45,7 +45,7 @@ class ScheduleRun {
   std::vector<std::byte> expected(uint64_t iteration) const;
 
   const BenchOptions& options_;
-  const collective::Routine& routine_;
+  const collective::ExecutionPlan& rankPlan_;
   size_t peerBytes_;
   size_t blockBytes_ = 0;
   size_t inputBytes_ = 0;

@@ -37,7 +37,7 @@ size_t Stress::bytesOf(int source, int target) const {
   return dice % 4 == 0 ? 0 : dice % 4 == 1 ? limit : dice / 4 % (limit + 1);
 }
 
-const offload::Call& Stress::prepare(uint64_t number) {
+const offload::OffloadCall& Stress::prepare(uint64_t number) {
   number_ = number;
   call_.messages.clear();
   for (int peer = 0; peer < std::ssize(sent_); ++peer) {

@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "cli/bench/pattern.h"
-#include "collectives/offload/mover.h"
+#include "collectives/offload/copy_engine.h"
 
 namespace braid::bench {
 
@@ -15,7 +15,7 @@ class Stress {
 
   // How long this rank waits before it makes the call.
   std::chrono::microseconds delayBefore(uint64_t number) const;
-  const offload::Call& prepare(uint64_t number);
+  const offload::OffloadCall& prepare(uint64_t number);
   // Of the last call's block from `peer`, and the bytes just after it.
   DataPattern::Mismatch check(int peer) const;
 
@@ -27,7 +27,7 @@ class Stress {
   uint64_t number_ = 0;
   std::vector<std::vector<uint64_t>> sent_;  // by peer
   std::vector<std::vector<uint64_t>> received_;
-  offload::Call call_;
+  offload::OffloadCall call_;
 };
 
 }  // namespace braid::bench

@@ -13,14 +13,14 @@ LibraryChoice explainLibrary(const Environment& environment, const Explanation& 
                  : explanation.query.nodes ? rank * explanation.layout.domains / ranks
                                            : rank / explanation.layout.most;
   }
-  collective::Registry registry = policy.makeRegistry(collective::Partitions(keys), 0);
+  collective::AlgorithmRegistry registry = policy.makeRegistry(collective::Partitions(keys), 0);
   const collective::Selector selector(policy, registry);
 
-  const collective::Selection selection = selector.select(explanation.query.bytes);
+  const collective::AlgorithmChoice selection = selector.select(explanation.query.bytes);
   LibraryChoice choice{std::string(selection.name()), std::string(selection.reason)};
   for (const auto& [algorithm, model] : selector.candidates()) {
     LibraryChoice::Option& option = choice.options.emplace_back();
-    option.name = collective::Selection{algorithm}.name();
+    option.name = collective::AlgorithmChoice{algorithm}.name();
     if (model) option.estimate = model->estimate(explanation.query.bytes);
   }
   return choice;

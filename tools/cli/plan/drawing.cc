@@ -19,16 +19,16 @@ constexpr double kPageWidth = 960;
 // What each sender has for each receiver, in chunks.
 using Round = std::map<std::pair<int, int>, uint64_t>;
 
-std::string lineOf(const Routine& routine, const Stage& stage) {
-  const auto what = [&](Place place, uint64_t count) {
-    return routine.collective == Collective::kTraffic ? text("{} bytes", count) : describeChunks(place, count);
+std::string lineOf(const ExecutionPlan& rankPlan, const Stage& stage) {
+  const auto what = [&](ChunkAddress place, uint64_t count) {
+    return rankPlan.collective == Collective::kTraffic ? text("{} bytes", count) : describeChunks(place, count);
   };
   std::string line;
-  for (const Move& move : stage.moves) {
+  for (const LocalMove& move : stage.moves) {
     appendItem(line, text("{} {} {}", what(move.to, move.count), move.sums ? "+=" : "=", what(move.from, move.count)));
   }
   for (const bool sends : {true, false}) {
-    for (const Transfer& transfer : stage.transfers) {
+    for (const PeerTransfer& transfer : stage.transfers) {
       if (transfer.sends != sends) continue;
       appendItem(line, text("{} {} {}", what(transfer.place, transfer.count), sends ? "->" : "<-", transfer.peer));
     }
@@ -36,18 +36,18 @@ std::string lineOf(const Routine& routine, const Stage& stage) {
   return line;
 }
 
-std::map<uint32_t, Round> roundsOf(std::span<const Routine> routines) {
+std::map<uint32_t, Round> roundsOf(std::span<const ExecutionPlan> rankPlans) {
   std::map<uint32_t, Round> rounds;
   size_t cells = 0;
-  for (const Routine& routine : routines) {
-    for (const Stage& stage : routine.stages) {
-      for (const Transfer& transfer : stage.transfers) {
-        if (!transfer.sends && routines.size() > 1) continue;
+  for (const ExecutionPlan& rankPlan : rankPlans) {
+    for (const Stage& stage : rankPlan.stages) {
+      for (const PeerTransfer& transfer : stage.transfers) {
+        if (!transfer.sends && rankPlans.size() > 1) continue;
         if (++cells > kMostCells) {
           throw Error(Fault::kUsage, "a picture holds at most {} messages; give --rank, or leave out -o", kMostCells);
         }
         const auto pair =
-            transfer.sends ? std::pair(routine.rank, transfer.peer) : std::pair(transfer.peer, routine.rank);
+            transfer.sends ? std::pair(rankPlan.rank, transfer.peer) : std::pair(transfer.peer, rankPlan.rank);
         rounds[stage.round][pair] += transfer.count;
       }
     }
@@ -90,11 +90,11 @@ std::string summaryOf(const Schedule& schedule) {
   return text("{}, {}", summary, counted(schedule.steps.size(), "step"));
 }
 
-std::string drawText(const Schedule& schedule, std::span<const Routine> routines) {
+std::string drawText(const Schedule& schedule, std::span<const ExecutionPlan> rankPlans) {
   std::map<uint32_t, std::string> rounds;
-  for (const Routine& routine : routines) {
-    for (const Stage& stage : routine.stages) {
-      rounds[stage.round] += text("  rank {:<4} {}\n", routine.rank, lineOf(routine, stage));
+  for (const ExecutionPlan& rankPlan : rankPlans) {
+    for (const Stage& stage : rankPlan.stages) {
+      rounds[stage.round] += text("  rank {:<4} {}\n", rankPlan.rank, lineOf(rankPlan, stage));
     }
   }
   std::string page = summaryOf(schedule) + "\n";
@@ -103,8 +103,8 @@ std::string drawText(const Schedule& schedule, std::span<const Routine> routines
   return page;
 }
 
-std::string drawSvg(const Schedule& schedule, std::span<const Routine> routines) {
-  const std::map<uint32_t, Round> rounds = roundsOf(routines);
+std::string drawSvg(const Schedule& schedule, std::span<const ExecutionPlan> rankPlans) {
+  const std::map<uint32_t, Round> rounds = roundsOf(rankPlans);
   uint64_t largest = 1;
   for (const auto& [number, round] : rounds) {
     for (const auto& [pair, count] : round) largest = std::max(largest, count);

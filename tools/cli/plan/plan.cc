@@ -72,15 +72,15 @@ int check(const ScheduleSource& source, bool json) {
 
 int show(const ScheduleSource& source, std::optional<int> rank, const std::string& svgPath) {
   const CheckedSchedule checked = CheckedSchedule::from(source);
-  std::vector<Routine> routines = lower(checked.schedule, checked.order);
+  std::vector<ExecutionPlan> rankPlans = lower(checked.schedule, checked.order);
   if (rank >= checked.schedule.ranks) {
     throw Error(Fault::kUsage, "--rank is {}, but the ranks are 0 to {}; lower it", *rank, checked.schedule.ranks - 1);
   }
-  if (rank) routines = {routines[*rank]};
+  if (rank) rankPlans = {rankPlans[*rank]};
   if (svgPath.empty()) {
-    print(drawText(checked.schedule, routines));
+    print(drawText(checked.schedule, rankPlans));
   } else {
-    OutputFile(svgPath).write(drawSvg(checked.schedule, routines));
+    OutputFile(svgPath).write(drawSvg(checked.schedule, rankPlans));
   }
   return 0;
 }

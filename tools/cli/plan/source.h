@@ -1,7 +1,7 @@
 // The schedule that a command line names: a file, or a built-in one for so many ranks.
 #pragma once
 
-#include "collectives/schedule/order.h"
+#include "collectives/schedule/checker.h"
 
 namespace braid::plan {
 
@@ -16,7 +16,7 @@ struct CheckedSchedule {
   static CheckedSchedule from(const ScheduleSource& source);
 
   collective::Schedule schedule;
-  collective::Order order;
+  collective::StepOrder order;
 };
 
 inline constexpr std::string_view kTrafficNotice =

@@ -1,4 +1,4 @@
-#include "collectives/runtime/roll_call.h"
+#include "collectives/runtime/bootstrap.h"
 
 #include <algorithm>
 
@@ -18,14 +18,14 @@ uint64_t hostKey(const Environment& environment) {
 
 }  // namespace
 
-std::optional<int> firstToDiffer(const std::vector<Answer>& answers) {
+std::optional<int> firstToDiffer(const std::vector<RankAnswer>& answers) {
   const auto other =
-      std::ranges::find_if(answers, [&](const Answer& answer) { return answer.value != answers[0].value; });
+      std::ranges::find_if(answers, [&](const RankAnswer& answer) { return answer.value != answers[0].value; });
   return other == answers.end() ? std::nullopt : std::optional<int>(other - answers.begin());
 }
 
 // The buffer is in host memory, so that ranks can agree even when a GPU is full.
-RollCall::RollCall(const NcclCalls& nccl, const Cuda& cuda, const Environment& environment, bool hasPlugin)
+Bootstrap::Bootstrap(const NcclCalls& nccl, const Cuda& cuda, const Environment& environment, bool hasPlugin)
     : nccl_(nccl),
       stream_(cuda),
       pinned_(cuda),
@@ -34,15 +34,15 @@ RollCall::RollCall(const NcclCalls& nccl, const Cuda& cuda, const Environment& e
   fillRandom(std::as_writable_bytes(std::span(&own_.nonce, 1)));
 }
 
-void RollCall::gather(std::span<std::byte> all) {
+void Bootstrap::gather(std::span<std::byte> all) {
   std::ranges::copy(all, buffer_);
   nccl_.allGatherInPlace(buffer_, all.size() / ranks(), stream_.get());
   stream_.await("wait for the other ranks");
   std::copy_n(buffer_, all.size(), all.begin());
 }
 
-void RollCall::connectPairs() {
-  std::vector<Message> messages;
+void Bootstrap::connectPairs() {
+  std::vector<P2pMessage> messages;
   for (int peer = 0; peer < ranks(); ++peer) {
     if (peer != rank()) messages.insert(messages.end(), {{true, peer, buffer_, 0}, {false, peer, buffer_, 0}});
   }
@@ -50,9 +50,9 @@ void RollCall::connectPairs() {
   stream_.await("wait for the other ranks");
 }
 
-std::vector<Answer> RollCall::agree(const std::function<uint64_t()>& prepare) {
-  std::vector<Answer> answers(ranks(), {.mark = 0});
-  Answer& own = answers[rank()] = own_;
+std::vector<RankAnswer> Bootstrap::agree(const std::function<uint64_t()>& prepare) {
+  std::vector<RankAnswer> answers(ranks(), {.mark = 0});
+  RankAnswer& own = answers[rank()] = own_;
   std::optional<Error> failure;
   try {
     own.value = prepare();
@@ -62,19 +62,20 @@ std::vector<Answer> RollCall::agree(const std::function<uint64_t()>& prepare) {
   }
   gather(std::as_writable_bytes(std::span(answers)));
 
-  const auto absent = std::ranges::find_if(answers, [](const Answer& answer) { return answer.mark != Answer::kMark; });
+  const auto absent =
+      std::ranges::find_if(answers, [](const RankAnswer& answer) { return answer.mark != RankAnswer::kMark; });
   if (absent != answers.end()) {
     throw Error(Fault::kUsage, "rank {} did not answer; start all ranks with one Braid and the same settings",
                 absent - answers.begin());
   }
   if (failure) throw *failure;
-  const auto failed = std::ranges::find(answers, 1, &Answer::failed);
+  const auto failed = std::ranges::find(answers, 1, &RankAnswer::failed);
   if (failed == answers.end()) return answers;
   throw Error(Fault::kRemote, "rank {} failed; its own message gives the cause", failed - answers.begin());
 }
 
 // By all-gathers, which make NCCL open no connection for each pair. A few targets at a time bound the memory.
-void RollCall::trade(std::span<std::byte> shares) {
+void Bootstrap::exchange(std::span<std::byte> shares) {
   const size_t share = shares.size() / ranks();
   const int targetsAtOnce = static_cast<int>(kMostBytesEach / share);
   const std::vector<std::byte> offered(shares.begin(), shares.end());

@@ -4,8 +4,8 @@
 // part may go away while this rank still waits for others.
 #pragma once
 
-#include "collectives/offload/inbox.h"
-#include "collectives/offload/outbox.h"
+#include "collectives/offload/rx_channel.h"
+#include "collectives/offload/tx_channel.h"
 #include "common/error.h"
 
 namespace braid::offload {
@@ -18,39 +18,39 @@ enum Word : uint16_t {
   kSizeWords = kTokenWords + 2  // and the size of the whole block
 };
 
-class Channel {
+class PeerChannel {
  public:
-  Channel(const Mesh& mesh, const Windows& windows, Pages& pages, uint64_t* signals, int rank, int peer)
+  PeerChannel(const Mesh& mesh, const WindowTable& windows, PageAllocator& pages, uint64_t* signals, int rank, int peer)
       : peer_(peer),
         out_(mesh, windows, pages, rank, peer),
         in_(mesh, windows, pages, signals + peer * trigger::kWordsForRank, rank, peer) {}
 
   int peer() const { return peer_; }
   uint64_t word(size_t index) const { return in_.word(index); }
-  const Inbox::Eager* nextEager() const { return in_.nextEager(); }
+  const RxChannel::Eager* nextEager() const { return in_.nextEager(); }
   void popEager() { in_.popEager(); }
   bool hasPayloads() const { return (!sendFailure_ && out_.hasPayloads()) || (!receiveFailure_ && in_.hasPayloads()); }
 
   // Null while there is no room for such a put, and once nothing more can be sent.
-  Outbox* outbox(size_t bytes = 0) { return isOpen() && out_.hasRoom(bytes) ? &out_ : nullptr; }
-  bool isOpen() const { return !saidGoodbye_ && !sendFailure_; }
-  Outbox::Mark mark() const { return out_.mark(); }
-  bool isQuiet(Outbox::Mark upTo) const { return out_.isQuiet(upTo); }
+  TxChannel* tx(size_t bytes = 0) { return isOpen() && out_.hasRoom(bytes) ? &out_ : nullptr; }
+  bool isOpen() const { return !sentFin_ && !sendFailure_; }
+  TxChannel::Mark mark() const { return out_.mark(); }
+  bool isQuiet(TxChannel::Mark upTo) const { return out_.isQuiet(upTo); }
 
   bool send() {
-    if (Outbox* const room = leaving_ || in_.peerHasLeft() ? outbox() : nullptr) {
-      beforeGoodbye_ = room->mark();
-      room->sayGoodbye();
-      saidGoodbye_ = true;
+    if (TxChannel* const room = leaving_ || in_.peerHasLeft() ? tx() : nullptr) {
+      beforeFin_ = room->mark();
+      room->sendFin();
+      sentFin_ = true;
     }
     return attempt(out_, sendFailure_);
   }
   bool receive(size_t mostCallsHeld) { return attempt(in_, receiveFailure_, mostCallsHeld); }
 
-  // A goodbye is answered, so neither end closes while the other still sends.
+  // A FIN is answered, so neither end closes while the other still sends.
   void leave() { leaving_ = true; }
-  bool hasParted() const { return sendFailure_ || receiveFailure_ || (in_.peerHasLeft() && saidGoodbye_ && isIdle()); }
-  bool hasPutsInFlight() const { return !hasParted() && !isQuiet(saidGoodbye_ ? beforeGoodbye_ : mark()); }
+  bool isClosed() const { return sendFailure_ || receiveFailure_ || (in_.peerHasLeft() && sentFin_ && isIdle()); }
+  bool hasPutsInFlight() const { return !isClosed() && !isQuiet(sentFin_ ? beforeFin_ : mark()); }
   bool isIdle() const { return sendFailure_ || isQuiet(mark()); }
 
   // For a caller that waits for the one or the other.
@@ -74,13 +74,13 @@ class Channel {
   }
 
   int peer_;
-  Outbox out_;
-  Inbox in_;
+  TxChannel out_;
+  RxChannel in_;
   std::optional<Error> sendFailure_;
   std::optional<Error> receiveFailure_;
   bool leaving_ = false;
-  bool saidGoodbye_ = false;
-  Outbox::Mark beforeGoodbye_;
+  bool sentFin_ = false;
+  TxChannel::Mark beforeFin_;
 };
 
 }  // namespace braid::offload

@@ -3,46 +3,46 @@
 
 #include <deque>
 
+#include "collectives/offload/copy_engine.h"
 #include "collectives/offload/layout.h"
-#include "collectives/offload/mover.h"
-#include "collectives/runtime/gpu_memory.h"
+#include "collectives/runtime/cuda.h"
 #include "collectives/runtime/kernels.h"
 #include "common/brief_lock.h"
 
 namespace braid::collective {
 
-class Servant final : public offload::Mover {
+class KernelCopyEngine final : public offload::CopyEngine {
  public:
-  Servant(const Cuda& cuda, const Kernels& kernels, PinnedPages& pinned, const offload::Layout& layout);
-  Servant(const Servant&) = delete;
-  Servant& operator=(const Servant&) = delete;
+  KernelCopyEngine(const Cuda& cuda, const Kernels& kernels, PinnedPages& pinned, const offload::EngineLayout& layout);
+  KernelCopyEngine(const KernelCopyEngine&) = delete;
+  KernelCopyEngine& operator=(const KernelCopyEngine&) = delete;
 
-  uint64_t* fault() const { return &board_->fault; }
+  uint64_t* fault() const { return &control_->fault; }
 
   // For the caller's thread, which sees to it that calls run one at a time. `wake` is called before the kernel can
   // start, since a launch may block until it ends.
-  void launch(offload::Call call, offload::Slots slots, cu::Stream stream, const std::function<void()>& wake);
+  void launch(offload::OffloadCall call, offload::Slots slots, cu::Stream stream, const std::function<void()>& wake);
 
-  Outlook outlook() const override;
-  const offload::Call* call(uint64_t number) override;
-  Ticket copy(std::byte* to, const std::byte* from, size_t bytes) override;
-  bool finished(Ticket ticket) override;
+  NextCall nextCall() const override;
+  const offload::OffloadCall* call(uint64_t number) override;
+  CopyTicket copy(std::byte* to, const std::byte* from, size_t bytes) override;
+  bool finished(CopyTicket ticket) override;
   void endCall() override;
 
  private:
-  struct Launch : offload::Call {
+  struct Launch : offload::OffloadCall {
     bool captured;
   };
 
-  Orders ordersFor(Launch& launch, offload::Slots slots) const;
-  const Launch* ringing() const;
+  ServeArguments argumentsFor(Launch& launch, offload::Slots slots) const;
+  const Launch* runningLaunch() const;
 
   const Cuda& cuda_;
   const Kernels& kernels_;
-  const offload::Layout layout_;
-  Board* const board_;
+  const offload::EngineLayout layout_;
+  ControlBlock* const control_;
   const uint64_t shift_;
-  Command* const ring_;
+  CopyCommand* const ring_;
 
   // The calls on streams, of which those before `streamedEnded_` can go. A graph owns its own.
   std::deque<std::shared_ptr<Launch>> streamed_;

@@ -1,4 +1,4 @@
-#include "collectives/runtime/attachment.h"
+#include "collectives/runtime/comm_state.h"
 
 #include <utility>
 
@@ -6,34 +6,34 @@
 
 namespace braid::collective {
 
-Attachment::Attachment(ncclComm* comm, bool mixesGraphs)
+CommState::CommState(ncclComm* comm, bool mixesGraphs)
     : nccl_(comm, aborted_), cuda_(Cuda::get()), context_(cuda_, nccl_.device()) {
   const gpu::InContext current = inContext();
   order_.emplace(cuda_, mixesGraphs);
 }
 
-Attachment::~Attachment() {
+CommState::~CommState() {
   const gpu::InContext current = inContext();
   order_.reset();
 }
 
-void Attachment::leaveOnceLaunched(std::vector<cu::Stream> streams) {
+void CommState::leaveOnceLaunched(std::vector<cu::Stream> streams) {
   const std::lock_guard lock(mutex_);
   launchingOn_ = std::move(streams);
 }
 
-void Attachment::awaitLaunch() {
+void CommState::awaitLaunch() {
   nccl_.settle(ncclInProgress);
   int state = ncclSuccess;
   asyncError(&state);
 }
 
-void Attachment::awaitAll() const {
+void CommState::awaitAll() const {
   const gpu::InContext current = inContext();
   order_->awaitAll();
 }
 
-int Attachment::asyncError(int* state) {
+int CommState::asyncError(int* state) {
   const std::lock_guard lock(mutex_);
   const int result = nccl_.asyncError(state);
   if (result != ncclSuccess || *state != ncclSuccess) return result;

@@ -1,4 +1,4 @@
-#include "collectives/offload/crew.h"
+#include "collectives/offload/proxy_threads.h"
 
 #include <sched.h>
 
@@ -15,8 +15,8 @@ using namespace std::chrono_literals;
 constexpr Duration kLinger = 1ms;
 constexpr Duration kPause = 200us;  // work with shorter pauses than this is worth the helpers' cores
 constexpr Duration kNap = 100us;
-constexpr Duration kSleep = 50ms;  // a peer's goodbye and an abort wait so long at most
-constexpr Duration kPartingTime = 1s;
+constexpr Duration kSleep = 50ms;  // a peer's FIN and an abort wait so long at most
+constexpr Duration kCloseTime = 1s;
 
 Time now() { return SteadyClock().now(); }
 
@@ -42,14 +42,15 @@ void bindNear(const std::string& pciPath) {
   if (CPU_COUNT(&near) != 0) ::sched_setaffinity(0, sizeof near, &near);
 }
 
-Crew::Crew(Engine& engine, const PluginNetwork& network, std::function<bool()> isAborted, const Report& report)
+ProxyThreads::ProxyThreads(OffloadEngine& engine, const PluginNetwork& network, std::function<bool()> isAborted,
+                           const Report& report)
     : engine_(engine), isAborted_(std::move(isAborted)), helped_(engine.layout().workers) {
   const auto run = [this, &network, report](int index) {
     try {
       const int firstPeer = (engine_.layout().rank + 1 + index) % engine_.layout().ranks;
       bindNear(network.nicFor(firstPeer).pciPath);
       index == 0 ? lead() : help(index);
-      part(engine_.worker(index));
+      drain(engine_.worker(index));
     } catch (const std::exception& caught) {
       const Error error = Error::from(caught);
       const std::lock_guard lock(mutex_);
@@ -60,7 +61,7 @@ Crew::Crew(Engine& engine, const PluginNetwork& network, std::function<bool()> i
     }
     if (++ended_ == engine_.layout().workers && engine_.hasFailed()) engine_.disconnect();
     // After a failure, the kernels wait for the program's abort, as NCCL's do.
-    for (uint64_t wakesSeen = wakes_; index == 0 && !dismissed_; wakesSeen = wakes_) {
+    for (uint64_t wakesSeen = wakes_; index == 0 && !stopping_; wakesSeen = wakes_) {
       goesOn();
       sleep(wakesSeen, kSleep);
     }
@@ -71,26 +72,26 @@ Crew::Crew(Engine& engine, const PluginNetwork& network, std::function<bool()> i
       threads_.push_back(startThread("braid-offload", [=] { run(index); }));
     }
   } catch (...) {
-    dismiss();
+    stop();
     throw;
   }
 }
 
-void Crew::dismiss(Duration patience) {
+void ProxyThreads::stop(Duration patience) {
   patience_ = patience;
-  dismissed_ = true;
+  stopping_ = true;
   wake();
   const std::lock_guard lock(joining_);
   for (std::thread& thread : threads_) thread.join();
   threads_.clear();
 }
 
-bool Crew::goesOn() {
+bool ProxyThreads::goesOn() {
   if (isAborted_()) engine_.abandon();
   return !engine_.hasFailed();
 }
 
-void Crew::wake() {
+void ProxyThreads::wake() {
   {
     const std::lock_guard lock(mutex_);
     ++wakes_;
@@ -98,16 +99,16 @@ void Crew::wake() {
   woken_.notify_all();
 }
 
-void Crew::sleep(uint64_t wakesSeen, Duration most) {
+void ProxyThreads::sleep(uint64_t wakesSeen, Duration most) {
   std::unique_lock lock(mutex_);
   woken_.wait_for(lock, most, [&] { return wakes_ != wakesSeen; });
 }
 
-void Crew::lead() {
+void ProxyThreads::lead() {
   Time busyAt = now();
   Time movedAt = busyAt;
   Time steadySince = busyAt;
-  for (uint64_t wakesSeen = wakes_; goesOn() && !dismissed_; wakesSeen = wakes_) {
+  for (uint64_t wakesSeen = wakes_; goesOn() && !stopping_; wakesSeen = wakes_) {
     bool moved = false;
     bool isIdle = true;
     bool hasBulk = false;
@@ -116,7 +117,7 @@ void Crew::lead() {
         isIdle = false;
         continue;
       }
-      Worker& worker = engine_.worker(index);
+      OffloadWorker& worker = engine_.worker(index);
       moved |= worker.step();
       isIdle &= worker.isIdle();
       hasBulk |= worker.hasBulk();
@@ -124,13 +125,13 @@ void Crew::lead() {
     const Time time = now();
     if (moved && (time - std::exchange(movedAt, time) > kPause || engine_.worker(0).isBesideNccl())) steadySince = time;
     if (hasBulk || (moved && time - steadySince > kPause)) callHelpers();
-    const Mover::Outlook outlook = engine_.mover().outlook();
-    if (moved || outlook == Mover::Outlook::kSoon || !isIdle) busyAt = time;
+    const CopyEngine::NextCall nextCall = engine_.copyEngine().nextCall();
+    if (moved || nextCall == CopyEngine::NextCall::kSoon || !isIdle) busyAt = time;
     if (moved) continue;
     if (time - busyAt < kLinger) {
       std::this_thread::yield();
     } else {
-      sleep(wakesSeen, watching_ || outlook == Mover::Outlook::kAnyTime ? kNap : kSleep);
+      sleep(wakesSeen, watching_ || nextCall == CopyEngine::NextCall::kAnyTime ? kNap : kSleep);
     }
   }
   const std::lock_guard lock(mutex_);
@@ -138,7 +139,7 @@ void Crew::lead() {
   helpersCalled_.notify_all();
 }
 
-void Crew::callHelpers() {
+void ProxyThreads::callHelpers() {
   const std::span helpers = std::span(helped_).subspan(1);
   if (std::ranges::all_of(helpers, [](const std::atomic<bool>& helped) { return helped.load(); })) return;
   leadersCore_ = ::sched_getcpu();
@@ -147,8 +148,8 @@ void Crew::callHelpers() {
   helpersCalled_.notify_all();
 }
 
-void Crew::help(int index) {
-  Worker& worker = engine_.worker(index);
+void ProxyThreads::help(int index) {
+  OffloadWorker& worker = engine_.worker(index);
   cpu_set_t allowed{};
   ::sched_getaffinity(0, sizeof allowed, &allowed);
   for (;; helped_[index] = false) {
@@ -158,7 +159,7 @@ void Crew::help(int index) {
       helpersCalled_.wait(lock, [&] { return helped_[index] || leaderHasEnded_; });
       if (leaderHasEnded_) return;
     }
-    for (Time busyAt = now(); now() - busyAt < kPause && !engine_.hasFailed() && !dismissed_;) {
+    for (Time busyAt = now(); now() - busyAt < kPause && !engine_.hasFailed() && !stopping_;) {
       const bool moved = worker.step();
       if (moved || worker.hasBulk()) busyAt = now();
       if (!moved) std::this_thread::yield();
@@ -166,10 +167,10 @@ void Crew::help(int index) {
   }
 }
 
-// A mere goodbye is not worth a long wait.
-void Crew::part(Worker& worker) {
-  for (Time movedAt = now(); goesOn() && !worker.hasParted();) {
-    if (now() - movedAt > (worker.hasPutsInFlight() ? patience_.load() : kPartingTime)) return;
+// A mere FIN is not worth a long wait.
+void ProxyThreads::drain(OffloadWorker& worker) {
+  for (Time movedAt = now(); goesOn() && !worker.isClosed();) {
+    if (now() - movedAt > (worker.hasPutsInFlight() ? patience_.load() : kCloseTime)) return;
     worker.leave();
     if (worker.step()) {
       movedAt = now();

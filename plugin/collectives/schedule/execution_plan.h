@@ -4,32 +4,32 @@
 // waits for a later round of another, even if a send has to wait for its receive, as NCCL's does.
 #pragma once
 
-#include "collectives/schedule/order.h"
+#include "collectives/schedule/checker.h"
 
 namespace braid::collective {
 
-struct Move {
+struct LocalMove {
   bool sums;
-  Place from;
-  Place to;
+  ChunkAddress from;
+  ChunkAddress to;
   uint64_t count;
 };
 
-struct Transfer {
+struct PeerTransfer {
   bool sends;
   int peer;
-  Place place;
+  ChunkAddress place;
   uint64_t count;
 };
 
 // It has moves or transfers, not both. They may run at once.
 struct Stage {
   uint32_t round;
-  std::vector<Move> moves;
-  std::vector<Transfer> transfers;
+  std::vector<LocalMove> moves;
+  std::vector<PeerTransfer> transfers;
 };
 
-struct Routine : Geometry {
+struct ExecutionPlan : Geometry {
   int rank = 0;
   bool inPlace = false;  // it finds its input in the output, and names no input chunk
   bool writesInput = false;
@@ -39,10 +39,10 @@ struct Routine : Geometry {
   std::vector<Stage> stages;
 };
 
-// Each rank's routine for a checked schedule, with every message in the earliest round that its sender allows.
-std::vector<Routine> lower(const Schedule& schedule, const Order& order);
+// Each rank's plan for a checked schedule, with every message in the earliest round that its sender allows.
+std::vector<ExecutionPlan> lower(const Schedule& schedule, const StepOrder& order);
 
 // The other way: adds to `schedule` steps that wait for one stage after another.
-void appendSteps(Schedule& schedule, const Routine& routine);
+void appendSteps(Schedule& schedule, const ExecutionPlan& plan);
 
 }  // namespace braid::collective

@@ -3,13 +3,13 @@
 
 #include <functional>
 
-#include "collectives/runtime/gpu_memory.h"
+#include "collectives/runtime/cuda.h"
 #include "collectives/runtime/nccl_library.h"
 #include "common/environment.h"
 
 namespace braid::collective {
 
-struct Answer {
+struct RankAnswer {
   // Its first word tells an answer from one that has not come, and this layout from any later one.
   static constexpr uint64_t kMark = 0x3230'6469'6172'6242;
 
@@ -22,20 +22,20 @@ struct Answer {
 };
 
 // The first rank whose value is not that of rank 0.
-std::optional<int> firstToDiffer(const std::vector<Answer>& answers);
+std::optional<int> firstToDiffer(const std::vector<RankAnswer>& answers);
 
 // All ranks make each call together, with the GPU's context current. It blocks until they have.
-class RollCall {
+class Bootstrap {
  public:
-  RollCall(const NcclCalls& nccl, const Cuda& cuda, const Environment& environment, bool hasPlugin);
+  Bootstrap(const NcclCalls& nccl, const Cuda& cuda, const Environment& environment, bool hasPlugin);
 
   int rank() const { return nccl_.rank(); }
   int ranks() const { return nccl_.ranks(); }
 
   // Runs `prepare`, and gives every rank what each one's returned. Throws on all of them if it did on one.
-  std::vector<Answer> agree(const std::function<uint64_t()>& prepare);
+  std::vector<RankAnswer> agree(const std::function<uint64_t()>& prepare);
   // Takes an equal share for each rank, and leaves in its place that rank's share for this one.
-  void trade(std::span<std::byte> shares);
+  void exchange(std::span<std::byte> shares);
   // Has NCCL open its connections for sends and receives.
   void connectPairs();
 
@@ -47,7 +47,7 @@ class RollCall {
   OwnStream stream_;
   PinnedPages pinned_;
   std::byte* buffer_;
-  Answer own_;
+  RankAnswer own_;
 };
 
 }  // namespace braid::collective

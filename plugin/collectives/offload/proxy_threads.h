@@ -13,19 +13,20 @@
 
 namespace braid::offload {
 
-class Crew {
+class ProxyThreads {
  public:
   using Report = std::function<void(const Error&)>;
 
   // Once `isAborted`, it abandons the engine. `report` hears of a failure before any kernel does.
-  Crew(Engine& engine, const PluginNetwork& network, std::function<bool()> isAborted, const Report& report);
-  ~Crew() { dismiss(); }
-  Crew(const Crew&) = delete;
-  Crew& operator=(const Crew&) = delete;
+  ProxyThreads(OffloadEngine& engine, const PluginNetwork& network, std::function<bool()> isAborted,
+               const Report& report);
+  ~ProxyThreads() { stop(); }
+  ProxyThreads(const ProxyThreads&) = delete;
+  ProxyThreads& operator=(const ProxyThreads&) = delete;
 
-  // Sends what is on its way, unless that stalls for `patience`, says goodbye, and waits for the threads to end.
+  // Sends what is on its way, unless that stalls for `patience`, sends FIN, and waits for the threads to end.
   // If the engine has failed, it is then disconnected.
-  void dismiss(Duration patience = Duration::max());
+  void stop(Duration patience = Duration::max());
 
   // For a call or a trigger that the host has just given.
   void wake();
@@ -41,13 +42,13 @@ class Crew {
   void lead();
   void help(int index);
   void callHelpers();
-  void part(Worker& worker);
+  void drain(OffloadWorker& worker);
   void sleep(uint64_t wakesSeen, Duration most);
 
-  Engine& engine_;
+  OffloadEngine& engine_;
   const std::function<bool()> isAborted_;
   std::atomic<bool> watching_{false};
-  std::atomic<bool> dismissed_{false};
+  std::atomic<bool> stopping_{false};
   std::atomic<Duration> patience_{};
   std::atomic<uint64_t> wakes_{0};
   std::vector<std::atomic<bool>> helped_;  // by worker: the leader sets it to hand one over, and its helper clears it

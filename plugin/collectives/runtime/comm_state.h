@@ -9,12 +9,12 @@
 
 namespace braid::collective {
 
-class Attachment {
+class CommState {
  public:
-  Attachment(ncclComm* comm, bool mixesGraphs);
-  ~Attachment();
-  Attachment(const Attachment&) = delete;
-  Attachment& operator=(const Attachment&) = delete;
+  CommState(ncclComm* comm, bool mixesGraphs);
+  ~CommState();
+  CommState(const CommState&) = delete;
+  CommState& operator=(const CommState&) = delete;
 
   const NcclCalls& nccl() const { return nccl_; }
   const Cuda& cuda() const { return cuda_; }

@@ -1,32 +1,32 @@
 // The offload engine of one rank of a communicator, with its GPU. The GPU's context must be current in all calls.
 #pragma once
 
-#include "collectives/offload/crew.h"
 #include "collectives/offload/plugin_network.h"
-#include "collectives/runtime/attachment.h"
-#include "collectives/runtime/roll_call.h"
-#include "collectives/runtime/servant.h"
+#include "collectives/offload/proxy_threads.h"
+#include "collectives/runtime/bootstrap.h"
+#include "collectives/runtime/comm_state.h"
+#include "collectives/runtime/kernel_copy_engine.h"
 
 namespace braid::collective {
 
 // Null unless the program has loaded Braid's net plugin.
 const ncclNet_v12_t* loadedNetPlugin();
 
-class Offload {
+class GpuOffload {
  public:
   struct Parts {
-    Attachment& attachment;
+    CommState& commState;
     const Kernels& kernels;
-    RollCall& rollCall;
+    Bootstrap& bootstrap;
     std::function<bool()> isAborted;
   };
 
   // All ranks make theirs together, and all throw if one fails.
-  Offload(const Parts& parts, const ncclNet_v12_t& plugin, const offload::Layout& layout, PlanePlace place);
+  GpuOffload(const Parts& parts, const ncclNet_v12_t& plugin, const offload::EngineLayout& layout, PlanePlace place);
   // Its calls must have ended.
-  ~Offload();
-  Offload(const Offload&) = delete;
-  Offload& operator=(const Offload&) = delete;
+  ~GpuOffload();
+  GpuOffload(const GpuOffload&) = delete;
+  GpuOffload& operator=(const GpuOffload&) = delete;
 
   bool hasFailed() const { return engine_->hasFailed(); }
 
@@ -34,7 +34,7 @@ class Offload {
   void notePostponed(size_t receives) { engine_->notePostponed(receives); }
   void throwIfFailed();
   // One kernel, in which all its messages make progress together.
-  void exchange(offload::Call call, cu::Stream stream);
+  void exchange(offload::OffloadCall call, cu::Stream stream);
 
   // As in braid/braid.h.
   int registerWindow(std::span<std::byte> memory);
@@ -53,8 +53,8 @@ class Offload {
  private:
   // Returns whether the planes are on the GPU.
   bool allocate(const ncclNet_v12_t& plugin, PlanePlace place);
-  void connect(std::span<offload::Network::Handle> handles);
-  void start(const std::vector<Answer>& planesOnGpu);
+  void connect(std::span<offload::OffloadNetwork::Handle> handles);
+  void start(const std::vector<RankAnswer>& planesOnGpu);
   void passBarrier();
   // Lends `use` the memory as the NIC must be given it.
   void withRegion(std::span<std::byte> memory, bool onGpu, const auto& use) const;
@@ -63,7 +63,7 @@ class Offload {
 
   const Parts parts_;
   const Cuda& cuda_;
-  const offload::Layout layout_;
+  const offload::EngineLayout layout_;
   const SteadyClock clock_{};
   OwnStream side_{cuda_};
   PinnedPages pinned_;
@@ -72,9 +72,9 @@ class Offload {
   std::unique_ptr<GpuBlock> device_;
   std::unique_ptr<offload::PluginNetwork> network_;
   std::unique_ptr<offload::Mesh> mesh_;
-  std::unique_ptr<Servant> servant_;
-  std::unique_ptr<offload::Engine> engine_;
-  std::unique_ptr<offload::Crew> crew_;
+  std::unique_ptr<KernelCopyEngine> copyEngine_;
+  std::unique_ptr<offload::OffloadEngine> engine_;
+  std::unique_ptr<offload::ProxyThreads> proxy_;
   uint64_t barriers_ = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "collectives/runtime/offload.h"
+#include "collectives/runtime/gpu_offload.h"
 
 #include <unistd.h>
 
@@ -28,36 +28,37 @@ bool isOnGpu(const Cuda& cuda, const std::byte* data) {
 }
 
 // Engines that a program leaves running at its exit must stop before CUDA unmaps the memory that they poll.
-class Running {
+class RunningEngines {
  public:
-  static Running& get() {
-    static auto* const kRunning = new Running;  // never destroyed, since other exit handlers may destroy an engine
+  static RunningEngines& get() {
+    static auto* const kRunning =
+        new RunningEngines;  // never destroyed, since other exit handlers may destroy an engine
     return *kRunning;
   }
 
-  void add(Offload* offload) {
+  void add(GpuOffload* offload) {
     const std::lock_guard lock(mutex_);
     all_.push_back(offload);
   }
-  void remove(Offload* offload) {
+  void remove(GpuOffload* offload) {
     const std::lock_guard lock(mutex_);
     std::erase(all_, offload);
   }
 
  private:
-  Running() {
+  RunningEngines() {
     std::atexit([] { get().stopAll(); });
   }
 
   void stopAll() {
     if (::getpid() != owner_) return;  // a forked child has no workers
     const std::lock_guard lock(mutex_);
-    std::ranges::for_each(all_, &Offload::stopAtExit);
+    std::ranges::for_each(all_, &GpuOffload::stopAtExit);
   }
 
   const pid_t owner_ = ::getpid();
   std::mutex mutex_;
-  std::vector<Offload*> all_;
+  std::vector<GpuOffload*> all_;
 };
 
 void checkSignal(int index, uint64_t value) {
@@ -76,24 +77,25 @@ const ncclNet_v12_t* loadedNetPlugin() {
   return nullptr;
 }
 
-Offload::Offload(const Parts& parts, const ncclNet_v12_t& plugin, const offload::Layout& layout, PlanePlace place)
-    : parts_(parts), cuda_(parts.attachment.cuda()), layout_(layout), pinned_(cuda_) {
+GpuOffload::GpuOffload(const Parts& parts, const ncclNet_v12_t& plugin, const offload::EngineLayout& layout,
+                       PlanePlace place)
+    : parts_(parts), cuda_(parts.commState.cuda()), layout_(layout), pinned_(cuda_) {
   if (layout.ranks > trigger::kBadPeer) {
     throw Error(Fault::kUsage, "the offload engine takes at most {} ranks; split the communicator", trigger::kBadPeer);
   }
-  std::vector<offload::Network::Handle> handles;
-  const std::vector<Answer> planesOnGpu = parts_.rollCall.agree([&] {
+  std::vector<offload::OffloadNetwork::Handle> handles;
+  const std::vector<RankAnswer> planesOnGpu = parts_.bootstrap.agree([&] {
     const bool onGpu = allocate(plugin, place);
     handles = mesh_->listen();
     return onGpu ? 1 : 0;
   });
-  parts_.rollCall.trade(std::as_writable_bytes(std::span(handles)));
-  parts_.rollCall.agree([&] {
+  parts_.bootstrap.exchange(std::as_writable_bytes(std::span(handles)));
+  parts_.bootstrap.agree([&] {
     connect(handles);
     start(planesOnGpu);
     return 0;
   });
-  Running::get().add(this);
+  RunningEngines::get().add(this);
   if (layout_.rank != 0) return;
   const size_t slotKib = layout_.slotBytes >> 10;
   libraryLog().info("offload engine on {} ranks: {} workers, {}", layout_.ranks, layout_.workers,
@@ -101,26 +103,26 @@ Offload::Offload(const Parts& parts, const ncclNet_v12_t& plugin, const offload:
                                  : text("slots of {} KiB in {} memory", slotKib, gpuPlanes_ ? "GPU" : "pinned"));
 }
 
-Offload::~Offload() {
-  Running::get().remove(this);
-  crew_->dismiss();
+GpuOffload::~GpuOffload() {
+  RunningEngines::get().remove(this);
+  proxy_->stop();
   engine_->abandon();  // which frees any kernel of the program's that still waits
 }
 
-void Offload::stop() {
+void GpuOffload::stop() {
   engine_->abandon();
-  crew_->dismiss();
+  proxy_->stop();
 }
 
-void Offload::stopAtExit() {
-  crew_->dismiss(layout_.timeout);
+void GpuOffload::stopAtExit() {
+  proxy_->stop(layout_.timeout);
   engine_->abandon();
 }
 
-bool Offload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
+bool GpuOffload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
   network_ = std::make_unique<offload::PluginNetwork>(driver::NetClient(plugin), layout_.rank);
   mesh_ = std::make_unique<offload::Mesh>(*network_, layout_.ranks);
-  const std::string gpu = pciPathOfGpu(cuda_, parts_.attachment.nccl().device());
+  const std::string gpu = pciPathOfGpu(cuda_, parts_.commState.nccl().device());
   network_->keepNearest(gpu);
   const bool direct = std::ranges::all_of(network_->nics(), [&](const offload::PluginNetwork::Nic& nic) {
     return (nic.peerMemory || nic.dmaBuf) && !gpu.empty() && isNear(nic.pciPath, gpu);
@@ -129,11 +131,11 @@ bool Offload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
   if (onGpu) gpuPlanes_ = std::make_unique<GpuBlock>(cuda_, layout_.planeBytes());
   planes_ = onGpu ? gpuPlanes_->data() : pinned_.take(layout_.planeBytes());
   device_ = std::make_unique<GpuBlock>(cuda_, sizeof(braidDevice));
-  servant_ = std::make_unique<Servant>(cuda_, parts_.kernels, pinned_, layout_);
+  copyEngine_ = std::make_unique<KernelCopyEngine>(cuda_, parts_.kernels, pinned_, layout_);
   return onGpu;
 }
 
-void Offload::connect(std::span<offload::Network::Handle> handles) {
+void GpuOffload::connect(std::span<offload::OffloadNetwork::Handle> handles) {
   const Time deadline = clock_.now() + std::max<Duration>(layout_.timeout, std::chrono::minutes(1));
   while (const std::optional<int> missing = mesh_->connect(handles)) {
     if (parts_.isAborted() || clock_.now() > deadline) {
@@ -144,8 +146,8 @@ void Offload::connect(std::span<offload::Network::Handle> handles) {
 }
 
 // DMA-BUF is only for NICs that have no other way, since not all GPU memory can be exported.
-void Offload::withRegion(std::span<std::byte> memory, bool onGpu, const auto& use) const {
-  offload::Region region{memory.data(), memory.size(), onGpu};
+void GpuOffload::withRegion(std::span<std::byte> memory, bool onGpu, const auto& use) const {
+  offload::BufferRange region{memory.data(), memory.size(), onGpu};
   Descriptor dmaBuf;
   if (onGpu && std::ranges::all_of(network_->nics(), [](const auto& nic) { return nic.dmaBuf && !nic.peerMemory; })) {
     const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
@@ -157,36 +159,37 @@ void Offload::withRegion(std::span<std::byte> memory, bool onGpu, const auto& us
   use(region);
 }
 
-void Offload::start(const std::vector<Answer>& planesOnGpu) {
-  std::vector<offload::Extent> extents;
+void GpuOffload::start(const std::vector<RankAnswer>& planesOnGpu) {
+  std::vector<offload::WindowExtent> extents;
   extents.reserve(planesOnGpu.size());
-  for (const Answer& answer : planesOnGpu) extents.push_back({layout_.planeBytes(), answer.value != 0});
-  withRegion({planes_, layout_.planeBytes()}, gpuPlanes_ != nullptr, [&](const offload::Region& region) {
-    engine_ = std::make_unique<offload::Engine>(layout_, clock_, *mesh_, *servant_, libraryLog(),
-                                                offload::Engine::Memory{pinned_, servant_->fault(), region, extents});
+  for (const RankAnswer& answer : planesOnGpu) extents.push_back({layout_.planeBytes(), answer.value != 0});
+  withRegion({planes_, layout_.planeBytes()}, gpuPlanes_ != nullptr, [&](const offload::BufferRange& region) {
+    engine_ = std::make_unique<offload::OffloadEngine>(
+        layout_, clock_, *mesh_, *copyEngine_, libraryLog(),
+        offload::OffloadEngine::Memory{pinned_, copyEngine_->fault(), region, extents});
   });
   const braidDevice device = engine_->forGpu();
   side_.upload(device_->data(), std::as_bytes(std::span(&device, 1)));
   const auto report = [this](const Error& error) {
     libraryLog().warn("the offload engine of rank {} has failed: {}", layout_.rank, error.what());
-    parts_.attachment.fail(error);
+    parts_.commState.fail(error);
   };
-  crew_ = std::make_unique<offload::Crew>(*engine_, *network_, parts_.isAborted, report);
+  proxy_ = std::make_unique<offload::ProxyThreads>(*engine_, *network_, parts_.isAborted, report);
 }
 
-void Offload::throwIfFailed() {
+void GpuOffload::throwIfFailed() {
   if (parts_.isAborted()) engine_->abandon();
   engine_->throwIfFailed();
 }
 
-void Offload::exchange(offload::Call call, cu::Stream stream) {
-  servant_->launch(std::move(call), engine_->slots(), stream, [&] { crew_->wake(); });
+void GpuOffload::exchange(offload::OffloadCall call, cu::Stream stream) {
+  copyEngine_->launch(std::move(call), engine_->slots(), stream, [&] { proxy_->wake(); });
 }
 
-int Offload::registerWindow(std::span<std::byte> memory) {
+int GpuOffload::registerWindow(std::span<std::byte> memory) {
   const bool onGpu = !memory.empty() && isOnGpu(cuda_, memory.data());
   uint32_t number = 0;
-  const std::vector<Answer> answers = parts_.rollCall.agree([&] {
+  const std::vector<RankAnswer> answers = parts_.bootstrap.agree([&] {
     engine_->throwIfFailed();
     if (memory.size() > trigger::kOffsets || (memory.data() == nullptr && !memory.empty())) {
       throw Error(Fault::kUsage, "a window is null or over {} GiB; give real memory, in parts",
@@ -195,13 +198,13 @@ int Offload::registerWindow(std::span<std::byte> memory) {
     number = engine_->windows().vacancy();
     return memory.size() << 1 | (onGpu ? 1 : 0);
   });
-  std::vector<offload::Extent> extents;
+  std::vector<offload::WindowExtent> extents;
   extents.reserve(answers.size());
-  for (const Answer& answer : answers) extents.push_back({answer.value >> 1, (answer.value & 1) != 0});
+  for (const RankAnswer& answer : answers) extents.push_back({answer.value >> 1, (answer.value & 1) != 0});
   try {
-    parts_.rollCall.agree([&] {
+    parts_.bootstrap.agree([&] {
       withRegion(memory, onGpu,
-                 [&](const offload::Region& region) { engine_->windows().add(number, region, extents); });
+                 [&](const offload::BufferRange& region) { engine_->windows().add(number, region, extents); });
       return 0;
     });
   } catch (...) {
@@ -209,11 +212,11 @@ int Offload::registerWindow(std::span<std::byte> memory) {
     engine_->windows().release(number);
     throw;
   }
-  crew_->watch();
+  proxy_->watch();
   return static_cast<int>(number);
 }
 
-void Offload::deregisterWindow(int window) {
+void GpuOffload::deregisterWindow(int window) {
   engine_->windows().require(window);
   try {
     passBarrier();
@@ -228,52 +231,52 @@ void Offload::deregisterWindow(int window) {
 }
 
 // Its signals come after every put, so once it is over none is on its way to this rank.
-void Offload::passBarrier() {
+void GpuOffload::passBarrier() {
   braidDevice* const host = ready(0);
   ++barriers_;
   for (int peer = 0; peer < layout_.ranks; ++peer) {
     trigger::send(host, trigger::Kind::kSignal, peer, offload::kBarrierWord, barriers_);
   }
-  crew_->wake();
+  proxy_->wake();
   for (int peer = 0; peer < layout_.ranks; ++peer) {
     if (!trigger::await(host, peer, offload::kBarrierWord, barriers_)) engine_->throwIfFailed();
   }
 }
 
-braidDevice* Offload::device() {
-  crew_->watch();
+braidDevice* GpuOffload::device() {
+  proxy_->watch();
   return reinterpret_cast<braidDevice*>(device_->data());
 }
 
-braidDevice* Offload::ready(int peer) {
+braidDevice* GpuOffload::ready(int peer) {
   engine_->throwIfFailed();
   if (peer >= 0 && peer < layout_.ranks) return engine_->forHost();
   throw Error(Fault::kUsage, "there is no rank {}; give one from 0 to {}", peer, layout_.ranks - 1);
 }
 
-void Offload::put(int peer, int to, size_t toOffset, int from, size_t fromOffset, size_t bytes) {
+void GpuOffload::put(int peer, int to, size_t toOffset, int from, size_t fromOffset, size_t bytes) {
   braidDevice* const host = ready(peer);
   for (const int window : {to, from}) engine_->windows().require(window);
   engine_->windows().holding({static_cast<uint32_t>(to), toOffset}, bytes, peer);
   engine_->windows().holding({static_cast<uint32_t>(from), fromOffset}, bytes, layout_.rank);
   braid::put(host, peer, to, toOffset, from, fromOffset, bytes);
-  crew_->wake();
+  proxy_->wake();
 }
 
-void Offload::signal(int peer, int index, uint64_t value) {
+void GpuOffload::signal(int peer, int index, uint64_t value) {
   checkSignal(index, value);
   braid::signal(ready(peer), peer, index, value);
-  crew_->wake();
+  proxy_->wake();
 }
 
-void Offload::wait(int source, int index, uint64_t value) {
+void GpuOffload::wait(int source, int index, uint64_t value) {
   checkSignal(index, value);
-  crew_->wake();
+  proxy_->wake();
   if (!braid::wait(ready(source), source, index, value)) engine_->throwIfFailed();
 }
 
-void Offload::quiet() {
-  crew_->wake();
+void GpuOffload::quiet() {
+  proxy_->wake();
   if (!braid::quiet(ready(0))) engine_->throwIfFailed();
 }
 
