@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "common/fingerprint.h"
 #include "common/text.h"
@@ -72,9 +73,48 @@ CommOrigin CommOrigin::ofShrink(const void* config, bool aborts) const {
 CommOrigin CommOrigin::ofChild(const void* config, bool shares) const {
   CommOrigin child = config != nullptr ? ofRoot({}, config) : *this;
   child.name = fingerprint(text("{}/{}", name, splits));
+  child.sharesWithParent = shares;
   child.abortFlag = shares ? abortFlag : newAbortFlag();
   child.splits = 0;
   return child;
+}
+
+void PendingChild::awaitRanks(ncclComm* child, bool sharesAbortFlag, const std::function<void()>& wait) {
+  std::unique_lock lock(mutex_);
+  child_ = child;
+  sharesAbortFlag_ = sharesAbortFlag;
+  const bool isTooLate = isInterrupted_;
+  lock.unlock();
+  try {
+    if (!isTooLate) wait();
+  } catch (...) {
+    endWait();
+    throw;
+  }
+  endWait();
+}
+
+void PendingChild::endWait() {
+  const std::lock_guard lock(mutex_);
+  child_ = nullptr;
+  if (revoker_.joinable()) revoker_.join();
+  if (!isInterrupted_) return;
+  throw Error(Fault::kUsage, "the parent was aborted or revoked while its child was being made; abort the child");
+}
+
+// A revoke ends NCCL's waits, on the host and on the GPU, and unlike an abort it frees nothing under the waiting
+// thread.
+void PendingChild::interrupt(bool parentIsAborted) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(isInterrupted_, true) || child_ == nullptr) return;
+  if (const std::shared_ptr<CommState> commState = CommTable::get().find(child_).commState) commState->abort();
+  // The parent's abort sets a shared flag for good, which the end of a revoke would clear.
+  if (parentIsAborted && sharesAbortFlag_) return;
+  // The caller may be in a group, which would put the revoke off, and the revoke may wait behind the parent's kernels.
+  revoker_ = std::jthread([child = child_] {
+    static NcclFunction revoke("ncclCommRevoke");
+    if (findNcclFunction(revoke.name()) != nullptr) revoke(child, 0);
+  });
 }
 
 CommTable& CommTable::get() {
@@ -108,6 +148,27 @@ std::optional<CommOrigin> CommTable::originOf(ncclComm* comm) const {
   return found != records_.end() ? found->second.origin : std::nullopt;
 }
 
+std::shared_ptr<PendingChild> CommTable::expectChild(ncclComm* parent) {
+  auto child = std::make_shared<PendingChild>();
+  const std::lock_guard lock(mutex_);
+  if (const auto found = records_.find(parent); found != records_.end()) {
+    std::erase_if(found->second.pendingChildren, [](const auto& earlier) { return earlier.expired(); });
+    found->second.pendingChildren.push_back(child);
+  }
+  return child;
+}
+
+void CommTable::interruptChildren(ncclComm* parent, bool parentIsAborted) {
+  std::unique_lock lock(mutex_);
+  const auto found = records_.find(parent);
+  if (found == records_.end()) return;
+  const auto children = std::exchange(found->second.pendingChildren, {});
+  lock.unlock();
+  for (const std::weak_ptr<PendingChild>& pending : children) {
+    if (const std::shared_ptr<PendingChild> child = pending.lock()) child->interrupt(parentIsAborted);
+  }
+}
+
 void CommTable::abortWithSharers(ncclComm* comm) {
   const std::optional<CommOrigin> own = originOf(comm);
   std::vector<std::shared_ptr<CommState>> held;  // so that none is destroyed under the lock
@@ -131,8 +192,8 @@ CommTable::Entry CommTable::find(ncclComm* comm) const {
   const std::lock_guard lock(mutex_);
   const auto found = records_.find(comm);
   if (found == records_.end()) return {};
-  const auto& [commState, router, origin] = found->second;
-  return {commState.lock(), router && router->isActive() ? router : nullptr};
+  const std::shared_ptr<Router>& router = found->second.router;
+  return {found->second.commState.lock(), router && router->isActive() ? router : nullptr};
 }
 
 // As in NCCL, an abort frees nothing while another of the process's GPUs may still be waiting for this one.

@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 #include <string_view>
+#include <thread>
 
 #include "collectives/shim/router.h"
 
@@ -21,12 +22,32 @@ struct CommOrigin {
   uint64_t abortFlag = 0;  // equal on those of this process that NCCL aborts together
   unsigned splits = 0;
   bool isBlocking = true;
+  bool sharesWithParent = false;
   bool sharesWithSplits = false;
   bool sharesWithShrinks = false;
   bool mixesGraphs = true;  // whether NCCL orders a graph's work with that outside it
 
  private:
   CommOrigin ofChild(const void* config, bool shares) const;
+};
+
+// A split or shrink under way. Once NCCL has made the child, Braid waits for the child's other ranks. The program has
+// no handle with which to end that wait, so an abort or a revoke of the parent must.
+class PendingChild {
+ public:
+  // Runs `wait`. Throws if it was interrupted before or meanwhile, which leaves the child for the program to abort.
+  void awaitRanks(ncclComm* child, bool sharesAbortFlag, const std::function<void()>& wait);
+  // For any thread, and it does not block.
+  void interrupt(bool parentIsAborted);
+
+ private:
+  void endWait();
+
+  std::mutex mutex_;
+  ncclComm* child_ = nullptr;  // It is set only during the wait, when the program cannot free it.
+  bool sharesAbortFlag_ = false;
+  bool isInterrupted_ = false;
+  std::jthread revoker_;
 };
 
 class CommTable {
@@ -47,6 +68,9 @@ class CommTable {
   void setRouter(ncclComm* comm, std::shared_ptr<Router> router);
   // Empty unless the parent was admitted.
   std::optional<CommOrigin> childOf(ncclComm* parent, const std::function<CommOrigin(CommOrigin&)>& descend);
+  // Call it before NCCL's split or shrink, so that no abort goes unseen.
+  std::shared_ptr<PendingChild> expectChild(ncclComm* parent);
+  void interruptChildren(ncclComm* parent, bool parentIsAborted);
   // Ends Braid's kernels on it, and on those that share its resources, as ncclCommAbort will end NCCL's.
   void abortWithSharers(ncclComm* comm);
   std::shared_ptr<CommState> attach(ncclComm* comm);
@@ -60,6 +84,7 @@ class CommTable {
     std::weak_ptr<CommState> commState;
     std::shared_ptr<Router> router;
     std::optional<CommOrigin> origin;  // once admitted
+    std::vector<std::weak_ptr<PendingChild>> pendingChildren;
   };
 
   std::optional<CommOrigin> originOf(ncclComm* comm) const;

@@ -117,14 +117,15 @@ int allToAll(NcclFunction& real, const void* input, void* output, size_t count, 
 // Its ranks agree on a router here, since this is the one call that all are sure to make. The ranks of a non-blocking
 // communicator must not wait for each other, so it gets none.
 int admit(const char* function, int result, const std::optional<CommOrigin>& origin, int gpu,
-          std::function<ncclComm*()> made) {
+          std::function<ncclComm*()> made, const std::shared_ptr<PendingChild>& pending = nullptr) {
   NcclGroup::ofThread().noteResult(result);
   if (result != ncclSuccess || !CommTable::get().routes() || !origin || !origin->isBlocking) return result;
-  const auto open = [made = std::move(made), origin = *origin] {
+  const auto open = [made = std::move(made), origin = *origin, pending] {
     ncclComm* const comm = made();
     if (comm == nullptr) return;
     CommTable::get().admit(comm, origin);
-    CommTable::get().setRouter(comm, Router::open(comm, Environment::ofProcess()));
+    const auto openRouter = [comm] { CommTable::get().setRouter(comm, Router::open(comm, Environment::ofProcess())); };
+    pending ? pending->awaitRanks(comm, origin.sharesWithParent, openRouter) : openRouter();
   };
   return guardedCall(function, [&] {
     NcclGroup::ofThread().afterwards(gpu, origin->name, open);
@@ -143,13 +144,16 @@ int admitNew(const char* function, int result, ncclComm** place, const UniqueId*
 }
 
 // The child of a non-blocking communicator may appear at any time, so that ranks could differ in having seen it.
-int admitChild(const char* function, int result, ncclComm* parent, ncclComm** child,
-               const std::function<CommOrigin(CommOrigin&)>& descend) {
+int makeChild(const char* function, ncclComm* parent, ncclComm** child, const std::function<int()>& make,
+              const std::function<CommOrigin(CommOrigin&)>& descend) {
   static NcclFunction gpuOf("ncclCommCuDevice");
+  const std::shared_ptr<PendingChild> pending = CommTable::get().expectChild(parent);
+  const int result = make();
   int gpu = 0;
   std::optional<CommOrigin> origin = result == ncclSuccess ? CommTable::get().childOf(parent, descend) : std::nullopt;
   if (origin && gpuOf(parent, &gpu) != ncclSuccess) origin.reset();
-  return admit(function, result, origin, gpu, [child] { return *child; });
+  return admit(
+      function, result, origin, gpu, [child] { return *child; }, pending);
 }
 
 // For the calls after which none of a communicator's kernels runs.
@@ -165,6 +169,7 @@ int awaitBraidsPart(const char* function, int result, ncclComm* comm) {
 
 // Before NCCL's own, which waits for kernels that may stand behind Braid's.
 void abortBraidsPart(ncclComm* comm) {
+  CommTable::get().interruptChildren(comm, /*parentIsAborted=*/false);
   if (const std::shared_ptr<CommState> commState = CommTable::get().find(comm).commState) commState->abort();
 }
 
@@ -272,8 +277,8 @@ int ncclCommInitAll(ncclComm** comms, int count, const int* gpus) {
 
 int ncclCommSplit(ncclComm* parent, int colour, int key, ncclComm** child, void* config) {
   static NcclFunction real("ncclCommSplit");
-  return admitChild(__func__, real(parent, colour, key, child, config), parent, child,
-                    [&](CommOrigin& origin) { return origin.ofSplit(config); });
+  const auto split = [&] { return real(parent, colour, key, child, config); };
+  return makeChild(__func__, parent, child, split, [&](CommOrigin& origin) { return origin.ofSplit(config); });
 }
 
 int ncclCommShrink(ncclComm* parent, int* excluded, int count, ncclComm** child, void* config, int flags) {
@@ -281,9 +286,12 @@ int ncclCommShrink(ncclComm* parent, int* excluded, int count, ncclComm** child,
   static NcclFunction real("ncclCommShrink");
   const bool aborts = (flags & kAbortFirst) != 0;
   if (aborts) abortBraidsPart(parent);
-  const int result = real(parent, excluded, count, child, config, flags);
-  return admitChild(__func__, aborts ? awaitBraidsPart(__func__, result, parent) : result, parent, child,
-                    [&](const CommOrigin& origin) { return origin.ofShrink(config, aborts); });
+  const auto shrink = [&] {
+    const int result = real(parent, excluded, count, child, config, flags);
+    return aborts ? awaitBraidsPart(real.name(), result, parent) : result;
+  };
+  return makeChild(__func__, parent, child, shrink,
+                   [&](const CommOrigin& origin) { return origin.ofShrink(config, aborts); });
 }
 
 int ncclCommGetAsyncError(ncclComm* comm, int* state) {
@@ -305,6 +313,7 @@ int ncclCommFinalize(ncclComm* comm) {
 
 int ncclCommAbort(ncclComm* comm) {
   static NcclFunction real("ncclCommAbort");
+  CommTable::get().interruptChildren(comm, /*parentIsAborted=*/true);
   CommTable::get().abortWithSharers(comm);
   return releaseComm(real, comm);
 }

@@ -110,6 +110,29 @@ void failApart(JobRank& self) {
 
 }  // namespace
 
+// Of two ranks. Rank 1 gets through NCCL's part of the call and no further, so rank 0 waits for it in Braid's.
+std::string checkLostChild(JobRank& self, bool splits, bool aborts) {
+  ncclComm* const parent = self.join();
+  ncclComm* child = nullptr;
+  if (self.rank == 0) {
+    const std::jthread watchdog([&] {
+      self.meet("waiting");
+      aborts ? call("ncclCommAbort", parent) : call("ncclCommRevoke", parent, 0);
+    });
+    const int result = splits ? attempt("ncclCommSplit", parent, 0, 0, &child, nullptr)
+                              : attempt("ncclCommShrink", parent, nullptr, 0, &child, nullptr, 0);
+    require(result != 0, "a child was made without its peer");
+  } else {
+    call(splits ? "fakeCommSplit" : "fakeCommShrink", parent, &child);
+    call("fakeAwaitCollective", child, 0);
+    self.meet("waiting");
+  }
+  self.meet("ended");
+  call("ncclCommAbort", child);
+  if (self.rank != 0 || !aborts) call("ncclCommAbort", parent);
+  return "{}";
+}
+
 std::string checkSeveral(JobRank& self, const std::string& what) {
   const std::map<std::string_view, void (*)(JobRank&)> checks{
       {"made", makeTogether}, {"aborted", abortTogether}, {"failed", failApart}};

@@ -9,6 +9,7 @@
 //   one-sided                          windows, signals, calls back to back and an abort, with the offload engine
 //   absent                             a wait for a signal that never comes
 //   scratch, one-thread                on the stand-in: ever larger calls and a full GPU; one thread with three GPUs
+//   lost-child CALL HOW                on the stand-in: a split or shrink that loses its peer, ended by abort or revoke
 //   time BYTES                         every algorithm and the selector, up to so many bytes for each peer
 //
 // It is one rank under mpirun. With JOB_FAKE naming a fake NCCL, it is JOB_THREADS ranks. They meet in JOB_FOLDER.
@@ -44,6 +45,7 @@ void runRank(int rank, int ranks, const std::string& mode, const std::vector<std
        [&] { return runRandomPrograms(self, std::stoull(arguments.at(0)), std::stoull(arguments.at(1)), usesApi); }},
       {"fail", [&] { return checkFailure(self, arguments.at(0), usesApi); }},
       {"several", [&] { return checkSeveral(self, arguments.at(0)); }},
+      {"lost-child", [&] { return checkLostChild(self, arguments.at(0) == "split", arguments.at(1) == "abort"); }},
       {"meet", [&] { return meetOnly(self, arguments); }},
       {"one-sided", [&] { return checkOneSided(self); }},
       {"absent", [&] { return waitInVain(self); }},

@@ -180,6 +180,7 @@ std::string checkOneSided(JobRank& self);
 std::string waitInVain(JobRank& self);
 std::string checkFailure(JobRank& self, const std::string& how, bool usesApi);
 std::string checkSeveral(JobRank& self, const std::string& what);
+std::string checkLostChild(JobRank& self, bool splits, bool aborts);
 std::string checkScratch(JobRank& self);
 std::string checkOneThread(JobRank& self);
 std::string runRandomPrograms(JobRank& self, uint64_t firstSeed, uint64_t count, bool usesApi);

@@ -175,6 +175,13 @@ class Failures(LibraryTest):
     def test_a_failed_communicator_leaves_the_others_in_its_group_their_work(self):
         self.assertIn("ncclSend: ", self.job(2, "several", "failed", **PRELOADED, **OFFLOAD).err)
 
+    def test_ending_the_parent_ends_the_wait_for_a_childs_lost_peer(self):
+        for call in ("split", "shrink"):
+            for how, settings in (("abort", OFFLOAD), ("revoke", self.profile(SMALL_OFFLOADS))):
+                with self.subTest(call=call, how=how):
+                    log = self.job(2, "lost-child", call, how, **PRELOADED, **settings).err
+                    self.assertIn("the parent was aborted or revoked", log)
+
     def test_a_late_peer_is_named_and_waited_for(self):
         log = self.job(2, "fail", "late", **PRELOADED, **OFFLOAD, BRAID_OFFLOAD_TIMEOUT_MS="100").err
         self.assertRegex(log, "of rank 0 has waited 0.1 s for rank 1 to send 1000 bytes")

@@ -232,6 +232,15 @@ int ncclCommShrink(FakeComm* parent, int* /*excluded*/, int count, FakeComm** ch
   return *child = childOf(parent, parent->ranks - count), 0;
 }
 
+// For tests: these two as no hook can see them, and a wait until the peer has begun a collective.
+int fakeCommSplit(FakeComm* parent, FakeComm** child) { return ncclCommSplit(parent, 0, 0, child, nullptr); }
+int fakeCommShrink(FakeComm* parent, FakeComm** child) { return ncclCommShrink(parent, nullptr, 0, child, nullptr, 0); }
+int fakeAwaitCollective(FakeComm* comm, int peer) {
+  std::unique_lock lock(mutex);
+  posted.wait(lock, [&] { return !wires[{comm->world, true, peer, comm->rank}].empty(); });
+  return 0;
+}
+
 int ncclCommFinalize(FakeComm* comm) { return comm->order.await(), 0; }
 int ncclCommRevoke(FakeComm* comm, int /*flags*/) { return abortWork(comm), 0; }
 int ncclCommAbort(FakeComm* comm) { return abortWork(comm), delete comm, 0; }
