@@ -9,7 +9,7 @@ without unity, so that it lists each file. A header among the FILEs is checked b
 import json
 import subprocess
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,11 +20,15 @@ BUNDLE_FILES = 32
 def bundles(build: Path, sources: Iterable[Path]) -> list[list[Path]]:
     """Groups the files of each target. One that the build does not know stays alone."""
     targets: dict[Path, str] = {}
+    commands: Counter[Path] = Counter()
     for entry in json.loads((build / "compile_commands.json").read_text()):
+        file = Path(entry["file"]).resolve()
+        commands[file] += 1
         # The flags, and then the target's folder for objects.
-        targets.setdefault(Path(entry["file"]).resolve(), entry["command"].partition(".dir/")[0])
+        targets.setdefault(file, entry["command"].partition(".dir/")[0])
     alike = defaultdict(list)
-    for source in sources:
+    # A bundle is checked with each command of its last file, so that must not be one that other targets compile too.
+    for source in sorted(sources, key=lambda file: -commands[file]):
         alike[targets.get(source, str(source))].append(source)
     groups = [files[i : i + BUNDLE_FILES] for files in alike.values() for i in range(0, len(files), BUNDLE_FILES)]
     return sorted(groups, key=len, reverse=True)
