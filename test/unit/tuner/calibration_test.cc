@@ -27,7 +27,7 @@ const std::map<std::optional<Method>, Curve> kTruth{
     {kTreeSimple, {.launchUs = 15, .roundTripUs = 25, .gigabytesPerSecond = 3}},
     {std::nullopt, {.launchUs = 15, .roundTripUs = 20, .gigabytesPerSecond = 4}}};
 
-class MadeUpCluster : public Testbed {
+class MadeUpCluster : public TimingTestbed {
  public:
   MadeUpCluster(int hosts, int width, double noise) : hosts_(hosts), width_(width), noise_(-noise, noise) {}
 
@@ -88,7 +88,7 @@ class MadeUpCluster : public Testbed {
 
 const ProgressLog kQuiet = [](const std::string&) {};
 
-Tuning calibrate(Testbed& testbed) {
+Tuning calibrate(TimingTestbed& testbed) {
   Tuning tuning{.profile = survey(testbed, std::nullopt, {}, kQuiet)};
   tuning.profile.curves = fitCurves(tuning.profile.tables);
   return tuning;

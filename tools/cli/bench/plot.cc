@@ -63,7 +63,7 @@ std::string drawSizeCaption(double width, double y) {
 }
 
 // `heightOf` gives a result's height, from 0 to 1.
-void addCurve(Chart& chart, Results results, const Stroke& stroke, const auto& heightOf) {
+void addCurve(LineChart& chart, Results results, const Stroke& stroke, const auto& heightOf) {
   std::vector<ChartPoint> points;
   for (size_t i = 0; i < results.size(); ++i) points.push_back({placeOf(i, results), heightOf(results[i])});
   chart.addLine(points, stroke);
@@ -82,7 +82,7 @@ std::string drawBandwidth(const BenchReport& report, Results results) {
   for (int i = 0; i <= steps; ++i) {
     rates.push_back({1.0 * i / steps, text("{:g} {}", i * step / (giga ? 1e9 : 1e6), giga ? "GB/s" : "MB/s")});
   }
-  Chart chart(kChartWidth, kChartHeight, sizeTicks(report, results, kChartWidth), rates);
+  LineChart chart(kChartWidth, kChartHeight, sizeTicks(report, results, kChartWidth), rates);
   addCurve(chart, results, {"#009e73", 2.5},
            [&](const SizeResult& result) { return busBandwidth(report, result) / (steps * step); });
   return titled("Bus bandwidth", "The rate at which each rank sends; the slowest sets it") + chart.svg() +
@@ -98,7 +98,7 @@ std::string drawSpread(const BenchReport& report, Results results) {
   }
   const LogAxis times(10, 1e6 * least, 1e6 * most);
 
-  Chart chart(kChartWidth, kChartHeight, sizeTicks(report, results, kChartWidth), times.ticks(8, timeLabel));
+  LineChart chart(kChartWidth, kChartHeight, sizeTicks(report, results, kChartWidth), times.ticks(8, timeLabel));
   Legend legend(kChartWidth, 11);
   for (size_t i = 0; i < kStrokes.size(); ++i) {
     addCurve(chart, results, kStrokes[i],

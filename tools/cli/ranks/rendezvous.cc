@@ -32,7 +32,7 @@ std::string banner(const std::string& job) { return text("braid-bench-3-{:016x}"
 // Not derived from the banner, which every caller hears. The rank follows it.
 std::string answerPrefix(const std::string& job) { return text("joining {:016x}", fingerprint("answer " + job)); }
 
-struct SocketAddress {
+struct RawAddress {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
 
@@ -40,23 +40,23 @@ struct SocketAddress {
 };
 
 // In the abstract namespace: no interface is involved and nothing is left behind.
-SocketAddress localAddress(const JobLaunch& launch) {
+RawAddress localAddress(const JobLaunch& launch) {
   const std::string name = text("{}-{}", banner(launch.job), getuid());
   sockaddr_un local{AF_UNIX, {}};
   name.copy(local.sun_path + 1, name.size());
-  SocketAddress address;
+  RawAddress address;
   std::memcpy(&address.storage, &local, sizeof local);
   address.length = offsetof(sockaddr_un, sun_path) + 1 + name.size();
   return address;
 }
 
-std::vector<SocketAddress> resolve(const std::string& host, int port, int flags = 0) {
+std::vector<RawAddress> resolve(const std::string& host, int port, int flags = 0) {
   const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
   addrinfo* list = nullptr;
-  std::vector<SocketAddress> addresses;
+  std::vector<RawAddress> addresses;
   if (getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &list) != 0) return addresses;
   for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
-    SocketAddress& address = addresses.emplace_back();
+    RawAddress& address = addresses.emplace_back();
     std::memcpy(&address.storage, entry->ai_addr, entry->ai_addrlen);
     address.length = entry->ai_addrlen;
   }
@@ -74,9 +74,9 @@ std::string numericHost(const sockaddr* address) {
 
 // Connecting a datagram socket only looks up the route.
 std::string sourceTowards(const std::string& host) {
-  for (SocketAddress& address : resolve(host, 1)) {
+  for (RawAddress& address : resolve(host, 1)) {
     const Descriptor probe(socket(address.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    SocketAddress own;
+    RawAddress own;
     if (connect(probe.get(), address.get(), address.length) != 0) continue;
     if (getsockname(probe.get(), own.get(), &own.length) == 0) return numericHost(own.get());
   }
@@ -95,12 +95,12 @@ std::vector<std::string> ownAddresses() {
   return hosts;
 }
 
-Descriptor openSocket(const SocketAddress& address) {
+Descriptor openSocket(const RawAddress& address) {
   return Descriptor(socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 // Leaves the reason for a failure in `error`.
-Descriptor listenAt(SocketAddress address, int& error) {
+Descriptor listenAt(RawAddress address, int& error) {
   Descriptor listener = openSocket(address);
   const int on = 1;
   const int off = 0;
@@ -116,20 +116,20 @@ Descriptor listenAt(SocketAddress address, int& error) {
 // An address is bound as it is. A name may mean something else here than on other hosts (Debian maps a host's own name
 // to 127.0.1.1), so it stands for every interface.
 Descriptor listenAt(const std::string& host, int port, int& error) {
-  std::vector<SocketAddress> choices = resolve(host == "localhost" ? "127.0.0.1" : host, port, AI_NUMERICHOST);
+  std::vector<RawAddress> choices = resolve(host == "localhost" ? "127.0.0.1" : host, port, AI_NUMERICHOST);
   if (choices.empty()) {
     for (const char* any : {"::", "0.0.0.0"}) {
-      for (const SocketAddress& address : resolve(any, port, AI_NUMERICHOST)) choices.push_back(address);
+      for (const RawAddress& address : resolve(any, port, AI_NUMERICHOST)) choices.push_back(address);
     }
   }
-  for (const SocketAddress& address : choices) {
+  for (const RawAddress& address : choices) {
     if (Descriptor listener = listenAt(address, error)) return listener;
   }
   return Descriptor();
 }
 
 int portOf(const Descriptor& listener) {
-  SocketAddress address;
+  RawAddress address;
   getsockname(listener.get(), address.get(), &address.length);
   return ntohs(reinterpret_cast<sockaddr_in*>(address.get())->sin_port);  // at the same offset for IPv6
 }
@@ -162,11 +162,11 @@ bool sendText(const Descriptor& socket, const std::string& text) {
   return send(socket.get(), text.data(), text.size(), MSG_NOSIGNAL) == static_cast<ssize_t>(text.size());
 }
 
-std::vector<SocketAddress> candidates(const JobLaunch& launch) {
+std::vector<RawAddress> candidates(const JobLaunch& launch) {
   const RendezvousPoint& place = launch.place;
   if (place.kind == RendezvousPoint::kLocal) return {localAddress(launch)};
-  std::vector<SocketAddress> addresses;
-  const auto add = [&](const std::vector<SocketAddress>& more) {
+  std::vector<RawAddress> addresses;
+  const auto add = [&](const std::vector<RawAddress>& more) {
     addresses.insert(addresses.end(), more.begin(), more.end());
   };
   for (const int port : place.ports) add(resolve(place.hosts[0], port));
@@ -180,7 +180,7 @@ std::vector<SocketAddress> candidates(const JobLaunch& launch) {
 }
 
 // Leaves the reason for a failure in `error`.
-Descriptor tryToJoin(const std::string& job, int rank, SocketAddress address, Clock::time_point deadline, int& error) {
+Descriptor tryToJoin(const std::string& job, int rank, RawAddress address, Clock::time_point deadline, int& error) {
   deadline = std::min<Clock::time_point>(deadline, Clock::now() + kAttemptLimit);
   Descriptor socket = openSocket(address);
   const auto fail = [&](int code) {
@@ -300,7 +300,7 @@ std::vector<Descriptor> admitRanks(const JobLaunch& launch, Clock::duration time
 
 Descriptor joinRankZero(const JobLaunch& launch, Clock::duration timeout) {
   for (const auto deadline = Clock::now() + timeout; Clock::now() < deadline;) {
-    for (const SocketAddress& address : candidates(launch)) {
+    for (const RawAddress& address : candidates(launch)) {
       int ignored = 0;
       if (Descriptor socket = tryToJoin(launch.job, launch.rank, address, deadline, ignored)) return socket;
     }
@@ -328,7 +328,7 @@ std::vector<Descriptor> joinThrough(const std::vector<ListenAddress>& addresses,
     bool worthRetrying = false;
     for (const ListenAddress& listening : addresses) {
       int error = 0;
-      for (const SocketAddress& address : resolve(listening.host, listening.port)) {
+      for (const RawAddress& address : resolve(listening.host, listening.port)) {
         while (Descriptor socket = tryToJoin(job, ranks[sockets.size()], address, deadline, error)) {
           sockets.push_back(std::move(socket));
           if (sockets.size() == ranks.size()) return sockets;

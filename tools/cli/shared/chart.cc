@@ -53,7 +53,7 @@ std::string drawAxisLabels(std::span<const AxisTick> ticks, double width, double
   return svg;
 }
 
-Chart::Chart(double width, double height, std::span<const AxisTick> xTicks, std::span<const AxisTick> yTicks)
+LineChart::LineChart(double width, double height, std::span<const AxisTick> xTicks, std::span<const AxisTick> yTicks)
     : width_(width), height_(height), svg_(drawAxisLabels(xTicks, width, height)) {
   for (const AxisTick& tick : xTicks) svg_ += svgLine(width * tick.place, 0, width * tick.place, height, kGridColour);
   for (const AxisTick& tick : yTicks) {
@@ -63,7 +63,7 @@ Chart::Chart(double width, double height, std::span<const AxisTick> xTicks, std:
   svg_ += text("<rect width='{}' height='{}' fill='none' stroke='#999999'/>\n", width, height);
 }
 
-void Chart::addLine(std::span<const ChartPoint> points, const Stroke& stroke) {
+void LineChart::addLine(std::span<const ChartPoint> points, const Stroke& stroke) {
   if (points.empty()) return;
   if (points.size() == 1) {
     const ChartPoint only = points.front();
@@ -76,7 +76,7 @@ void Chart::addLine(std::span<const ChartPoint> points, const Stroke& stroke) {
                stroke.colour, stroke.width);
 }
 
-void Chart::addDots(std::span<const ChartPoint> points, const Stroke& stroke) {
+void LineChart::addDots(std::span<const ChartPoint> points, const Stroke& stroke) {
   for (const ChartPoint point : points) svg_ += svgDot(xOf(point), yOf(point), stroke.colour, dotRadius(stroke));
 }
 

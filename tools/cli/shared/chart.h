@@ -48,9 +48,9 @@ struct Stroke {
 std::string drawAxisLabels(std::span<const AxisTick> ticks, double width, double y);
 
 // The frame's upper left corner is at the origin, and the labels lie to its left and below it.
-class Chart {
+class LineChart {
  public:
-  Chart(double width, double height, std::span<const AxisTick> xTicks, std::span<const AxisTick> yTicks);
+  LineChart(double width, double height, std::span<const AxisTick> xTicks, std::span<const AxisTick> yTicks);
 
   // A line of one point is drawn as a dash.
   void addLine(std::span<const ChartPoint> points, const Stroke& stroke);

@@ -23,7 +23,7 @@ std::optional<Choice> fastestAt(std::span<const Table> tables, uint64_t bytes) {
 }
 
 // The fastest of many is partly lucky, so it runs afresh beside the other two.
-ChoiceComparison judge(Testbed& testbed, const tuner::Tuner& tuner, tuner::Op op, uint64_t bytes, Choice best,
+ChoiceComparison judge(TimingTestbed& testbed, const tuner::Tuner& tuner, tuner::Op op, uint64_t bytes, Choice best,
                        int rounds) {
   const tuner::Offer offer = testbed.offer(op, bytes);
   const Choice nccl{offer.favourite.value_or(best.method)};
@@ -92,7 +92,7 @@ Json medianOrNull(const std::vector<double>& values) { return values.empty() ? J
 
 }  // namespace
 
-ProfileCheck check(Testbed& testbed, const tuner::Tuning& tuning, const TuneOptions& options,
+ProfileCheck check(TimingTestbed& testbed, const tuner::Tuning& tuning, const TuneOptions& options,
                    const ProgressLog& progress) {
   const tuner::Tuner tuner(tuning, testbed.joinAll());
   ProfileCheck check{tuner.shape()};

@@ -8,7 +8,7 @@
 
 namespace braid::tune {
 
-class NcclTestbed final : public Testbed {
+class NcclTestbed final : public TimingTestbed {
  public:
   // The coordinator must have the ranks' hellos.
   NcclTestbed(ranks::Coordinator& coordinator, const TuneOptions& options);

@@ -49,7 +49,7 @@ std::string drawChart(const PlotPanel& panel, const SeriesNames& names) {
   }
   all = drawable(all);
   if (all.empty()) {
-    return Chart(kFrameWidth, kFrameHeight, {}, {}).svg() +
+    return LineChart(kFrameWidth, kFrameHeight, {}, {}).svg() +
            svgText(kFrameWidth / 2, kFrameHeight / 2, "no data", "text-anchor='middle'");
   }
   const auto [fastest, slowest] = std::ranges::minmax(all, {}, &PlotSample::us);
@@ -61,7 +61,7 @@ std::string drawChart(const PlotPanel& panel, const SeriesNames& names) {
     return points;
   };
 
-  Chart chart(kFrameWidth, kFrameHeight, sizes.ticks(4, bytesLabel), times.ticks(6, timeLabel));
+  LineChart chart(kFrameWidth, kFrameHeight, sizes.ticks(4, bytesLabel), times.ticks(6, timeLabel));
   for (const Series& series : panel.series) {
     chart.addLine(pointsOf(series.predicted), strokeOf(series.name, names));
     chart.addDots(pointsOf(series.measured), strokeOf(series.name, names));

@@ -31,7 +31,7 @@ double fastestUs(const std::vector<MethodSamples>& candidates) {
 }
 
 // Doubles the channels for as long as that helps. One sample is too little to tell which was the best.
-std::vector<TrialSamples> findAlternatives(Testbed& testbed, tuner::Op op, uint64_t bytes, tuner::Method method) {
+std::vector<TrialSamples> findAlternatives(TimingTestbed& testbed, tuner::Op op, uint64_t bytes, tuner::Method method) {
   std::vector<TrialSamples> alternatives;
   if (!method.takesChannels() || bytes <= kLeastForChannel) return alternatives;
   for (int channels = 1; channels <= tuner::kMostChannels && channels * kLeastForChannel <= bytes; channels *= 2) {
@@ -44,7 +44,7 @@ std::vector<TrialSamples> findAlternatives(Testbed& testbed, tuner::Op op, uint6
 
 }  // namespace
 
-TrialSamples::TrialSamples(Testbed& testbed, const TimedTrial& trial, int stretch)
+TrialSamples::TrialSamples(TimingTestbed& testbed, const TimedTrial& trial, int stretch)
     : testbed_(&testbed), trial_(trial), stretch_(stretch) {
   runOnce();
   if (trial_.iterations == 1) return;
@@ -61,7 +61,7 @@ void TrialSamples::runOnce() {
 double TrialSamples::us() const { return median(samples_); }
 double TrialSamples::slowestUs() const { return std::ranges::max(samples_); }
 
-std::vector<MethodTime> timeMethods(Testbed& testbed, tuner::Op op, uint64_t bytes,
+std::vector<MethodTime> timeMethods(TimingTestbed& testbed, tuner::Op op, uint64_t bytes,
                                     std::span<const tuner::Method> methods, int rounds) {
   std::vector<MethodSamples> candidates;
   for (const tuner::Method method : methods) candidates.push_back({{testbed, {op, bytes, Choice{method}}}});
@@ -86,7 +86,7 @@ std::vector<MethodTime> timeMethods(Testbed& testbed, tuner::Op op, uint64_t byt
   return results;
 }
 
-double timeAlone(Testbed& testbed, tuner::Op op, uint64_t bytes, int rounds) {
+double timeAlone(TimingTestbed& testbed, tuner::Op op, uint64_t bytes, int rounds) {
   TrialSamples samples(testbed, {op, bytes});
   for (int round = 1; round < rounds; ++round) samples.runOnce();
   return samples.us();

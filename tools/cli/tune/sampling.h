@@ -26,7 +26,7 @@ inline double geometricMean(const std::vector<double>& values) {
 class TrialSamples {
  public:
   // It takes the first at once. `stretch` makes each sample so many times as long.
-  TrialSamples(Testbed& testbed, const TimedTrial& trial, int stretch = 1);
+  TrialSamples(TimingTestbed& testbed, const TimedTrial& trial, int stretch = 1);
 
   void runOnce();
 
@@ -35,7 +35,7 @@ class TrialSamples {
   double slowestUs() const;
 
  private:
-  Testbed* testbed_;
+  TimingTestbed* testbed_;
   TimedTrial trial_;
   int stretch_;
   std::vector<double> samples_;
@@ -47,10 +47,10 @@ struct MethodTime {
 };
 
 // Each of `methods` with its best count of channels. Those that are far behind run fewer than `rounds` times.
-std::vector<MethodTime> timeMethods(Testbed& testbed, tuner::Op op, uint64_t bytes,
+std::vector<MethodTime> timeMethods(TimingTestbed& testbed, tuner::Op op, uint64_t bytes,
                                     std::span<const tuner::Method> methods, int rounds);
 
 // NCCL's own choice, in microseconds.
-double timeAlone(Testbed& testbed, tuner::Op op, uint64_t bytes, int rounds);
+double timeAlone(TimingTestbed& testbed, tuner::Op op, uint64_t bytes, int rounds);
 
 }  // namespace braid::tune

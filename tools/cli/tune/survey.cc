@@ -59,7 +59,7 @@ std::string describe(const Variables& variables) {
 
 }  // namespace
 
-std::vector<Table> surveyAllToAll(Testbed& testbed, const Shape& shape, std::span<const std::string> schedules,
+std::vector<Table> surveyAllToAll(TimingTestbed& testbed, const Shape& shape, std::span<const std::string> schedules,
                                   const TuneOptions& options) {
   std::vector<Table> tables{{shape, Op::kAllToAll}};
   for (const std::string& schedule : schedules) tables.push_back({shape, Op::kAllToAll, {}, {}, schedule});
@@ -83,7 +83,7 @@ std::vector<Table> surveyAllToAll(Testbed& testbed, const Shape& shape, std::spa
   return tables;
 }
 
-std::vector<Table> surveyOp(Testbed& testbed, const Shape& shape, Op op, const TuneOptions& options) {
+std::vector<Table> surveyOp(TimingTestbed& testbed, const Shape& shape, Op op, const TuneOptions& options) {
   if (op == Op::kAllToAll) return surveyAllToAll(testbed, shape, {}, options);
 
   std::map<Method, std::vector<tuner::Point>> points;
@@ -129,7 +129,7 @@ std::vector<std::vector<int>> planCommunicators(const tuner::Layout& job, std::o
   return plan;
 }
 
-tuner::Profile survey(Testbed& testbed, std::optional<int> partitionSize, const TuneOptions& options,
+tuner::Profile survey(TimingTestbed& testbed, std::optional<int> partitionSize, const TuneOptions& options,
                       const ProgressLog& progress) {
   const tuner::Layout job = testbed.joinAll();
   tuner::Profile profile{.partitionSize = partitionSize.value_or(job.most)};
@@ -152,7 +152,7 @@ tuner::Profile survey(Testbed& testbed, std::optional<int> partitionSize, const 
   return profile;
 }
 
-Variables findVariables(Testbed& testbed, const Environment& environment, const TuneOptions& options,
+Variables findVariables(TimingTestbed& testbed, const Environment& environment, const TuneOptions& options,
                         const ProgressLog& progress) {
   bool crossesNetwork = false;
   const auto measure = [&](const Variables& variables) {

@@ -27,9 +27,9 @@ struct LibrarySchedules {
 };
 
 // Ranks are numbered so that those of one host follow each other. Every call throws if a rank fails.
-class Testbed {
+class TimingTestbed {
  public:
-  virtual ~Testbed() = default;
+  virtual ~TimingTestbed() = default;
 
   virtual int ranks() const = 0;
 

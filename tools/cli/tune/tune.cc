@@ -56,7 +56,7 @@ class TuneSession {
     if (!options.plot.empty()) plotFile_.emplace(options.plot);
   }
 
-  void run(Testbed& testbed) const {
+  void run(TimingTestbed& testbed) const {
     for (const char* name : {"NCCL_ALGO", "NCCL_PROTO"}) {
       if (!environment_.get(name).empty()) progress_(text("{} is set, so only what it allows is measured", name));
     }
@@ -65,7 +65,7 @@ class TuneSession {
   }
 
  private:
-  void calibrate(Testbed& testbed, const OutputFile& file) const {
+  void calibrate(TimingTestbed& testbed, const OutputFile& file) const {
     const bool allToAll = std::ranges::count(options_.ops, tuner::Op::kAllToAll) != 0;
     const Variables variables = allToAll ? findVariables(testbed, environment_, options_, progress_) : Variables();
     const int version = testbed.restart(variables);
@@ -96,7 +96,7 @@ class TuneSession {
     for (const auto& [name, value] : variables) std::printf("%s=%s\n", name.c_str(), value.c_str());
   }
 
-  void judge(Testbed& testbed) const {
+  void judge(TimingTestbed& testbed) const {
     testbed.restart(tuning_.profile.variables);
     const ProfileCheck result = check(testbed, tuning_, options_, progress_);
     std::fputs((options_.json ? formatJson(result) : formatTable(result)).c_str(), stdout);
