@@ -6,6 +6,10 @@ find_path(VERBS_INCLUDE infiniband/verbs.h DOC "rdma-core's headers (libibverbs-
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# Line numbers add a third to the time of a sanitized build, so elsewhere its reports name only the functions.
+if(BRAID_SANITIZE)
+  add_compile_options(-g1)
+endif()
 
 add_library(braid_common STATIC
   common/address.cc
@@ -42,12 +46,13 @@ add_subdirectory(collectives)
 
 add_library(braid_engine STATIC
   net/telemetry/counters.cc
-  net/telemetry/journal.cc
+  net/telemetry/publisher.cc
   net/telemetry/recorder.cc
   net/telemetry/self.cc
   net/telemetry/trace_file.cc
+  net/telemetry/tracer.cc
   net/staging/copier.cc
-  net/staging/mapped_mirror.cc
+  net/staging/mapped_bounce_buffer.cc
   net/staging/pipe.cc
   net/staging/queued_copies.cc
   net/staging/staging.cc
@@ -57,86 +62,63 @@ add_library(braid_engine STATIC
   common/topology/interface_events.cc
   common/topology/interfaces.cc
   common/topology/name_filter.cc
-  route/caution.cc
-  route/health.cc
-  route/lane_budget.cc
-  route/pairing.cc
-  route/rivalry.cc
-  route/route_table.cc
-  route/slicer.cc
-  route/spray.cc
-  tcp/express.cc
-  tcp/lane.cc
-  tcp/options.cc
-  tcp/receive_streams.cc
-  tcp/send_streams.cc
-  tcp/socket.cc
-  tcp/worker_pool.cc
-  verbs/bundle.cc
-  verbs/flusher.cc
-  verbs/library.cc
-  verbs/nic.cc
-  verbs/port.cc
-  verbs/registry.cc
-  net/failover.cc
-  net/fences.cc
-  net/pacer.cc
-  net/peer_watch.cc
-  net/route_book.cc
-  net/route_keeper.cc
-  net/warden.cc
-  net/watchdog.cc
-  handshake/annex.cc
-  handshake/answerer.cc
-  handshake/call.cc
-  handshake/channel.cc
-  handshake/dialer.cc
-  handshake/differences.cc
-  handshake/doorway.cc
-  handshake/envoy.cc
-  handshake/handle.cc
-  handshake/host.cc
-  handshake/lane_counts.cc
-  handshake/messages.cc
-  handshake/race.cc
-  handshake/route_search.cc
-  handshake/route_terms.cc
-  handshake/services.cc
-  handshake/streams.cc
-  handshake/supplier.cc
-  handshake/tcp_search.cc
-  handshake/verbs_link.cc
-  handshake/verbs_search.cc
-  engine/devices.cc
-  engine/engine.cc
-  engine/publisher.cc
-  engine/rail_watch.cc
+  net/transport/registry.cc
+  net/transport/tcp/control_channel.cc
+  net/transport/tcp/socket.cc
+  net/transport/tcp/stream.cc
+  net/transport/tcp/transport.cc
+  net/transport/tcp/worker_pool.cc
+  net/transport/verbs/lane.cc
+  net/transport/verbs/library.cc
+  net/transport/verbs/nic.cc
+  net/transport/verbs/port.cc
+  net/transport/verbs/queue_pair.cc
+  net/cc/bottleneck_detector.cc
+  net/cc/striping.cc
+  net/route/health.cc
+  net/route/rail_table.cc
+  net/route/route.cc
+  net/recovery/failure_detector.cc
+  net/recovery/peer_monitor.cc
+  net/recovery/reconnector.cc
+  net/recovery/route_manager.cc
+  net/cm/acceptor.cc
+  net/cm/channel.cc
+  net/cm/connection_manager.cc
+  net/cm/connector.cc
+  net/cm/dialer.cc
+  net/cm/host.cc
+  net/cm/lane_budget.cc
+  net/cm/link_monitor.cc
+  net/cm/listener.cc
+  net/cm/messages.cc
+  net/cm/pairing.cc
+  net/cm/route_search.cc
+  net/cm/session.cc
+  net/devices.cc
+  net/engine.cc
 )
 set_source_files_properties(net/telemetry/self.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_engine PUBLIC braid_cuda braid_placement)
 
-# These need the kernel's tcp.h, which cannot share a translation unit with glibc's.
-add_library(braid_tcp_info OBJECT tcp/loss.cc tcp/pulse.cc)
+# This needs the kernel's tcp.h, which cannot share a translation unit with glibc's.
+add_library(braid_tcp_info OBJECT net/transport/tcp/tcp_info.cc)
 target_link_libraries(braid_tcp_info PRIVATE braid_common)
 
 # The engine's files that every message passes through.
 add_library(braid_message_path OBJECT
-  net/admission.cc
-  net/connection.cc
-  net/dispatcher.cc
-  net/outlet.cc
-  net/receiver.cc
-  net/sender.cc
-  route/gate.cc
-  route/lane_set.cc
-  route/meter.cc
-  route/rail_load.cc
-  route/window.cc
-  verbs/completion_queue.cc
-  verbs/lane.cc
-  verbs/queue_pair.cc
-  verbs/receive_lanes.cc
-  verbs/send_lanes.cc
+  net/comm.cc
+  net/send_comm.cc
+  net/recv_comm.cc
+  net/tx/scheduler.cc
+  net/tx/tx_queue.cc
+  net/cc/congestion_window.cc
+  net/cc/credit_scheduler.cc
+  net/cc/lane_balancer.cc
+  net/cc/rail_load.cc
+  net/cc/rate_estimator.cc
+  net/transport/verbs/completion_queue.cc
+  net/transport/verbs/transport.cc
 )
 target_link_libraries(braid_message_path PRIVATE braid_common)
 target_link_libraries(braid_engine PRIVATE braid_message_path braid_tcp_info)

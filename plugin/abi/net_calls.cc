@@ -13,12 +13,12 @@ using Buffers = std::array<ReceiveBuffer, kMaxBuffersPerReceive>;
 
 // NCCL holds both kinds of connection as a pointer to their base, since it registers and closes both alike.
 template <typename T>
-T& connectionOf(void* comm) {
+T& commOf(void* comm) {
   if (comm == nullptr) throw Error(Fault::kUsage, "a call was made on a null connection");
-  return static_cast<T&>(*static_cast<Connection*>(comm));
+  return static_cast<T&>(*static_cast<Comm*>(comm));
 }
 
-void* toComm(Connection* connection) { return connection; }
+void* toComm(Comm* connection) { return connection; }
 
 std::span<std::byte, Handle::kBytes> bytesOf(void* handle) {
   return std::span<std::byte, Handle::kBytes>(static_cast<std::byte*>(handle), Handle::kBytes);
@@ -120,14 +120,14 @@ ncclResult_t regMr(void* connection, void* data, size_t size, int type, void** m
 ncclResult_t regMrDmaBuf(void* connection, void* data, size_t size, int type, uint64_t offset, int fd, void** memory) {
   *memory = nullptr;
   return guarded([&] {
-    *memory = connectionOf<Connection>(connection)
+    *memory = commOf<Comm>(connection)
                   .registerMemory({static_cast<std::byte*>(data), size, type != NCCL_PTR_HOST, fd, offset});
   });
 }
 
 ncclResult_t deregMr(void* connection, void* memory) {
   if (connection == nullptr || memory == nullptr) return ncclSuccess;
-  return guarded([&] { connectionOf<Connection>(connection).deregisterMemory(static_cast<Memory*>(memory)); });
+  return guarded([&] { commOf<Comm>(connection).deregisterMemory(static_cast<Memory*>(memory)); });
 }
 
 [[gnu::flatten]] ncclResult_t isend(void* sender, void* data, size_t size, int tag, void* memory, void* parent,
@@ -137,8 +137,8 @@ ncclResult_t deregMr(void* connection, void* memory) {
     if (size > kMaxMessageBytes) {
       throw Error(Fault::kUsage, "a message has {} bytes; the most is {}", size, kMaxMessageBytes);
     }
-    *request = connectionOf<Sender>(sender).send({static_cast<const std::byte*>(data), size}, tag,
-                                                 static_cast<const Memory*>(memory), parent);
+    *request = commOf<SendComm>(sender).send({static_cast<const std::byte*>(data), size}, tag,
+                                             static_cast<const Memory*>(memory), parent);
   });
 }
 
@@ -149,7 +149,7 @@ template <typename Size>
   *request = nullptr;
   return guarded([&] {
     Buffers buffers;
-    *request = connectionOf<Receiver>(receiver).receive(gather(count, data, sizes, tags, memories, buffers), parents);
+    *request = commOf<RecvComm>(receiver).receive(gather(count, data, sizes, tags, memories, buffers), parents);
   });
 }
 
@@ -160,7 +160,7 @@ ncclResult_t iflush(void* receiver, int count, void** data, int* sizes, void** m
   *request = nullptr;
   return guarded([&] {
     Buffers buffers;
-    *request = connectionOf<Receiver>(receiver).flush(gather(count, data, sizes, nullptr, memories, buffers));
+    *request = commOf<RecvComm>(receiver).flush(gather(count, data, sizes, nullptr, memories, buffers));
   });
 }
 
@@ -169,13 +169,13 @@ ncclResult_t iflush(void* receiver, int count, void** data, int* sizes, void** m
   return guarded([&] {
     auto* tested = static_cast<Request*>(request);
     if (tested == nullptr) throw Error(Fault::kUsage, "a null request was tested");
-    *done = tested->connection->test(*tested, sizes) ? 1 : 0;
+    *done = tested->comm->test(*tested, sizes) ? 1 : 0;
   });
 }
 
 ncclResult_t close(void* connection) {
   if (connection == nullptr) return ncclSuccess;
-  return guarded([&] { engine().close(static_cast<Connection*>(connection)); });
+  return guarded([&] { engine().close(static_cast<Comm*>(connection)); });
 }
 
 ncclResult_t closeListen(void* listener) {

@@ -3,7 +3,7 @@
 
 #include <nccl/common.h>
 
-#include "engine/engine.h"
+#include "net/engine.h"
 
 namespace braid::nccl {
 

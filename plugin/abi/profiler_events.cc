@@ -9,12 +9,12 @@ namespace {
 constexpr int64_t kDescriptionVersion = 1;
 
 // A message may take several lanes, so its event names no queue pair and no socket.
-class NcclProfiler final : public watch::Profiler {
+class NcclProfiler final : public telemetry::Profiler {
  public:
   explicit NcclProfiler(ncclProfilerCallback_t callback) : callback_(callback) {}
 
   void* start(void* parent, const Event& event) const override {
-    const bool sends = event.direction == watch::Direction::kSend;
+    const bool sends = event.direction == telemetry::Direction::kSend;
     if (!event.rdma) {
       ncclProfilerNetSockDescr_v1_t description{ncclProfileSocket,
                                                 {.fd = -1, .op = sends ? 0 : 1, .length = event.bytes}};
@@ -46,7 +46,7 @@ class NcclProfiler final : public watch::Profiler {
 
 }  // namespace
 
-std::shared_ptr<const watch::Profiler> makeProfiler(ncclProfilerCallback_t callback) {
+std::shared_ptr<const telemetry::Profiler> makeProfiler(ncclProfilerCallback_t callback) {
   return std::make_shared<NcclProfiler>(callback);
 }
 

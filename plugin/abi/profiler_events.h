@@ -9,6 +9,6 @@
 namespace braid::nccl {
 
 // Gives each message to `callback` as one of NCCL's own two kinds of network event, which profilers already know.
-std::shared_ptr<const watch::Profiler> makeProfiler(ncclProfilerCallback_t callback);
+std::shared_ptr<const telemetry::Profiler> makeProfiler(ncclProfilerCallback_t callback);
 
 }  // namespace braid::nccl

@@ -62,6 +62,17 @@ void EventLoop::spawn(std::function<Task<>()> start) {
   eventfd_write(wakeup_.get(), 1);
 }
 
+void EventLoop::spawnBlocking(std::function<void()> call) {
+  const auto run = [](EventLoop& loop, std::function<void()> blocking) -> Task<> {
+    try {
+      co_await loop.offload(blocking);
+    } catch (const std::exception&) {
+      co_return;
+    }
+  };
+  spawn([this, run, call = std::move(call)] { return run(*this, call); });
+}
+
 void EventLoop::stop() {
   {
     const std::lock_guard lock(mutex_);
@@ -70,6 +81,7 @@ void EventLoop::stop() {
   eventfd_write(wakeup_.get(), 1);
   if (thread_.joinable()) thread_.join();
   tasks_.clear();
+  spawned_.clear();
 }
 
 Task<> EventLoop::offload(std::function<void()> call) {

@@ -56,6 +56,8 @@ class EventLoop {
   ~EventLoop();
 
   Time now() const { return clock_.now(); }
+  // A stepped loop has the id that no thread has.
+  std::thread::id thread() const { return thread_.get_id(); }
 
   // Of a stepped loop: runs the tasks that need not wait.
   void step();
@@ -63,6 +65,8 @@ class EventLoop {
   // From any thread: starts a task on the loop, which keeps it to its end. The task must catch its own errors.
   void spawn(std::function<Task<>()> start);
 
+  // From any thread: runs a call that may block, which nobody waits for. Its errors are dropped.
+  void spawnBlocking(std::function<void()> call);
   // Ends the thread and cancels all tasks.
   void stop();
 

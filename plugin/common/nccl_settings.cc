@@ -28,7 +28,7 @@ constexpr Number kNumbers[] = {
     {"NCCL_IB_PKEY", &NcclSettings::partitionKeyIndex, 0, 65535},
     {"NCCL_IB_SL", &NcclSettings::serviceLevel, -1, 15},
     {"NCCL_IB_TC", &NcclSettings::trafficClass, -1, 255},
-    {"NCCL_IB_FIFO_TC", &NcclSettings::advertTrafficClass, -1, 255},
+    {"NCCL_IB_FIFO_TC", &NcclSettings::ctsTrafficClass, -1, 255},
     {"NCCL_IB_TIMEOUT", &NcclSettings::timeout, 0, 255},
     {"NCCL_IB_RETRY_CNT", &NcclSettings::retryCount, 0, 255},
     {"NCCL_IB_QPS_PER_CONNECTION", &NcclSettings::queuePairs, 1, 128},

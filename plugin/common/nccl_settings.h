@@ -36,7 +36,7 @@ struct NcclSettings {
   int partitionKeyIndex = 0;
   int serviceLevel = -1;
   int trafficClass = -1;
-  int advertTrafficClass = -1;
+  int ctsTrafficClass = -1;
   int timeout = 20;
   int retryCount = 7;
   int queuePairs = 0;        // 0: unset

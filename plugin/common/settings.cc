@@ -97,7 +97,7 @@ std::vector<Variable> table() {
   return {
       {"BRAID_TRANSPORT", oneOf(&Settings::transport, {"auto", "verbs", "tcp"}),
        "`auto`: verbs where two hosts have a working RDMA route, otherwise TCP. `verbs` forbids TCP for data, also as "
-       "the last resort, for those who would rather restart than crawl. `tcp` leaves RDMA alone."},
+       "a fallback, for those who would rather restart than crawl. `tcp` leaves RDMA alone."},
       {"BRAID_ROUTES", routeList(),
        "The local ends of the routes, with weights and lanes; see [below](#naming-routes)"},
       {"BRAID_LANES", number(&Settings::lanes, 1, kMaxLanesPerRoute),
@@ -119,13 +119,13 @@ std::vector<Variable> table() {
       {"BRAID_REPATH", onOrOff(&Settings::repath), "`off`: never replace a lane that stays slow"},
       {"BRAID_SLICING", onOrOff(&Settings::slicing), "`off`: each message stays on one route"},
       {"BRAID_BATCH", number(&Settings::batch, 1, kMaxBatch),
-       "The most slices in a chain, and adverts in a write. `1` turns batching off. Verbs only."},
+       "The most slices in a post list, and CTS messages in a write. `1` turns batching off. Verbs only."},
       {"BRAID_TCP_WORKERS", number(&Settings::tcpWorkers, 0, 64),
        "Threads for large TCP messages. With 0, NCCL's own thread moves the bytes. `auto` is this rank's share of the "
        "cores less 3, and at most 8; a share of 3 gets one. It shares them with the launcher's local ranks, or with "
        "all Braid processes that have its CPU affinity."},
       {"BRAID_TCP_EAGER_BYTES", number(&Settings::tcpEagerBytes, 0, kMaxEagerBytes),
-       "The largest TCP message that leaves before its buffer is advertised. `0` turns that off. At 16384, a "
+       "The largest TCP message that leaves without waiting for its CTS. `0` turns that off. At 16384, a "
        "connection with one route [may go up to 32 KiB](architecture.md#messages)."},
       {"BRAID_TCP_CONGESTION", anyText(&Settings::tcpCongestion, "a name"),
        "The streams' congestion control: a kernel name such as `dctcp`, or `system`. `auto` is the system's, except "

@@ -32,7 +32,7 @@ Plan randomPlan(unsigned seed, size_t groups) {
 using Intake = std::function<void(Receiver&, Receiver&)>;
 
 // A third sender has a buffer posted for it from the start, and sends only after all the rest. So neither of the two is
-// ever alone, and prepaid. Returns the logs of the receiver, the two and the third.
+// ever alone, and pregranted. Returns the logs of the receiver, the two and the third.
 std::vector<Log> gather(const HostSpec& spec, const Intake& intake, const Host& one, const Host& other) {
   constexpr size_t kLateBytes = 200 * kKiB;
   const Script receiver = [&] {

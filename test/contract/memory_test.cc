@@ -165,7 +165,7 @@ TEST(GpuDirect, DmaBufCarriesDataAndAFlushReadsThroughEachRailThatDelivered) {
         loop.receiver.flush(in.first(size));
         EXPECT_TRUE(holds(in.view().first(size), size));
         for (int port = 0; port < 3; ++port) {
-          // Only payload comes in such amounts: the rest is adverts.
+          // Only payload comes in such amounts: the rest is CTS messages.
           const bool delivered = host::count(&Counters::bytesReceived, port) > before.at(port).bytesReceived + 4 * kKiB;
           if (delivered) {
             EXPECT_GT(host::count(&Counters::reads, port), before.at(port).reads) << "sim" << port;

@@ -244,7 +244,7 @@ TEST(AdaptiveRouting, SeparatesTheImmediateFromLargeSlices) {
 struct Classes {
   uint64_t serviceLevel;
   uint64_t data;
-  uint64_t adverts;
+  uint64_t cts;
 };
 
 // NCCL gives the class to the sender alone under v10, and to both ends from v11.
@@ -261,7 +261,7 @@ void expectClasses(int version, int trafficClass, const Environment& settings, C
     Net net(version, trafficClass);
     receiveAll(acceptPeer(net), sample());
     EXPECT_EQ(host::count(&Counters::lastServiceLevel), expected.serviceLevel);
-    EXPECT_EQ(host::count(&Counters::lastTrafficClass), expected.adverts);
+    EXPECT_EQ(host::count(&Counters::lastTrafficClass), expected.cts);
   };
   run({spec, sender}, {spec, receiver});
 }

@@ -14,7 +14,7 @@
 namespace braid::contract {
 namespace {
 
-using watch::MessageRecord;
+using telemetry::MessageRecord;
 
 // This process, once its counters show what `holds` asks.
 top::ProcessSnapshot awaitCounters(
@@ -29,7 +29,7 @@ top::ProcessSnapshot awaitCounters(
   return seen;
 }
 
-auto waitsFor(watch::Wait wait) {
+auto waitsFor(telemetry::Wait wait) {
   return [wait](const top::ProcessSnapshot& process) {
     return !process.peers.empty() && process.peers[0].waits.size() == 1 && process.peers[0].waits[0].what == wait;
   };
@@ -81,11 +81,11 @@ TEST_P(LiveCounters, SayWhatEachEndWaitsFor) {
     const Buffer source(loop.sender, kMiB);
     const Buffer target(loop.receiver, kMiB);
     Request receive = loop.receiver.receive(target);
-    awaitCounters(waitsFor(watch::Wait::kData), [&] { ASSERT_FALSE(receive.test()); });
+    awaitCounters(waitsFor(telemetry::Wait::kData), [&] { ASSERT_FALSE(receive.test()); });
     Request send = loop.sender.send(source);
     waitAll({&send, &receive});
     awaitCounters([](const top::ProcessSnapshot& process) { return process.peers.at(0).waits.empty(); });
-    awaitCounters(waitsFor(watch::Wait::kBuffer), [&] { ASSERT_FALSE(loop.sender.trySend(source)); });
+    awaitCounters(waitsFor(telemetry::Wait::kBuffer), [&] { ASSERT_FALSE(loop.sender.trySend(source)); });
   });
 }
 
@@ -95,14 +95,14 @@ TEST(Latencies, OfASlowConnectionAreSampledByTheClock) {
     const Loop loop = connectLoop(net);
     const top::MappedSegment segment(top::holdersIn(getpid()).at(0));
     const auto sendRecord = [&] {
-      const std::vector<watch::ConnectionRecord> all = top::readCounters(segment.bytes()).connections;
-      const auto found = std::ranges::find(all, watch::Direction::kSend, &watch::ConnectionRecord::direction);
-      return found != all.end() ? *found : watch::ConnectionRecord{};
+      const std::vector<telemetry::ConnectionRecord> all = top::readCounters(segment.bytes()).connections;
+      const auto found = std::ranges::find(all, telemetry::Direction::kSend, &telemetry::ConnectionRecord::direction);
+      return found != all.end() ? *found : telemetry::ConnectionRecord{};
     };
     for (uint64_t sent = 1; sent <= 3; ++sent) {
       transfer(loop, singles({8}));
       waitFor("a sample", [&] {
-        const watch::ConnectionRecord record = sendRecord();
+        const telemetry::ConnectionRecord record = sendRecord();
         return record.requests == sent &&
                std::reduce(record.latencies.counts.begin(), record.latencies.counts.end()) == sent;
       });
@@ -190,7 +190,7 @@ TEST_P(Traces, KeepWhatAKilledRankWasWaitingFor) {
     waitFor("both to be in the file", [&] {
       EXPECT_FALSE(receive.test() || loop.sender.trySend(source, /*tag=*/2));
       return std::filesystem::file_size(*std::filesystem::directory_iterator(folder.path())) >=
-             sizeof(watch::TraceHeader) + 2 * sizeof(MessageRecord);
+             sizeof(telemetry::TraceHeader) + 2 * sizeof(MessageRecord);
     });
     host::vanish();
   });

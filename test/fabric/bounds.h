@@ -6,7 +6,7 @@
 namespace braid::fabric {
 
 // The time that the busiest NIC, or the busiest leaf's links to the spines, need for the payload and its headers.
-// A rank has all of its home NICs. `lostUplinks` is how many links' worth of rate the worst leaf lacks.
+// A rank has all of its primary NICs. `lostUplinks` is how many links' worth of rate the worst leaf lacks.
 double capacityBound(const sim::NetworkOptions& network, const Placement& placement, std::span<const Stream> streams,
                      double lostUplinks);
 

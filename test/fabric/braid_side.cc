@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "engine/engine.h"
 #include "engine_host.h"
+#include "net/engine.h"
 
 namespace braid::fabric {
 namespace {
@@ -16,24 +16,24 @@ class BraidPlugin final : public Plugin {
   }
 
   void* connect(int nic, Handle& handle) override {
-    return static_cast<Connection*>(engine_.connect(&client_, deviceOf(nic), handle, client_.trafficClass));
+    return static_cast<Comm*>(engine_.connect(&client_, deviceOf(nic), handle, client_.trafficClass));
   }
 
   void* accept(void* listener) override {
     const auto id = reinterpret_cast<Engine::ListenerId>(listener);
-    Connection* const connection = engine_.accept(id);
+    Comm* const connection = engine_.accept(id);
     if (connection != nullptr) engine_.closeListener(id);
     return connection;
   }
 
   void* registerMemory(void* connection, std::span<std::byte> range) override {
-    return as<Connection>(connection).registerMemory({range.data(), range.size()});
+    return as<Comm>(connection).registerMemory({range.data(), range.size()});
   }
 
   void expect(int peers) override { engine_.expect(peers); }
 
   void* send(void* connection, const Buffer& message) override {
-    return as<Sender>(connection).send({message.data, message.size}, message.tag, memoryOf(message));
+    return as<SendComm>(connection).send({message.data, message.size}, message.tag, memoryOf(message));
   }
 
   void* receive(void* connection, std::span<const Buffer> group) override {
@@ -41,12 +41,12 @@ class BraidPlugin final : public Plugin {
     std::transform(group.begin(), group.end(), buffers.begin(), [](const Buffer& buffer) {
       return ReceiveBuffer{buffer.data, buffer.size, buffer.tag, memoryOf(buffer)};
     });
-    return as<Receiver>(connection).receive(std::span(buffers).first(group.size()));
+    return as<RecvComm>(connection).receive(std::span(buffers).first(group.size()));
   }
 
   bool test(void* request, std::span<int, kLargestGroup> sizes) override {
     Request& tested = *static_cast<Request*>(request);
-    return tested.connection->test(tested, sizes.data());
+    return tested.comm->test(tested, sizes.data());
   }
 
   void step() override { engine_.step(); }
@@ -54,7 +54,7 @@ class BraidPlugin final : public Plugin {
  private:
   template <typename T>
   static T& as(void* connection) {
-    return static_cast<T&>(*static_cast<Connection*>(connection));
+    return static_cast<T&>(*static_cast<Comm*>(connection));
   }
   static const Memory* memoryOf(const Buffer& buffer) { return static_cast<const Memory*>(buffer.memory); }
   int deviceOf(int nic) const { return std::find(nics_.begin(), nics_.end(), nic) - nics_.begin(); }

@@ -3,10 +3,6 @@
 #include <deque>
 #include <list>
 
-#include "lone_engine.h"
-#include "net/receiver.h"
-#include "net/sender.h"
-
 namespace braid::fuzz {
 namespace {
 
@@ -14,17 +10,6 @@ struct ScriptedClock final : Clock {
   Time now() const override { return time; }
 
   Time time{std::chrono::hours(1)};
-};
-
-struct OrderBook final : Liaison {
-  bool order(const Place& place, bool /*vital*/) override {
-    orders.push_back(place);
-    return true;
-  }
-  void knock(std::vector<Note> /*notes*/) override {}
-  void registerMirrors(uint32_t /*route*/) override {}
-
-  std::deque<Place> orders;
 };
 
 // Each buffer is an allocation of its own, which ends with its request. So AddressSanitizer sees a byte beside it, and
@@ -39,30 +24,26 @@ struct Posted {
 class Caller {
  public:
   Caller(uint8_t casting, MadeUpPeer& peer)
-      : peer_(peer), engine_(clock_, {.failover = (casting & kWithFailover) != 0}) {
-    const auto begin = [&](auto link, auto face) {
-      link.main = (peer.*face)(link.mailbox);
-      link.liaison = orders_;
-      mailbox_ = link.mailbox;
-      streams_ = link.main.traits.streams;
-      if (streams_) link.expressRoute = 0;
-      link.eagerBytes = &bytes_;
-      for (uint32_t route = 0; route < kPeerRoutes; ++route) {
-        link.routes.push_back({.bytes = &bytes_,
-                               .meter = &meters_.emplace_back(1e9, load_),
-                               .health = &healths_.emplace_back("here to there", rail_, engine_.surroundings.log),
-                               .gate = (casting & kWithGroups) != 0 ? &gate_ : nullptr,
-                               .lanes = kPeerLanes,
-                               .laneRules = {.wanted = 3, .most = 4, .spray = !streams_, .repath = true}});
-      }
-      return link;
+      : peer_(peer),
+        end_((casting & kAsSender) != 0 ? End::kSender : End::kReceiver),
+        process_(clock_, (casting & kWithFailover) != 0) {
+    std::vector<RouteConfig> routes(kPeerRoutes);
+    for (RouteConfig& route : routes) {
+      route = {.shared = process_.addRoute(load_, 1e9, (casting & kWithGroups) != 0 ? &credit_ : nullptr),
+               .lanes = {.wanted = 3, .most = 4, .spray = !peer.hasControlLane(), .repath = true}};
+    }
+    connection_ = process_.connect(routes, peer.nics());
+    connection_->makeTransport = [&](uint32_t route, const PostedBuffers* posted) {
+      return peer.makeTransport(route, posted, connection_->events);
     };
-    if ((casting & kAsSender) != 0) {
-      connection_ =
-          &sender_.emplace(begin(engine_.establish<SendLanes>({}, {}), &MadeUpPeer::faceSender), engine_.surroundings);
+    // Scripts know the control lane as the first stream, but it follows its route's first lane.
+    auto control = peer.hasControlLane() ? peer.openLane(end_, {0, kControlLane}) : nullptr;
+    for (uint32_t lane = 0; lane < kPeerRoutes * kPeerLanes; ++lane) addLane({lane / kPeerLanes, lane % kPeerLanes});
+    if (control) connection_->events.push(LaneOpened{{0, kControlLane}, std::move(control)});
+    if (end_ == End::kSender) {
+      comm_ = (sender_ = process_.start<SendComm>(connection_)).get();
     } else {
-      connection_ = &receiver_.emplace(begin(engine_.establish<ReceiveLanes>({}, {}), &MadeUpPeer::faceReceiver),
-                                       engine_.surroundings);
+      comm_ = (receiver_ = process_.start<RecvComm>(connection_)).get();
     }
   }
 
@@ -74,14 +55,15 @@ class Caller {
         return test();
       case kTick:
         clock_.time += std::chrono::milliseconds(script.byte());
-        return connection_->tick(clock_.time);
+        return comm_->tick(clock_.time);
       case kNewLane:
-        return sender_ ? answerOrder(script.byte() % 2 != 0) : offerLane(script);
-      case kKnock:
-        mailbox_->post(Note::decode(script.take<uint32_t>()), {});
-        return mailbox_->postKnock();
+        return sender_ ? answerRequest(script.byte() % 2 != 0) : offerLane(script);
+      case kProbe:
+        connection_->events.push(ControlArrived{ControlMessage::decode(script.take<uint32_t>())});
+        connection_->events.push(ProbedByPeer{});
+        return;
       case kDrain:
-        connection_->drain();
+        comm_->drain();
         return;
       default:
         peer_.act(script);
@@ -102,7 +84,7 @@ class Caller {
     Posted& posted = posted_.emplace_back();
     for (int i = 0; i < (receiver_ && (flags & kTwoBuffers) != 0 ? 2 : 1); ++i) {
       std::byte* const data = posted.storage.emplace_back(new std::byte[size]).get();
-      posted.memories.push_back(connection_->registerMemory({data, size}));
+      posted.memories.push_back(comm_->registerMemory({data, size}));
       posted.buffers.push_back({data, size, (flags & kTagBits) + i, posted.memories.back()});
     }
     const ReceiveBuffer& first = posted.buffers.front();
@@ -115,7 +97,7 @@ class Caller {
     for (auto next = posted_.begin(); next != posted_.end();) {
       const auto posted = next++;
       std::array<int, kMaxBuffersPerReceive> sizes{};
-      if (!connection_->test(*posted->request, sizes.data())) continue;
+      if (!comm_->test(*posted->request, sizes.data())) continue;
       for (size_t i = 0; i < posted->buffers.size(); ++i) {
         require(static_cast<size_t>(sizes[i]) <= posted->buffers[i].size, "a message is no larger than its buffer");
         outcome += text(" {}", sizes[i]);
@@ -125,39 +107,40 @@ class Caller {
   }
 
   void release(std::list<Posted>::iterator posted) {
-    for (Memory* memory : posted->memories) connection_->deregisterMemory(memory);
+    for (Memory* memory : posted->memories) comm_->deregisterMemory(memory);
     posted_.erase(posted);
   }
 
-  // Any place that the annex lets through.
-  void offerLane(Input& script) {
-    peer_.addLane({script.byte() % kPeerRoutes, script.byte() % (kSidePlace + (streams_ ? 1 : 0)), script.byte()});
+  void addLane(const LaneId& id) {
+    if (auto lane = peer_.openLane(end_, id)) connection_->events.push(LaneOpened{id, std::move(lane)});
   }
 
-  void answerOrder(bool refuse) {
-    if (orders_->orders.empty()) return;
-    const Place place = orders_->orders.front();
-    orders_->orders.pop_front();
-    refuse ? mailbox_->postRefusal({place, "refused", /*blamesRoute=*/true}) : peer_.addLane(place);
+  // This is any lane that the acceptor lets through.
+  void offerLane(Input& script) {
+    addLane({script.byte() % kPeerRoutes, script.byte() % (kControlLane + (peer_.hasControlLane() ? 1 : 0)),
+             script.byte()});
+  }
+
+  void answerRequest(bool refuse) {
+    if (connection_->askedFor.empty()) return;
+    const LaneId id = connection_->askedFor.front();
+    connection_->askedFor.pop_front();
+    if (!refuse) return addLane(id);
+    connection_->events.push(LaneRefused{id, "refused", /*blamesRoute=*/true});
   }
 
   MadeUpPeer& peer_;
+  const End end_;
   ScriptedClock clock_;
-  test::LoneEngine engine_;
-  RailState rail_;
-  RailBytes bytes_;
-  Caution caution_;
-  RailLoad load_{{.fullRate = 1e9, .caution = &caution_}};
-  Gate gate_{{.fullRate = 1e9, .caution = &caution_}, std::nullopt};
-  std::deque<Meter> meters_;
-  std::deque<Health> healths_;
-  const std::shared_ptr<OrderBook> orders_ = std::make_shared<OrderBook>();
-  std::shared_ptr<Mailbox> mailbox_;
-  bool streams_ = false;
+  const LinkModel link_ = LinkModel::lossy(1e9);
+  RailLoad load_{link_};
+  CreditScheduler credit_{link_, std::nullopt};
+  test::LoneProcess process_;
+  std::shared_ptr<test::HandMadeConnection> connection_;
   std::list<Posted> posted_;
-  std::optional<Sender> sender_;
-  std::optional<Receiver> receiver_;
-  Connection* connection_ = nullptr;
+  std::unique_ptr<SendComm> sender_;
+  std::unique_ptr<RecvComm> receiver_;
+  Comm* comm_ = nullptr;
 };
 
 }  // namespace

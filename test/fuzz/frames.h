@@ -1,7 +1,7 @@
-// A real Sender or Receiver faces a made-up peer. An input is its Casting, and then a script of Steps.
+// A real SendComm or RecvComm faces a made-up peer. An input is its Casting, and then a script of Steps.
 #pragma once
 
-#include "net/established.h"
+#include "lone_process.h"
 #include "target.h"
 
 namespace braid::fuzz {
@@ -12,10 +12,11 @@ inline constexpr uint32_t kPeerLanes = 2;  // on each, at first
 // The other end of the lanes of one kind.
 class MadeUpPeer {
  public:
-  virtual Transport<SendLanes> faceSender(const std::shared_ptr<Mailbox>& mailbox) = 0;
-  virtual Transport<ReceiveLanes> faceReceiver(const std::shared_ptr<Mailbox>& mailbox) = 0;
-  // Hands the connection a new lane, as its annex or its supplier does.
-  virtual void addLane(const Place& place) = 0;
+  virtual bool hasControlLane() const = 0;
+  virtual std::vector<MemoryRegistry::RouteNic> nics() = 0;
+  virtual std::unique_ptr<Transport> makeTransport(uint32_t route, const PostedBuffers* posted, EventQueue& events) = 0;
+  // Returns the comm's end of a new lane, or null if the script has had enough of them.
+  virtual std::unique_ptr<Lane> openLane(End end, const LaneId& id) = 0;
   // Does one thing that the script says.
   virtual void act(Input& script) = 0;
 
@@ -29,8 +30,8 @@ enum Step : uint8_t {
   kPost,     // a size (2 bytes), and a byte of flags with the tag
   kTest,     // all requests
   kTick,     // after so many milliseconds
-  kNewLane,  // a receiver's route, lane and generation; or whether the sender's oldest order fails
-  kKnock,    // with a note (4 bytes)
+  kNewLane,  // a receiver's route, lane and generation; or whether the oldest lane that the sender asked for is refused
+  kProbe,    // with a control message (4 bytes)
   kDrain,
   kPeer,  // and any higher value
 };

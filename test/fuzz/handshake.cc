@@ -1,8 +1,8 @@
 // Two real engines connect, send a message, lose a route and send another. The input damages what they say meanwhile:
-// the handle, greetings, verdicts and messages, those to the annex too. So every handler is a few bytes away.
+// the handle, hellos, their replies and all messages, those for later lanes too. So every handler is a few bytes away.
 #include <sys/socket.h>
 
-#include "engine/engine.h"
+#include "net/engine.h"
 #include "simulated_hosts.h"
 
 namespace braid::fuzz {
@@ -83,7 +83,7 @@ class Meeting {
   explicit Meeting(Input input) : setup_(input.byte()), saboteur_(input) {
     hosts_.switchboard.onSend = [this](int fd, std::string& bytes) {
       saboteur_.onWrite(fd, bytes);
-      if (bytes.starts_with("BRAID") && bytes.size() == sizeof(Greeting)) lastDialled_ = fd;
+      if (bytes.starts_with("BRAID") && bytes.size() == sizeof(Hello)) lastDialled_ = fd;
     };
     for (int host = 0; host < 2; ++host) {
       const bool hasRdma = (setup_ & (host == 0 ? kSenderHasRdma : kReceiverHasRdma)) != 0;
@@ -173,8 +173,8 @@ class Meeting {
   std::vector<std::byte> message_ = std::vector<std::byte>(kMaxLargeEagerBytes + 1);
   std::vector<std::byte> buffer_ = message_;
   std::array<std::unique_ptr<Engine>, 2> engines_;
-  Sender* sender_ = nullptr;
-  Receiver* receiver_ = nullptr;
+  SendComm* sender_ = nullptr;
+  RecvComm* receiver_ = nullptr;
   Memory* source_ = nullptr;
   Memory* target_ = nullptr;
   int lastDialled_ = -1;
@@ -195,7 +195,7 @@ std::vector<Seed> handshakeSeeds() {
   seeds.push_back({'\0' + overwrite(0, 28, "\xc0"), "unreachable"});
   seeds.push_back({'\0' + overwrite(1, 8, "not the secret"), "does not know the handle's secret"});
   // The receiver's name, and then a refusal in place of its Ready.
-  seeds.push_back({'\0' + overwrite(4, 12, "\n") + overwrite(8, 0, "\x01"), "connecting to \\x0a"});
+  seeds.push_back({'\0' + overwrite(4, 12, "\n") + overwrite(10, 0, "\x01"), "connecting to \\x0a"});
   // Each write gets a neighbour in the corpus that changes nothing yet.
   for (const uint8_t setup : {uint8_t{kTwoLanes}, kRdma}) {
     for (uint8_t write = 3; write < 24; write += 2) {

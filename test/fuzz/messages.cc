@@ -1,5 +1,5 @@
 // NCCL's handle and each handshake message, as bytes. The first byte of an input says which.
-#include "handshake/messages.h"
+#include "net/cm/messages.h"
 
 #include "target.h"
 
@@ -10,38 +10,37 @@ using HandleBytes = std::array<std::byte, Handle::kBytes>;
 
 template <typename Message>
 std::string encoded(const Message& message) {
-  Writer writer;
-  message.write(writer);
-  return {reinterpret_cast<const char*>(writer.bytes().data()), writer.bytes().size()};
+  const std::vector<std::byte> bytes = encodeMessage(message);
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
 template <typename Message>
 Message decoded(std::string_view bytes) {
   const auto raw = std::as_bytes(std::span(bytes));
-  Reader reader({raw.begin(), raw.end()});
-  return Message::read(reader);
+  return decodeMessage<Message>({raw.begin(), raw.end()});
 }
 
 void inspect(const auto& /*message*/) {}
 void inspect(const Refusal& refusal) { requireText(refusal.reason); }
 
-void inspect(const VerbsAnswer& answer) {
-  for (const VerbsAnswer::Route& route : answer.routes) inspect(route.failure);
+void inspect(const LaneReply& answer) {
+  for (const LaneReply::ForRoute& route : answer.routes) inspect(route.failure);
 }
 
-void inspect(const Introduction& introduction) {
-  requireText(introduction.host);
-  requireText(introduction.tunerDigest);
-  for (const EndpointInfo& endpoint : introduction.endpoints) requireText(endpoint.label());
+void inspect(const HostInfo& info) {
+  requireText(info.host);
+  requireText(info.tunerDigest);
+  for (const EndpointInfo& endpoint : info.endpoints) requireText(endpoint.label());
 }
 
 void inspect(const Commit& commit) {
-  require(commit.routes.size() + commit.lastResort.size() <= kMaxRoutes, "a connection has room for the routes");
-  require(commit.expressRoute < commit.routes.size(), "the express stream is on one of the routes");
+  require(commit.routes.size() <= kMaxRoutes, "a connection has room for the routes");
+  require(commit.controlRoute < commit.routes.size(), "the control lane is on one of the routes");
 }
 
-void inspect(const Extension& extension) {
-  require(extension.place.route < kMaxRoutes && extension.place.lane <= kSidePlace, "a connection has the place");
+void inspect(const LaneRequest& request) {
+  for (const LaneRequest::OnRoute& route : request.routes)
+    require(route.firstLane + route.queuePairs.size() <= kMaxLanesPerRoute, "a route has room for the lanes");
 }
 
 template <typename Message>
@@ -57,7 +56,7 @@ std::string readBack(std::string_view bytes) {
   const std::string written = encoded(message);
   const std::string again = encoded(decoded<Message>(written));
   // Escapes may have made a text so long that it is cut.
-  require(again == written || written.size() > Writer::kMaxText, "a message reads back as it was written");
+  require(again == written || written.size() > codec::Writer::kMaxText, "a message reads back as it was written");
   return "read";
 }
 
@@ -85,20 +84,18 @@ std::string runMessage(std::string_view bytes) {
   switch (type) {
     case MessageType::kRefusal:
       return readBack<Refusal>(body);
-    case MessageType::kIntroduction:
-      return readBack<Introduction>(body);
-    case MessageType::kVerbsOffer:
-      return readBack<VerbsOffer>(body);
-    case MessageType::kVerbsAnswer:
-      return readBack<VerbsAnswer>(body);
+    case MessageType::kHostInfo:
+      return readBack<HostInfo>(body);
+    case MessageType::kLaneRequest:
+      return readBack<LaneRequest>(body);
+    case MessageType::kLaneReply:
+      return readBack<LaneReply>(body);
     case MessageType::kCommit:
       return readBack<Commit>(body);
     case MessageType::kReady:
       return readBack<Ready>(body);
-    case MessageType::kExtension:
-      return readBack<Extension>(body);
-    case MessageType::kKnock:
-      return readBack<Knock>(body);
+    case MessageType::kProbe:
+      return readBack<Probe>(body);
   }
   return readHandle(input);
 }
@@ -114,15 +111,14 @@ std::vector<Seed> messageSeeds() {
   return {
       {packed('\0', handle), "read"},
       seedOf(Refusal{Fault::kUsage, "a\nb \u00b5 \u009b \u202e\u202c \xff"}),
-      seedOf(Introduction{.host = "h1",
-                          .endpoints = {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}, {.name = "lo"}},
-                          .tunerDigest = "none"}),
-      seedOf(VerbsOffer{3, 104, 77, {{1, {0, 1}, {3, 4}, {{5, 6}, {7, 8}}}}}),
-      seedOf(VerbsAnswer{{{{{5, 6}}, {1, 2}, {}}, {{}, {}, {Fault::kSystem, "no room"}}}}),
-      seedOf(Commit{true, {{{0, 1}, {1}}, {{1, 0}, {}}}, {{2, 3}}, 1}),
-      seedOf(Commit{false, {{{0, 0}, {1, 2}}}}),
-      seedOf(Extension{{7, 1, 9}, true}),
-      seedOf(Knock{{1, 2}}),
+      seedOf(HostInfo{.host = "h1",
+                      .endpoints = {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}, {.name = "lo"}},
+                      .tunerDigest = "none"}),
+      seedOf(LaneRequest{true, 3, 104, 77, {{{0, 1}, 1, 9, {3, 4}, {{5, 6}, {7, 8}}}}}),
+      seedOf(LaneRequest{.routes = {{.firstLane = kControlLane}}}),
+      seedOf(LaneReply{{{{{5, 6}}, {1, 2}, {}}, {{}, {}, {Fault::kSystem, "no room"}}}}),
+      seedOf(Commit{{{{0, 1}, 3}, {{1, 0}, 0}}, 1}),
+      seedOf(Probe{{1, 2}}),
   };
 }
 

@@ -1,17 +1,16 @@
-// Slices, marks, eager messages, reports and notes, as any bytes on a connection's streams.
+// Slices, acknowledgements, eager messages, CTS and control messages, as any bytes on a connection's streams.
 #include <sys/socket.h>
 
 #include "frames.h"
+#include "net/transport/tcp/transport.h"
 #include "switchboard.h"
-#include "tcp/frames.h"
-#include "tcp/lanes.h"
 
 namespace braid::fuzz {
 namespace {
 
 class StreamPeer final : public MadeUpPeer {
  public:
-  // Each is followed by a byte that picks the stream: the express, the lanes in order, and then the later ones.
+  // Each is followed by a byte that picks the stream: the control channel, the lanes in order, and then the later ones.
   enum Act : uint8_t {
     kWrite,    // a piece
     kPayload,  // so many bytes (2 bytes)
@@ -20,18 +19,18 @@ class StreamPeer final : public MadeUpPeer {
     kActs,
   };
 
-  Transport<SendLanes> faceSender(const std::shared_ptr<Mailbox>& mailbox) override {
-    nursery_ = std::make_shared<Nursery<tcp::Socket>>(mailbox);
-    return {tcp::makeSendLanes(openFirst(), nursery_, pool_), tcp::traits(kMaxEagerBytes)};
+  bool hasControlLane() const override { return true; }
+  std::vector<MemoryRegistry::RouteNic> nics() override { return {}; }
+
+  std::unique_ptr<Transport> makeTransport(uint32_t route, const PostedBuffers* posted, EventQueue& events) override {
+    if (route == 0) channel_ = std::make_shared<tcp::ControlChannel>(kMaxEagerBytes, posted, events);
+    return std::make_unique<tcp::TcpTransport>(route, channel_, posted, events, pool_);
   }
 
-  Transport<ReceiveLanes> faceReceiver(const std::shared_ptr<Mailbox>& mailbox) override {
-    nursery_ = std::make_shared<Nursery<tcp::Socket>>(mailbox);
-    return {tcp::makeReceiveLanes(openFirst(), nursery_, pool_), tcp::traits(kMaxEagerBytes)};
-  }
-
-  void addLane(const Place& place) override {
-    if (ends_.size() < kMostStreams) nursery_->add(place, [&] { return open(); });
+  std::unique_ptr<Lane> openLane(End /*end*/, const LaneId& /*id*/) override {
+    if (ends_.size() == kMostStreams) return nullptr;
+    ends_.push_back(tcp::Socket::connect({}, listener_.localAddress(), {}));
+    return std::make_unique<tcp::TcpLane>(listener_.accept().value());
   }
 
   void act(Input& script) override {
@@ -53,22 +52,10 @@ class StreamPeer final : public MadeUpPeer {
  private:
   static constexpr size_t kMostStreams = 32;
 
-  tcp::Socket open() {
-    ends_.push_back(tcp::Socket::connect({}, listener_.localAddress(), {}));
-    return listener_.accept().value();
-  }
-
-  tcp::FirstStreams openFirst() {
-    tcp::FirstStreams first{open()};
-    first.routes.resize(kPeerRoutes);
-    for (uint32_t lane = 0; lane < kPeerRoutes * kPeerLanes; ++lane) first.routes[lane / kPeerLanes].push_back(open());
-    return first;
-  }
-
   Switchboard switchboard_;
   const tcp::Socket listener_ = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
   tcp::WorkerPool pool_{0};
-  tcp::NewSockets nursery_;
+  std::shared_ptr<tcp::ControlChannel> channel_;
   std::vector<tcp::Socket> ends_;
 };
 
@@ -86,11 +73,11 @@ std::vector<Seed> tcpSeeds() {
   const auto slice = [&](uint8_t stream, SliceFrame frame) {
     return write(stream, frame) + payload(stream, frame.length);
   };
-  const auto onBothRoutes = [&](uint8_t mark) { return write(2, mark) + write(4, mark); };  // which share a message
+  const auto onBothRoutes = [&](uint8_t ack) { return write(2, ack) + write(4, ack); };  // which share a message
   const auto close = [](uint8_t stream) { return packed(kPeer, StreamPeer::kClose, stream); };
-  const auto knock = [](Note note) { return packed(kKnock, note.encode()); };
-  const auto advert = [&](uint32_t number, Crowd crowd) {
-    return write(0, ReportFrame{ReportFrame::kAdvert, crowd, number, 1 << 20, 0});
+  const auto probe = [](ControlMessage control) { return packed(kProbe, control.encode()); };
+  const auto cts = [&](uint32_t number, CreditTerms::Mode mode) {
+    return write(0, CtsFrame{CtsFrame::kCts, {mode}, number, 1 << 20, 0});
   };
   const std::string receiver = packed(uint8_t{kAsReceiver | kWithFailover | kWithGroups});
   const std::string sender = packed(uint8_t{kAsSender | kWithFailover});
@@ -98,35 +85,36 @@ std::vector<Seed> tcpSeeds() {
   const std::string tick = packed(kTick, uint8_t{10});
   const std::string newLane = packed(kNewLane, '\0');
   std::string reports;
-  for (uint32_t lane = 0; lane < kMaxLanesPerRoute; ++lane) reports += knock({Note::kReport, 0, 0, 0, lane});
-  const SliceFrame fence{.buffer = Note{Note::kFence}.encode(), .kind = SliceFrame::kNote};
-  const std::array<uint8_t, Mark::kNoteMarks> goodbye{Mark::kNoteStart | Note::kGoodbye << 1, 0x80, 0x80, 0x90, 0x80};
+  for (uint32_t lane = 0; lane < kMaxLanesPerRoute; ++lane) reports += probe({ControlMessage::kReport, 0, 0, 0, lane});
+  const SliceFrame quiesce{.buffer = ControlMessage{ControlMessage::kQuiesce}.encode(), .kind = SliceFrame::kControl};
+  const std::array<uint8_t, AckByte::kControlBytes> closing{AckByte::kControlStart | ControlMessage::kClose << 1, 0x80,
+                                                            0x80, 0x90, 0x80};
 
   return {
       {receiver + post(256) + slice(3, {0, 128, 100, 1}) + slice(1, {0, 0, 128}) + test, "completed 228."},
       {receiver + write(0, EagerFrame{1, 0, 9}) + payload(0, 9) + post(64, 8) + write(0, EagerFrame{0, 0, 16, 1}) +
            payload(0, 16) + test + tick + packed(kDrain),
        "completed 16 9."},
-      {receiver + post(40'000) + write(1, SliceFrame{.kind = SliceFrame::kNoSlice, .asks = 40, .caution = 1}) + test +
-           slice(1, {0, 0, 40'000, 1, SliceFrame::kPaid}) + test,
+      {receiver + post(40'000) + write(1, SliceFrame{.kind = SliceFrame::kNoSlice, .asks = 40}) + test +
+           slice(1, {0, 0, 40'000, 1, SliceFrame::kScheduled}) + test,
        "completed 40000."},
-      {receiver + post(64) + write(3, fence) + test + test + packed(kNewLane, '\0', '\0', '\1') +
-           packed(kNewLane, '\0', uint8_t{kSidePlace}, '\1') + test + slice(5, {0, 0, 64, 1}) + test,
+      {receiver + post(64) + write(3, quiesce) + test + test + packed(kNewLane, '\0', '\0', '\1') +
+           packed(kNewLane, '\0', uint8_t{kControlLane}, '\1') + test + slice(5, {0, 0, 64, 1}) + test,
        "completed 64."},
       {receiver + post(64) + write(1, SliceFrame{0, 0, 64, 1}) + payload(1, 8) + close(1) + test + tick + close(0) +
            tick + tick + test,
        "completed"},
       {receiver + post(64) + slice(1, {0, 1, 64, 1}) + test, "64 bytes at offset 1 for a buffer of 64"},
-      {sender + post(100) + advert(0, kUngated) + write(0, ReportFrame{ReportFrame::kEagerPlaced, 0, 1}) + test +
-           packed(kDrain),
+      {sender + post(100) + cts(0, CreditTerms::kUnscheduled) + write(0, CtsFrame{CtsFrame::kEagerPlaced, {}, 1}) +
+           test + packed(kDrain),
        "completed 100."},
-      {sender + advert(0, kPrepaid) + post(40'000) + test + onBothRoutes(Mark::kSliceInPlace) + test,
+      {sender + cts(0, CreditTerms::kPregranted) + post(40'000) + test + onBothRoutes(AckByte::kSliceInPlace) + test,
        "completed 40000."},
-      {sender + advert(0, kAlwaysAsk) + post(40'000) + test + write(1, uint8_t{20}) + write(3, uint8_t{20}) + test +
-           onBothRoutes(Mark::kSliceInPlace) + test,
+      {sender + cts(0, CreditTerms::kAlwaysAsk) + post(40'000) + test + write(1, uint8_t{20}) + write(3, uint8_t{20}) +
+           test + onBothRoutes(AckByte::kSliceInPlace) + test,
        "completed 40000."},
-      {sender + advert(0, kPrepaid) + post(60'000, 4) + test + knock({Note::kComplaint}) + test + reports + test +
-           tick + newLane + newLane + tick + write(3, goodbye) + test + test,
+      {sender + cts(0, CreditTerms::kPregranted) + post(60'000, 4) + test + probe({ControlMessage::kSuspect}) + test +
+           reports + test + tick + newLane + newLane + tick + write(3, closing) + test + test,
        "completed"},
   };
 }

@@ -12,7 +12,7 @@
 namespace braid::fuzz {
 namespace {
 
-constexpr watch::Stamp kSecond = 1'000'000'000;
+constexpr telemetry::Stamp kSecond = 1'000'000'000;
 
 void requireLines(std::string_view page) {
   for (const std::string_view line : split(page, "\n")) requireText(line);
@@ -40,8 +40,8 @@ std::string showEveryWay(const top::Snapshot& snapshot, size_t width) {
 // The head of a segment, without its unused rails, which an input would spend most of its bytes on.
 constexpr size_t kRailsInInput = 2;
 constexpr size_t kBeforeGap =
-    offsetof(watch::Segment, rails) + kRailsInInput * sizeof(watch::Published<watch::RailRecord>);
-constexpr size_t kGap = offsetof(watch::Segment, connections) - kBeforeGap;
+    offsetof(telemetry::Segment, rails) + kRailsInInput * sizeof(telemetry::Published<telemetry::RailRecord>);
+constexpr size_t kGap = offsetof(telemetry::Segment, connections) - kBeforeGap;
 
 top::Snapshot snapshotOf(std::string_view input) {
   std::string spread(input);
@@ -53,7 +53,7 @@ top::Snapshot snapshotOf(std::string_view input) {
   // Rates come from two readings.
   top::CountersCopy earlier = counters;
   std::ranges::reverse(earlier.rails);
-  for (watch::ConnectionRecord& record : earlier.connections) record.bytes /= 2;
+  for (telemetry::ConnectionRecord& record : earlier.connections) record.bytes /= 2;
   top::RateHistory history;
   history.advance(std::move(earlier), 9 * kSecond);
   return {.processes = {history.advance(std::move(counters), 10 * kSecond)}};
@@ -70,36 +70,36 @@ std::string runCounters(std::string_view input) {
   return showEveryWay(snapshot, 1 + input.size() % 150);
 }
 
-watch::Identity identityOf(uint64_t process, std::string_view host) {
-  watch::Identity identity{process, 100, static_cast<int32_t>(process)};
+telemetry::Identity identityOf(uint64_t process, std::string_view host) {
+  telemetry::Identity identity{process, 100, static_cast<int32_t>(process)};
   identity.host.set(host);
   return identity;
 }
 
-std::string countersWith(watch::Wait wait, uint32_t version = watch::kCountersVersion) {
-  watch::RailRecord rail{.sent = 5000, .speedMbps = 100, .up = 1};
+std::string countersWith(telemetry::Wait wait, uint32_t version = telemetry::kCountersVersion) {
+  telemetry::RailRecord rail{.sent = 5000, .speedMbps = 100, .up = 1};
   rail.name.set("eth0");
-  watch::ConnectionRecord connection{.id = 7,
-                                     .peer = identityOf(2, "b\x1b[2J\"\n"),
-                                     .waitingSince = kSecond,
-                                     .lastFailoverAt = 8 * kSecond,
-                                     .bytes = 5000,
-                                     .wait = wait,
-                                     .routeCount = 2};
+  telemetry::ConnectionRecord connection{.id = 7,
+                                         .peer = identityOf(2, "b\x1b[2J\"\n"),
+                                         .waitingSince = kSecond,
+                                         .lastFailoverAt = 8 * kSecond,
+                                         .bytes = 5000,
+                                         .wait = wait,
+                                         .routeCount = 2};
   connection.latencies.add(40'000);
-  connection.routes[1].state = watch::RouteState::kDown;
+  connection.routes[1].state = telemetry::RouteStatus::kDown;
   const uint64_t atRest = 2;
-  std::string preamble = packed(watch::kCountersMagic, version, uint32_t{1}, identityOf(1, "a"), kSecond);
-  preamble.resize(sizeof(watch::Preamble));
-  return preamble + packed(atRest, watch::ProcessRecord{.heartbeat = 10 * kSecond, .connectionSlots = 1}) +
+  std::string preamble = packed(telemetry::kCountersMagic, version, uint32_t{1}, identityOf(1, "a"), kSecond);
+  preamble.resize(sizeof(telemetry::Preamble));
+  return preamble + packed(atRest, telemetry::ProcessRecord{.heartbeat = 10 * kSecond, .connectionSlots = 1}) +
          packed(atRest, rail, atRest, rail, atRest, connection);
 }
 
 std::vector<Seed> counterSeeds() {
-  return {{countersWith(watch::Wait::kData), R"(out of sight, to rank 2 on b\x1b[2J"\x0a)"},
-          {countersWith(watch::Wait::kRoute), "no route works"},
-          {countersWith(watch::Wait::kGpu), "waits for its GPU"},
-          {countersWith(watch::Wait::kNothing, 9), "of version 9"}};
+  return {{countersWith(telemetry::Wait::kData), R"(out of sight, to rank 2 on b\x1b[2J"\x0a)"},
+          {countersWith(telemetry::Wait::kRoute), "no route works"},
+          {countersWith(telemetry::Wait::kGpu), "waits for its GPU"},
+          {countersWith(telemetry::Wait::kNothing, 9), "of version 9"}};
 }
 
 std::string runSnapshots(std::string_view input) {
@@ -116,7 +116,7 @@ std::string runSnapshots(std::string_view input) {
 }
 
 std::vector<Seed> snapshotSeeds() {
-  top::Snapshot first = snapshotOf(countersWith(watch::Wait::kData));
+  top::Snapshot first = snapshotOf(countersWith(telemetry::Wait::kData));
   first.hosts = {"a"};
   first.rails = {{.host = "a", .name = "eth0", .nic = {{"rx_dropped", "drop", 3, 1}}}};
   top::Snapshot second = first;
@@ -147,23 +147,23 @@ std::string runTraces(std::string_view bytes) {
 }
 
 // It sends on the connection of its own number, and receives on its peer's.
-std::string traceOf(uint64_t self, uint64_t peer, watch::Stamp late, uint8_t flags = 0) {
-  const watch::TraceHeader header{.exited = 1,
-                                  .self = identityOf(self, text("h{}\"\x1b", self)),
-                                  .started = {kSecond, kSecond},
-                                  .flushed = {3 * kSecond, 3 * kSecond}};
-  const auto message = [&](uint64_t serial, uint64_t connection, watch::Direction direction, watch::Stamp at) {
-    return watch::MessageRecord{serial, connection, 0,        peer,  100,  0, at, at + 1,    at + 2,
-                                at + 5, at + 900,   at + 999, 0b101, 4096, 0, 2,  direction, flags};
+std::string traceOf(uint64_t self, uint64_t peer, telemetry::Stamp late, uint8_t flags = 0) {
+  const telemetry::TraceHeader header{.exited = 1,
+                                      .self = identityOf(self, text("h{}\"\x1b", self)),
+                                      .started = {kSecond, kSecond},
+                                      .flushed = {3 * kSecond, 3 * kSecond}};
+  const auto message = [&](uint64_t serial, uint64_t connection, telemetry::Direction direction, telemetry::Stamp at) {
+    return telemetry::MessageRecord{serial, connection, 0,        peer,  100,  0, at, at + 1,    at + 2,
+                                    at + 5, at + 900,   at + 999, 0b101, 4096, 0, 2,  direction, flags};
   };
-  const std::string file = packed(header, message(1, self, watch::Direction::kSend, 2 * kSecond + late),
-                                  message(2, peer, watch::Direction::kReceive, 2 * kSecond + late + 500));
+  const std::string file = packed(header, message(1, self, telemetry::Direction::kSend, 2 * kSecond + late),
+                                  message(2, peer, telemetry::Direction::kReceive, 2 * kSecond + late + 500));
   return packed(static_cast<uint16_t>(file.size())) + file;
 }
 
 std::vector<Seed> traceSeeds() {
   return {{traceOf(1, 2, 0) + traceOf(2, 1, 70'000), "its wall clock was 70.0us ahead"},
-          {traceOf(1, 2, 0, watch::MessageRecord::kUnfinished), "Unfinished"},
+          {traceOf(1, 2, 0, telemetry::MessageRecord::kUnfinished), "Unfinished"},
           {packed(uint16_t{9}) + "{}", "no trace of Braid's"}};
 }
 

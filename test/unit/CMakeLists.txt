@@ -1,10 +1,11 @@
 add_executable(unit_test
+  bottleneck_test.cc
   census_test.cc
-  doorway_test.cc
-  gate_test.cc
+  comm_test.cc
+  credit_test.cc
   handshake_format_test.cc
+  listener_test.cc
   model_network.cc
-  rivalry_test.cc
   route_test.cc
   settings_test.cc
   tcp_eager_test.cc
@@ -17,3 +18,4 @@ add_executable(unit_test
 target_link_options(unit_test PRIVATE LINKER:--wrap=accept4,--wrap=connect,--wrap=recvmsg,--wrap=send,--wrap=sendmsg,--wrap=setsockopt)
 target_link_libraries(unit_test PRIVATE braid_engine GTest::gmock_main)
 gtest_discover_tests(unit_test TEST_PREFIX unit. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit TIMEOUT 120)
+add_python_test(unit.Layers unit -m unittest unit.layers_test)

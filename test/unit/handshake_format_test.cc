@@ -1,65 +1,57 @@
 #include <random>
 
 #include "expect_error.h"
-#include "handshake/messages.h"
+#include "net/cm/messages.h"
+#include "net/transport/verbs/wire.h"
 
 namespace braid::test {
 namespace {
 
 template <typename Message>
-std::vector<std::byte> encoded(const Message& message) {
-  Writer writer;
-  message.write(writer);
-  return writer.bytes();
-}
-
-template <typename Message>
-Message decoded(const std::vector<std::byte>& bytes) {
-  Reader reader(bytes);
-  return Message::read(reader);
-}
-
-template <typename Message>
 void expectRobust(const Message& message) {
-  const auto whole = encoded(message);
-  EXPECT_EQ(encoded(decoded<Message>(whole)), whole);
+  const auto whole = encodeMessage(message);
+  EXPECT_EQ(encodeMessage(decodeMessage<Message>(whole)), whole);
   for (auto end = whole.begin(); end != whole.end(); ++end) {
-    EXPECT_THAT(errorOf([&] { decoded<Message>({whole.begin(), end}); }), HasSubstr("cut short"));
+    EXPECT_THAT(errorOf([&] { decodeMessage<Message>({whole.begin(), end}); }), HasSubstr("cut short"));
   }
   std::mt19937 random(1);
   int refused = 0;
   for (int round = 0; round < 500; ++round) {
     auto damaged = whole;
     damaged[random() % damaged.size()] = static_cast<std::byte>(random());
-    refused += errorOf([&] { decoded<Message>(damaged); }) != "(no error)" ? 1 : 0;
+    refused += errorOf([&] { decodeMessage<Message>(damaged); }) != "(no error)" ? 1 : 0;
   }
   EXPECT_GT(refused, 0);
 }
 
 TEST(Messages, SurviveTheWireAndRefuseDamage) {
-  expectRobust(Introduction{
-      "h1", 7, true, 128, 3, true, {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}}, "none"});
-  expectRobust(VerbsOffer{3, 104, 77, {{1, {0, 1}, {3, 4}, {{5, 6}, {7, 8}}}}});
-  expectRobust(VerbsAnswer{{{{{5, 6}}, {1, 2}, {}}, {{}, {}, {Fault::kSystem, "no room"}}}});
-  expectRobust(Commit{true, {{{0, 1}, {1}}, {{1, 0}, {}}}, {{2, 3}}, 1});
-  expectRobust(Extension{{7, 1, 9}, true});
-  expectRobust(Knock{{1, 2}});
+  expectRobust(
+      HostInfo{"h1", 7, true, 128, 3, true, {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}}, "none"});
+  expectRobust(LaneRequest{true, 3, 104, 77, {{{0, 1}, 1, 9, {3, 4}, {{5, 6}, {7, 8}}}}});
+  expectRobust(LaneReply{{{{{5, 6}}, {1, 2}, {}}, {{}, {}, {Fault::kSystem, "no room"}}}});
+  expectRobust(Commit{{{{0, 1}, 3}, {{1, 0}, 0}}, 1});
+  expectRobust(Probe{{1, 2}});
 }
 
 TEST(Messages, RefuseCountsBeyondTheLimits) {
-  const auto error = [](const Commit& commit) { return errorOf([&] { decoded<Commit>(encoded(commit)); }); };
+  const auto error = [](const Commit& commit) {
+    return errorOf([&] { decodeMessage<Commit>(encodeMessage(commit)); });
+  };
   EXPECT_THAT(error({}), HasSubstr("number of routes as 0"));
-  EXPECT_THAT(error({.verbs = true, .routes = std::vector<Commit::Route>(9)}), HasSubstr("number of routes as 9"));
-  EXPECT_THAT(error({.routes = {{{}, std::vector<Ticket>(9)}}}), HasSubstr("number of tickets as 9"));
+  EXPECT_THAT(error({.routes = std::vector<Commit::Entry>(11)}), HasSubstr("number of routes as 11"));
+  EXPECT_THAT(error({.routes = {{{}, 256}}}), HasSubstr("set of lanes as 256"));
+  const LaneRequest pastTheLastLane{.routes = {{.firstLane = 7, .queuePairs = {{}, {}}}}};
+  EXPECT_THAT(errorOf([&] { decodeMessage<LaneRequest>(encodeMessage(pastTheLastLane)); }),
+              HasSubstr("number of lanes as 2"));
 }
 
 TEST(Messages, KeepAPeersTextOnOneLine) {
-  EXPECT_EQ(decoded<Refusal>(encoded(Refusal{Fault::kUsage, "a\nb\x1b[0m"})).reason, "a\\x0ab\\x1b[0m");
+  EXPECT_EQ(decodeMessage<Refusal>(encodeMessage(Refusal{Fault::kUsage, "a\nb\x1b[0m"})).reason, "a\\x0ab\\x1b[0m");
 }
 
 TEST(Messages, KeepAPeersNamesAsText) {
   const auto heard = [](const std::string& name) {
-    const auto read = decoded<Introduction>(encoded(Introduction{.host = name, .endpoints = {{.name = name}}}));
+    const auto read = decodeMessage<HostInfo>(encodeMessage(HostInfo{.host = name, .endpoints = {{.name = name}}}));
     KeptLog kept;
     kept.log.warn("{}", name);
     EXPECT_EQ(read.endpoints[0].name, read.host);
@@ -87,28 +79,31 @@ TEST(Handle, KeepsTheAddressesThatFit) {
   EXPECT_NE(errorOf([&] { Handle::load(bytes); }), "(no error)");
 }
 
-TEST(SealedAdvert, IsTakenOnlyWholeAndInItsOwnLap) {
-  verbs::SealedAdvert old;
-  verbs::SealedAdvert fresh;
-  Advert advert;
-  EXPECT_FALSE(old.load(0, advert));
-  EXPECT_FALSE(old.load(UINT32_MAX, advert));
-  old.store(UINT32_MAX - kMaxMessages, {1, 2, 3, kPrepaid, false, 1, {1, 2, 3, 4, 5, 6, 7, 8}});
-  fresh.store(UINT32_MAX, {4, 5, -6, 28, true, 3, {9, 8, 7, 6, 5, 4, 3, 2}});
-  EXPECT_FALSE(old.load(UINT32_MAX, advert));
+TEST(CtsEntry, IsTakenOnlyWholeAndForItsOwnBuffer) {
+  constexpr Sequence kBuffer = UINT32_MAX;
+  verbs::CtsEntry old;
+  verbs::CtsEntry fresh;
+  Cts cts;
+  EXPECT_FALSE(old.load(0, cts));
+  EXPECT_FALSE(old.load(kBuffer, cts));
+  old.store(kBuffer - kMaxMessages, {1, 2, 3, {CreditTerms::kPregranted}, 1, 0, {1, 2, 3, 4, 5, 6, 7, 8}});
+  fresh.store(kBuffer, {4, 5, -6, {CreditTerms::kByFanIn, 28}, 3, 2, {9, 8, 7, 6, 5, 4, 3, 2}});
+  EXPECT_FALSE(old.load(kBuffer, cts));
+  // A spare route's ring may keep an entry for as long as the sequence takes to come round.
+  EXPECT_FALSE(fresh.load(kBuffer + (Sequence{1} << 32), cts));
 
   for (unsigned landed = 0; landed < 256; ++landed) {
     std::array<uint64_t, 8> words;
     for (size_t word = 0; word < words.size(); ++word) {
       words[word] = std::bit_cast<std::array<uint64_t, 8>>((landed >> word & 1) != 0 ? fresh : old)[word];
     }
-    EXPECT_EQ(std::bit_cast<verbs::SealedAdvert>(words).load(UINT32_MAX, advert), landed == 255) << landed;
+    EXPECT_EQ(std::bit_cast<verbs::CtsEntry>(words).load(kBuffer, cts), landed == 255) << landed;
   }
-  EXPECT_EQ(advert.tag, -6);
-  EXPECT_EQ(advert.crowd, 28);
-  EXPECT_TRUE(advert.staged);
-  EXPECT_EQ(advert.routes, 3);
-  EXPECT_EQ(advert.keys.back(), 2);
+  EXPECT_EQ(cts.tag, -6);
+  EXPECT_EQ(+cts.credit.fanIn, 28);
+  EXPECT_EQ(cts.keyed, 3);
+  EXPECT_EQ(cts.bounced, 2);
+  EXPECT_EQ(cts.keys.back(), 2);
 }
 
 }  // namespace

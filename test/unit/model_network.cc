@@ -9,21 +9,7 @@ namespace {
 constexpr size_t kPacketBytes = 8 << 10;
 constexpr size_t kControlBytes = 64;
 constexpr double kNominalRate = 12.5e9;
-
-template <typename Interface>
-class Unregistered : public Interface {
- public:
-  std::unique_ptr<Memory> registerMemory(const MemoryRange& /*range*/) override { return std::make_unique<Memory>(); }
-  bool tell(uint32_t /*route*/, Note /*note*/) override { throw std::logic_error("the model has no faults"); }
-  Pulses examine(uint32_t /*route*/) override { return {}; }
-  void ping(uint32_t /*route*/) override {}
-  Hangup hangup() override { return Hangup::kNone; }
-  void adopt(Lanes::Adopter& /*adopter*/, typename Interface::Observer& /*observer*/) override {}
-  void fence(uint32_t /*route*/, typename Interface::Observer& /*observer*/) override {
-    throw std::logic_error("the model has no faults");
-  }
-  void halt() override {}
-};
+constexpr double kSecondaryCost = 1.1;
 
 }  // namespace
 
@@ -32,85 +18,78 @@ struct ModelNetwork::Link {
   int from = 0;
   int to = 0;
   std::vector<size_t> rails;  // for each route
-  std::vector<Advert> adverts;
-  std::vector<std::array<uint32_t, 3>> deliveries;
-  std::vector<std::pair<uint32_t, Arrival>> arrivals;
+  std::vector<Cts> cts;
+  Completions atSender;
+  Completions atReceiver;
 };
 
 struct ModelNetwork::Flow {
   Link link;
-  std::unique_ptr<Sender> sender;
-  std::unique_ptr<Receiver> receiver;
+  std::unique_ptr<SendComm> sender;
+  std::unique_ptr<RecvComm> receiver;
   std::deque<Request*> sends;
   std::deque<Request*> receives;
   size_t toSend = 0;
   size_t toReceive = 0;
 };
 
-class ModelNetwork::Sending final : public Unregistered<SendLanes> {
+class ModelNetwork::ModelTransport final : public IdleTransport {
  public:
-  Sending(ModelNetwork& network, Link& link) : network_(network), link_(link) {}
+  ModelTransport(ModelNetwork& network, Link& link, uint32_t route, const PostedBuffers* posted)
+      : IdleTransport(route, {.sliceCost = std::chrono::microseconds(1), .batch = network.spec_.batch}),
+        network_(network),
+        link_(link),
+        rail_(link.rails[route]),
+        posted_(posted) {}
 
-  void confirm() override {}
-  bool ask(uint32_t /*route*/, Credit /*credit*/) override { throw std::logic_error("the model has no gates"); }
-
-  void post(uint32_t route, uint32_t lane, std::span<const Slice> chain) override {
-    ++network_.chains;
-    const size_t rail = link_.rails[route];
-    const auto count = static_cast<uint32_t>(chain.size());
-    for (const Slice& slice : chain) {
-      network_.transmit(link_.from, link_.to, rail, slice.length, [=, this, last = &slice == &chain.back()] {
-        link_.arrivals.emplace_back(
-            route, Arrival{slice.buffer % kMaxMessages, slice.offset, slice.length, slice.last, slice.queued});
+  void post(uint32_t lane, std::span<const Slice> slices) override {
+    ++network_.postLists;
+    const Completion delivered{.route = route_, .lane = uint8_t(lane), .count = uint32_t(slices.size())};
+    for (const Slice& slice : slices) {
+      const Completion arrival{.kind = Completion::kArrived,
+                               .route = route_,
+                               .last = slice.isLast(),
+                               .backlogged = slice.backlogged,
+                               .count = slice.length,
+                               .buffer = uint32_t(slice.message->buffer % kMaxMessages),
+                               .offset = slice.offset};
+      network_.transmit(link_.from, link_.to, rail_, slice.length, [=, this, last = &slice == &slices.back()] {
+        link_.atReceiver.push_back(arrival);
         if (!last) return;
-        network_.transmit(link_.to, link_.from, rail, kControlBytes, [=, this] {
-          link_.deliveries.push_back({route, lane, count});
-        });
+        network_.transmit(link_.to, link_.from, rail_, kControlBytes,
+                          [=, this] { link_.atSender.push_back(delivered); });
       });
     }
   }
 
-  void pollAdverts(Sequence next, Observer& observer) override {
-    for (const Advert& advert : std::exchange(link_.adverts, {})) observer.onAdvert(next++, advert);
+  void poll(Completions& completions) override {
+    for (const Completion& one : std::exchange(posted_ != nullptr ? link_.atReceiver : link_.atSender, {}))
+      completions.push_back(one);
   }
 
-  void pollDeliveries(Observer& observer) override {
-    for (const auto& done : std::exchange(link_.deliveries, {})) observer.onDelivered(done[0], done[1], done[2]);
+  Sequence sendCts(Sequence first, bool /*urgent*/) override {
+    std::vector<Cts> sent;
+    while (first != posted_->next) sent.push_back(posted_->ctsFor(first++));
+    if (sent.empty()) return first;
+    ++network_.ctsWrites;
+    network_.transmit(link_.to, link_.from, rail_, kControlBytes,
+                      [this, sent] { link_.cts.insert(link_.cts.end(), sent.begin(), sent.end()); });
+    return first;
   }
 
- private:
-  ModelNetwork& network_;
-  Link& link_;
-};
-
-class ModelNetwork::Receiving final : public Unregistered<ReceiveLanes> {
- public:
-  Receiving(ModelNetwork& network, Link& link) : network_(network), link_(link) {}
-
-  void open(Sequence /*buffer*/, const Advert& advert) override { prepared_.push_back(advert); }
-
-  bool publish(uint32_t /*eagerPlaced*/) override {
-    ++network_.advertWrites;
-    network_.transmit(link_.to, link_.from, link_.rails.front(), kControlBytes,
-                      [this, sent = std::exchange(prepared_, {})] {
-                        link_.adverts.insert(link_.adverts.end(), sent.begin(), sent.end());
-                      });
-    return true;
-  }
-
-  Credit grant(uint32_t /*route*/, Credit /*credit*/) override { throw std::logic_error("the model has no gates"); }
-
-  void poll(Observer& observer) override {
-    for (const auto& arrival : std::exchange(link_.arrivals, {})) observer.onArrival(arrival.first, 0, arrival.second);
+  Sequence receiveCts(Sequence next, Sequence /*limit*/, CtsTable& table) override {
+    for (const Cts& cts : std::exchange(link_.cts, {})) table[next++ % kMaxMessages] = cts;
+    return next;
   }
 
  private:
   ModelNetwork& network_;
   Link& link_;
-  std::vector<Advert> prepared_;
+  const size_t rail_;
+  const PostedBuffers* const posted_;
 };
 
-ModelNetwork::ModelNetwork(ModelSpec spec) : spec_(std::move(spec)), bytes_(spec_.megabits.size()) {
+ModelNetwork::ModelNetwork(ModelSpec spec) : spec_(std::move(spec)) {
   for (int channel = 0; channel < spec_.channels; ++channel) {
     for (int distance = 1; distance < spec_.hosts; ++distance) {
       for (int from = 0; from < spec_.hosts; ++from) connect(from, (from + distance) % spec_.hosts, channel);
@@ -120,34 +99,33 @@ ModelNetwork::ModelNetwork(ModelSpec spec) : spec_(std::move(spec)), bytes_(spec
 
 ModelNetwork::~ModelNetwork() = default;
 
-Meter* ModelNetwork::meterOf(int from, int to, size_t rail) {
-  return &meters_.try_emplace({from, to, rail}, kNominalRate, rail == spec_.soloist ? soloLoad_ : load_).first->second;
+SharedRoute* ModelNetwork::routeOf(int from, int to, size_t rail) {
+  SharedRoute*& route = routes_[{from, to, rail}];
+  if (route == nullptr) route = process_.addRoute(rail == spec_.soleRail ? soleLoad_ : load_, kNominalRate);
+  return route;
 }
 
 void ModelNetwork::connect(int from, int to, int channel) {
   Flow& flow = *flows_.emplace_back(std::make_unique<Flow>());
   flow.link = {.from = from, .to = to};
-  std::vector<RouteUse> routes;
-  for (size_t route = 0; route < bytes_.size(); ++route) {
-    const size_t rail = (channel + route) % bytes_.size();
-    flow.link.rails.push_back(rail);
-    routes.push_back({.bytes = &bytes_[rail],
-                      .meter = meterOf(from, to, rail),
-                      .health = &engine_.health,
-                      .lanes = 2,
-                      .duty = route == 0 ? Duty::kHome : Duty::kAlways,
-                      .handicap = route == 0 ? 1 : kBorrowedHandicap});
-  }
-  const LaneTraits traits{.sliceCost = std::chrono::microseconds(1), .batch = spec_.batch};
-  flow.sender = std::make_unique<Sender>(
-      engine_.establish<SendLanes>({std::make_unique<Sending>(*this, flow.link), traits}, routes),
-      engine_.surroundings);
-  for (size_t route = 0; route < routes.size(); ++route) {
-    routes[route].meter = meterOf(to, from, flow.link.rails[route]);
-  }
-  flow.receiver = std::make_unique<Receiver>(
-      engine_.establish<ReceiveLanes>({std::make_unique<Receiving>(*this, flow.link), traits}, routes),
-      engine_.surroundings);
+  const size_t rails = spec_.megabits.size();
+  for (size_t route = 0; route < rails; ++route) flow.link.rails.push_back((channel + route) % rails);
+  const auto endAt = [&](int here, int there) {
+    std::vector<RouteConfig> routes;
+    for (const size_t rail : flow.link.rails) {
+      routes.push_back({.shared = routeOf(here, there, rail),
+                        .role = routes.empty() ? RouteRole::kPrimary : RouteRole::kSecondary,
+                        .cost = routes.empty() ? 1 : kSecondaryCost});
+    }
+    auto connection = process_.connect(routes);
+    connection->makeTransport = [&](uint32_t route, const PostedBuffers* posted) {
+      return std::make_unique<ModelTransport>(*this, flow.link, route, posted);
+    };
+    for (uint32_t lane = 0; lane < 2 * rails; ++lane) connection->events.push(LaneOpened{{lane / 2, lane % 2}});
+    return connection;
+  };
+  flow.sender = process_.start<SendComm>(endAt(from, to));
+  flow.receiver = process_.start<RecvComm>(endAt(to, from));
 }
 
 void ModelNetwork::transmit(int from, int to, size_t rail, size_t bytes, const std::function<void()>& arrived) {
@@ -178,7 +156,7 @@ bool ModelNetwork::drive(Flow& flow) {
     return true;
   };
   const auto finish = [](std::deque<Request*>& requests) {
-    if (requests.empty() || !requests.front()->connection->test(*requests.front(), nullptr)) return false;
+    if (requests.empty() || !requests.front()->comm->test(*requests.front(), nullptr)) return false;
     requests.pop_front();
     return true;
   };

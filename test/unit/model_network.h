@@ -1,7 +1,7 @@
 // Real senders and receivers on a made-up network, in virtual time. No payload is copied.
 //
-// Each rail of each host has a first-in, first-out queue in each direction, which acknowledgements and adverts share
-// with the data. That is how a shaped interface or a switch port behaves, and it couples the two directions.
+// Each rail of each host has a first-in, first-out queue in each direction, which acknowledgements and CTS messages
+// share with the data. That is how a shaped interface or a switch port behaves, and it couples the two directions.
 #pragma once
 
 #include <deque>
@@ -10,9 +10,7 @@
 #include <memory>
 #include <vector>
 
-#include "lone_engine.h"
-#include "net/receiver.h"
-#include "net/sender.h"
+#include "lone_process.h"
 
 namespace braid::test {
 
@@ -23,7 +21,7 @@ struct ModelSpec {
   uint32_t window = 8;
   uint32_t batch = 8;
   uint32_t chunk = 128 << 10;
-  std::optional<size_t> soloist;  // the rail that is to work alone, once tryAlone() is called
+  std::optional<size_t> soleRail;  // the rail that is to work alone, once tryAlone() is called
   Duration delay = std::chrono::microseconds(10);
 };
 
@@ -35,37 +33,35 @@ class ModelNetwork final : public Clock {
   Time now() const override { return now_; }
   void setRate(size_t rail, double megabits) { spec_.megabits[rail] = megabits; }
   void tryAlone() {
-    for (RailLoad* load : {&load_, &soloLoad_}) load->setSoloist(&soloLoad_);
+    for (RailLoad* load : {&load_, &soleLoad_}) load->setSoleRail(&soleLoad_);
   }
 
   // Runs all-to-all as NCCL's proxy does, and returns the share of the rails' sum that it reached.
   double allToAll(size_t bytesPerPeer, int iterations);
 
   uint64_t messages = 0;
-  uint64_t chains = 0;
-  uint64_t advertWrites = 0;
+  uint64_t postLists = 0;
+  uint64_t ctsWrites = 0;
 
  private:
   struct Link;
   struct Flow;
-  class Sending;
-  class Receiving;
+  class ModelTransport;
 
   // Calls `arrived` when the bytes have crossed the rail.
   void transmit(int from, int to, size_t rail, size_t bytes, const std::function<void()>& arrived);
   void connect(int from, int to, int channel);
-  Meter* meterOf(int from, int to, size_t rail);
+  SharedRoute* routeOf(int from, int to, size_t rail);
   bool drive(Flow& flow);
 
   ModelSpec spec_;
   Time now_{std::chrono::seconds(1)};
   std::multimap<Time, std::function<void()>> events_;
   std::map<std::tuple<int, size_t, bool>, Time> busyUntil_;
-  LoneEngine engine_{*this, {.failover = false}};
-  RailLoad load_{{}};
-  RailLoad soloLoad_{{}};
-  std::map<std::tuple<int, int, size_t>, Meter> meters_;
-  std::deque<RailBytes> bytes_;
+  LoneProcess process_{*this, /*failover=*/false};
+  RailLoad load_{LinkModel::lossless(0)};
+  RailLoad soleLoad_{LinkModel::lossless(0)};
+  std::map<std::tuple<int, int, size_t>, SharedRoute*> routes_;
   std::vector<std::unique_ptr<Flow>> flows_;
 };
 

@@ -4,11 +4,11 @@
 #include <set>
 
 #include "expect_error.h"
-#include "route/lane_budget.h"
-#include "route/lane_set.h"
-#include "route/meter.h"
-#include "route/pairing.h"
-#include "route/slicer.h"
+#include "net/cc/lane_balancer.h"
+#include "net/cc/rate_estimator.h"
+#include "net/cc/striping.h"
+#include "net/cm/lane_budget.h"
+#include "net/cm/pairing.h"
 
 namespace braid::test {
 namespace {
@@ -17,74 +17,74 @@ using namespace std::chrono_literals;
 
 constexpr Time kStart{1h};
 
-TEST(Meter, CountsOnlyTheTimeThatTheRouteHadWork) {
-  RailLoad load({});
-  Meter meter(1e10, load);
-  EXPECT_EQ(meter.read(kStart).rate, 1e10);
+TEST(RateEstimator, CountsOnlyTheTimeThatTheRouteHadWork) {
+  RailLoad load(LinkModel::lossless(0));
+  RateEstimator estimator(1e10, load);
+  EXPECT_EQ(estimator.forecast(kStart).rate, 1e10);
   for (Time now = kStart; now < kStart + 1s; now += 10ms) {
-    meter.queue(100'000, now);
-    meter.deliver(100'000, now + 1ms);
+    estimator.queue(100'000, now);
+    estimator.deliver(100'000, now + 1ms);
   }
-  EXPECT_NEAR(meter.read(kStart + 1s).rate, 1e8, 1e4);
-  EXPECT_FALSE(meter.read(kStart + 1s).stale);
-  EXPECT_TRUE(meter.read(kStart + 2s).stale);
+  EXPECT_NEAR(estimator.forecast(kStart + 1s).rate, 1e8, 1e4);
+  EXPECT_FALSE(estimator.forecast(kStart + 1s).wantsProbe);
+  EXPECT_TRUE(estimator.forecast(kStart + 2s).wantsProbe);
 }
 
-TEST(Meter, LearnsFromSilence) {
-  RailLoad load({});
-  Meter meter(1e10, load);
-  meter.queue(1'000'000, kStart);
-  const Meter::Reading reading = meter.read(kStart + 1s);
+TEST(RateEstimator, LearnsFromSilence) {
+  RailLoad load(LinkModel::lossless(0));
+  RateEstimator estimator(1e10, load);
+  estimator.queue(1'000'000, kStart);
+  const RouteForecast reading = estimator.forecast(kStart + 1s);
   EXPECT_LE(reading.rate, 1e6 + 1);
   EXPECT_GT(reading.wait, 0.9);
   EXPECT_TRUE(reading.full);
-  meter.withdraw(1'000'000);
-  EXPECT_EQ(meter.read(kStart + 1s).wait, 0);
+  estimator.withdraw(1'000'000);
+  EXPECT_EQ(estimator.forecast(kStart + 1s).wait, 0);
 }
 
 // A route that always has a full queue.
-struct BusyMeter : testing::Test {
+struct BusyRoute : testing::Test {
   static constexpr double kRate = 1e9;
   static constexpr uint64_t kSlice = 128 << 10;
   static constexpr int kSlicesInQueue = 8;
 
-  BusyMeter() { meter.queue(kSlicesInQueue * kSlice, now); }
+  BusyRoute() { estimator.queue(kSlicesInQueue * kSlice, now); }
 
-  Meter::Reading after(int queues, double rate) {
+  RouteForecast after(int queues, double rate) {
     for (int slice = 0; slice < queues * kSlicesInQueue; ++slice) {
       now += fromSeconds(kSlice / rate);
-      meter.deliver(kSlice, now);
-      meter.queue(kSlice, now);
+      estimator.deliver(kSlice, now);
+      estimator.queue(kSlice, now);
     }
-    return meter.read(now);
+    return estimator.forecast(now);
   }
 
   bool lagsAfter(int queues, double rate) {
     after(queues, rate);
-    return meter.lags(now);
+    return estimator.lags(now);
   }
 
   Time now = kStart;
-  RailLoad load{{}};
-  Meter meter{kRate, load};
+  RailLoad load{LinkModel::lossless(0)};
+  RateEstimator estimator{kRate, load};
 };
 
-TEST_F(BusyMeter, FollowsASuddenFallAtOnceAndARiseSoon) {
-  constexpr double kSlowRate = 1e7;  // a queue then lasts as long as the meter's whole memory would on a fast route
+TEST_F(BusyRoute, FollowsASuddenFallAtOnceAndARiseSoon) {
+  constexpr double kSlowRate = 1e7;  // a queue then lasts as long as the estimator's whole memory would on a fast route
   EXPECT_NEAR(after(200, kSlowRate).rate, kSlowRate, kSlowRate / 100);
   EXPECT_LT(after(2, kSlowRate / 10).rate, kSlowRate / 8);
   after(200, kSlowRate / 10);
   EXPECT_GT(after(60, kSlowRate).rate, kSlowRate / 2);
 }
 
-TEST_F(BusyMeter, LagsWhileItDeliversFarLessThanItShould) {
+TEST_F(BusyRoute, LagsWhileItDeliversFarLessThanItShould) {
   EXPECT_FALSE(lagsAfter(200, 0.9 * kRate));
-  EXPECT_TRUE(meter.lags(now + 10s)) << "silence is evidence too";
+  EXPECT_TRUE(estimator.lags(now + 10s)) << "silence is evidence too";
   EXPECT_TRUE(lagsAfter(20, kRate / 10));
   EXPECT_FALSE(lagsAfter(500, kRate));
 }
 
-TEST_F(BusyMeter, DoesNotLagForSharingItsRail) {
+TEST_F(BusyRoute, DoesNotLagForSharingItsRail) {
   for (int other = 0; other < 9; ++other) load.onRouteBusy();
   EXPECT_FALSE(lagsAfter(200, kRate / 10));
 }
@@ -129,7 +129,7 @@ class TwoLanes {
   static constexpr uint64_t kBytes = 1 << 20;
   static constexpr uint32_t kNeither = 2;
 
-  explicit TwoLanes(const LaneSet::Rules& rules) : set(2, rules) {}
+  explicit TwoLanes(const LaneBalancer::Rules& rules) : set(rules) { set.onLane(1, /*open=*/true, now); }
 
   void round(uint32_t slow) {
     for (const uint32_t lane : {0, 1}) set.onPosted(lane, 1, kBytes, now);
@@ -140,68 +140,68 @@ class TwoLanes {
     if (set.isDueForReview()) set.review(/*spraying=*/false, /*routeIsShort=*/true, now);
   }
 
-  std::optional<uint32_t> firstWish(uint32_t slow) {
+  std::optional<uint32_t> firstAskedFor(uint32_t slow) {
     for (int rounds = 0; rounds < 100; ++rounds) {
       round(slow);
-      if (const auto wish = set.takeWish()) return wish;
+      if (const auto lane = set.takeLaneToOpen()) return lane;
     }
     return std::nullopt;
   }
 
   std::set<uint32_t> lanesInUse() {
     std::set<uint32_t> lanes;
-    for (uint32_t i = 0; i < kMaxLanesPerRoute; ++i) lanes.insert(set.choose(/*follows=*/false));
+    for (uint32_t i = 0; i < kMaxLanesPerRoute; ++i) lanes.insert(set.chooseEmptiest(/*follows=*/false));
     return lanes;
   }
 
   Time now = kStart;
-  LaneSet set;
+  LaneBalancer set;
 };
 
-constexpr LaneSet::Rules kRepathing{.wanted = 2, .most = 2, .repath = true};
+constexpr LaneBalancer::Rules kRepathing{.wanted = 2, .most = 2, .repath = true};
 
-TEST(LaneSet, LeavesLanesAloneThatAreEvenOrMayNotBeReplaced) {
-  EXPECT_EQ(TwoLanes(kRepathing).firstWish(TwoLanes::kNeither), std::nullopt);
-  EXPECT_EQ(TwoLanes({.wanted = 2, .most = 2}).firstWish(1), std::nullopt);
+TEST(LaneBalancer, LeavesLanesAloneThatAreEvenOrMayNotBeReplaced) {
+  EXPECT_EQ(TwoLanes(kRepathing).firstAskedFor(TwoLanes::kNeither), std::nullopt);
+  EXPECT_EQ(TwoLanes({.wanted = 2, .most = 2}).firstAskedFor(1), std::nullopt);
 }
 
-TEST(LaneSet, AddsALaneBesideASlowOneWhereItMay) {
+TEST(LaneBalancer, AddsALaneBesideASlowOneWhereItMay) {
   TwoLanes lanes({.wanted = 2, .most = 3, .repath = true});
-  ASSERT_EQ(lanes.firstWish(1), 2U);
-  lanes.set.onOrder(2, /*open=*/true, lanes.now);
+  ASSERT_EQ(lanes.firstAskedFor(1), 2U);
+  lanes.set.onLane(2, /*open=*/true, lanes.now);
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0, 1, 2));
 }
 
-TEST(LaneSet, DrainsALaneThatStaysSlowBeforeItWishesForAnother) {
+TEST(LaneBalancer, DrainsALaneThatStaysSlowBeforeItAsksForAnother) {
   TwoLanes lanes(kRepathing);
   lanes.round(1);
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0, 1)) << "once is not enough";
   lanes.set.onPosted(1, 1, 0, lanes.now);
-  EXPECT_EQ(lanes.firstWish(1), std::nullopt);
+  EXPECT_EQ(lanes.firstAskedFor(1), std::nullopt);
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0));
 
   lanes.set.onDelivered(1, 1, 0, lanes.now);
-  ASSERT_EQ(lanes.set.takeWish(), 1U);
-  EXPECT_EQ(lanes.set.takeWish(), std::nullopt);
-  lanes.set.onOrder(1, /*open=*/true, lanes.now);
+  ASSERT_EQ(lanes.set.takeLaneToOpen(), 1U);
+  EXPECT_EQ(lanes.set.takeLaneToOpen(), std::nullopt);
+  lanes.set.onLane(1, /*open=*/true, lanes.now);
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0, 1));
 }
 
-TEST(LaneSet, NeverReplacesTheFirstLaneInPlace) {
+TEST(LaneBalancer, NeverReplacesTheFirstLaneInPlace) {
   TwoLanes lanes(kRepathing);
-  ASSERT_EQ(lanes.firstWish(0), 2U);
-  lanes.set.onOrder(2, /*open=*/true, lanes.now);
+  ASSERT_EQ(lanes.firstAskedFor(0), 2U);
+  lanes.set.onLane(2, /*open=*/true, lanes.now);
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(1, 2));
 }
 
-TEST(LaneSet, WaitsLongerAfterEachFailureButNeverGivesUp) {
-  LaneSet set(1, {.wanted = 2, .most = 2});
+TEST(LaneBalancer, WaitsLongerAfterEachFailureButNeverGivesUp) {
+  LaneBalancer set({.wanted = 2, .most = 2});
   std::vector<Time> tries;
   for (Time now = kStart; now < kStart + 30min; now += 50ms) {
     set.review(/*spraying=*/false, /*routeIsShort=*/false, now);
-    if (!set.takeWish()) continue;
+    if (!set.takeLaneToOpen()) continue;
     tries.push_back(now);
-    set.onOrder(1, /*open=*/false, now);
+    set.onLane(1, /*open=*/false, now);
   }
   ASSERT_GE(tries.size(), 4U);
   EXPECT_GT(tries[3] - tries[2], tries[1] - tries[0]);
@@ -209,15 +209,15 @@ TEST(LaneSet, WaitsLongerAfterEachFailureButNeverGivesUp) {
   EXPECT_GT(tries.back(), kStart + 20min);
 }
 
-TEST(Spray, MovesLoadOffASlowLaneAndBack) {
-  constexpr Spray::LaneMask kLanes = 0b1011;
+TEST(LaneBalancer, SprayingMovesLoadOffASlowLaneAndBack) {
   constexpr int kSlices = 20'000;
-  Spray spray;
+  LaneBalancer spray({});
+  for (const uint32_t lane : {1, 3}) spray.onLane(lane, /*open=*/true, kStart);
   const auto shareOfLaneOne = [&](double itsSeconds) {
     std::array<double, kMaxLanesPerRoute> shares{};
     for (int slice = 0; slice < kSlices; ++slice) {
-      const uint32_t lane = spray.choose(kLanes, 32 << 10);
-      spray.onDelivered(kLanes, lane, lane == 1 ? itsSeconds : 20e-6);
+      const uint32_t lane = spray.chooseByWeight(32 << 10);
+      spray.onSprayedRtt(lane, lane == 1 ? itsSeconds : 20e-6);
       shares.at(lane) += 1.0 / kSlices;
     }
     EXPECT_EQ(shares[2], 0);
@@ -230,59 +230,59 @@ TEST(Spray, MovesLoadOffASlowLaneAndBack) {
   EXPECT_GT(shareOfLaneOne(20e-6), 0.25);
 }
 
-Shares sharesOf(uint32_t bytes, const std::vector<Bid>& bids, SlicingRules rules = {}) {
-  Shares shares;
-  EXPECT_TRUE(share(bytes, bids, rules, shares));
+Stripes sharesOf(uint32_t bytes, const std::vector<RouteForecast>& routes, StripingRules rules = {}) {
+  Stripes shares;
+  EXPECT_TRUE(stripe(bytes, routes, rules, shares));
   return shares;
 }
 
-TEST(Slicer, SplitsSoThatAllRoutesFinishTogether) {
-  const Shares shares = sharesOf(800 << 10, {{1e6}, {4e6}, {2e6}, {1e6}});
-  EXPECT_EQ(shares.main, 1);
+TEST(Striping, SplitsSoThatAllRoutesFinishTogether) {
+  const Stripes shares = sharesOf(800 << 10, {{1e6}, {4e6}, {2e6}, {1e6}});
+  EXPECT_EQ(shares.tail, 1);
   EXPECT_NEAR(shares.bytes[0], 100 << 10, 128);
   EXPECT_NEAR(shares.bytes[2], 200 << 10, 128);
   EXPECT_NEAR(sharesOf(300'000, {{1e6, 0.1}, {1e6, 0}}).bytes[0], 100'000, 128);
 }
 
-TEST(Slicer, KeepsAMessageWholeWhereSplittingGainsLittle) {
+TEST(Striping, KeepsAMessageWholeWhereSplittingGainsLittle) {
   EXPECT_EQ(sharesOf(128 << 10, {{1e9}, {1e6}}).bytes[0], 128 << 10);
   EXPECT_EQ(sharesOf(128 << 10, {{1e9, 0.0101}, {1e9, 0.01}}).bytes[1], 128 << 10);
   EXPECT_EQ(sharesOf(128 << 10, {{1e9}, {1e9}}, {.sliceCost = 1e-3}).bytes[0], 128 << 10);
   EXPECT_EQ(sharesOf(128 << 10, {{1e9}, {1e9}}, {.maySplit = false}).bytes[0], 128 << 10);
 }
 
-TEST(Slicer, WaitsForAFullFastRouteAndProbesAStaleSlowOne) {
-  Shares shares;
-  EXPECT_FALSE(share(128 << 10, std::vector<Bid>{{1e9, 0.001, true}, {1e6}}, {}, shares));
+TEST(Striping, WaitsForAFullFastRouteAndProbesAStaleSlowOne) {
+  Stripes shares;
+  EXPECT_FALSE(stripe(128 << 10, std::vector<RouteForecast>{{1e9, 0.001, true}, {1e6}}, {}, shares));
   EXPECT_EQ(sharesOf(128 << 10, {{1e9}, {1e6, 0, false, true}}).bytes[1], kMinSliceBytes);
 }
 
-TEST(Slicer, AlwaysCoversTheMessageInWholeLines) {
+TEST(Striping, AlwaysCoversTheMessageInWholeLines) {
   std::mt19937 random(1);
   const auto spread = [&](double least, double most) {
     return std::exp(std::uniform_real_distribution(std::log(least), std::log(most))(random));
   };
   for (int round = 0; round < 100'000; ++round) {
-    std::vector<Bid> bids(1 + random() % kMaxRoutes);
-    for (Bid& bid : bids) {
-      bid = {random() % 8 == 0 ? 0 : spread(1, 1e12), random() % 3 == 0 ? 0 : spread(1e-9, 1e4), random() % 8 == 0,
-             random() % 4 == 0};
+    std::vector<RouteForecast> routes(1 + random() % kMaxRoutes);
+    for (RouteForecast& forecast : routes) {
+      forecast = {random() % 8 == 0 ? 0 : spread(1, 1e12), random() % 3 == 0 ? 0 : spread(1e-9, 1e4), random() % 8 == 0,
+                  random() % 4 == 0};
     }
     const auto bytes = static_cast<uint32_t>(spread(1, kMaxSliceBytes));
-    Shares shares;
-    if (!share(bytes, bids, {true, spread(1e-9, 1e-4)}, shares)) continue;
+    Stripes shares;
+    if (!stripe(bytes, routes, {true, spread(1e-9, 1e-4)}, shares)) continue;
     ASSERT_EQ(std::accumulate(shares.bytes.begin(), shares.bytes.end(), uint64_t{0}), bytes) << round;
-    ASSERT_NE(shares.bytes[shares.main], 0) << round;
+    ASSERT_NE(shares.bytes[shares.tail], 0) << round;
     for (size_t route = 0; route < kMaxRoutes; ++route) {
       if (shares.bytes[route] == 0) continue;
-      ASSERT_TRUE(route < bids.size() && bids[route].rate > 0 && !bids[route].full) << round;
-      ASSERT_TRUE(route == shares.main || shares.bytes[route] % kSliceAlignment == 0) << round;
+      ASSERT_TRUE(route < routes.size() && routes[route].rate > 0 && !routes[route].full) << round;
+      ASSERT_TRUE(route == shares.tail || shares.bytes[route] % kSliceAlignment == 0) << round;
     }
   }
 }
 
-EndpointInfo endpoint(const char* subnet, Role role = Role::kBorrowed, Link link = Link::kRoce) {
-  return {.link = link, .subnet = *Subnet::parse(subnet), .role = role};
+EndpointInfo endpoint(const char* subnet, Preference preference = Preference::kSecondary, Link link = Link::kRoce) {
+  return {.link = link, .subnet = *Subnet::parse(subnet), .preference = preference};
 }
 
 // The routes as "local-remote", after a search in which the pairs that `reach` pass their probes.
@@ -303,38 +303,40 @@ std::string routesFound(
 bool always(Pair /*pair*/) { return true; }
 
 TEST(Pairing, GoesBySubnetAndLinkLayerNotByPosition) {
-  const std::vector local{endpoint("10.0.0.1/24"), endpoint("10.0.1.1/24", Role::kHome),
-                          endpoint("fe80::1/64", Role::kBorrowed, Link::kInfiniBand)};
-  const std::vector remote{endpoint("10.0.1.2/24"), endpoint("10.0.0.2/24", Role::kHome), endpoint("fd00::2/64")};
+  const std::vector local{endpoint("10.0.0.1/24"), endpoint("10.0.1.1/24", Preference::kPrimary),
+                          endpoint("fe80::1/64", Preference::kSecondary, Link::kInfiniBand)};
+  const std::vector remote{endpoint("10.0.1.2/24"), endpoint("10.0.0.2/24", Preference::kPrimary),
+                           endpoint("fd00::2/64")};
   EXPECT_EQ(routesFound(local, remote, always), "1-0 0-1");
 }
 
 TEST(Pairing, FindsCrossedCablesByProbing) {
-  const std::vector host{endpoint("10.0.0.1/8", Role::kHome), endpoint("10.0.0.2/8")};
+  const std::vector host{endpoint("10.0.0.1/8", Preference::kPrimary), endpoint("10.0.0.2/8")};
   EXPECT_EQ(routesFound(host, host, [](Pair pair) { return pair.local != pair.remote; }), "0-1 1-0");
 }
 
-TEST(Pairing, UsesOneLastResortAndOnlyWhenItMust) {
-  const std::vector host{endpoint("10.0.0.1/24", Role::kHome), endpoint("10.0.1.1/24", Role::kLastResort),
-                         endpoint("10.0.2.1/24", Role::kLastResort)};
+TEST(Pairing, UsesOneLastChoiceAndOnlyWhenItMust) {
+  const std::vector host{endpoint("10.0.0.1/24", Preference::kPrimary), endpoint("10.0.1.1/24", Preference::kLast),
+                         endpoint("10.0.2.1/24", Preference::kLast)};
   EXPECT_EQ(routesFound(host, host, always), "0-0");
   EXPECT_EQ(routesFound(host, host, [](Pair pair) { return pair.local != 0; }), "1-1");
   EXPECT_EQ(routesFound({host[0]}, {host[0]}, always, always), "0-0");
 }
 
 TEST(Pairing, GivesTheLikeliestPairASecondChanceAlone) {
-  const std::vector host{endpoint("10.0.0.1/24", Role::kHome), endpoint("10.0.1.1/24")};
+  const std::vector host{endpoint("10.0.0.1/24", Preference::kPrimary), endpoint("10.0.1.1/24")};
   int probes = 0;
   EXPECT_EQ(routesFound(host, host, [&](Pair pair) { return ++probes > 2 && pair.local == pair.remote; }), "0-0");
 }
 
 // "routes | standby", where every probe passes.
 std::string routesAndStandby(
-    const std::vector<Role>& roles, size_t mostRoutes = kMaxMainRoutes,
+    const std::vector<Preference>& roles, size_t mostRoutes = kMaxMainRoutes,
     const Pairing::Test& failedBefore = [](Pair) { return false; }) {
   std::vector<EndpointInfo> host;
   host.reserve(roles.size());
-  for (const Role role : roles) host.push_back(endpoint(text("10.0.{}.1/24", host.size()).c_str(), role));
+  for (const Preference preference : roles)
+    host.push_back(endpoint(text("10.0.{}.1/24", host.size()).c_str(), preference));
   Pairing pairing(host, host, /*rdma=*/true, failedBefore, mostRoutes);
   for (auto round = pairing.nextRound(); !round.empty(); round = pairing.nextRound()) {
     for (const Pair pair : round) pairing.prove(pair);
@@ -346,23 +348,23 @@ std::string routesAndStandby(
   return all;
 }
 
-TEST(Pairing, KeepsOnStandbyNeitherALastResortNorWhatHasFailed) {
-  using enum Role;
-  EXPECT_EQ(routesAndStandby({kHome, kStandby, kBorrowed, kLastResort, kStandby}), "0-0 2-2 | 1-1 4-4");
-  EXPECT_EQ(routesAndStandby({kHome, kStandby}, kMaxMainRoutes, [](Pair pair) { return pair.local == 1; }), "0-0 |");
+TEST(Pairing, KeepsOnStandbyNeitherALastChoiceNorWhatHasFailed) {
+  using enum Preference;
+  EXPECT_EQ(routesAndStandby({kPrimary, kStandby, kSecondary, kLast, kStandby}), "0-0 2-2 | 1-1 4-4");
+  EXPECT_EQ(routesAndStandby({kPrimary, kStandby}, kMaxMainRoutes, [](Pair pair) { return pair.local == 1; }), "0-0 |");
 }
 
 TEST(Pairing, PutsRoutesBeyondTheMostOnStandby) {
-  using enum Role;
-  EXPECT_EQ(routesAndStandby({kBorrowed, kHome, kBorrowed}, 1), "1-1 | 0-0 2-2");
-  EXPECT_EQ(routesAndStandby({kBorrowed, kHome, kBorrowed}, 2), "1-1 0-0 | 2-2");
-  const std::string many = routesAndStandby(std::vector(kMaxMainRoutes + 2, kHome), 2);
+  using enum Preference;
+  EXPECT_EQ(routesAndStandby({kSecondary, kPrimary, kSecondary}, 1), "1-1 | 0-0 2-2");
+  EXPECT_EQ(routesAndStandby({kSecondary, kPrimary, kSecondary}, 2), "1-1 0-0 | 2-2");
+  const std::string many = routesAndStandby(std::vector(kMaxMainRoutes + 2, kPrimary), 2);
   EXPECT_EQ(std::count(many.begin(), many.end(), '-'), kMaxMainRoutes) << many;
 }
 
 TEST(Pairing, LetsFusedPortsShareOneRemotePort) {
-  const std::vector fused{endpoint("10.0.0.1/24", Role::kHome), endpoint("10.0.0.2/24", Role::kHome)};
-  EXPECT_EQ(routesFound(fused, {endpoint("10.0.0.3/24", Role::kHome)}, always), "0-0 1-0");
+  const std::vector fused{endpoint("10.0.0.1/24", Preference::kPrimary), endpoint("10.0.0.2/24", Preference::kPrimary)};
+  EXPECT_EQ(routesFound(fused, {endpoint("10.0.0.3/24", Preference::kPrimary)}, always), "0-0 1-0");
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
 // TCP streams, where the kernel or the scheduler does what loopback seldom shows.
 #include <sys/mman.h>
 
-#include "handshake/streams.h"
-#include "tcp/lane.h"
+#include "net/cm/dialer.h"
+#include "net/transport/keepalive.h"
+#include "net/transport/tcp/stream.h"
 #include "tcp_peer.h"
 
 namespace braid::test {
@@ -86,29 +87,29 @@ class TcpKernel : public TcpPeer {
  protected:
   ~TcpKernel() override { ofSend = ofPlainSend = ofReceive = {}; }
 
-  void advertise() const { write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 40'000, 7}); }
+  void sendCts() const { write(control_, tcp::CtsFrame{tcp::CtsFrame::kCts, {}, 0, 40'000, 7}); }
 };
 
 // No event follows such a refusal, so a lane that only waited would hang.
 TEST_F(TcpKernel, ABriefLackOfMemoryOnlyDelaysASlice) {
   for (const int code : {ENOBUFS, ENOMEM}) {
-    Sender sender(establish<SendLanes>(tcp::makeSendLanes), engine_.surroundings);
-    advertise();
+    const auto sender = start<SendComm>();
+    sendCts();
     ofSend = {3, code};
     Request* request = nullptr;
-    ASSERT_EQ(failureOf([&] { return (request = sender.send(buffer_, 7, &memory_)) != nullptr; }), "(no error)");
+    ASSERT_EQ(failureOf([&] { return (request = sender->send(buffer_, 7, &memory_)) != nullptr; }), "(no error)");
     ASSERT_TRUE(turnsReadable(lane_));
     EXPECT_EQ(ofSend.count, 0);
-    write(lane_, tcp::Mark::kSliceInPlace);
+    write(lane_, tcp::AckByte::kSliceInPlace);
     bool done = false;
-    EXPECT_EQ(failureOf([&] { return done = sender.test(*request, nullptr); }), "(no error)");
+    EXPECT_EQ(failureOf([&] { return done = sender->test(*request, nullptr); }), "(no error)");
     EXPECT_TRUE(done);
   }
 }
 
 TEST_F(TcpKernel, ALastingLackOfMemoryBreaksTheStreamAndSaysWhy) {
   const auto starve = [&] {
-    advertise();
+    sendCts();
     ofSend = {INT_MAX, ENOBUFS};
   };
   EXPECT_THAT(sendTo(starve), HasSubstr("net.ipv4.tcp_mem"));
@@ -116,58 +117,53 @@ TEST_F(TcpKernel, ALastingLackOfMemoryBreaksTheStreamAndSaysWhy) {
 
 // The kernel has acknowledged what waits there, so the sender sees no silence.
 TEST_F(TcpKernel, AFurtherLaneThatCannotReadForLackOfMemoryReportsIt) {
-  Mailbox mailbox;
-  const tcp::Targets targets;
+  EventQueue events;
+  const PostedBuffers posted;
   tcp::WorkerPool callersOnly(0);
   tcp::Socket theirs;
-  tcp::InboundLane lane(openStream(theirs), {0, 1}, mailbox, targets);
+  tcp::RecvStream lane(openStream(theirs), {0, 1}, events, posted);
   lane.start(callersOnly);
   ofReceive = {INT_MAX, ENOMEM};
   callersOnly.assist();
-  EXPECT_TRUE(mailbox.isRaised());
+  EXPECT_TRUE(events.isRaised());
 }
 
 TEST_F(TcpKernel, ALaneWaitsForMemoryOnlyOnce) {
-  Mailbox mailbox;
-  const tcp::Targets targets;
+  EventQueue events;
+  const PostedBuffers posted;
   tcp::Socket theirs;
-  tcp::InboundLane lane(openStream(theirs), {0, 0}, mailbox, targets);
+  tcp::RecvStream lane(openStream(theirs), {0, 0}, events, posted);
   ofPlainSend = {INT_MAX, ENOBUFS};
-  lane.grant(1);
+  lane.sendCredit(1);
   const int left = ofPlainSend.count;
-  lane.grant(1);
-  EXPECT_TRUE(mailbox.isRaised());
+  lane.sendCredit(1);
+  EXPECT_TRUE(events.isRaised());
   EXPECT_EQ(ofPlainSend.count, left);
 }
 
 // A reset leaves nothing queued either.
 TEST_F(TcpKernel, EagerMessagesAreNotSafeIfTheirStreamBreaksAsTheyLeave) {
-  const auto link = establish<SendLanes>(tcp::makeSendLanes);
-  SendLanes& lanes = *link.main.lanes;
+  const auto sender = start<SendComm>();
   ofSend = {INT_MAX, EAGAIN};
-  for (int i = 0; i < 4; ++i) ASSERT_TRUE(lanes.sendEager({7, 0, std::span(buffer_).first(kMaxEagerBytes)}));
-  ASSERT_FALSE(lanes.eagerIsSafe());
+  for (int i = 0; i < 4; ++i) ASSERT_TRUE(transport_->sendEager({7, 0, std::span(buffer_).first(kMaxEagerBytes)}));
+  ASSERT_FALSE(transport_->eagerHasReached(EagerStage::kSafe));
   ofSend = {1, ECONNRESET};
-  EXPECT_FALSE(lanes.eagerIsSafe());
+  EXPECT_FALSE(transport_->eagerHasReached(EagerStage::kSafe));
 }
 
 // What the sender repeats there may be more than the kernel holds unread.
-TEST_F(TcpKernel, AnIdleReceiverKeepsReadingANewExpressStream) {
-  tcp::NewSockets nursery;
-  const auto make = [&](tcp::FirstStreams first, const tcp::NewSockets& made, tcp::WorkerPool& pool) {
-    return tcp::makeReceiveLanes(std::move(first), nursery = made, pool);
-  };
-  Receiver receiver(establish<ReceiveLanes>(make), engine_.surroundings);
+TEST_F(TcpKernel, AnIdleReceiverKeepsReadingANewControlChannel) {
+  const auto receiver = start<RecvComm>();
   tcp::Socket theirs;
   tcp::Socket ours = openStream(theirs);
   pollfd unread{ours.fd(), POLLIN, 0};
-  nursery->add({0, kSidePlace}, [&] { return std::move(ours); });
-  const Time start = clock_.now();
-  for (int tick = 0; tick < 10; ++tick) receiver.tick(start + tick * 10ms);
+  addLane(kControlLane, std::move(ours));
+  const Time begun = clock_.now();
+  for (int tick = 0; tick < 10; ++tick) receiver->tick(begun + tick * 10ms);
 
   write(theirs, tcp::EagerFrame{7, 0, 0});
   ASSERT_EQ(::poll(&unread, 1, 5000), 1);
-  receiver.tick(start + 100ms);
+  receiver->tick(begun + 100ms);
   EXPECT_EQ(::poll(&unread, 1, 0), 0);
 }
 
@@ -179,12 +175,12 @@ TEST_F(TcpKernel, ABufferThatEndsInABadPageIsAnErrorAndNoHang) {
   auto* const edge = static_cast<std::byte*>(pages) + kGood;
   ASSERT_EQ(::mprotect(edge, kGood, PROT_NONE), 0);
   {
-    Receiver receiver(establish<ReceiveLanes>(tcp::makeReceiveLanes), engine_.surroundings);
+    const auto receiver = start<RecvComm>();
     const ReceiveBuffer posted{edge - kPart, 2 * kPart, 7, &memory_};
-    Request* request = receiver.receive({&posted, 1});
+    Request* request = receiver->receive({&posted, 1});
     write(lane_, tcp::SliceFrame{0, 0, 2 * kPart, 1}, 2 * kPart);
     readStopsAt = kPart;
-    EXPECT_THAT(failureOf([&] { return receiver.test(*request, nullptr); }), HasSubstr("Bad address"));
+    EXPECT_THAT(failureOf([&] { return receiver->test(*request, nullptr); }), HasSubstr("Bad address"));
   }
   ::munmap(pages, 2 * kGood);
 }
@@ -194,12 +190,12 @@ class TcpDialer : public ::testing::Test, Clock {
  protected:
   Time now() const override { return now_; }
 
-  Way wayFrom(const char* address) const { return {{"lo", Address::parse(address)}, listener_.localAddress()}; }
+  StreamPath pathFrom(const char* address) const { return {{"lo", Address::parse(address)}, listener_.localAddress()}; }
 
   template <typename Reached>
   bool runUntil(Reached reached) {
     for (int round = 0; round < 5000; ++round, std::this_thread::sleep_for(1ms)) {
-      services_.loop.step();
+      loop_.step();
       if (reached()) return true;
     }
     return false;
@@ -209,15 +205,15 @@ class TcpDialer : public ::testing::Test, Clock {
   const Time never_ = Time::max();
   std::vector<std::string> warnings_;
   const tcp::Socket listener_ = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
-  Services services_{
-      Environment({{"NCCL_SOCKET_IFNAME", "lo"}, {"BRAID_TRANSPORT", "tcp"}, {"BRAID_TCP_WORKERS", "0"}}),
-      [this](Severity severity, const std::string& line) {
-        if (severity == Severity::kWarning) warnings_.push_back(line);
-      },
-      *this,
-      EventLoop::Stepped{},
-      nullptr,
-      ""};
+  Log log_{[this](Severity severity, const std::string& line) {
+    if (severity == Severity::kWarning) warnings_.push_back(line);
+  }};
+  const Settings settings_{.transport = TransportChoice::kTcp};
+  const NcclSettings nccl_{.socketInterfaces = "lo"};
+  const Host host_{settings_, nccl_, log_};
+  const tcp::SocketOptions options_{};
+  EventLoop loop_{*this, EventLoop::Stepped{}};
+  Dialer dialer_{host_, options_, nccl_, loop_, log_};
 };
 
 TEST_F(TcpDialer, AcceptPassesOverTheErrorOfAClientButNotItsOwn) {
@@ -230,18 +226,18 @@ TEST_F(TcpDialer, AcceptPassesOverTheErrorOfAClientButNotItsOwn) {
 }
 
 TEST_F(TcpDialer, ThatWasStarvedUntilThePeerGaveUpDialsAgain) {
-  auto opening = openStream(services_, wayFrom("127.0.0.1"), {}, never_, never_);
+  auto opening = dialer_.open(pathFrom("127.0.0.1"), {}, {never_});
   ASSERT_TRUE(turnsReadable(listener_));
   const tcp::Socket first = listener_.accept().value();
   hangUp(first.descriptor());
   for (int round = 0; round < 5000 && first.unacknowledged() != 0; ++round) std::this_thread::sleep_for(1ms);
-  now_ += kGreetingTimeout + 1s;
+  now_ += kHelloTimeout + 1s;
 
   std::optional<tcp::Socket> second;
   ASSERT_TRUE(runUntil([&] { return opening.done() || (second = listener_.accept()); }));
   ASSERT_TRUE(second) << errorOf([&] { opening.result(); });
-  const Verdict verdict{.admitted = 1};
-  second->send(std::as_bytes(std::span(&verdict, 1)));
+  const HelloReply reply{.admitted = 1};
+  second->send(std::as_bytes(std::span(&reply, 1)));
   ASSERT_TRUE(runUntil([&] { return opening.done(); }));
   EXPECT_EQ(opening.result().localAddress().port, second->peerAddress().port);
 }
@@ -258,8 +254,8 @@ class NoRouteToHost : public TcpDialer {
     const bool ended = runUntil([&] {
       if (ofConnect.count != 0) now_ += 50ms;
       if (!accepted && (accepted = listener_.accept())) {
-        const Verdict verdict{.admitted = 1};
-        accepted->send(std::as_bytes(std::span(&verdict, 1)));
+        const HelloReply reply{.admitted = 1};
+        accepted->send(std::as_bytes(std::span(&reply, 1)));
       }
       if (ofConnect.count == 0 && !accepted) now_ += 10ms;
       return dialing.done();
@@ -268,10 +264,18 @@ class NoRouteToHost : public TcpDialer {
     return error == "(no error)" ? "admitted" : error;
   }
 
-  std::string dialFirstStream() { return outcomeOf(reach(services_, handle_)); }
-  std::string dialLane() { return outcomeOf(openLane(services_, {{"lo"}, handle_.addresses[0]}, {}, never_, never_)); }
+  std::string dialFirstStream() {
+    const Time deadline = now_ + 60s;
+    const std::function attempt = [&](size_t /*index*/) {
+      return dialer_.open(path_, {}, {.connectBy = deadline, .retries = nccl_.socketRetries});
+    };
+    return outcomeOf(dialer_.race({path_.peer}, 1s, attempt));
+  }
+  std::string dialLane() {
+    return outcomeOf(dialer_.open(path_, {}, {.connectBy = never_, .retries = 3, .retriesOnlyUnresolved = true}));
+  }
 
-  const Handle handle_{.addresses = {listener_.localAddress()}};
+  const StreamPath path_{{"lo"}, listener_.localAddress()};
 };
 
 TEST_F(NoRouteToHost, IsRetriedOnTheFirstStreamAndOnLanes) {
@@ -285,7 +289,7 @@ TEST_F(NoRouteToHost, EndsInAnErrorWithinTheTimeout) {
   ofConnect = {1000, EHOSTUNREACH};
   const Time start = now_;
   EXPECT_THAT(dialFirstStream(), AllOf(HasSubstr("127.0.0.1"), HasSubstr("No route to host"), HasSubstr("routes")));
-  EXPECT_LE(1000 - ofConnect.count, 1 + services_.nccl.socketRetries);
+  EXPECT_LE(1000 - ofConnect.count, 1 + nccl_.socketRetries);
   EXPECT_GT(now_ - start, 50s);
   EXPECT_LT(now_ - start, 61s);
 
@@ -297,7 +301,7 @@ TEST_F(NoRouteToHost, EndsInAnErrorWithinTheTimeout) {
 TEST_F(TcpDialer, WarnsOnceIfItMayNotBindToAnInterfaceThatTheKernelWouldNotChoose) {
   const auto connectFrom = [&](const char* address) {
     ofBinding = {1, EPERM};
-    auto connecting = connectStream(services_, wayFrom(address), never_);
+    auto connecting = dialer_.connect(pathFrom(address), never_);
     ofBinding = {};
     ASSERT_TRUE(runUntil([&] { return connecting.done(); }));
     EXPECT_EQ(connecting.result().localAddress().address.toString(), address);

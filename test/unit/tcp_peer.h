@@ -6,11 +6,8 @@
 #include <thread>
 
 #include "expect_error.h"
-#include "lone_engine.h"
-#include "net/receiver.h"
-#include "net/sender.h"
-#include "tcp/frames.h"
-#include "tcp/lanes.h"
+#include "lone_process.h"
+#include "net/transport/tcp/transport.h"
 
 namespace braid::test {
 
@@ -25,16 +22,24 @@ class TcpPeer : public ::testing::Test {
     return listener.accept().value();
   }
 
-  template <typename LanesType, typename Make>
-  Established<LanesType> establish(Make make) {
-    auto link = engine_.establish<LanesType>({}, {{&bytes_, &meter_, &engine_.health}});
-    tcp::FirstStreams first{openStream(express_)};
-    first.routes.emplace_back().push_back(openStream(lane_));
-    link.main = {make(std::move(first), std::make_shared<Nursery<tcp::Socket>>(link.mailbox), pool_),
-                 tcp::traits(kMaxEagerBytes)};
-    link.expressRoute = 0;
-    link.eagerBytes = &bytes_;
-    return link;
+  template <typename CommType>
+  std::unique_ptr<CommType> start(tcp::WorkerPool* pool = nullptr) {
+    connection_ = process_.connect({{route_}});
+    connection_->makeTransport = [&](uint32_t route, const PostedBuffers* posted) {
+      EventQueue& events = connection_->events;
+      auto transport = std::make_unique<tcp::TcpTransport>(
+          route, std::make_shared<tcp::ControlChannel>(kMaxEagerBytes, posted, events), posted, events,
+          pool != nullptr ? *pool : pool_);
+      transport_ = transport.get();
+      return transport;
+    };
+    addLane(0, openStream(lane_));
+    addLane(kControlLane, openStream(control_));
+    return process_.start<CommType>(connection_);
+  }
+
+  void addLane(uint32_t lane, tcp::Socket socket) {
+    connection_->events.push(LaneOpened{{0, lane}, std::make_unique<tcp::TcpLane>(std::move(socket))});
   }
 
   template <typename Frame>
@@ -53,37 +58,37 @@ class TcpPeer : public ::testing::Test {
   // Posts the first 64 bytes of the buffer, and checks that nothing lands beyond them.
   template <typename Misbehave>
   std::string receiveFrom(Misbehave misbehave) {
-    Receiver receiver(establish<ReceiveLanes>(tcp::makeReceiveLanes), engine_.surroundings);
+    const auto receiver = start<RecvComm>();
     const ReceiveBuffer posted{buffer_.data(), 64, 7, &memory_};
-    Request* request = receiver.receive({&posted, 1});
+    Request* request = receiver->receive({&posted, 1});
     misbehave();
-    std::string failure = failureOf([&] { return receiver.test(*request, nullptr); });
+    std::string failure = failureOf([&] { return receiver->test(*request, nullptr); });
     EXPECT_EQ(std::count(buffer_.begin() + 64, buffer_.end(), std::byte{0}), buffer_.size() - 64);
     return failure;
   }
 
   template <typename Misbehave>
   std::string sendTo(Misbehave misbehave) {
-    Sender sender(establish<SendLanes>(tcp::makeSendLanes), engine_.surroundings);
+    const auto sender = start<SendComm>();
     misbehave();
     Request* request = nullptr;
     return failureOf([&] {
-      if (request == nullptr) request = sender.send(buffer_, 7, &memory_);
-      return request != nullptr && sender.test(*request, nullptr);
+      if (request == nullptr) request = sender->send(buffer_, 7, &memory_);
+      return request != nullptr && sender->test(*request, nullptr);
     });
   }
 
   tcp::WorkerPool pool_{0};
   SteadyClock clock_;
-  LoneEngine engine_{clock_, {.failover = false}};
-  RailBytes bytes_;
-  Caution caution_;
-  RailLoad load_{{.caution = &caution_}};
-  Meter meter_{1e9, load_};
+  RailLoad load_{LinkModel::lossy(0)};
+  LoneProcess process_{clock_, /*failover=*/false};
+  SharedRoute* const route_ = process_.addRoute(load_, 1e9);
+  std::shared_ptr<HandMadeConnection> connection_;
+  Transport* transport_ = nullptr;
   Memory memory_;
   std::vector<std::byte> buffer_ = std::vector<std::byte>(kMaxLargeEagerBytes + 1);
   tcp::Socket lane_;
-  tcp::Socket express_;
+  tcp::Socket control_;
 };
 
 }  // namespace braid::test

@@ -9,7 +9,7 @@ namespace {
 
 TEST(TcpOptions, GiveStreamsTheChosenCongestionControlAndNeverBbrByDefault) {
   const auto controlWith = [](const char* setting) {
-    const auto options = tcp::Options::choose({.tcpCongestion = setting}, {});
+    const auto options = tcp::SocketOptions::choose({.tcpCongestion = setting}, {});
     const auto socket = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, options);
     std::array<char, 17> name{};
     socklen_t size = name.size() - 1;
@@ -56,7 +56,7 @@ TEST_F(TcpPeer, AStreamThatEndsInsideASliceIsAnError) {
 TEST_F(TcpPeer, BadEagerMessagesAreRefused) {
   const auto eager = [&](tcp::EagerFrame frame, uint32_t count = 1) {
     return receiveFrom([&] {
-      for (; frame.number < count; ++frame.number) write(express_, frame, std::min(frame.length, 65U));
+      for (; frame.number < count; ++frame.number) write(control_, frame, std::min(frame.length, 65U));
     });
   };
   EXPECT_THAT(eager({7, 0, kMaxLargeEagerBytes + 1}), HasSubstr("eager message of 32769 bytes"));
@@ -66,29 +66,30 @@ TEST_F(TcpPeer, BadEagerMessagesAreRefused) {
   EXPECT_THAT(eager({8, 0, 1}, kEagerWindowMessages + 1), HasSubstr("more eager messages than it may"));
 }
 
-TEST_F(TcpPeer, BadReportsAreRefused) {
-  const auto report = [&](tcp::ReportFrame frame, uint32_t count = 1) {
+TEST_F(TcpPeer, BadCtsFramesAreRefused) {
+  const auto cts = [&](tcp::CtsFrame frame, uint32_t count = 1) {
     return sendTo([&] {
-      for (uint32_t i = 0; i < count; ++i, ++frame.number) write(express_, frame);
+      for (uint32_t i = 0; i < count; ++i, ++frame.number) write(control_, frame);
     });
   };
-  EXPECT_THAT(report({9, 0, 0}), HasSubstr("malformed report"));
-  EXPECT_THAT(report({tcp::ReportFrame::kEagerPlaced, 0, 1}), HasSubstr("malformed report"));
-  EXPECT_THAT(report({tcp::ReportFrame::kAdvert, 0, 0, UINT32_MAX, 7}), HasSubstr("advertised a buffer of"));
-  EXPECT_THAT(report({tcp::ReportFrame::kAdvert, 0, 0, 1, 8}, kMaxMessages + 1), HasSubstr("too many buffers"));
+  EXPECT_THAT(cts({9}), HasSubstr("malformed CTS"));
+  EXPECT_THAT(cts({tcp::CtsFrame::kEagerPlaced, {}, 1}), HasSubstr("eager messages that were not sent"));
+  EXPECT_THAT(cts({tcp::CtsFrame::kCts, {}, 0, UINT32_MAX, 7}), HasSubstr("a CTS for a buffer of"));
+  EXPECT_THAT(cts({tcp::CtsFrame::kCts, {}, 0, 1, 8}, kMaxMessages + 1), HasSubstr("too many buffers"));
 }
 
-TEST_F(TcpPeer, BadNotesAreRefused) {
-  const auto note = [&](Note sent) {
-    return receiveFrom([&] { write(lane_, tcp::SliceFrame{.buffer = sent.encode(), .kind = tcp::SliceFrame::kNote}); });
+TEST_F(TcpPeer, BadControlMessagesAreRefused) {
+  const auto control = [&](ControlMessage sent) {
+    return receiveFrom(
+        [&] { write(lane_, tcp::SliceFrame{.buffer = sent.encode(), .kind = tcp::SliceFrame::kControl}); });
   };
-  EXPECT_THAT(note({Note::kFence, 1}), HasSubstr("a route that is not there"));
-  EXPECT_THAT(note({Note::kReport}), HasSubstr("a note of kind 2"));
+  EXPECT_THAT(control({ControlMessage::kQuiesce, 1}), HasSubstr("a route that is not there"));
+  EXPECT_THAT(control({ControlMessage::kReport}), HasSubstr("a control message of kind 2"));
 }
 
 TEST_F(TcpPeer, AGrantThatWasNotAskedForIsRefused) {
   const auto grant = [&] {
-    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 40'000, 7});
+    write(control_, tcp::CtsFrame{tcp::CtsFrame::kCts, {}, 0, 40'000, 7});
     write(lane_, uint8_t{1});
   };
   EXPECT_THAT(sendTo(grant), HasSubstr("granted credit that was not asked for"));
@@ -97,12 +98,12 @@ TEST_F(TcpPeer, AGrantThatWasNotAskedForIsRefused) {
 TEST_F(TcpPeer, CreditIsRefusedWhereGroupsAreOff) {
   const auto slice = [&](tcp::SliceFrame frame) { return receiveFrom([&] { write(lane_, frame, frame.length); }); };
   EXPECT_THAT(slice({.kind = tcp::SliceFrame::kNoSlice, .asks = 1}), HasSubstr("the peer uses credit"));
-  EXPECT_THAT(slice({0, 0, 64, 1, tcp::SliceFrame::kPaid}), HasSubstr("the peer uses credit"));
+  EXPECT_THAT(slice({0, 0, 64, 1, tcp::SliceFrame::kScheduled}), HasSubstr("the peer uses credit"));
 }
 
 TEST_F(TcpPeer, AnAcknowledgementOfNothingIsRefused) {
   const auto overAcknowledge = [&] {
-    write(express_, tcp::ReportFrame{tcp::ReportFrame::kAdvert, 0, 0, 40'000, 7});
+    write(control_, tcp::CtsFrame{tcp::CtsFrame::kCts, {}, 0, 40'000, 7});
     write(lane_, uint16_t{0});
   };
   EXPECT_THAT(sendTo(overAcknowledge), HasSubstr("acknowledged a slice that was not sent"));

@@ -37,7 +37,7 @@ TEST(Weights, LeaveAHopelessRailOutAndTakeItBackWhenItRecovers) {
 
 TEST(Weights, GiveWayToARailOnTrialUnlessItCrawlsTowardsThisPeer) {
   const auto shareOnTrial = [](double megabits) {
-    ModelNetwork network({.megabits = {1000, megabits}, .channels = 1, .soloist = 1});
+    ModelNetwork network({.megabits = {1000, megabits}, .channels = 1, .soleRail = 1});
     network.allToAll(32 * kMiB, 2);
     network.tryAlone();
     return network.allToAll(32 * kMiB, 1);
@@ -49,8 +49,8 @@ TEST(Weights, GiveWayToARailOnTrialUnlessItCrawlsTowardsThisPeer) {
 TEST(Batching, HalvesDoorbellsOnABusyRailAtFullThroughput) {
   ModelNetwork network({.megabits = {1000}, .channels = 1});
   EXPECT_GT(network.allToAll(64 * kMiB, 1), 0.98);
-  EXPECT_LT(network.chains, network.messages / 2);
-  EXPECT_LT(network.advertWrites, network.messages / 2);
+  EXPECT_LT(network.postLists, network.messages / 2);
+  EXPECT_LT(network.ctsWrites, network.messages / 2);
 }
 
 TEST(Batching, CostsNothingWhereTheRailWouldRunDry) {

@@ -1,5 +1,5 @@
 // Which threads pump a stream.
-#include "tcp/worker_pool.h"
+#include "net/transport/tcp/worker_pool.h"
 
 #include <gtest/gtest.h>
 #include <sys/eventfd.h>
@@ -14,9 +14,9 @@ using tcp::WorkerPool;
 
 // Its descriptor is always writable, so joining the pool makes one event.
 template <typename Pump>
-class Member final : WorkerPool::Stream {
+class Member final : WorkerPool::Job {
  public:
-  Member(WorkerPool& pool, Pump pump) : pump_(pump), membership(pool, *this, fd_.get()) {}
+  Member(WorkerPool& pool, Pump pump) : pump_(pump), registration(pool, *this, fd_.get()) {}
 
  private:
   void pump(uint32_t /*events*/) noexcept override { pump_(); }
@@ -25,13 +25,13 @@ class Member final : WorkerPool::Stream {
   Pump pump_;
 
  public:
-  WorkerPool::Membership membership;
+  WorkerPool::Registration registration;
 };
 
-// How often a stream is pumped by one assist() and one lendAHand(), while every worker is held up.
-int pumpsByTheCaller(int workers, bool excused = false) {
+// How often a stream is pumped by one assist() and one runInline(), while every worker is held up.
+int pumpsByTheCaller(int workers, bool exempt = false) {
   WorkerPool pool(workers);
-  if (excused) pool.excuseThisThread();
+  if (exempt) pool.exempt(std::this_thread::get_id());
   std::counting_semaphore<> entered(0);
   std::counting_semaphore<> released(0);
   const auto holdUp = [&] {
@@ -47,7 +47,7 @@ int pumpsByTheCaller(int workers, bool excused = false) {
   std::atomic<int> pumps = 0;
   Member waiting(pool, [&] { ++pumps; });
   pool.assist();
-  waiting.membership.lendAHand();
+  waiting.registration.runInline();
   const int counted = pumps;
   released.release(workers);
   return counted;
@@ -60,8 +60,8 @@ TEST(WorkerPool, ACallerSharesTheWorkOfFewWorkersOnly) {
 }
 
 TEST(WorkerPool, AnExcusedThreadWorksOnlyIfNobodyElseWould) {
-  EXPECT_EQ(pumpsByTheCaller(0, /*excused=*/true), 2);
-  EXPECT_EQ(pumpsByTheCaller(1, /*excused=*/true), 0);
+  EXPECT_EQ(pumpsByTheCaller(0, /*exempt=*/true), 2);
+  EXPECT_EQ(pumpsByTheCaller(1, /*exempt=*/true), 0);
 }
 
 }  // namespace

@@ -40,17 +40,13 @@ struct Endpoint {
   std::optional<int> lanes;
 };
 
-// What a rail reports of its link.
-struct RailState {
-  std::atomic<bool> up{true};
-  std::atomic<uint32_t> changes{0};  // of that, or of its addresses
-};
-
-// The payload that a rail has carried.
-struct RailBytes {
+// What a rail reports of its link, and the payload that it has carried.
+struct RailStatus {
   alignas(64) std::atomic<uint64_t> sent{0};
   std::atomic<uint64_t> received{0};
-  uint32_t rail = 0;  // its index among the host's
+  std::atomic<bool> up{true};
+  std::atomic<uint32_t> changes{0};  // of its link, or of its addresses
+  uint32_t index = 0;                // among the host's rails
 };
 
 }  // namespace braid

@@ -97,7 +97,7 @@ void Copier::abandon(Backlog& backlog) {
     // Counted from the copy's start, so that many stuck connections don't add their waits up.
     progress_.wait_until(lock, backlog.latestBegan_ + kGrace, [&] { return backlog.inFlight_ == 0; });
   }
-  const std::lock_guard lock(backlog.mirrorMutex_);
+  const std::lock_guard lock(backlog.bounceMutex_);
   backlog.failed = true;
 }
 
@@ -161,7 +161,7 @@ std::optional<Copier::Piece> Copier::takePiece() {
 }
 
 bool Copier::copyUnlessFailed(Backlog& backlog, std::byte* to, const std::byte* from, size_t size) {
-  const std::lock_guard lock(backlog.mirrorMutex_);
+  const std::lock_guard lock(backlog.bounceMutex_);
   if (backlog.failed) return false;
   std::memcpy(to, from, size);
   return true;

@@ -50,7 +50,7 @@ class Copier : public std::enable_shared_from_this<Copier> {
     Time latestBegan_;
     std::optional<Error> error_;
 
-    std::mutex mirrorMutex_;  // held while the thread touches a mirror
+    std::mutex bounceMutex_;  // held while the thread touches a bounce buffer
   };
 
   struct Piece {
@@ -91,7 +91,7 @@ class Copier : public std::enable_shared_from_this<Copier> {
   Error errorOf(Backlog& backlog);
   // Why a private context was wanted but not had, if that has happened.
   std::optional<Error> privateFailure();
-  // Final. The backlog's mirrors are never touched after this.
+  // Final. The backlog's bounce buffers are never touched after this.
   void abandon(Backlog& backlog);
 
  private:

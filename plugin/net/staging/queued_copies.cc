@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "net/staging/mapped_mirror.h"
+#include "net/staging/mapped_bounce_buffer.h"
 
 namespace braid::gpu {
 namespace {
@@ -21,23 +21,23 @@ QueuedCopies::~QueuedCopies() {
   if (backlog_) copier_->abandon(*backlog_);
 }
 
-Copies::Ticket QueuedCopies::download(const Mirror& mirror, const std::byte* device, size_t size) {
-  return submit(mirror, const_cast<std::byte*>(device), size, false);
+Copies::Ticket QueuedCopies::download(const BounceBuffer& bounce, const std::byte* device, size_t size) {
+  return submit(bounce, const_cast<std::byte*>(device), size, false);
 }
 
-Copies::Ticket QueuedCopies::upload(const Mirror& mirror, std::byte* device, size_t size) {
-  return submit(mirror, device, size, true);
+Copies::Ticket QueuedCopies::upload(const BounceBuffer& bounce, std::byte* device, size_t size) {
+  return submit(bounce, device, size, true);
 }
 
-Copies::Ticket QueuedCopies::submit(const Mirror& mirror, std::byte* device, size_t size, bool upload) {
-  const std::span<std::byte> pages = mirror.devicePages();
+Copies::Ticket QueuedCopies::submit(const BounceBuffer& bounce, std::byte* device, size_t size, bool upload) {
+  const std::span<std::byte> pages = bounce.devicePages();
   const size_t offset = cu::addressOf(device) - cu::addressOf(pages.data());
   if (offset > pages.size() || size > pages.size() - offset) {
     throw Error(Fault::kUsage, "{} bytes at {} are outside the registered GPU memory", size, fmt::ptr(device));
   }
   if (!backlog_) backlog_ = std::make_shared<Copier::Backlog>();
-  Copier::Station& station = static_cast<const MappedMirror&>(mirror).station();
-  copier_->submit(backlog_, {&station, upload, device, mirror.of(device), size, issued_ + 1});
+  Copier::Station& station = static_cast<const MappedBounceBuffer&>(bounce).station();
+  copier_->submit(backlog_, {&station, upload, device, bounce.of(device), size, issued_ + 1});
   return ++issued_;
 }
 

@@ -16,14 +16,14 @@ class QueuedCopies final : public Copies {
   QueuedCopies(const QueuedCopies&) = delete;
   QueuedCopies& operator=(const QueuedCopies&) = delete;
 
-  Ticket download(const Mirror& mirror, const std::byte* device, size_t size) override;
-  Ticket upload(const Mirror& mirror, std::byte* device, size_t size) override;
+  Ticket download(const BounceBuffer& bounce, const std::byte* device, size_t size) override;
+  Ticket upload(const BounceBuffer& bounce, std::byte* device, size_t size) override;
   // A ticket that cancel() dropped counts as failed. Later copies work again.
   bool finished(Ticket ticket) override;
   void cancel() override;
 
  private:
-  Ticket submit(const Mirror& mirror, std::byte* device, size_t size, bool upload);
+  Ticket submit(const BounceBuffer& bounce, std::byte* device, size_t size, bool upload);
 
   std::shared_ptr<Copier> copier_;
   Duration patience_;

@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "net/staging/copier.h"
-#include "net/staging/mapped_mirror.h"
+#include "net/staging/mapped_bounce_buffer.h"
 #include "net/staging/queued_copies.h"
 
 namespace braid::gpu {
@@ -16,15 +16,15 @@ class CudaStaging final : public Staging {
  public:
   CudaStaging(std::string library, Duration patience) : library_(std::move(library)), patience_(patience) {}
 
-  std::shared_ptr<Mirror> mirror(std::span<std::byte> device) override {
+  std::shared_ptr<BounceBuffer> bounceBuffer(std::span<std::byte> device) override {
     const std::lock_guard lock(mutex_);
     if (!driver_) driver_ = Driver::attach(library_);
     Copier::Station& station = copier_->stationFor(*driver_, Owner::of(*driver_, device.data()));
-    const std::span<std::byte> pages = MappedMirror::pagesAround(device);
+    const std::span<std::byte> pages = MappedBounceBuffer::pagesAround(device);
     forgetUnused();
-    std::weak_ptr<Mirror>& cached = mirrors_[{pages.data(), pages.size(), &station}];
-    std::shared_ptr<Mirror> shared = cached.lock();
-    if (!shared) cached = shared = std::make_shared<MappedMirror>(pages, station);
+    std::weak_ptr<BounceBuffer>& cached = bounces_[{pages.data(), pages.size(), &station}];
+    std::shared_ptr<BounceBuffer> shared = cached.lock();
+    if (!shared) cached = shared = std::make_shared<MappedBounceBuffer>(pages, station);
     return shared;
   }
 
@@ -33,9 +33,9 @@ class CudaStaging final : public Staging {
  private:
   // Only when the cache has doubled, so that each registration pays a constant share.
   void forgetUnused() {
-    if (mirrors_.size() <= 2 * usedAtLastLook_) return;
-    std::erase_if(mirrors_, [](const auto& entry) { return entry.second.expired(); });
-    usedAtLastLook_ = mirrors_.size();
+    if (bounces_.size() <= 2 * usedAtLastLook_) return;
+    std::erase_if(bounces_, [](const auto& entry) { return entry.second.expired(); });
+    usedAtLastLook_ = bounces_.size();
   }
 
   const std::string library_;
@@ -44,7 +44,7 @@ class CudaStaging final : public Staging {
 
   std::mutex mutex_;
   std::optional<Driver> driver_;
-  std::map<std::tuple<std::byte*, size_t, Copier::Station*>, std::weak_ptr<Mirror>> mirrors_;
+  std::map<std::tuple<std::byte*, size_t, Copier::Station*>, std::weak_ptr<BounceBuffer>> bounces_;
   size_t usedAtLastLook_ = 0;
 };
 

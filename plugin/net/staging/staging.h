@@ -11,9 +11,9 @@
 namespace braid::gpu {
 
 // Host memory that stands in for a range of GPU memory, byte for byte. It costs nothing until it is touched.
-class Mirror {
+class BounceBuffer {
  public:
-  virtual ~Mirror() = default;
+  virtual ~BounceBuffer() = default;
 
   // The whole pages that it stands for, and its own.
   virtual std::span<std::byte> devicePages() const = 0;
@@ -31,29 +31,29 @@ class Copies {
   // Also cancels.
   virtual ~Copies() = default;
 
-  // From the GPU to the mirror.
-  virtual Ticket download(const Mirror& mirror, const std::byte* device, size_t size) = 0;
-  // From the mirror to the GPU, where a kernel may be polling it. `device` starts a line of NCCL's LL protocols.
-  virtual Ticket upload(const Mirror& mirror, std::byte* device, size_t size) = 0;
+  // From the GPU to the bounce buffer.
+  virtual Ticket download(const BounceBuffer& bounce, const std::byte* device, size_t size) = 0;
+  // From the bounce buffer to the GPU, where a kernel may be polling it. `device` starts a line of NCCL's LL protocols.
+  virtual Ticket upload(const BounceBuffer& bounce, std::byte* device, size_t size) = 0;
 
   // Throws if a copy has failed, or has been stuck for too long.
   virtual bool finished(Ticket ticket) = 0;
 
-  // Drops the copies that have not begun, and waits briefly for one that has. The mirrors may go after that.
+  // Drops the copies that have not begun, and waits briefly for one that has. The bounce buffers may go after that.
   virtual void cancel() = 0;
 };
 
 // The process's means of copying. Any thread may call it.
 class Staging {
  public:
-  // Loads nothing and starts nothing until the first mirror is asked for. A copy is stuck after `patience`.
+  // Loads nothing and starts nothing until the first bounce buffer is asked for. A copy is stuck after `patience`.
   static std::unique_ptr<Staging> make(std::string cudaLibrary,
                                        std::chrono::nanoseconds patience = std::chrono::seconds(30));
   virtual ~Staging() = default;
 
-  // For registration, since it prepares all that copies will need. The same pages share a mirror while anyone holds it.
-  // Throws, with the cause and the fix, if this memory cannot be staged.
-  virtual std::shared_ptr<Mirror> mirror(std::span<std::byte> device) = 0;
+  // For registration, since it prepares all that copies will need. The same pages share a bounce buffer while anyone
+  // holds it. Throws, with the cause and the fix, if this memory cannot be staged.
+  virtual std::shared_ptr<BounceBuffer> bounceBuffer(std::span<std::byte> device) = 0;
 
   // Cheap.
   virtual std::unique_ptr<Copies> openCopies() = 0;

@@ -10,7 +10,7 @@
 #include "common/error.h"
 #include "net/telemetry/self.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 namespace {
 
 // MFD_NOEXEC_SEAL. Linux warns without it from 6.3, and refuses it before that.
@@ -105,4 +105,4 @@ void Counters::release(std::optional<uint32_t> index) {
   hasNews_.store(true, std::memory_order_relaxed);
 }
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

@@ -8,7 +8,7 @@
 #include "common/descriptor.h"
 #include "net/telemetry/counters_layout.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 
 // The writer of a process's segment of counters.
 class Counters {
@@ -56,4 +56,4 @@ class Counters {
   uint32_t unlisted_ = 0;
 };
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

@@ -17,7 +17,7 @@
 
 #include "net/telemetry/identity.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 
 inline constexpr uint32_t kCountersVersion = 1;
 inline constexpr uint64_t kCountersMagic = 0x544e'4344'4941'5242;  // "BRAIDCNT"
@@ -110,7 +110,7 @@ struct Latencies {
   uint64_t sum = 0;  // nanoseconds
 };
 
-enum class RouteState : uint8_t {
+enum class RouteStatus : uint8_t {
   kActive,
   kStandby,  // nothing is known against it, and it is not needed
   kDown,
@@ -123,7 +123,7 @@ struct RouteRecord {
   float weight = 0;        // 0 to 1: its part of the active routes' rates, or of their fixed weights; senders only
   uint32_t failovers = 0;  // times that this connection has left it for a fault
   uint16_t rail = 0;       // index among the rails; it may be past kMostRails
-  RouteState state = RouteState::kStandby;
+  RouteStatus state = RouteStatus::kStandby;
   uint8_t lanes = 0;       // senders only
   uint8_t lastResort = 0;  // TCP, for an RDMA connection
   std::array<uint8_t, 3> unused{};
@@ -181,4 +181,4 @@ struct Segment {
 static_assert(sizeof(Preamble) == 392 && sizeof(ProcessRecord) == 32 && sizeof(RailRecord) == 168 &&
               sizeof(RouteRecord) == 64 && sizeof(ConnectionRecord) == 1376);
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace braid::watch {
+namespace braid::telemetry {
 
 // Cut to fit and padded with zeros. It may come from a peer: any bytes at all, to be escaped wherever it is shown.
 template <size_t Bytes>
@@ -35,4 +35,4 @@ enum class Direction : uint8_t { kSend, kReceive };
 
 static_assert(sizeof(Identity) == 80);
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

@@ -5,7 +5,7 @@
 
 #include "common/clock.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 
 // A part of each request, whose address also names it.
 struct Mark {
@@ -13,10 +13,10 @@ struct Mark {
   Time takenAt{};
 };
 
-struct Message {
+struct MessageInfo {
   size_t bytes = 0;  // of a receive, its buffer's
   int tag = 0;
   void* profilerParent = nullptr;  // the caller's handle for it
 };
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

@@ -2,7 +2,7 @@
 
 #include "net/telemetry/identity.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 
 // The caller's own profiler. It is called only from within the caller's data calls.
 class Profiler {
@@ -10,7 +10,7 @@ class Profiler {
   struct Event {
     Direction direction = Direction::kSend;
     bool rdma = false;
-    uint32_t rail = 0;     // the connection's home
+    uint32_t rail = 0;     // the connection's primary one
     uint64_t request = 0;  // from 0, on its connection
     size_t bytes = 0;
   };
@@ -22,4 +22,4 @@ class Profiler {
   virtual void stop(void* started) const = 0;
 };
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

@@ -5,7 +5,7 @@
 
 #include "net/telemetry/trace_layout.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 
 // From any threads to one. It has no lock, so neither a slow disk nor an exit from a signal handler can hold one up.
 class RecordQueue {
@@ -51,4 +51,4 @@ class RecordQueue {
   alignas(64) std::atomic<uint64_t> taken_{0};
 };
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

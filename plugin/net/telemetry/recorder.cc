@@ -4,7 +4,7 @@
 
 #include "net/telemetry/self.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 namespace {
 
 constexpr auto kStandstill = std::chrono::seconds(1);
@@ -12,31 +12,31 @@ constexpr uint64_t kNoMoreWatching = uint64_t{1} << 62;
 
 }  // namespace
 
-Recorder::Recorder(const Outputs& outputs, const Clock& clock, const Subject& subject)
-    : clock_(clock), blankEvent_{subject.direction, subject.rdma, subject.homeRail} {
-  if (outputs.trace != nullptr)
-    journal_ = std::make_unique<Journal>(*outputs.trace, clock, subject.id, subject.peer, subject.direction);
-  if (outputs.counters == nullptr) return;
-  listing_ = std::make_unique<Listing>(*outputs.counters);
+Recorder::Recorder(const Publisher& publisher, const Clock& clock, const Subject& subject)
+    : clock_(clock), blankEvent_{subject.direction, subject.rdma, subject.primaryRail} {
+  if (publisher.trace() != nullptr)
+    tracer_ = std::make_unique<Tracer>(*publisher.trace(), clock, subject.id, subject.peer, subject.direction);
+  if (publisher.counters() == nullptr) return;
+  listing_ = std::make_unique<Listing>(*publisher.counters());
   listing_->record = {
       .id = subject.id, .peer = subject.peer, .openedAt = stampOf(clock.now()), .direction = subject.direction};
 }
 
-void Recorder::onOffered(Mark& request, std::span<const Message> messages) {
+void Recorder::onOffered(Mark& request, std::span<const MessageInfo> messages) {
   request.takenAt = clock_.now();
-  if (journal_) journal_->onOffered(request, messages, request.takenAt);
+  if (tracer_) tracer_->onOffered(request, messages, request.takenAt);
 }
 
-void Recorder::onTaken(Mark& request, std::span<const Message> messages) {
+void Recorder::onTaken(Mark& request, std::span<const MessageInfo> messages) {
   const uint64_t number = nextWatched_ - 1;
   request.watched = true;
-  countdown_ = journal_ || profiler_ ? 1 : listing_ ? kSampleEvery : kNoMoreWatching;
+  countdown_ = tracer_ || profiler_ ? 1 : listing_ ? kSampleEvery : kNoMoreWatching;
   nextWatched_ += countdown_;
-  if (journal_) journal_->onTaken(request);
+  if (tracer_) tracer_->onTaken(request);
   if (!profiler_) return;
   Profiler::Event event = blankEvent_;
   event.request = number;
-  for (const Message& message : messages) {
+  for (const MessageInfo& message : messages) {
     event.bytes = message.bytes;
     if (message.profilerParent == nullptr) continue;
     if (void* const started = profiler_->start(message.profilerParent, event)) events_[&request].push_back(started);
@@ -44,7 +44,7 @@ void Recorder::onTaken(Mark& request, std::span<const Message> messages) {
 }
 
 void Recorder::onDeclined(const Mark& request) {
-  if (journal_) journal_->onDeclined(request);
+  if (tracer_) tracer_->onDeclined(request);
 }
 
 // The events of a request that is never reported are never stopped: by then their communicator's profiler may be gone.
@@ -52,7 +52,7 @@ void Recorder::onReported(Mark& request) {
   const Time now = clock_.now();
   request.watched = false;
   if (listing_) listing_->record.latencies.add((now - request.takenAt).count());
-  if (journal_) journal_->onReported(request, now);
+  if (tracer_) tracer_->onReported(request, now);
   if (!profiler_) return;
   if (const auto found = events_.find(&request); found != events_.end()) {
     for (void* const started : found->second) profiler_->stop(started);
@@ -62,7 +62,7 @@ void Recorder::onReported(Mark& request) {
 
 void Recorder::publish(Time now) {
   dueAt_ = now + kPublishPeriod;
-  if (journal_) journal_->recordUnfinished(kStandstill);
+  if (tracer_) tracer_->recordUnfinished(kStandstill);
   if (!listing_) return;
   listing_->record.publishedAt = stampOf(now);
   listing_->record.requests = requests();
@@ -71,4 +71,4 @@ void Recorder::publish(Time now) {
   if (countdown_ > 1) nextWatched_ -= std::exchange(countdown_, 1) - 1;
 }
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

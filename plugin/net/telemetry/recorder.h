@@ -2,12 +2,11 @@
 
 #include <memory>
 
-#include "net/telemetry/counters.h"
-#include "net/telemetry/journal.h"
-#include "net/telemetry/outputs.h"
 #include "net/telemetry/profiler.h"
+#include "net/telemetry/publisher.h"
+#include "net/telemetry/tracer.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 
 // All that watches one connection, under that connection's lock.
 //
@@ -20,10 +19,10 @@ class Recorder {
     Identity peer;
     Direction direction = Direction::kSend;
     bool rdma = false;
-    uint32_t homeRail = 0;
+    uint32_t primaryRail = 0;
   };
 
-  Recorder(const Outputs& outputs, const Clock& clock, const Subject& subject);
+  Recorder(const Publisher& publisher, const Clock& clock, const Subject& subject);
 
   // Before the first request.
   void reportTo(std::shared_ptr<const Profiler> profiler) { profiler_ = std::move(profiler); }
@@ -33,14 +32,14 @@ class Recorder {
   // It was declined, watched or not.
   void uncount() { ++countdown_; }
 
-  [[gnu::cold, gnu::noinline]] void onOffered(Mark& request, std::span<const Message> messages);
-  [[gnu::cold, gnu::noinline]] void onTaken(Mark& request, std::span<const Message> messages);
+  [[gnu::cold, gnu::noinline]] void onOffered(Mark& request, std::span<const MessageInfo> messages);
+  [[gnu::cold, gnu::noinline]] void onTaken(Mark& request, std::span<const MessageInfo> messages);
   [[gnu::cold, gnu::noinline]] void onDeclined(const Mark& request);
   // Of one that is `watched`.
   [[gnu::cold, gnu::noinline]] void onReported(Mark& request);
 
   // Null without a trace.
-  Journal* journal() const { return journal_.get(); }
+  Tracer* tracer() const { return tracer_.get(); }
 
   bool isDue(Time now) const { return now >= dueAt_; }
   // For the connection to bring up to date before publish(). Null without counters.
@@ -58,7 +57,7 @@ class Recorder {
   uint64_t requests() const { return nextWatched_ - countdown_; }
 
   uint64_t countdown_ = 1;
-  std::unique_ptr<Journal> journal_;
+  std::unique_ptr<Tracer> tracer_;
   uint64_t nextWatched_ = 1;
   const Clock& clock_;
   const Profiler::Event blankEvent_;
@@ -68,4 +67,4 @@ class Recorder {
   Time dueAt_{};
 };
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

@@ -4,7 +4,7 @@
 
 #include "common/system.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 namespace {
 
 // The innermost launcher comes first: srun may start torchrun or mpirun.
@@ -29,4 +29,4 @@ bool isThisProcess(const Identity& identity) { return identity.pid == ::getpid()
 
 std::string_view braidVersion() { return BRAID_VERSION; }
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

@@ -4,7 +4,7 @@
 #include "common/environment.h"
 #include "net/telemetry/identity.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 
 // This process, under a new random name.
 Identity identifySelf(const Environment& environment);
@@ -16,4 +16,4 @@ std::string_view braidVersion();
 
 constexpr Stamp stampOf(Time time) { return time.time_since_epoch().count(); }
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

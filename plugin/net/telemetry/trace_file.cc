@@ -10,7 +10,7 @@
 #include "common/system.h"
 #include "net/telemetry/self.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 namespace {
 
 // A kill loses this much. With the queue's size, it also sets the most that is recorded: 1.3 million a second.
@@ -141,4 +141,4 @@ void TraceFile::writeAt(uint64_t offset, const void* data, size_t bytes) const {
   }
 }
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

@@ -8,7 +8,7 @@
 #include "common/log.h"
 #include "net/telemetry/record_queue.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 
 // The writer of a process's trace. It has a thread of its own, since a write to a shared file system can take seconds.
 class TraceFile {
@@ -53,4 +53,4 @@ class TraceFile {
   std::thread writer_;
 };
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

@@ -13,7 +13,7 @@
 
 #include "net/telemetry/identity.h"
 
-namespace braid::watch {
+namespace braid::telemetry {
 
 inline constexpr uint32_t kTraceVersion = 1;
 inline constexpr uint64_t kTraceMagic = 0x4352'5444'4941'5242;  // "BRAIDTRC"
@@ -44,7 +44,7 @@ struct TraceHeader {
 //
 //   from        to          a send is                                 a receive is
 //   offered     taken       waiting for a buffer                      (the same stamp)
-//   taken       firstSlice  waiting for credit, a window or a chain   waiting for data
+//   taken       firstSlice  waiting for credit, a window or a batch   waiting for data
 //   firstSlice  lastSlice   on the wire                               arriving
 //   lastSlice   done        in quiet                                  being copied to the GPU
 //   done        reported    waiting for NCCL to test it               the same, and for the request's other buffers
@@ -81,4 +81,4 @@ struct MessageRecord {
 // No record lies across two pages, so a kill tears none.
 static_assert(sizeof(TraceHeader) == 256 && sizeof(MessageRecord) == 128);
 
-}  // namespace braid::watch
+}  // namespace braid::telemetry

@@ -314,7 +314,7 @@ TEST(Repathing, CanBeTurnedOff) {
   EXPECT_EQ(counters.lastFlowLabel, 0U);
 }
 
-TEST(Standby, AFarNicCarriesPayloadOnlyOnceHomeIsSlow) {
+TEST(Standby, AFarNicCarriesPayloadOnlyOnceThePrimaryIsSlow) {
   const sim::NetworkOptions options{.hosts = 2, .nicsPerHost = 2, .train = 4};
   Funnel funnel(options, {.seats = {{0, {0, 1}}, {1, {0, 1}}}, .nicsPerRootPort = 1}, {{"BRAID_BORROW", "auto"}});
   funnel.carry(32);

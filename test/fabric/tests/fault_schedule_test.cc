@@ -24,9 +24,9 @@ const SettingChoices kFaultSettings{
     {"BRAID_TRANSPORT", {"verbs", "tcp"}},
 };
 
-class Schedule {
+class FaultSchedule {
  public:
-  explicit Schedule(uint64_t seed) : options_(drawOptions(seed)), pair_(options_), random_(pair_.random()) {}
+  explicit FaultSchedule(uint64_t seed) : options_(drawOptions(seed)), pair_(options_), random_(pair_.random()) {}
 
   const std::string& log() const { return pair_.log; }
 
@@ -59,9 +59,9 @@ class Schedule {
 
   void connect() {
     const size_t largest = random_.oneIn(6) ? Pool::kSlotBytes : size_t{random_.oneIn(2) ? 40U : 12U} << 10;
-    const int home = has("tcp") ? 0 : static_cast<int>(random_.below(options_.nics));
+    const int primary = has("tcp") ? 0 : static_cast<int>(random_.below(options_.nics));
     pair_.connect(static_cast<int>(random_.below(2)), {random_.between(1, 5), 0, largest, random_.between(8, 24)},
-                  home);
+                  primary);
   }
 
   // Faults come while messages move, and soon after each other, so that they meet replays.
@@ -162,7 +162,7 @@ TEST(FaultSchedules, DeliverEachByteOnceAndLeaveNothingBehind) {
   int failures = 0;
   for (uint64_t seed = first; seed < first + count && failures < 5; ++seed) {
     {
-      Schedule schedule(seed);
+      FaultSchedule schedule(seed);
       try {
         schedule.run();
       } catch (const std::exception& caught) {

@@ -164,7 +164,27 @@ TEST_F(Faults, TheRailMayDieTogetherWithTheOnlyWayForHandshakes) {
   EXPECT_GT(loadOn(1), 0.9);
 }
 
-TEST_F(Faults, AFarNicCarriesGpuMemoryThroughAMirrorAndOnlyWhileItMust) {
+TEST_F(Faults, ARouteThatHasOpenedOnlyAtTheReceiverHoldsNothingUp) {
+  start();
+  network().setLink({1, 0}, false);
+  pair_->run(700ms);
+  network().setLink({1, 0}, true);
+  // The probe is on its way. The stream that asked for its lane is the older of the two newest.
+  const uint64_t written = pair_->bytesWritten(0, 0);
+  pair_->runUntil([&] { return pair_->bytesWritten(0, 0) != written; }, 10s);
+  const int senders = listStreams().end()[-2];
+  deafenStream(senders);
+  pair_->takeLongestStall();
+  EXPECT_LT(stallIn(300ms), 20ms);
+  EXPECT_EQ(pair_->linesWith(kBack), 1) << "only the receiver has the lane";
+
+  resetStream(senders);
+  awaitLine(kBack, 2, 10s);
+  EXPECT_LT(stallIn(500ms), 50ms);
+  EXPECT_GT(loadOn(0), 0.9);
+}
+
+TEST_F(Faults, AFarNicCarriesGpuMemoryThroughABounceBufferAndOnlyWhileItMust) {
   start({.nicsPerRootPort = 1, .gpuMemory = {true, true}});
   EXPECT_EQ(pair_->stagedBytes, 0);
   network().setLink({1, 0}, false);
@@ -193,7 +213,7 @@ TEST_F(Faults, TcpTakesOverFromTheLastRailAndHandsBack) {
   pair_->runUntil([&] { return carry(1), pair_->run(20ms), pair_->linesWith("back on RDMA") != 0; }, 5s);
   flow_->shape.messages = SIZE_MAX;
   EXPECT_GT(loadOn(0) + loadOn(1), 0.9);
-  EXPECT_EQ(listStreams().size(), 2) << "the two ends of the lifeline";
+  EXPECT_EQ(listStreams().size(), 2) << "the two ends of the keepalive stream";
 }
 
 TEST_F(Faults, TcpAlsoTakesOverFromSilence) {
@@ -280,7 +300,7 @@ TEST_F(Faults, NorIsAStoppedPeerToBlameForAFlapThatItSleptThrough) {
   }
 }
 
-TEST_F(Faults, APeerThatClosesIsReportedEvenIfTheLifelineIsDead) {
+TEST_F(Faults, APeerThatClosesIsReportedEvenIfTheKeepaliveIsDead) {
   start();
   for (const int stream : listStreams()) deafenStream(stream);
   pair_->runUntil([&] { return pair_->close(flow_->out); }, 2s);

@@ -90,8 +90,8 @@ TEST_P(AtEitherHost, AnAddressThatReturnsAfterItsPortAndInAnotherSlotIsFound) {
   EXPECT_GT(pair_->bytesWritten(0, 0) - before, 5'000'000) << "a new connection uses it too";
 }
 
-// What is held at the receiver is slices, and at the sender acknowledgements and adverts. Each names a place in a ring
-// that other messages have by the time it arrives. The flow checks every byte, and that free buffers stay blank.
+// What is held at the receiver is slices, and at the sender acknowledgements and CTS messages. Each names a place in a
+// ring that other messages have by the time it arrives. The flow checks every byte, and that free buffers stay blank.
 TEST_P(AtEitherHost, WhatArrivesAfterTheRingsHaveWrappedCompletesNothing) {
   const sim::NicId nic{GetParam(), 0};
   start({}, {.smallest = 1, .largest = 20 << 10});
@@ -130,11 +130,13 @@ TEST_F(Field, AnAbortNeedsNothingOfAPeerThatIsCutOff) {
 }
 
 // Both NICs claim 1 Gbit/s. Alone they do 800 and 400 Mbit/s.
-class Rivals : public Field, public testing::WithParamInterface<bool> {
+class SharedBottleneck : public Field, public testing::WithParamInterface<bool> {
  protected:
   static constexpr double kBetter = 800e6;
   static constexpr double kWorse = 400e6;
   static constexpr size_t kBytes = 128 << 10;
+  // Two slices side by side take 10.5 ms on the worse rail at half its rate. Any more would slow a rail that is alone.
+  static constexpr Nanoseconds kBetweenAcks = 11ms;
 
   // The payload's rate over `time`, as a share of the better rail's. While both have just sent, both go at `factor`.
   double runWith(double factor, Nanoseconds time) {
@@ -144,7 +146,7 @@ class Rivals : public Field, public testing::WithParamInterface<bool> {
       for (const int nic : {0, 1}) {
         const uint64_t written = pair_->bytesWritten(0, nic);
         if (std::exchange(written_[nic], written) != written) sentAt_[nic] = pair_->now();
-        both &= pair_->now() < sentAt_[nic] + 15ms;
+        both &= pair_->now() < sentAt_[nic] + kBetweenAcks;
       }
       network().setRate(sim::NicId{0, 0}, kWorse * (both ? factor : 1));
       network().setRate(sim::NicId{0, 1}, kBetter * (both ? factor : 1));
@@ -162,14 +164,14 @@ class Rivals : public Field, public testing::WithParamInterface<bool> {
   std::array<uint64_t, 2> written_{};
   std::array<Nanoseconds, 2> sentAt_{};
 };
-INSTANTIATE_TEST_SUITE_P(Field, Rivals, testing::Bool(),
+INSTANTIATE_TEST_SUITE_P(Field, SharedBottleneck, testing::Bool(),
                          [](const auto& named) { return named.param ? "AChannelOnEach" : "OneThatBorrows"; });
 
-TEST_P(Rivals, GiveWayToTheBetterRailWhileTheySlowEachOther) {
+TEST_P(SharedBottleneck, GiveWayToTheBetterRailWhileTheySlowEachOther) {
   const bool channelOnEach = GetParam();
   const Flow::Shape shape{.window = 5, .smallest = kBytes, .largest = kBytes};
   start({.variables = {{"BRAID_BORROW", channelOnEach ? "auto" : "near"}}}, shape);
-  if (channelOnEach) pair_->connect(0, shape, /*home=*/1);
+  if (channelOnEach) pair_->connect(0, shape, /*primary=*/1);
   EXPECT_LT(runWith(0.5, 1s), 0.8);
   runWith(0.5, 3500ms);
   EXPECT_GT(runWith(0.5, 1s), 0.97);

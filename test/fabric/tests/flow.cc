@@ -75,7 +75,7 @@ bool Flow::send() {
   if (!mayPost(out)) return false;
   const auto message = content(out.done + out.requests.size());
   if (ready_ == nullptr) std::memcpy(ready_ = out.pool->take(random_), message.data(), message.size());
-  Request* const request = static_cast<Sender*>(out.connection)->send({ready_, message.size()}, 0, out.memory);
+  Request* const request = static_cast<SendComm*>(out.connection)->send({ready_, message.size()}, 0, out.memory);
   if (request != nullptr) out.requests.emplace_back(request, std::exchange(ready_, nullptr));
   return request != nullptr;
 }
@@ -96,7 +96,7 @@ bool Flow::receive() {
   if (!mayPost(in)) return false;
   const size_t size = content(in.done + in.requests.size()).size();
   const ReceiveBuffer buffer{in.pool->take(random_), random_.oneIn(2) ? size : Pool::kSlotBytes, 0, in.memory};
-  in.requests.emplace_back(static_cast<Receiver*>(in.connection)->receive({&buffer, 1}), buffer.data);
+  in.requests.emplace_back(static_cast<RecvComm*>(in.connection)->receive({&buffer, 1}), buffer.data);
   return true;
 }
 

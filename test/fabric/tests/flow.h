@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "engine/engine.h"
+#include "net/engine.h"
 #include "random.h"
 
 namespace braid::fabric {
@@ -49,7 +49,7 @@ class Flow {
   struct End {
     int rank = 0;
     Pool* pool = nullptr;
-    Connection* connection = nullptr;
+    Comm* connection = nullptr;
     Memory* memory = nullptr;
     std::deque<std::pair<Request*, std::byte*>> requests;
     size_t done = 0;

@@ -56,17 +56,17 @@ HostPair::HostPair(const Options& options)
   }
 }
 
-Flow& HostPair::connect(int from, const Flow::Shape& shape, int home) {
+Flow& HostPair::connect(int from, const Flow::Shape& shape, int primary) {
   Flow flow(shape, random_);
   flow.out.rank = from;
   flow.in.rank = 1 - from;
   Engine& sender = *ranks_[from].engine;
   Engine& receiver = *ranks_[1 - from].engine;
   std::array<std::byte, Handle::kBytes> handle;
-  const Engine::ListenerId listener = receiver.listen(&client_, home, handle);
+  const Engine::ListenerId listener = receiver.listen(&client_, primary, handle);
   runUntil(
       [&] {
-        if (flow.out.connection == nullptr) flow.out.connection = sender.connect(&client_, home, handle, -1);
+        if (flow.out.connection == nullptr) flow.out.connection = sender.connect(&client_, primary, handle, -1);
         if (flow.in.connection == nullptr) flow.in.connection = receiver.accept(listener);
         return flow.in.connection != nullptr;
       },

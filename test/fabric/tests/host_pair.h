@@ -29,8 +29,8 @@ class HostPair {
   Random& random() { return random_; }
   std::list<Flow>& flows() { return flows_; }
 
-  // With the NIC `home` at both ends. Other flows go on meanwhile.
-  Flow& connect(int from, const Flow::Shape& shape = {}, int home = 0);
+  // With the NIC `primary` at both ends. Other flows go on meanwhile.
+  Flow& connect(int from, const Flow::Shape& shape = {}, int primary = 0);
   // False while it drains.
   bool close(Flow::End& end);
 

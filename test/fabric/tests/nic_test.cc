@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "common/descriptor.h"
-#include "verbs/lane.h"
+#include "net/transport/verbs/queue_pair.h"
 
 namespace braid::verbs {
 namespace {
@@ -38,27 +38,28 @@ class OneNic : public testing::Test {
 
   Nic& nic() const { return *port_.nic; }
 
-  std::unique_ptr<Lane> loopback() const {
-    auto lane = std::make_unique<Lane>(port_, QueuePair::Shape{64, 0, IBV_ACCESS_REMOTE_WRITE}, nccl_);
+  std::unique_ptr<QueuePair> loopback() const {
+    auto lane = std::make_unique<QueuePair>(port_, QueuePair::Config{64, 0, IBV_ACCESS_REMOTE_WRITE}, nccl_);
     const Gid& gid = port_.gids.back();
-    lane->queuePair().connect({gid.index, gid.address, gid.address}, lane->queuePair().info(), Time::max());
+    lane->connect({gid.index, gid.address, gid.address}, lane->info(), Time::max());
     return lane;
   }
 
   // They arrive and are acknowledged, and nobody polls.
-  void deliver(Lane& lane, int immediates) const {
+  void deliver(QueuePair& lane, int immediates) const {
     for (int i = 0; i < immediates; ++i) {
-      ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
-      lane.send({&write, 1}, 1);
+      ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .send_flags = IBV_SEND_SIGNALED};
+      ibv_send_wr* refused = nullptr;
+      ASSERT_EQ(ibv_post_send(lane.get(), &write, &refused), 0);
     }
     network_->advanceTo(network_->clock() + 1ms);
   }
 
-  static int stopAndCountArrivals(Lane& lane) {
+  static int stopAndCountArrivals(QueuePair& lane) {
     lane.stop();
-    int arrivals = 0;
-    lane.take([&](const ibv_wc& completion) { arrivals += completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM ? 1 : 0; });
-    return arrivals;
+    std::vector<ibv_wc> taken;
+    lane.completions->collect(lane.inbox, taken);
+    return std::ranges::count(taken, IBV_WC_RECV_RDMA_WITH_IMM, &ibv_wc::opcode);
   }
 
   Duration waitInVain(const TickingClock& clock = {}) const {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "net/staging/staging.h"
+#include "net/transport/verbs/nic.h"
 #include "random.h"
-#include "verbs/own_pages.h"
 
 namespace braid::fabric {
 
@@ -16,17 +16,17 @@ class SlowStaging final : public gpu::Staging {
   SlowStaging(Random& random, uint64_t& copiedBytes) : random_(random), copiedBytes_(copiedBytes) {}
 
   // Each rank registers one range.
-  std::shared_ptr<gpu::Mirror> mirror(std::span<std::byte> device) override {
-    if (!mirror_) mirror_ = std::make_shared<Mirror>(device);
-    return mirror_;
+  std::shared_ptr<gpu::BounceBuffer> bounceBuffer(std::span<std::byte> device) override {
+    if (!bounce_) bounce_ = std::make_shared<BounceBuffer>(device);
+    return bounce_;
   }
 
   std::unique_ptr<gpu::Copies> openCopies() override { return std::make_unique<Copies>(*this); }
 
  private:
-  class Mirror final : public gpu::Mirror {
+  class BounceBuffer final : public gpu::BounceBuffer {
    public:
-    explicit Mirror(std::span<std::byte> device)
+    explicit BounceBuffer(std::span<std::byte> device)
         : device_(device), host_(static_cast<std::byte*>(std::aligned_alloc(verbs::pageBytes(), device.size()))) {}
     std::span<std::byte> devicePages() const override { return device_; }
     std::span<std::byte> hostPages() const override { return {host_.get(), device_.size()}; }
@@ -40,11 +40,11 @@ class SlowStaging final : public gpu::Staging {
    public:
     explicit Copies(SlowStaging& owner) : owner_(owner) {}
 
-    Ticket download(const gpu::Mirror& mirror, const std::byte* device, size_t size) override {
-      return add({mirror.of(device), device, size});
+    Ticket download(const gpu::BounceBuffer& bounce, const std::byte* device, size_t size) override {
+      return add({bounce.of(device), device, size});
     }
-    Ticket upload(const gpu::Mirror& mirror, std::byte* device, size_t size) override {
-      return add({device, mirror.of(device), size});
+    Ticket upload(const gpu::BounceBuffer& bounce, std::byte* device, size_t size) override {
+      return add({device, bounce.of(device), size});
     }
     bool finished(Ticket ticket) override {
       for (; !queue_.empty() && owner_.random_.oneIn(2); queue_.pop_front(), ++done_) {
@@ -74,7 +74,7 @@ class SlowStaging final : public gpu::Staging {
 
   Random& random_;
   uint64_t& copiedBytes_;
-  std::shared_ptr<Mirror> mirror_;
+  std::shared_ptr<BounceBuffer> bounce_;
 };
 
 }  // namespace braid::fabric

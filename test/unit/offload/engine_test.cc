@@ -216,7 +216,7 @@ TEST(OneSided, TheHostsSignalWaitsForAnEndedKernelsPut) {
   EXPECT_THAT(job.failure(), HasSubstr("a kernel has stopped in the middle of a call"));
 }
 
-TEST(OneSided, InlinePutsOfAnySizeFitTheirParcels) {
+TEST(OneSided, InlinePutsOfAnySizeFitTheirPackets) {
   VirtualJob job({});
   const std::vector<std::span<uint64_t>> windows = job.addWindow(1 << 20);
   for (uint64_t round = 1; round <= 100; ++round) {

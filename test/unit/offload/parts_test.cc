@@ -96,7 +96,7 @@ struct LoneRxChannel {
   RxChannel rx{mesh, windows, pages, words.data(), 0, 0};
 };
 
-TEST(Inbox, HoldsASignalUntilItsDataIsFlushedToTheGpu) {
+TEST(RxChannel, HoldsASignalUntilItsDataIsFlushedToTheGpu) {
   LoneRxChannel lone({{WireRecord::Kind::kRts, 0, 0, 64, 0},
                       {WireRecord::Kind::kSignal, 0, 1, 0, 7},
                       {WireRecord::Kind::kPromptSignal, 0, 2, 0, 9}},
@@ -111,7 +111,7 @@ TEST(Inbox, HoldsASignalUntilItsDataIsFlushedToTheGpu) {
   EXPECT_EQ(lone.words[1], 7U);
 }
 
-TEST(Inbox, RefusesWhatWouldWriteOutOfPlace) {
+TEST(RxChannel, RefusesWhatWouldWriteOutOfPlace) {
   using Kind = WireRecord::Kind;
   EXPECT_THAT(LoneRxChannel({{Kind::kRts, 0, 0, 8, 57}}).failure(), HasSubstr("outside window 0"));
   EXPECT_THAT(LoneRxChannel({{Kind::kInlinePut, 0, 0, 8, UINT64_MAX - 3}, {}}).failure(),
@@ -127,7 +127,7 @@ TEST(Inbox, RefusesWhatWouldWriteOutOfPlace) {
   EXPECT_THAT(cutShort.failure(), HasSubstr("malformed"));
 }
 
-TEST(Crew, BindsAThreadToTheCoresOfItsNicThatItMayUse) {
+TEST(ProxyThreads, BindsAThreadToTheCoresOfItsNicThatItMayUse) {
   cpu_set_t allowed;
   ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
   if (CPU_COUNT(&allowed) < 2) GTEST_SKIP() << "needs two cores";

@@ -62,19 +62,19 @@ class Staging : public ::testing::Test {
   void open(std::chrono::nanoseconds patience) {
     close();
     staging = gpu::Staging::make(kLibrary, patience);
-    mirror = staging->mirror({device, kBuffer});
+    bounce = staging->bounceBuffer({device, kBuffer});
     copies = staging->openCopies();
   }
 
   void close() {
     copies.reset();
-    mirror.reset();
+    bounce.reset();
     staging.reset();
   }
 
   void upload(const Words& words, size_t size, size_t offset = 0) {
-    std::copy_n(std::as_bytes(std::span(words)).data(), size, mirror->of(device + offset));
-    awaitCopy(*copies, copies->upload(*mirror, device + offset, size));
+    std::copy_n(std::as_bytes(std::span(words)).data(), size, bounce->of(device + offset));
+    awaitCopy(*copies, copies->upload(*bounce, device + offset, size));
   }
 
   std::string failureOf(Ticket ticket) {
@@ -83,7 +83,7 @@ class Staging : public ::testing::Test {
 
   std::byte* const device = fakecuda::allocate(kBuffer);
   std::unique_ptr<gpu::Staging> staging;
-  std::shared_ptr<gpu::Mirror> mirror;
+  std::shared_ptr<gpu::BounceBuffer> bounce;
   std::unique_ptr<gpu::Copies> copies;
 };
 
@@ -92,17 +92,17 @@ TEST_F(Staging, CopiesExactlyWhatItIsAsked) {
     const Words words = randomWords(size);
     Bytes expected(kBuffer);
     std::copy_n(std::as_bytes(std::span(words)).data(), size, expected.data() + 128);
-    std::memset(mirror->of(device), 0xff, kBuffer);
+    std::memset(bounce->of(device), 0xff, kBuffer);
     upload(words, size, 128);
     EXPECT_EQ(std::memcmp(fakecuda::view(device), expected.data(), kBuffer), 0) << size;
 
-    std::memset(mirror->of(device), 0, kBuffer);
+    std::memset(bounce->of(device), 0, kBuffer);
     fakecuda::view(device)[127] = fakecuda::view(device)[128 + size] = std::byte{1};
-    awaitCopy(*copies, copies->download(*mirror, device + 128, size));
-    EXPECT_EQ(std::memcmp(mirror->of(device), expected.data(), kBuffer), 0) << size;
+    awaitCopy(*copies, copies->download(*bounce, device + 128, size));
+    EXPECT_EQ(std::memcmp(bounce->of(device), expected.data(), kBuffer), 0) << size;
     std::memset(fakecuda::view(device), 0, kBuffer);
   }
-  EXPECT_THAT(errorOf([&] { copies->upload(*mirror, device + 1, kBuffer); }), HasSubstr("outside"));
+  EXPECT_THAT(errorOf([&] { copies->upload(*bounce, device + 1, kBuffer); }), HasSubstr("outside"));
 }
 
 struct Protocol {
@@ -180,36 +180,36 @@ TEST_F(Staging, NeitherAllocatesNorWaitsForTheDeviceOnceItHasAContext) {
   upload(randomWords(kKiB), kKiB);
   const fakecuda::Counts before = fakecuda::counts();
   upload(randomWords(kBuffer), kBuffer);
-  awaitCopy(*copies, copies->download(*mirror, device, kBuffer));
-  staging->mirror({device, 1});
+  awaitCopy(*copies, copies->download(*bounce, device, kBuffer));
+  staging->bounceBuffer({device, 1});
   copies.reset();
-  mirror.reset();
+  bounce.reset();
   const fakecuda::Counts after = fakecuda::counts();
   EXPECT_EQ(after.allocations, before.allocations);
   EXPECT_EQ(after.frees, before.frees);
   EXPECT_EQ(after.synchronizations, before.synchronizations);
 }
 
-TEST_F(Staging, SharesMirrorsOfTheSamePagesWhileTheyAreHeld) {
+TEST_F(Staging, SharesBounceBuffersOfTheSamePagesWhileTheyAreHeld) {
   const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
-  auto first = staging->mirror({device + page + 5, page});
+  auto first = staging->bounceBuffer({device + page + 5, page});
   EXPECT_EQ(first->devicePages().data(), device + page);
   EXPECT_EQ(first->hostPages().size(), 2 * page);
-  EXPECT_EQ(staging->mirror({device + page, 2 * page}), first);
-  EXPECT_NE(staging->mirror({device + page, page}), first);
-  const std::weak_ptr<gpu::Mirror> watched = first;
+  EXPECT_EQ(staging->bounceBuffer({device + page, 2 * page}), first);
+  EXPECT_NE(staging->bounceBuffer({device + page, page}), first);
+  const std::weak_ptr<gpu::BounceBuffer> watched = first;
   first.reset();
   EXPECT_TRUE(watched.expired());
 }
 
-TEST_F(Staging, KeepsMirrorsUntouchedAndOutOfChildren) {
+TEST_F(Staging, KeepsBounceBuffersUntouchedAndOutOfChildren) {
   unsigned char resident = 1;
-  ASSERT_EQ(::mincore(mirror->hostPages().data(), 1, &resident), 0);
+  ASSERT_EQ(::mincore(bounce->hostPages().data(), 1, &resident), 0);
   EXPECT_EQ(resident, 0);
-  mirror->hostPages().front() = std::byte{1};
+  bounce->hostPages().front() = std::byte{1};
   const pid_t child = ::fork();
   // A sanitizer may map something of its own into the child's hole.
-  if (child == 0) ::_exit(::mincore(mirror->hostPages().data(), 1, &resident) == 0 && resident != 0 ? 1 : 0);
+  if (child == 0) ::_exit(::mincore(bounce->hostPages().data(), 1, &resident) == 0 && resident != 0 ? 1 : 0);
   int status = -1;
   ::waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
@@ -217,16 +217,16 @@ TEST_F(Staging, KeepsMirrorsUntouchedAndOutOfChildren) {
 
 TEST_F(Staging, KeepsAConnectionsOrderAcrossContextsAndDirections) {
   std::byte* other = fakecuda::allocate(kKiB, 1, fakecuda::Allocator::kMalloc);
-  const auto otherMirror = staging->mirror({other, kKiB});
+  const auto otherBounceBuffer = staging->bounceBuffer({other, kKiB});
   *fakecuda::view(other) = std::byte{5};
   fakecuda::stallStreams(true);
-  copies->download(*mirror, device, kKiB);
-  copies->download(*otherMirror, other, kKiB);
-  const Ticket last = copies->upload(*otherMirror, other, kKiB);
+  copies->download(*bounce, device, kKiB);
+  copies->download(*otherBounceBuffer, other, kKiB);
+  const Ticket last = copies->upload(*otherBounceBuffer, other, kKiB);
   std::this_thread::sleep_for(20ms);
   fakecuda::stallStreams(false);
   awaitCopy(*copies, last);
-  EXPECT_EQ(*otherMirror->of(other), std::byte{5});
+  EXPECT_EQ(*otherBounceBuffer->of(other), std::byte{5});
   EXPECT_EQ(*fakecuda::view(other), std::byte{5});
   fakecuda::release(other);
 }
@@ -240,8 +240,8 @@ TEST_F(Staging, ServesConnectionsInTurn) {
     if (where == device + kBuffer - 4 && !smallEnded) largeEndedFirst = true;
   });
   fakecuda::stallStreams(true);
-  const Ticket large = copies->upload(*mirror, device + kKiB, kBuffer - kKiB);
-  const Ticket small = second->upload(*mirror, device, 4);
+  const Ticket large = copies->upload(*bounce, device + kKiB, kBuffer - kKiB);
+  const Ticket small = second->upload(*bounce, device, 4);
   fakecuda::stallStreams(false);
   awaitCopy(*second, small);
   fakecuda::reset();
@@ -257,7 +257,7 @@ TEST_F(Staging, ServesManyThreads) {
     threads.emplace_back([this, index] {
       std::byte* share = device + index * kShare;
       for (int round = 1; round <= 10; ++round) {
-        const auto own = staging->mirror({share, kShare});
+        const auto own = staging->bounceBuffer({share, kShare});
         const auto queue = staging->openCopies();
         std::memset(own->of(share), round, kShare);
         awaitCopy(*queue, queue->upload(*own, share, kShare));
@@ -271,8 +271,8 @@ TEST_F(Staging, ServesManyThreads) {
 TEST_F(Staging, ARefusedCopyFailsOnlyItsConnection) {
   upload(randomWords(kKiB), kKiB);
   fakecuda::failNextCopy(fakecuda::Failure::kRefused);
-  const Ticket refused = copies->upload(*mirror, device, kBuffer);
-  const Ticket next = copies->upload(*mirror, device, kKiB);
+  const Ticket refused = copies->upload(*bounce, device, kBuffer);
+  const Ticket next = copies->upload(*bounce, device, kKiB);
   EXPECT_THAT(failureOf(refused), HasSubstr("cannot copy to the GPU: CUDA_ERROR_INVALID_VALUE"));
   EXPECT_THAT(failureOf(next), HasSubstr("CUDA_ERROR_INVALID_VALUE"));
   EXPECT_TRUE(copies->finished(refused - 1));
@@ -282,7 +282,7 @@ TEST_F(Staging, ARefusedCopyFailsOnlyItsConnection) {
 
 TEST_F(Staging, ReportsACopyThatFaults) {
   fakecuda::failNextCopy(fakecuda::Failure::kFaulted);
-  EXPECT_THAT(failureOf(copies->download(*mirror, device, kBuffer)), HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS"));
+  EXPECT_THAT(failureOf(copies->download(*bounce, device, kBuffer)), HasSubstr("CUDA_ERROR_ILLEGAL_ADDRESS"));
 }
 
 TEST_F(Staging, IdleTimeIsNotBeingStuck) {
@@ -290,15 +290,15 @@ TEST_F(Staging, IdleTimeIsNotBeingStuck) {
   upload(randomWords(kKiB), kKiB);
   std::this_thread::sleep_for(600ms);
   fakecuda::stallStreams(true);
-  EXPECT_FALSE(copies->finished(copies->upload(*mirror, device, kKiB)));
+  EXPECT_FALSE(copies->finished(copies->upload(*bounce, device, kKiB)));
 }
 
 TEST_F(Staging, CancelWaitsForWhatHasBegunAndDropsTheRest) {
   const size_t before = fakecuda::counts().plainCopies;
   fakecuda::stallStreams(true);
-  *mirror->of(device) = *mirror->of(device + kBuffer - 1) = std::byte{1};
-  const Ticket begun = copies->upload(*mirror, device, 1);
-  const Ticket dropped = copies->upload(*mirror, device + kKiB, kBuffer - kKiB);
+  *bounce->of(device) = *bounce->of(device + kBuffer - 1) = std::byte{1};
+  const Ticket begun = copies->upload(*bounce, device, 1);
+  const Ticket dropped = copies->upload(*bounce, device + kKiB, kBuffer - kKiB);
   ASSERT_TRUE(eventually([&] { return fakecuda::counts().plainCopies > before; }));
   const std::jthread resumer([] {
     std::this_thread::sleep_for(200ms);
@@ -320,18 +320,18 @@ class StuckStaging : public Staging, public ::testing::WithParamInterface<bool> 
 TEST_P(StuckStaging, ReportsTheCauseAndTheFix) {
   open(50ms);
   hold();
-  EXPECT_THAT(failureOf(copies->upload(*mirror, device, kKiB)),
+  EXPECT_THAT(failureOf(copies->upload(*bounce, device, kKiB)),
               AllOf(HasSubstr("stuck for 0.05 s"), HasSubstr("NCCL_CUMEM_ENABLE=1"), HasSubstr("BRAID_GPUDIRECT=off")));
 }
 
-TEST_P(StuckStaging, ClosesWithoutItAndLeavesTheMirrorAlone) {
+TEST_P(StuckStaging, ClosesWithoutItAndLeavesTheBounceBufferAlone) {
   open(24h);
   const size_t before = fakecuda::counts().plainCopies;
   hold();
-  copies->download(*mirror, device, kBuffer);
+  copies->download(*bounce, device, kBuffer);
   ASSERT_TRUE(eventually([&] { return fakecuda::counts().plainCopies + fakecuda::counts().blockedCalls > before; }));
   copies->cancel();
-  close();  // TearDown lets the copy end, which faults if it touches the mirror
+  close();  // TearDown lets the copy end, which faults if it touches the bounce buffer
   EXPECT_GT(fakecuda::counts().allocations, fakecuda::counts().frees) << "the stuck copy's buffers were freed";
 }
 
@@ -343,9 +343,9 @@ class OwnContext : public Staging {
   void expectRoundTrip() {
     const Words words = randomWords(kBuffer);
     upload(words, kBuffer);
-    std::memset(mirror->of(device), 0, kBuffer);
-    awaitCopy(*copies, copies->download(*mirror, device, kBuffer));
-    EXPECT_EQ(std::memcmp(mirror->of(device), words.data(), kBuffer), 0);
+    std::memset(bounce->of(device), 0, kBuffer);
+    awaitCopy(*copies, copies->download(*bounce, device, kBuffer));
+    EXPECT_EQ(std::memcmp(bounce->of(device), words.data(), kBuffer), 0);
   }
 
   size_t contextsAskedFor() const { return fakecuda::counts().contextsAskedFor - contextsBefore; }
@@ -357,7 +357,7 @@ TEST_F(OwnContext, CopiesPassTheProgramsWorkInOneContextMadeAtTheFirstCopy) {
   EXPECT_EQ(contextsAskedFor(), 0);
   fakecuda::stallProgram(true);
   expectRoundTrip();
-  mirror = staging->mirror({device, kKiB});
+  bounce = staging->bounceBuffer({device, kKiB});
   copies = staging->openCopies();
   upload(randomWords(kKiB), kKiB);
   EXPECT_EQ(contextsAskedFor(), 1);
@@ -365,11 +365,11 @@ TEST_F(OwnContext, CopiesPassTheProgramsWorkInOneContextMadeAtTheFirstCopy) {
 
 TEST_F(OwnContext, MemoryWithAContextStaysInIt) {
   std::byte* owned = fakecuda::allocate(kKiB, 0, fakecuda::Allocator::kMalloc);
-  const auto ownedMirror = staging->mirror({owned, kKiB});
-  awaitCopy(*copies, copies->upload(*ownedMirror, owned, kKiB));
+  const auto ownedBounceBuffer = staging->bounceBuffer({owned, kKiB});
+  awaitCopy(*copies, copies->upload(*ownedBounceBuffer, owned, kKiB));
   EXPECT_EQ(contextsAskedFor(), 0);
   expectRoundTrip();
-  awaitCopy(*copies, copies->download(*ownedMirror, owned, kKiB));
+  awaitCopy(*copies, copies->download(*ownedBounceBuffer, owned, kKiB));
   fakecuda::release(owned);
 }
 
@@ -383,7 +383,7 @@ TEST_F(OwnContext, FallsBackFromAHalfMadeContextWithoutWaitingForTheDevice) {
   const size_t before = fakecuda::counts().plainCopies;
   fakecuda::refusePinning(true);
   fakecuda::stallProgram(true);
-  const Ticket first = copies->download(*mirror, device, kKiB);
+  const Ticket first = copies->download(*bounce, device, kKiB);
   EXPECT_TRUE(eventually([&] { return fakecuda::counts().plainCopies > before; }));
   fakecuda::stallProgram(false);
   awaitCopy(*copies, first);
@@ -395,18 +395,21 @@ TEST_F(OwnContext, AStuckCopySaysWhyItHadNoContext) {
   const size_t before = fakecuda::counts().plainCopies;
   fakecuda::refuseContexts(true);
   fakecuda::stallProgram(true);
-  const Ticket stuck = copies->upload(*mirror, device, kKiB);
+  const Ticket stuck = copies->upload(*bounce, device, kKiB);
   ASSERT_TRUE(eventually([&] { return fakecuda::counts().plainCopies > before; }));
   EXPECT_THAT(failureOf(stuck), HasSubstr("cannot create a CUDA context: CUDA_ERROR_OUT_OF_MEMORY"));
 }
 
 TEST_F(Staging, ExplainsWhatItCannotStage) {
   Bytes host(kKiB);
-  EXPECT_THAT(errorOf([&] { staging->mirror(host); }), HasSubstr("CUDA does not know the memory"));
+  EXPECT_THAT(errorOf([&] { staging->bounceBuffer(host); }), HasSubstr("CUDA does not know the memory"));
   const auto missing = gpu::Staging::make("libmissing.so.1");
   missing->openCopies();
-  EXPECT_THAT(errorOf([&] { missing->mirror({device, 1}); }), HasSubstr("has not loaded libmissing.so.1"));
-  EXPECT_THAT(errorOf([&] { gpu::Staging::make("libc.so.6")->mirror({device, 1}); }), HasSubstr("update NVIDIA's"));
+  EXPECT_THAT(errorOf([&] { missing->bounceBuffer({device, 1}); }), HasSubstr("has not loaded libmissing.so.1"));
+  EXPECT_THAT(errorOf([&] {
+                gpu::Staging::make("libc.so.6")->bounceBuffer({device, 1});
+              }),
+              HasSubstr("update NVIDIA's"));
 }
 
 }  // namespace

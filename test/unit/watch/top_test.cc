@@ -21,9 +21,9 @@ using testing::IsEmpty;
 using testing::Not;
 using testing::StartsWith;
 
-constexpr watch::Stamp kSecond = 1'000'000'000;
+constexpr telemetry::Stamp kSecond = 1'000'000'000;
 
-CountersCopy countersAt(watch::Stamp now, uint64_t sent) {
+CountersCopy countersAt(telemetry::Stamp now, uint64_t sent) {
   CountersCopy counters{.process = {.heartbeat = now}, .rails = {{.sent = sent}}};
   counters.rails[0].name.set("eth0");
   counters.connections = {{.id = 1, .peer = {.process = 2}, .publishedAt = now, .bytes = sent, .routeCount = 1}};
@@ -111,7 +111,7 @@ Snapshot unruly() {
   PeerSnapshot& peer = self.peers[0];
   self.who.host = peer.who.host = peer.lastCause = name;
   peer.sinceFailover = 1;
-  peer.routes = {{.rail = name, .remote = name, .state = RouteState::kDown}};
+  peer.routes = {{.rail = name, .remote = name, .state = RouteStatus::kDown}};
   return snapshot;
 }
 
@@ -184,7 +184,7 @@ TEST(NicCounters, AreThoseThatSysfsHasUnderTheRailsOwnFolder) {
     std::ofstream(port / file) << value << '\n';
   }
   const auto countersOf = [&](std::string_view device) {
-    watch::RailRecord rail{.port = 1, .kind = RailKind::kRoce};
+    telemetry::RailRecord rail{.port = 1, .kind = RailKind::kRoce};
     rail.device.set(device);
     std::vector<std::string> found;
     for (const NicCounter& one : readNicCounters(root, rail)) found.push_back(text("{} {}", one.kind, one.total));

@@ -9,7 +9,7 @@
 namespace braid::trace {
 namespace {
 
-using watch::MessageRecord;
+using telemetry::MessageRecord;
 
 template <typename Plain>
 std::string bytesOf(const Plain& value) {
@@ -23,7 +23,7 @@ TEST(TraceReader, TakesTheLaterOfTwoRecordsOfAMessageAndCountsWhatItCannotUse) {
   const MessageRecord unfinished{.serial = 1, .offered = 5, .flags = MessageRecord::kUnfinished};
   const MessageRecord backwards{.serial = 2, .ordinal = 1, .offered = 5, .taken = 4};
   const LoadedTrace file =
-      parsed(bytesOf(watch::TraceHeader{}) + bytesOf(finished) + bytesOf(unfinished) + bytesOf(backwards) + "torn");
+      parsed(bytesOf(telemetry::TraceHeader{}) + bytesOf(finished) + bytesOf(unfinished) + bytesOf(backwards) + "torn");
   ASSERT_EQ(file.messages.size(), 1U);
   EXPECT_EQ(std::tuple(file.messages[0].reported, file.damaged, file.truncated), std::tuple(9, 1, true));
 }
@@ -31,8 +31,8 @@ TEST(TraceReader, TakesTheLaterOfTwoRecordsOfAMessageAndCountsWhatItCannotUse) {
 TEST(TraceReader, RefusesWhatIsNoTraceOfThisVersion) {
   const auto refused = [](const char* cause) { return testing::ThrowsMessage<Error>(testing::HasSubstr(cause)); };
   EXPECT_THAT([] { parsed("{\"traceEvents\":[]}"); }, refused("no trace of Braid's"));
-  EXPECT_THAT([] { parsed(bytesOf(watch::TraceHeader{.version = 2})); }, refused("version 2, not 1"));
-  EXPECT_THAT([] { parsed(bytesOf(watch::TraceHeader{}).substr(0, 99)); }, refused("ends within its header"));
+  EXPECT_THAT([] { parsed(bytesOf(telemetry::TraceHeader{.version = 2})); }, refused("version 2, not 1"));
+  EXPECT_THAT([] { parsed(bytesOf(telemetry::TraceHeader{}).substr(0, 99)); }, refused("ends within its header"));
 }
 
 // Three hosts in a row talk both ways for 10 s. A message takes 5 to 50 µs.

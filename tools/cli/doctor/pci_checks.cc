@@ -4,7 +4,7 @@
 #include "cli/doctor/checks.h"
 #include "common/system.h"
 #include "common/topology/pci.h"
-#include "handshake/host.h"
+#include "net/cm/host.h"
 
 namespace braid::doctor {
 namespace {

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "common/codec.h"
-#include "engine/engine.h"
+#include "net/engine.h"
 
 namespace braid::doctor {
 namespace {
@@ -159,8 +159,8 @@ class Prober {
   std::vector<std::byte> inbox_;
   std::optional<Engine> engine_;
   Engine::ListenerId listener_ = 0;
-  Sender* sender_ = nullptr;
-  Receiver* receiver_ = nullptr;
+  SendComm* sender_ = nullptr;
+  RecvComm* receiver_ = nullptr;
   const Memory* patternMemory_ = nullptr;
   const Memory* inboxMemory_ = nullptr;
 };

@@ -6,8 +6,8 @@
 #include "common/error.h"
 #include "common/system.h"
 #include "common/topology/name_filter.h"
-#include "handshake/host.h"
-#include "tcp/options.h"
+#include "net/cm/host.h"
+#include "net/transport/tcp/socket.h"
 
 namespace braid::doctor {
 namespace {
@@ -222,7 +222,7 @@ void checkRails(const Environment& environment, const DoctorOptions& options, Ne
     const NcclSettings nccl = NcclSettings::read(environment, ofSettings);
     RailChecks checks(settings, nccl, facts);
     checks.findDownPorts();
-    tcp::Options::choose(settings, nccl);
+    tcp::SocketOptions::choose(settings, nccl);
     const Host host(settings, nccl, ofDiscovery);
     checks.check(host);
     found = host.rdmaRails() != 0 ? host.rdmaRails() : host.rails().size();

@@ -10,14 +10,14 @@ namespace braid::top {
 
 // Every enum, count and stamp is in range. Texts are still anyone's, and a route's `rail` may be past the rails.
 struct CountersCopy {
-  watch::Identity self;
-  watch::Stamp startedAt = 0;
+  telemetry::Identity self;
+  telemetry::Stamp startedAt = 0;
   std::string braidVersion;
   std::string sysfsRoot;
-  watch::ProcessRecord process;
-  std::vector<watch::RailRecord> rails;
-  std::vector<watch::ConnectionRecord> connections;  // the open ones
-  size_t unreadable = 0;                             // records that were being written, out of range or cut off
+  telemetry::ProcessRecord process;
+  std::vector<telemetry::RailRecord> rails;
+  std::vector<telemetry::ConnectionRecord> connections;  // the open ones
+  size_t unreadable = 0;                                 // records that were being written, out of range or cut off
 };
 
 // Reads a segment, which its owner may be writing, or the start of one. `bytes` is aligned to 8. Throws Error if it is

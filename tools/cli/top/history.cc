@@ -9,8 +9,8 @@
 namespace braid::top {
 namespace {
 
-using watch::ConnectionRecord;
-using watch::Stamp;
+using telemetry::ConnectionRecord;
+using telemetry::Stamp;
 
 constexpr double kLatencyHalfLife = 5;  // seconds
 constexpr double kMostPastSamples = 256;
@@ -22,7 +22,7 @@ uint64_t riseOf(uint64_t before, uint64_t now) { return now > before ? now - bef
 // Between two readings. What each saw was published a little earlier, or is older and was still true then.
 struct Interval {
   double seconds(Stamp publishedBefore, Stamp published) const {
-    constexpr Stamp kPeriod = Duration(watch::kPublishPeriod).count();
+    constexpr Stamp kPeriod = Duration(telemetry::kPublishPeriod).count();
     return secondsBetween(std::max(publishedBefore, from - kPeriod), std::max(published, to - kPeriod));
   }
 
@@ -34,12 +34,12 @@ double ratePer(double seconds, uint64_t before, uint64_t now) {
   return seconds > 0 ? static_cast<double>(riseOf(before, now)) / seconds : 0;
 }
 
-Traffic oneWay(watch::Direction direction, uint64_t bytes, double rate) {
-  return direction == watch::Direction::kSend ? Traffic{.sent = bytes, .sendRate = rate}
-                                              : Traffic{.received = bytes, .receiveRate = rate};
+Traffic oneWay(telemetry::Direction direction, uint64_t bytes, double rate) {
+  return direction == telemetry::Direction::kSend ? Traffic{.sent = bytes, .sendRate = rate}
+                                                  : Traffic{.received = bytes, .receiveRate = rate};
 }
 
-ProcessId whoIs(const watch::Identity& identity) {
+ProcessId whoIs(const telemetry::Identity& identity) {
   return {text("{:016x}", identity.process), std::string(identity.host.view()), identity.pid,
           identity.rank < 0 ? std::nullopt : std::optional(identity.rank)};
 }
@@ -50,7 +50,7 @@ std::optional<Percentiles> percentilesOf(std::span<const double> counts) {
   const auto limitAt = [&](double share) {
     size_t bucket = 0;
     for (double below = counts[0]; below < share * total && bucket + 1 < counts.size();) below += counts[++bucket];
-    return static_cast<double>(watch::Latencies::limitOf(bucket)) / 1e9;
+    return static_cast<double>(telemetry::Latencies::limitOf(bucket)) / 1e9;
   };
   return Percentiles{limitAt(0.5), limitAt(0.9), limitAt(0.99)};
 }
@@ -62,7 +62,8 @@ struct ConnectionDelta {
   double seconds;
 };
 
-RouteSnapshot& routeOf(PeerSnapshot& peer, const watch::RouteRecord& record, std::span<const watch::RailRecord> rails) {
+RouteSnapshot& routeOf(PeerSnapshot& peer, const telemetry::RouteRecord& record,
+                       std::span<const telemetry::RailRecord> rails) {
   const std::string rail = record.rail < rails.size() ? std::string(rails[record.rail].name.view()) : "?";
   const std::string_view remote = record.remote.view();
   for (RouteSnapshot& route : peer.routes) {
@@ -71,14 +72,15 @@ RouteSnapshot& routeOf(PeerSnapshot& peer, const watch::RouteRecord& record, std
   return peer.routes.emplace_back(RouteSnapshot{rail, std::string(remote)});
 }
 
-void addRoutes(PeerSnapshot& peer, const ConnectionDelta& change, std::span<const watch::RailRecord> rails,
+void addRoutes(PeerSnapshot& peer, const ConnectionDelta& change, std::span<const telemetry::RailRecord> rails,
                size_t senders) {
   for (size_t i = 0; i < change.now->routeCount; ++i) {
-    const watch::RouteRecord& record = change.now->routes[i];
+    const telemetry::RouteRecord& record = change.now->routes[i];
     RouteSnapshot& route = routeOf(peer, record, rails);
-    if (route.state != RouteState::kDown && record.state != RouteState::kStandby) route.state = record.state;
+    if (route.state != RouteStatus::kDown && record.state != RouteStatus::kStandby) route.state = record.state;
     route.tcpFallback |= record.lastResort != 0;
-    if (change.now->direction == watch::Direction::kSend) route.weight += record.weight / static_cast<double>(senders);
+    if (change.now->direction == telemetry::Direction::kSend)
+      route.weight += record.weight / static_cast<double>(senders);
     route.capacity = std::max(route.capacity, static_cast<double>(record.rate));
     route.traffic += oneWay(change.now->direction, record.bytes,
                             ratePer(change.seconds, change.before->routes[i].bytes, record.bytes));
@@ -92,9 +94,10 @@ void addWait(PeerSnapshot& peer, Wait what, double seconds) {
   waiting.seconds = std::max(waiting.seconds, seconds);
 }
 
-PeerSnapshot peerOf(std::span<const ConnectionDelta> changes, std::span<const watch::RailRecord> rails, Stamp now) {
+PeerSnapshot peerOf(std::span<const ConnectionDelta> changes, std::span<const telemetry::RailRecord> rails, Stamp now) {
   PeerSnapshot peer{whoIs(changes.front().now->peer), changes.size()};
-  const size_t senders = std::ranges::count(changes, watch::Direction::kSend, [](auto c) { return c.now->direction; });
+  const size_t senders =
+      std::ranges::count(changes, telemetry::Direction::kSend, [](auto c) { return c.now->direction; });
   std::pair<bool, Stamp> causeRank;  // a failure's cause, or else the latest failover's
   for (const ConnectionDelta& change : changes) {
     const ConnectionRecord& record = *change.now;
@@ -121,7 +124,7 @@ PeerSnapshot peerOf(std::span<const ConnectionDelta> changes, std::span<const wa
 std::map<uint64_t, std::vector<ConnectionDelta>> changesByPeer(const std::optional<CountersCopy>& before,
                                                                const CountersCopy& now, Interval interval) {
   static constexpr ConnectionRecord kUnopened;
-  std::map<std::pair<uint64_t, watch::Direction>, const ConnectionRecord*> known;
+  std::map<std::pair<uint64_t, telemetry::Direction>, const ConnectionRecord*> known;
   if (before) {
     for (const ConnectionRecord& record : before->connections) known[{record.id, record.direction}] = &record;
   }
@@ -145,13 +148,13 @@ void fade(std::span<double> counts, double seconds) {
 }
 
 void addSamples(std::span<double> counts, const ConnectionDelta& change) {
-  if (change.now->direction != watch::Direction::kSend) return;
+  if (change.now->direction != telemetry::Direction::kSend) return;
   for (size_t i = 0; i < counts.size(); ++i) {
     counts[i] += static_cast<double>(riseOf(change.before->latencies.counts[i], change.now->latencies.counts[i]));
   }
 }
 
-RailUse useOf(const watch::RailRecord& before, const watch::RailRecord& now, double seconds) {
+RailUse useOf(const telemetry::RailRecord& before, const telemetry::RailRecord& now, double seconds) {
   return {std::string(now.name.view()),
           {now.sent, now.received, ratePer(seconds, before.sent, now.sent),
            ratePer(seconds, before.received, now.received)}};
@@ -162,7 +165,7 @@ RailUse useOf(const watch::RailRecord& before, const watch::RailRecord& now, dou
 ProcessSnapshot RateHistory::advance(CountersCopy counters, Stamp now) {
   const Interval interval{beforeAt_, now};
   const Stamp heartbeat = std::max(counters.process.heartbeat, counters.startedAt);
-  const bool beats = Duration(now - heartbeat) < watch::kHeartbeatLostAfter;
+  const bool beats = Duration(now - heartbeat) < telemetry::kHeartbeatLostAfter;
   ProcessSnapshot process{.who = whoIs(counters.self),
                           .localPid = counters.self.pid,
                           .braidVersion = counters.braidVersion,
@@ -174,7 +177,7 @@ ProcessSnapshot RateHistory::advance(CountersCopy counters, Stamp now) {
                           .unlisted = counters.process.unlisted};
 
   for (size_t i = 0; i < counters.rails.size(); ++i) {
-    const watch::RailRecord& rail = counters.rails[i];
+    const telemetry::RailRecord& rail = counters.rails[i];
     if (rail.name.view().empty()) continue;
     const bool known = before_ && i < before_->rails.size() && before_->rails[i].name.view() == rail.name.view();
     process.rails.push_back(

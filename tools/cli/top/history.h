@@ -11,16 +11,16 @@ namespace braid::top {
 class RateHistory {
  public:
   // The process at `now`, with the rates since the call before. It is running unless its heartbeat says otherwise.
-  ProcessSnapshot advance(CountersCopy counters, watch::Stamp now);
+  ProcessSnapshot advance(CountersCopy counters, telemetry::Stamp now);
 
   // Of the last call.
   const std::optional<CountersCopy>& counters() const { return before_; }
 
  private:
-  using Histogram = std::array<double, watch::Latencies::kBuckets>;
+  using Histogram = std::array<double, telemetry::Latencies::kBuckets>;
 
   std::optional<CountersCopy> before_;
-  watch::Stamp beforeAt_ = 0;
+  telemetry::Stamp beforeAt_ = 0;
   std::map<uint64_t, Histogram> latencies_;  // of sends, by peer, with the past fading
 };
 

@@ -56,11 +56,11 @@ void readKnown(const std::string& device, std::span<const KnownCounters> known, 
 
 }  // namespace
 
-std::vector<NicCounter> readNicCounters(const std::string& sysfsRoot, const watch::RailRecord& rail) {
+std::vector<NicCounter> readNicCounters(const std::string& sysfsRoot, const telemetry::RailRecord& rail) {
   std::vector<NicCounter> counters;
   const std::string_view device = rail.device.view();
   if (!isFileName(device)) return counters;
-  if (rail.kind == watch::RailKind::kIp) {
+  if (rail.kind == telemetry::RailKind::kIp) {
     readKnown(text("{}/class/net/{}", sysfsRoot, device), kOfInterfaces, counters);
   } else {
     readKnown(text("{}/class/infiniband/{}/ports/{}", sysfsRoot, device, rail.port), kOfPorts, counters);

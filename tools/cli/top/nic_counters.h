@@ -6,6 +6,6 @@
 namespace braid::top {
 
 // Those that the rail has, of a fixed list.
-std::vector<NicCounter> readNicCounters(const std::string& sysfsRoot, const watch::RailRecord& rail);
+std::vector<NicCounter> readNicCounters(const std::string& sysfsRoot, const telemetry::RailRecord& rail);
 
 }  // namespace braid::top

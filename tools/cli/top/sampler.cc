@@ -76,7 +76,7 @@ void Sampler::consider(const SegmentHolder& holder) {
   if (watched_.size() == kMostSegments) throw Error(Fault::kUsage, "there are over {}; use --pid", kMostSegments);
   auto segment = std::make_unique<MappedSegment>(holder);
   if (!segment->isSetUp()) return;
-  const auto preamble = segment->bytes().first(std::min(segment->bytes().size(), sizeof(watch::Preamble)));
+  const auto preamble = segment->bytes().first(std::min(segment->bytes().size(), sizeof(telemetry::Preamble)));
   const pid_t owner = readCounters(preamble).self.pid;
   const bool owned = owner == holder.innerPid();
   // Among chosen processes, a child does not show that its parent is dead.
@@ -106,7 +106,7 @@ std::optional<ProcessSnapshot> Sampler::sample(WatchedProcess& watched) const {
 
 void Sampler::addRails(const WatchedProcess& watched, const ProcessSnapshot& process,
                        std::vector<RailSnapshot>& rails) const {
-  for (const watch::RailRecord& record : watched.history.counters()->rails) {
+  for (const telemetry::RailRecord& record : watched.history.counters()->rails) {
     const auto use = std::ranges::find(process.rails, record.name.view(), &RailUse::name);
     if (use == process.rails.end()) continue;
     const auto isThis = [&](const RailSnapshot& rail) {
@@ -127,7 +127,7 @@ void Sampler::addRails(const WatchedProcess& watched, const ProcessSnapshot& pro
   }
 }
 
-std::vector<NicCounter> Sampler::nicCounters(const WatchedProcess& watched, const watch::RailRecord& rail) const {
+std::vector<NicCounter> Sampler::nicCounters(const WatchedProcess& watched, const telemetry::RailRecord& rail) const {
   if (!sysfsRoot_.empty()) return readNicCounters(sysfsRoot_, rail);
   const SegmentHolder& holder = watched.holder;
   if (holder.user == ::geteuid()) {

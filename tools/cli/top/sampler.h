@@ -30,7 +30,7 @@ class Sampler {
   // Nothing once there is no more to say of it.
   std::optional<ProcessSnapshot> sample(WatchedProcess& watched) const;
   void addRails(const WatchedProcess& watched, const ProcessSnapshot& process, std::vector<RailSnapshot>& rails) const;
-  std::vector<NicCounter> nicCounters(const WatchedProcess& watched, const watch::RailRecord& rail) const;
+  std::vector<NicCounter> nicCounters(const WatchedProcess& watched, const telemetry::RailRecord& rail) const;
   void rateNicCounters(std::vector<RailSnapshot>& rails);
 
   std::vector<pid_t> pids_;

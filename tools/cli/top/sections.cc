@@ -25,8 +25,8 @@ std::string briefly(const ProcessId& who) {
 
 auto orderOf(const ProcessId& who) { return std::tie(who.rank, who.host, who.pid); }
 
-bool isDown(const RouteSnapshot& route) { return route.state == RouteState::kDown; }
-bool isFallback(const RouteSnapshot& route) { return route.tcpFallback && route.state == RouteState::kActive; }
+bool isDown(const RouteSnapshot& route) { return route.state == RouteStatus::kDown; }
+bool isFallback(const RouteSnapshot& route) { return route.tcpFallback && route.state == RouteStatus::kActive; }
 bool failedOverLately(const PeerSnapshot& peer) { return peer.sinceFailover.value_or(kRecent) < kRecent; }
 
 // 0 unless it has lasted `stall`.
@@ -225,7 +225,7 @@ Section routeSection(const std::vector<PeerRow>& peers) {
     for (const RouteSnapshot& route : row.peer->routes) rows.emplace_back(row, &route);
   }
   const auto keyOf = [](const RouteRow& row) {
-    return std::tuple(!isDown(*row.second), !isFallback(*row.second), row.second->state == RouteState::kStandby);
+    return std::tuple(!isDown(*row.second), !isFallback(*row.second), row.second->state == RouteStatus::kStandby);
   };
   const auto addRow = [](const RouteRow& row, TextTable& table) {
     const RouteSnapshot& route = *row.second;

@@ -43,7 +43,7 @@ std::string statusField(pid_t pid, std::string_view label) {
 
 bool SegmentHolder::holds() const {
   struct stat status {};
-  return targetOf(link) == watch::kCountersLink && ::stat(link.c_str(), &status) == 0 && status.st_ino == inode;
+  return targetOf(link) == telemetry::kCountersLink && ::stat(link.c_str(), &status) == 0 && status.st_ino == inode;
 }
 
 bool SegmentHolder::isStopped() const { return lowercase(statusField(pid, "State:")).starts_with('t'); }
@@ -62,7 +62,8 @@ std::vector<SegmentHolder> holdersIn(pid_t pid) {
   for (const int descriptor : numberedEntries(text("/proc/{}/fd", pid))) {
     std::string link = text("/proc/{}/fd/{}", pid, descriptor);
     struct stat status {};
-    if (targetOf(link) != watch::kCountersLink || ::stat(link.c_str(), &status) != 0 || status.st_size == 0) continue;
+    if (targetOf(link) != telemetry::kCountersLink || ::stat(link.c_str(), &status) != 0 || status.st_size == 0)
+      continue;
     holders.push_back({pid, std::move(link), status.st_ino, status.st_uid});
   }
   return holders;
@@ -76,7 +77,7 @@ MappedSegment::MappedSegment(const SegmentHolder& holder) {
   const std::string ours = text("/proc/self/fd/{}", pinned.get());
   struct stat status {};
   if (!pinned || ::fstat(pinned.get(), &status) != 0) throwErrno("find its counters");
-  if (!S_ISREG(status.st_mode) || targetOf(ours) != watch::kCountersLink) {
+  if (!S_ISREG(status.st_mode) || targetOf(ours) != telemetry::kCountersLink) {
     throw Error(Fault::kUsage, "its counters are not Braid's");
   }
   const Descriptor file(::open(ours.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
@@ -85,7 +86,7 @@ MappedSegment::MappedSegment(const SegmentHolder& holder) {
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || ::fstat(file.get(), &status) != 0) {
     throw Error(Fault::kUsage, "its counters are not sealed");
   }
-  const size_t size = std::min<size_t>(status.st_size, sizeof(watch::Segment));
+  const size_t size = std::min<size_t>(status.st_size, sizeof(telemetry::Segment));
   const void* const start = ::mmap(nullptr, size, PROT_READ, MAP_SHARED, file.get(), 0);
   if (start == MAP_FAILED) throwErrno("map its counters");
   bytes_ = {static_cast<const std::byte*>(start), size};
@@ -93,6 +94,6 @@ MappedSegment::MappedSegment(const SegmentHolder& holder) {
 
 MappedSegment::~MappedSegment() { ::munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size()); }
 
-bool MappedSegment::isSetUp() const { return reinterpret_cast<const watch::Preamble*>(bytes_.data())->magic != 0; }
+bool MappedSegment::isSetUp() const { return reinterpret_cast<const telemetry::Preamble*>(bytes_.data())->magic != 0; }
 
 }  // namespace braid::top

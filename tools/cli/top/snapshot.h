@@ -9,9 +9,9 @@
 
 namespace braid::top {
 
-using watch::RailKind;
-using watch::RouteState;
-using watch::Wait;
+using telemetry::RailKind;
+using telemetry::RouteStatus;
+using telemetry::Wait;
 
 enum class ProcessState : uint8_t {
   kRunning,
@@ -29,7 +29,7 @@ inline constexpr std::array<std::string_view, 7> kWaits{"nothing", "buffer", "cr
 
 constexpr const auto& wordsFor(ProcessState) { return kProcessStates; }
 constexpr const auto& wordsFor(RailKind) { return kRailKinds; }
-constexpr const auto& wordsFor(RouteState) { return kRouteStates; }
+constexpr const auto& wordsFor(RouteStatus) { return kRouteStates; }
 constexpr const auto& wordsFor(Wait) { return kWaits; }
 
 template <typename Enum>
@@ -69,7 +69,7 @@ struct Percentiles {
 struct RouteSnapshot {
   std::string rail;
   std::string remote;
-  RouteState state = RouteState::kStandby;
+  RouteStatus state = RouteStatus::kStandby;
   bool tcpFallback = false;
   double weight = 0;    // the mean over the sending connections
   double capacity = 0;  // what it delivers while busy

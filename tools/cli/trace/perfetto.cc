@@ -13,7 +13,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 using TracedMessage = MergedTimeline::TracedMessage;
-using watch::MessageRecord;
+using telemetry::MessageRecord;
 
 // A double keeps every nanosecond of a trace that is shorter than 11 days.
 double microseconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1000; }

@@ -8,30 +8,30 @@ namespace braid::trace {
 inline constexpr size_t kStages = 5;
 inline constexpr size_t kWireStage = 2;  // from the first slice to the last
 
-inline bool isSend(const watch::MessageRecord& message) { return message.direction == watch::Direction::kSend; }
-inline bool isUnfinished(const watch::MessageRecord& message) {
-  return (message.flags & watch::MessageRecord::kUnfinished) != 0;
+inline bool isSend(const telemetry::MessageRecord& message) { return message.direction == telemetry::Direction::kSend; }
+inline bool isUnfinished(const telemetry::MessageRecord& message) {
+  return (message.flags & telemetry::MessageRecord::kUnfinished) != 0;
 }
 
 // Stage i lasts from stamp i to stamp i + 1.
-inline std::array<watch::Stamp, kStages + 1> stampsOf(const watch::MessageRecord& message) {
+inline std::array<telemetry::Stamp, kStages + 1> stampsOf(const telemetry::MessageRecord& message) {
   return {message.offered, message.taken, message.firstSlice, message.lastSlice, message.done, message.reported};
 }
 
 // The index of the last stamp that is set, which for an unfinished message is the stage that it is in.
-inline size_t lastStampOf(const watch::MessageRecord& message) {
+inline size_t lastStampOf(const telemetry::MessageRecord& message) {
   const auto stamps = stampsOf(message);
   size_t last = kStages;
   while (last > 0 && stamps[last] == 0) --last;
   return last;
 }
 
-constexpr std::string_view stageName(watch::Direction direction, size_t stage) {
+constexpr std::string_view stageName(telemetry::Direction direction, size_t stage) {
   constexpr std::array<std::string_view, kStages> kOfSends{"waiting for a buffer", "waiting for credit", "on the wire",
                                                            "in quiet", "waiting for NCCL"};
   constexpr std::array<std::string_view, kStages> kOfReceives{"being posted", "waiting for data", "arriving",
                                                               "copying to the GPU", "waiting for NCCL"};
-  return (direction == watch::Direction::kSend ? kOfSends : kOfReceives)[stage];
+  return (direction == telemetry::Direction::kSend ? kOfSends : kOfReceives)[stage];
 }
 
 }  // namespace braid::trace

@@ -8,8 +8,8 @@
 namespace braid::trace {
 namespace {
 
-using watch::Direction;
-using watch::MessageRecord;
+using telemetry::Direction;
+using telemetry::MessageRecord;
 
 constexpr size_t kMostListed = 5;
 
@@ -133,7 +133,7 @@ std::string clockReport(const MergedTimeline& timeline) {
 std::string gaps(const MergedTimeline& timeline) {
   std::vector<std::string> lines;
   for (const LoadedTrace& file : timeline.files()) {
-    const watch::TraceHeader& header = file.header;
+    const telemetry::TraceHeader& header = file.header;
     std::string line;
     if (file.truncated) appendItem(line, "the file is cut short");
     if (header.exited == 0) appendItem(line, "it was killed or still runs");

@@ -8,9 +8,9 @@
 namespace braid::trace {
 namespace {
 
-watch::Stamp firstStampOf(const watch::MessageRecord& record) {
+telemetry::Stamp firstStampOf(const telemetry::MessageRecord& record) {
   const auto stamps = stampsOf(record);
-  return *std::ranges::find_if(stamps, [](watch::Stamp stamp) { return stamp != 0; });
+  return *std::ranges::find_if(stamps, [](telemetry::Stamp stamp) { return stamp != 0; });
 }
 
 }  // namespace
@@ -21,7 +21,7 @@ MergedTimeline::MergedTimeline(std::vector<LoadedTrace> files) : files_(std::mov
   });
   for (size_t i = 0; i < files_.size(); ++i) {
     fileOfProcess_[files_[i].header.self.process] = i;
-    for (const watch::MessageRecord& record : files_[i].messages) messages_.push_back({i, &record});
+    for (const telemetry::MessageRecord& record : files_[i].messages) messages_.push_back({i, &record});
   }
   findClocks();
   match();
@@ -32,7 +32,7 @@ void MergedTimeline::findClocks() {
   const int64_t sharedWall = files_.front().header.started.wall;
   std::map<std::string_view, size_t> known;
   for (const LoadedTrace& file : files_) {
-    const watch::TraceHeader& header = file.header;
+    const telemetry::TraceHeader& header = file.header;
     const std::string_view host = header.self.host.view();
     const auto [entry, isNew] =
         known.try_emplace(header.bootId.view().empty() ? host : header.bootId.view(), known.size());
@@ -49,7 +49,7 @@ void MergedTimeline::match() {
   for (size_t i = 1; i < messages_.size(); ++i) {
     TracedMessage& send = messages_[i - 1];
     TracedMessage& receive = messages_[i];
-    if (keyOf(send) != keyOf(receive) || send.record->ordinal == watch::MessageRecord::kNoOrdinal) continue;
+    if (keyOf(send) != keyOf(receive) || send.record->ordinal == telemetry::MessageRecord::kNoOrdinal) continue;
     if (!isSend(*send.record) || isSend(*receive.record)) continue;
     send.partner = &receive;
     receive.partner = &send;
@@ -76,11 +76,11 @@ void MergedTimeline::align() {
   }
 }
 
-double MergedTimeline::readingOf(size_t file, watch::Stamp stamp) const {
+double MergedTimeline::readingOf(size_t file, telemetry::Stamp stamp) const {
   return static_cast<double>(stamp + clocks_[clockOfFile_[file]].shift);
 }
 
-int64_t MergedTimeline::timeOf(size_t file, watch::Stamp stamp) const {
+int64_t MergedTimeline::timeOf(size_t file, telemetry::Stamp stamp) const {
   const double time = clocks_[clockOfFile_[file]].correction.apply(readingOf(file, stamp)) - origin_;
   return std::llround(std::clamp(time, 0.0, static_cast<double>(kLatestStamp)));
 }
@@ -90,12 +90,12 @@ int64_t MergedTimeline::startOf(const TracedMessage& message) const {
 }
 
 int64_t MergedTimeline::endOf(const TracedMessage& message) const {
-  const watch::Stamp last = stampsOf(*message.record)[lastStampOf(*message.record)];
+  const telemetry::Stamp last = stampsOf(*message.record)[lastStampOf(*message.record)];
   return timeOf(message.file,
                 isUnfinished(*message.record) ? std::max(last, files_[message.file].header.flushed.steady) : last);
 }
 
-std::string MergedTimeline::peerOf(const watch::MessageRecord& record) const {
+std::string MergedTimeline::peerOf(const telemetry::MessageRecord& record) const {
   if (const auto known = fileOfProcess_.find(record.peerProcess); known != fileOfProcess_.end()) {
     return nameOf(files_[known->second]);
   }

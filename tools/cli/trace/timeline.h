@@ -13,7 +13,7 @@ class MergedTimeline {
  public:
   struct TracedMessage {
     size_t file;
-    const watch::MessageRecord* record;
+    const telemetry::MessageRecord* record;
     const TracedMessage* partner = nullptr;
   };
 
@@ -34,18 +34,18 @@ class MergedTimeline {
   const std::vector<HostClock>& clocks() const { return clocks_; }
 
   // Nanoseconds since the earliest message began.
-  int64_t timeOf(size_t file, watch::Stamp stamp) const;
+  int64_t timeOf(size_t file, telemetry::Stamp stamp) const;
   int64_t startOf(const TracedMessage& message) const;
   // An unfinished message lasts until its file's last write.
   int64_t endOf(const TracedMessage& message) const;
 
-  std::string peerOf(const watch::MessageRecord& record) const;
+  std::string peerOf(const telemetry::MessageRecord& record) const;
 
  private:
   void findClocks();
   void match();
   void align();
-  double readingOf(size_t file, watch::Stamp stamp) const;
+  double readingOf(size_t file, telemetry::Stamp stamp) const;
 
   std::vector<LoadedTrace> files_;
   std::vector<TracedMessage> messages_;

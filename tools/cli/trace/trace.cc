@@ -27,18 +27,18 @@ std::vector<std::string> filesIn(const TraceOptions& options) {
       continue;
     }
     for (const fs::directory_entry& entry : fs::directory_iterator(path, failure)) {
-      if (entry.path().extension() == watch::kTraceSuffix && entry.is_regular_file()) files.insert(entry.path());
+      if (entry.path().extension() == telemetry::kTraceSuffix && entry.is_regular_file()) files.insert(entry.path());
     }
     if (failure) throw Error(Fault::kUsage, "cannot list {}: {}; run this as the job's user", path, failure.message());
   }
   if (files.empty()) {
     throw Error(Fault::kUsage, "no {} files are in {}; run the job with BRAID_TRACE_DIR set to that folder",
-                watch::kTraceSuffix, joined(options.paths, ", "));
+                telemetry::kTraceSuffix, joined(options.paths, ", "));
   }
   if (files.size() > kMostFiles) throw Error(Fault::kUsage, "there are over {} files; name fewer", kMostFiles);
   std::error_code missing;
   const auto isOutput = [&](const std::string& file) { return fs::equivalent(file, options.output, missing); };
-  if (options.output.ends_with(watch::kTraceSuffix) || std::ranges::any_of(files, isOutput)) {
+  if (options.output.ends_with(telemetry::kTraceSuffix) || std::ranges::any_of(files, isOutput)) {
     throw Error(Fault::kUsage, "-o {} could replace a rank's trace; name a file that ends in .json", options.output);
   }
   return {files.begin(), files.end()};
@@ -46,7 +46,7 @@ std::vector<std::string> filesIn(const TraceOptions& options) {
 
 LoadedTrace load(const std::string& path, size_t mostMessages) {
   const auto checkStart = [](std::string_view start) {
-    if (start.size() >= sizeof(watch::TraceHeader)) readTrace(std::as_bytes(std::span(start)));
+    if (start.size() >= sizeof(telemetry::TraceHeader)) readTrace(std::as_bytes(std::span(start)));
   };
   const std::string content = readWholeFile(path, kMostTraceBytes, checkStart);
   return readTrace(std::as_bytes(std::span(content)), mostMessages);

@@ -10,30 +10,30 @@
 namespace braid::trace {
 namespace {
 
-using watch::MessageRecord;
+using telemetry::MessageRecord;
 
-bool isPlausible(const watch::ClockPair& pair) {
+bool isPlausible(const telemetry::ClockPair& pair) {
   return pair.steady >= 0 && pair.steady <= kLatestStamp && pair.wall >= 0 && pair.wall <= 4 * kLatestStamp;
 }
 
 bool isPlausible(const MessageRecord& message) {
-  watch::Stamp latest = 0;
-  for (const watch::Stamp stamp : stampsOf(message)) {
+  telemetry::Stamp latest = 0;
+  for (const telemetry::Stamp stamp : stampsOf(message)) {
     if (stamp != 0 && stamp < latest) return false;
     latest = std::max(latest, stamp);
   }
-  return latest > 0 && latest <= kLatestStamp && message.direction <= watch::Direction::kReceive;
+  return latest > 0 && latest <= kLatestStamp && message.direction <= telemetry::Direction::kReceive;
 }
 
-watch::TraceHeader headerOf(std::span<const std::byte> bytes) {
-  watch::TraceHeader header;
+telemetry::TraceHeader headerOf(std::span<const std::byte> bytes) {
+  telemetry::TraceHeader header;
   if (!bytes.empty()) std::memcpy(&header, bytes.data(), std::min(bytes.size(), sizeof header));
-  if (header.magic != watch::kTraceMagic) {
+  if (header.magic != telemetry::kTraceMagic) {
     throw Error(Fault::kUsage, "this is no trace of Braid's; name the files that the job left in BRAID_TRACE_DIR");
   }
-  if (header.version != watch::kTraceVersion) {
+  if (header.version != telemetry::kTraceVersion) {
     throw Error(Fault::kUsage, "it is of version {}, not {}; use the braid command that came with the job's plugin",
-                header.version, watch::kTraceVersion);
+                header.version, telemetry::kTraceVersion);
   }
   if (bytes.size() < sizeof header) throw Error(Fault::kUsage, "it ends within its header; copy it again");
   if (bytes.size() > kMostTraceBytes) {
@@ -48,7 +48,7 @@ watch::TraceHeader headerOf(std::span<const std::byte> bytes) {
 // A message that was recorded unfinished may be recorded again. Without an ordinal, its start tells it from others.
 void dropRepeats(std::vector<MessageRecord>& messages) {
   const auto keyOf = [](const MessageRecord& message) {
-    const watch::Stamp start = message.ordinal == MessageRecord::kNoOrdinal ? message.offered : 0;
+    const telemetry::Stamp start = message.ordinal == MessageRecord::kNoOrdinal ? message.offered : 0;
     return std::tuple(message.connection, message.direction, message.tag, message.ordinal, start);
   };
   std::map<decltype(keyOf(messages.front())), MessageRecord*> unfinished;
@@ -89,7 +89,7 @@ LoadedTrace readTrace(std::span<const std::byte> bytes, size_t mostMessages) {
 }
 
 std::string nameOf(const LoadedTrace& file) {
-  const watch::Identity& self = file.header.self;
+  const telemetry::Identity& self = file.header.self;
   return self.rank >= 0 ? text("rank {} on {}", self.rank, self.host.view())
                         : text("pid {} on {}", self.pid, self.host.view());
 }

@@ -9,14 +9,14 @@
 
 namespace braid::trace {
 
-inline constexpr size_t kMostTraceBytes = (size_t{4} << 30) + sizeof(watch::TraceHeader);
+inline constexpr size_t kMostTraceBytes = (size_t{4} << 30) + sizeof(telemetry::TraceHeader);
 
 // Every stamp is from 0 to this, and the wall clock is at most 4 times that, so that sums of a few cannot overflow.
-inline constexpr watch::Stamp kLatestStamp = watch::Stamp{1} << 60;
+inline constexpr telemetry::Stamp kLatestStamp = telemetry::Stamp{1} << 60;
 
 struct LoadedTrace {
-  watch::TraceHeader header;
-  std::vector<watch::MessageRecord> messages;  // each once, in the order of writing; stamps never go backwards
+  telemetry::TraceHeader header;
+  std::vector<telemetry::MessageRecord> messages;  // each once, in the order of writing; stamps never go backwards
   bool truncated = false;
   size_t damaged = 0;  // records
   size_t skipped = 0;  // the oldest, beyond `mostMessages`

@@ -1,0 +1,89 @@
+#include "net/cm/connection_manager.h"
+
+#include "common/system.h"
+#include "net/cm/acceptor.h"
+#include "net/cm/connector.h"
+
+namespace braid {
+namespace {
+
+// The program's own thread and NCCL's proxy both spin.
+constexpr int kSpinningThreads = 2;
+constexpr int kMostWorkers = 8;
+// A TCP connection has its control channel beside its lane.
+constexpr uint32_t kFirstDescriptors = 2;
+
+uint64_t mostQueuePairs(const Host& host) {
+  int most = INT32_MAX;
+  for (const verbs::Port& port : host.ports()) most = std::min(most, port.nic->limits().max_qp);
+  return most;
+}
+
+}  // namespace
+
+ConnectionManager::ConnectionManager(Host& itsHost, RailTable& itsRails, EventLoop& itsLoop, gpu::Staging& itsStaging,
+                                     telemetry::Totals& itsTotals, Log& itsLog, const Cores& cores, HostInfo self)
+    : host(itsHost),
+      rails(itsRails),
+      loop(itsLoop),
+      staging(itsStaging),
+      totals(itsTotals),
+      log(itsLog),
+      cores_(cores),
+      self_(std::move(self)),
+      socketOptions_(tcp::SocketOptions::choose(host.settings, host.nccl)),
+      queuePairs_([this] { return mostQueuePairs(host); }, 1),
+      descriptors_(mostDescriptors, kFirstDescriptors),
+      listener_(host, socketOptions_, loop, log),
+      dialer(host, socketOptions_, host.nccl, loop, log),
+      workers(affordableWorkers()) {}
+
+void ConnectionManager::start() {
+  workers.exempt(loop.thread());
+  listener_.start();
+}
+
+HostInfo ConnectionManager::describeHost(std::span<const size_t> primary) {
+  HostInfo mine = self_;
+  mine.forbidsTcp = host.settings.transport == TransportChoice::kVerbs;
+  mine.eagerBytes = host.settings.tcpEagerBytes;
+  mine.endpoints = host.describeEndpoints(primary);
+  mine.connection = mine.process + ++connections_;
+  listener_.addPorts(mine.endpoints);
+  return mine;
+}
+
+std::shared_ptr<Acceptor> ConnectionManager::listen(std::span<const size_t> primary, Handle& handle) {
+  HostInfo mine = describeHost(primary);
+  for (const bool best : {true, false}) {
+    for (const EndpointInfo& endpoint : mine.endpoints) {
+      if (endpoint.port != 0 && (endpoint.preference == Preference::kPrimary && !endpoint.down) == best)
+        handle.addresses.push_back({endpoint.subnet.address, endpoint.port});
+    }
+  }
+  fillRandom(handle.secret);
+  auto acceptor = std::make_shared<Acceptor>(*this, handle.secret, std::move(mine));
+  listener_.add(handle.secret, End::kReceiver, acceptor);
+  return acceptor;
+}
+
+std::shared_ptr<Connector> ConnectionManager::connect(std::span<const size_t> primary, const Handle& handle,
+                                                      int trafficClass) {
+  auto connector = std::make_shared<Connector>(*this, handle.secret, describeHost(primary), trafficClass);
+  listener_.add(handle.secret, End::kSender, connector);
+  loop.spawn([connector, handle] { return Connector::run(connector, handle.addresses); });
+  return connector;
+}
+
+void ConnectionManager::pollIdle() {
+  for (const verbs::Port& port : host.ports()) port.nic->pollCompletions();
+  workers.catchUp();
+}
+
+int ConnectionManager::affordableWorkers() const {
+  const int spare = cores_.share(census_.count()) - kSpinningThreads;
+  // With every core taken, any other thread of the job holds up a spinning one for a whole time slice.
+  return host.settings.tcpWorkers.value_or(std::clamp(spare > 1 ? spare - 1 : spare, 0, kMostWorkers));
+}
+
+}  // namespace braid

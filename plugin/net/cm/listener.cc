@@ -1,0 +1,108 @@
+#include "net/cm/listener.h"
+
+#include <algorithm>
+
+#include "net/cm/session.h"
+
+namespace braid {
+namespace {
+
+// Descriptors that pending streams hold may come back. If none does, the peers would wait in the backlog for ever.
+constexpr auto kPauseAfterError = std::chrono::milliseconds(100);
+constexpr int kErrorsBeforeGivingUp = 20;
+// Only this part of the pending streams' places is filled at once. The loop then turns, and hears those that have
+// spoken.
+constexpr size_t kAcceptBatches = 4;
+
+}  // namespace
+
+Listener::Listener(const Host& host, const tcp::SocketOptions& options, EventLoop& loop, Log& log)
+    : loop_(loop), mostPending_(std::clamp<size_t>(mostDescriptors() / 4, kAcceptBatches, kMostPending)) {
+  std::optional<Error> failure;
+  for (size_t endpoint = 0; endpoint < host.endpoints().size(); ++endpoint) {
+    const Rail& rail = host.railOf(endpoint);
+    if (rail.isRdma()) continue;
+    try {
+      auto socket = tcp::Socket::listen({rail.device, host.endpoints()[endpoint].subnet.address}, options);
+      const uint16_t port = socket.localAddress().port;
+      sockets_.push_back({endpoint, std::move(socket), port});
+    } catch (const Error& error) {
+      log.warn("{} takes no connections: {}", rail.name, error.what());
+      failure = error;
+    }
+  }
+  if (sockets_.empty()) throw Error(*failure);
+}
+
+void Listener::start() {
+  for (const Bound& bound : sockets_) loop_.spawn([this, &bound] { return acceptAll(bound.socket); });
+}
+
+void Listener::addPorts(std::span<EndpointInfo> endpoints) const {
+  for (const Bound& bound : sockets_) endpoints[bound.endpoint].port = bound.port;
+}
+
+void Listener::add(const Secret& secret, End end, const std::shared_ptr<Session>& session) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(sessions_, [](const auto& entry) { return entry.second.expired(); });
+  sessions_.try_emplace({secret, end}, session);  // a handle that is used twice must not displace its connection
+}
+
+std::shared_ptr<Session> Listener::find(const Hello& hello) {
+  const std::lock_guard lock(mutex_);
+  const auto found =
+      sessions_.find({hello.secret, hello.purpose == Hello::kToConnector ? End::kSender : End::kReceiver});
+  return found == sessions_.end() ? nullptr : found->second.lock();
+}
+
+void Listener::failAll(const Error& failure) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [key, known] : sessions_) {
+    if (const auto session = known.lock(); session && key.second == End::kReceiver) session->fail(failure);
+  }
+}
+
+Task<> Listener::acceptAll(const tcp::Socket& listening) {
+  for (int errors = 0;;) {
+    co_await loop_.readable(listening.fd(), Time::max());
+    try {
+      for (size_t taken = 0; taken < mostPending_ / kAcceptBatches; ++taken) {
+        auto accepted = listening.accept();
+        if (!accepted) break;
+        errors = 0;
+        // A peer's Hello is often there already, and then it displaces nobody.
+        pending_.push_back(awaitHello(std::move(*accepted)));
+        pending_.remove_if(std::mem_fn(&Task<>::done));
+        if (pending_.size() > mostPending_) pending_.pop_front();
+      }
+      continue;
+    } catch (const std::exception& caught) {
+      if (++errors >= kErrorsBeforeGivingUp) failAll(Error::from(caught));
+    }
+    co_await loop_.sleep(kPauseAfterError);
+  }
+}
+
+Task<> Listener::awaitHello(tcp::Socket accepted) {
+  const auto socket = std::make_shared<tcp::Socket>(std::move(accepted));  // a parameter would outlast the task's end
+  const Time deadline = loop_.now() + kHelloTimeout;
+  try {
+    Hello hello;
+    const auto bytes = std::as_writable_bytes(std::span(&hello, 1));
+    co_await readAll(loop_, *socket, bytes.first(sizeof(Signature)), deadline);
+    if (!hello.signature.isBraid()) co_return;
+    std::shared_ptr<Session> session;
+    if (hello.signature.version == kProtocolVersion) {
+      co_await readAll(loop_, *socket, bytes.subspan(sizeof(Signature)), deadline);
+      session = find(hello);
+    }
+    const bool isFirst = hello.purpose == Hello::kFirstStream;
+    const HelloReply reply{.admitted = session && (isFirst ? session->isListening() : !session->events.isClosed())};
+    co_await writeAll(loop_, *socket, std::as_bytes(std::span(&reply, 1)));
+    if (reply.admitted != 0) loop_.spawn([=] { return Session::serve(session, std::move(*socket), isFirst); });
+  } catch (const std::exception&) {
+    co_return;  // it is no peer, or one that will report the failure itself
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,179 @@
+#include "net/comm.h"
+
+#include <algorithm>
+
+#include "net/telemetry/self.h"
+
+namespace braid {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kDrainTime = 1s;
+constexpr Duration kTickWhileDraining = 10ms;
+
+// A caller that was declined, and has not asked again for so long, no longer waits.
+constexpr Duration kInterestLasts = 1s;
+
+}  // namespace
+
+Comm::Comm(std::string title, std::shared_ptr<Connection> connection, const Clock& clock,
+           telemetry::Publisher& publisher)
+    : connection_(std::move(connection)),
+      events_(connection_->events),
+      clock_(clock),
+      stager_(connection_->registry->staging()),
+      recorder_(publisher, clock, connection_->subject),
+      title_(std::move(title)) {}
+
+void Comm::start(std::shared_ptr<const telemetry::Profiler> profiler) {
+  const std::lock_guard lock(mutex_);
+  recorder_.reportTo(std::move(profiler));
+  handleEvents();
+  publish(clock_.now());
+}
+
+Memory* Comm::registerMemory(const MemoryRange& range) {
+  auto memory = within(title_, [&] { return connection_->registry->add(range); });
+  const std::lock_guard lock(mutex_);
+  return memories_.emplace_back(std::move(memory)).get();
+}
+
+void Comm::deregisterMemory(Memory* memory) {
+  std::unique_ptr<Memory> released;  // after the lock, since that is slow
+  const std::lock_guard lock(mutex_);
+  const auto found =
+      std::find_if(memories_.begin(), memories_.end(), [&](const auto& held) { return held.get() == memory; });
+  if (found == memories_.end()) throw Error(Fault::kUsage, "{}: this memory is not registered with it", title_);
+  if (!failure_ && uses(*memory)) fail(Error(Fault::kUsage, "aborted: memory was deregistered while in use"));
+  released = std::move(*found);
+  memories_.erase(found);
+}
+
+bool Comm::test(Request& request, int* sizes) {
+  const std::lock_guard lock(mutex_);
+  noteCall();
+  if (!request.done) {
+    if (failure_) throwFailure();
+    try {
+      if (events_.isRaised()) handleEvents();
+      progress();
+      if (peerHasLeft_ && !request.done && waitsForPeer(request)) manager().peer.throwIfLeft();
+    } catch (const std::exception& caught) {
+      fail(caught);
+      if (!request.done) throwFailure();
+    }
+    if (!request.done) return false;
+  }
+  progressed_ = true;
+  if (request.mark.watched) [[unlikely]]
+    recorder_.onReported(request.mark);
+  release(request, sizes);
+  return true;
+}
+
+// A caller that spins holds the lock nearly always, so it may have to do the tick itself.
+void Comm::tick(Time now) {
+  if (!events_.takeWake()) return;
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) {
+    tickIsDue_ = true;
+    return events_.raise();
+  }
+  try {
+    if (!failure_) runTick(now);
+  } catch (const std::exception& caught) {
+    fail(caught);
+  }
+}
+
+void Comm::handleEvents() {
+  const Time now = clock_.now();
+  if (tickIsDue_) return runTick(now);
+  manager().handleEvents(now, needsPeer(now));
+  progress();
+}
+
+void Comm::runTick(Time now) {
+  tickIsDue_ = false;
+  tickedAt_ = now;
+  const bool unpolled = !std::exchange(called_, false);
+  const bool progressed = std::exchange(progressed_, false);
+  if (!unpolled) calledAt_ = now;
+  if (progressed) progressedAt_ = now;
+
+  // The manager must see all that has been acknowledged, and what it mends must get going.
+  if (unpolled || !progressed) progress();
+  manager().tick(now, needsPeer(now), progressed);
+  peerHasLeft_ = manager().peer.hasLeft();
+  progress();
+  onTick(unpolled, now);
+  const bool staysAwake = !unpolled || needsPeer(now) || manager().needsTick();
+  if (staysAwake) events_.wake();
+  if (!staysAwake || recorder_.isDue(now)) publish(now);
+}
+
+void Comm::publish(Time now) {
+  if (telemetry::ConnectionRecord* const record = recorder_.record()) {
+    manager().describe(*record);
+    describe(*record);
+    const telemetry::Wait wait = waitAt(now);
+    const telemetry::Stamp since = wait == record->wait ? record->waitingSince : telemetry::stampOf(now);
+    record->waitingSince = wait == telemetry::Wait::kNothing ? 0 : std::max(since, telemetry::stampOf(progressedAt_));
+    record->wait = wait;
+    record->failed = failure_ ? 1 : 0;
+    if (failure_) record->lastCause.set(failure_->what());
+  }
+  recorder_.publish(now);
+}
+
+telemetry::Wait Comm::waitAt(Time now) {
+  if (failure_ || !needsPeer(now)) return telemetry::Wait::kNothing;
+  if (manager().isCutOff()) return telemetry::Wait::kRoute;
+  const telemetry::Wait wait = awaited();
+  return wait == telemetry::Wait::kNothing && declined_ ? telemetry::Wait::kBuffer : wait;
+}
+
+void Comm::traceUnfinished() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock && recorder_.tracer() != nullptr) recorder_.tracer()->recordUnfinished(Duration::zero());
+}
+
+bool Comm::needsPeer(Time now) const {
+  return busy() || draining_ || (declined_ && (called_ || now < calledAt_ + kInterestLasts));
+}
+
+bool Comm::drain() {
+  // A signal handler may call exit() on a thread that is inside a data call.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || failure_) return true;
+  const Time now = clock_.now();
+  try {
+    progress();
+    if (manager().peer.checkClosed(now) || mayClose(now)) return true;
+    draining_ = true;
+    if (progressed_ || events_.isRaised() || now >= tickedAt_ + kTickWhileDraining) runTick(now);
+    draining_ = false;
+    return now >= progressedAt_ + kDrainTime;
+  } catch (const std::exception& caught) {
+    fail(caught);
+    return true;
+  }
+}
+
+void Comm::throwOversized(size_t size, int tag, size_t capacity) {
+  throw Error(Fault::kUsage,
+              "a message of {} bytes (tag {}) met a buffer of {}; check that all ranks make the same calls, with the "
+              "same sizes and NCCL settings",
+              size, tag, capacity);
+}
+
+void Comm::fail(const std::exception& cause) {
+  halt();
+  stager_.cancel();
+  failure_ = Error::from(cause).within(title_);
+  if (recorder_.tracer() != nullptr) recorder_.tracer()->recordUnfinished(Duration::zero());
+  publish(clock_.now());
+}
+
+}  // namespace braid

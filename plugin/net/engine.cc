@@ -1,0 +1,195 @@
+#include "net/engine.h"
+
+#include <algorithm>
+
+#include "net/telemetry/self.h"
+
+namespace braid {
+namespace {
+
+// Nothing on the fast path waits for a tick: it serves callers that have stopped calling, and finds faults.
+constexpr auto kTickPeriod = std::chrono::milliseconds(10);
+constexpr auto kSweepPeriod = std::chrono::seconds(1);
+constexpr auto kDrainPause = std::chrono::microseconds(100);
+
+// NCCL passes its callback and handles whether or not it has loaded a profiler.
+bool wantsProfiler(Profiling choice, const Environment& environment) {
+  const std::string named = lowercase(environment.get("NCCL_PROFILER_PLUGIN"));
+  return choice == Profiling::kAuto ? !named.empty() && named != "none" : choice == Profiling::kOn;
+}
+
+}  // namespace
+
+Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& clock,
+               std::optional<EventLoop::Stepped> stepped, std::unique_ptr<gpu::Staging> staging,
+               const TunerLabel& tuner)
+    : clock_(clock),
+      stepped_(stepped.has_value()),
+      log_(std::move(sink)),
+      settings_(Settings::read(environment, log_)),
+      nccl_(NcclSettings::read(environment, log_)),
+      cores_(Cores::ofProcess(environment, settings_.sysfsRoot)),
+      self_(telemetry::identifySelf(environment)),
+      profiles_(wantsProfiler(settings_.profiling, environment)),
+      host_(settings_, nccl_, log_),
+      devices_(host_),
+      rails_(host_.localRails(cores_.launchedTogether), settings_.groups, log_),
+      staging_(staging ? std::move(staging) : gpu::Staging::make(settings_.cudaLibrary)),
+      loop_(clock, stepped),
+      connectionManager_(host_, rails_, loop_, *staging_, publisher_.totals, log_, cores_,
+                         {.host = std::string(self_.host.view()),
+                          .process = self_.process,
+                          .tunerDigest = tuner.digest,
+                          .pid = self_.pid,
+                          .rank = self_.rank}),
+      linkMonitor_(host_, loop_, log_) {
+  if (!stepped_) publisher_.open(settings_, self_, host_.rails(), host_.statuses(), clock.now(), log_);
+  log_.info("version {}, {}, tuner {}", telemetry::braidVersion(), host_.summary(), tuner.description);
+  connectionManager_.start();
+  loop_.spawn([this] { return tickForEver(); });
+  loop_.spawn([this] { return sweepForEver(); });
+  linkMonitor_.start();
+}
+
+// Tasks hold sessions, which must end before the connection manager does.
+Engine::~Engine() { loop_.stop(); }
+
+void Engine::offerProfiler(const Client* client, std::shared_ptr<const telemetry::Profiler> profiler) {
+  const std::lock_guard lock(pendingMutex_);
+  if (profiles_) profilers_[client] = std::move(profiler);
+}
+
+Engine::ListenerId Engine::listen(const Client* client, int device, std::span<std::byte, Handle::kBytes> handle) {
+  Handle made;
+  auto acceptor = connectionManager_.listen(devices_.at(device).rails, made);
+  made.store(handle);
+  const std::lock_guard lock(pendingMutex_);
+  listeners_[++lastListener_] = {client, std::move(acceptor)};
+  return lastListener_;
+}
+
+void Engine::closeListener(ListenerId listener) {
+  const std::lock_guard lock(pendingMutex_);
+  const auto closed = listeners_.extract(listener);
+  if (closed && closed.mapped().session) closed.mapped().session->stopListening();
+}
+
+SendComm* Engine::connect(const Client* client, int device, std::span<const std::byte, Handle::kBytes> handle,
+                          int trafficClass) {
+  const Handle peer = Handle::load(handle);
+  std::unique_lock lock(pendingMutex_);
+  auto pending = dials_.extract(peer.secret);  // it stays out if it has ended, well or badly
+  if (!pending) {
+    dials_[peer.secret] = {client, connectionManager_.connect(devices_.at(device).rails, peer, trafficClass)};
+    return nullptr;
+  }
+  const std::shared_ptr<Connector> connector = pending.mapped().session;
+  if (!connector->isEstablished()) {
+    dials_.insert(std::move(pending));
+    return nullptr;
+  }
+  lock.unlock();
+  connector->confirm();
+  return addComm<SendComm>(connector, client);
+}
+
+RecvComm* Engine::accept(ListenerId listener) {
+  std::unique_lock lock(pendingMutex_);
+  const auto found = listeners_.find(listener);
+  if (found == listeners_.end()) throw Error(Fault::kUsage, "accept was called on a closed listener");
+  auto& [client, acceptor] = found->second;
+  if (!acceptor || !acceptor->isEstablished()) return nullptr;
+  const Pending<Acceptor> taken{client, std::move(acceptor)};
+  lock.unlock();
+  return addComm<RecvComm>(taken.session, taken.client);
+}
+
+template <typename CommType>
+CommType* Engine::addComm(const std::shared_ptr<Connection>& connection, const Client* client) {
+  std::unique_lock pendingLock(pendingMutex_);
+  const auto profiler = profilers_.contains(client) ? profilers_[client] : nullptr;
+  pendingLock.unlock();
+  auto comm = std::make_unique<CommType>(connection, settings_, clock_, log_, publisher_);
+  comm->start(profiler);
+  const std::lock_guard lock(commsMutex_);
+  return static_cast<CommType*>(comms_.emplace_back(std::move(comm)).get());
+}
+
+void Engine::close(Comm* comm) {
+  std::unique_lock lock(commsMutex_);
+  const auto found = std::ranges::find(comms_, comm, &std::unique_ptr<Comm>::get);
+  if (found == comms_.end()) throw Error(Fault::kUsage, "a connection was closed twice");
+  const std::unique_ptr<Comm> closing = std::move(*found);
+  comms_.erase(found);
+  const bool last = comms_.empty();
+  lock.unlock();
+  drain({comm});
+  if (!last) return;
+  reportTotals();
+  // Python's multiprocessing, for one, ends its workers without the exit handlers.
+  comm->traceUnfinished();
+  if (publisher_.trace() != nullptr) publisher_.trace()->flush();
+}
+
+void Engine::drain(std::vector<Comm*> closing) {
+  while (std::erase_if(closing, std::mem_fn(&Comm::drain)), !closing.empty() && !stepped_) {
+    std::this_thread::sleep_for(kDrainPause);
+    connectionManager_.pollIdle();
+  }
+}
+
+void Engine::forget(const Client* client) {
+  const auto isTheirs = [&](const auto& entry) { return entry.second.client == client; };
+  const std::lock_guard lock(pendingMutex_);
+  for (const auto& entry : listeners_) {
+    if (isTheirs(entry) && entry.second.session) entry.second.session->stopListening();
+  }
+  std::erase_if(listeners_, isTheirs);
+  std::erase_if(dials_, isTheirs);
+  profilers_.erase(client);
+}
+
+void Engine::prepareForExit() {
+  const std::lock_guard lock(commsMutex_);
+  std::vector<Comm*> open;
+  for (const auto& comm : comms_) open.push_back(comm.get());
+  drain(open);
+  if (!open.empty()) reportTotals();
+  for (Comm* comm : open) comm->traceUnfinished();
+  if (publisher_.trace() != nullptr) publisher_.trace()->flushForExit();
+}
+
+void Engine::reportTotals() {
+  log_.info("bytes sent/received: {}", host_.byteCounts());
+  const telemetry::Totals& totals = publisher_.totals;
+  if (totals.lanesAdded + totals.lanesReplaced != 0)
+    log_.info("lanes added/replaced: {}/{}", totals.lanesAdded.load(), totals.lanesReplaced.load());
+  if (totals.quiesced != 0)
+    log_.info("routes fenced/slices replayed: {}/{}", totals.quiesced.load(), totals.replays.load());
+}
+
+Task<> Engine::sweepForEver() {
+  while (true) {
+    co_await loop_.sleep(kSweepPeriod);
+    linkMonitor_.recheck();
+    publisher_.publish(clock_.now());
+    // NCCL never comes back for a dial that lost to another. Its listener closes, and that is the sign to let go.
+    const std::lock_guard lock(pendingMutex_);
+    std::erase_if(dials_, [](const auto& entry) { return entry.second.session->hasLostPeer(); });
+  }
+}
+
+Task<> Engine::tickForEver() {
+  while (true) {
+    co_await loop_.sleep(kTickPeriod);
+    const Time now = clock_.now();
+    rails_.tick(now);
+    connectionManager_.pollIdle();
+    // An exit that drains holds the lock, and needs this thread meanwhile.
+    const std::unique_lock lock(commsMutex_, std::try_to_lock);
+    for (size_t i = 0; lock && i < comms_.size(); ++i) comms_[i]->tick(now);
+    publisher_.tick(now);
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,103 @@
+#pragma once
+
+#include "net/cm/acceptor.h"
+#include "net/cm/connector.h"
+#include "net/cm/link_monitor.h"
+#include "net/devices.h"
+#include "net/recv_comm.h"
+#include "net/send_comm.h"
+
+namespace braid {
+
+// One NCCL communicator's view of the engine.
+struct Client {
+  int trafficClass = -1;
+};
+
+// All that the engine knows of the process's tuner.
+struct TunerLabel {
+  std::string description = "none";  // for the log
+  std::string digest = "none";       // a peer with another is refused
+};
+
+// The root of all of Braid's networking in one process. It owns the rails, the background thread, the connection
+// manager and the comms. It knows nothing of NCCL's ABI, and any thread may call it.
+class Engine {
+ public:
+  using ListenerId = uint64_t;
+
+  // A `stepped` engine runs in virtual time, beside others in one process. It has no thread, and publishes nothing.
+  // `staging` replaces CUDA's.
+  Engine(const Environment& environment, Log::Sink sink, const Clock& clock,
+         std::optional<EventLoop::Stepped> stepped = std::nullopt, std::unique_ptr<gpu::Staging> staging = nullptr,
+         const TunerLabel& tuner = {});
+  ~Engine();
+
+  Devices& devices() { return devices_; }
+  Log& log() { return log_; }
+
+  // Does the background work of a stepped engine.
+  void step() { loop_.step(); }
+
+  // Passes on NCCL's forecast of how many peers will send at once.
+  void expect(int peers) { rails_.expect(peers); }
+  // This is for the connections that `client` makes from now on. It is ignored unless the settings ask for it.
+  void offerProfiler(const Client* client, std::shared_ptr<const telemetry::Profiler> profiler);
+
+  ListenerId listen(const Client* client, int device, std::span<std::byte, Handle::kBytes> handle);
+  void closeListener(ListenerId listener);
+
+  // Both return null until the handshake is over, and the caller asks again.
+  SendComm* connect(const Client* client, int device, std::span<const std::byte, Handle::kBytes> handle,
+                    int trafficClass);
+  RecvComm* accept(ListenerId listener);
+
+  // Waits up to a second for what the peer still needs. With a stepped engine, the caller polls drain() first.
+  void close(Comm* comm);
+  // Drops the listeners and half-built connections of a client, which NCCL never closes.
+  void forget(const Client* client);
+  // This is for a process that exits with open connections.
+  void prepareForExit();
+
+ private:
+  template <typename SessionType>
+  struct Pending {
+    const Client* client = nullptr;
+    std::shared_ptr<SessionType> session;
+  };
+
+  template <typename CommType>
+  CommType* addComm(const std::shared_ptr<Connection>& connection, const Client* client);
+  void reportTotals();
+  void drain(std::vector<Comm*> closing);
+  Task<> sweepForEver();
+  Task<> tickForEver();
+
+  const Clock& clock_;
+  const bool stepped_;
+  Log log_;
+  const Settings settings_;
+  const NcclSettings nccl_;
+  const Cores cores_;
+  const telemetry::Identity self_;
+  const bool profiles_;
+  Host host_;
+  Devices devices_;
+  RailTable rails_;
+  telemetry::Publisher publisher_;
+  const std::unique_ptr<gpu::Staging> staging_;
+  EventLoop loop_;
+  ConnectionManager connectionManager_;
+  LinkMonitor linkMonitor_;
+
+  std::mutex pendingMutex_;
+  std::map<ListenerId, Pending<Acceptor>> listeners_;
+  std::map<Secret, Pending<Connector>> dials_;
+  ListenerId lastListener_ = 0;
+  std::map<const Client*, std::shared_ptr<const telemetry::Profiler>> profilers_;
+
+  std::mutex commsMutex_;
+  std::vector<std::unique_ptr<Comm>> comms_;  // oldest first, so that a simulation repeats
+};
+
+}  // namespace braid

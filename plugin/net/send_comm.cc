@@ -1,0 +1,169 @@
+#include "net/send_comm.h"
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+// Stands in where an empty message has no registration.
+const Memory kNoMemory;
+
+}  // namespace
+
+SendComm::SendComm(const std::shared_ptr<Connection>& connection, const Settings& settings, const Clock& clock,
+                   Log& log, telemetry::Publisher& publisher)
+    : Comm("connection to " + connection->peer, connection, clock, publisher),
+      routes_(*connection, nullptr),
+      primary_(*routes_[0].transport),
+      scheduler_(routes_, *connection, settings.slicing, clock, stager_, recorder_.tracer()),
+      manager_(routes_, *connection, completions_, scheduler_, nextCts_, settings, log, publisher.totals) {}
+
+Request* SendComm::send(std::span<const std::byte> message, int tag, const Memory* memory, void* profilerParent) {
+  return call([&] {
+    Request* request = nullptr;
+    if (!sends_.exhausted()) {
+      request =
+          recorder_.watchesNext() ? sendWatched(message, tag, memory, profilerParent) : tryToSend(message, tag, memory);
+      if (request == nullptr) recorder_.uncount();
+    }
+    declined_ = request == nullptr;
+    return request;
+  });
+}
+
+Request* SendComm::sendWatched(std::span<const std::byte> message, int tag, const Memory* memory,
+                               void* profilerParent) {
+  const telemetry::MessageInfo watched{message.size(), tag, profilerParent};
+  telemetry::Mark& mark = sends_.next().mark;
+  recorder_.onOffered(mark, {&watched, 1});
+  Request* const request = tryToSend(message, tag, memory);
+  request != nullptr ? recorder_.onTaken(mark, {&watched, 1}) : recorder_.onDeclined(mark);
+  return request;
+}
+
+// Looking for new CTS messages may take a system call, so those that are here come first.
+Request* SendComm::tryToSend(std::span<const std::byte> message, int tag, const Memory* memory) {
+  if (Request* request = match(message, tag, memory)) return request;
+  receiveCts();
+  if (Request* request = match(message, tag, memory)) return request;
+  primary_.requestCts();
+  progress();
+  manager_.peer.throwIfLeft();
+  return nullptr;
+}
+
+Request* SendComm::match(std::span<const std::byte> message, int tag, const Memory* memory) {
+  Sequence buffer = oldestCts_;
+  while (buffer != nextCts_ && (matched_[buffer % kMaxMessages] || cts_[buffer % kMaxMessages].tag != tag)) ++buffer;
+  const Cts* const cts = buffer != nextCts_ ? &cts_[buffer % kMaxMessages] : nullptr;
+  if (cts != nullptr && message.size() > cts->capacity) throwOversized(message.size(), tag, cts->capacity);
+  if (primary_.traits.eagerBytes != 0 && (memory == nullptr || !memory->onGpu)) {
+    if (Request* request = sendEager(message, tag, buffer)) return request;
+  }
+  if (cts == nullptr) return nullptr;
+
+  if (!message.empty() && (memory == nullptr || !memory->covers(message.data(), message.size())))
+    throw Error(Fault::kUsage, "a message of {} bytes lies outside its registered memory", message.size());
+  Send& send = sends_.take();
+  send.data = message.data();
+  send.memory = message.empty() ? &kNoMemory : memory;
+  send.undelivered = send.size = message.size();
+  send.buffer = buffer;
+  send.cts = *cts;
+  send.download = 0;
+  markMatched(buffer);
+  scheduler_.add(send);
+  return &send;
+}
+
+void SendComm::markMatched(Sequence buffer) {
+  matched_[buffer % kMaxMessages] = true;
+  while (oldestCts_ != nextCts_ && matched_[oldestCts_ % kMaxMessages]) matched_[oldestCts_++ % kMaxMessages] = false;
+}
+
+// A CTS may come on any open route, and after a fault it may come again.
+void SendComm::receiveCts() {
+  Sequence end = nextCts_;
+  for (Transport* transport : routes_.openTransports())
+    end = transport->receiveCts(end, oldestCts_ + kMaxMessages, cts_);
+  while (nextCts_ != end) {
+    const Cts& cts = cts_[nextCts_++ % kMaxMessages];
+    if (cts.capacity > kMaxMessageBytes)
+      throw Error(Fault::kRemote, "the peer sent a CTS for a buffer of {} bytes", cts.capacity);
+    if (tagsAhead_.empty()) continue;
+    if (const auto ahead = std::ranges::find(tagsAhead_, cts.tag); ahead != tagsAhead_.end()) {
+      tagsAhead_.erase(ahead);
+      markMatched(nextCts_ - 1);
+    }
+  }
+}
+
+// `buffer` is the one that it has matched, or else the first whose CTS has not come.
+Request* SendComm::sendEager(std::span<const std::byte> message, int tag, Sequence buffer) {
+  if (!primary_.sendEager({tag, buffer, message})) return nullptr;
+  buffer != nextCts_ ? markMatched(buffer) : tagsAhead_.push_back(tag);
+  eagerWritten_ = primary_.eagerHasReached(EagerStage::kWritten);
+  Send& send = sends_.take();
+  send.size = message.size();
+  eagerBytes_ += message.size();
+  RailStatus& rail = routes_[*routes_.controlLane].shared->rail;
+  rail.sent.fetch_add(message.size(), std::memory_order_relaxed);
+  if (telemetry::Tracer* tracer = recorder_.tracer()) tracer->onEagerLeft(send.mark, rail.index);
+  unsafe_.push_back(&send);
+  finishEagerSends();
+  return &send;
+}
+
+void SendComm::finishEagerSends() {
+  if (!primary_.eagerHasReached(EagerStage::kSafe)) return;
+  for (Send* send : unsafe_) {
+    send->done = true;
+    if (telemetry::Tracer* tracer = recorder_.tracer()) tracer->onDone(send->mark);
+  }
+  unsafe_.clear();
+}
+
+[[gnu::flatten]] void SendComm::progress() {
+  if (!unsafe_.empty()) finishEagerSends();
+  poll(routes_, [this] { scheduler_.complete(completions_); });
+  scheduler_.advance();
+}
+
+void SendComm::release(Request& request, int* sizes) {
+  auto& send = static_cast<Send&>(request);
+  if (sizes != nullptr) *sizes = static_cast<int>(send.size);
+  sends_.giveBack(send);
+}
+
+void SendComm::onTick(bool /*unpolled*/, Time now) {
+  eagerWritten_ = primary_.eagerHasReached(EagerStage::kWritten);
+  scheduler_.tick(now);
+}
+
+bool SendComm::uses(const Memory& memory) const {
+  return std::ranges::any_of(sends_.all(), [&](const Send& send) { return send.memory == &memory; });
+}
+
+// A CTS that a closing socket has not read resets it, and that discards what the kernel still holds.
+bool SendComm::mayClose(Time /*now*/) {
+  receiveCts();
+  return primary_.eagerHasReached(EagerStage::kReceived);
+}
+
+void SendComm::halt() {
+  routes_.halt();
+  scheduler_.abandon();
+}
+
+telemetry::Wait SendComm::awaited() const {
+  return hasEagerOut() ? telemetry::Wait::kAcknowledgement : scheduler_.awaited();
+}
+
+void SendComm::describe(telemetry::ConnectionRecord& record) const {
+  const auto routes = std::span(record.routes).first(record.routeCount);
+  scheduler_.describe(routes);
+  record.bytes = eagerBytes_;
+  for (const telemetry::RouteRecord& route : routes) record.bytes += route.bytes;
+}
+
+}  // namespace braid

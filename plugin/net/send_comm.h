@@ -1,0 +1,56 @@
+#pragma once
+
+#include "net/comm.h"
+
+namespace braid {
+
+// The sending end. It matches each message to the oldest CTS with its tag, and hands it to the Scheduler. A small one
+// may leave without that, where the transport has eager messages.
+class SendComm final : public Comm {
+ public:
+  SendComm(const std::shared_ptr<Connection>& connection, const Settings& settings, const Clock& clock, Log& log,
+           telemetry::Publisher& publisher);
+
+  // Null means "later": there is no CTS for it yet.
+  Request* send(std::span<const std::byte> message, int tag, const Memory* memory, void* profilerParent = nullptr);
+
+ private:
+  [[gnu::noinline, gnu::flatten]] Request* sendWatched(std::span<const std::byte> message, int tag,
+                                                       const Memory* memory, void* profilerParent);
+  Request* tryToSend(std::span<const std::byte> message, int tag, const Memory* memory);
+  Request* match(std::span<const std::byte> message, int tag, const Memory* memory);
+  [[gnu::noinline]] Request* sendEager(std::span<const std::byte> message, int tag, Sequence buffer);
+  [[gnu::noinline]] void finishEagerSends();
+  void receiveCts();
+  void markMatched(Sequence buffer);
+
+  RouteManager& manager() override { return manager_; }
+  [[gnu::noinline]] void progress() override;
+  void onTick(bool unpolled, Time now) override;
+  bool busy() const override { return scheduler_.busy() || hasEagerOut(); }
+  bool hasEagerOut() const { return !eagerWritten_ || !unsafe_.empty(); }
+  bool uses(const Memory& memory) const override;
+  void release(Request& request, int* sizes) override;
+  bool mayClose(Time now) override;
+  void halt() override;
+  telemetry::Wait awaited() const override;
+  void describe(telemetry::ConnectionRecord& record) const override;
+
+  RequestPool<Send, kMaxMessages> sends_{*this};
+  RouteTable routes_;
+  Transport& primary_;  // it takes the eager messages, for all routes
+  Scheduler scheduler_;
+  SendRouteManager manager_;
+
+  Sequence oldestCts_ = 0;  // that no message has matched
+  Sequence nextCts_ = 0;
+  std::array<bool, kMaxMessages> matched_{};
+  CtsTable cts_;
+
+  std::vector<int> tagsAhead_;  // of eager messages whose CTS is still to come
+  std::vector<Send*> unsafe_;   // eager ones that the peer may not get if this end closes now
+  bool eagerWritten_ = true;
+  uint64_t eagerBytes_ = 0;
+};
+
+}  // namespace braid

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "common/settings.h"
+#include "common/topology/rail.h"
+#include "net/telemetry/counters.h"
+#include "net/telemetry/trace_file.h"
+
+namespace braid::telemetry {
+
+// What all of a process's senders have done since they started.
+struct Totals {
+  std::atomic<uint64_t> quiesced{0};
+  std::atomic<uint64_t> failovers{0};  // the routes that were quiesced for a fault
+  std::atomic<uint64_t> replays{0};
+  std::atomic<uint64_t> lanesAdded{0};
+  std::atomic<uint64_t> lanesReplaced{0};
+};
+
+// Owns the process's counters and trace, and keeps the process and its rails up to date in the counters.
+class Publisher {
+ public:
+  // Nothing is published without this call. What cannot be opened is left out with a warning, since no job should fail
+  // for it.
+  void open(const Settings& settings, const Identity& self, std::span<const Rail> rails,
+            std::span<const RailStatus> statuses, Time now, Log& log);
+
+  // The background thread calls these.
+  void tick(Time now) {
+    if (counters_ && counters_->hasNews() && now >= dueAt_) publish(now);
+  }
+  void publish(Time now);
+
+  // Either may be null.
+  Counters* counters() const { return counters_.get(); }
+  TraceFile* trace() const { return trace_.get(); }
+
+  Totals totals;
+
+ private:
+  std::span<const RailStatus> statuses_;
+  std::vector<RailRecord> rails_;
+  std::unique_ptr<Counters> counters_;
+  std::unique_ptr<TraceFile> trace_;
+  Time dueAt_{};
+};
+
+}  // namespace braid::telemetry

@@ -1,0 +1,61 @@
+#include "net/transport/tcp/tcp_info.h"
+
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+
+namespace braid::tcp {
+namespace {
+
+constexpr int kRoundTripsToReport = 3;
+// A reset leaves a stream in this state, and discards what was not acknowledged.
+constexpr uint8_t kStateClosed = 7;
+
+bool raise(int64_t& most, int64_t value) { return value > std::exchange(most, std::max(most, value)); }
+
+}  // namespace
+
+AckProgress::OfLane progressOf(const Descriptor& socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return {};
+  const bool knowsWindow = size > offsetof(tcp_info, tcpi_snd_wnd);  // from Linux 5.4
+  const bool windowIsShut = info.tcpi_unacked == 0 ? !knowsWindow || info.tcpi_snd_wnd < info.tcpi_snd_mss
+                                                   : knowsWindow && info.tcpi_snd_wnd == 0;
+  const bool holdsBytes = info.tcpi_unacked != 0 || info.tcpi_notsent_bytes != 0;
+  return {.acknowledged = static_cast<uint32_t>(info.tcpi_bytes_acked) + info.tcpi_delivered,
+          .waiting = info.tcpi_state == kStateClosed || (holdsBytes && (!windowIsShut || info.tcpi_probes > 1))};
+}
+
+bool LossDetector::sawLoss(const Descriptor& socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
+      size < offsetof(tcp_info, tcpi_reord_seen))
+    return false;
+
+  // With nothing in flight to clock it, what the interface's queue refused would wait 200 ms. This option retries now.
+  if (info.tcpi_unacked == 0 && info.tcpi_notsent_bytes != 0) {
+    const int on = 1;
+    ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  }
+
+  // Reordering and late acknowledgements also make TCP send again. The peer reports those as duplicates, in time.
+  const Time now = std::chrono::steady_clock::now();
+  bool lost = false;
+  if (now >= resentAt_ + kRoundTripsToReport * std::chrono::microseconds(info.tcpi_rtt)) {
+    lost = raise(lost_, std::exchange(resent_, info.tcpi_total_retrans) - info.tcpi_dsack_dups);
+    resentAt_ = now;
+  }
+
+  // What the interface's queue refused counts as sent, and is then sent once more as if it were new.
+  const int64_t inFlight = int64_t{info.tcpi_unacked} * info.tcpi_snd_mss;
+  const auto unaccounted = static_cast<int64_t>(info.tcpi_bytes_sent - info.tcpi_bytes_retrans - info.tcpi_bytes_acked);
+  return raise(refused_, unaccounted - inFlight) || lost;
+}
+
+}  // namespace braid::tcp

@@ -1,0 +1,29 @@
+// What the kernel's counters say of a stream. This is apart from the other socket calls, because only the kernel's
+// header has these fields, and it clashes with glibc's.
+#pragma once
+
+#include <cstdint>
+
+#include "common/clock.h"
+#include "common/descriptor.h"
+#include "net/transport/transport.h"
+
+namespace braid::tcp {
+
+// A peer that does not read closes its window, which does not count as waiting for the network.
+AckProgress::OfLane progressOf(const Descriptor& socket);
+
+// Finds out from a sending socket's counters whether a queue has overflowed: a switch's, or this host's own.
+class LossDetector {
+ public:
+  // Since the last call. Always false before Linux 4.19. It also restarts a stream that the loss has stalled.
+  bool sawLoss(const Descriptor& socket);
+
+ private:
+  int64_t resent_ = 0;
+  Time resentAt_{};
+  int64_t lost_ = 0;
+  int64_t refused_ = 0;
+};
+
+}  // namespace braid::tcp

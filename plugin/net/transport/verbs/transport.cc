@@ -1,0 +1,346 @@
+#include "net/transport/verbs/transport.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+
+namespace braid::verbs {
+namespace {
+
+// One control write in so many asks for a completion, to free the send queue.
+constexpr uint32_t kControlSignalPeriod = VerbsLane::kControlWrites / 2;
+
+// Sets all that a driver reads of a write. Clearing the other three quarters of a request would cost more than that.
+void prepareWrite(ibv_send_wr& request, ibv_sge* source, uint64_t target, uint32_t key) {
+  request.wr_id = 0;
+  request.next = nullptr;
+  request.sg_list = source;
+  request.num_sge = source != nullptr ? 1 : 0;
+  request.opcode = IBV_WR_RDMA_WRITE;
+  request.send_flags = 0;
+  request.imm_data = 0;
+  request.wr.rdma.remote_addr = target;
+  request.wr.rdma.rkey = key;
+}
+
+void addImmediate(ibv_send_wr& write, Immediate immediate) {
+  write.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+  write.imm_data = immediate.encode();
+}
+
+uint32_t adaptiveThreshold(const Port& port, const NcclSettings& nccl) {
+  const bool adaptive = nccl.adaptiveRouting < 0 ? port.rail.link == Link::kInfiniBand : nccl.adaptiveRouting != 0;
+  return adaptive ? static_cast<uint32_t>(nccl.adaptiveThreshold) : UINT32_MAX;
+}
+
+}  // namespace
+
+VerbsTransport::VerbsTransport(uint32_t route, const Port& port, std::string label, uint32_t batch,
+                               const NcclSettings& nccl, const PostedBuffers* posted, EventQueue& events,
+                               EventLoop& loop)
+    : Transport(route, {.sliceCost = std::chrono::microseconds(1),
+                        .batch = batch,
+                        .lanesShareWire = true,
+                        .acksWholePosts = true,
+                        .needsLink = true}),
+      nic_(*port.nic),
+      label_(std::move(label)),
+      adaptiveAbove_(adaptiveThreshold(port, nccl)),
+      buffers_(posted),
+      events_(events),
+      loop_(loop) {}
+
+// Sending.
+
+bool VerbsTransport::hasRoom() const {
+  for (const CompletionQueue* queue : queues_) {
+    if (!queue->hasRoom()) return false;
+  }
+  return true;
+}
+
+// The slices become one post list, with one doorbell and one completion.
+[[gnu::flatten]] void VerbsTransport::post(uint32_t index, std::span<const Slice> slices) {
+  std::array<ibv_send_wr, kMaxBatch * VerbsLane::kRequestsPerSlice> list;
+  std::array<ibv_sge, kMaxBatch> sources;
+  ibv_send_wr* end = list.data();
+  ibv_sge* source = sources.data();
+  const auto append = [&](ibv_sge* from, uint64_t target, uint32_t key) -> ibv_send_wr& {
+    prepareWrite(*end, from, target, key);
+    end->next = end + 1;
+    return *end++;
+  };
+  for (const Slice& slice : slices) {
+    const Message& message = *slice.message;
+    // The position goes first, so that a slice either counts whole at the receiver or not at all.
+    if (Immediate::needsPosition(slice)) addImmediate(append(nullptr, 0, 0), Immediate::ofPosition(slice));
+    // A NIC knows a bounce buffer by the GPU's addresses.
+    *source = {reinterpret_cast<uintptr_t>(message.data) + slice.offset, slice.length,
+               message.memory->localKeys[route_]};
+    if (slice.length != 0) append(source++, message.cts.address + slice.offset, message.cts.keys[route_]);
+    // Switches spread the packets of a plain write over many paths, but not those of a write with an immediate.
+    if (slice.length == 0 || slice.length > adaptiveAbove_) append(nullptr, 0, 0);
+    addImmediate(end[-1], Immediate::ofSlice(slice));
+  }
+  end[-1].next = nullptr;
+  inFlight_ += slices.size();
+  // Every request reserves a completion, since a failing queue pair completes the unsignalled ones too.
+  submit(*lanes_[index], list.front(), end[-1],
+         {static_cast<uint16_t>(end - list.data()), static_cast<uint16_t>(slices.size())});
+}
+
+// A request that the NIC refuses is as good as lost: the route is quiesced, and it goes again on another.
+void VerbsTransport::submit(VerbsLane& lane, ibv_send_wr& first, ibv_send_wr& last, WrCookie cookie) {
+  lane.unsignalledTail = cookie.reserved == 0;
+  if (cookie.reserved != 0) {
+    last.wr_id = std::bit_cast<uint64_t>(cookie);
+    last.send_flags |= IBV_SEND_SIGNALED;
+    lane.queuePair.completions->reserveSends(lane.queuePair.inbox, cookie.reserved);
+  }
+  ibv_send_wr* bad = nullptr;
+  if (const int code = lane.postFailed ? 0 : ibv_post_send(lane.queuePair.get(), &first, &bad)) [[unlikely]] {
+    lane.postFailed = true;
+    fail(text("cannot post a send on {}: {}", nic_.name(), describeErrno(code)));
+  }
+}
+
+bool VerbsTransport::submitControl(ibv_send_wr& write) {
+  VerbsLane& lane = *lanes_[0];
+  if (lane.controlOut == VerbsLane::kControlWrites) return false;
+  ++lane.controlOut;
+  const bool signalled = ++lane.controlSent % kControlSignalPeriod == 0;
+  submit(lane, write, write, signalled ? WrCookie{.reserved = 1, .controlSignals = 1} : WrCookie{});
+  return true;
+}
+
+bool VerbsTransport::sendImmediate(Immediate immediate) {
+  ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .imm_data = immediate.encode()};
+  return submitControl(write);
+}
+
+// A ping goes on every lane that is waiting. It also goes on one idle lane, to test the route with no queue ahead.
+bool VerbsTransport::sendControl(ControlMessage message) {
+  if (message.kind != ControlMessage::kPing) return sendImmediate(Immediate::ofControl(message));
+  bool hasIdle = false;
+  for (const auto& lane : std::span(lanes_).first(kMaxLanesPerRoute)) {
+    if (lane && (lane->queuePair.inbox.reserved != 0 || lane->unsignalledTail || !std::exchange(hasIdle, true)))
+      ping(*lane);
+  }
+  return true;
+}
+
+// An empty write that gets through behind a lost packet also has that packet sent again at once.
+void VerbsTransport::ping(VerbsLane& lane) {
+  if (lane.pingsOut == VerbsLane::kPings || !lane.queuePair.completions->hasRoom()) return;
+  ++lane.pingsOut;
+  ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE};
+  submit(lane, write, write, {.reserved = 1, .pings = 1});
+}
+
+Credit VerbsTransport::sendCredit(Credit credit) {
+  credit = std::min(credit, kMaxCredit);
+  if (!sendImmediate(Immediate::ofCredit(credit))) return 0;
+  if (isSender()) ungranted_ += credit;
+  return credit;
+}
+
+// A completion does not prove that a write has reached GPU memory. A read through the same NIC does, because PCIe
+// keeps it behind earlier writes.
+bool VerbsTransport::flush(const std::byte* data, const Memory& memory) {
+  if (!unflushed_ || !lanes_[kFlushLane] || !has(memory.keyed, route_)) return false;
+  unflushed_ = false;
+  ibv_sge sink = nic_.scratchPiece(1);
+  ibv_send_wr read{.sg_list = &sink, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
+  read.wr.rdma = {reinterpret_cast<uintptr_t>(data), memory.remoteKeys[route_]};
+  submit(*lanes_[kFlushLane], read, read, {.reserved = 1});
+  return true;
+}
+
+// CTS messages.
+
+// This takes one write, or two where the ring wraps.
+[[gnu::flatten]] Sequence VerbsTransport::sendCts(Sequence first, bool /*urgent*/) {
+  VerbsLane& lane = *lanes_[0];
+  const Sequence end = buffers_->next;
+  if (end - first > kMaxMessages) first = end - kMaxMessages;
+  while (first != end) {
+    const uint32_t slot = first % kMaxMessages;
+    const uint32_t count = std::min<Sequence>(end - first, kMaxMessages - slot);
+    CtsEntry* const entries = &(*lane.ring)[slot];
+    for (uint32_t i = 0; i < count; ++i) entries[i].store(first + i, buffers_->ctsFor(first + i));
+    ibv_sge source{reinterpret_cast<uintptr_t>(entries), static_cast<uint32_t>(count * sizeof(CtsEntry)),
+                   lane.ringRegion->lkey};
+    ibv_send_wr write;
+    prepareWrite(write, &source, lane.peerRing.address + slot * sizeof(CtsEntry), lane.peerRing.key);
+    if (!submitControl(write)) break;
+    first += count;
+  }
+  return first;
+}
+
+[[gnu::flatten]] Sequence VerbsTransport::receiveCts(Sequence next, Sequence limit, CtsTable& table) {
+  CtsRing& ring = *lanes_[0]->ring;
+  while (next != limit && ring[next % kMaxMessages].load(next, table[next % kMaxMessages])) ++next;
+  return next;
+}
+
+void VerbsTransport::updateCts(Sequence buffer, Cts& cts) {
+  Cts newer;
+  if ((*lanes_[0]->ring)[buffer % kMaxMessages].load(buffer, newer) && (newer.keyed & ~cts.keyed) != 0) cts = newer;
+}
+
+// Polling.
+
+// A sender that awaits nothing leaves the queues to other connections and to the tick, which sort for it too.
+[[gnu::flatten]] void VerbsTransport::poll(Completions& completions) {
+  if (!isSender() || inFlight_ != 0 || ungranted_ != 0) {
+    auto queue = queues_.begin();
+    do {
+      (*queue)->poll();
+    } while (++queue != queues_.end());
+  }
+  if (readyLanes_.load(std::memory_order_relaxed) != 0) takeReady(completions);
+}
+
+[[gnu::flatten]] void VerbsTransport::takeReady(Completions& completions) {
+  forEachBit(readyLanes_.exchange(0, std::memory_order_acquire), [&](uint32_t index) {
+    if (lanes_[index]) take(index, completions);
+  });
+}
+
+void VerbsTransport::take(uint32_t index, Completions& completions) {
+  QueuePair& queuePair = lanes_[index]->queuePair;
+  queuePair.completions->collect(queuePair.inbox, taken_);
+  for (const ibv_wc& completion : taken_) {
+    if (completion.status != IBV_WC_SUCCESS) {
+      if (!queuePair.isStopped()) onError(completion);
+    } else if (completion.wr_id == CompletionQueue::kReceive) {
+      onImmediate(index, completion, completions);
+    } else {
+      onSent(index, completion, completions);
+    }
+  }
+}
+
+void VerbsTransport::onSent(uint8_t index, const ibv_wc& sent, Completions& completions) {
+  VerbsLane& lane = *lanes_[index];
+  const auto cookie = std::bit_cast<WrCookie>(sent.wr_id);
+  lane.queuePair.completions->releaseSends(lane.queuePair.inbox, cookie.reserved);
+  ++lane.acknowledged;
+  lane.controlOut -= cookie.controlSignals * kControlSignalPeriod;
+  lane.pingsOut -= cookie.pings;
+  inFlight_ -= cookie.slices;
+  if (cookie.slices != 0) {
+    completions.push_back({.kind = Completion::kDelivered, .route = route_, .lane = index, .count = cookie.slices});
+  } else if (index == kFlushLane) {
+    completions.push_back({Completion::kFlushed, route_});
+  }
+}
+
+void VerbsTransport::onImmediate(uint8_t index, const ibv_wc& received, Completions& completions) {
+  const Immediate immediate = Immediate::decode(received.imm_data);
+  if (received.opcode != IBV_WC_RECV_RDMA_WITH_IMM || index == kFlushLane ||
+      (isSender() && immediate.kind != Immediate::kControl)) {
+    throw Error(Fault::kRemote, "the peer sent something that has no place on this lane");
+  }
+  std::optional<Immediate>& position = lanes_[index]->position;
+  if (immediate.kind == Immediate::kPosition) {
+    position = immediate;
+  } else if (immediate.kind != Immediate::kControl) {
+    const bool whole = immediate.kind == Immediate::kWhole;
+    completions.push_back({.kind = Completion::kArrived,
+                           .route = route_,
+                           .last = whole || (position && position->flag()),
+                           .scheduled = (immediate.body & Immediate::kScheduled) != 0,
+                           .backlogged = immediate.flag(),
+                           .count = immediate.length(),
+                           .buffer = immediate.slot(),
+                           .offset = whole      ? 0
+                                     : position ? position->offset()
+                                                : Completion::kUnknownOffset});
+    position.reset();
+    ++arrivals_[index];
+    unflushed_ = true;
+  } else if (immediate.flag()) {
+    events_.push(ControlArrived{ControlMessage::decode(immediate.body), route_});
+  } else {
+    if (isSender()) {
+      if (immediate.body > ungranted_) throw Error(Fault::kRemote, "the peer granted credit that was not asked for");
+      ungranted_ -= immediate.body;
+    }
+    completions.push_back({.kind = Completion::kCredit, .route = route_, .count = immediate.body});
+  }
+}
+
+// Failures, and the coming and going of lanes.
+
+void VerbsTransport::onError(const ibv_wc& failed) {
+  // These fail for what the request asked, so no other lane would do better.
+  constexpr std::array kFatal{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_LOC_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR,
+                              IBV_WC_REM_ACCESS_ERR};
+  if (std::ranges::count(kFatal, failed.status) != 0)
+    throw Error(Fault::kRemote, "route {} failed: {}", label_, nic_.describe(failed));
+  if (!failed_) fail(nic_.describe(failed));  // the flushed requests that follow are not worth describing
+}
+
+// One lane that fails takes its whole route, so the first lane stands for all.
+void VerbsTransport::fail(std::string why) {
+  if (!std::exchange(failed_, true)) events_.push(LaneFailed{{route_, 0, generation_}, std::move(why)});
+}
+
+// Control writes bring no completion as a rule, so this pings behind them.
+AckProgress VerbsTransport::progress() {
+  if (nic_.failed() || std::ranges::any_of(queues_, &CompletionQueue::broken))
+    fail(text("{} has failed; see the kernel's log", nic_.name()));
+  AckProgress progress;
+  for (uint32_t index = 0; index < lanes_.size(); ++index) {
+    VerbsLane* const lane = lanes_[index].get();
+    if (lane == nullptr) continue;
+    if (lane->unsignalledTail) ping(*lane);
+    progress.lanes[index] = {lane->acknowledged, lane->queuePair.inbox.reserved != 0};
+    if (index != kFlushLane) progress.fromPeer += lane->acknowledged;
+  }
+  return progress;
+}
+
+void VerbsTransport::attach(const LaneId& id, std::unique_ptr<Lane> lane, Completions& completions) {
+  stopLane(id.lane, completions);
+  lanes_[id.lane].reset(static_cast<VerbsLane*>(lane.release()));
+  if (id.lane == 0) {
+    lanes_[kFlushLane] = std::move(lanes_[0]->loopback);
+    generation_ = id.generation;
+    failed_ = false;
+    inFlight_ = ungranted_ = 0;
+  }
+  queues_.clear();
+  for (uint32_t index = 0; index < lanes_.size(); ++index) {
+    if (!lanes_[index]) continue;
+    QueuePair& queuePair = lanes_[index]->queuePair;
+    queuePair.completions->notify(queuePair.inbox, {&readyLanes_, bit(index), &events_});
+    if (std::ranges::count(queues_, queuePair.completions.get()) == 0) queues_.push_back(queuePair.completions.get());
+  }
+}
+
+void VerbsTransport::stopLane(uint32_t index, Completions& completions) {
+  if (!lanes_[index]) return;
+  lanes_[index]->queuePair.stop();
+  take(index, completions);
+}
+
+void VerbsTransport::quiesce(Completions& completions) {
+  VerbsLanes stopped;
+  for (uint32_t index = 0; index < lanes_.size(); ++index) {
+    stopLane(index, completions);
+    if (lanes_[index]) stopped.push_back(std::move(lanes_[index]));
+  }
+  queues_.clear();
+  discard(std::move(stopped), loop_);
+}
+
+// Once a queue pair is destroyed, the NIC moves nothing more for it.
+void VerbsTransport::halt() {
+  queues_.clear();
+  for (auto& lane : lanes_) lane.reset();
+}
+
+}  // namespace braid::verbs

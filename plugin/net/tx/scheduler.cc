@@ -1,0 +1,285 @@
+#include "net/tx/scheduler.h"
+
+#include <algorithm>
+
+namespace braid {
+namespace {
+
+// A route that is this much faster than the primary one is used without regard to its cost.
+constexpr double kClearlyFaster = 1.3;
+// The cost of every other route, while a connection spreads over the whole host.
+constexpr double kSpreadingCost = 2.7;
+constexpr double kSoleRailsLeastShare = 0.5;  // of the fastest route's rate
+// What waits in a TxQueue cannot change its route if that one slows down.
+constexpr uint64_t kMaxWaitingBytes = 64 << 10;
+// With less than this waiting, a route lags for want of work.
+constexpr uint64_t kBackloggedBytes = 128 << 10;
+
+RouteMask preferring(RouteMask routes, RouteMask better) { return (routes & better) != 0 ? routes & better : routes; }
+
+// The routes that may touch the message's memory at both ends.
+RouteMask reachOf(const Send& send) {
+  return (send.memory->keyed.load(std::memory_order_acquire) & send.cts.keyed) | send.memory->keyless;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(RouteTable& routes, Connection& connection, bool maySplit, const Clock& clock, Stager& stager,
+                     telemetry::Tracer* tracer)
+    : routes_(routes),
+      events_(connection.events),
+      maxSliceBytes_(routes[0].transport->traits.maxSliceBytes),
+      rules_{maySplit, toSeconds(routes[0].transport->traits.sliceCost)},
+      clock_(clock),
+      stager_(stager),
+      primaryRail_(routes[0].shared->rate.rail()),
+      farOrSpare_(routes.withRole(RouteRole::kFarRelief) | routes.withRole(RouteRole::kSpare)),
+      reserve_(farOrSpare_ | routes.withRole(RouteRole::kRelief)) {
+  queues_.reserve(routes.size());
+  for (uint32_t route = 0; route < routes.size(); ++route)
+    queues_.emplace_back(route, routes[route], connection, unfinished_, tracer);
+}
+
+void Scheduler::add(Send& send) {
+  ++unfinished_;
+  send.routes = reachOf(send) & ~routes_.fallback() & ~send.memory->bounced;
+  Slice whole{&send, 0, send.size};
+  const Time now = clock_.now();
+  // A small message may overtake those that wait for room, but nothing overtakes a replay.
+  const bool isNext = replay_.empty() && (uncut_.empty() || send.size <= kMaxUnscheduledBytes);
+  if (!isNext || !cut(whole, now)) uncut_.push(whole);
+  if (hasBacklog()) resume(now);
+}
+
+[[gnu::flatten]] void Scheduler::complete(Completions& completions) {
+  const Time now = clock_.now();
+  for (const Completion& completion : completions) {
+    TxQueue& queue = queues_[completion.route];
+    if (completion.kind == Completion::kDelivered) queue.onDelivered(completion.lane, completion.count, now);
+    if (completion.kind == Completion::kCredit) queue.onGrant(completion.count, now);
+  }
+  completions.clear();
+}
+
+void Scheduler::resume(Time now) {
+  demand.unroutable = false;
+  while (!replay_.empty() && cut(replay_.front(), now)) replay_.pop_front();
+  while (replay_.empty() && !uncut_.empty() && cut(uncut_.front(), now)) uncut_.pop();
+  forEachBit(waiting_, [&](uint32_t route) {
+    queues_[route].advance(now);
+    if (!queues_[route].waits()) waiting_ &= ~bit(route);
+  });
+}
+
+void Scheduler::tick(Time now) {
+  demand.relief = 0;
+  forEachBit(routes_.active(), [&](uint32_t route) {
+    if (const auto level = queues_[route].checkLoss(now))
+      routes_[route].transport->sendControl({ControlMessage::kLoss, route, 0, *level});
+  });
+}
+
+// A long message is planned a slice at a time, as room appears, so that its end goes by what its start has shown.
+// Returns true once nothing is left of it.
+bool Scheduler::cut(Slice& rest, Time now) {
+  Send& send = static_cast<Send&>(*rest.message);
+  do {
+    const uint32_t bytes = std::min(rest.length, maxSliceBytes_);
+    RouteMask routes = send.routes & routes_.active();
+    if (routes == 0 && (routes = findAlternateRoutes(send)) == 0) return false;
+    routes = byRole(send, routes, bytes, now);
+    const std::optional<uint32_t> tail = !std::has_single_bit(routes) && isMeasured(bytes)
+                                             ? giveStripes(routes, rest, bytes, now)
+                                             : giveWhole(std::countr_zero(routes), rest, bytes, now);
+    if (!tail) return false;
+    if (!rules_.maySplit) send.routes = bit(*tail) & ~routes_.fallback();
+  } while (rest.length != 0);
+  return true;
+}
+
+// Which routes are candidates.
+
+// None of the message's usual routes is active. Both ends may have got keys for another since its CTS was read.
+// Failing that, a bounce buffer on a far NIC beats the fallback.
+RouteMask Scheduler::findAlternateRoutes(Send& send) {
+  if (routes_.active() == 0 || (send.download != 0 && !stager_.finished(send.download))) return 0;
+  for (Transport* transport : routes_.openTransports()) transport->updateCts(send.buffer, send.cts);
+  const RouteMask bounced = send.memory->bounced;
+  const RouteMask routes = preferring(preferring(reachOf(send) & routes_.active(), ~routes_.fallback()), ~bounced);
+  demand.unroutable |= routes == 0;
+  demand.usedFallback |= (routes & routes_.fallback()) != 0;
+  if ((routes & bounced) != 0 && send.download == 0) {
+    send.routes = 0;  // so that it cannot finish by another way while the copy reads it
+    send.download = stager_.download(*send.memory, {send.data, send.size});
+    return 0;
+  }
+  send.routes = routes & ~routes_.fallback();
+  return routes;
+}
+
+// NCCL has shared the NICs out among the GPUs, so a connection keeps to its own while that delivers what it should.
+RouteMask Scheduler::byRole(const Send& send, RouteMask routes, uint32_t bytes, Time now) {
+  if (const RailLoad* sole = primaryRail_.soleRail(); sole != nullptr && isMeasured(bytes)) {
+    if (const RouteMask alone = onSoleRail(*sole, routes & ~(farOrSpare_ | routes_.fallback()))) return alone;
+  }
+  if (reserve_ == 0) return routes;
+  if (isMeasured(bytes) && primaryLags(send, now)) return preferring(routes, ~routes_.withRole(RouteRole::kSpare));
+  if ((routes_.withRole(RouteRole::kPrimary) & ~routes_.active()) == 0) return preferring(routes, ~reserve_);
+  askFor(routes_.withRole(RouteRole::kRelief));
+  return preferring(routes, ~farOrSpare_);
+}
+
+// The sole rail is the best over all peers, and may still crawl towards this one. Fixed shares stay as they are.
+RouteMask Scheduler::onSoleRail(const RailLoad& sole, RouteMask routes) const {
+  RouteMask alone = 0;
+  double rateAlone = 0;
+  double bestRate = 0;
+  forEachBit(routes, [&](uint32_t route) {
+    const RateEstimator& estimator = routes_[route].shared->rate;
+    const double rate = estimator.rate();
+    bestRate = std::max(bestRate, rate);
+    if (&estimator.rail() != &sole || routes_[route].fixedRate) return;
+    alone |= bit(route);
+    rateAlone += rate;
+  });
+  return rateAlone >= kSoleRailsLeastShare * bestRate ? alone : 0;
+}
+
+bool Scheduler::primaryLags(const Send& send, Time now) {
+  bool lagging = false;
+  forEachBit(routes_.withRole(RouteRole::kPrimary) & routes_.active(), [&](uint32_t route) {
+    if (!routes_[route].shared->rate.lags(now)) return;
+    lagging = true;
+    if (queues_[route].measuredBytes() < kBackloggedBytes) return;
+    askFor(routes_.withRole(RouteRole::kRelief) | (send.memory->onGpu ? 0 : routes_.withRole(RouteRole::kFarRelief)));
+  });
+  return lagging;
+}
+
+void Scheduler::askFor(RouteMask routes) {
+  if ((routes & ~routes_.active() & ~demand.relief) == 0) return;
+  demand.relief |= routes;
+  events_.raise();
+}
+
+// Sharing bytes among the candidates. The next two return the route that takes the end of the bytes, unless it is full.
+
+std::optional<uint32_t> Scheduler::giveWhole(uint32_t route, Slice& rest, uint32_t bytes, Time now) {
+  if (!queues_[route].hasRoom()) return std::nullopt;
+  give(route, rest.takeFront(bytes), now);
+  return route;
+}
+
+std::optional<uint32_t> Scheduler::giveStripes(RouteMask routes, Slice& rest, uint32_t bytes, Time now) {
+  std::array<RouteForecast, kMaxRoutes> forecasts;
+  forEachBit(routes, [&](uint32_t route) { forecasts[route] = forecast(route, now); });
+  favourPrimary(forecasts, routes);
+  Stripes stripes;
+  if (!stripe(bytes, std::span(forecasts).first(queues_.size()), rules_, stripes)) return std::nullopt;
+  forEachBit(routes & ~bit(stripes.tail), [&](uint32_t route) {
+    if (stripes.bytes[route] != 0) give(route, rest.takeFront(stripes.bytes[route]), now);
+  });
+  give(stripes.tail, rest.takeFront(stripes.bytes[stripes.tail]), now);
+  return stripes.tail;
+}
+
+void Scheduler::give(uint32_t route, const Slice& slice, Time now) {
+  if (routes_[route].fixedRate) chargeFixedRate(route, slice.length);
+  queues_[route].add(slice, now);
+  if (queues_[route].waits()) waiting_ |= bit(route);
+}
+
+RouteForecast Scheduler::forecast(uint32_t route, Time now) const {
+  const TxQueue& queue = queues_[route];
+  if (const auto fixedRate = routes_[route].fixedRate) return {*fixedRate, virtualWaits_[route], !queue.hasRoom()};
+  RouteForecast forecast = routes_[route].shared->rate.forecast(now);
+  // Only our own slices can hold us up: another connection may be waiting for a peer that waits for this one.
+  forecast.full =
+      !queue.hasRoom() || queue.waitingBytes() >= kMaxWaitingBytes || (forecast.full && queue.measuredBytes() != 0);
+  return forecast;
+}
+
+// A connection keeps to its primary route while that delivers about as well as the others. On a slower one that would
+// only make it lag behind its siblings, and NCCL waits for the last of them. But a connection that spreads over the
+// whole host finds every rail full of its own GPU's traffic, so it spares them all alike.
+void Scheduler::favourPrimary(std::span<RouteForecast> forecasts, RouteMask routes) const {
+  const bool spreads = (routes & routes_.withRole(RouteRole::kFarRelief)) != 0;
+  forEachBit(routes & ~bit(0), [&](uint32_t index) {
+    const Route& route = routes_[index];
+    if (route.fixedRate || (!spreads && forecasts[index].rate > kClearlyFaster * forecasts.front().rate)) return;
+    const double cost = spreads && route.role != RouteRole::kPrimary ? kSpreadingCost : route.cost;
+    forecasts[index].rate /= cost;
+    forecasts[index].wait *= cost;
+  });
+}
+
+// Only the differences between the waits matter.
+void Scheduler::chargeFixedRate(uint32_t charged, uint32_t bytes) {
+  const RouteMask routes = routes_.active() & ~routes_.withRole(RouteRole::kSpare) & ~routes_.fallback();
+  if (!has(routes, charged)) return;
+  virtualWaits_[charged] += bytes / *routes_[charged].fixedRate;
+  double least = std::numeric_limits<double>::infinity();
+  forEachBit(routes, [&](uint32_t route) { least = std::min(least, virtualWaits_[route]); });
+  forEachBit(routes, [&](uint32_t route) { virtualWaits_[route] -= least; });
+}
+
+// Routes that fail and return.
+
+void Scheduler::stop(uint32_t route) {
+  waiting_ &= ~bit(route);
+  queues_[route].stop(replay_);
+  onActiveRoutesChanged();
+}
+
+uint32_t Scheduler::reconcile(uint32_t route, uint32_t lane, uint32_t arrived) {
+  if (has(routes_.active(), route)) return 0;  // nothing was in doubt, and what is posted now is newer
+  const size_t before = replay_.size();
+  queues_[route].reconcile(lane, arrived, replay_);
+  return replay_.size() - before;
+}
+
+void Scheduler::acknowledgeFilled(Sequence before) {
+  for (uint32_t route = 0; route < queues_.size(); ++route) {
+    if (!has(routes_.active(), route)) queues_[route].acknowledgeFilled(before);
+  }
+}
+
+void Scheduler::onActiveRoutesChanged() {
+  virtualWaits_ = {};
+  const RouteMask regular = routes_.main() & ~reserve_;
+  forEachBit(routes_.main(), [&](uint32_t route) { queues_[route].setDegraded((regular & ~routes_.active()) != 0); });
+}
+
+void Scheduler::abandon() {
+  for (TxQueue& queue : queues_) queue.abandon();
+}
+
+// Credit that does not come is a symptom while anything is unacknowledged.
+telemetry::Wait Scheduler::awaited() const {
+  if (!busy()) return telemetry::Wait::kNothing;
+  if (std::ranges::any_of(queues_, &TxQueue::hasInFlight)) return telemetry::Wait::kAcknowledgement;
+  return waiting_ != 0 ? telemetry::Wait::kCredit : telemetry::Wait::kGpu;
+}
+
+void Scheduler::describe(std::span<telemetry::RouteRecord> records) const {
+  double sum = 0;
+  std::array<double, kMaxRoutes> weights{};
+  for (uint32_t index = 0; index < records.size(); ++index) {
+    const TxQueue& queue = queues_[index];
+    const Route& route = routes_[index];
+    telemetry::RouteRecord& record = records[index];
+    const bool active = route.state() == RouteState::kActive;
+    const bool carried = std::exchange(record.bytes, queue.deliveredBytes()) != queue.deliveredBytes();
+    const bool inUse = carried || queue.hasInFlight() || route.role <= RouteRole::kSecondary;
+    const double rate = route.shared->rate.rate();
+    record.rate = static_cast<uint64_t>(rate);
+    record.lanes = active ? queue.activeLanes() : 0;
+    if (!active || !inUse || record.state == telemetry::RouteStatus::kDown) continue;
+    record.state = telemetry::RouteStatus::kActive;
+    sum += weights[index] = route.fixedRate.value_or(rate);
+  }
+  for (uint32_t index = 0; index < records.size(); ++index)
+    records[index].weight = sum > 0 ? static_cast<float>(weights[index] / sum) : 0;
+}
+
+}  // namespace braid

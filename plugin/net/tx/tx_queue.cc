@@ -1,0 +1,269 @@
+#include "net/tx/tx_queue.h"
+
+#include "net/cc/striping.h"
+
+namespace braid {
+namespace {
+
+// A route with less than this ahead of it could run dry while a post list waits.
+constexpr double kBusySeconds = 50e-6;
+// Connections start and end at different times at the two ends, and an even all-to-all must not notice.
+constexpr double kFanInSlack = 1.25;
+// Credit is only advice: the buffer is ours already. So a receiver that is stopped holds up its senders for this long,
+// and no order of calls can make them wait for each other.
+constexpr auto kCreditTimeout = std::chrono::milliseconds(250);
+// A connection's share of a window goes in a few slices, so that it never runs dry.
+constexpr double kSlicesInShare = 4;
+constexpr uint32_t kSmallestWindowedSlice = 32 << 10;
+
+Send& sendOf(const Slice& slice) { return static_cast<Send&>(*slice.message); }
+
+}  // namespace
+
+TxQueue::TxQueue(uint32_t index, Route& route, Connection& connection, uint32_t& unfinished, telemetry::Tracer* tracer)
+    : index_(index),
+      route_(route),
+      transport_(*route.transport),
+      rate_(route.shared->rate),
+      rail_(rate_.rail()),
+      status_(route.shared->rail),
+      window_(rail_.link.dropsPackets ? &rail_.window : nullptr),
+      connection_(connection),
+      unfinished_(unfinished),
+      tracer_(tracer),
+      lanes_(route.lanes) {
+  if (route.role == RouteRole::kPrimary) rail_.onConnectionOpened();
+}
+
+void TxQueue::add(Slice slice, Time now) {
+  const CreditTerms terms = slice.message->cts.credit;
+  slice.measured = isMeasured(slice.length);
+  if (slice.measured && measuredBytes_ == 0) rail_.onConnectionBusy(status_.sent.load(std::memory_order_relaxed), now);
+  if (terms.mode == CreditTerms::kCongested) rail_.onPeersCongestion(now);
+  const bool large = slice.length > kMaxUnscheduledBytes;
+  slice.scheduled = large && needsCredit(terms, now);
+  const bool mustWait = slice.scheduled || (large && isWindowed(terms, now));
+  const double ahead = slice.measured ? rate_.queue(slice.length, now) : 0;
+  if (slice.measured) measuredBytes_ += slice.length;
+  watchesForLoss_ |= terms.mode != CreditTerms::kUnscheduled;
+  metFanIn_ |= terms.mayNeedCredit();
+  if (mustWait) {
+    if (waiting_.empty()) creditDeadline_ = now + kCreditTimeout;
+    waiting_.push(slice);
+    waitingBytes_ += slice.length;
+    if (slice.scheduled) unasked_ += creditFor(slice.length);
+    return;
+  }
+  // A slice waits for its post list to fill only while the route is busy, and for at most half of the work that is
+  // ahead of it.
+  slice.backlogged = ahead >= kBusySeconds && transport_.traits.batch > 1 && inFlight_ != 0;
+  slice.releasedAt = now;
+  if (listed_ == 0 || !slice.backlogged) holdUntil_ = slice.backlogged ? now + fromSeconds(ahead / 2) : now;
+  postList_[listed_++] = slice;
+  if (!mayHold(now)) post(now, /*spraying=*/false);
+}
+
+void TxQueue::advance(Time now) {
+  if (unasked_ != 0) unasked_ -= transport_.sendCredit(std::min(unasked_, kMaxCredit));
+  if (!waiting_.empty()) release(now);
+  if (listed_ != 0 && !mayHold(now)) post(now, /*spraying=*/false);
+}
+
+// Credit and windows.
+
+// A sender whose NIC takes turns among as many connections as the receiver's hears from need not ask, since such
+// senders cannot overfill the port together. That ends when most of its own connections are done.
+bool TxQueue::needsCredit(CreditTerms terms, Time now) const {
+  return terms.mayNeedCredit() &&
+         (terms.mode != CreditTerms::kByFanIn || terms.fanIn > kFanInSlack * rail_.usualFanOut() ||
+          rail_.hasThinnedOut(now) || sprays(now));
+}
+
+void TxQueue::onGrant(Credit credit, Time now) {
+  credit_ += credit;
+  creditDeadline_ = now + kCreditTimeout;
+}
+
+// A lossy rail's connections share its window, once it has lost packets. Others are limited only while they spray.
+bool TxQueue::isWindowed(CreditTerms terms, Time now) const {
+  if (window_ == nullptr) return sprays(now);
+  return !degraded_ && terms.mode != CreditTerms::kUnscheduled && rail_.link.loss->level() != 0;
+}
+
+// Returns the length of the next slice, or 0 if this connection has its share in flight.
+uint32_t TxQueue::windowAllows() const {
+  const double share = window_ != nullptr ? static_cast<double>(window_->bytes()) / rail_.busyConnections()
+                                          : rate_.nominalRate() * lanes_.sprayHorizon() / rail_.fanOut();
+  const uint32_t slice = std::bit_floor(
+      static_cast<uint32_t>(std::clamp<double>(share / kSlicesInShare, kSmallestWindowedSlice, kMaxSliceBytes)));
+  const bool fits =
+      static_cast<double>(windowedBytes_) + slice / 2.0 < share && (window_ == nullptr || window_->hasRoom());
+  // One slice may always be in flight, so no connection waits for another.
+  return fits || windowedBytes_ == 0 ? slice : 0;
+}
+
+void TxQueue::chargeWindow(int64_t bytes) {
+  windowedBytes_ += bytes;
+  if (window_ != nullptr) window_->add(bytes);
+}
+
+// Posts as much of what waits as the credit and the window allow.
+void TxQueue::release(Time now) {
+  while (!waiting_.empty()) {
+    Slice& rest = waiting_.front();
+    const CreditTerms terms = rest.message->cts.credit;
+    uint32_t length = rest.length;
+    if (rest.scheduled && needsCredit(terms, now) && now < creditDeadline_)
+      length = std::clamp<int64_t>(credit_ * kCreditBytes, 0, length);
+    const bool windowed = isWindowed(terms, now);
+    if (windowed) length = std::min(length, windowAllows());
+    if (length == 0 || listed_ + inFlight_ == kMaxSlicesPerLane || !transport_.hasRoom()) return;
+    if (rest.scheduled) credit_ -= creditFor(length);
+    if (windowed) chargeWindow(length);
+    waitingBytes_ -= length;
+    Slice& slice = postList_[listed_++] = rest.takeFront(length);
+    slice.measured = true;
+    slice.windowed = windowed;
+    slice.releasedAt = now;
+    if (rest.length == 0) waiting_.pop();
+    post(now, /*spraying=*/windowed && window_ == nullptr);
+  }
+}
+
+std::optional<uint32_t> TxQueue::checkLoss(Time now) {
+  if (!watchesForLoss_) return std::nullopt;
+  watchesForLoss_ = measuredBytes_ != 0;
+  LossBackoff& loss = *rail_.link.loss;
+  if (transport_.sawLoss()) loss.onLoss(now);
+  const uint32_t episodes = loss.episodes();
+  return std::exchange(lossesReported_, episodes) != episodes ? std::optional(loss.level()) : std::nullopt;
+}
+
+// Posting and acknowledgement.
+
+// A post list grows no longer than what is in flight, so NCCL's window settles into two that take turns on the wire.
+bool TxQueue::mayHold(Time now) const {
+  return listed_ < std::min(transport_.traits.batch, inFlight_) && now < holdUntil_;
+}
+
+void TxQueue::post(Time now, bool spraying) {
+  const auto slices = std::span(postList_).first(std::exchange(listed_, 0));
+  uint32_t bytes = 0;
+  for (const Slice& slice : slices) bytes += slice.length;
+  // Two slices that share the wire finish together, and with no third behind them the wire then idles.
+  const bool follows = transport_.traits.lanesShareWire && inFlight_ == 1 && slices.size() == 1;
+  const uint32_t lane = spraying ? lanes_.chooseByWeight(bytes) : lanes_.chooseEmptiest(follows);
+  if (lane >= byLane_.size()) [[unlikely]]
+    byLane_.resize(lane + 1);
+  for (const Slice& slice : slices) {
+    byLane_[lane].slices.push(slice);
+    if (tracer_ != nullptr) tracer_->onSliceLeft(sendOf(slice).mark, status_.index, slice.length, slice.scheduled);
+  }
+  inFlight_ += slices.size();
+  lanes_.onPosted(lane, slices.size(), bytes, now);
+  transport_.post(lane, slices);
+}
+
+void TxQueue::onDelivered(uint32_t lane, uint32_t slices, Time now) {
+  uint64_t bytes = 0;
+  uint64_t measured = 0;
+  for (uint32_t i = 0; i < slices; ++i) {
+    const Slice slice = acknowledge(byLane_[lane]);
+    bytes += slice.length;
+    if (slice.measured) measured += slice.length;
+    if (slice.windowed || window_ != nullptr) onRtt(lane, slice, now);
+  }
+  deliveredBytes_ += bytes;
+  const uint64_t sent = status_.sent.fetch_add(bytes, std::memory_order_relaxed) + bytes;
+  if (measured != 0) {
+    unmeasure(measured);
+    rate_.deliver(measured, now);
+    rail_.onProgress(sent, now);
+  }
+  lanes_.onDelivered(lane, slices, bytes, now);
+  if (lanes_.isDueForReview()) reviewLanes(now);
+  const std::optional<uint32_t> wanted = lanes_.takeLaneToOpen();
+  if (wanted && !connection_.openLane({index_, *wanted, route_.generation}, /*vital=*/false))
+    lanes_.onLane(*wanted, /*open=*/false, now);
+}
+
+// The lane's oldest slice is in the peer's memory. A send is complete when all of its bytes are.
+Slice TxQueue::acknowledge(InFlight& lane) {
+  const Slice slice = lane.slices.pop();
+  ++lane.acknowledged;
+  --inFlight_;
+  Send& send = sendOf(slice);
+  if ((send.undelivered -= slice.length) == 0) {
+    send.done = true;
+    send.memory = nullptr;
+    --unfinished_;
+    if (tracer_ != nullptr) tracer_->onDone(send.mark);
+  }
+  return slice;
+}
+
+void TxQueue::onRtt(uint32_t lane, const Slice& slice, Time now) {
+  const double rtt = toSeconds(now - slice.releasedAt);
+  if (slice.windowed) chargeWindow(-int64_t{slice.length});
+  if (window_ == nullptr) return lanes_.onSprayedRtt(lane, rtt);
+  if (slice.measured) window_->onDelivered(slice.length, rtt, rail_.busySince(), now);
+}
+
+void TxQueue::reviewLanes(Time now) {
+  const bool spraying = sprays(now);
+  const bool isShort = rail_.fallsShort();
+  const bool uneven = lanes_.review(spraying, isShort, now);
+  // Spraying among many peers falls a little short by itself, so that is no reason to go on.
+  const bool congested = std::exchange(metFanIn_, false) && isShort && !spraying;
+  if ((uneven || congested) && lanes_.maySpray()) rail_.onCongestion(now);
+}
+
+void TxQueue::unmeasure(uint64_t bytes) {
+  measuredBytes_ -= bytes;
+  if (bytes != 0 && measuredBytes_ == 0) rail_.onConnectionIdle();
+}
+
+// A quiesced route.
+
+void TxQueue::abandon() {
+  rate_.withdraw(measuredBytes_);
+  unmeasure(measuredBytes_);
+  chargeWindow(-static_cast<int64_t>(windowedBytes_));
+}
+
+void TxQueue::stop(std::deque<Slice>& replay) {
+  abandon();
+  for (const Slice& slice : std::span(postList_).first(std::exchange(listed_, 0))) replay.push_back(slice);
+  while (!waiting_.empty()) replay.push_back(waiting_.pop());
+  waitingBytes_ = 0;
+  credit_ = unasked_ = 0;  // the receiver forgets its part too
+  lanes_ = LaneBalancer(route_.lanes);
+}
+
+// A lane delivers in order, so the count says which slices have arrived. One that had landed only in part is written
+// again with the same bytes, so a GPU that polls the buffer, as under LL, sees no change. NCCL posts the buffer again
+// only after its receive has completed, which needs the replay.
+void TxQueue::reconcile(uint32_t index, uint32_t arrived, std::deque<Slice>& replay) {
+  if (index >= byLane_.size() || byLane_[index].slices.empty()) return;
+  InFlight& lane = byLane_[index];
+  const uint32_t arrivedWithoutAck = (arrived - lane.acknowledged) % ControlMessage::kValues;
+  if (arrivedWithoutAck > lane.slices.size())
+    throw Error(Fault::kRemote, "the peer's count of slices on route {} cannot be right", route_.health().label());
+  for (uint32_t i = 0; i < arrivedWithoutAck; ++i) acknowledgeInDoubt(lane);
+  for (; !lane.slices.empty(); --inFlight_) replay.push_back(lane.slices.pop());
+}
+
+void TxQueue::acknowledgeFilled(Sequence before) {
+  for (InFlight& lane : byLane_) {
+    while (!lane.slices.empty() && lane.slices.front().message->buffer < before) acknowledgeInDoubt(lane);
+  }
+}
+
+// Its time says nothing of the route's rate.
+void TxQueue::acknowledgeInDoubt(InFlight& lane) {
+  const uint32_t bytes = acknowledge(lane).length;
+  deliveredBytes_ += bytes;
+  status_.sent.fetch_add(bytes, std::memory_order_relaxed);
+}
+
+}  // namespace braid

@@ -1,0 +1,88 @@
+// Stands in for the process around a comm that a test has made by hand. It has no background thread.
+#pragma once
+
+#include "net/recv_comm.h"
+#include "net/send_comm.h"
+
+namespace braid::test {
+
+// A route on which nothing happens. A test overrides what it needs.
+struct IdleTransport : Transport {
+  using Transport::Transport;
+
+  void post(uint32_t /*lane*/, std::span<const Slice> /*slices*/) override {}
+  void poll(Completions& /*completions*/) override {}
+  Sequence sendCts(Sequence first, bool /*urgent*/) override { return first; }
+  Sequence receiveCts(Sequence next, Sequence /*limit*/, CtsTable& /*table*/) override { return next; }
+  void quiesce(Completions& /*completions*/) override { throw std::logic_error("this route has no faults"); }
+  bool sendControl(ControlMessage /*message*/) override { throw std::logic_error("this route has no faults"); }
+  Credit sendCredit(Credit /*credit*/) override { throw std::logic_error("this route has no credit"); }
+  void attach(const LaneId& /*id*/, std::unique_ptr<Lane> /*lane*/, Completions& /*completions*/) override {}
+  void halt() override {}
+  bool hasRoom() const override { return true; }
+  bool flush(const std::byte* /*data*/, const Memory& /*memory*/) override { return false; }
+  void updateCts(Sequence /*buffer*/, Cts& /*cts*/) override {}
+  void requestCts() override {}
+  bool sendEager(const EagerMessage& /*message*/) override { return false; }
+  bool eagerHasReached(EagerStage /*stage*/) override { return true; }
+  AckProgress progress() override { return {}; }
+  bool sawLoss() override { return false; }
+  Hangup hangup() override { return Hangup::kNone; }
+};
+
+// A connection whose transports and lanes the test supplies.
+struct HandMadeConnection final : Connection {
+  std::vector<std::unique_ptr<Transport>> makeTransports(const PostedBuffers* posted) override {
+    std::vector<std::unique_ptr<Transport>> transports;
+    while (transports.size() < routes.size()) transports.push_back(makeTransport(transports.size(), posted));
+    return transports;
+  }
+  bool openLane(const LaneId& id, bool /*vital*/) override {
+    askedFor.push_back(id);
+    return true;
+  }
+  void probePeer(std::vector<ControlMessage> /*messages*/) override {}
+  void registerBounceBuffers(uint32_t /*route*/) override {}
+
+  std::function<std::unique_ptr<Transport>(uint32_t route, const PostedBuffers* posted)> makeTransport;
+  std::deque<LaneId> askedFor;
+};
+
+class LoneProcess {
+ public:
+  LoneProcess(const Clock& clock, bool failover) : clock_(clock), settings_{.failover = failover} {}
+
+  // Its memory needs no keys, unless `nics` says otherwise.
+  std::shared_ptr<HandMadeConnection> connect(std::vector<RouteConfig> routes,
+                                              std::vector<MemoryRegistry::RouteNic> nics = {}) {
+    auto connection = std::make_shared<HandMadeConnection>();
+    nics.resize(routes.size());
+    connection->peer = "peer";
+    connection->routes = std::move(routes);
+    connection->registry = std::make_shared<MemoryRegistry>(nics, *staging_, settings_.failover, log);
+    return connection;
+  }
+
+  template <typename CommType>
+  std::unique_ptr<CommType> start(const std::shared_ptr<Connection>& connection) {
+    auto comm = std::make_unique<CommType>(connection, settings_, clock_, log, publisher_);
+    comm->start(nullptr);
+    return comm;
+  }
+
+  SharedRoute* addRoute(RailLoad& load, double nominalRate, CreditScheduler* credit = nullptr) {
+    return &routes_.emplace_back("here to there", rail_, nominalRate, load, credit, log);
+  }
+
+  Log log{[](Severity /*severity*/, const std::string& /*line*/) {}};
+
+ private:
+  const Clock& clock_;
+  const Settings settings_;
+  const std::unique_ptr<gpu::Staging> staging_ = gpu::Staging::make("");
+  telemetry::Publisher publisher_;
+  RailStatus rail_;
+  std::deque<SharedRoute> routes_;
+};
+
+}  // namespace braid::test
