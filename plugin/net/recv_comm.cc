@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/standing_tag.h"
+#include "common/persistent_tag.h"
 
 namespace braid {
 namespace {
@@ -370,12 +370,12 @@ void RecvComm::halt() {
 }
 
 telemetry::Wait RecvComm::awaited() const {
-  size_t standing = 0;
+  size_t persistent = 0;
   for (Sequence buffer = posted_.oldest; buffer != posted_.next; ++buffer) {
-    if (fills_[buffer % kMaxMessages].owner != nullptr && posted_.tags[buffer % posted_.tags.size()] == kStandingTag)
-      ++standing;
+    if (fills_[buffer % kMaxMessages].owner != nullptr && posted_.tags[buffer % posted_.tags.size()] == kPersistentTag)
+      ++persistent;
   }
-  if (unfilled_ > uploading_.size() + standing) return telemetry::Wait::kData;
+  if (unfilled_ > uploading_.size() + persistent) return telemetry::Wait::kData;
   return uploading_.empty() && flushes_.empty() ? telemetry::Wait::kNothing : telemetry::Wait::kGpu;
 }
 

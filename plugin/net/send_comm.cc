@@ -109,22 +109,22 @@ Request* SendComm::sendEager(std::span<const std::byte> message, int tag, Sequen
   RailStatus& rail = routes_[*routes_.controlLane].shared->rail;
   rail.sent.fetch_add(message.size(), std::memory_order_relaxed);
   if (telemetry::Tracer* tracer = recorder_.tracer()) tracer->onEagerLeft(send.mark, rail.index);
-  unsafe_.push_back(&send);
+  pendingEager_.push_back(&send);
   finishEagerSends();
   return &send;
 }
 
 void SendComm::finishEagerSends() {
   if (!primary_.eagerHasReached(EagerStage::kSafe)) return;
-  for (Send* send : unsafe_) {
+  for (Send* send : pendingEager_) {
     send->done = true;
     if (telemetry::Tracer* tracer = recorder_.tracer()) tracer->onDone(send->mark);
   }
-  unsafe_.clear();
+  pendingEager_.clear();
 }
 
 [[gnu::flatten]] void SendComm::progress() {
-  if (!unsafe_.empty()) finishEagerSends();
+  if (!pendingEager_.empty()) finishEagerSends();
   poll(routes_, [this] { scheduler_.complete(completions_); });
   scheduler_.advance();
 }

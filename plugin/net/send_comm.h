@@ -28,7 +28,7 @@ class SendComm final : public Comm {
   [[gnu::noinline]] void progress() override;
   void onTick(bool unpolled, Time now) override;
   bool busy() const override { return scheduler_.busy() || hasEagerOut(); }
-  bool hasEagerOut() const { return !eagerWritten_ || !unsafe_.empty(); }
+  bool hasEagerOut() const { return !eagerWritten_ || !pendingEager_.empty(); }
   bool uses(const Memory& memory) const override;
   void release(Request& request, int* sizes) override;
   bool mayClose(Time now) override;
@@ -47,8 +47,8 @@ class SendComm final : public Comm {
   std::array<bool, kMaxMessages> matched_{};
   CtsTable cts_;
 
-  std::vector<int> tagsAhead_;  // of eager messages whose CTS is still to come
-  std::vector<Send*> unsafe_;   // eager ones that the peer may not get if this end closes now
+  std::vector<int> tagsAhead_;       // of eager messages whose CTS is still to come
+  std::vector<Send*> pendingEager_;  // eager ones that the peer may not get if this end closes now
   bool eagerWritten_ = true;
   uint64_t eagerBytes_ = 0;
 };

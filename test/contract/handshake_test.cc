@@ -10,7 +10,7 @@
 namespace braid::contract {
 namespace {
 
-// The layout of a handle, from plugin/handshake/handle.h.
+// The layout of a handle, from plugin/net/cm/messages.h.
 constexpr size_t kVersionOffset = 6;
 constexpr size_t kSecretOffset = 8;
 constexpr size_t kSecretBytes = 16;

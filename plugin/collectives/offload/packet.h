@@ -9,11 +9,11 @@
 #include "collectives/offload/pages.h"
 #include "collectives/offload/windows.h"
 #include "common/limits.h"
-#include "common/standing_tag.h"
+#include "common/persistent_tag.h"
 
 namespace braid::offload {
 
-inline constexpr int kPacketTag = kStandingTag;
+inline constexpr int kPacketTag = kPersistentTag;
 inline constexpr int kPayloadTag = 1;
 inline constexpr size_t kPacketBytes = 16 << 10;  // the most that needs neither credit nor, on TCP, a CTS
 inline constexpr size_t kPackets = 8;

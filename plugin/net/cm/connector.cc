@@ -108,6 +108,7 @@ Task<> Connector::followFirstStream(RouteSearch& routeSearch) {
   if (attempt.failure)
     throw Error(attempt.failure->fault(), "no TCP route works: {}; {}", routeSearch.failures(),
                 attempt.failure->what());
+  sharedRoute(attempt.pair).health.onProven(manager.loop.now());
   if (onlyOutages) co_return;
   manager.log.warnOnce(text("no rail of {} reaches {} by itself, so the kernel chooses the way: {}", mine.host,
                             theirs.host, routeSearch.failures()));
@@ -286,7 +287,8 @@ Task<> Connector::openQueuePairs(Channel& channel, std::vector<LaneAttempt*> att
       }
     }
   };
-  // A handshake's queue pairs are made in a row, since a bond gives each to its next member. Only registering blocks.
+  // A handshake's queue pairs are made in a row, since a bond gives each to its next member. A later one may have
+  // to wait for the registration of the connection's memory.
   if (isCommitted()) {
     co_await manager.loop.offload(make);
   } else {

@@ -44,7 +44,10 @@ void Listener::addPorts(std::span<EndpointInfo> endpoints) const {
 
 void Listener::add(const Secret& secret, End end, const std::shared_ptr<Session>& session) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(sessions_, [](const auto& entry) { return entry.second.expired(); });
+  std::erase_if(sessions_, [](const auto& entry) {
+    const auto known = entry.second.lock();
+    return !known || known->events.isClosed();
+  });
   sessions_.try_emplace({secret, end}, session);  // a handle that is used twice must not displace its connection
 }
 

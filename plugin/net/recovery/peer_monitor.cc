@@ -20,7 +20,7 @@ bool PeerMonitor::checkClosed(Time now) {
   if (leftAt_) return true;
   nextCheck_ = now + kCheckPeriod;
   const Hangup hangup = routes_.hangup();
-  doubts_ |= hangup == Hangup::kReset;
+  wantsProbe_ |= hangup == Hangup::kReset;
   const bool closed = hangup == Hangup::kClosed || (hangup == Hangup::kReset && !settings_.failover);
   if (closed || liveness_ == Liveness::kGone) leftAt_ = now;
   return isLeaving();
@@ -58,7 +58,7 @@ bool PeerMonitor::seemsStopped(Time now) {
 }
 
 bool PeerMonitor::takeTurnToProbe(Time now, bool reason) {
-  if (leftAt_ || now < nextProbe_ || !(std::exchange(doubts_, false) || reason || cutOff_)) return false;
+  if (leftAt_ || now < nextProbe_ || !(std::exchange(wantsProbe_, false) || reason || cutOff_)) return false;
   nextProbe_ = now + kProbePeriod;
   return true;
 }

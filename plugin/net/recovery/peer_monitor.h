@@ -27,7 +27,7 @@ class PeerMonitor {
   // Whether to probe now, if there is a `reason` or this has its own.
   bool takeTurnToProbe(Time now, bool reason);
   void onProbe(Liveness liveness) { liveness_ = liveness; }
-  void doubt() { doubts_ = true; }
+  void probeSoon() { wantsProbe_ = true; }
   // When the peer's threads first answered a probe, since the connection was cut off.
   std::optional<Time> answeredAt() const { return answeredAt_; }
 
@@ -41,7 +41,7 @@ class PeerMonitor {
   bool left_ = false;
   std::optional<Time> leftAt_;
   Time nextCheck_{};
-  bool doubts_ = false;
+  bool wantsProbe_ = false;
   Time nextProbe_{};
   Time nextKeepalive_{};
   bool keepaliveHolds_ = false;

@@ -224,7 +224,7 @@ void SendRouteManager::onReport(const ControlMessage& message) {
 
 // New lanes carry no slice while one of the old lanes' is in doubt, so the receiver's counts stand still meanwhile.
 void SendRouteManager::activateIfReconciled(uint32_t route) {
-  if (routes_[route].state() != RouteState::kQuiescing || scheduler_.queue(route).hasInFlight()) return;
+  if (routes_[route].state() != RouteState::kSyncing || scheduler_.queue(route).hasInFlight()) return;
   routes_.apply(route, RouteTrigger::kReconcile);
   scheduler_.onActiveRoutesChanged();
 }
@@ -235,7 +235,7 @@ void SendRouteManager::onClose(const ControlMessage& message) {
   filledBefore_ = latest - std::min(latest, (latest - message.serial) % ControlMessage::kSerials);
   scheduler_.acknowledgeFilled(*filledBefore_);
   forEachBit(routes_.open(), [&](uint32_t route) { activateIfReconciled(route); });
-  peer.doubt();
+  peer.probeSoon();
 }
 
 // No more acknowledgements will come, so the receiver's kClose must stand for them.
@@ -360,7 +360,7 @@ void RecvRouteManager::on(LaneOpened& event) {
 // This end has a later lane before the sender does. CTS messages that moved to it then would wait unread.
 void RecvRouteManager::onOpened(const ControlMessage& message) {
   const Route& route = routes_[message.route];
-  if (route.state() != RouteState::kQuiescing || !message.concerns(route.generation)) return;
+  if (route.state() != RouteState::kSyncing || !message.concerns(route.generation)) return;
   routes_.apply(message.route, RouteTrigger::kReconcile);
   completions_.push_back({Completion::kRouteOpened, static_cast<uint8_t>(message.route)});
 }

@@ -9,7 +9,7 @@
 //   3. Replay. The sender acknowledges the slices that have come, and gives the others back to the Scheduler.
 //
 // Only the sender starts this. A receiver that finds a fault sends kSuspect, and waits. Each message names the route's
-// generation, so a late one does nothing. It can be lost only with the routes that carry it, and it is repeated
+// generation, so a late one stops no newer lanes. It can be lost only with the routes that carry it, and it is repeated
 // whenever another opens. So there is no timer, and a second fault needs no case of its own.
 //
 // All of this runs under the comm's lock, and never inside a poll.

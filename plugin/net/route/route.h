@@ -11,7 +11,7 @@ enum class RouteState : uint8_t {
   kActive,      // It carries slices.
   kSuspect,     // The receiver has asked the sender to stop it, and takes what still comes.
   // It has new lanes, and waits for the other end: the sender for the report on the old ones, the receiver for kOpened.
-  kQuiescing,
+  kSyncing,
   kDown,  // Its lanes are stopped, and it is to be opened again.
 };
 
@@ -36,13 +36,13 @@ inline constexpr auto kRouteTransitions = [] {
   return std::to_array<RouteTransition>({
       {State::kStandby, Trigger::kConnect, State::kConnecting},
       {State::kDown, Trigger::kConnect, State::kConnecting},
-      {State::kConnecting, Trigger::kOpen, State::kQuiescing},
+      {State::kConnecting, Trigger::kOpen, State::kSyncing},
       {State::kConnecting, Trigger::kFail, State::kDown},
       {State::kConnecting, Trigger::kRelease, State::kStandby},
-      {State::kQuiescing, Trigger::kReconcile, State::kActive},
-      {State::kQuiescing, Trigger::kFail, State::kDown},
-      {State::kQuiescing, Trigger::kRelease, State::kStandby},
-      {State::kQuiescing, Trigger::kSuspect, State::kSuspect},
+      {State::kSyncing, Trigger::kReconcile, State::kActive},
+      {State::kSyncing, Trigger::kFail, State::kDown},
+      {State::kSyncing, Trigger::kRelease, State::kStandby},
+      {State::kSyncing, Trigger::kSuspect, State::kSuspect},
       {State::kActive, Trigger::kSuspect, State::kSuspect},
       {State::kActive, Trigger::kFail, State::kDown},
       {State::kActive, Trigger::kRelease, State::kStandby},
@@ -57,7 +57,7 @@ class Route : public RouteConfig {
 
   RouteState state() const { return state_; }
   bool isOpen() const {
-    return state_ == RouteState::kActive || state_ == RouteState::kSuspect || state_ == RouteState::kQuiescing;
+    return state_ == RouteState::kActive || state_ == RouteState::kSuspect || state_ == RouteState::kSyncing;
   }
   RouteHealth& health() const { return shared->health; }
   // When the route last acknowledged anything, to any connection.

@@ -50,7 +50,7 @@ struct Slice {
   Message* message = nullptr;
   uint32_t offset = 0;
   uint32_t length = 0;
-  bool scheduled = false;   // it spends credit
+  bool scheduled = false;   // it spends credit; the word is that of receiver-driven transports such as Homa
   bool backlogged = false;  // it joined a long queue, so the receiver need not hurry with its next CTS
   // The rest is for the TxQueue.
   bool measured = false;  // the RateEstimator counts it

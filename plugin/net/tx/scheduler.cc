@@ -45,7 +45,7 @@ void Scheduler::add(Send& send) {
   send.routes = reachOf(send) & ~routes_.fallback() & ~send.memory->bounced;
   Slice whole{&send, 0, send.size};
   const Time now = clock_.now();
-  // A small message may overtake those that wait for room, but nothing overtakes a replay.
+  // A small message may overtake those that wait for room, but not a replay that does.
   const bool isNext = replay_.empty() && (uncut_.empty() || send.size <= kMaxUnscheduledBytes);
   if (!isNext || !cut(whole, now)) uncut_.push(whole);
   if (hasBacklog()) resume(now);

@@ -84,7 +84,7 @@ bool VerbsTransport::hasRoom() const {
   }
   end[-1].next = nullptr;
   inFlight_ += slices.size();
-  // Every request reserves a completion, since a failing queue pair completes the unsignalled ones too.
+  // Every request of the list reserves a completion, since a failing queue pair completes the unsignalled ones too.
   submit(*lanes_[index], list.front(), end[-1],
          {static_cast<uint16_t>(end - list.data()), static_cast<uint16_t>(slices.size())});
 }
@@ -337,7 +337,7 @@ void VerbsTransport::quiesce(Completions& completions) {
   discard(std::move(stopped), loop_);
 }
 
-// Once a queue pair is destroyed, the NIC moves nothing more for it.
+// Each queue pair stops as it is destroyed.
 void VerbsTransport::halt() {
   queues_.clear();
   for (auto& lane : lanes_) lane.reset();
