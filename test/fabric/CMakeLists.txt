@@ -2,7 +2,8 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_library(braid_cluster STATIC
-  bounds.cc braid_side.cc cluster.cc job.cc proxy.cc schedule.cc ${PROJECT_SOURCE_DIR}/tools/cli/bench/plan.cc)
+  bounds.cc braid_side.cc cluster.cc healthy.cc job.cc proxy.cc schedule.cc workload.cc
+  ${PROJECT_SOURCE_DIR}/tools/cli/bench/plan.cc)
 target_include_directories(braid_cluster PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_compile_definitions(braid_cluster PUBLIC SIMVERBS_LIBRARY="$<TARGET_FILE:simverbs>")
 target_link_libraries(braid_cluster PUBLIC braid_engine simverbs)

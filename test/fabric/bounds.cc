@@ -5,8 +5,8 @@
 namespace braid::fabric {
 namespace {
 
-double secondsOnALink(const sim::NetworkOptions& network, const Stream& stream) {
-  return static_cast<double>(stream.bytes) * 8 / (network.bitsPerSecond * network.efficiency());
+double secondsAtANic(const sim::NetworkOptions& network, const Stream& stream) {
+  return static_cast<double>(stream.bytes * stream.sources) * 8 / (network.nicBitsPerSecond() * network.efficiency());
 }
 
 // A stream, as one of its two ports sees it.
@@ -41,7 +41,7 @@ std::vector<double> headsOf(const sim::NetworkOptions& network, const std::vecto
       std::vector<Work> earlier;
       for (size_t i = 0; streams[i].batch != stream.batch; ++i) {
         if (streams[i].channel != stream.channel || streams[i].*end != stream.*end) continue;
-        earlier.push_back({heads[i], secondsOnALink(network, streams[i]), 0});
+        earlier.push_back({heads[i], secondsAtANic(network, streams[i]), 0});
       }
       head = std::max(head, boundOf(earlier));
     }
@@ -58,7 +58,7 @@ double capacityBound(const sim::NetworkOptions& network, const Placement& placem
   std::map<std::pair<sim::NicId, Way>, double> nics;
   std::map<std::pair<int, Way>, double> leaves;
   for (const Stream& stream : streams) {
-    const double time = secondsOnALink(network, stream);
+    const double time = secondsAtANic(network, stream);
     const auto load = [&](const Seat& seat, Way way) {
       for (const int nic : seat.homes) nics[{{seat.host, nic}, way}] += time / static_cast<double>(seat.homes.size());
       return network.leafOf(seat.host, seat.homeOf(stream.channel));
@@ -71,7 +71,8 @@ double capacityBound(const sim::NetworkOptions& network, const Placement& placem
   }
   double bound = 0;
   for (const auto& [nic, time] : nics) bound = std::max(bound, time);
-  for (const auto& [leaf, time] : leaves) bound = std::max(bound, time / (network.spines - lostUplinks));
+  const double uplinks = (network.spines - lostUplinks) * network.bitsPerSecond / network.nicBitsPerSecond();
+  for (const auto& [leaf, time] : leaves) bound = std::max(bound, time / uplinks);
   return bound;
 }
 
@@ -83,7 +84,7 @@ double orderBound(const sim::NetworkOptions& network, std::span<const Stream> st
   for (const auto end : {&Stream::from, &Stream::to}) {
     std::map<int, std::vector<Work>> ports;
     for (size_t i = 0; i < streams.size(); ++i) {
-      ports[streams[i].*end].push_back({heads[i], secondsOnALink(network, streams[i]), tails[streams.size() - 1 - i]});
+      ports[streams[i].*end].push_back({heads[i], secondsAtANic(network, streams[i]), tails[streams.size() - 1 - i]});
     }
     for (const auto& [rank, works] : ports) bound = std::max(bound, boundOf(works));
   }

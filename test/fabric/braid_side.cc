@@ -9,7 +9,7 @@ namespace {
 class BraidPlugin final : public Plugin {
  public:
   BraidPlugin(const sim::Network& network, std::vector<int> nics, const Environment& environment, Log::Sink sink)
-      : nics_(std::move(nics)), clock_(network), engine_(environment, std::move(sink), clock_, kStepped) {}
+      : nics_(std::move(nics)), clock_(network), engine_(environment, counting(std::move(sink)), clock_, kStepped) {}
 
   void* listen(int nic, Handle& handle) override {
     return reinterpret_cast<void*>(engine_.listen(&client_, deviceOf(nic), handle));
@@ -52,6 +52,12 @@ class BraidPlugin final : public Plugin {
   void step() override { engine_.step(); }
 
  private:
+  Log::Sink counting(Log::Sink sink) {
+    return [this, sink = std::move(sink)](Severity severity, const std::string& line) {
+      warnings += severity == Severity::kWarning ? 1 : 0;
+      sink(severity, line);
+    };
+  }
   template <typename T>
   static T& as(void* connection) {
     return static_cast<T&>(*static_cast<Comm*>(connection));

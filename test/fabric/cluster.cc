@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <set>
 
 #include "common/text.h"
 
@@ -41,13 +42,30 @@ Cluster::Cluster(const sim::NetworkOptions& options, Placement placement, const 
       placement_(std::move(placement)),
       plugins_(side(*network_, placement_)),
       pollPeriod_(pollPeriod),
-      random_(~options.seed),
-      nextSteps_(plugins_.size()) {}
+      seed_(~options.seed),
+      random_(seed_),
+      nextSteps_(plugins_.size()) {
+  for (int rank = 0; rank < size(); ++rank) turns_.push_back({{}, rank});
+}
+
+Tally Cluster::tally() const {
+  Tally sum;
+  std::set<const sim::Counters*> counted;  // stock's ranks share those of a NIC
+  for (int rank = 0; rank < size(); ++rank) {
+    sum.warnings += plugins_[rank]->warnings;
+    for (const auto& [nic, counters] : plugins_[rank]->counters) {
+      if (!counted.insert(counters).second) continue;
+      sum.doorbells += counters->sendDoorbells;
+      sum.bytes += counters->bytesWritten;
+      if (std::ranges::count(seat(rank).homes, nic) == 0) sum.bytesAway += counters->bytesWritten;
+    }
+  }
+  return sum;
+}
 
 void Cluster::drawPhases() {
-  turns_.clear();
-  for (int rank = 0; rank < size(); ++rank) turns_.push_back({Nanoseconds(random_.below(pollPeriod_.count())), rank});
-  std::stable_sort(turns_.begin(), turns_.end(), [](const Turn& a, const Turn& b) { return a.phase < b.phase; });
+  std::ranges::sort(turns_, {}, &Turn::rank);
+  for (Turn& turn : turns_) turn.phase += Nanoseconds(random_.below(pollPeriod_.count())) - turn.phase % pollPeriod_;
 }
 
 void Cluster::connect(std::span<Link> links) {
@@ -84,12 +102,30 @@ void Cluster::connectTogether(std::span<Link> links) {
 
 void Cluster::sweep(const std::function<void(int)>& visit) {
   if (sweeps_++ % kSweepsInPhase == 0) drawPhases();
+  if (!std::ranges::is_sorted(turns_, {}, &Turn::phase)) std::ranges::stable_sort(turns_, {}, &Turn::phase);
   const Nanoseconds start = now_;
-  for (const Turn& turn : turns_) {
+  network_->takeProcessorTime();
+  for (Turn& turn : turns_) {
+    if (turn.phase >= pollPeriod_) {
+      turn.phase -= pollPeriod_;
+      continue;
+    }
     network_->advanceTo(start + turn.phase);
     visit(turn.rank);
+    turn.phase += network_->takeProcessorTime();
   }
   network_->advanceTo(start + pollPeriod_);
+}
+
+// The phases start afresh, so that two sides meet the same ones in each burst.
+void Cluster::idle(Nanoseconds time) {
+  for (const Nanoseconds end = now_ + time; now_ < end;) {
+    network_->advanceTo(std::min(end, now_ + kStillPollPeriod));
+    for (int rank = 0; rank < size(); ++rank) step(rank);
+  }
+  random_ = Random(++seed_);
+  sweeps_ = 0;
+  noteProgress();
 }
 
 void Cluster::step(int rank) {

@@ -15,6 +15,7 @@ using namespace std::chrono_literals;
 constexpr Nanoseconds kUnwatchedPollPeriod = 2ms;
 // A visit that takes longer has lost the processor.
 constexpr Nanoseconds kLongestVisit = 1ms;
+constexpr int kTreeNeighbours = 3;
 
 std::string listRanks(const char* lead, const std::vector<int>& ranks) {
   std::string list;
@@ -29,8 +30,8 @@ void Job::Unmap::operator()(std::byte* start) const { munmap(start, bytes); }
 Job::Job(Cluster& cluster, Workload workload)
     : cluster_(cluster),
       workload_(std::move(workload)),
-      streams_(makeStreams(workload_.transfers, workload_.channels)),
-      buffers_(nullptr, {Proxy::bufferBytes(workload_.channels) * cluster.size()}),
+      streams_(workload_.streams()),
+      buffers_(nullptr, {Proxy::bufferBytes(workload_) * cluster.size()}),
       starts_(cluster.size()),
       nextVisits_(cluster.size()) {
   const size_t allBytes = buffers_.get_deleter().bytes;
@@ -41,10 +42,9 @@ Job::Job(Cluster& cluster, Workload workload)
   const std::span all(buffers_.get(), allBytes);
   cluster.network().setHollow(all);
 
-  const size_t bytes = Proxy::bufferBytes(workload_.channels);
+  const size_t bytes = Proxy::bufferBytes(workload_);
   for (int rank = 0; rank < cluster.size(); ++rank) {
-    proxies_.emplace_back(cluster.plugin(rank), rank, workload_.channels, all.subspan(rank * bytes, bytes),
-                          workload_.wholeSlots);
+    proxies_.emplace_back(cluster.plugin(rank), rank, workload_, all.subspan(rank * bytes, bytes));
     cluster.plugin(rank).expect(std::min(cluster.size(), kRoundsPerBatch * workload_.channels));
   }
 
@@ -59,12 +59,14 @@ Job::Job(Cluster& cluster, Workload workload)
   forecast();
 }
 
-// NCCL expects a full batch on each set of channels that one peer's transfer takes.
+// NCCL expects a full batch on each set of channels that one peer's transfer takes. In a collective, it expects a
+// channel's neighbours.
 void Job::forecast() {
   std::map<std::pair<int, int>, int> parts;
   int channelsPerPeer = 1;
   for (const Stream& stream : streams_) channelsPerPeer = std::max(channelsPerPeer, ++parts[{stream.from, stream.to}]);
-  const int peers = std::min(cluster_.size(), workload_.channels / channelsPerPeer * kRoundsPerBatch);
+  int peers = std::min(cluster_.size(), workload_.channels / channelsPerPeer * kRoundsPerBatch);
+  if (!workload_.collective.empty()) peers = streams_.front().lead != 0 ? 1 : kTreeNeighbours;
   for (int rank = 0; rank < cluster_.size(); ++rank) cluster_.plugin(rank).expect(peers);
 }
 
@@ -105,7 +107,7 @@ void Job::sweep() {
 
 void Job::visit(int rank) {
   cluster_.step(rank);
-  if (cluster_.now() >= starts_[rank] && proxies_[rank].poll()) cluster_.noteProgress();
+  if (cluster_.now() >= starts_[rank] && proxies_[rank].poll(cluster_.now())) cluster_.noteProgress();
 }
 
 void Job::visitWatched(int rank) {

@@ -1,21 +1,17 @@
 // One pattern of traffic, run on a cluster by a proxy for each rank.
 #pragma once
 
-#include <optional>
-
 #include "cluster.h"
 #include "proxy.h"
 
 namespace braid::fabric {
 
-struct Workload {
-  std::vector<Transfer> transfers;
-  int channels = 4;
-  bool wholeSlots = false;
-  std::map<int, Nanoseconds> delays;  // by rank, after each barrier
-  // A rank whose processor time is measured. The others are then polled only while it waits for them, and rarely
-  // besides, so that they neither take all the time nor empty its caches.
-  std::optional<int> watched;
+// What a scenario runs, and on what.
+struct Setup {
+  sim::NetworkOptions network;
+  Placement placement;
+  Workload workload;
+  Nanoseconds pollPeriod = std::chrono::microseconds(2);
 };
 
 class Job {
@@ -23,6 +19,7 @@ class Job {
   // Connects the pairs that the workload uses. No payload is copied.
   Job(Cluster& cluster, Workload workload);
 
+  const Workload& workload() const { return workload_; }
   const std::vector<Stream>& streams() const { return streams_; }
   const Proxy& proxy(int rank) const { return proxies_[rank]; }
   Nanoseconds watchedProcessorTime() const { return watchedTime_; }

@@ -34,6 +34,15 @@ void addTrafficOptions(CLI::App& app, TrialOptions& trial) {
   addDuration(app, "--timed", trial.timed, "The same for the timed iterations");
 }
 
+void addHostOptions(CLI::App& app, TrialOptions& trial) {
+  app.option_defaults()->group("Hosts");
+  app.add_flag_callback(
+      "--call-costs", [&trial] { trial.network.costs = sim::CallCosts::usual(); }, "Verbs calls take time");
+  app.add_option("--pcie", trial.network.pcieBitsPerSecond, "The most that a NIC moves each way, in bit/s");
+  app.add_option("--gpu-rate", trial.gpu.bytesPerSecond, "At which a channel's slots are filled or emptied, in B/s");
+  addDuration(app, "--gpu-step", trial.gpu.stepLatency, "What each slot takes besides");
+}
+
 void addModelOptions(CLI::App& app, sim::NetworkOptions& network) {
   app.option_defaults()->group("Network");
   app.add_option("--rate", network.bitsPerSecond, "Of a link, in bit/s");
@@ -74,11 +83,12 @@ void preloadRuntimeOf(const std::string& library, char** arguments) {
   execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), arguments);
 }
 
-int runAll(const Campaign& campaign, const std::vector<std::string>& names, bool json) {
+int runAll(const Campaign& campaign, const std::vector<std::string>& names, bool json, bool relative) {
   bool failed = false;
   for (const auto& [name, scenario] : scenarios()) {
     if (!names.empty() && std::find(names.begin(), names.end(), name) == names.end()) continue;
-    const std::vector<std::vector<Outcome>> outcomes = runTrials(campaign, scenario);
+    std::vector<std::vector<Outcome>> outcomes = runTrials(campaign, scenario);
+    if (relative) outcomes = relativeToLastSide(outcomes);
     for (size_t side = 0; side < outcomes.size(); ++side) {
       std::fputs((json ? formatJson : formatTable)(name, campaign.sides[side], outcomes[side]).c_str(), stdout);
       for (const Outcome& outcome : outcomes[side]) failed |= !outcome.error.empty();
@@ -95,6 +105,7 @@ int run(int count, char** arguments) {
   std::vector<std::string> names;
   std::vector<std::string> sides;
   bool json = false;
+  bool relative = false;
 
   CLI::App app("Runs Braid and stock NCCL on a simulated leaf-spine network, in virtual time.");
   app.add_option("scenarios", names, "All, by default")->check(CLI::IsMember(known));
@@ -109,7 +120,10 @@ int run(int count, char** arguments) {
   app.add_option("--jobs", campaign.jobs, "Trials at once")->check(CLI::Range(1, 1024));
   app.add_flag("--verbose", campaign.trial.verbose, "Engine logs and each iteration's time, on stderr");
   app.add_flag("--json", json, "A line of JSON for each scenario and side");
+  app.add_flag("--relative", relative,
+               "Figures as shares of the last side's, in the seeds where it meets no congestion");
   addTrafficOptions(app, campaign.trial);
+  addHostOptions(app, campaign.trial);
   addModelOptions(app, campaign.trial.network);
   CLI11_PARSE(app, count, arguments);
 
@@ -121,7 +135,7 @@ int run(int count, char** arguments) {
     if (campaign.stockLibrary.empty()) throw std::invalid_argument("a stock side needs --stock-nccl");
     preloadRuntimeOf(campaign.stockLibrary, arguments);
   }
-  return runAll(campaign, names, json);
+  return runAll(campaign, names, json, relative);
 }
 
 }  // namespace

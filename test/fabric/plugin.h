@@ -59,6 +59,7 @@ class Plugin {
   virtual void step() = 0;
 
   std::map<int, const sim::Counters*> counters;  // by NIC
+  uint64_t warnings = 0;
 };
 
 using Plugins = std::vector<std::unique_ptr<Plugin>>;

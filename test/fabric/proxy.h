@@ -1,23 +1,23 @@
 // The calls that one rank's NCCL proxy makes, iteration after iteration.
 #pragma once
 
-#include "plugin.h"
-#include "schedule.h"
+#include "workload.h"
 
 namespace braid::fabric {
 
 class Proxy {
  public:
-  static constexpr size_t bufferBytes(int channels) { return 2 * channels * kSlotsPerChannel * kSlotBytes; }
+  static size_t bufferBytes(const Workload& workload) {
+    return 2 * workload.channels * kSlotsPerChannel * workload.slotBytes;
+  }
 
-  // With `wholeSlots`, a receive offers its whole slot, as in NCCL 2.29 and later.
-  Proxy(Plugin& plugin, int rank, int channels, std::span<std::byte> buffer, bool wholeSlots);
+  Proxy(Plugin& plugin, int rank, const Workload& workload, std::span<std::byte> buffer);
 
   // Takes on this rank's end of a stream. Add them in order of their rounds.
   void add(const Stream& stream, void* connection);
   void start(int iterations);
   // One pass over the channels. Returns whether a request completed.
-  bool poll();
+  bool poll(Nanoseconds now);
 
   int iterationsLeft() const { return iterationsLeft_; }
   uint64_t bytesReceived() const { return bytesReceived_; }
@@ -28,18 +28,21 @@ class Proxy {
  private:
   static constexpr size_t kLargestWindow = 8;
 
+  // A step is one message from each source. It takes a request for each of them to send, and one in all to receive.
   struct End {
     Stream stream;
     void* connection;
     void* memory;
+    size_t requestsInStep;
+    size_t prepared = 0;  // steps that the GPU has begun to fill, or whose slots it has begun to empty
     size_t posted = 0;
     size_t done = 0;
-    std::array<void*, kLargestWindow> requests{};
+    std::array<Nanoseconds, kLargestWindow> readyAt{};
+    std::array<void*, kLargestWindow * Plugin::kLargestGroup> requests{};
 
-    bool finished() const { return done == stream.messages; }
-    size_t bytesOf(size_t message) const {
-      return std::min(stream.chunkBytes, stream.bytes - message * stream.chunkBytes);
-    }
+    size_t stepsDone() const { return done / requestsInStep; }
+    bool finished() const { return stepsDone() == stream.messages; }
+    size_t bytesOf(size_t step) const { return std::min(stream.chunkBytes, stream.bytes - step * stream.chunkBytes); }
   };
   using Batch = std::vector<End>;
 
@@ -49,19 +52,23 @@ class Proxy {
     std::span<std::byte> slots;
     std::vector<Batch> batches;
     size_t next = 0;
+    Nanoseconds gpuFreeAt{};
 
     bool finished() const { return next == batches.size(); }
   };
 
   void advance(Queue& queue);
+  void prepare(Queue& queue, End& end, size_t window);
+  bool hasInputs(const Stream& stream, size_t step) const;
   bool post(const Queue& queue, End& end, size_t firstSlot, size_t window);
-  void testOldest(const Queue& queue, End& end);
+  bool testOldest(const Queue& queue, End& end);
 
   Plugin& plugin_;
   int rank_;
+  const Workload& workload_;
   std::span<std::byte> buffer_;
-  bool wholeSlots_;
   std::vector<Queue> queues_;
+  Nanoseconds now_{};
   int iterationsLeft_ = 0;
   uint64_t bytesReceived_ = 0;
   uint64_t messagesDone_ = 0;

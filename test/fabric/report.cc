@@ -50,8 +50,28 @@ std::string formatValue(double value) {
 
 }  // namespace
 
+std::vector<std::vector<Outcome>> relativeToLastSide(const std::vector<std::vector<Outcome>>& outcomes) {
+  const auto showsCongestion = [](const Figure& figure) {
+    return figure.value != 0 && (figure.name == "pauses" || figure.name == "marks" || figure.name == "drops");
+  };
+  std::vector<std::vector<Outcome>> relative(outcomes.size() - 1);
+  for (size_t seed = 0; seed < outcomes.back().size(); ++seed) {
+    const Outcome& base = outcomes.back()[seed];
+    if (std::ranges::any_of(base.figures, showsCongestion)) continue;
+    for (size_t side = 0; side < relative.size(); ++side) {
+      Outcome& outcome = relative[side].emplace_back(base.error.empty() ? outcomes[side][seed] : base);
+      for (size_t i = 0; i < outcome.figures.size(); ++i) {
+        if (base.figures[i].value == 0) continue;
+        outcome.figures[i].value *= 100 / base.figures[i].value;
+        outcome.figures[i].unit = "% of last";
+      }
+    }
+  }
+  return relative;
+}
+
 std::string formatTable(const std::string& scenario, const SideChoice& side, const std::vector<Outcome>& outcomes) {
-  std::string table = text("{}, {}\n", scenario, side.label);
+  std::string table = text("{}, {}, {} seeds\n", scenario, side.label, outcomes.size());
   for (const Summary& summary : summarise(outcomes)) {
     table += text("  {:<34} median {:>8}  worst {:>8} {:<10} (seed {})\n", summary.first->name,
                   formatValue(summary.median), formatValue(summary.worst), summary.first->unit, summary.worstSeed);

@@ -7,6 +7,7 @@
 
 #include "bounds.h"
 #include "common/text.h"
+#include "healthy.h"
 #include "random.h"
 
 namespace braid::fabric {
@@ -27,18 +28,6 @@ std::vector<int> upTo(int count) {
   std::vector<int> numbers(count);
   std::iota(numbers.begin(), numbers.end(), 0);
   return numbers;
-}
-
-// Ranks of one host do not use the network.
-std::vector<Transfer> allToAll(int hosts, int ranksPerHost, size_t bytes) {
-  const Rounds rounds(hosts, ranksPerHost);
-  std::vector<Transfer> transfers;
-  for (const int from : upTo(hosts * ranksPerHost)) {
-    for (const int to : upTo(hosts * ranksPerHost)) {
-      if (from / ranksPerHost != to / ranksPerHost) transfers.push_back({from, to, bytes, rounds.between(from, to)});
-    }
-  }
-  return transfers;
 }
 
 Setup twoLeaves(const Trial& trial) {
@@ -125,36 +114,56 @@ void overSpines(Trial& trial, std::vector<Transfer> transfers, Spines spines) {
   measureThroughput(trial, boundOf(trial, setup, lostUplinks));
 }
 
+// Rank r of each host has NIC r, which is on leaf r.
+Setup wiredByRail(const Trial& trial, int hosts, int nics) {
+  Setup setup = trial.setup(hosts, nics);
+  setup.network.nicsPerHost = setup.network.leaves = nics;
+  setup.network.spines = kSpines;
+  setup.network.wiredByRail = true;
+  for (const int rank : upTo(hosts * nics)) setup.placement.seats[rank] = {rank / nics, upTo(nics), {rank % nics}};
+  return setup;
+}
+
+void measureOnRails(Trial& trial, const Setup& setup) {
+  measureThroughput(trial, boundOf(trial, setup));
+  const Tally tally = trial.cluster().tally();
+  const sim::NetworkStatistics& statistics = trial.cluster().network().statistics();
+  trial.report("over a spine", "% of bytes", kLower, percent(statistics.bytesOverSpines, statistics.bytesFromNics));
+  trial.report("on another NIC", "% of bytes", kLower, percent(tally.bytesAway, tally.bytes));
+}
+
 // With PXN, all that a host sends to the others' rank r leaves from its own rank r, on NIC r.
 void rails(Trial& trial, bool slowNic) {
   constexpr int kRailHosts = 8;
-  Setup setup = trial.setup(kRailHosts, kGpus);
-  setup.network.nicsPerHost = setup.network.leaves = kGpus;
-  setup.network.spines = kSpines;
-  setup.network.wiredByRail = true;
-  for (const int rank : upTo(kRailHosts * kGpus))
-    setup.placement.seats[rank] = {rank / kGpus, upTo(kGpus), {rank % kGpus}};
-  for (const Transfer& each : allToAll(kRailHosts, 1, trial.peerBytes(4 * kMiB))) {
-    for (const int rail : upTo(kGpus)) {
-      setup.workload.transfers.push_back({each.from * kGpus + rail, each.to * kGpus + rail, each.bytes, each.round});
-    }
-  }
+  Setup setup = wiredByRail(trial, kRailHosts, kGpus);
+  setup.workload.transfers = allToAllByRail(kRailHosts, kGpus, trial.peerBytes(4 * kMiB));
   trial.build(setup);
-  Cluster& cluster = trial.cluster();
-  if (slowNic) cluster.network().setRate(sim::NicId{}, kSlowShare * setup.network.bitsPerSecond);
-  measureThroughput(trial, boundOf(trial, setup));
+  if (slowNic) trial.cluster().network().setRate(sim::NicId{}, kSlowShare * setup.network.nicBitsPerSecond());
+  measureOnRails(trial, setup);
+}
 
-  uint64_t written = 0;
-  uint64_t away = 0;
-  for (const int rank : upTo(cluster.size())) {
-    for (const auto& [nic, counters] : cluster.plugin(rank).counters) {
-      written += counters->bytesWritten;
-      if (nic != cluster.seat(rank).homeOf(0)) away += counters->bytesWritten;
-    }
-  }
-  const sim::NetworkStatistics& statistics = cluster.network().statistics();
-  trial.report("over a spine", "% of bytes", kLower, percent(statistics.bytesOverSpines, statistics.bytesFromNics));
-  trial.report("on another NIC", "% of bytes", kLower, percent(away, written));
+void incastOnRails(Trial& trial) {
+  constexpr int kNics = 4;
+  Setup setup = wiredByRail(trial, kHosts, kNics);
+  setup.workload.transfers = allToAllByRail(kHosts, kNics, trial.peerBytes(4 * kMiB));
+  std::erase_if(setup.workload.transfers, [](const Transfer& transfer) { return transfer.to >= kNics; });
+  trial.build(setup);
+  measureOnRails(trial, setup);
+}
+
+void healthy(Trial& trial, Load load) {
+  const HealthyCluster drawn = drawHealthyCluster(trial.options.network.seed, load);
+  if (trial.options.verbose) std::fputs((drawn.description + "\n").c_str(), stderr);
+  trial.build(drawn.setup);
+  trial.run("warm-up", drawn.iterationsIn(trial.options.warmUp));
+  const Tally before = trial.cluster().tally();
+  const int iterations = drawn.iterationsIn(trial.options.timed);
+  trial.report("an iteration", "us", kLower, seconds(trial.run("timed", iterations).back()) * 1e6 / iterations);
+  const Tally after = trial.cluster().tally();
+  trial.report("doorbells", "", kLower, static_cast<double>(after.doorbells - before.doorbells) / iterations);
+  trial.report("on another NIC", "% of bytes", kLower,
+               percent(after.bytesAway - before.bytesAway, after.bytes - before.bytes));
+  trial.report("warnings", "", kLower, static_cast<double>(after.warnings));
 }
 
 // Runs for 2 s, and reports when throughput came to stay at 90% of `bitsPerSecond`, which is each rank's limit.
@@ -212,7 +221,7 @@ void mixtureOfExperts(Trial& trial) {
     const double share = random.oneIn(8) ? 0 : (0.5 + random.fraction()) / (1 + popularity[transfer.to]);
     transfer.bytes = static_cast<size_t>(share * static_cast<double>(transfer.bytes)) / 16 * 16;
   }
-  const std::vector<Stream> streams = makeStreams(setup.workload.transfers, setup.workload.channels);
+  const std::vector<Stream> streams = setup.workload.streams();
   const double busiestPort = capacityBound(setup.network, setup.placement, streams, 0);
   setup.workload.delays[static_cast<int>(random.below(kHosts))] = Nanoseconds(std::llround(busiestPort / 4 * 1e9));
   trial.build(setup);
@@ -275,6 +284,7 @@ const std::vector<std::pair<std::string, Scenario>>& scenarios() {
   static const std::vector<std::pair<std::string, Scenario>> all{
       {"incast", [](Trial& trial) { incast(trial, 1); }},
       {"incast-shared", [](Trial& trial) { incast(trial, kGpus); }},
+      {"incast-rails", incastOnRails},
       {"alltoall", [](Trial& trial) { overSpines(trial, allToAllOverLeaves(trial), Spines::kHealthy); }},
       {"alltoall-slow-spine", [](Trial& trial) { overSpines(trial, allToAllOverLeaves(trial), Spines::kOneSlow); }},
       {"alltoall-background", [](Trial& trial) { overSpines(trial, allToAllOverLeaves(trial), Spines::kBusy); }},
@@ -288,6 +298,8 @@ const std::vector<std::pair<std::string, Scenario>>& scenarios() {
       {"moe", mixtureOfExperts},
       {"small", smallMessages},
       {"peers", manyPeers},
+      {"healthy-large", [](Trial& trial) { healthy(trial, Load::kLarge); }},
+      {"healthy-small", [](Trial& trial) { healthy(trial, Load::kSmall); }},
   };
   return all;
 }

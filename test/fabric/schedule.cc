@@ -23,7 +23,7 @@ std::vector<int> roundsByDistance(int ranks) {
 
 }  // namespace
 
-std::vector<Stream> makeStreams(std::vector<Transfer> transfers, int channels) {
+std::vector<Stream> makeStreams(std::vector<Transfer> transfers, int channels, int sources) {
   std::stable_sort(transfers.begin(), transfers.end(),
                    [](const Transfer& a, const Transfer& b) { return a.round < b.round; });
   std::vector<Stream> streams;
@@ -34,8 +34,14 @@ std::vector<Stream> makeStreams(std::vector<Transfer> transfers, int channels) {
     for (int channel = 0; channel < channels; ++channel) {
       if (plan.sends[channel].empty()) continue;
       const bench::PeerStream& part = plan.sends[channel].front().streams.front();
-      streams.push_back({transfer.from, transfer.to, (channel + shift) % channels, transfer.round / kRoundsPerBatch,
-                         part.bytes, plan.chunkBytes, part.messages});
+      streams.push_back({.from = transfer.from,
+                         .to = transfer.to,
+                         .channel = (channel + shift) % channels,
+                         .batch = transfer.round * sources / kRoundsPerBatch,
+                         .bytes = part.bytes,
+                         .chunkBytes = plan.chunkBytes,
+                         .messages = part.messages,
+                         .sources = static_cast<size_t>(sources)});
     }
   }
   return streams;

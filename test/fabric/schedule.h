@@ -27,10 +27,14 @@ struct Stream {
   size_t bytes;
   size_t chunkBytes;
   size_t messages;
+  // In a collective, a message needs those of these ranks on its channel, but for the `lead` latest.
+  std::vector<int> after;
+  size_t lead = 0;
+  size_t sources = 1;  // each sends all of the above, and a receive takes one message of each
 };
 
 // In order of their rounds.
-std::vector<Stream> makeStreams(std::vector<Transfer> transfers, int channels);
+std::vector<Stream> makeStreams(std::vector<Transfer> transfers, int channels, int sources = 1);
 
 // NCCL's rounds, among ranks that are numbered host by host.
 class Rounds {

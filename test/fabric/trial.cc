@@ -17,7 +17,8 @@ int iterationsIn(Nanoseconds time, double bound) {
 }  // namespace
 
 Setup Trial::setup(int hosts, int ranksPerHost) const {
-  Setup made{.network = options.network, .workload = {.channels = options.channels, .wholeSlots = options.wholeSlots}};
+  Setup made{.network = options.network,
+             .workload = {.channels = options.channels, .wholeSlots = options.wholeSlots, .gpu = options.gpu}};
   made.network.hosts = hosts;
   for (int rank = 0; rank < hosts * ranksPerHost; ++rank) made.placement.seats.push_back({rank / ranksPerHost});
   return made;
@@ -29,15 +30,17 @@ void Trial::build(const Setup& setup) {
   cluster_ =
       std::make_unique<Cluster>(setup.network, setup.placement, side_, options.pollPeriod.value_or(setup.pollPeriod));
   job_ = std::make_unique<Job>(*cluster_, setup.workload);
-  barriers_ = !setup.workload.delays.empty();
 }
 
 std::vector<Nanoseconds> Trial::run(const char* phase, int iterations) {
-  const Nanoseconds begin = cluster_->now();
+  const Workload& workload = job_->workload();
+  const bool hasGaps = workload.gap != Nanoseconds{};
   std::vector<Nanoseconds> ends;
   while (std::cmp_less(ends.size(), iterations)) {
-    const Nanoseconds offset = cluster_->now() - begin;
-    for (const Nanoseconds end : job_->run(barriers_ ? 1 : iterations)) ends.push_back(offset + end);
+    if (hasGaps) cluster_->idle(workload.gap);
+    const Nanoseconds offset = ends.empty() ? Nanoseconds{} : ends.back();
+    for (const Nanoseconds end : job_->run(hasGaps || !workload.delays.empty() ? 1 : iterations))
+      ends.push_back(offset + end);
   }
   if (options.verbose) {
     std::string times;

@@ -19,19 +19,12 @@ struct TrialOptions {
   sim::NetworkOptions network;  // but for its shape
   int channels = 4;
   bool wholeSlots = false;
+  Gpu gpu;
   std::optional<size_t> peerBytes;
   std::optional<Nanoseconds> pollPeriod;
   Nanoseconds warmUp = std::chrono::milliseconds(30);
   Nanoseconds timed = std::chrono::milliseconds(20);
   bool verbose = false;
-};
-
-// What a scenario runs, and on what.
-struct Setup {
-  sim::NetworkOptions network;
-  Placement placement;
-  Workload workload;
-  Nanoseconds pollPeriod = std::chrono::microseconds(2);
 };
 
 class Trial {
@@ -50,7 +43,7 @@ class Trial {
   // Both run for about as long as the options say, if an iteration takes `bound` seconds, and report how near it came.
   void warmUp(double bound);
   void measure(double bound);
-  // With a barrier before each iteration, if the workload has delays.
+  // With a barrier before each iteration, if the workload has delays or gaps. The times leave the gaps out.
   std::vector<Nanoseconds> run(const char* phase, int iterations);
 
   void report(std::string name, std::string unit, Figure::Better better, double value);
@@ -62,7 +55,6 @@ class Trial {
 
  private:
   const Side side_;
-  bool barriers_ = false;
   std::unique_ptr<Cluster> cluster_;
   std::unique_ptr<Job> job_;
   std::vector<Figure> figures_;

@@ -88,19 +88,7 @@ std::optional<uint64_t> parseRate(Text text) {
   return std::nullopt;
 }
 
-std::optional<Speed> parseSpeed(Text text) {
-  // Pairs of a code and its meaning; the usual four lanes come first.
-  constexpr std::pair<uint8_t, uint64_t> kWidths[] = {{2, 4}, {1, 1}, {16, 2}, {4, 8}, {8, 12}};
-  constexpr std::pair<uint8_t, uint64_t> kLaneMbits[] = {{1, 2500},   {2, 5000},   {4, 10000},   {16, 14000},
-                                                         {32, 25000}, {64, 50000}, {128, 100000}};
-  const std::optional<uint64_t> bits = parseRate(text);
-  for (const auto& width : kWidths) {
-    for (const auto& lane : kLaneMbits) {
-      if (bits == width.second * lane.second * 1000000) return Speed{width.first, lane.first};
-    }
-  }
-  return std::nullopt;
-}
+std::optional<Speed> parseSpeed(Text text) { return Speed::of(parseRate(text).value_or(0)); }
 
 std::optional<Link> parseLink(Text text) {
   if (text == "ib") return Link::kInfiniBand;
@@ -147,6 +135,19 @@ std::vector<PortConfig> readPorts(Variables& variables) {
 }
 
 }  // namespace
+
+std::optional<Speed> Speed::of(uint64_t bitsPerSecond) {
+  // Pairs of a code and its meaning; the usual four lanes come first.
+  constexpr std::pair<uint8_t, uint64_t> kWidths[] = {{2, 4}, {1, 1}, {16, 2}, {4, 8}, {8, 12}};
+  constexpr std::pair<uint8_t, uint64_t> kLaneMbits[] = {{1, 2500},   {2, 5000},   {4, 10000},   {16, 14000},
+                                                         {32, 25000}, {64, 50000}, {128, 100000}};
+  for (const auto& width : kWidths) {
+    for (const auto& lane : kLaneMbits) {
+      if (bitsPerSecond == width.second * lane.second * 1000000) return Speed{width.first, lane.first};
+    }
+  }
+  return std::nullopt;
+}
 
 std::string defaultFabric() {
   const std::string named(Variables().text("SIMVERBS_FABRIC"));

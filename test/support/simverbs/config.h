@@ -20,6 +20,9 @@ enum class Link : uint8_t { kInfiniBand, kRoceIpv4, kRoceIpv6 };
 
 // A nominal speed, as ibv_port_attr encodes it.
 struct Speed {
+  // Empty if no port has it.
+  static std::optional<Speed> of(uint64_t bitsPerSecond);
+
   uint8_t width;
   uint8_t lane;
 };

@@ -52,6 +52,14 @@ class Flow {
   virtual void close() = 0;
 };
 
+// Verbs calls on the data path, as CallCosts prices them.
+struct Calls {
+  int doorbells = 0;
+  int requests = 0;
+  int polls = 0;
+  int completions = 0;
+};
+
 class Medium {
  public:
   virtual Time now() const = 0;
@@ -60,6 +68,8 @@ class Medium {
   virtual void ringDoorbell() {}
   // A poller has found nothing, and does not hold the NIC's lock.
   virtual void catchUp() {}
+  // In real time, calls take their own time.
+  virtual void charge(const Calls& /*calls*/) {}
 
  protected:
   ~Medium() = default;

@@ -59,13 +59,15 @@ template <typename Work>
 int postChain(const char* call, ibv_qp* qp, Work* work, Work** refused, uint64_t Counters::*doorbells) {
   const int result = locked(call, qp->context, [&](Nic& nic) {
     ++(deviceOf(qp->context).counters.*doorbells);
+    Calls calls{.doorbells = std::is_same_v<Work, ibv_send_wr> ? 1 : 0};
     try {
-      for (; work != nullptr; work = work->next) static_cast<QueuePair*>(qp)->post(*work);
+      for (; work != nullptr; work = work->next, ++calls.requests) static_cast<QueuePair*>(qp)->post(*work);
     } catch (...) {
       nic.medium().ringDoorbell();
       throw;
     }
     nic.medium().ringDoorbell();
+    nic.medium().charge(calls);
   });
   if (result != 0) *refused = work;
   return result;
@@ -80,12 +82,13 @@ int postRecv(ibv_qp* qp, ibv_recv_wr* work, ibv_recv_wr** refused) {
 }
 
 int postSrqRecv(ibv_srq* srq, ibv_recv_wr* work, ibv_recv_wr** refused) {
-  const int result = locked("ibv_post_srq_recv", srq->context, [&](Nic&) {
+  const int result = locked("ibv_post_srq_recv", srq->context, [&](Nic& nic) {
     deviceOf(srq->context).requireAlive();
     Counters& counters = deviceOf(srq->context).counters;
     ++counters.recvDoorbells;
     for (; work != nullptr; work = work->next, ++counters.recvRequests) {
       static_cast<SharedReceiveQueue*>(srq)->receives.post(*work);
+      nic.medium().charge({.requests = 1});
     }
   });
   if (result != 0) *refused = work;
@@ -93,7 +96,10 @@ int postSrqRecv(ibv_srq* srq, ibv_recv_wr* work, ibv_recv_wr** refused) {
 }
 
 int pollCq(ibv_cq* cq, int count, ibv_wc* completions) noexcept {
-  return deviceOf(cq->context).nic.poll(*static_cast<CompletionQueue*>(cq), count, completions);
+  Nic& nic = deviceOf(cq->context).nic;
+  const int found = nic.poll(*static_cast<CompletionQueue*>(cq), count, completions);
+  nic.medium().charge({.polls = 1, .completions = std::max(found, 0)});
+  return found;
 }
 
 int refuseNotification(ibv_cq*, int) { return EOPNOTSUPP; }

@@ -4,6 +4,8 @@
 #include <bit>
 #include <map>
 
+#include "common/bits.h"
+
 namespace braid::bench {
 namespace {
 
@@ -12,8 +14,6 @@ constexpr size_t kSlotsPerChannel = 16;
 constexpr size_t kLargestWindow = 8;
 constexpr size_t kPartAlignment = 4096;
 constexpr size_t kPeerAlignment = 16;
-
-size_t divideUp(size_t a, size_t b) { return (a + b - 1) / b; }
 
 size_t chunkFor(const BenchOptions& options, size_t peerBytes) {
   if (options.fixedChunk || peerBytes >= 8 * options.chunkBytes) return options.chunkBytes;

@@ -3,6 +3,7 @@
 
 #include <simverbs.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <memory>
@@ -30,6 +31,17 @@ struct RateControl {
   double leastRate = 0.001;
 };
 
+// The processor time that verbs calls take.
+struct CallCosts {
+  Nanoseconds doorbell{};    // each ibv_post_send
+  Nanoseconds request{};     // each work request, for either queue
+  Nanoseconds poll{};        // each ibv_poll_cq
+  Nanoseconds completion{};  // each entry that it returns
+
+  // Round figures for a user-space driver. They are fitted to no hardware.
+  static CallCosts usual() { return {Nanoseconds(200), Nanoseconds(30), Nanoseconds(20), Nanoseconds(50)}; }
+};
+
 struct NetworkOptions {
   uint64_t seed = 1;
 
@@ -54,6 +66,14 @@ struct NetworkOptions {
   int maxQueuePairs = 65535;     // and completion queues, for each NIC in a process
   int maxCompletions = 4194303;  // max_cqe
 
+  bool infiniBand = false;          // changes the ports' link layer and addresses, and not the switches
+  double nominalBitsPerSecond = 0;  // what ports report; 0 leaves that to SIMVERBS_SPEED
+  double pcieBitsPerSecond = 0;     // the most that a NIC moves each way; 0 is no limit
+  CallCosts costs;
+
+  double nicBitsPerSecond() const {
+    return pcieBitsPerSecond > 0 ? std::min(bitsPerSecond, pcieBitsPerSecond) : bitsPerSecond;
+  }
   int leafOf(int host, int nic) const { return wiredByRail ? nic % leaves : host * leaves / hosts; }
   // The share of a link's rate that full packets leave for payload.
   double efficiency() const { return static_cast<double>(mtu) / (mtu + headerBytes); }
@@ -92,6 +112,8 @@ class Network {
   // Starts at 0. The reference stays current.
   virtual const Nanoseconds& clock() const = 0;
   virtual void advanceTo(Nanoseconds time) = 0;
+  // What verbs calls have cost since the last call. The clock does not move for them.
+  virtual Nanoseconds takeProcessorTime() = 0;
 
   // Both directions of a link.
   virtual void setRate(NicId nic, double bitsPerSecond) = 0;

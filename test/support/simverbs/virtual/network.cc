@@ -27,7 +27,11 @@ Config configFor(const NetworkOptions& options) {
   Config config = Config::fromEnvironment();
   const auto mtu = static_cast<ibv_mtu>(std::countr_zero(options.mtu / 128));
   const PortConfig first = config.ports.front();
-  config.ports.assign(options.nicsPerHost, {0, first.speed, Link::kRoceIpv4, mtu, first.dmaBuf});
+  const std::optional<Speed> speed =
+      options.nominalBitsPerSecond > 0 ? Speed::of(static_cast<uint64_t>(options.nominalBitsPerSecond)) : first.speed;
+  require(speed.has_value(), "the nominal speed must be one that a port can report, such as 400e9");
+  const Link link = options.infiniBand ? Link::kInfiniBand : Link::kRoceIpv4;
+  config.ports.assign(options.nicsPerHost, {0, *speed, link, mtu, first.dmaBuf});
   config.reorder = 0;
   config.maxQp = config.maxCq = options.maxQueuePairs;
   config.maxCqe = std::min(config.maxCqe, options.maxCompletions);
@@ -40,7 +44,10 @@ Config configFor(const NetworkOptions& options) {
 VirtualNetwork::VirtualNetwork(const NetworkOptions& options)
     : config_(configFor(options)), world_(options), topology_(world_) {
   for (int host = 0; host < options.hosts; ++host) {
-    for (int nic = 0; nic < options.nicsPerHost; ++nic) moveGid({host, nic}, config_.gidOffset);
+    for (int nic = 0; nic < options.nicsPerHost; ++nic) {
+      moveGid({host, nic}, config_.gidOffset);
+      setRate(NicId{host, nic}, options.bitsPerSecond);
+    }
   }
   Process::instance().attach(*this);
 }
@@ -70,7 +77,15 @@ Flow::Handle VirtualNetwork::openFlow(QueuePair& qp) {
   return topology_.adapter(nicOf({device.host, device.index})).openFlow(qp);
 }
 
+void VirtualNetwork::charge(const Calls& calls) {
+  const CallCosts& costs = world_.options.costs;
+  processorTime_ += calls.doorbells * costs.doorbell + calls.requests * costs.request + calls.polls * costs.poll +
+                    calls.completions * costs.completion;
+}
+
+// A NIC buffers little, so one that waits for PCIe is like one with a slower link.
 void VirtualNetwork::setRate(NicId nic, double bitsPerSecond) {
+  if (const double pcie = world_.options.pcieBitsPerSecond; pcie > 0) bitsPerSecond = std::min(bitsPerSecond, pcie);
   topology_.adapter(nic).egress().setRate(bitsPerSecond);
   topology_.toNic(nic).setRate(bitsPerSecond);
 }

@@ -18,6 +18,7 @@ class VirtualNetwork final : public Network, Medium {
   void setHollow(std::span<const std::byte> range) override { world_.hollow = range; }
   const Nanoseconds& clock() const override { return world_.calendar.clock(); }
   void advanceTo(Nanoseconds time) override { world_.calendar.advanceTo(time.count()); }
+  Nanoseconds takeProcessorTime() override { return std::exchange(processorTime_, {}); }
   void setRate(NicId nic, double bitsPerSecond) override;
   void setRate(int leaf, int spine, double bitsPerSecond) override;
   void addBackground(int fromLeaf, int spine, int toLeaf, double bitsPerSecond) override;
@@ -49,6 +50,7 @@ class VirtualNetwork final : public Network, Medium {
 
   Time now() const override { return world_.calendar.now(); }
   Flow::Handle openFlow(QueuePair& qp) override;
+  void charge(const Calls& calls) override;
   template <typename Change>
   void changeFaults(NicId nic, Change change);
   void showFaults(Nic& nic);
@@ -58,6 +60,7 @@ class VirtualNetwork final : public Network, Medium {
   Topology topology_;
   std::deque<Background> backgrounds_;
   std::deque<SimulatedProcess> processes_;
+  Nanoseconds processorTime_{};
 };
 
 }  // namespace braid::sim

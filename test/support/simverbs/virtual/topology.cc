@@ -56,7 +56,8 @@ size_t Topology::indexOf(int leaf, int spine) const {
 Route Topology::route(const Path& path, uint32_t fromQp, uint32_t toQp, uint32_t flowLabel) {
   const NicId from = nicOf(path.local);
   const NicId to = nicOf(path.remote);
-  const bool routable = path.type == IBV_GID_TYPE_ROCE_V2 && path.remote.kind == Address::Kind::kIpv4;
+  const bool routable =
+      options_.infiniBand || (path.type == IBV_GID_TYPE_ROCE_V2 && path.remote.kind == Address::Kind::kIpv4);
   if (!has(to) || (!routable && from.nic != to.nic)) return {};
 
   const int firstLeaf = options_.leafOf(from.host, from.nic);
