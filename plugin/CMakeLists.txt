@@ -73,7 +73,8 @@ add_library(braid_engine STATIC
   net/transport/verbs/nic.cc
   net/transport/verbs/port.cc
   net/transport/verbs/queue_pair.cc
-  net/cc/bottleneck_detector.cc
+  net/cc/controller.cc
+  net/cc/experiment.cc
   net/cc/striping.cc
   net/route/health.cc
   net/route/rail_table.cc

@@ -103,12 +103,14 @@ std::vector<Variable> table() {
       {"BRAID_LANES", number(&Settings::lanes, 1, kMaxLanesPerRoute),
        "Lanes for each route. `auto` is 2 queue pairs, or one TCP stream, which grows to 4 divided among the routes "
        "once the connection is busy; up to 4 on a route whose lanes differ in speed; and fewer among very many peers. "
+       "Queue pairs take turns on a rail with several busy routes and no congestion; with a number, all work at once. "
        "Near the NIC's or the descriptor limit, any value gives fewer."},
       {"BRAID_WEIGHTS", oneOf(&Settings::weighting, {"measured", "nominal", "equal"}),
        "`measured`: by what each route delivers. `nominal`: by the speed that its port reports. `equal`: all alike."},
       {"BRAID_BORROW", oneOf(&Settings::borrowing, {"auto", "off", "near", "all"}),
        "Which rails a connection uses beside those that NCCL chose. `auto` borrows IP interfaces always, and RDMA "
-       "ports, near or far, while its own delivers far less than it should. Far ports then carry only host memory. "
+       "ports, near or far, while its own delivers far less than it should and that pays. Far ports then carry only "
+       "host memory. "
        "With any value, other rails take over from one that has failed. RDMA ports are near if they share a PCIe root "
        "port, or are both virtual. All IP interfaces are near."},
       {"BRAID_GROUPS", groupWidth(),
@@ -129,7 +131,9 @@ std::vector<Variable> table() {
        "connection with one route [may go up to 32 KiB](architecture.md#messages)."},
       {"BRAID_TCP_CONGESTION", anyText(&Settings::tcpCongestion, "a name"),
        "The streams' congestion control: a kernel name such as `dctcp`, or `system`. `auto` is the system's, except "
-       "that BBR, which overflows a port that many streams share, gives way to CUBIC (Reno without the privilege)."},
+       "that BBR gives way to CUBIC (Reno without the privilege) while a rail [loses packets](architecture.md#loss) on "
+       "a "
+       "short path."},
       {"BRAID_GPUDIRECT", onOrOff(&Settings::gpuDirect), "`off`: offer NCCL host memory only"},
       {"BRAID_REGISTRATION_CACHE", onOrOff(&Settings::registrationCache),
        "`off`: register the same pages anew for each connection"},

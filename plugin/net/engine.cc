@@ -166,6 +166,17 @@ void Engine::reportTotals() {
     log_.info("lanes added/replaced: {}/{}", totals.lanesAdded.load(), totals.lanesReplaced.load());
   if (totals.quiesced != 0)
     log_.info("routes fenced/slices replayed: {}/{}", totals.quiesced.load(), totals.replays.load());
+  for (size_t rail = 0; const telemetry::Mitigations& ofRail : rails_.mitigations()) {
+    for (size_t kind = 0; kind < ofRail.size(); ++kind) {
+      const telemetry::MitigationRecord& one = ofRail[kind];
+      if (one.trials == 0) continue;
+      const std::string trial = text(" after trial {}, which went from {} to {} Mbit/s", one.trials,
+                                     one.rateWithout / 125'000, one.rateWith / 125'000);
+      log_.info("{} for {} is {}{}; the evidence: {}", telemetry::kMitigationNames[kind], host_.rails()[rail].name,
+                one.active != 0 ? "on" : "off", one.rateWithout != 0 ? trial : "", one.evidence.view());
+    }
+    ++rail;
+  }
 }
 
 Task<> Engine::sweepForEver() {
@@ -183,7 +194,7 @@ Task<> Engine::tickForEver() {
   while (true) {
     co_await loop_.sleep(kTickPeriod);
     const Time now = clock_.now();
-    rails_.tick(now);
+    if (rails_.tick(now)) publisher_.setMitigations(rails_.mitigations());
     connectionManager_.pollIdle();
     // An exit that drains holds the lock, and needs this thread meanwhile.
     const std::unique_lock lock(commsMutex_, std::try_to_lock);

@@ -86,9 +86,10 @@ void RecvComm::post(const ReceiveBuffer& buffer, Receive& owner, uint32_t positi
   slot.data = buffer.data;
   slot.memory = memory;
   slot.capacity = capacity;
+  slot.continues = position + 1 != owner.count;
   // A buffer counts against the primary rail, whichever way it is filled.
   slot.credit = isScheduled(capacity) ? inbound_.front().account->open(capacity) : CreditTerms{};
-  if (slot.credit.mayNeedCredit() && outbound_.congested(clock_.now())) slot.credit.mode = CreditTerms::kCongested;
+  if (slot.credit.mayNeedCredit() && outbound_.asksPeersToSpray(clock_)) slot.credit.mode = CreditTerms::kCongested;
   slot.hostAddress.store(hostAddress, std::memory_order_release);
   slot.sequenceAndCapacity.store(sequence << 32 | capacity, std::memory_order_release);
   if (unexpectedCount_ != 0) takeUnexpected(index, buffer.tag);

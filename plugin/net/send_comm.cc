@@ -72,6 +72,7 @@ Request* SendComm::match(std::span<const std::byte> message, int tag, const Memo
   send.cts = *cts;
   send.download = 0;
   markMatched(buffer);
+  send.awaitsSiblings = hasUnmatchedSibling(buffer);
   scheduler_.add(send);
   return &send;
 }
@@ -79,6 +80,17 @@ Request* SendComm::match(std::span<const std::byte> message, int tag, const Memo
 void SendComm::markMatched(Sequence buffer) {
   matched_[buffer % kMaxMessages] = true;
   while (oldestCts_ != nextCts_ && matched_[oldestCts_ % kMaxMessages]) matched_[oldestCts_++ % kMaxMessages] = false;
+}
+
+// Siblings are the buffers of one receive. Under PXN, NCCL offers their messages in a row.
+bool SendComm::hasUnmatchedSibling(Sequence buffer) const {
+  for (Sequence later = buffer; cts_[later % kMaxMessages].continues != 0;) {
+    if (++later == nextCts_ || (later >= oldestCts_ && !matched_[later % kMaxMessages])) return true;
+  }
+  for (Sequence earlier = buffer; earlier > oldestCts_ && cts_[--earlier % kMaxMessages].continues != 0;) {
+    if (!matched_[earlier % kMaxMessages]) return true;
+  }
+  return false;
 }
 
 // A CTS may come on any open route, and after a fault it may come again.

@@ -23,6 +23,7 @@ class SendComm final : public Comm {
   [[gnu::noinline]] void finishEagerSends();
   void receiveCts();
   void markMatched(Sequence buffer);
+  bool hasUnmatchedSibling(Sequence buffer) const;
 
   RouteManager& manager() override { return manager_; }
   [[gnu::noinline]] void progress() override;

@@ -14,6 +14,9 @@ foreach(suite Launchers Faults OpenMpi)
   add_hosts_test(BenchHosts.${suite} bench 4 max ${here}/bench_on_hosts.py ${braid} ${plugins} ${suite})
 endforeach()
 
+add_hosts_test(SoundPaths.DeepQueues failover 6 "20mbit 20mbit" ${here}/sound_paths.py ${braid} DeepQueues)
+add_hosts_test(SoundPaths.DistantRail failover 2 "100mbit 100mbit" ${here}/sound_paths.py ${braid} DistantRail)
+
 foreach(suite Explain Tune)
   add_python_test(TunerCommand.${suite} tuner ${here}/tuner_commands.py ${braid} $<TARGET_FILE:timed-nccl> ${suite})
 endforeach()

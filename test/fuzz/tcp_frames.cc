@@ -24,7 +24,7 @@ class StreamPeer final : public MadeUpPeer {
 
   std::unique_ptr<Transport> makeTransport(uint32_t route, const PostedBuffers* posted, EventQueue& events) override {
     if (route == 0) channel_ = std::make_shared<tcp::ControlChannel>(kMaxEagerBytes, posted, events);
-    return std::make_unique<tcp::TcpTransport>(route, channel_, posted, events, pool_);
+    return std::make_unique<tcp::TcpTransport>(route, channel_, posted, events, pool_, options_);
   }
 
   std::unique_ptr<Lane> openLane(End /*end*/, const LaneId& /*id*/) override {
@@ -55,6 +55,7 @@ class StreamPeer final : public MadeUpPeer {
   Switchboard switchboard_;
   const tcp::Socket listener_ = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
   tcp::WorkerPool pool_{0};
+  tcp::SocketOptions options_;
   std::shared_ptr<tcp::ControlChannel> channel_;
   std::vector<tcp::Socket> ends_;
 };

@@ -1,7 +1,7 @@
 add_executable(unit_test
-  bottleneck_test.cc
   census_test.cc
   comm_test.cc
+  controller_test.cc
   credit_test.cc
   handshake_format_test.cc
   listener_test.cc

@@ -156,7 +156,7 @@ TEST(CreditScheduler, AnAccountThatEndsFreesItsCredit) {
 TEST(CreditScheduler, PregrantedRoomComesBackWithItsBufferOrItsAccount) {
   const auto most = static_cast<uint32_t>(CongestionWindow(kLossless).bytes() * 3 / 4);
   Peers peers(4, std::nullopt);
-  peers.scheduler.expect(4);
+  peers.scheduler.expect(8);
   EXPECT_EQ(peers[0].open(most).mode, CreditTerms::kPregranted);
   EXPECT_GT(peers[1].open(most).mode, CreditTerms::kPregranted);
   peers.accounts[0].reset();
@@ -165,11 +165,17 @@ TEST(CreditScheduler, PregrantedRoomComesBackWithItsBufferOrItsAccount) {
   EXPECT_EQ(peers[3].open(most).mode, CreditTerms::kPregranted);
 }
 
-TEST(CreditScheduler, ALonePeerIsPregrantedOnAllItsConnections) {
-  Peers peers(2, std::nullopt);
+TEST(CreditScheduler, TheNeighboursInATreeArePregrantedOnAllTheirConnections) {
+  Peers peers(5, std::nullopt);
   CreditScheduler::Account sibling(peers.scheduler, 0);
-  EXPECT_EQ(peers[0].open(kHugeBuffer).mode, CreditTerms::kPregranted);
+  for (size_t peer = 0; peer < 4; ++peer) EXPECT_EQ(peers[peer].open(kHugeBuffer).mode, CreditTerms::kPregranted);
   EXPECT_EQ(sibling.open(kHugeBuffer).mode, CreditTerms::kPregranted);
+  EXPECT_GT(peers[4].open(kHugeBuffer).mode, CreditTerms::kPregranted);
+}
+
+TEST(CreditScheduler, AFixedWidthPregrantsOnlyALonePeer) {
+  Peers peers(2, 1);
+  EXPECT_EQ(peers[0].open(kHugeBuffer).mode, CreditTerms::kPregranted);
   EXPECT_GT(peers[1].open(kHugeBuffer).mode, CreditTerms::kPregranted);
 }
 
@@ -196,7 +202,7 @@ TEST(LossBackoff, CountsTheLossesOfOneEpisodeOnce) {
   EXPECT_EQ(loss.level(), 1U);
   EXPECT_EQ(loss.episodes(), 1U);
   for (int later = 1; later <= 20; ++later) loss.onLoss(kFirstCall + later * 5s);
-  EXPECT_EQ(loss.level(), LossBackoff::kHighest);
+  EXPECT_EQ(loss.level(), Params::kMostHalvings);
   EXPECT_EQ(loss.episodes(), 21U);
 }
 
@@ -206,7 +212,7 @@ TEST(LossBackoff, TakesAHigherLevelFromAPeerAndDoesNotPassItOn) {
   loss.onReport(1, kFirstCall);
   EXPECT_EQ(loss.level(), 2U);
   loss.onReport(UINT32_MAX, kFirstCall);
-  EXPECT_EQ(loss.level(), LossBackoff::kHighest);
+  EXPECT_EQ(loss.level(), Params::kMostHalvings);
   EXPECT_EQ(loss.episodes(), 0U);
 }
 

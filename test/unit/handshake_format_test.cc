@@ -39,7 +39,7 @@ TEST(Messages, RefuseCountsBeyondTheLimits) {
   };
   EXPECT_THAT(error({}), HasSubstr("number of routes as 0"));
   EXPECT_THAT(error({.routes = std::vector<Commit::Entry>(11)}), HasSubstr("number of routes as 11"));
-  EXPECT_THAT(error({.routes = {{{}, 256}}}), HasSubstr("set of lanes as 256"));
+  EXPECT_THAT(error({.routes = {{{}, 512}}}), HasSubstr("set of lanes as 512"));
   const LaneRequest pastTheLastLane{.routes = {{.firstLane = 7, .queuePairs = {{}, {}}}}};
   EXPECT_THAT(errorOf([&] { decodeMessage<LaneRequest>(encodeMessage(pastTheLastLane)); }),
               HasSubstr("number of lanes as 2"));

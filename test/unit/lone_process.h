@@ -27,6 +27,7 @@ struct IdleTransport : Transport {
   bool eagerHasReached(EagerStage /*stage*/) override { return true; }
   AckProgress progress() override { return {}; }
   bool sawLoss() override { return false; }
+  void setLossy(bool /*lossy*/) override {}
   Hangup hangup() override { return Hangup::kNone; }
 };
 

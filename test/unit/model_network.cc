@@ -9,7 +9,6 @@ namespace {
 constexpr size_t kPacketBytes = 8 << 10;
 constexpr size_t kControlBytes = 64;
 constexpr double kNominalRate = 12.5e9;
-constexpr double kSecondaryCost = 1.1;
 
 }  // namespace
 
@@ -115,7 +114,7 @@ void ModelNetwork::connect(int from, int to, int channel) {
     for (const size_t rail : flow.link.rails) {
       routes.push_back({.shared = routeOf(here, there, rail),
                         .role = routes.empty() ? RouteRole::kPrimary : RouteRole::kSecondary,
-                        .cost = routes.empty() ? 1 : kSecondaryCost});
+                        .cost = routes.empty() ? 1 : Params::kSecondaryCost});
     }
     auto connection = process_.connect(routes);
     connection->makeTransport = [&](uint32_t route, const PostedBuffers* posted) {

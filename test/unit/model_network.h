@@ -33,7 +33,7 @@ class ModelNetwork final : public Clock {
   Time now() const override { return now_; }
   void setRate(size_t rail, double megabits) { spec_.megabits[rail] = megabits; }
   void tryAlone() {
-    for (RailLoad* load : {&load_, &soleLoad_}) load->setSoleRail(&soleLoad_);
+    for (RailLoad* load : {&load_, &soleLoad_}) load->soleRail = &soleLoad_;
   }
 
   // Runs all-to-all as NCCL's proxy does, and returns the share of the rails' sum that it reached.

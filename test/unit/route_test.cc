@@ -23,7 +23,7 @@ TEST(RateEstimator, CountsOnlyTheTimeThatTheRouteHadWork) {
   EXPECT_EQ(estimator.forecast(kStart).rate, 1e10);
   for (Time now = kStart; now < kStart + 1s; now += 10ms) {
     estimator.queue(100'000, now);
-    estimator.deliver(100'000, now + 1ms);
+    estimator.deliver(100'000, now, now + 1ms);
   }
   EXPECT_NEAR(estimator.forecast(kStart + 1s).rate, 1e8, 1e4);
   EXPECT_FALSE(estimator.forecast(kStart + 1s).wantsProbe);
@@ -48,12 +48,17 @@ struct BusyRoute : testing::Test {
   static constexpr uint64_t kSlice = 128 << 10;
   static constexpr int kSlicesInQueue = 8;
 
-  BusyRoute() { estimator.queue(kSlicesInQueue * kSlice, now); }
+  BusyRoute() {
+    estimator.onLatency(10us);
+    estimator.queue(kSlicesInQueue * kSlice, now);
+  }
 
   RouteForecast after(int queues, double rate) {
     for (int slice = 0; slice < queues * kSlicesInQueue; ++slice) {
       now += fromSeconds(kSlice / rate);
-      estimator.deliver(kSlice, now);
+      const Time postedAt = now - (kSlicesInQueue * fromSeconds(kSlice / rate));
+      if (isSeenQueued) estimator.onStillOut(postedAt, now);
+      estimator.deliver(kSlice, postedAt, now);
       estimator.queue(kSlice, now);
     }
     return estimator.forecast(now);
@@ -61,10 +66,11 @@ struct BusyRoute : testing::Test {
 
   bool lagsAfter(int queues, double rate) {
     after(queues, rate);
-    return estimator.lags(now);
+    return estimator.lags();
   }
 
   Time now = kStart;
+  bool isSeenQueued = true;
   RailLoad load{LinkModel::lossless(0)};
   RateEstimator estimator{kRate, load};
 };
@@ -79,9 +85,26 @@ TEST_F(BusyRoute, FollowsASuddenFallAtOnceAndARiseSoon) {
 
 TEST_F(BusyRoute, LagsWhileItDeliversFarLessThanItShould) {
   EXPECT_FALSE(lagsAfter(200, 0.9 * kRate));
-  EXPECT_TRUE(estimator.lags(now + 10s)) << "silence is evidence too";
   EXPECT_TRUE(lagsAfter(20, kRate / 10));
   EXPECT_FALSE(lagsAfter(500, kRate));
+  estimator.onStillOut(now, now + 10s);
+  EXPECT_TRUE(estimator.lags()) << "silence is evidence too";
+}
+
+TEST_F(BusyRoute, DoesNotLagForAProxyThatPollsSeldom) {
+  isSeenQueued = false;
+  EXPECT_FALSE(lagsAfter(200, kRate / 10));
+}
+
+TEST(RateEstimator, CountsADistantRoutesRoundTripAndProbesItSeldom) {
+  RailLoad load(LinkModel::lossy(0));
+  RateEstimator estimator(1e10, load);
+  estimator.onLatency(50ms);
+  EXPECT_DOUBLE_EQ(estimator.forecast(kStart).wait, 0.05);
+  estimator.queue(1 << 20, kStart);
+  estimator.deliver(1 << 20, kStart, kStart + 60ms);
+  EXPECT_FALSE(estimator.forecast(kStart + 1s).wantsProbe);
+  EXPECT_TRUE(estimator.forecast(kStart + 2s).wantsProbe);
 }
 
 TEST_F(BusyRoute, DoesNotLagForSharingItsRail) {
@@ -137,7 +160,7 @@ class TwoLanes {
     set.onDelivered(slow == 0 ? 1 : 0, 1, kBytes, now);
     if (slow != kNeither) now += 2ms;
     set.onDelivered(slow == 0 ? 0 : 1, 1, kBytes, now);
-    if (set.isDueForReview()) set.review(/*spraying=*/false, /*routeIsShort=*/true, now);
+    if (set.isDueForReview()) set.review(/*spraying=*/false, /*congested=*/true, now);
   }
 
   std::optional<uint32_t> firstAskedFor(uint32_t slow) {
@@ -198,7 +221,7 @@ TEST(LaneBalancer, WaitsLongerAfterEachFailureButNeverGivesUp) {
   LaneBalancer set({.wanted = 2, .most = 2});
   std::vector<Time> tries;
   for (Time now = kStart; now < kStart + 30min; now += 50ms) {
-    set.review(/*spraying=*/false, /*routeIsShort=*/false, now);
+    set.review(/*spraying=*/false, /*congested=*/false, now);
     if (!set.takeLaneToOpen()) continue;
     tries.push_back(now);
     set.onLane(1, /*open=*/false, now);
@@ -254,7 +277,7 @@ TEST(Striping, KeepsAMessageWholeWhereSplittingGainsLittle) {
 TEST(Striping, WaitsForAFullFastRouteAndProbesAStaleSlowOne) {
   Stripes shares;
   EXPECT_FALSE(stripe(128 << 10, std::vector<RouteForecast>{{1e9, 0.001, true}, {1e6}}, {}, shares));
-  EXPECT_EQ(sharesOf(128 << 10, {{1e9}, {1e6, 0, false, true}}).bytes[1], kMinSliceBytes);
+  EXPECT_EQ(sharesOf(128 << 10, {{1e9}, {1e6, 0, false, true}}).bytes[1], Params::kMinSliceBytes);
 }
 
 TEST(Striping, AlwaysCoversTheMessageInWholeLines) {

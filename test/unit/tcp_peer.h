@@ -29,7 +29,7 @@ class TcpPeer : public ::testing::Test {
       EventQueue& events = connection_->events;
       auto transport = std::make_unique<tcp::TcpTransport>(
           route, std::make_shared<tcp::ControlChannel>(kMaxEagerBytes, posted, events), posted, events,
-          pool != nullptr ? *pool : pool_);
+          pool != nullptr ? *pool : pool_, options_);
       transport_ = transport.get();
       return transport;
     };
@@ -79,6 +79,7 @@ class TcpPeer : public ::testing::Test {
   }
 
   tcp::WorkerPool pool_{0};
+  tcp::SocketOptions options_;
   SteadyClock clock_;
   RailLoad load_{LinkModel::lossy(0)};
   LoneProcess process_{clock_, /*failover=*/false};

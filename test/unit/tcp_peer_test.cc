@@ -7,18 +7,27 @@
 namespace braid::test {
 namespace {
 
-TEST(TcpOptions, GiveStreamsTheChosenCongestionControlAndNeverBbrByDefault) {
-  const auto controlWith = [](const char* setting) {
-    const auto options = tcp::SocketOptions::choose({.tcpCongestion = setting}, {});
-    const auto socket = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, options);
-    std::array<char, 17> name{};
-    socklen_t size = name.size() - 1;
-    ::getsockopt(socket.fd(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
-    return std::string(name.data());
-  };
-  EXPECT_EQ(controlWith("Reno"), "reno");
-  EXPECT_NE(controlWith("auto"), "bbr");
+std::string controlWith(const char* setting, std::initializer_list<bool> lossy = {}) {
+  const auto options = tcp::SocketOptions::choose({.tcpCongestion = setting}, {});
+  const auto socket = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, options);
+  for (const bool now : lossy) options.adaptToLoss(socket.descriptor(), now);
+  std::array<char, 17> name{};
+  socklen_t size = name.size() - 1;
+  ::getsockopt(socket.fd(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
+  return name.data();
+}
+
+TEST(TcpOptions, GiveStreamsTheChosenCongestionControl) {
+  EXPECT_EQ(controlWith("Reno", {true}), "reno");
+  EXPECT_EQ(controlWith("system", {true}), controlWith("system"));
   EXPECT_THAT(errorOf([&] { controlWith("fastest"); }), AllOf(HasSubstr("BRAID_TCP_CONGESTION"), HasSubstr("reno")));
+}
+
+TEST(TcpOptions, ReplaceBbrOnlyWhileTheRailLosesPackets) {
+  if (controlWith("system") != "bbr") GTEST_SKIP() << "the system's congestion control is not BBR";
+  EXPECT_EQ(controlWith("auto"), "bbr");
+  EXPECT_NE(controlWith("auto", {true}), "bbr");
+  EXPECT_EQ(controlWith("auto", {true, false}), "bbr");
 }
 
 TEST_F(TcpPeer, AProperSliceIsTaken) {

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from benchmarks import cost, failover, incast, lean, recovery, small, soak
+from benchmarks import cost, distance, failover, incast, lean, recovery, small, soak
 from benchmarks.runner import Outcome, Runner, size_flags
 from support.rigs.rates import Mix
 from support.rigs.session import Case, Session, absolute, add_options, choose, positive
@@ -53,6 +53,7 @@ class Suite:
         return (
             cases
             + incast.cases(self._runner, repeats)
+            + distance.cases(self._runner, repeats)
             + recovery.cases(self._runner)
             + small.cases(self._runner, repeats)
             + lean.cases(self._runner, repeats)

@@ -4,28 +4,11 @@
 #include <cmath>
 
 namespace braid {
-namespace {
-
-// The streams of one overflow report it one by one.
-constexpr auto kLossEpisode = std::chrono::milliseconds(100);
-constexpr auto kLossForgottenAfter = std::chrono::seconds(20);
-
-constexpr double kSmallestWindow = 160 << 10;
-constexpr double kRttsInWindow = 1.5;
-// Slices finish in bunches, and shapers let bursts through, so a rate takes this much to show.
-constexpr double kLeastEpochBytes = 2 << 20;
-constexpr double kRateKept = 0.95;
-// The gain follows how far the rail is from full.
-constexpr double kFull = 0.99;
-constexpr double kGainPerShortfall = 4;
-constexpr double kLargestStep = 0.25;
-
-}  // namespace
 
 void LossBackoff::onLoss(Time now) {
   const std::lock_guard lock(mutex_);
-  if (level() != 0 && now < since_ + kLossEpisode) return;
-  level_ = std::min(level() + 1, kHighest);
+  if (level() != 0 && now < since_ + Params::kLossEpisode) return;
+  level_ = std::min(level() + 1, Params::kMostHalvings);
   ++episodes_;
   since_ = now;
 }
@@ -33,57 +16,33 @@ void LossBackoff::onLoss(Time now) {
 void LossBackoff::onReport(uint32_t level, Time now) {
   const std::lock_guard lock(mutex_);
   if (level < level_) return;
-  level_ = std::min(level, kHighest);
+  level_ = std::min(level, Params::kMostHalvings);
   since_ = now;
 }
 
 void LossBackoff::relax(Time now) {
   const std::lock_guard lock(mutex_);
-  if (level() == 0 || now < since_ + kLossForgottenAfter) return;
+  if (level() == 0 || now < since_ + Params::kLossForgottenAfter) return;
   --level_;
   since_ = now;
 }
 
-// The horizon covers a grant's way through both ends' threads.
-LinkModel LinkModel::lossless(double fullRate, int sharers) {
-  return {.fullRate = fullRate,
-          .sharers = sharers,
-          .horizon = 40e-6,
-          .leastRate = fullRate,
-          .mostGain = 1.5,
-          .windowsInEpoch = 4};
-}
-
-// The nominal speed of such a rail says little, so its window follows only what is measured.
-LinkModel LinkModel::lossy(double fullRate, int sharers) {
-  return {.fullRate = fullRate,
-          .sharers = sharers,
-          .dropsPackets = true,
-          .horizon = 16e-3,
-          .mostGain = 1,
-          .leastEpochSeconds = 20e-3};
-}
-
 uint64_t CongestionWindow::bytes() const {
-  const double inFlight = std::isinf(leastRtt_) ? 0 : rate_ * kRttsInWindow * leastRtt_;
-  const double lasting = std::max(rate_, link.leastRate) * link.horizon / (1U << link.loss->level());
-  return static_cast<uint64_t>(gain_ * std::max({kSmallestWindow / link.sharers, inFlight, lasting}));
+  const double least = Params::kSlicesInWindow * Params::kQuantumBytes;
+  const double inFlight = std::isinf(leastRtt_) ? 0 : rate_ * Params::kRttsInWindow * leastRtt_;
+  // The nominal speed of a lossy rail says little, so its window follows only what is measured.
+  const double lasting = link.dropsPackets ? rate_ * Params::kLossyHorizon / (1U << link.loss->level())
+                                           : std::max(rate_, link.fullRate) * Params::kLoopSeconds;
+  return static_cast<uint64_t>(std::max({least / link.sharers, inFlight, lasting}));
 }
 
-void CongestionWindow::onArrival(uint64_t arrived, double seconds, bool limited) {
+// A window that is too small keeps the rate down, so one slow epoch must not shrink it much.
+void CongestionWindow::onArrival(uint64_t arrived, double seconds) {
   epoch_.bytes += static_cast<double>(arrived);
   epoch_.seconds += seconds;
-  if (limited) epoch_.limitedSeconds += seconds;
-  if (epoch_.bytes < kLeastEpochBytes || epoch_.seconds <= link.leastEpochSeconds ||
-      epoch_.bytes < link.windowsInEpoch * static_cast<double>(bytes())) {
+  if (epoch_.bytes < Params::kSampleBytes / 2.0 || epoch_.seconds <= (link.dropsPackets ? Params::kLossyHorizon : 0))
     return;
-  }
-  const double rate = epoch_.bytes / epoch_.seconds;
-  rate_ = std::max(rate, kRateKept * rate_);
-  // A wider window helps only for the time that someone was waiting.
-  const double step = std::clamp(kGainPerShortfall * (kFull - rate / link.fullRate), -kLargestStep, kLargestStep);
-  gain_ *= 1 + (step > 0 ? step * epoch_.limitedSeconds / epoch_.seconds : step);
-  gain_ = std::clamp(gain_, 1.0, link.mostGain);
+  rate_ = std::max(epoch_.bytes / epoch_.seconds, rate_ / Params::kClearGain);
   epoch_ = {};
 }
 
@@ -92,7 +51,7 @@ void SendWindow::onDelivered(uint64_t bytes, double rtt, Time busySince, Time no
   const Time from = std::max(countedUntil_, busySince);
   countedUntil_ = std::max(from, now);
   window_.onRtt(rtt);
-  window_.onArrival(bytes, toSeconds(countedUntil_ - from), /*limited=*/true);
+  window_.onArrival(bytes, toSeconds(countedUntil_ - from));
   bytes_.store(window_.bytes(), std::memory_order_relaxed);
 }
 

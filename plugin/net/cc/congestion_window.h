@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "common/clock.h"
+#include "net/cc/params.h"
 
 namespace braid {
 
@@ -17,8 +18,6 @@ namespace braid {
 // intake, and the collective waits for it. A host that loses packets therefore tells its peers, who take its level.
 class LossBackoff {
  public:
-  static constexpr uint32_t kHighest = 4;
-
   uint32_t level() const { return level_.load(std::memory_order_relaxed); }
   // Counts the losses that the peers should hear of.
   uint32_t episodes() const { return episodes_.load(std::memory_order_relaxed); }
@@ -38,23 +37,17 @@ class LossBackoff {
 // What the windows assume of a rail. Copies share its LossBackoff.
 struct LinkModel {
   // The NIC takes turns among its lanes, and the fabric pauses rather than drops.
-  static LinkModel lossless(double fullRate, int sharers = 1);
+  static LinkModel lossless(double fullRate, int sharers = 1) { return {fullRate, sharers, false}; }
   // All lanes wait in one queue, which can overflow. Nothing is limited until it has.
-  static LinkModel lossy(double fullRate, int sharers = 1);
+  static LinkModel lossy(double fullRate, int sharers = 1) { return {fullRate, sharers, true}; }
 
   double fullRate;  // payload bytes per second, at this process's share of the nominal speed
   int sharers;      // processes
   bool dropsPackets;
-  double horizon;    // the window lasts this many seconds,
-  double leastRate;  // at the measured rate or at this one,
-  double mostGain;   // and up to this many times more while the rail is not full
-  double leastEpochSeconds;
-  double windowsInEpoch;
   std::shared_ptr<LossBackoff> loss = std::make_shared<LossBackoff>();
 };
 
-// Enough to keep a rail full, and little more. The least is what it delivers in a round trip or two. Credit also lies
-// idle at senders that are busy with other receivers, so the window may grow while the rail is not full.
+// Enough to keep a rail full, and little more: what it delivers in a round trip or two.
 class CongestionWindow {
  public:
   explicit CongestionWindow(LinkModel model) : link(std::move(model)) {}
@@ -62,8 +55,8 @@ class CongestionWindow {
   bool unlimited() const { return link.dropsPackets && link.loss->level() == 0; }
   uint64_t bytes() const;
 
-  // `seconds` have passed with bytes on their way, and `arrived` have come. `limited`: others were waiting for room.
-  void onArrival(uint64_t arrived, double seconds, bool limited);
+  // `seconds` have passed with bytes on their way, and `arrived` have come.
+  void onArrival(uint64_t arrived, double seconds);
   // This is the time from making room for bytes to knowing that they have come.
   void onRtt(double seconds) { leastRtt_ = std::min(leastRtt_, seconds); }
 
@@ -72,11 +65,9 @@ class CongestionWindow {
  private:
   double rate_ = 0;  // the best of late
   double leastRtt_ = std::numeric_limits<double>::infinity();
-  double gain_ = 1;
   struct {
     double bytes = 0;
     double seconds = 0;
-    double limitedSeconds = 0;
   } epoch_;
 };
 

@@ -7,17 +7,8 @@
 namespace braid {
 namespace {
 
-// A whole chunk of NCCL's where the window allows, since each grant is a message and may split a slice.
-constexpr Credit kLargestQuantum = creditFor(128 << 10);
-constexpr Credit kSmallestQuantum = creditFor(32 << 10);
-constexpr uint64_t kLeastQuantaInWindow = 16;
-
-// A peer is overdue after this many usual round trips without progress.
-constexpr double kRttsInLease = 4;
-constexpr double kFirstRtt = 5e-3;
-constexpr double kRttGain = 1.0 / 8;
-// In usual round trips: a peer that was stopped says nothing of the others.
-constexpr double kLongestSample = 8;
+constexpr Credit kLargestQuantum = creditFor(Params::kChunkBytes);
+constexpr Credit kSmallestQuantum = creditFor(Params::kQuantumBytes);
 
 // A sender that tires of waiting sends, and asks again for its next slices, so this is far above kMaxCredit.
 constexpr Credit kMostUnanswered = Credit{1} << 31;
@@ -65,8 +56,10 @@ CreditTerms CreditScheduler::Account::open(uint32_t capacity) {
 }
 
 bool CreditScheduler::mayPregrant(const SendingPeer& peer, Credit credit) const {
-  // The first of many peers also seems alone, for a moment.
-  if (peersExpected_ == 1 && (lastServed_ == &peer || !expectsMany_.load(std::memory_order_relaxed))) return true;
+  // A fixed width or a loss says that even a few are too many. The first of many peers also seem few, for a moment.
+  const int few = fixedWidth_ || window_.link.dropsPackets ? 1 : Params::kNeighbours;
+  const bool provesAlone = peersExpected_ == 1 && lastServed_ == &peer;
+  if (provesAlone || std::max<int>(peersExpected_, forecast_.load(std::memory_order_relaxed)) <= few) return true;
   return !fixedWidth_ && (window_.unlimited() || (waiting_.empty() && pregranted_ + credit <= room()));
 }
 
@@ -106,7 +99,7 @@ void CreditScheduler::Account::spend(Credit credit, Time now) {
   scheduler_.countedUntil_ = std::max(scheduler_.countedUntil_, now);
   const uint64_t bytes =
       uint64_t{credit} * kCreditBytes + scheduler_.unscheduled_.exchange(0, std::memory_order_relaxed);
-  if (scheduler_.load_ != 0) scheduler_.window_.onArrival(bytes, busy, !scheduler_.waiting_.empty());
+  if (scheduler_.load_ != 0) scheduler_.window_.onArrival(bytes, busy);
   // A slice that did not wait for its grant says nothing of the way there and back.
   const bool waited = held_ >= credit && granted_.load(std::memory_order_relaxed) == 0 && now > peer_.since;
   if (std::exchange(peer_.fresh, false) && waited) scheduler_.onRtt(toSeconds(now - peer_.since));
@@ -145,9 +138,11 @@ uint64_t CreditScheduler::room() const {
   return window - std::min(window, load_);
 }
 
+// A whole chunk of NCCL's where the window allows, since each grant is a message and may split a slice.
 Credit CreditScheduler::quantum() const {
   if (fixedWidth_) return kLargestQuantum;
-  const uint64_t part = std::bit_floor(window_.bytes() / kCreditBytes / kLeastQuantaInWindow);
+  const uint64_t part =
+      std::bit_floor(window_.bytes() / kCreditBytes / Params::kSlicesInWindow / Params::kSlicesInWindow);
   return std::clamp<uint64_t>(part, kSmallestQuantum, kLargestQuantum);
 }
 
@@ -177,7 +172,8 @@ void CreditScheduler::admit(Time now) {
   nextOverdue_.store(group_.empty() ? Time::max() : group_.front()->since + lease(), std::memory_order_relaxed);
 }
 
-Duration CreditScheduler::lease() const { return fromSeconds(kRttsInLease * rtt_.value_or(kFirstRtt)); }
+// A peer is overdue after a few usual round trips without progress.
+Duration CreditScheduler::lease() const { return fromSeconds(Params::kPatience * rtt_.value_or(Params::kFirstRtt)); }
 
 void CreditScheduler::dropOverdue(Time now) {
   while (!group_.empty() && now >= group_.front()->since + lease()) {
@@ -215,10 +211,11 @@ void CreditScheduler::hold(Account& account, int64_t change, Time now) {
   if (peer.held == 0) peer.inGroup.leave(group_);
 }
 
+// A peer that was stopped says nothing of the others, so its round trip is capped.
 void CreditScheduler::onRtt(double seconds) {
   window_.onRtt(seconds);
   const double usual = rtt_.value_or(seconds);
-  rtt_ = usual + kRttGain * (std::min(seconds, kLongestSample * usual) - usual);
+  rtt_ = usual + Params::kRttGain * (std::min(seconds, Params::kMemoryRounds * usual) - usual);
 }
 
 }  // namespace braid

@@ -75,7 +75,7 @@ class CreditScheduler {
   CreditScheduler(const LinkModel& link, std::optional<int> fixedWidth) : fixedWidth_(fixedWidth), window_(link) {}
 
   // NCCL's forecast of how many peers will send at once.
-  void expect(int peers) { expectsMany_.store(peers > 1, std::memory_order_relaxed); }
+  void expect(int peers) { forecast_.store(peers, std::memory_order_relaxed); }
 
  private:
   // A peer is in one of the scheduler's lists, or in none. Each list node is made once, so nothing allocates later.
@@ -122,7 +122,7 @@ class CreditScheduler {
 
   const std::optional<int> fixedWidth_;
   std::atomic<uint64_t> unscheduled_{0};
-  std::atomic<bool> expectsMany_{false};
+  std::atomic<int> forecast_{0};
   std::atomic<Time> nextOverdue_{Time::max()};
 
   BriefLock mutex_;

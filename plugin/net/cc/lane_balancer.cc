@@ -6,44 +6,13 @@
 #include <utility>
 
 #include "common/bits.h"
+#include "net/cc/params.h"
 
 namespace braid {
-namespace {
-
-using namespace std::chrono_literals;
-
-// A lane's past fades over this many of its bytes. Less than a sample would show only its latency.
-constexpr double kMemoryBytes = 1 << 20;
-constexpr uint64_t kLeastSampleBytes = 16 << 10;
-constexpr uint64_t kReviewBytes = 1 << 20;
-
-// Of the best lane's speed. Weights spread much further than rates do, since they are what keeps the rates level.
-constexpr double kUneven = 0.6;
-constexpr double kSlowRate = 0.5;
-constexpr double kSlowWeight = 0.15;
-constexpr uint32_t kStrikes = 4;
-
-constexpr uint32_t kMostFollowers = 32;
-
-// Where no path is better than another, changes must die down.
-constexpr Duration kShortestPause = 1ms;
-constexpr Duration kPauseAfterFailure = 1s;
-constexpr Duration kLongestPause = 60s;
-
-// These are for spraying.
-constexpr double kWeightGain = 0.07;
-constexpr double kUsualGain = 0.1;
-constexpr double kEveningOut = 0.001;  // equal delays would leave the weights wherever they are
-constexpr double kLeastWeight = 0.03;  // a lane must still be measured
-constexpr double kFirstWeight = 0.5;
-
-constexpr double kLeastHorizon = 48e-6;
-constexpr double kRoundTripsInHorizon = 1.5;
-
-}  // namespace
 
 uint32_t LaneBalancer::chooseEmptiest(bool follows) {
-  if (follows && has(active_, last_) && lanes_[last_].slices != 0 && ++followers_ % kMostFollowers != 0) return last_;
+  if (follows && has(active_, last_) && lanes_[last_].slices != 0 && ++followers_ % Params::kMostFollowers != 0)
+    return last_;
   const int next = static_cast<int>(last_) + 1;  // among equals, the next in turn
   uint64_t least = UINT64_MAX;
   last_ = 0;
@@ -69,21 +38,22 @@ uint32_t LaneBalancer::chooseByWeight(uint32_t bytes) {
 void LaneBalancer::onSprayedRtt(uint32_t lane, double seconds) {
   if (seconds <= 0) return;
   leastRtt_ = std::min(leastRtt_, seconds);
-  usualRtt_ = usualRtt_ == 0 ? seconds : usualRtt_ + kUsualGain * (seconds - usualRtt_);
+  usualRtt_ = usualRtt_ == 0 ? seconds : usualRtt_ + Params::kRttGain * (seconds - usualRtt_);
   const double lead = std::max(1 - seconds / usualRtt_, -2.0);
   // A light lane is measured seldom, so each time counts for more.
   double& weight = lanes_[lane].weight;
-  weight *= std::exp(kWeightGain * lead / std::sqrt(weight));
-  weight += kEveningOut * (1 - weight);
+  weight *= std::exp(Params::kWeightGain * lead / std::sqrt(weight));
+  weight += Params::kEveningOut * (1 - weight);
 
   double heaviest = weight;
   forEachBit(active_, [&](uint32_t other) { heaviest = std::max(heaviest, lanes_[other].weight); });
-  forEachBit(active_,
-             [&](uint32_t other) { lanes_[other].weight = std::max(kLeastWeight, lanes_[other].weight / heaviest); });
+  forEachBit(active_, [&](uint32_t other) {
+    lanes_[other].weight = std::max(Params::kLeastWeight, lanes_[other].weight / heaviest);
+  });
 }
 
 double LaneBalancer::sprayHorizon() const {
-  return std::isinf(leastRtt_) ? kLeastHorizon : std::max(kLeastHorizon, kRoundTripsInHorizon * leastRtt_);
+  return std::max(Params::kLoopSeconds, std::isinf(leastRtt_) ? 0 : Params::kRttsInWindow * leastRtt_);
 }
 
 void LaneBalancer::advanceShare(Time now) {
@@ -107,14 +77,14 @@ void LaneBalancer::onDelivered(uint32_t index, uint32_t slices, uint64_t bytes, 
   lane.slices -= slices;
   if (lane.slices == 0) --busy_;
   const double taken = share_ - std::exchange(lane.shareAtLastNews, share_);
-  if (bytes < kLeastSampleBytes) return;
-  const double kept = kMemoryBytes / (kMemoryBytes + static_cast<double>(bytes));
+  if (bytes < kMaxUnscheduledBytes) return;  // that shows only its latency
+  const double kept = Params::kReviewBytes / (Params::kReviewBytes + static_cast<double>(bytes));
   lane.recentBytes = lane.recentBytes * kept + static_cast<double>(bytes);
   lane.recentShare = lane.recentShare * kept + taken;
   unreviewedBytes_ += bytes;
 }
 
-bool LaneBalancer::isDueForReview() const { return unreviewedBytes_ >= kReviewBytes; }
+bool LaneBalancer::isDueForReview() const { return unreviewedBytes_ >= Params::kReviewBytes; }
 
 // 0 if it has not been measured.
 double LaneBalancer::speedOf(uint32_t index, bool spraying) const {
@@ -123,7 +93,7 @@ double LaneBalancer::speedOf(uint32_t index, bool spraying) const {
   return spraying ? lane.weight : lane.recentBytes / lane.recentShare;
 }
 
-bool LaneBalancer::review(bool spraying, bool routeIsShort, Time now) {
+bool LaneBalancer::review(bool spraying, bool congested, Time now) {
   unreviewedBytes_ = 0;
   uint32_t lanes = 0;
   double best = 0;
@@ -136,16 +106,17 @@ bool LaneBalancer::review(bool spraying, bool routeIsShort, Time now) {
   forEachBit(active_, [&](uint32_t lane) {
     const double speed = speedOf(lane, spraying);
     const double ofBest = speed == 0 ? 1 : speed / best;
-    lanes_[lane].strikes = ofBest < (spraying ? kSlowWeight : kSlowRate) ? lanes_[lane].strikes + 1 : 0;
+    lanes_[lane].strikes =
+        ofBest < (spraying ? Params::kSlowWeight : Params::kSlowShare) ? lanes_[lane].strikes + 1 : 0;
     if (ofBest < least) slowest = lane;
     least = std::min(least, ofBest);
   });
-  const bool uneven = least < kUneven && (spraying || routeIsShort);
-  const bool staysSlow = uneven && lanes_[slowest].strikes >= kStrikes;
-  if (changing_ || !changes_.isOver(now)) return uneven;
+  const bool uneven = least < Params::kSlowShare && (spraying || congested);
+  const bool staysSlow = lanes_[slowest].strikes >= Params::kPatience;
+  if (changing_ || !changes_.isOver(now)) return staysSlow;
 
-  const bool mayGrow = lanes < rules_.wanted || (lanes < rules_.most && (spraying ? uneven : staysSlow));
-  const bool mayReplace = staysSlow && rules_.repath;
+  const bool mayGrow = lanes < rules_.wanted || (lanes < rules_.most && uneven && (spraying || staysSlow));
+  const bool mayReplace = uneven && staysSlow && rules_.repath;
   // Where no lane can be spared, one can still be replaced.
   if (mayGrow && !(refused_ && mayReplace && slowest != 0)) {
     changing_ = freeIndex();
@@ -154,7 +125,7 @@ bool LaneBalancer::review(bool spraying, bool routeIsShort, Time now) {
   } else if (!uneven) {
     changes_.ease();
   }
-  return uneven;
+  return staysSlow;
 }
 
 // The first lane stays open, for CTS messages and credit, so its successor needs another index.
@@ -163,7 +134,7 @@ void LaneBalancer::replace(uint32_t lane) {
   if (!changing_) return;
   replacingFirst_ = lane == 0;
   if (!replacingFirst_) active_ &= ~(1U << lane);
-  changes_.lengthen(kShortestPause, kLongestPause);
+  changes_.lengthen(Params::kShortestLanePause, Params::kLongestLanePause);
 }
 
 std::optional<uint32_t> LaneBalancer::freeIndex() const {
@@ -188,11 +159,10 @@ void LaneBalancer::onLane(uint32_t lane, bool open, Time now) {
   }
   if (open) {
     active_ = (replacingFirst_ ? active_ & ~1U : active_) | 1U << lane;
-    lanes_[lane].weight = kFirstWeight;
     lanes_[lane].turn = turn_;
     if (refused_) changes_.forgive();
   } else {
-    changes_.lengthen(kPauseAfterFailure, kLongestPause);
+    changes_.lengthen(Params::kPauseAfterRefusal, Params::kLongestLanePause);
   }
   refused_ = !open;
   replacingFirst_ = false;

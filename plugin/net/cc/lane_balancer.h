@@ -27,6 +27,7 @@ class LaneBalancer {
     uint32_t most = 1;    // on one whose lanes differ
     bool spray = false;
     bool repath = false;
+    bool wereSet = false;  // by the user, who then expects all to be used at once
   };
 
   // It starts with the first lane.
@@ -46,8 +47,8 @@ class LaneBalancer {
   void onSprayedRtt(uint32_t lane, double seconds);
 
   bool isDueForReview() const;
-  // Returns whether the lanes differ. `routeIsShort`: it delivers less than it should, so there is something to gain.
-  bool review(bool spraying, bool routeIsShort, Time now);
+  // Returns whether a lane stays slow. Only on a `congested` rail is there anything to gain by other lanes.
+  bool review(bool spraying, bool congested, Time now);
 
   // Returns an index that is ready for a new lane. The caller has that opened, and reports to onLane().
   std::optional<uint32_t> takeLaneToOpen();
@@ -59,7 +60,7 @@ class LaneBalancer {
 
   struct LaneLoad {
     LaneState state = LaneState::kClosed;
-    uint32_t strikes = 0;
+    int strikes = 0;
     uint32_t slices = 0;
     uint64_t backlog = 0;
     double shareAtLastNews = 0;

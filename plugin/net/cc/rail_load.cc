@@ -1,82 +1,91 @@
 #include "net/cc/rail_load.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace braid {
 namespace {
 
-// A period of work ends when the rail falls idle. In a short one, the round trips at its start and end would weigh in.
-// One that is cut off must be long enough to outweigh what is half done, since a NIC works on all its queues at once.
-constexpr uint64_t kShortestPeriod = 8 << 20;
-constexpr uint64_t kLongestPeriod = 64 << 20;
-constexpr double kShortBelow = 0.88;
-
-// A slow lane that stalls NCCL's window makes the rail work in bursts. They count together, against a lower bar.
-constexpr uint64_t kShortestBurst = 512 << 10;
-constexpr double kBurstsShortBelow = 0.5;
-
-// An even all-to-all also thins out between its batches, but only for a moment.
-constexpr uint32_t kThinningFactor = 4;
-constexpr auto kThinFor = std::chrono::microseconds(300);
-
-constexpr auto kCongestionLasts = std::chrono::milliseconds(500);
-constexpr auto kFollowingLasts = std::chrono::milliseconds(20);
+constexpr auto kRelaxed = std::memory_order_relaxed;
 
 }  // namespace
 
-void RailLoad::onConnectionBusy(uint64_t sent, Time now) {
-  const uint32_t busy = connections_.fetch_add(1, std::memory_order_relaxed) + 1;
-  if (busy > peak_.load(std::memory_order_relaxed)) peak_.store(busy, std::memory_order_relaxed);
-  if (busy != 1) return;
-  busySince_.store(now, std::memory_order_relaxed);
-  fannedOutAt_.store(now, std::memory_order_relaxed);
-  countedUntil_.store(now, std::memory_order_relaxed);
-  startPeriod(sent, now);
+RailWork RailWork::since(const RailWork& start) const {
+  RailWork work = *this;
+  work.bytes -= start.bytes;
+  work.busySeconds -= start.busySeconds;
+  work.queuedSeconds -= start.queuedSeconds;
+  work.lags -= start.lags;
+  work.unevenLanes -= start.unevenLanes;
+  return work;
+}
+
+void RailLoad::onServed(uint64_t& countedIn) {
+  if (const uint64_t sample = sample_.load(kRelaxed); std::exchange(countedIn, sample) != sample)
+    served_.fetch_add(1, kRelaxed);
+}
+
+void RailLoad::onConnectionBusy(Time now) {
+  if (connections_.fetch_add(1, kRelaxed) != 0) return;
+  sentBeforeBusy_.store(sent_.load(kRelaxed), kRelaxed);
+  busySince_.store(now, std::memory_order_release);
+}
+
+void RailLoad::onConnectionIdle(Time now) {
+  const Time since = busySince();
+  if (connections_.fetch_sub(1, kRelaxed) == 1) busyTime_.store(busyTime_.load(kRelaxed) + (now - since), kRelaxed);
+}
+
+void RailLoad::onSampleEnded() {
+  servedBefore_.store(served_.exchange(0, kRelaxed), kRelaxed);
+  mostInFlight_.store(0, kRelaxed);
+  sample_.fetch_add(1, kRelaxed);
 }
 
 uint32_t RailLoad::usualFanOut() const {
-  return std::max(peak_.load(std::memory_order_relaxed), previousPeak_.load(std::memory_order_relaxed)) * link.sharers;
+  return std::max({served_.load(kRelaxed), servedBefore_.load(kRelaxed), busyConnections()}) * link.sharers;
 }
 
-bool RailLoad::hasThinnedOut(Time now) const {
-  return kThinningFactor * fanOut() < usualFanOut() && now > fannedOutAt_.load(std::memory_order_relaxed) + kThinFor;
+// Several connections see the same time, which counts once.
+void RailLoad::onQueued(Time from, Time until) {
+  from = std::max(from, queuedUntil_.load(kRelaxed));
+  if (from >= until) return;
+  queuedUntil_.store(until, kRelaxed);
+  queuedTime_.store(queuedTime_.load(kRelaxed) + (until - from), kRelaxed);
 }
 
-void RailLoad::startPeriod(uint64_t sent, Time now) {
-  periodStart_.store(now, std::memory_order_relaxed);
-  sentAtStart_.store(sent, std::memory_order_relaxed);
+// All of these bytes were posted since the rail fell busy, so acknowledgements that come in bunches cannot flatter it.
+void RailLoad::onLook(uint64_t inFlight, Time now) {
+  mostInFlight_.store(std::max(mostInFlight_.load(kRelaxed), inFlight * busyConnections()), kRelaxed);
+  const double seconds = toSeconds(now - busySince_.load(std::memory_order_acquire));
+  const double bytes = static_cast<double>(sent_.load(kRelaxed)) - static_cast<double>(sentBeforeBusy_.load(kRelaxed));
+  if (seconds > 0 && bytes > provenRate_.load(kRelaxed) * seconds) provenRate_.store(bytes / seconds, kRelaxed);
 }
 
-void RailLoad::onProgress(uint64_t sent, Time now) {
-  sent_.store(sent, std::memory_order_relaxed);
-  busyTime_.store(busyTime() + (now - countedUntil_.load(std::memory_order_relaxed)), std::memory_order_relaxed);
-  countedUntil_.store(now, std::memory_order_relaxed);
-  if (kThinningFactor * fanOut() >= usualFanOut()) fannedOutAt_.store(now, std::memory_order_relaxed);
-  const uint64_t start = sentAtStart_.load(std::memory_order_relaxed);
-  if (sent < start + (busyConnections() == 0 ? kShortestBurst : kLongestPeriod)) return;
-  previousPeak_.store(peak_.exchange(busyConnections(), std::memory_order_relaxed), std::memory_order_relaxed);
-  const uint64_t bytes = sent - start;
-  const double due = link.fullRate * toSeconds(now - periodStart_.load(std::memory_order_relaxed));
-  startPeriod(sent, now);
-  if (bytes >= kShortestPeriod)
-    return short_.store(static_cast<double>(bytes) < kShortBelow * due, std::memory_order_relaxed);
-
-  const std::lock_guard lock(mutex_);
-  bursts_.bytes += bytes;
-  bursts_.due += due;
-  if (bursts_.bytes < kShortestPeriod) return;
-  short_.store(static_cast<double>(bursts_.bytes) < kBurstsShortBelow * bursts_.due, std::memory_order_relaxed);
-  bursts_ = {};
+RailWork RailLoad::work(Time now) const {
+  const Duration busy = busyTime_.load(kRelaxed) + (busyConnections() != 0 ? now - busySince() : Duration{});
+  return {.bytes = static_cast<double>(sent_.load(kRelaxed)),
+          .busySeconds = toSeconds(busy),
+          .queuedSeconds = toSeconds(queuedTime_.load(kRelaxed)),
+          .lags = lags_.load(kRelaxed),
+          .unevenLanes = unevenLanes_.load(kRelaxed),
+          .mostInFlight = static_cast<double>(mostInFlight_.load(kRelaxed)),
+          .provenRate = std::min(provenRate_.load(kRelaxed), link.fullRate),
+          .fullRate = link.fullRate,
+          .maySpray = maySpray_.load(kRelaxed),
+          .followsPeer = followsPeer(now)};
 }
 
-void RailLoad::onCongestion(Time now) {
-  congestedUntil_.store(now + kCongestionLasts, std::memory_order_relaxed);
-  spraysUntil_.store(now + kCongestionLasts, std::memory_order_relaxed);
+void RailLoad::onLongestRtt(Duration rtt, Time now) {
+  if (rtt < longestRtt() && now < longestRttAt_.load(kRelaxed) + Params::kMemoryRounds * longestRtt()) return;
+  longestRtt_.store(rtt, kRelaxed);
+  longestRttAt_.store(now, kRelaxed);
 }
 
-void RailLoad::onPeersCongestion(Time now) {
-  if (spraysUntil_.load(std::memory_order_relaxed) < now + kFollowingLasts)
-    spraysUntil_.store(now + kFollowingLasts, std::memory_order_relaxed);
+bool RailLoad::hasSentLately(Time now) const {
+  return busyConnections() != 0 || now < busySince() + fromSeconds(Params::kLongestSampleSeconds);
 }
+
+void RailLoad::followPeer(Time now) { followsUntil_.store(now + Params::kFollowingLasts, kRelaxed); }
 
 }  // namespace braid

@@ -2,14 +2,32 @@
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 
 #include "common/clock.h"
 #include "net/cc/congestion_window.h"
 
 namespace braid {
 
-// What this process is sending on a local endpoint.
+// What a rail has done for this process, for the Controller. Rates are in bytes a second.
+struct RailWork {
+  RailWork since(const RailWork& start) const;
+
+  // These only grow.
+  double bytes = 0;
+  double busySeconds = 0;    // with anything to deliver
+  double queuedSeconds = 0;  // with a slice that was seen to be queued
+  uint64_t lags = 0;         // times that a route was found lagging
+  uint64_t unevenLanes = 0;  // times that a lane was found to stay slow
+
+  double mostInFlight = 0;  // bytes, in this sample
+  double provenRate = 0;    // it has surely sent this fast, and that is within its share
+  double fullRate = 0;
+  bool maySpray = false;
+  bool followsPeer = false;
+};
+
+// What this process is sending on a local endpoint, and what the Controller has decided for it. Threads may race for
+// the measurements, at the price of one wrong sample.
 class RailLoad {
  public:
   explicit RailLoad(const LinkModel& model) : link(model), window(model) {}
@@ -20,71 +38,79 @@ class RailLoad {
   uint32_t busyRoutes() const { return routes_.load(std::memory_order_relaxed); }
 
   // The same for connections.
-  void onConnectionBusy(uint64_t sent, Time now);
-  void onConnectionIdle() { connections_.fetch_sub(1, std::memory_order_relaxed); }
+  void onConnectionBusy(Time now);
+  void onConnectionIdle(Time now);
   uint32_t busyConnections() const { return connections_.load(std::memory_order_relaxed); }
   Time busySince() const { return busySince_.load(std::memory_order_relaxed); }
   // Other processes on the rail are taken to be as busy.
   uint32_t fanOut() const { return busyConnections() * link.sharers; }
 
-  // The most that it has been in this period of work and the one before. NCCL opens a connection when it is about to
-  // use it, so a new one counts too.
-  void onConnectionOpened() { previousPeak_.fetch_add(1, std::memory_order_relaxed); }
+  // The same for the connections that it has served in the Controller's current sample, or in the last. NCCL opens a
+  // connection when it is about to use it, so a new one counts too.
+  void onConnectionOpened() { servedBefore_.fetch_add(1, std::memory_order_relaxed); }
+  // Each keeps the number of the last sample that has counted it.
+  void onServed(uint64_t& countedIn);
+  void onSampleEnded();
   uint32_t usualFanOut() const;
-  // Whether most of those connections have been done for a while, so that those that are left get all of the rail's
-  // rate.
-  bool hasThinnedOut(Time now) const;
 
-  // Whether the rail's last long period of work went clearly slower than it should.
-  bool fallsShort() const { return short_.load(std::memory_order_relaxed); }
-  // After each delivery. `sent` is all that the rail has delivered.
-  void onProgress(uint64_t sent, Time now);
+  // Evidence, from the connections.
+  void onDelivered(uint64_t bytes) { sent_.fetch_add(bytes, std::memory_order_relaxed); }
+  void onQueued(Time from, Time until);
+  // `inFlight` is one connection's, and the other busy ones are taken to have as much.
+  void onLook(uint64_t inFlight, Time now);
+  void onLag() { lags_.fetch_add(1, std::memory_order_relaxed); }
+  void onUnevenLanes() { unevenLanes_.fetch_add(1, std::memory_order_relaxed); }
+  void allowSpraying() { maySpray_.store(true, std::memory_order_relaxed); }
+  RailWork work(Time now) const;
 
-  // As of the last delivery.
-  uint64_t sent() const { return sent_.load(std::memory_order_relaxed); }
-  Duration busyTime() const { return busyTime_.load(std::memory_order_relaxed); }
+  // The longest RTT that any of its lanes has shown lately. They share the rail's queues, so that may be any one's
+  // next.
+  void onLongestRtt(Duration rtt, Time now);
+  Duration longestRtt() const { return longestRtt_.load(std::memory_order_relaxed); }
 
-  // Where rails slow each other: the one that should carry all that it can. Otherwise null.
-  const RailLoad* soleRail() const { return soleRail_.load(std::memory_order_acquire); }
-  void setSoleRail(const RailLoad* rail) { soleRail_.store(rail, std::memory_order_release); }
+  // The Controller's decisions.
+  std::atomic<bool> congested{false};
+  std::atomic<bool> spraying{false};
+  std::atomic<bool> borrowing{true};               // for a connection whose route lags
+  std::atomic<const RailLoad*> soleRail{nullptr};  // the one that should carry all that it can
 
   // Its connections spray together, since one that filled the NIC's queue would hide the fabric's from all. It also
-  // follows a congested peer: ranks that hold back would lose their share to those that do not.
-  void onCongestion(Time now);
-  void onPeersCongestion(Time now);
-  bool congested(Time now) const { return now < congestedUntil_.load(std::memory_order_relaxed); }
-  bool sprays(Time now) const { return now < spraysUntil_.load(std::memory_order_relaxed); }
+  // follows a peer that sprays: ranks that hold back would lose their share to those that do not.
+  void followPeer(Time now);
+  bool sprays(Time now) const { return spraying.load(std::memory_order_relaxed) || followsPeer(now); }
+  // Only a rail that sends is judged, so one that has stopped has no ground to ask that.
+  bool asksPeersToSpray(const Clock& clock) const {
+    return spraying.load(std::memory_order_relaxed) && hasSentLately(clock.now());
+  }
 
   const LinkModel link;
   SendWindow window;
 
  private:
-  void startPeriod(uint64_t sent, Time now);
+  bool hasSentLately(Time now) const;
+  bool followsPeer(Time now) const { return now < followsUntil_.load(std::memory_order_relaxed); }
 
   std::atomic<uint32_t> routes_{0};
   std::atomic<uint32_t> connections_{0};
   std::atomic<Time> busySince_{};
-  std::atomic<Time> fannedOutAt_{};
-  std::atomic<uint32_t> peak_{0};
-  std::atomic<uint32_t> previousPeak_{0};
-  // Threads may race for these, at the price of one wrong verdict.
-  std::atomic<Time> periodStart_{};
-  std::atomic<uint64_t> sentAtStart_{0};
-  std::atomic<bool> short_{false};
   std::atomic<uint64_t> sent_{0};
-  std::atomic<Duration> busyTime_{};
-  std::atomic<Time> countedUntil_{};
+  std::atomic<uint64_t> sentBeforeBusy_{0};
+  std::atomic<Duration> busyTime_{};  // before that
 
-  std::atomic<const RailLoad*> soleRail_{nullptr};
+  std::atomic<uint64_t> sample_{1};
+  std::atomic<uint32_t> served_{0};
+  std::atomic<uint32_t> servedBefore_{0};
 
-  std::atomic<Time> congestedUntil_{};
-  std::atomic<Time> spraysUntil_{};
-
-  std::mutex mutex_;
-  struct {
-    uint64_t bytes = 0;
-    double due = 0;
-  } bursts_;
+  std::atomic<Duration> queuedTime_{};
+  std::atomic<Time> queuedUntil_{};
+  std::atomic<uint64_t> mostInFlight_{0};
+  std::atomic<double> provenRate_{0};
+  std::atomic<uint64_t> lags_{0};
+  std::atomic<uint64_t> unevenLanes_{0};
+  std::atomic<bool> maySpray_{false};
+  std::atomic<Time> followsUntil_{};
+  std::atomic<Duration> longestRtt_{};
+  std::atomic<Time> longestRttAt_{};
 };
 
 }  // namespace braid

@@ -1,42 +1,10 @@
 #include "net/cc/rate_estimator.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace braid {
 namespace {
-
-// The past fades over this time or over several fillings of the queue, whichever is longer, and never in few samples.
-constexpr double kMemorySeconds = 0.05;
-constexpr double kMemoryQueues = 8;
-constexpr double kMostForgotten = 1.0 / 32;
-
-// Acknowledgements wait behind the peer's own data and come in bursts, so the backlog is a noisy sign of the queue
-// ahead. Steering by it makes the two directions starve each other. So the time at which the route falls free is
-// reckoned from its rate, and one queue's worth of deliveries corrects only this much of the difference.
-constexpr double kCorrection = 0.3;
-
-// For the same reason a route seems slow to the end that uses it less, which then uses it less still. What the other
-// end delivers meanwhile shows what the route can do. The bound is for a route that really is slower one way.
-constexpr double kMostReverseGain = 1.3;
-
-// Nominal speed may be wrong a thousandfold, so a new route starts with little.
-constexpr double kFirstAllowance = 128 << 10;
-
-// Only a fall is urgent. Bursts of acknowledgements look like a rise, and a route that has risen shows a short wait.
-constexpr double kSuddenFall = 2.5;
-constexpr double kShortestRound = 128 << 10;
-
-// A route that was left idle this long gets a slice to show what it can do now, which counts for as much as its past.
-constexpr double kStaleSeconds = 0.1;
-constexpr double kStaleBytes = 128 << 10;
-
-// A route that has begun to borrow carries less, and so seems a little better. It must do clearly better to stop.
-constexpr double kLagsBelow = 0.35;
-constexpr double kRecoversAbove = 0.7;
-constexpr double kLeastEvidenceBytes = 4 << 20;
-
-// Nominal speed is no ground for calling a route dead.
-constexpr double kUnmeasuredRate = 2e6;
 
 double secondsBetween(Time from, Time to) { return toSeconds(std::max(from, to) - from); }
 
@@ -59,21 +27,22 @@ double RateEstimator::waitAt(Time now) const {
   return std::max(secondsBetween(now, freeAt_), toSeconds(now - busySince_) - static_cast<double>(backlog_) / rate_);
 }
 
-void RateEstimator::deliver(uint64_t bytes, Time now) {
+void RateEstimator::deliver(uint64_t bytes, Time postedAt, Time now) {
   const std::lock_guard lock(mutex_);
-  const double memory = std::max(kMemorySeconds, kMemoryQueues * static_cast<double>(backlog_) / rate_);
+  leastRtt_ = std::min(leastRtt_, now - postedAt);
+  const double memory = std::max(Params::kMemorySeconds, Params::kMemoryRounds * static_cast<double>(backlog_) / rate_);
   const double correction =
-      recentSeconds_ > 0 ? kCorrection * static_cast<double>(bytes) / static_cast<double>(backlog_) : 1;
-  const bool probe = bytes == backlog_ && secondsBetween(lastDelivery_, busySince_) > kStaleSeconds;
-  const double kept = probe ? 0.5 : 1 - std::min(secondsBetween(lastDelivery_, now) / memory, kMostForgotten);
+      recentSeconds_ > 0 ? Params::kCorrection * static_cast<double>(bytes) / static_cast<double>(backlog_) : 1;
+  const bool probe = bytes == backlog_ && secondsBetween(lastDelivery_, busySince_) > Params::kStaleSeconds;
+  const double kept = probe ? 0.5 : 1 - std::min(secondsBetween(lastDelivery_, now) / memory, Params::kMostForgotten);
   const double busy = secondsBetween(busySince_, now);
   recentBytes_ = recentBytes_ * kept + static_cast<double>(bytes);
   recentReverse_ *= kept;
   recentSeconds_ = recentSeconds_ * kept + busy;
-  recentDue_ = recentDue_ * kept + dueIn(busy);
+  recentDue_ = recentDue_ * kept + (lags() ? share() * busy : 0);
   updateRate();
   watchForFall(static_cast<double>(bytes), busy);
-  lagging_ = fallsBehind(recentBytes_, recentDue_);
+  if (lags()) judgeLag(recentBytes_);
   remove(bytes);
   busySince_ = lastDelivery_ = std::max(busySince_, now);
 
@@ -86,16 +55,16 @@ void RateEstimator::deliver(uint64_t bytes, Time now) {
 void RateEstimator::watchForFall(double bytes, double seconds) {
   round_.bytes += bytes;
   round_.seconds += seconds;
-  if (round_.bytes < round_.length || round_.seconds < kMemorySeconds) return;
+  if (round_.bytes < round_.length || round_.seconds < Params::kMemorySeconds) return;
   const double expected = round_.rateBefore * round_.seconds;
-  if (round_.bytes * kSuddenFall < expected) {
+  if (round_.bytes * Params::kSuddenFall < expected) {
     recentDue_ *= round_.seconds / recentSeconds_;
     recentBytes_ = round_.bytes;
     recentSeconds_ = round_.seconds;
     recentReverse_ = 0;
     updateRate();
   }
-  round_ = {.length = std::max(kShortestRound, static_cast<double>(backlog_)), .rateBefore = rate_};
+  round_ = {.length = std::max<double>(Params::kChunkBytes, static_cast<double>(backlog_)), .rateBefore = rate_};
 }
 
 void RateEstimator::withdraw(uint64_t bytes) {
@@ -109,11 +78,33 @@ void RateEstimator::remove(uint64_t bytes) {
   if (backlog_ == 0) rail_.onRouteIdle();
 }
 
-// For a route that is busy, and so counts among the rail's.
-double RateEstimator::dueIn(double seconds) const { return seconds * nominalRate_ / rail_.busyRoutes(); }
+double RateEstimator::onStillOut(Time postedAt, Time seenAt) {
+  const std::lock_guard lock(mutex_);
+  const Time queuedFrom = postedAt + leastRtt_;
+  if (queuedFrom >= seenAt || backlog_ == 0) return 0;
+  rail_.onQueued(queuedFrom, seenAt);
+  if (!lags()) recentDue_ += share() * secondsBetween(std::max(queuedFrom, queuedUntil_), seenAt);
+  queuedUntil_ = std::max(queuedUntil_, seenAt);
+  judgeLag(recentBytes_ + static_cast<double>(lags() ? 0 : backlog_));
+  return toSeconds(seenAt - queuedFrom);
+}
 
-bool RateEstimator::fallsBehind(double delivered, double due) const {
-  return lagging_ ? delivered < kRecoversAbove * due : due > kLeastEvidenceBytes && delivered < kLagsBelow * due;
+void RateEstimator::onLatency(Duration rtt) {
+  const std::lock_guard lock(mutex_);
+  leastRtt_ = std::exchange(knowsLatency_, true) ? std::min(leastRtt_, rtt) : rtt;
+}
+
+Duration RateEstimator::latency() const {
+  const std::lock_guard lock(mutex_);
+  return knowsLatency_ ? leastRtt_ : Duration{};
+}
+
+// For a route that is busy, and so counts among the rail's.
+double RateEstimator::share() const { return nominalRate_ / (rail_.busyRoutes() * rail_.link.sharers); }
+
+void RateEstimator::judgeLag(double delivered) {
+  lagging_ = lags() ? delivered < 2 * Params::kLagsBelow * recentDue_
+                    : recentDue_ > Params::kSampleBytes && delivered < Params::kLagsBelow * recentDue_;
 }
 
 void RateEstimator::onReverseBytes(uint64_t bytes) {
@@ -124,36 +115,33 @@ void RateEstimator::onReverseBytes(uint64_t bytes) {
 }
 
 double RateEstimator::countedBytes() const {
-  return std::clamp(recentReverse_, recentBytes_, kMostReverseGain * recentBytes_);
+  return std::clamp(recentReverse_, recentBytes_, Params::kMostReverseGain * recentBytes_);
 }
 
 RateEstimator::Pace RateEstimator::pace() const {
   const std::lock_guard lock(mutex_);
   const auto backlog = static_cast<double>(backlog_);
   return {lastDelivery_,
-          fromSeconds(recentSeconds_ > 0 ? backlog / rate_ : std::min(backlog, kFirstAllowance) / kUnmeasuredRate)};
+          fromSeconds(recentSeconds_ > 0 ? backlog / rate_
+                                         : std::min<double>(backlog, Params::kChunkBytes) / Params::kUnmeasuredRate)};
 }
 
 RouteForecast RateEstimator::forecast(Time now) const {
   const std::lock_guard lock(mutex_);
-  RouteForecast result{.rate = rate_};
+  RouteForecast result{.rate = rate_, .wait = knowsLatency_ ? toSeconds(leastRtt_) : 0};
   if (backlog_ == 0) {
-    result.wantsProbe = secondsBetween(lastDelivery_, now) > std::max(kStaleSeconds, kStaleBytes / result.rate);
+    const double probeSeconds = std::max(result.wait, Params::kMinSliceBytes / result.rate);
+    result.wantsProbe =
+        secondsBetween(lastDelivery_, now) > std::max(Params::kStaleSeconds, Params::kIdleProbes * probeSeconds);
     return result;
   }
   // Silence is evidence too: the rate is at most what it would be if everything arrived now.
   const auto backlog = static_cast<double>(backlog_);
   const double silence = secondsBetween(busySince_, now);
   if (silence > 0) result.rate = std::min(result.rate, (countedBytes() + backlog) / (recentSeconds_ + silence));
-  result.wait = waitAt(now);
-  result.full = backlog >= kFirstAllowance + recentBytes_;
+  result.wait += waitAt(now);
+  result.full = backlog >= Params::kChunkBytes + recentBytes_;
   return result;
-}
-
-bool RateEstimator::lags(Time now) const {
-  const std::lock_guard lock(mutex_);
-  return lagging_ || (backlog_ != 0 && fallsBehind(recentBytes_ + static_cast<double>(backlog_),
-                                                   recentDue_ + dueIn(secondsBetween(busySince_, now))));
 }
 
 }  // namespace braid

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 
@@ -20,16 +21,27 @@ class RateEstimator {
 
   // Returns the seconds that they wait, as in a forecast.
   double queue(uint64_t bytes, Time now);
-  void deliver(uint64_t bytes, Time now);
+  // The last of these bytes were posted at `postedAt`.
+  void deliver(uint64_t bytes, Time postedAt, Time now);
   void withdraw(uint64_t bytes);
+
+  // A poll that began at `seenAt` has found a slice still out. Beyond the quickest round trip, that is time in a queue,
+  // and this returns its seconds.
+  double onStillOut(Time postedAt, Time seenAt);
+
+  // The round trip of a small packet, where the transport can tell that.
+  void onLatency(Duration rtt);
+  // The least of those, or 0. The rate counts a route's distance too, but only after slices have paid for it.
+  Duration latency() const;
 
   // These bytes came the other way.
   void onReverseBytes(uint64_t bytes);
 
   // The route is full if it holds more than it has lately shown that it can deliver.
   RouteForecast forecast(Time now) const;
-  // Whether it delivers far less than its even share of the rail's nominal speed.
-  bool lags(Time now) const;
+  // Whether it delivers far less than its even share of the rail's nominal speed, in the time that it has a queue.
+  // Once it does, all its busy time counts, since spraying and borrowing keep its queue short.
+  bool lags() const { return lagging_.load(std::memory_order_relaxed); }
 
   // For judging a silence. Unlike a forecast, it does not take that silence for evidence.
   struct Pace {
@@ -48,8 +60,8 @@ class RateEstimator {
  private:
   void watchForFall(double bytes, double seconds);
   void remove(uint64_t bytes);
-  double dueIn(double seconds) const;
-  bool fallsBehind(double delivered, double due) const;
+  double share() const;
+  void judgeLag(double delivered);
   double waitAt(Time now) const;
   double countedBytes() const;
   void updateRate() { rate_ = recentSeconds_ > 0 ? countedBytes() / recentSeconds_ : nominalRate_; }
@@ -66,8 +78,12 @@ class RateEstimator {
   double recentBytes_ = 0;
   double recentReverse_ = 0;
   double recentSeconds_ = 0;
-  double recentDue_ = 0;  // the bytes that an even share would have come to
-  bool lagging_ = false;
+  double recentDue_ = 0;  // the bytes that an even share would have come to, in the time with a queue
+  Time queuedUntil_{};
+  std::atomic<bool> lagging_{false};
+  // Slices alone cannot show a long path, since their acknowledgements may all have waited behind the peer's data.
+  Duration leastRtt_ = Params::kNearRtt;
+  bool knowsLatency_ = false;
 
   // The delivery of one queue.
   struct {

@@ -6,9 +6,6 @@
 namespace braid {
 namespace {
 
-// A route helps only if its queue is clearly shorter. Busy routes with level queues so take whole messages in turn.
-constexpr double kClearlyShorter = 0.95;
-
 uint32_t alignDown(double bytes) { return static_cast<uint32_t>(bytes) / kSliceAlignment * kSliceAlignment; }
 
 size_t firstToFinish(uint32_t bytes, std::span<const RouteForecast> routes) {
@@ -44,15 +41,15 @@ void addHelpers(uint32_t bytes, std::span<const RouteForecast> routes, double sl
   for (size_t route = 0; route < routes.size(); ++route) {
     if (routes[route].rate > 0 && !routes[route].full) group |= 1U << route;
   }
-  const double leastShare = std::max<double>(kMinSliceBytes, sliceCost * routes[stripes.tail].rate);
+  const double leastShare = std::max<double>(Params::kMinSliceBytes, sliceCost * routes[stripes.tail].rate);
   while (group != alone) {
     const double finish = jointFinish(bytes, routes, group);
     const auto shareOf = [&](size_t route) { return (finish - routes[route].wait) * routes[route].rate; };
     size_t weakest = routes.size();
     for (size_t route = 0; route < routes.size(); ++route) {
       if (((group & ~alone) >> route & 1) == 0) continue;
-      const bool worthIt = shareOf(route) >= leastShare && routes[route].wait < kClearlyShorter * finish &&
-                           shareOf(stripes.tail) >= kMinSliceBytes;
+      const bool worthIt = shareOf(route) >= leastShare && routes[route].wait < Params::kClearlyShorter * finish &&
+                           shareOf(stripes.tail) >= Params::kMinSliceBytes;
       if (!worthIt && (weakest == routes.size() || shareOf(route) < shareOf(weakest))) weakest = route;
     }
     if (weakest != routes.size()) {
@@ -74,9 +71,9 @@ void addProbes(std::span<const RouteForecast> routes, Stripes& stripes) {
   for (size_t route = 0; route < routes.size(); ++route) {
     const RouteForecast& forecast = routes[route];
     if (!forecast.wantsProbe || forecast.rate <= 0 || forecast.full || stripes.bytes[route] != 0) continue;
-    if (stripes.bytes[stripes.tail] < 4 * kMinSliceBytes) return;
+    if (stripes.bytes[stripes.tail] < 4 * Params::kMinSliceBytes) return;
     const double inTime = std::min<double>(forecast.rate * finish, stripes.bytes[stripes.tail] / 2.0);
-    stripes.bytes[route] = std::max(kMinSliceBytes, alignDown(inTime));
+    stripes.bytes[route] = std::max(Params::kMinSliceBytes, alignDown(inTime));
     stripes.bytes[stripes.tail] -= stripes.bytes[route];
   }
 }

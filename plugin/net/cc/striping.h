@@ -6,17 +6,16 @@
 #include <span>
 
 #include "common/limits.h"
+#include "net/cc/params.h"
 
 namespace braid {
 
-// Smaller slices are all overhead, and measure a route's latency instead of its rate.
-inline constexpr uint32_t kMinSliceBytes = 4 << 10;
-constexpr bool isMeasured(uint32_t bytes) { return bytes >= kMinSliceBytes; }
+constexpr bool isMeasured(uint32_t bytes) { return bytes >= Params::kMinSliceBytes; }
 
 // What a route can be expected to do with the next bytes.
 struct RouteForecast {
   double rate = 0;          // bytes per second; 0 keeps the route out
-  double wait = 0;          // seconds until it can start
+  double wait = 0;          // seconds until it can start, and for the way there and back
   bool full = false;        // it should get no more for now
   bool wantsProbe = false;  // it has been idle for so long that its rate is in doubt
 };

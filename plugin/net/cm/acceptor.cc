@@ -79,7 +79,7 @@ void Acceptor::accept(Commit agreed, const Address& reached) {
     config.startsOpen = lanes != 0;
     config.onStandby = lanes == 0;
     if (lanes != 0) config.shared->health.onProven(manager.loop.now());
-    for (uint32_t lane = 0; lane < kMaxLanesPerRoute; ++lane) {
+    for (uint32_t lane = 0; lane <= kControlLane; ++lane) {
       if (!has(lanes, lane)) continue;
       auto opened = uncommitted_.extract({pair, lane});
       if (!opened) throw Error(Fault::kRemote, "the peer committed to a lane that it had not opened");

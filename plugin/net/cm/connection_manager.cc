@@ -29,13 +29,13 @@ ConnectionManager::ConnectionManager(Host& itsHost, RailTable& itsRails, EventLo
       staging(itsStaging),
       totals(itsTotals),
       log(itsLog),
+      socketOptions(tcp::SocketOptions::choose(host.settings, host.nccl)),
       cores_(cores),
       self_(std::move(self)),
-      socketOptions_(tcp::SocketOptions::choose(host.settings, host.nccl)),
       queuePairs_([this] { return mostQueuePairs(host); }, 1),
       descriptors_(mostDescriptors, kFirstDescriptors),
-      listener_(host, socketOptions_, loop, log),
-      dialer(host, socketOptions_, host.nccl, loop, log),
+      listener_(host, socketOptions, loop, log),
+      dialer(host, socketOptions, host.nccl, loop, log),
       workers(affordableWorkers()) {}
 
 void ConnectionManager::start() {

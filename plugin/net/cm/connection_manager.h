@@ -49,6 +49,7 @@ class ConnectionManager {
   gpu::Staging& staging;
   telemetry::Totals& totals;
   Log& log;
+  const tcp::SocketOptions socketOptions;
 
  private:
   HostInfo describeHost(std::span<const size_t> primary);
@@ -57,7 +58,6 @@ class ConnectionManager {
   const Cores cores_;
   const Census census_{cores_.affinityDigest};
   const HostInfo self_;
-  const tcp::SocketOptions socketOptions_;
   std::atomic<uint64_t> connections_{0};
   LaneBudget queuePairs_;
   LaneBudget descriptors_;

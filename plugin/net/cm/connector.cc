@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "net/transport/keepalive.h"
+#include "net/transport/tcp/tcp_info.h"
 #include "net/transport/tcp/transport.h"
 
 namespace braid {
@@ -69,6 +70,7 @@ Task<> Connector::handshake(std::vector<SocketAddress> addresses) {
     co_await search(tcp);
     if (!tcp.hasOpenRoute()) co_await followFirstStream(tcp);
     found = tcp.takeRoutes();
+    co_await openNearerControlLane(found);
   }
   Task<> committing = commitRoutes(std::move(found));
   co_await committing;
@@ -123,6 +125,26 @@ Pair Connector::firstStreamsPair() const {
     return std::ranges::max_element(host.endpoints, {}, fit) - host.endpoints.begin();
   };
   return {find(mine, firstStream_->socket().localAddress().address), find(theirs, firstPath_.peer.address)};
+}
+
+// Every message needs the control lane, so the first stream becomes that only if no route is clearly nearer.
+Task<> Connector::openNearerControlLane(std::vector<RouteSearch::Found>& found) {
+  Duration least = tcp::leastRttOf(firstStream_->socket().descriptor());
+  RouteSearch::Found* nearest = nullptr;
+  for (RouteSearch::Found& route : found) {
+    const Duration latency = route.config.shared->rate.latency();
+    if (route.lanes.empty() || !isClearlyNearer(latency, least)) continue;
+    nearest = &route;
+    least = latency;
+  }
+  if (nearest == nullptr) co_return;
+  LaneAttempt attempt{.pair = nearest->pair, .first = {.lane = kControlLane}, .path = nearest->path};
+  const std::vector attempts{&attempt};
+  const Timeouts timeouts{kVitalTimeout, kVitalTimeout, kVitalTimeout};
+  co_await openLanes(attempts, timeouts);
+  if (attempt.failure) co_return;
+  nearest->lanes.resize(kControlLane);
+  nearest->lanes.push_back(std::move(attempt.lanes.front()));
 }
 
 Task<> Connector::commitRoutes(std::vector<RouteSearch::Found> found) {
@@ -231,6 +253,7 @@ Task<> Connector::openStreams(LaneAttempt& attempt, Timeouts timeouts, Time& dea
 Task<> Connector::addStream(LaneAttempt& attempt, uint32_t index, Duration patience, Time& deadline) {
   try {
     tcp::Socket socket = co_await openStream(attempt, attempt.first.lane + index, deadline);
+    sharedRoute(attempt.pair).rate.onLatency(tcp::leastRttOf(socket.descriptor()));
     attempt.lanes[index] = std::make_unique<tcp::TcpLane>(std::move(socket));
     deadline = std::min(deadline, manager.loop.now() + patience);
   } catch (const Error& error) {

@@ -34,6 +34,7 @@ class Connector final : public Session {
   void agreeOnTcp(const std::string& reason) const;
   Task<> followFirstStream(RouteSearch& routeSearch);
   Pair firstStreamsPair() const;
+  Task<> openNearerControlLane(std::vector<RouteSearch::Found>& found);
   Task<> commitRoutes(std::vector<RouteSearch::Found> found);
   static Task<> openLater(std::shared_ptr<Connector> self, LaneId id, bool vital, bool isNew);
 

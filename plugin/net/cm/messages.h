@@ -179,13 +179,14 @@ struct Commit {
     io.resize(routes, 1, kMaxRoutes, "the number of routes");
     for (Entry& route : routes) {
       io(route.pair);
-      io.upTo(route.lanes, bit(kMaxLanesPerRoute) - 1, "a set of lanes");
+      io.upTo(route.lanes, bit(kControlLane + 1) - 1, "a set of lanes");
     }
     io.upTo(controlRoute, routes.size() - 1, "a route");
   }
 
   std::vector<Entry> routes;
-  uint32_t controlRoute = 0;  // of a TCP connection: the one whose control lane the first stream becomes
+  // Of a TCP connection: the one whose control lane the first stream becomes, unless a route starts with its own.
+  uint32_t controlRoute = 0;
 };
 
 struct Probe {

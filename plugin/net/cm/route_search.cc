@@ -7,18 +7,6 @@
 namespace braid {
 namespace {
 
-// Two queue pairs take two paths through a fabric, and both ports of a bond. One stream is limited by the cores at its
-// ends, and in clouds by a cap on each flow.
-constexpr uint32_t kQueuePairsPerRoute = 2;
-constexpr size_t kStreamsPerConnection = 4;
-// A route whose lanes differ in speed may grow to this.
-constexpr uint32_t kLanesAroundCongestion = 4;
-// A rail that is nominally this much faster than the primary one is worth using even while that is at its best.
-constexpr double kMuchFaster = 2;
-// Another rail belongs to another GPU's traffic, and a far one also crosses the root complex.
-constexpr double kSecondaryCost = 1.1;
-constexpr double kFarCost = 2;
-
 // Whether a connection of this kind would use the endpoint from its start.
 bool isUsable(const EndpointInfo& endpoint, bool rdma) {
   return endpoint.isRdma() == rdma && endpoint.preference <= Preference::kSecondary;
@@ -39,7 +27,7 @@ std::optional<uint32_t> lanesSet(const Session& session, size_t endpoint) {
 uint32_t lanesWanted(const Session& session, size_t endpoint, size_t routes) {
   const bool rdma = session.mine.endpoints[endpoint].isRdma();
   return lanesSet(session, endpoint)
-      .value_or(rdma ? kQueuePairsPerRoute : std::max<size_t>(1, kStreamsPerConnection / routes));
+      .value_or(rdma ? Params::kQueuePairsPerRoute : std::max<size_t>(1, Params::kBusyLanes / routes));
 }
 
 // Whether the fabric may hash lanes onto different paths. InfiniBand routes by address, and RoCE v1 has no ports to
@@ -200,7 +188,9 @@ RouteRole RouteSearch::roleOf(Pair pair, bool onStandby) const {
     return RouteRole::kFarRelief;
   if (onStandby) return RouteRole::kRelief;
   if (pair == first || local == Preference::kPrimary) return RouteRole::kPrimary;
-  const bool muchFaster = host_.railOf(pair.local).speedMbps >= kMuchFaster * host_.railOf(first.local).speedMbps;
+  // A rail that is nominally much faster than the primary one is worth using even while that is at its best.
+  const bool muchFaster =
+      host_.railOf(first.local).speedMbps <= Params::kSlowShare * host_.railOf(pair.local).speedMbps;
   const bool asked =
       host_.settings.borrowing != Borrowing::kAuto || host_.endpoints()[pair.local].named || hasFixedRate(pair);
   return rdma_ && !asked && !muchFaster ? RouteRole::kRelief : RouteRole::kSecondary;
@@ -212,15 +202,17 @@ RouteConfig RouteSearch::configOf(Pair pair, RouteRole role, size_t routes) cons
   RouteConfig config = session_.configOf(pair);
   config.role = role;
   config.keepWarm = rdma_;  // opening a queue pair takes a TCP stream
-  if (mine_.endpoints[pair.local].preference != Preference::kPrimary) config.cost = kSecondaryCost;
-  if (config.far) config.cost = kFarCost;
+  if (mine_.endpoints[pair.local].preference != Preference::kPrimary) config.cost = Params::kSecondaryCost;
+  if (config.far) config.cost = Params::kFarCost;
 
   const bool hashed = isHashed(host_, pair.local);
   const uint32_t wanted = role == RouteRole::kFarRelief ? 1 : lanesWanted(session_, pair.local, routes);
+  const bool wereSet = lanesSet(session_, pair.local).has_value();
   config.lanes = {.wanted = wanted,
-                  .most = hashed && !lanesSet(session_, pair.local) ? std::max(wanted, kLanesAroundCongestion) : wanted,
+                  .most = hashed && !wereSet ? std::max(wanted, Params::kBusyLanes) : wanted,
                   .spray = settings.spray && rdma_ && hashed,
-                  .repath = settings.repath && hashed};
+                  .repath = settings.repath && hashed,
+                  .wereSet = wereSet};
 
   // Weights become rates on the scale of the first route, which tells the striping what a slice is worth.
   const size_t first = chosen_.front()->pair.local;

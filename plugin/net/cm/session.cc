@@ -76,7 +76,8 @@ void Session::commit(const Commit& agreed, const Address& reached) {
   const bool rdma = isRdma(pairs_.front());
   reserveLanes(rdma, 0, /*asked=*/false);
   chargeBudget(rdma, /*asked=*/true);
-  controlRoute_ = agreed.controlRoute;
+  if (std::ranges::none_of(agreed.routes, [](const Commit::Entry& route) { return has(route.lanes, kControlLane); }))
+    firstStreamsRoute_ = agreed.controlRoute;
   registry = std::make_shared<MemoryRegistry>(nics, manager.staging, manager.host.settings.failover, manager.log);
   peer = theirs.host;
   subject = {.id = (end_ == End::kSender ? mine : theirs).connection,
@@ -92,8 +93,9 @@ void Session::commit(const Commit& agreed, const Address& reached) {
 void Session::handOver(tcp::Socket firstStream) {
   if (isRdma(pairs_.front())) {
     keepalive = firstStream.release();
-  } else {
-    events.push(LaneOpened{{controlRoute_, kControlLane}, std::make_unique<tcp::TcpLane>(std::move(firstStream))});
+  } else if (firstStreamsRoute_) {
+    events.push(
+        LaneOpened{{*firstStreamsRoute_, kControlLane}, std::make_unique<tcp::TcpLane>(std::move(firstStream))});
   }
 }
 
@@ -109,7 +111,8 @@ std::vector<std::unique_ptr<Transport>> Session::makeTransports(const PostedBuff
           route, host.portOf(pairs_[route].local), routes[route].shared->health.label(), host.settings.batch, host.nccl,
           posted, events, manager.loop));
     } else {
-      transports.push_back(std::make_unique<tcp::TcpTransport>(route, channel, posted, events, manager.workers));
+      transports.push_back(
+          std::make_unique<tcp::TcpTransport>(route, channel, posted, events, manager.workers, manager.socketOptions));
     }
   }
   return transports;

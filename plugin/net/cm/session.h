@@ -47,7 +47,7 @@ class Session : public Connection, public std::enable_shared_from_this<Session> 
   // `reached`.
   void commit(const Commit& agreed, const Address& reached);
   bool isCommitted() const { return !pairs_.empty(); }
-  // The first stream becomes the control lane of a TCP connection, and the keepalive of any other.
+  // The first stream becomes the keepalive of an RDMA connection, or the control lane of a TCP one that lacks that.
   void handOver(tcp::Socket firstStream);
   // Ends a handshake that has failed.
   void abandon(const Error& failure);
@@ -82,8 +82,8 @@ class Session : public Connection, public std::enable_shared_from_this<Session> 
   static Task<> runProbe(std::shared_ptr<Session> self, Probe probe);
   bool chargeBudget(bool rdma, bool asked = false);
 
-  uint32_t controlRoute_ = 0;
-  std::vector<PeerAddress> addresses_;  // the last to answer first
+  std::optional<uint32_t> firstStreamsRoute_;  // if that stream is to be the control lane
+  std::vector<PeerAddress> addresses_;         // the last to answer first
   std::atomic<bool> probing_{false};
   std::atomic<bool> established_{false};
 

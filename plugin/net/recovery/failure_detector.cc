@@ -19,6 +19,8 @@ constexpr Duration kLeastHeadStart = 2 * kPeriod;
 // at the NIC.
 constexpr double kLaneSilences = 5.0 / 3;
 constexpr double kLastRouteSilences = 20.0 / 3;
+// One long pause must not blind it to the next fault.
+constexpr int kMostSilences = 8;
 // Where only a whole post list is acknowledged, a timeout also covers so many times what the route's queue should take.
 constexpr double kRouteQueues = 1.5;
 constexpr double kLaneQueues = 4;
@@ -26,7 +28,7 @@ constexpr double kLaneQueues = 4;
 }  // namespace
 
 void FailureDetector::onProgress(Time now) {
-  examinedAt_ = now;
+  examinedAt_ = progressedAt_ = now;
   continuous_ = settled_ = false;
   longestStall_ = {};
 }
@@ -43,12 +45,18 @@ void FailureDetector::onStall(Time now, bool needsPeer) {
   forEachBit(routes_.open(), [&](uint32_t route) { examine(route, step, now); });
   continuous_ = true;
 
+  // On a route that answers others, a lane is most likely waiting for its turn.
+  bool needsPings = longestStall_ >= silence_;
+  forEachBit(routes_.open(), [&](uint32_t route) {
+    needsPings |= stalls_[route].longest >= silence_ / 3 && routes_[route].lastHeard() <= now - silence_ / 3;
+  });
   forEachBit(routes_.open(), [&](uint32_t route) {
     Stalls& stalls = stalls_[route];
     if (stalls.longest == Duration{}) stalls.whileOthersAnswered = {};
     if (anotherAnswers(route, now)) stalls.whileOthersAnswered += step;
-    const bool inDoubt = suspectsRoute() || (needsPeer && !routes_[route].health().railIsUp());
-    if (inDoubt ? now < stalls.pingedAt + silence_ / 3 : !needsPeer || now < stalls.pingedAt + kHeartbeat) return;
+    const bool inDoubt = needsPings || (needsPeer && !routes_[route].health().railIsUp());
+    const bool needsHeartbeat = needsPeer && now >= std::max(stalls.pingedAt, progressedAt_) + kHeartbeat;
+    if (inDoubt ? now < stalls.pingedAt + silence_ / 3 : !needsHeartbeat) return;
     stalls.pingedAt = now;
     routes_[route].transport->sendControl({ControlMessage::kPing});
   });
@@ -59,7 +67,9 @@ void FailureDetector::examine(uint32_t route, Duration step, Time now) {
   const AckProgress before = std::exchange(stalls.progress, routes_[route].transport->progress());
   if (continuous_ && stalls.progress.fromPeer != before.fromPeer) routes_[route].health().hear(now);
   for (size_t lane = 0; lane < before.lanes.size(); ++lane) {
-    const auto [acknowledged, waiting] = stalls.progress.lanes[lane];
+    const auto [acknowledged, waiting, longestRtt] = stalls.progress.lanes[lane];
+    if (acknowledged != before.lanes[lane].acknowledged)
+      routes_[route].shared->rate.rail().onLongestRtt(longestRtt, now);
     const bool stalled = waiting && before.lanes[lane].waiting && acknowledged == before.lanes[lane].acknowledged;
     stalls.ofLanes[lane] = stalled ? stalls.ofLanes[lane] + step : Duration{};
     settled_ &= !waiting;
@@ -87,8 +97,9 @@ std::optional<FailureDetector::Diagnosis> FailureDetector::judge(uint32_t index,
   }
   if (stall < silence_) return std::nullopt;
 
-  const bool routeAnswers = route.lastHeard() > now - silence_;
-  const double silence = toSeconds(silence_) * health.timeoutFactor(now);
+  const Duration timeout = std::clamp(route.shared->rate.rail().longestRtt(), silence_, kMostSilences * silence_);
+  const bool routeAnswers = route.lastHeard() > now - timeout;
+  const double silence = toSeconds(timeout) * health.timeoutFactor(now);
   const double queue = route.transport->traits.acksWholePosts ? toSeconds(route.shared->rate.pace().queue) : 0;
   double allowed = routeAnswers ? kLaneSilences * silence + kLaneQueues * queue : silence + kRouteQueues * queue;
   const bool hasAlternative = stalls_[index].whileOthersAnswered >= kLeastHeadStart && anotherAnswers(index, now);

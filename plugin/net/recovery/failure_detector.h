@@ -47,6 +47,7 @@ class FailureDetector {
   RouteTable& routes_;
   const Duration silence_;
   Time examinedAt_{};
+  Time progressedAt_{};
   bool continuous_ = false;  // the last progress is from the previous period
   bool settled_ = true;
   Duration longestStall_{};

@@ -36,7 +36,7 @@ RouteMask Reconnector::update(const Needs& needs, Time now) {
     if (keepsSpare_) keepSpare(hasNoMainRoute() || needs.suspicious, now);
     keepControlLane(now);
   }
-  return routes_.fallback() != 0 ? keepFallback(needs, now) : 0;
+  return controlLanesDetour() | (routes_.fallback() != 0 ? keepFallback(needs, now) : 0);
 }
 
 // Each attempt is a generation of its own, since one that fails here may have opened at the receiver.
@@ -71,9 +71,19 @@ void Reconnector::keepControlLane(Time now) {
   const RouteMask hosts =
       routes_.where(routes_.open(), [](const Route& route) { return route.transport->traits.hasControlLane; });
   if (hosts == 0) return;
-  const uint32_t route = std::countr_zero(hosts);
+  const uint32_t route = routes_.nearest(hosts);
   openingControlLane_ = route;
+  controlLaneWasLost_ = true;
   connection_.openLane({route, kControlLane, routes_[route].generation}, /*vital=*/true);
+}
+
+// A fault may have sent the control lane a long way round. It moves only with its route's lanes, so those are closed.
+RouteMask Reconnector::controlLanesDetour() const {
+  if (!controlLaneWasLost_ || !routes_.controlLane || routes_.fallback() != 0) return 0;
+  const uint32_t route = *routes_.controlLane;
+  const Duration latency = routes_[route].shared->rate.latency();
+  const auto isNearer = [&](const Route& other) { return isClearlyNearer(other.shared->rate.latency(), latency); };
+  return routes_.where(routes_.active(), isNearer) != 0 ? bit(route) : 0;
 }
 
 void Reconnector::onOpened(const LaneId& id, Time now) {

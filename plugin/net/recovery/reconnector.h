@@ -50,6 +50,7 @@ class Reconnector {
   bool connect(uint32_t route, bool vital, Time now);
   void keepSpare(bool vital, Time now);
   void keepControlLane(Time now);
+  RouteMask controlLanesDetour() const;
   bool needsFallback(const Needs& needs, Time now) const;
   RouteMask keepFallback(const Needs& needs, Time now);
   void setOnFallback(bool onFallback, Time now);
@@ -65,6 +66,7 @@ class Reconnector {
   Backoff optionalBackoff_;
   std::optional<uint32_t> openingControlLane_;  // on this route
   Backoff controlLaneBackoff_;
+  bool controlLaneWasLost_ = false;
   bool onFallback_ = false;
   // The fallback was opened for messages that no open main route may touch. Only its use shows that they go on.
   bool servesUnroutable_ = false;

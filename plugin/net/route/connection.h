@@ -19,6 +19,10 @@ enum class RouteRole : uint8_t {
   kFallback,   // while no other route will do
 };
 
+constexpr bool isClearlyNearer(Duration rtt, Duration other) {
+  return rtt != Duration{} && 2 * rtt + Params::kNearRtt < other;
+}
+
 // What the handshake has settled about one route of one connection.
 struct RouteConfig {
   SharedRoute* shared = nullptr;

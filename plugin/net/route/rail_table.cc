@@ -5,7 +5,7 @@
 namespace braid {
 
 RailTable::RailTable(std::vector<LocalRail> rails, const Groups& groups, Log& log)
-    : rails_(std::move(rails)), log_(log) {
+    : rails_(std::move(rails)), log_(log), mitigations_(rails_.size()) {
   for (size_t rail = 0; groups.on && rail < rails_.size(); ++rail)
     credit_.emplace_back(rails_[rail].link, groups.width);
 }
@@ -29,23 +29,68 @@ void RailTable::expect(int peers) {
   for (CreditScheduler& credit : credit_) credit.expect(peers);
 }
 
-void RailTable::tick(Time now) {
+bool RailTable::tick(Time now) {
   for (const LocalRail& rail : rails_) rail.link.loss->relax(now);
-  if (endpoints_.size() < 2) return;
-  std::vector<BottleneckDetector::Work> work;
+  std::vector<RailWork> work;
   work.reserve(endpoints_.size());
-  for (const auto& [endpoint, rail, load] : endpoints_) {
-    work.push_back({static_cast<double>(load.sent()), toSeconds(load.busyTime()), rail.nominalBytesPerSecond(),
-                    load.busyConnections() != 0});
+  for (const SendingEndpoint& endpoint : endpoints_) work.push_back(endpoint.load.work(now));
+  const Experiment& oneRail = controller_.keepingToOneRail();
+  const bool wasConfirmed = oneRail.isConfirmed();
+  if (!controller_.review(work)) return false;
+  applyDecisions();
+  recordDecisions();
+  if (wasConfirmed || !oneRail.isConfirmed()) return true;
+  log_.warnSparingly(now, text("the rails slow each other: {} alone sends {:.0f} Mbit/s, and all together {:.0f}, so "
+                               "it is preferred while that lasts; check the NICs' PCIe links and what they share",
+                               endpoints_[controller_.soleRail()].rail.facts.name, oneRail.rateWith() * 8e-6,
+                               oneRail.rateWithout() * 8e-6));
+  return true;
+}
+
+void RailTable::applyDecisions() {
+  const RailLoad* const sole =
+      controller_.keepingToOneRail().isOn() ? &endpoints_[controller_.soleRail()].load : nullptr;
+  for (size_t index = 0; index < endpoints_.size(); ++index) {
+    RailLoad& load = endpoints_[index].load;
+    load.onSampleEnded();
+    load.congested = controller_.isCongested(index);
+    load.borrowing = controller_.borrowing().mayAct();
+    load.spraying = controller_.spraying(index).isOn();
+    load.soleRail = sole;
   }
-  if (const auto found = bottleneck_.review(work)) {
-    log_.warnSparingly(now,
-                       text("the rails slow each other: {} alone sends {:.0f} Mbit/s, and all together {:.0f}, so "
-                            "it is preferred while that lasts; check the NICs' PCIe links and what they share",
-                            endpoints_[found->rail].rail.name, found->rateAlone * 8e-6, found->rateTogether * 8e-6));
+}
+
+// What concerns the whole process stands under the rail that lags, or that works alone.
+void RailTable::recordDecisions() {
+  using enum telemetry::Mitigation;
+  const std::lock_guard lock(mutex_);
+  std::ranges::fill(mitigations_, telemetry::Mitigations{});
+  const auto record = [&](size_t index, telemetry::Mitigation kind, const Experiment& experiment) {
+    if (experiment.trials() == 0) return;
+    telemetry::MitigationRecord& made = mitigations_[endpoints_[index].rail.status.index][static_cast<size_t>(kind)];
+    made = {.rateWithout = static_cast<uint64_t>(experiment.rateWithout()),
+            .rateWith = static_cast<uint64_t>(experiment.rateWith()),
+            .trials = static_cast<uint32_t>(experiment.trials()),
+            .active = experiment.isOn()};
+    made.evidence.set(experiment.evidence());
+  };
+  for (size_t index = 0; index < endpoints_.size(); ++index) record(index, kSpraying, controller_.spraying(index));
+  record(controller_.laggingRail(), kBorrowing, controller_.borrowing());
+  record(controller_.soleRail(), kSoleRail, controller_.keepingToOneRail());
+
+  for (const SendingEndpoint& endpoint : endpoints_) {
+    const LocalRail& rail = endpoint.rail;
+    if (rail.link.loss->level() == 0) continue;
+    telemetry::MitigationRecord& made = mitigations_[rail.status.index][static_cast<size_t>(kLossControl)];
+    made = {.trials = 1, .active = 1};
+    made.evidence.set(
+        text("it or a peer has lost packets lately, so its window is {} kB", endpoint.load.window.bytes() / 1000));
   }
-  const std::optional<size_t> sole = bottleneck_.soleRail();
-  for (SendingEndpoint& endpoint : endpoints_) endpoint.load.setSoleRail(sole ? &endpoints_[*sole].load : nullptr);
+}
+
+std::vector<telemetry::Mitigations> RailTable::mitigations() const {
+  const std::lock_guard lock(mutex_);
+  return mitigations_;
 }
 
 }  // namespace braid

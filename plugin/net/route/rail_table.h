@@ -5,10 +5,11 @@
 
 #include "common/address.h"
 #include "common/settings.h"
-#include "net/cc/bottleneck_detector.h"
+#include "net/cc/controller.h"
 #include "net/cc/credit_scheduler.h"
 #include "net/cc/rate_estimator.h"
 #include "net/route/health.h"
+#include "net/telemetry/counters_layout.h"
 
 namespace braid {
 
@@ -42,23 +43,32 @@ class RailTable {
 
   // Passes on NCCL's forecast of how many peers will send at once. Any thread may call this.
   void expect(int peers);
-  void tick(Time now);
+  // Runs the Controller, and returns whether that has judged a sample.
+  bool tick(Time now);
+  // For each rail. Any thread may call this.
+  std::vector<telemetry::Mitigations> mitigations() const;
 
  private:
   struct SendingEndpoint {
-    SendingEndpoint(size_t index, const LocalRail& on) : endpoint(index), rail(on.facts), load(on.link) {}
+    SendingEndpoint(size_t index, const LocalRail& on) : endpoint(index), rail(on), load(on.link) {}
 
     size_t endpoint;
-    const Rail& rail;
+    const LocalRail& rail;
     RailLoad load;
   };
+
+  void applyDecisions();
+  void recordDecisions();
 
   const std::vector<LocalRail> rails_;
   Log& log_;
   std::deque<CreditScheduler> credit_;  // for each rail, unless groups are off
   std::deque<SendingEndpoint> endpoints_;
-  BottleneckDetector bottleneck_;
+  Controller controller_;
   std::map<std::tuple<size_t, Address>, SharedRoute> routes_;
+
+  mutable std::mutex mutex_;
+  std::vector<telemetry::Mitigations> mitigations_;
 };
 
 }  // namespace braid

@@ -41,6 +41,15 @@ void RouteTable::apply(uint32_t index, RouteTrigger trigger) {
   if (controlLane == index) controlLane.reset();
 }
 
+uint32_t RouteTable::nearest(RouteMask among) const {
+  uint32_t nearest = std::countr_zero(among);
+  forEachBit(among, [&](uint32_t route) {
+    if (isClearlyNearer(routes_[route].shared->rate.latency(), routes_[nearest].shared->rate.latency()))
+      nearest = route;
+  });
+  return nearest;
+}
+
 void RouteTable::sendControl(RouteMask routes, ControlMessage message) {
   forEachBit(routes & open_, [&](uint32_t route) { routes_[route].outbox.push_back(message); });
 }

@@ -101,6 +101,9 @@ class RouteTable {
     return found;
   }
 
+  // The first, unless another is clearly nearer.
+  uint32_t nearest(RouteMask among) const;
+
   std::span<Transport* const> openTransports() const { return openTransports_; }
 
   // A control message arrives unless its route fails. So whatever matters is sent on all open routes, and again when

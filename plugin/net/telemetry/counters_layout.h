@@ -19,7 +19,7 @@
 
 namespace braid::telemetry {
 
-inline constexpr uint32_t kCountersVersion = 1;
+inline constexpr uint32_t kCountersVersion = 2;
 inline constexpr uint64_t kCountersMagic = 0x544e'4344'4941'5242;  // "BRAIDCNT"
 inline constexpr const char* kCountersName = "braid-counters";
 inline constexpr std::string_view kCountersLink = "/memfd:braid-counters (deleted)";
@@ -72,6 +72,20 @@ struct ProcessRecord {
 
 enum class RailKind : uint8_t { kIp, kInfiniBand, kRoce };
 
+// A departure from what stock NCCL does, as of its latest trial.
+struct MitigationRecord {
+  Text<96> evidence;
+  uint64_t rateWithout = 0;  // bytes a second; 0 if it has not been measured
+  uint64_t rateWith = 0;
+  uint32_t trials = 0;
+  uint8_t active = 0;
+  std::array<uint8_t, 3> unused{};
+};
+
+enum class Mitigation : uint8_t { kSpraying, kBorrowing, kSoleRail, kLossControl };
+inline constexpr std::array<std::string_view, 4> kMitigationNames{"spraying", "borrowing", "sole-rail", "loss-control"};
+using Mitigations = std::array<MitigationRecord, kMitigationNames.size()>;
+
 struct RailRecord {
   Text<72> name;      // "mlx5_0:1" or "eth0"
   Text<64> device;    // under class/infiniband, or for kIp under class/net
@@ -83,6 +97,7 @@ struct RailRecord {
   RailKind kind = RailKind::kIp;
   uint8_t up = 0;
   std::array<uint8_t, 2> unused{};
+  Mitigations mitigations{};
 };
 
 // Of a sample of the messages: at least one in kSampleEvery, and the first after each publication. A send is timed from
@@ -178,7 +193,7 @@ struct Segment {
   std::array<Published<ConnectionRecord>, kMostConnections> connections;
 };
 
-static_assert(sizeof(Preamble) == 392 && sizeof(ProcessRecord) == 32 && sizeof(RailRecord) == 168 &&
+static_assert(sizeof(Preamble) == 392 && sizeof(ProcessRecord) == 32 && sizeof(RailRecord) == 648 &&
               sizeof(RouteRecord) == 64 && sizeof(ConnectionRecord) == 1376);
 
 }  // namespace braid::telemetry

@@ -29,6 +29,9 @@ class Publisher {
     if (counters_ && counters_->hasNews() && now >= dueAt_) publish(now);
   }
   void publish(Time now);
+  void setMitigations(std::span<const Mitigations> byRail) {
+    for (size_t rail = 0; rail < rails_.size(); ++rail) rails_[rail].mitigations = byRail[rail];
+  }
 
   // Either may be null.
   Counters* counters() const { return counters_.get(); }

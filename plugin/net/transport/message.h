@@ -27,6 +27,7 @@ struct Cts {
   uint8_t keyed = 0;    // the routes that have keys
   uint8_t bounced = 0;  // those whose keys lead to a bounce buffer, so that the receiver must learn each slice's offset
   std::array<uint32_t, kMaxMainRoutes> keys{};
+  uint8_t continues = 0;  // the next buffer belongs to the same receive
 };
 using CtsTable = std::array<Cts, kMaxMessages>;  // by slot
 
@@ -55,7 +56,7 @@ struct Slice {
   // The rest is for the TxQueue.
   bool measured = false;  // the RateEstimator counts it
   bool windowed = false;  // it counts against a window
-  Time releasedAt{};
+  Time postedAt{};
 };
 
 // A small message that leaves without a CTS. It belongs in the first empty buffer that has its tag and is not before
@@ -79,6 +80,7 @@ struct PostedBuffers {
     const Memory* memory = nullptr;  // null for an empty buffer, and once it is filled
     uint32_t capacity = 0;
     CreditTerms credit;
+    bool continues = false;
     mutable RouteMask keyed = 0;  // as of its last CTS
   };
 
@@ -91,6 +93,7 @@ struct PostedBuffers {
     cts.address = reinterpret_cast<uintptr_t>(slot.data);
     cts.capacity = slot.capacity;
     cts.credit = slot.credit;
+    cts.continues = slot.continues ? 1 : 0;
     cts.bounced = slot.keyed & slot.memory->bounced;
     cts.keyed = slot.keyed;
     forEachBit(cts.keyed, [&](uint32_t route) { cts.keys[route] = slot.memory->remoteKeys[route]; });

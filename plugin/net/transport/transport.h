@@ -44,6 +44,7 @@ struct AckProgress {
   struct OfLane {
     uint32_t acknowledged = 0;  // changes whenever more is
     bool waiting = false;
+    Duration longestRtt{};  // the mean and four deviations, as in TCP's timeout; 0 if the transport does not measure it
   };
   std::array<OfLane, kControlLane + 1> lanes;
   uint32_t fromPeer = 0;     // changes with any lane's count, except by a flush, which this host's own NIC answers
@@ -123,7 +124,8 @@ class Transport {
 
   // These are for the FailureDetector and the congestion window, and each may take system calls.
   virtual AckProgress progress() = 0;
-  virtual bool sawLoss() = 0;  // since the last call
+  virtual bool sawLoss() = 0;             // since the last call
+  virtual void setLossy(bool lossy) = 0;  // while the rail is in a data centre, and has lost packets lately
   virtual Hangup hangup() = 0;
 
   const Traits traits;

@@ -5,16 +5,6 @@
 namespace braid {
 namespace {
 
-// A route that is this much faster than the primary one is used without regard to its cost.
-constexpr double kClearlyFaster = 1.3;
-// The cost of every other route, while a connection spreads over the whole host.
-constexpr double kSpreadingCost = 2.7;
-constexpr double kSoleRailsLeastShare = 0.5;  // of the fastest route's rate
-// What waits in a TxQueue cannot change its route if that one slows down.
-constexpr uint64_t kMaxWaitingBytes = 64 << 10;
-// With less than this waiting, a route lags for want of work.
-constexpr uint64_t kBackloggedBytes = 128 << 10;
-
 RouteMask preferring(RouteMask routes, RouteMask better) { return (routes & better) != 0 ? routes & better : routes; }
 
 // The routes that may touch the message's memory at both ends.
@@ -42,13 +32,13 @@ Scheduler::Scheduler(RouteTable& routes, Connection& connection, bool maySplit, 
 
 void Scheduler::add(Send& send) {
   ++unfinished_;
-  send.routes = reachOf(send) & ~routes_.fallback() & ~send.memory->bounced;
+  send.routes = reachOf(send) & ~routes_.fallback() & ~(send.memory->bounced | send.cts.bounced);
   Slice whole{&send, 0, send.size};
   const Time now = clock_.now();
   // A small message may overtake those that wait for room, but not a replay that does.
   const bool isNext = replay_.empty() && (uncut_.empty() || send.size <= kMaxUnscheduledBytes);
   if (!isNext || !cut(whole, now)) uncut_.push(whole);
-  if (hasBacklog()) resume(now);
+  if (hasBacklog() && !send.awaitsSiblings) resume(now);
 }
 
 [[gnu::flatten]] void Scheduler::complete(Completions& completions) {
@@ -71,6 +61,20 @@ void Scheduler::resume(Time now) {
   });
 }
 
+// The clock is read one poll ahead, so that a thread that loses its processor takes none of that time for a queue.
+void Scheduler::look() {
+  const bool hasPolled = pollsUntilLook_ == 0;
+  if (hasPolled) pollsUntilLook_ = Params::kPollsPerLook;
+  if (!busy()) return;
+  const Time now = clock_.now();
+  const Time since = std::exchange(lookedAt_, now);
+  forEachBit(hasPolled ? routes_.active() : 0, [&](uint32_t route) {
+    queues_[route].look(since, now);
+    const RateEstimator& rate = routes_[route].shared->rate;
+    if (reserve_ != 0 && routes_[route].role == RouteRole::kPrimary && rate.lags()) rate.rail().onLag();
+  });
+}
+
 void Scheduler::tick(Time now) {
   demand.relief = 0;
   forEachBit(routes_.active(), [&](uint32_t route) {
@@ -87,7 +91,9 @@ bool Scheduler::cut(Slice& rest, Time now) {
     const uint32_t bytes = std::min(rest.length, maxSliceBytes_);
     RouteMask routes = send.routes & routes_.active();
     if (routes == 0 && (routes = findAlternateRoutes(send)) == 0) return false;
-    routes = byRole(send, routes, bytes, now);
+    routes = byRole(send, routes, bytes);
+    // The control lane is on the nearest route.
+    if (!isMeasured(bytes) && routes_.controlLane) routes = preferring(routes, bit(*routes_.controlLane));
     const std::optional<uint32_t> tail = !std::has_single_bit(routes) && isMeasured(bytes)
                                              ? giveStripes(routes, rest, bytes, now)
                                              : giveWhole(std::countr_zero(routes), rest, bytes, now);
@@ -105,7 +111,8 @@ RouteMask Scheduler::findAlternateRoutes(Send& send) {
   if (routes_.active() == 0 || (send.download != 0 && !stager_.finished(send.download))) return 0;
   for (Transport* transport : routes_.openTransports()) transport->updateCts(send.buffer, send.cts);
   const RouteMask bounced = send.memory->bounced;
-  const RouteMask routes = preferring(preferring(reachOf(send) & routes_.active(), ~routes_.fallback()), ~bounced);
+  const RouteMask routes =
+      preferring(preferring(reachOf(send) & routes_.active(), ~routes_.fallback()), ~(bounced | send.cts.bounced));
   demand.unroutable |= routes == 0;
   demand.usedFallback |= (routes & routes_.fallback()) != 0;
   if ((routes & bounced) != 0 && send.download == 0) {
@@ -118,12 +125,14 @@ RouteMask Scheduler::findAlternateRoutes(Send& send) {
 }
 
 // NCCL has shared the NICs out among the GPUs, so a connection keeps to its own while that delivers what it should.
-RouteMask Scheduler::byRole(const Send& send, RouteMask routes, uint32_t bytes, Time now) {
-  if (const RailLoad* sole = primaryRail_.soleRail(); sole != nullptr && isMeasured(bytes)) {
+RouteMask Scheduler::byRole(const Send& send, RouteMask routes, uint32_t bytes) {
+  if (const RailLoad* sole = primaryRail_.soleRail.load(std::memory_order_acquire);
+      sole != nullptr && isMeasured(bytes)) {
     if (const RouteMask alone = onSoleRail(*sole, routes & ~(farOrSpare_ | routes_.fallback()))) return alone;
   }
   if (reserve_ == 0) return routes;
-  if (isMeasured(bytes) && primaryLags(send, now)) return preferring(routes, ~routes_.withRole(RouteRole::kSpare));
+  if (primaryRail_.borrowing.load(std::memory_order_relaxed) && isMeasured(bytes) && primaryLags(send))
+    return preferring(routes, ~routes_.withRole(RouteRole::kSpare));
   if ((routes_.withRole(RouteRole::kPrimary) & ~routes_.active()) == 0) return preferring(routes, ~reserve_);
   askFor(routes_.withRole(RouteRole::kRelief));
   return preferring(routes, ~farOrSpare_);
@@ -142,15 +151,15 @@ RouteMask Scheduler::onSoleRail(const RailLoad& sole, RouteMask routes) const {
     alone |= bit(route);
     rateAlone += rate;
   });
-  return rateAlone >= kSoleRailsLeastShare * bestRate ? alone : 0;
+  return rateAlone >= Params::kSlowShare * bestRate ? alone : 0;
 }
 
-bool Scheduler::primaryLags(const Send& send, Time now) {
+bool Scheduler::primaryLags(const Send& send) {
   bool lagging = false;
   forEachBit(routes_.withRole(RouteRole::kPrimary) & routes_.active(), [&](uint32_t route) {
-    if (!routes_[route].shared->rate.lags(now)) return;
+    if (!routes_[route].shared->rate.lags()) return;
     lagging = true;
-    if (queues_[route].measuredBytes() < kBackloggedBytes) return;
+    if (queues_[route].measuredBytes() < Params::kChunkBytes) return;  // it lags for want of work
     askFor(routes_.withRole(RouteRole::kRelief) | (send.memory->onGpu ? 0 : routes_.withRole(RouteRole::kFarRelief)));
   });
   return lagging;
@@ -193,21 +202,21 @@ RouteForecast Scheduler::forecast(uint32_t route, Time now) const {
   const TxQueue& queue = queues_[route];
   if (const auto fixedRate = routes_[route].fixedRate) return {*fixedRate, virtualWaits_[route], !queue.hasRoom()};
   RouteForecast forecast = routes_[route].shared->rate.forecast(now);
-  // Only our own slices can hold us up: another connection may be waiting for a peer that waits for this one.
-  forecast.full =
-      !queue.hasRoom() || queue.waitingBytes() >= kMaxWaitingBytes || (forecast.full && queue.measuredBytes() != 0);
+  // What waits in a TxQueue cannot change its route if that one slows down. And only our own slices can hold us up:
+  // another connection may be waiting for a peer that waits for this one.
+  forecast.full = !queue.hasRoom() || queue.waitingBytes() >= Params::kChunkBytes / 2 ||
+                  (forecast.full && queue.measuredBytes() != 0);
   return forecast;
 }
 
-// A connection keeps to its primary route while that delivers about as well as the others. On a slower one that would
-// only make it lag behind its siblings, and NCCL waits for the last of them. But a connection that spreads over the
-// whole host finds every rail full of its own GPU's traffic, so it spares them all alike.
+// A connection keeps to the route that NCCL chose while that delivers about as well as the others. One that spreads
+// over the whole host finds every rail full of its own GPU's traffic, so it spares the near ones as it does the far.
 void Scheduler::favourPrimary(std::span<RouteForecast> forecasts, RouteMask routes) const {
   const bool spreads = (routes & routes_.withRole(RouteRole::kFarRelief)) != 0;
   forEachBit(routes & ~bit(0), [&](uint32_t index) {
     const Route& route = routes_[index];
-    if (route.fixedRate || (!spreads && forecasts[index].rate > kClearlyFaster * forecasts.front().rate)) return;
-    const double cost = spreads && route.role != RouteRole::kPrimary ? kSpreadingCost : route.cost;
+    if (route.fixedRate) return;
+    const double cost = spreads && route.role != RouteRole::kPrimary ? Params::kFarCost : route.cost;
     forecasts[index].rate /= cost;
     forecasts[index].wait *= cost;
   });
@@ -227,7 +236,7 @@ void Scheduler::chargeFixedRate(uint32_t charged, uint32_t bytes) {
 
 void Scheduler::stop(uint32_t route) {
   waiting_ &= ~bit(route);
-  queues_[route].stop(replay_);
+  queues_[route].stop(replay_, clock_.now());
   onActiveRoutesChanged();
 }
 
@@ -251,7 +260,7 @@ void Scheduler::onActiveRoutesChanged() {
 }
 
 void Scheduler::abandon() {
-  for (TxQueue& queue : queues_) queue.abandon();
+  for (TxQueue& queue : queues_) queue.abandon(clock_.now());
 }
 
 // Credit that does not come is a symptom while anything is unacknowledged.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "net/cc/params.h"
 #include "net/cc/striping.h"
 #include "net/tx/tx_queue.h"
 
@@ -17,8 +18,9 @@ class Scheduler {
   void add(Send& send);
   // Takes the acknowledgements and the grants, and empties the list.
   [[gnu::noinline]] void complete(Completions& completions);
-  // Sends what was waiting for room, for credit, for a route, or for its post list to fill.
+  // After each poll. Sends what was waiting for room, for credit, for a route, or for its post list to fill.
   void advance() {
+    if (--pollsUntilLook_ <= 1) look();
     if (hasBacklog()) resume(clock_.now());
   }
   void tick(Time now);
@@ -47,11 +49,12 @@ class Scheduler {
  private:
   bool hasBacklog() const { return !uncut_.empty() || waiting_ != 0 || !replay_.empty(); }
   [[gnu::noinline]] void resume(Time now);
+  [[gnu::noinline]] void look();
   bool cut(Slice& rest, Time now);
   [[gnu::noinline]] RouteMask findAlternateRoutes(Send& send);
-  RouteMask byRole(const Send& send, RouteMask routes, uint32_t bytes, Time now);
+  RouteMask byRole(const Send& send, RouteMask routes, uint32_t bytes);
   [[gnu::noinline]] RouteMask onSoleRail(const RailLoad& sole, RouteMask routes) const;
-  bool primaryLags(const Send& send, Time now);
+  [[gnu::noinline]] bool primaryLags(const Send& send);
   void askFor(RouteMask routes);
   std::optional<uint32_t> giveWhole(uint32_t route, Slice& rest, uint32_t bytes, Time now);
   [[gnu::noinline]] std::optional<uint32_t> giveStripes(RouteMask routes, Slice& rest, uint32_t bytes, Time now);
@@ -70,6 +73,8 @@ class Scheduler {
   const RouteMask farOrSpare_;  // far relief and spares
   const RouteMask reserve_;     // those, and near relief
 
+  int pollsUntilLook_ = Params::kPollsPerLook;
+  Time lookedAt_{};
   uint32_t unfinished_ = 0;
   RouteMask waiting_ = 0;  // the queues that have something to come back to
   std::vector<TxQueue> queues_;

@@ -1,20 +1,10 @@
 #include "net/tx/tx_queue.h"
 
+#include "net/cc/params.h"
 #include "net/cc/striping.h"
 
 namespace braid {
 namespace {
-
-// A route with less than this ahead of it could run dry while a post list waits.
-constexpr double kBusySeconds = 50e-6;
-// Connections start and end at different times at the two ends, and an even all-to-all must not notice.
-constexpr double kFanInSlack = 1.25;
-// Credit is only advice: the buffer is ours already. So a receiver that is stopped holds up its senders for this long,
-// and no order of calls can make them wait for each other.
-constexpr auto kCreditTimeout = std::chrono::milliseconds(250);
-// A connection's share of a window goes in a few slices, so that it never runs dry.
-constexpr double kSlicesInShare = 4;
-constexpr uint32_t kSmallestWindowedSlice = 32 << 10;
 
 Send& sendOf(const Slice& slice) { return static_cast<Send&>(*slice.message); }
 
@@ -33,34 +23,35 @@ TxQueue::TxQueue(uint32_t index, Route& route, Connection& connection, uint32_t&
       tracer_(tracer),
       lanes_(route.lanes) {
   if (route.role == RouteRole::kPrimary) rail_.onConnectionOpened();
+  if (lanes_.maySpray()) rail_.allowSpraying();
 }
 
 void TxQueue::add(Slice slice, Time now) {
   const CreditTerms terms = slice.message->cts.credit;
   slice.measured = isMeasured(slice.length);
-  if (slice.measured && measuredBytes_ == 0) rail_.onConnectionBusy(status_.sent.load(std::memory_order_relaxed), now);
-  if (terms.mode == CreditTerms::kCongested) rail_.onPeersCongestion(now);
+  if (slice.measured && measuredBytes_ == 0) rail_.onConnectionBusy(now);
+  if (terms.mode != CreditTerms::kUnscheduled) rail_.onServed(countedIn_);
+  if (terms.mode == CreditTerms::kCongested) rail_.followPeer(now);
   const bool large = slice.length > kMaxUnscheduledBytes;
   slice.scheduled = large && needsCredit(terms, now);
   const bool mustWait = slice.scheduled || (large && isWindowed(terms, now));
   const double ahead = slice.measured ? rate_.queue(slice.length, now) : 0;
   if (slice.measured) measuredBytes_ += slice.length;
-  watchesForLoss_ |= terms.mode != CreditTerms::kUnscheduled;
-  metFanIn_ |= terms.mayNeedCredit();
+  watchesForLoss_ |= large;
   if (mustWait) {
-    if (waiting_.empty()) creditDeadline_ = now + kCreditTimeout;
+    if (waiting_.empty()) creditDeadline_ = now + Params::kCreditTimeout;
     waiting_.push(slice);
     waitingBytes_ += slice.length;
     if (slice.scheduled) unasked_ += creditFor(slice.length);
     return;
   }
-  // A slice waits for its post list to fill only while the route is busy, and for at most half of the work that is
+  // A slice waits for its post list to fill only while the route has a queue, and for at most half of the work that is
   // ahead of it.
-  slice.backlogged = ahead >= kBusySeconds && transport_.traits.batch > 1 && inFlight_ != 0;
-  slice.releasedAt = now;
+  slice.backlogged = hasQueue_ && ahead >= Params::kLoopSeconds && transport_.traits.batch > 1 && inFlight_ != 0;
   if (listed_ == 0 || !slice.backlogged) holdUntil_ = slice.backlogged ? now + fromSeconds(ahead / 2) : now;
   postList_[listed_++] = slice;
-  if (!mayHold(now)) post(now, /*spraying=*/false);
+  const bool awaitsMore = sendOf(slice).awaitsSiblings && listed_ < transport_.traits.batch;
+  if (!awaitsMore && !mayHold(now)) post(now, /*spraying=*/false);
 }
 
 void TxQueue::advance(Time now) {
@@ -72,16 +63,15 @@ void TxQueue::advance(Time now) {
 // Credit and windows.
 
 // A sender whose NIC takes turns among as many connections as the receiver's hears from need not ask, since such
-// senders cannot overfill the port together. That ends when most of its own connections are done.
+// senders cannot overfill the port together.
 bool TxQueue::needsCredit(CreditTerms terms, Time now) const {
   return terms.mayNeedCredit() &&
-         (terms.mode != CreditTerms::kByFanIn || terms.fanIn > kFanInSlack * rail_.usualFanOut() ||
-          rail_.hasThinnedOut(now) || sprays(now));
+         (terms.mode != CreditTerms::kByFanIn || terms.fanIn > rail_.usualFanOut() || sprays(now));
 }
 
 void TxQueue::onGrant(Credit credit, Time now) {
   credit_ += credit;
-  creditDeadline_ = now + kCreditTimeout;
+  creditDeadline_ = now + Params::kCreditTimeout;
 }
 
 // A lossy rail's connections share its window, once it has lost packets. Others are limited only while they spray.
@@ -94,8 +84,8 @@ bool TxQueue::isWindowed(CreditTerms terms, Time now) const {
 uint32_t TxQueue::windowAllows() const {
   const double share = window_ != nullptr ? static_cast<double>(window_->bytes()) / rail_.busyConnections()
                                           : rate_.nominalRate() * lanes_.sprayHorizon() / rail_.fanOut();
-  const uint32_t slice = std::bit_floor(
-      static_cast<uint32_t>(std::clamp<double>(share / kSlicesInShare, kSmallestWindowedSlice, kMaxSliceBytes)));
+  const uint32_t slice = std::bit_floor(static_cast<uint32_t>(
+      std::clamp<double>(share / Params::kSlicesInWindow, Params::kQuantumBytes, kMaxSliceBytes)));
   const bool fits =
       static_cast<double>(windowedBytes_) + slice / 2.0 < share && (window_ == nullptr || window_->hasRoom());
   // One slice may always be in flight, so no connection waits for another.
@@ -124,7 +114,6 @@ void TxQueue::release(Time now) {
     Slice& slice = postList_[listed_++] = rest.takeFront(length);
     slice.measured = true;
     slice.windowed = windowed;
-    slice.releasedAt = now;
     if (rest.length == 0) waiting_.pop();
     post(now, /*spraying=*/windowed && window_ == nullptr);
   }
@@ -135,6 +124,8 @@ std::optional<uint32_t> TxQueue::checkLoss(Time now) {
   watchesForLoss_ = measuredBytes_ != 0;
   LossBackoff& loss = *rail_.link.loss;
   if (transport_.sawLoss()) loss.onLoss(now);
+  // Over a long path loss need not mean an overflow, and BBR does best with it.
+  transport_.setLossy(loss.level() != 0 && rate_.latency() < Params::kNearRtt);
   const uint32_t episodes = loss.episodes();
   return std::exchange(lossesReported_, episodes) != episodes ? std::optional(loss.level()) : std::nullopt;
 }
@@ -146,16 +137,23 @@ bool TxQueue::mayHold(Time now) const {
   return listed_ < std::min(transport_.traits.batch, inFlight_) && now < holdUntil_;
 }
 
+// A NIC takes turns among its queue pairs. So two slices side by side finish together, and with no third behind them
+// the wire then idles. And a connection with two busy lanes takes a double share, which puts an all-to-all out of step.
+bool TxQueue::keepsToLane(size_t slices) const {
+  if (!transport_.traits.lanesShareWire || inFlight_ == 0) return false;
+  return (inFlight_ == 1 && slices == 1) ||
+         (rail_.busyRoutes() > 1 && !route_.lanes.wereSet && !rail_.congested.load(std::memory_order_relaxed));
+}
+
 void TxQueue::post(Time now, bool spraying) {
   const auto slices = std::span(postList_).first(std::exchange(listed_, 0));
   uint32_t bytes = 0;
   for (const Slice& slice : slices) bytes += slice.length;
-  // Two slices that share the wire finish together, and with no third behind them the wire then idles.
-  const bool follows = transport_.traits.lanesShareWire && inFlight_ == 1 && slices.size() == 1;
-  const uint32_t lane = spraying ? lanes_.chooseByWeight(bytes) : lanes_.chooseEmptiest(follows);
+  const uint32_t lane = spraying ? lanes_.chooseByWeight(bytes) : lanes_.chooseEmptiest(keepsToLane(slices.size()));
   if (lane >= byLane_.size()) [[unlikely]]
     byLane_.resize(lane + 1);
-  for (const Slice& slice : slices) {
+  for (Slice& slice : slices) {
+    slice.postedAt = now;
     byLane_[lane].slices.push(slice);
     if (tracer_ != nullptr) tracer_->onSliceLeft(sendOf(slice).mark, status_.index, slice.length, slice.scheduled);
   }
@@ -167,18 +165,20 @@ void TxQueue::post(Time now, bool spraying) {
 void TxQueue::onDelivered(uint32_t lane, uint32_t slices, Time now) {
   uint64_t bytes = 0;
   uint64_t measured = 0;
+  Time postedAt{};
   for (uint32_t i = 0; i < slices; ++i) {
     const Slice slice = acknowledge(byLane_[lane]);
     bytes += slice.length;
+    postedAt = slice.postedAt;
     if (slice.measured) measured += slice.length;
     if (slice.windowed || window_ != nullptr) onRtt(lane, slice, now);
   }
   deliveredBytes_ += bytes;
-  const uint64_t sent = status_.sent.fetch_add(bytes, std::memory_order_relaxed) + bytes;
+  status_.sent.fetch_add(bytes, std::memory_order_relaxed);
   if (measured != 0) {
-    unmeasure(measured);
-    rate_.deliver(measured, now);
-    rail_.onProgress(sent, now);
+    rail_.onDelivered(measured);
+    unmeasure(measured, now);
+    rate_.deliver(measured, postedAt, now);
   }
   lanes_.onDelivered(lane, slices, bytes, now);
   if (lanes_.isDueForReview()) reviewLanes(now);
@@ -203,36 +203,41 @@ Slice TxQueue::acknowledge(InFlight& lane) {
 }
 
 void TxQueue::onRtt(uint32_t lane, const Slice& slice, Time now) {
-  const double rtt = toSeconds(now - slice.releasedAt);
+  const double rtt = toSeconds(now - slice.postedAt);
   if (slice.windowed) chargeWindow(-int64_t{slice.length});
   if (window_ == nullptr) return lanes_.onSprayedRtt(lane, rtt);
   if (slice.measured) window_->onDelivered(slice.length, rtt, rail_.busySince(), now);
 }
 
-void TxQueue::reviewLanes(Time now) {
-  const bool spraying = sprays(now);
-  const bool isShort = rail_.fallsShort();
-  const bool uneven = lanes_.review(spraying, isShort, now);
-  // Spraying among many peers falls a little short by itself, so that is no reason to go on.
-  const bool congested = std::exchange(metFanIn_, false) && isShort && !spraying;
-  if ((uneven || congested) && lanes_.maySpray()) rail_.onCongestion(now);
+void TxQueue::look(Time since, Time now) {
+  if (measuredBytes_ == 0) return;
+  Time oldest = since;
+  for (const InFlight& lane : byLane_) {
+    if (!lane.slices.empty() && lane.slices.front().measured) oldest = std::min(oldest, lane.slices.front().postedAt);
+  }
+  hasQueue_ = rate_.onStillOut(oldest, since) >= Params::kLoopSeconds;
+  rail_.onLook(measuredBytes_ - waitingBytes_, now);
 }
 
-void TxQueue::unmeasure(uint64_t bytes) {
+void TxQueue::reviewLanes(Time now) {
+  if (lanes_.review(sprays(now), rail_.congested.load(std::memory_order_relaxed), now)) rail_.onUnevenLanes();
+}
+
+void TxQueue::unmeasure(uint64_t bytes, Time now) {
   measuredBytes_ -= bytes;
-  if (bytes != 0 && measuredBytes_ == 0) rail_.onConnectionIdle();
+  if (bytes != 0 && measuredBytes_ == 0) rail_.onConnectionIdle(now);
 }
 
 // A quiesced route.
 
-void TxQueue::abandon() {
+void TxQueue::abandon(Time now) {
   rate_.withdraw(measuredBytes_);
-  unmeasure(measuredBytes_);
+  unmeasure(measuredBytes_, now);
   chargeWindow(-static_cast<int64_t>(windowedBytes_));
 }
 
-void TxQueue::stop(std::deque<Slice>& replay) {
-  abandon();
+void TxQueue::stop(std::deque<Slice>& replay, Time now) {
+  abandon(now);
   for (const Slice& slice : std::span(postList_).first(std::exchange(listed_, 0))) replay.push_back(slice);
   while (!waiting_.empty()) replay.push_back(waiting_.pop());
   waitingBytes_ = 0;

@@ -13,6 +13,7 @@ struct Send : Request, Message {
   uint32_t undelivered = 0;     // bytes
   RouteMask routes = 0;         // those that it may take without more ado
   Stager::Ticket download = 0;  // to its bounce buffer, if it has needed that
+  bool awaitsSiblings = false;  // more messages for its receive may come before the next poll, and share its doorbell
 };
 
 // One comm's slices on one route. A slice first waits for credit and for room in a window, if it needs those. It then
@@ -31,6 +32,8 @@ class TxQueue {
   void advance(Time now);
   void onGrant(Credit credit, Time now);
   void onDelivered(uint32_t lane, uint32_t slices, Time now);
+  // Notes what is still out after a poll that began at `since`.
+  void look(Time since, Time now);
   // Looks for lost packets at each tick, and returns the level to report if the peer should hear of any.
   std::optional<uint32_t> checkLoss(Time now);
 
@@ -40,13 +43,13 @@ class TxQueue {
   void setDegraded(bool degraded) { degraded_ = degraded; }
 
   // The lanes have stopped. What is not posted goes to `replay`, and what is posted is now in doubt.
-  void stop(std::deque<Slice>& replay);
+  void stop(std::deque<Slice>& replay, Time now);
   // The receiver has stopped the lane too, and `arrived` slices have ever come on it. The others go to `replay`.
   void reconcile(uint32_t lane, uint32_t arrived, std::deque<Slice>& replay);
   // The receiver has closed, with all buffers before this one filled.
   void acknowledgeFilled(Sequence before);
   // Takes what will never be delivered off the estimates and windows that it shares.
-  void abandon();
+  void abandon(Time now);
 
   bool hasInFlight() const { return inFlight_ != 0; }
   uint64_t waitingBytes() const { return waitingBytes_; }
@@ -67,12 +70,13 @@ class TxQueue {
   void chargeWindow(int64_t bytes);
   [[gnu::noinline]] void release(Time now);
   bool mayHold(Time now) const;
+  bool keepsToLane(size_t slices) const;
   void post(Time now, bool spraying);
   Slice acknowledge(InFlight& lane);
   void acknowledgeInDoubt(InFlight& lane);
   [[gnu::noinline]] void onRtt(uint32_t lane, const Slice& slice, Time now);
   [[gnu::noinline]] void reviewLanes(Time now);
-  void unmeasure(uint64_t bytes);
+  void unmeasure(uint64_t bytes, Time now);
 
   const uint32_t index_;
   const Route& route_;
@@ -93,8 +97,9 @@ class TxQueue {
   uint32_t lossesReported_ = 0;
   bool watchesForLoss_ = false;
   bool degraded_ = false;
-  bool metFanIn_ = false;  // at the receiver, since the last review of the lanes
+  bool hasQueue_ = false;  // at the last look
 
+  uint64_t countedIn_ = 0;
   uint64_t waitingBytes_ = 0;
   uint64_t measuredBytes_ = 0;
   uint64_t deliveredBytes_ = 0;

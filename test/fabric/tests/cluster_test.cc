@@ -340,6 +340,71 @@ TEST(Incast, GroupsCutThePeakQueueToUnderHalf) {
   EXPECT_LT(peakWith({}), peakWith({{"BRAID_GROUPS", "off"}}) / 2);
 }
 
+// Stock rings a doorbell for each send and for each receive.
+void expectNoDeparture(const Setup& setup, Nanoseconds time) {
+  Cluster cluster(setup.network, setup.placement, braidSide({}, /*verbose=*/false), setup.pollPeriod);
+  Job job(cluster, setup.workload);
+  job.run(1);
+  const auto requests = [&] {
+    uint64_t sum = 0;
+    for (int rank = 0; rank < cluster.size(); ++rank) sum += job.proxy(rank).messagesDone();
+    return static_cast<double>(sum);
+  };
+  const Tally before = cluster.tally();
+  const double requestsBefore = requests();
+  for (const Nanoseconds end = cluster.now() + time; cluster.now() < end;) job.run(1);
+  const Tally after = cluster.tally();
+  EXPECT_LE(static_cast<double>(after.doorbells - before.doorbells), 1.001 * (requests() - requestsBefore));
+  EXPECT_LE(after.bytesAway, before.bytesAway + after.bytes / 1000);
+  EXPECT_EQ(after.warnings, 0U);
+}
+
+// Each has two NICs behind one PCIe switch, of which NCCL has chosen the first.
+Setup soundHosts(int hosts, Nanoseconds loop) {
+  Setup setup{.network = {.hosts = hosts, .nicsPerHost = 2, .train = 4, .costs = sim::CallCosts::usual()},
+              .pollPeriod = loop};
+  for (int host = 0; host < hosts; ++host) setup.placement.seats.push_back({host, {0, 1}});
+  return setup;
+}
+
+TEST(Healthy, ASlowPcieLinkStartsNoSpraying) {
+  auto setup = soundHosts(6, 10us);
+  setup.network.pcieBitsPerSecond = 50e9;
+  setup.workload.transfers = allToAll(6, 1, 4 << 20);
+  expectNoDeparture(setup, 40ms);
+}
+
+TEST(Healthy, TrafficThatWaitsForRoundTripsBorrowsNoNic) {
+  auto setup = soundHosts(2, 50us);
+  setAllReduce(setup.workload, Algorithm::kRing, Protocol::kLl, 2, 1, 256 << 10);
+  expectNoDeparture(setup, 100ms);
+}
+
+TEST(Healthy, ATreeNeedsNoCredit) {
+  auto setup = soundHosts(7, 20us);
+  setup.workload.gpu = {1e9, 2us};
+  setAllReduce(setup.workload, Algorithm::kTree, Protocol::kSimple, 7, 1, 1 << 20);
+  expectNoDeparture(setup, 20ms);
+}
+
+TEST(Workloads, ARingWaitsForEachOfItsSteps) {
+  auto setup = soundHosts(4, 2us);
+  setup.workload.gpu.stepLatency = 100us;
+  setAllReduce(setup.workload, Algorithm::kRing, Protocol::kLl, 4, 1, 16 << 10);
+  Cluster cluster(setup.network, setup.placement, braidSide({}, /*verbose=*/false), setup.pollPeriod);
+  Job job(cluster, setup.workload);
+  EXPECT_GT(job.run(1).back(), 6 * 102us) << "six steps, each on the GPU and then on two links";
+  EXPECT_EQ(job.proxy(0).bytesReceived(), 2 * (16U << 10) * 6 / 4) << "LL's flags double the payload";
+}
+
+TEST(Workloads, TheCostOfCallsSlowsAProxy) {
+  const auto timeWith = [](sim::CallCosts costs) {
+    Cluster cluster({.costs = costs}, {{{0}, {1}}}, braidSide({}, /*verbose=*/false), 2us);
+    return Job(cluster, {.transfers = {{0, 1, 64, 1}}, .sources = 8}).run(1).back();
+  };
+  EXPECT_GT(timeWith({.doorbell = 50us}), timeWith({}) + 40us);
+}
+
 TEST(Bounds, ALaterBatchWaitsForTheStraggler) {
   // A byte takes a second.
   const sim::NetworkOptions network{.bitsPerSecond = 8, .headerBytes = 0};

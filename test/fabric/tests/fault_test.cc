@@ -201,6 +201,21 @@ TEST_F(Faults, AFarNicCarriesGpuMemoryThroughABounceBufferAndOnlyWhileItMust) {
   EXPECT_EQ(pair_->stagedBytes, staged);
 }
 
+// As under LL, whose send buffer is on the host.
+TEST_F(Faults, NorDoesHostMemoryKeepGoingToTheReceiversBounceBuffer) {
+  start({.nicsPerRootPort = 1, .gpuMemory = {false, true}});
+  network().setLink({1, 0}, false);
+  pair_->run(300ms);
+  EXPECT_GT(loadOn(1), 0.8);
+
+  network().setLink({1, 0}, true);
+  awaitLine(kBack, 2, 5s);
+  pair_->run(100ms);
+  const uint64_t staged = pair_->stagedBytes;
+  pair_->run(1s);
+  EXPECT_EQ(pair_->stagedBytes, staged);
+}
+
 TEST_F(Faults, TcpTakesOverFromTheLastRailAndHandsBack) {
   start({.gpuMemory = {true, true}});
   setAllLinks(1, false);

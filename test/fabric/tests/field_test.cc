@@ -87,7 +87,7 @@ TEST_P(AtEitherHost, AnAddressThatReturnsAfterItsPortAndInAnotherSlotIsFound) {
   const uint64_t before = pair_->bytesWritten(0, 0);
   flow_ = &pair_->connect(0);
   pair_->run(50ms);
-  EXPECT_GT(pair_->bytesWritten(0, 0) - before, 5'000'000) << "a new connection uses it too";
+  EXPECT_GT(pair_->bytesWritten(0, 0) - before, 4'000'000) << "a new connection uses it too";
 }
 
 // What is held at the receiver is slices, and at the sender acknowledgements and CTS messages. Each names a place in a

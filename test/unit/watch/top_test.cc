@@ -107,7 +107,7 @@ Snapshot unruly() {
   Snapshot snapshot{.time = 1e9, .hosts = {name}, .processes = {process(0, {{1}})}};
   snapshot.rails = {{.host = name, .name = name, .nic = {{"np_cnp_sent", "congestion", 7, 2}}}};
   ProcessSnapshot& self = snapshot.processes[0];
-  self.rails = {{name, {.sent = 42}}};
+  self.rails = {{name, {.sent = 42}, {{name, name, 1e6, 2e6}}}};
   PeerSnapshot& peer = self.peers[0];
   self.who.host = peer.who.host = peer.lastCause = name;
   peer.sinceFailover = 1;
@@ -131,6 +131,18 @@ TEST(Frames, FitAnyScreenAndHoldOnlyPrintableAscii) {
     }
   }
   EXPECT_THAT(plainFrame({snapshot, roots, 2}, 1000, 9), HasSubstr(R"(FAILOVER 1.00s ago, rank 0 on a\x1b[2J"}\x0a)"));
+}
+
+TEST(Frames, SayWhichMitigationIsActiveOnARailAndWhy) {
+  CountersCopy counters = countersAt(kSecond, 1);
+  telemetry::Mitigations& mitigations = counters.rails[0].mitigations;
+  mitigations[0] = {.trials = 1};
+  mitigations[1] = {.rateWithout = 125'000, .rateWith = 500'000, .trials = 1, .active = 1};
+  mitigations[1].evidence.set("a route lagged");
+  const Snapshot snapshot{.processes = {RateHistory().advance(counters, kSecond)}, .rails = {{.name = "eth0"}}};
+  const std::string frame = plainFrame({snapshot, {}, 2}, 1000, 9);
+  EXPECT_THAT(frame, HasSubstr("borrowing, 1.00M to 4.00M: a route lagged"));
+  EXPECT_THAT(frame, testing::Not(HasSubstr("spraying")));
 }
 
 TEST(Metrics, KeepNamesInsideTheirQuotes) {

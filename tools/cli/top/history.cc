@@ -155,9 +155,16 @@ void addSamples(std::span<double> counts, const ConnectionDelta& change) {
 }
 
 RailUse useOf(const telemetry::RailRecord& before, const telemetry::RailRecord& now, double seconds) {
-  return {std::string(now.name.view()),
-          {now.sent, now.received, ratePer(seconds, before.sent, now.sent),
-           ratePer(seconds, before.received, now.received)}};
+  RailUse use{std::string(now.name.view()),
+              {now.sent, now.received, ratePer(seconds, before.sent, now.sent),
+               ratePer(seconds, before.received, now.received)}};
+  for (size_t kind = 0; kind < now.mitigations.size(); ++kind) {
+    const telemetry::MitigationRecord& one = now.mitigations[kind];
+    if (one.active == 0) continue;
+    use.mitigations.push_back({std::string(telemetry::kMitigationNames[kind]), std::string(one.evidence.view()),
+                               static_cast<double>(one.rateWithout), static_cast<double>(one.rateWith)});
+  }
+  return use;
 }
 
 }  // namespace

@@ -112,6 +112,21 @@ struct RailRow {
   size_t down;
 };
 
+// The first process that has any speaks for all.
+std::string mitigationsOn(const RailSnapshot& rail, const Snapshot& snapshot) {
+  for (const ProcessSnapshot& process : snapshot.processes) {
+    const auto use = std::ranges::find(process.rails, rail.name, &RailUse::name);
+    if (process.state == ProcessState::kDead || process.who.host != rail.host || use == process.rails.end()) continue;
+    std::string list;
+    for (const ActiveMitigation& one : use->mitigations) {
+      const std::string rates = text(", {} to {}", bitRate(one.rateWithout), bitRate(one.rateWith));
+      appendItem(list, text("{}{}: {}", one.name, one.rateWithout != 0 ? rates : "", one.evidence), "; ");
+    }
+    if (!list.empty()) return list;
+  }
+  return "";
+}
+
 Section railSection(const Snapshot& snapshot) {
   std::map<std::pair<std::string_view, std::string_view>, std::pair<size_t, size_t>> routes;
   for (const ProcessSnapshot& process : snapshot.processes) {
@@ -138,22 +153,22 @@ Section railSection(const Snapshot& snapshot) {
     return std::tuple(row.rail->up, ~row.down, !kLoses(*row.rail), row.routes == 0,
                       std::tie(row.rail->host, row.rail->name));
   };
-  const auto addRow = [](const RailRow& row, TextTable& table) {
+  const auto addRow = [&](const RailRow& row, TextTable& table) {
     const RailSnapshot& rail = *row.rail;
-    table.add(
-        !rail.up                        ? Tone::kAlarm
-        : row.down != 0 || kLoses(rail) ? Tone::kWarning
-                                        : Tone::kPlain,
-        {text("{}@{}", rail.name, rail.host), rail.up ? "up" : "DOWN",
-         shortNumber(1e6 * static_cast<double>(rail.speedMbps)), bitRate(rail.traffic.sendRate),
-         bitRate(rail.traffic.receiveRate), text("{}/{}", row.routes - row.down, row.routes), nicRate(rail, "pause"),
-         nicRate(rail, "congestion"), nicRate(rail, "retransmit"), nicRate(rail, "drop"), nicRate(rail, "error")});
+    table.add(!rail.up                        ? Tone::kAlarm
+              : row.down != 0 || kLoses(rail) ? Tone::kWarning
+                                              : Tone::kPlain,
+              {text("{}@{}", rail.name, rail.host), rail.up ? "up" : "DOWN",
+               shortNumber(1e6 * static_cast<double>(rail.speedMbps)), bitRate(rail.traffic.sendRate),
+               bitRate(rail.traffic.receiveRate), text("{}/{}", row.routes - row.down, row.routes),
+               nicRate(rail, "pause"), nicRate(rail, "congestion"), nicRate(rail, "retransmit"), nicRate(rail, "drop"),
+               nicRate(rail, "error"), mitigationsOn(rail, snapshot)});
   };
   // clang-format off
   return sectionOf("rails", std::move(rows), keyOf,
                    {{"RAIL", kName}, {"LINK", kName}, {"SPEED", kNumber, 5}, {"SEND", kNumber}, {"RECV", kNumber},
                     {"ROUTES", kNumber, 1}, {"PAUSE", kNumber, 2}, {"CONG", kNumber, 2}, {"RETX", kNumber, 2},
-                    {"DROP", kNumber, 3}, {"ERR", kNumber, 4}},
+                    {"DROP", kNumber, 3}, {"ERR", kNumber, 4}, {"", kRemark}},
                    addRow);
   // clang-format on
 }

@@ -97,9 +97,17 @@ struct PeerSnapshot {
   std::vector<RouteSnapshot> routes;
 };
 
+struct ActiveMitigation {
+  std::string name;
+  std::string evidence;
+  double rateWithout = 0;
+  double rateWith = 0;
+};
+
 struct RailUse {
   std::string name;
   Traffic traffic;
+  std::vector<ActiveMitigation> mitigations;
 };
 
 struct ProcessSnapshot {

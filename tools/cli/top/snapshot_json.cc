@@ -15,6 +15,9 @@ namespace {
 template <typename Record, typename Like>
 concept Is = std::same_as<std::remove_const_t<Record>, Like>;
 
+// Follows a field that the first snapshots of this schema lack.
+struct AddedLater {};
+
 void fields(Is<ProcessId> auto& who, auto field) {
   field("id", who.id);
   field("host", who.host);
@@ -65,9 +68,17 @@ void fields(Is<PeerSnapshot> auto& peer, auto field) {
   field("routes", peer.routes);
 }
 
+void fields(Is<ActiveMitigation> auto& mitigation, auto field) {
+  field("name", mitigation.name);
+  field("evidence", mitigation.evidence);
+  field("without_bytes_per_s", mitigation.rateWithout);
+  field("with_bytes_per_s", mitigation.rateWith);
+}
+
 void fields(Is<RailUse> auto& use, auto field) {
   field("name", use.name);
   fields(use.traffic, field);
+  field("mitigations", use.mitigations, AddedLater{});
 }
 
 void fields(Is<ProcessSnapshot> auto& process, auto field) {
@@ -136,7 +147,7 @@ json toJson(const Value& value) {
     return list;
   } else {
     json object;
-    fields(value, [&](const char* name, const auto& member) { object[name] = toJson(member); });
+    fields(value, [&](const char* name, const auto& member, auto... /*addedLater*/) { object[name] = toJson(member); });
     return object;
   }
 }
@@ -176,9 +187,9 @@ void fromJson(const json& source, const char* name, Value& value) {
     for (const json& item : source) fromJson(item, name, value.emplace_back());
   } else {
     require(source.is_object(), name);
-    fields(value, [&](const char* key, auto& member) {
-      require(source.contains(key), key);
-      fromJson(source[key], key, member);
+    fields(value, [&](const char* key, auto& member, auto... addedLater) {
+      require(source.contains(key) || sizeof...(addedLater) != 0, key);
+      if (source.contains(key)) fromJson(source[key], key, member);
     });
   }
 }

@@ -20,6 +20,9 @@ namespace {
 constexpr int kRetriesForMemory = 20;
 constexpr auto kPauseForMemory = std::chrono::milliseconds(1);
 
+constexpr int kRtoMinOption = 45;  // TCP_RTO_MIN_US, from Linux 6.15
+constexpr int kShortRtoMicroseconds = 20'000;
+
 class NativeAddress {
  public:
   NativeAddress(const SocketAddress& from, const std::string& interface) {
@@ -118,28 +121,41 @@ bool setCongestionControl(const Descriptor& socket, std::string_view name) {
   return ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, name.data(), name.size()) == 0;
 }
 
-std::string chooseCongestionControl(const std::string& asked) {
-  if (asked == "system") return "";
-  const Descriptor trial(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (!trial) throwErrno("create a socket");
-  if (asked != "auto") {
-    if (setCongestionControl(trial, asked)) return asked;
-    throw Error(Fault::kUsage, "BRAID_TCP_CONGESTION='{}' is not allowed: use auto, system, or one of: {}", asked,
-                readLine("/proc/sys/net/ipv4/tcp_allowed_congestion_control").value_or("reno"));
-  }
-  // BBR paces each stream at a rate that it learnt from a few bursts, and ignores loss. Many such streams on one port
-  // overflow its queue. Any other choice, such as DCTCP, was made for this network and stands.
-  std::array<char, 17> current{};
-  socklen_t size = current.size() - 1;
-  ::getsockopt(trial.get(), IPPROTO_TCP, TCP_CONGESTION, current.data(), &size);
-  if (!std::string_view(current.data()).starts_with("bbr")) return "";
-  return setCongestionControl(trial, "cubic") ? "cubic" : "reno";
+std::string congestionControlOf(const Descriptor& socket) {
+  std::array<char, 17> name{};
+  socklen_t size = name.size() - 1;
+  ::getsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
+  return name.data();
 }
 
 }  // namespace
 
 SocketOptions SocketOptions::choose(const Settings& settings, const NcclSettings& nccl) {
-  return {nccl.socketSendBuffer, nccl.socketReceiveBuffer, chooseCongestionControl(lowercase(settings.tcpCongestion))};
+  SocketOptions options{nccl.socketSendBuffer, nccl.socketReceiveBuffer};
+  const std::string asked = lowercase(settings.tcpCongestion);
+  const Descriptor trial(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!trial) throwErrno("create a socket");
+  socklen_t size = sizeof options.systemsRtoMin;
+  ::getsockopt(trial.get(), IPPROTO_TCP, kRtoMinOption, &options.systemsRtoMin, &size);
+  if (asked == "system") return options;
+  if (asked == "auto") {
+    // Any other choice, such as DCTCP, was made for this network and stands.
+    if (const std::string name = congestionControlOf(trial); name.starts_with("bbr")) options.systemsBbr = name;
+  } else if (setCongestionControl(trial, asked)) {
+    options.congestionControl = asked;
+  } else {
+    throw Error(Fault::kUsage, "BRAID_TCP_CONGESTION='{}' is not allowed: use auto, system, or one of: {}", asked,
+                readLine("/proc/sys/net/ipv4/tcp_allowed_congestion_control").value_or("reno"));
+  }
+  return options;
+}
+
+// A loss at the end of a burst waits for the retransmission timer, and the whole collective with it. And BBR ignores
+// loss, so many such streams keep one port overflowing.
+void SocketOptions::adaptToLoss(const Descriptor& socket, bool lossy) const {
+  setOption(socket, IPPROTO_TCP, kRtoMinOption, lossy ? std::min(kShortRtoMicroseconds, systemsRtoMin) : systemsRtoMin);
+  if (systemsBbr.empty()) return;
+  if (!setCongestionControl(socket, lossy ? "cubic" : systemsBbr) && lossy) setCongestionControl(socket, "reno");
 }
 
 void SocketOptions::applyTo(const Descriptor& socket) const {

@@ -21,10 +21,14 @@ struct SocketOptions {
   static SocketOptions choose(const Settings& settings, const NcclSettings& nccl);
 
   void applyTo(const Descriptor& socket) const;
+  // For a stream through a port that overflows, and for one that no longer is.
+  void adaptToLoss(const Descriptor& socket, bool lossy) const;
 
   int sendBuffer = -1;
   int receiveBuffer = -1;
   std::string congestionControl;  // empty: the system's
+  std::string systemsBbr;         // its name, if the system's is a BBR that may be replaced
+  int systemsRtoMin = 0;          // microseconds; 0 where the kernel lets no stream change it
 };
 
 void setOption(const Descriptor& socket, int level, int name, int value);

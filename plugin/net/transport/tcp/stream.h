@@ -68,6 +68,9 @@ class SendStream final : public Stream {
   // `alone`: its connection has nothing else under way.
   void post(std::span<const Slice> slices, bool alone);
   bool sawLoss() { return losses_.sawLoss(socket_.descriptor()); }
+  void setLossy(bool lossy, const SocketOptions& options) {
+    if (std::exchange(lossy_, lossy) != lossy) options.adaptToLoss(socket_.descriptor(), lossy);
+  }
 
   void abort() override;
   void collect(Completions& completions) override;
@@ -87,6 +90,7 @@ class SendStream final : public Stream {
 
   uint32_t reported_ = 0;
   LossDetector losses_;
+  bool lossy_ = false;
   Handoff<Outgoing, kMaxSlicesPerLane> slices_;
   Handoff<Outgoing, 64> controls_;
   std::atomic<uint32_t> acknowledged_{0};

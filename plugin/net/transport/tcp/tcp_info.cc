@@ -28,7 +28,15 @@ AckProgress::OfLane progressOf(const Descriptor& socket) {
                                                    : knowsWindow && info.tcpi_snd_wnd == 0;
   const bool holdsBytes = info.tcpi_unacked != 0 || info.tcpi_notsent_bytes != 0;
   return {.acknowledged = static_cast<uint32_t>(info.tcpi_bytes_acked) + info.tcpi_delivered,
-          .waiting = info.tcpi_state == kStateClosed || (holdsBytes && (!windowIsShut || info.tcpi_probes > 1))};
+          .waiting = info.tcpi_state == kStateClosed || (holdsBytes && (!windowIsShut || info.tcpi_probes > 1)),
+          .longestRtt = std::chrono::microseconds(info.tcpi_rtt + 4 * uint64_t{info.tcpi_rttvar})};
+}
+
+Duration leastRttOf(const Descriptor& socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+  return std::chrono::microseconds(info.tcpi_min_rtt);
 }
 
 bool LossDetector::sawLoss(const Descriptor& socket) {

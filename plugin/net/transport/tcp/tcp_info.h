@@ -13,6 +13,9 @@ namespace braid::tcp {
 // A peer that does not read closes its window, which does not count as waiting for the network.
 AckProgress::OfLane progressOf(const Descriptor& socket);
 
+// Of a stream that has had an answer.
+Duration leastRttOf(const Descriptor& socket);
+
 // Finds out from a sending socket's counters whether a queue has overflowed: a switch's, or this host's own.
 class LossDetector {
  public:

@@ -4,7 +4,7 @@ namespace braid::tcp {
 
 // Slices stay small enough for one large message to keep several workers busy.
 TcpTransport::TcpTransport(uint32_t route, std::shared_ptr<ControlChannel> channel, const PostedBuffers* posted,
-                           EventQueue& events, WorkerPool& pool)
+                           EventQueue& events, WorkerPool& pool, const SocketOptions& options)
     : Transport(route, {.maxSliceBytes = 256 << 10,
                         .sliceCost = std::chrono::microseconds(15),
                         .eagerBytes = channel->eagerLimit(),
@@ -12,7 +12,8 @@ TcpTransport::TcpTransport(uint32_t route, std::shared_ptr<ControlChannel> chann
       channel_(std::move(channel)),
       buffers_(posted),
       events_(events),
-      pool_(pool) {}
+      pool_(pool),
+      options_(options) {}
 
 void TcpTransport::post(uint32_t lane, std::span<const Slice> slices) {
   channel_->requestCts();
@@ -107,6 +108,12 @@ bool TcpTransport::sawLoss() {
   bool lost = false;
   for (const auto& stream : streams_) lost |= stream && static_cast<SendStream&>(*stream).sawLoss();
   return lost;
+}
+
+void TcpTransport::setLossy(bool lossy) {
+  for (const auto& stream : streams_) {
+    if (stream) static_cast<SendStream&>(*stream).setLossy(lossy, options_);
+  }
 }
 
 }  // namespace braid::tcp

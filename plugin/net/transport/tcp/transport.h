@@ -17,7 +17,7 @@ class TcpTransport final : public Transport {
  public:
   // `posted` is null at the sender.
   TcpTransport(uint32_t route, std::shared_ptr<ControlChannel> channel, const PostedBuffers* posted, EventQueue& events,
-               WorkerPool& pool);
+               WorkerPool& pool, const SocketOptions& options);
 
   void attach(const LaneId& id, std::unique_ptr<Lane> lane, Completions& completions) override;
   void quiesce(Completions& completions) override;
@@ -44,6 +44,7 @@ class TcpTransport final : public Transport {
 
   AckProgress progress() override;
   bool sawLoss() override;
+  void setLossy(bool lossy) override;
   Hangup hangup() override { return channel_->socketOn(route_) != nullptr ? channel_->hangup() : Hangup::kNone; }
 
  private:
@@ -55,6 +56,7 @@ class TcpTransport final : public Transport {
   const PostedBuffers* const buffers_;
   EventQueue& events_;
   WorkerPool& pool_;
+  const SocketOptions& options_;
   std::vector<std::unique_ptr<Stream>> streams_;  // by lane; some may be null
   int64_t awaited_ = 0;                           // the sender's slices in flight, and credit asked for
 };

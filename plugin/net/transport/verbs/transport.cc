@@ -9,6 +9,7 @@ namespace {
 
 // One control write in so many asks for a completion, to free the send queue.
 constexpr uint32_t kControlSignalPeriod = VerbsLane::kControlWrites / 2;
+constexpr uint32_t kWatchedWrites = 8;
 
 // Sets all that a driver reads of a write. Clearing the other three quarters of a request would cost more than that.
 void prepareWrite(ibv_send_wr& request, ibv_sge* source, uint64_t target, uint32_t key) {
@@ -108,8 +109,14 @@ bool VerbsTransport::submitControl(ibv_send_wr& write) {
   VerbsLane& lane = *lanes_[0];
   if (lane.controlOut == VerbsLane::kControlWrites) return false;
   ++lane.controlOut;
-  const bool signalled = ++lane.controlSent % kControlSignalPeriod == 0;
-  submit(lane, write, write, signalled ? WrCookie{.reserved = 1, .controlSignals = 1} : WrCookie{});
+  WrCookie cookie{};
+  if (++lane.controlSent % kControlSignalPeriod == 0) {
+    cookie = {.reserved = 1, .controlSignals = 1};
+  } else if (watchedWrites_ != 0) [[unlikely]] {
+    --watchedWrites_;
+    cookie.reserved = lane.queuePair.completions->hasRoom() ? 1 : 0;
+  }
+  submit(lane, write, write, cookie);
   return true;
 }
 
@@ -120,7 +127,10 @@ bool VerbsTransport::sendImmediate(Immediate immediate) {
 
 // A ping goes on every lane that is waiting. It also goes on one idle lane, to test the route with no queue ahead.
 bool VerbsTransport::sendControl(ControlMessage message) {
-  if (message.kind != ControlMessage::kPing) return sendImmediate(Immediate::ofControl(message));
+  if (message.kind != ControlMessage::kPing) {
+    hasControlOut_ = true;
+    return sendImmediate(Immediate::ofControl(message));
+  }
   bool hasIdle = false;
   for (const auto& lane : std::span(lanes_).first(kMaxLanesPerRoute)) {
     if (lane && (lane->queuePair.inbox.reserved != 0 || lane->unsignalledTail || !std::exchange(hasIdle, true)))
@@ -288,15 +298,19 @@ void VerbsTransport::fail(std::string why) {
   if (!std::exchange(failed_, true)) events_.push(LaneFailed{{route_, 0, generation_}, std::move(why)});
 }
 
-// Control writes bring no completion as a rule, so this pings behind them.
+// Control writes bring no completion as a rule, so this pings behind them. A buffer that is filled has had its CTS.
+// A comm that is slow enough to be watched will be again, so its next few writes are signalled, and need no ping.
 AckProgress VerbsTransport::progress() {
+  watchedWrites_ = kWatchedWrites;
   if (nic_.failed() || std::ranges::any_of(queues_, &CompletionQueue::broken))
     fail(text("{} has failed; see the kernel's log", nic_.name()));
+  const bool isInDoubt = isSender() || hasControlOut_ || buffers_->oldest != buffers_->next;
   AckProgress progress;
   for (uint32_t index = 0; index < lanes_.size(); ++index) {
     VerbsLane* const lane = lanes_[index].get();
     if (lane == nullptr) continue;
-    if (lane->unsignalledTail) ping(*lane);
+    if (lane->unsignalledTail && isInDoubt) ping(*lane);
+    if (index == 0) hasControlOut_ &= lane->unsignalledTail;
     progress.lanes[index] = {lane->acknowledged, lane->queuePair.inbox.reserved != 0};
     if (index != kFlushLane) progress.fromPeer += lane->acknowledged;
   }

@@ -34,6 +34,7 @@ class VerbsTransport final : public Transport {
   bool eagerHasReached(EagerStage /*stage*/) override { return true; }
 
   AckProgress progress() override;
+  void setLossy(bool /*lossy*/) override {}
   bool sawLoss() override { return false; }           // the NIC retransmits, and does not say so
   Hangup hangup() override { return Hangup::kNone; }  // a queue pair does not learn that its peer has gone
 
@@ -67,6 +68,8 @@ class VerbsTransport final : public Transport {
   EventLoop& loop_;
 
   Generation generation_ = 0;
+  bool hasControlOut_ = false;  // a control message that no completion covers yet
+  uint32_t watchedWrites_ = 0;
   bool failed_ = false;
   bool unflushed_ = false;
   uint32_t inFlight_ = 0;                // the sender's slices

@@ -64,13 +64,13 @@ class alignas(64) CtsEntry {
   void store(Sequence buffer, const Cts& cts) {
     Words words;
     std::memcpy(words.data(), &cts, sizeof cts);
-    words[kSequenceWord] = static_cast<uint32_t>(words[kSequenceWord]) | (buffer + 1) << 32;
+    words[kSequenceWord] = words[kSequenceWord] % kSequenceUnit + (buffer + 1) * kSequenceUnit;
     words.back() = checksum(buffer, words);
     words_ = words;
   }
 
   bool load(Sequence buffer, Cts& cts) {
-    if (read(kSequenceWord) >> 32 != static_cast<uint32_t>(buffer + 1)) return false;
+    if (read(kSequenceWord) - (buffer + 1) * kSequenceUnit >= kSequenceUnit) return false;
     Words words;
 #pragma GCC unroll 8
     for (size_t i = 0; i < words.size(); ++i) words[i] = read(i);
@@ -81,9 +81,10 @@ class alignas(64) CtsEntry {
 
  private:
   using Words = std::array<uint64_t, 8>;
-  // The low half of the sequence lies where a Cts has its padding.
+  // The sequence's low bits lie where a Cts has its padding. They spare a poll the checksum, which covers all of it.
   static constexpr size_t kSequenceWord = 6;
-  static_assert(sizeof(Cts) == 56 && offsetof(Cts, keys) + sizeof(Cts::keys) == 52);
+  static constexpr uint64_t kSequenceUnit = uint64_t{1} << 40;
+  static_assert(sizeof(Cts) == 56 && offsetof(Cts, continues) == 52);
 
   static uint64_t checksum(Sequence buffer, const Words& words) {
     uint64_t sum = ~buffer;  // so that blank memory fails

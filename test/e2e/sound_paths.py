@@ -1,0 +1,54 @@
+"""Runs `braid bench` over sound TCP rails that are slow or distant, under `test/support/rigs/hosts`.
+
+sound_paths.py BRAID [TEST...]
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from support.rigs.command import CommandTest, main
+
+BRAID = sys.argv[1]
+RIGS = Path(__file__).parents[1] / "support/rigs"
+
+
+class BenchTest(CommandTest):
+    def bench(self, flags, rig=()):
+        command = [*rig, str(RIGS / "on-each-host"), "env", "NCCL_SOCKET_IFNAME=rail", BRAID, "bench", "--json"]
+        job = self.launch([*command, "--idle-sleep", "100", *flags.split()], {"HOSTS": os.environ["HOSTS"]})
+        return self.expect(job, 0)
+
+
+class DeepQueues(BenchTest):
+    """Six hosts with two rails of 20 Mbit/s, whose shapers each queue about 115 ms."""
+
+    def test_no_route_is_called_down(self):
+        self.assertNotIn("is down", self.bench("-b 1536K -e 1536K -n 3 -w 1 --channels 16 --chunk 8K").err)
+
+
+class DistantRail(BenchTest):
+    """Two hosts with two rails."""
+
+    def setUp(self):
+        super().setUp()
+        if not os.access("/dev/net/tun", os.W_OK):
+            self.skipTest("needs /dev/net/tun")
+
+    def test_small_messages_keep_off_it_also_where_nccl_has_chosen_it(self):
+        ended = self.bench("-b 512 -e 512K -f 32 -n 5 --channels 2", [str(RIGS / "distant"), "h2r1", "200"])
+        shares = {rail["name"]: rail["share"] for rail in json.loads(ended.out)["rails"]}
+        self.assertLess(shares["rail1"], 0.05)
+
+    def test_small_messages_leave_it_once_the_near_rail_is_repaired(self):
+        outage = "(sleep 3; ip link set h2r0 down; sleep 1; ip link set h2r0 up) &"
+        rig = [str(RIGS / "distant"), "h2r1", "200", "bash", "-c", outage + ' "$@"', "bash"]
+        ended = self.bench("-b 512 -e 512 -w 1 --duration 8 --channels 1 --progress 1000", rig)
+        self.assertIn("is back", ended.err)
+        received = json.loads(ended.out)["ranks"][0]["progress"]["bytes_received"]
+        self.assertGreater(received[-2], 50 * 256, "the distant rail allows 10 exchanges a second")
+
+
+if __name__ == "__main__":
+    main(sys.argv[2:])
