@@ -73,6 +73,13 @@ TEST_F(TwoRails, AreNotPartedByALoadThatEndsDuringTheTrial) {
   EXPECT_FALSE(experiment().isConfirmed());
 }
 
+TEST_F(TwoRails, AreNotPartedAgainBecauseOneHasSlowedDown) {
+  run(1, {2, 2}, {2, 2});
+  ASSERT_EQ(experiment().trials(), 1);
+  run(1, {2, 1}, {2, 1});
+  EXPECT_EQ(experiment().trials(), 1);
+}
+
 TEST_F(TwoRails, AreJudgedOverMoreThanIsInFlight) {
   for (RailWork& rail : rails_) rail = {.bytes = 50e6, .busySeconds = 0.01, .mostInFlight = 40e6};
   EXPECT_FALSE(controller_.review(rails_));

@@ -18,7 +18,8 @@ void Experiment::onSample(double rate, std::string evidence) {
   samples_ = std::min(samples_ + 1, Params::kLongestTerm);
   if (on_) return judge(rate);
   // A trial says nothing of a network that has since become slower.
-  if (samples_ < pause_ && Params::kClearGain * rate >= rateWithout_) return;
+  const bool isSlower = strength_ != kWeak && Params::kClearGain * rate < rateWithout_;
+  if (samples_ < pause_ && !isSlower) return;
   if (!evidence.empty()) return start(rate, std::move(evidence));
   distrust();
   ready_ = strength_ == kStrong;

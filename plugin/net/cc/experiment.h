@@ -15,7 +15,7 @@ class Experiment {
  public:
   // How much its evidence says by itself.
   enum Evidence {
-    kWeak,  // It waits before its first trial too, soon checks a gain, and takes the blame for any fall.
+    kWeak,  // It waits before its first trial too, soon checks a gain, and no fall in the rate speaks for it.
     kFair,
     kStrong,  // It acts on new evidence before the sample ends, and learns the rate without it after its first term.
   };
