@@ -111,7 +111,7 @@ bool LaneBalancer::review(bool spraying, bool congested, Time now) {
     if (ofBest < least) slowest = lane;
     least = std::min(least, ofBest);
   });
-  const bool uneven = least < Params::kSlowShare && (spraying || congested);
+  const bool uneven = least < Params::kUnevenShare && (spraying || congested);
   const bool staysSlow = lanes_[slowest].strikes >= Params::kPatience;
   if (changing_ || !changes_.isOver(now)) return staysSlow;
 

@@ -104,6 +104,8 @@ struct Params {
   static constexpr uint32_t kBusyLanes = 4;
   // Lanes are compared after each so many bytes, and a lane's past fades over as many.
   static constexpr uint32_t kReviewBytes = 1 << 20;
+  // Under this share of the best lane's weight or speed, a lane makes a congested route ask for another.
+  static constexpr double kUnevenShare = 0.6;
   // After so many post lists on one lane another gets a turn, so that it is measured.
   static constexpr uint32_t kMostFollowers = 32;
   // While spraying: how far one slice's delay moves its lane's weight, and the least that keeps a lane measured.
