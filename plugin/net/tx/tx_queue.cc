@@ -50,7 +50,10 @@ void TxQueue::add(Slice slice, Time now) {
   slice.backlogged = hasQueue_ && ahead >= Params::kLoopSeconds && transport_.traits.batch > 1 && inFlight_ != 0;
   if (listed_ == 0 || !slice.backlogged) holdUntil_ = slice.backlogged ? now + fromSeconds(ahead / 2) : now;
   postList_[listed_++] = slice;
-  const bool awaitsMore = sendOf(slice).awaitsSiblings && listed_ < transport_.traits.batch;
+  // Some of NCCL's steps take two slices, and the Scheduler is about to cut the second.
+  const bool isFirstOfTwo = slice.length == kMaxSliceBytes && slice.offset == 0 && slice.length < slice.message->size &&
+                            slice.message->size <= 2 * kMaxSliceBytes;
+  const bool awaitsMore = (sendOf(slice).awaitsSiblings || isFirstOfTwo) && listed_ < transport_.traits.batch;
   if (!awaitsMore && !mayHold(now)) post(now, /*spraying=*/false);
 }
 
