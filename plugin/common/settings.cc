@@ -103,7 +103,7 @@ std::vector<Variable> table() {
       {"BRAID_LANES", number(&Settings::lanes, 1, kMaxLanesPerRoute),
        "Lanes for each route. `auto` is 2 queue pairs, or one TCP stream, which grows to 4 divided among the routes "
        "once the connection is busy; up to 4 on a route whose lanes differ in speed; and fewer among very many peers. "
-       "Queue pairs take turns on a rail with several busy routes and no congestion; with a number, all work at once. "
+       "Queue pairs take turns on a rail with several busy connections and no congestion; a number uses all at once. "
        "Near the NIC's or the descriptor limit, any value gives fewer."},
       {"BRAID_WEIGHTS", oneOf(&Settings::weighting, {"measured", "nominal", "equal"}),
        "`measured`: by what each route delivers. `nominal`: by the speed that its port reports. `equal`: all alike."},

@@ -145,7 +145,7 @@ bool TxQueue::mayHold(Time now) const {
 bool TxQueue::keepsToLane(size_t slices) const {
   if (!transport_.traits.lanesShareWire || inFlight_ == 0) return false;
   return (inFlight_ == 1 && slices == 1) ||
-         (rail_.busyRoutes() > 1 && !route_.lanes.wereSet && !rail_.congested.load(std::memory_order_relaxed));
+         (rail_.busyConnections() > 1 && !route_.lanes.wereSet && !rail_.congested.load(std::memory_order_relaxed));
 }
 
 void TxQueue::post(Time now, bool spraying) {
