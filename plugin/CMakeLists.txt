@@ -62,8 +62,13 @@ add_library(braid_engine STATIC
   common/topology/interface_events.cc
   common/topology/interfaces.cc
   common/topology/name_filter.cc
+  common/topology/numa.cc
+  common/topology/routing.cc
   net/transport/registry.cc
   net/transport/tcp/control_channel.cc
+  net/transport/tcp/eager_receiver.cc
+  net/transport/tcp/eager_sender.cc
+  net/transport/tcp/load_meter.cc
   net/transport/tcp/socket.cc
   net/transport/tcp/stream.cc
   net/transport/tcp/transport.cc
@@ -83,18 +88,21 @@ add_library(braid_engine STATIC
   net/recovery/peer_monitor.cc
   net/recovery/reconnector.cc
   net/recovery/route_manager.cc
+  net/recovery/staging_gate.cc
   net/cm/acceptor.cc
   net/cm/channel.cc
   net/cm/connection_manager.cc
   net/cm/connector.cc
   net/cm/dialer.cc
+  net/cm/downgrade.cc
   net/cm/host.cc
   net/cm/lane_budget.cc
   net/cm/link_monitor.cc
   net/cm/listener.cc
   net/cm/messages.cc
   net/cm/pairing.cc
-  net/cm/route_search.cc
+  net/cm/paths.cc
+  net/cm/route_plan.cc
   net/cm/session.cc
   net/devices.cc
   net/engine.cc
@@ -136,7 +144,7 @@ add_library(braid_tuner_tables OBJECT abi/tuner_tables.cc)
 target_link_libraries(braid_tuner_tables PUBLIC braid_tuner nccl_abi)
 
 add_library(braid_tables OBJECT
-  abi/env_tables.cc abi/net_calls.cc abi/net_tables.cc abi/process.cc abi/process_tuning.cc
+  abi/encryption.cc abi/env_tables.cc abi/net_calls.cc abi/net_tables.cc abi/process.cc abi/process_tuning.cc
   abi/profiler_events.cc abi/tuner_calls.cc)
 target_link_libraries(braid_tables PUBLIC braid_engine braid_tuner nccl_abi)
 

@@ -56,8 +56,9 @@ ncclResult_t getProperties(int index, Properties* properties) {
       // Not in v8. NCCL before 2.24 would then pass users' buffers with or without GPUDirect, register them for each
       // operation, and expect a send to be cut to the size of its receive.
       out.regIsGlobal = 1;
-      out.vProps.ndevs = static_cast<int>(std::min(device.rails.size(), std::size(out.vProps.devs)));
-      std::copy_n(device.rails.begin(), out.vProps.ndevs, out.vProps.devs);
+      out.forceFlush = device.forceFlush ? 1 : 0;
+      out.vProps.ndevs = static_cast<int>(std::min(device.members.size(), std::size(out.vProps.devs)));
+      std::copy_n(device.members.begin(), out.vProps.ndevs, out.vProps.devs);
       out.maxP2pBytes = out.maxCollBytes = kMaxMessageBytes;
     }
     if constexpr (requires { out.maxMultiRequestSize; }) out.maxMultiRequestSize = 1;

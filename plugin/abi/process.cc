@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "abi/encryption.h"
 #include "abi/process_tuning.h"
 
 namespace braid::nccl {
@@ -25,11 +26,17 @@ bool isInLibrary(ncclDebugLogger_t logger) {
   return ::dladdr(reinterpret_cast<void*>(logger), &where) != 0;
 }
 
+bool ncclShowsWarnings() {
+  const char* const level = std::getenv("NCCL_DEBUG");
+  return level != nullptr && std::ranges::count(std::array{"warn", "info", "abort", "trace"}, lowercase(level)) != 0;
+}
+
 void writeLine(Severity severity, unsigned long subsystem, const std::string& line) {
+  if (severity == Severity::kAlert && !ncclShowsWarnings()) std::fprintf(stderr, "%s\n", line.c_str());
   const ncclDebugLogger_t logger = theLogger.load();
   // Braid stays loaded when NCCL does not.
   if (logger == nullptr || (loggerCameInLibrary && !isInLibrary(logger))) return;
-  if (severity == Severity::kWarning) {
+  if (severity != Severity::kInfo) {
     logger(NCCL_LOG_WARN, NCCL_ALL, "braid", 0, "%s", line.c_str());
   } else {
     logger(NCCL_LOG_INFO, NCCL_INIT | subsystem, "braid", 0, "%s", line.c_str());
@@ -44,8 +51,15 @@ void atExit() {
 
 Engine* makeEngine() {
   const auto sink = [](Severity severity, const std::string& line) { writeLine(severity, NCCL_NET, line); };
-  return new Engine(Environment::ofProcess(), sink, kClock, std::nullopt, nullptr,
-                    {describeProcessTuning(), digestOfProcessTuning()});
+  auto made = std::make_unique<Engine>(Environment::ofProcess(), sink, kClock, std::nullopt, nullptr,
+                                       TunerLabel{describeProcessTuning(), digestOfProcessTuning()});
+  if (made->fellBackToTcp() && encryptsSockets(reinterpret_cast<const void*>(theLogger.load()))) {
+    throw Error(
+        Fault::kUsage,
+        "this NCCL is built to encrypt its sockets, and Braid's TCP is not encrypted; run without Braid, or set "
+        "BRAID_TRANSPORT=tcp to accept plain TCP");
+  }
+  return made.release();
 }
 
 void warn(const char* what) noexcept {
@@ -95,7 +109,7 @@ void say(Severity severity, unsigned long subsystem, std::string_view words) {
 }
 
 void showStartFailure(const char* part, const Error& error) {
-  if (std::getenv("NCCL_DEBUG") == nullptr || theLogger.load() == nullptr) {
+  if (!ncclShowsWarnings() || theLogger.load() == nullptr) {
     std::fprintf(stderr, "%s cannot start: %s\n", part, printable(error.what()).c_str());
   }
 }

@@ -21,6 +21,7 @@ struct Address {
   bool isV4() const;
   bool isZero() const { return *this == Address{}; }
   bool isLinkLocal() const;
+  bool isV6LinkLocal() const { return !isV4() && isLinkLocal(); }
   int family() const { return isV4() ? AF_INET : AF_INET6; }
   int commonPrefix(const Address& other) const;
   std::string toString() const;

@@ -3,6 +3,8 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <future>
+#include <system_error>
 
 #include "common/error.h"
 #include "common/system.h"
@@ -18,15 +20,18 @@ Descriptor makeEvent() {
   return event;
 }
 
-// Counted for as long as it runs, also when its task is cancelled.
+// Counted for as long as it runs, also when its task is cancelled. Its thread is detached, since the process may exit
+// while a route is still opening.
 class Worker {
  public:
-  Worker(int& count, std::function<void()> body)
-      : count_(count), thread_(startThread("braid-blocking", std::move(body))) {
+  Worker(int& count, std::function<void()> body) : count_(count) {
+    const auto task = std::make_shared<std::packaged_task<void()>>(std::move(body));
+    ended_ = task->get_future();
+    startDetachedThread("braid-blocking", [task] { (*task)(); });
     ++count_;
   }
   ~Worker() {
-    thread_.join();
+    ended_.wait();
     --count_;
   }
   Worker(const Worker&) = delete;
@@ -34,7 +39,7 @@ class Worker {
 
  private:
   int& count_;
-  std::thread thread_;
+  std::future<void> ended_;
 };
 
 }  // namespace
@@ -92,17 +97,22 @@ Task<> EventLoop::offload(std::function<void()> call) {
   while (offloaded_ == kMaxOffloaded) co_await sleep(std::chrono::milliseconds(1));
   const Descriptor finished = makeEvent();
   std::optional<Error> failure;
-  {
-    const Worker worker(offloaded_, [&] {
-      try {
-        call();
-      } catch (const std::exception& caught) {
-        failure = Error::from(caught);
-      }
-      eventfd_write(finished.get(), 1);
-    });
-    co_await readable(finished.get(), Time::max());
+  const auto body = [&] {
+    try {
+      call();
+    } catch (const std::exception& caught) {
+      failure = Error::from(caught);
+    }
+    eventfd_write(finished.get(), 1);
+  };
+  std::optional<Worker> worker;
+  try {
+    worker.emplace(offloaded_, body);
+  } catch (const std::system_error&) {
+    body();
   }
+  co_await readable(finished.get(), Time::max());
+  worker.reset();
   if (failure) throw Error(*failure);
 }
 

@@ -55,6 +55,7 @@ class EventLoop {
   EventLoop(const Clock& clock, std::optional<Stepped> stepped);
   ~EventLoop();
 
+  const Clock& clock() const { return clock_; }
   Time now() const { return clock_.now(); }
   // A stepped loop has the id that no thread has.
   std::thread::id thread() const { return thread_.get_id(); }
@@ -76,7 +77,8 @@ class EventLoop {
   Wait until(const bool& flag, Time deadline) { return {*this, -1, 0, deadline, &flag}; }
   Wait sleep(Duration duration) { return {*this, -1, 0, now() + duration}; }
 
-  // Runs a call that may block on a thread of its own. Cancelling the task waits for that call.
+  // Runs a call that may block on a thread of its own, or on the loop's if the process can start no more. Cancelling
+  // the task waits for that call.
   Task<> offload(std::function<void()> call);
 
  private:

@@ -6,7 +6,7 @@
 
 namespace braid {
 
-inline constexpr uint16_t kProtocolVersion = 8;
+inline constexpr uint16_t kProtocolVersion = 10;
 
 // NCCL's promise: 32 receives on a connection, of 8 buffers each.
 inline constexpr uint32_t kMaxReceives = 32;
@@ -58,8 +58,7 @@ struct CreditTerms {
 
 // Eager messages leave without a CTS. The large ones do so only where that is cheaper.
 inline constexpr uint32_t kMaxEagerBytes = 16 << 10;
-inline constexpr uint32_t kMaxLargeEagerBytes = 32 << 10;
+inline constexpr uint32_t kMaxLargeEagerBytes = 1 << 20;
 inline constexpr uint32_t kEagerWindowMessages = 16;
-inline constexpr uint32_t kEagerWindowBytes = 256 << 10;
 
 }  // namespace braid

@@ -20,7 +20,7 @@ class ForwardingSink final : public spdlog::sinks::base_sink<std::mutex> {
 
  private:
   void sink_it_(const spdlog::details::log_msg& message) override {
-    sink_(message.level >= spdlog::level::warn ? Severity::kWarning : Severity::kInfo,
+    sink_(static_cast<Severity>(message.level - spdlog::level::info),
           prefix_ + printable({message.payload.data(), message.payload.size()}));
   }
   void flush_() override {}
@@ -46,9 +46,9 @@ Log::Log(Sink sink, const char* prefix) : state_(std::make_unique<State>(std::mo
 
 Log::~Log() = default;
 
-void Log::warnOnce(const std::string& line) {
+void Log::writeOnce(Severity severity, const std::string& line) {
   const std::lock_guard lock(state_->mutex);
-  if (state_->said.insert(line).second) write(Severity::kWarning, line);
+  if (state_->said.insert(line).second) write(severity, line);
 }
 
 void Log::warnSparingly(Time now, const std::string& line) {
@@ -63,7 +63,7 @@ void Log::warnSparingly(Time now, const std::string& line) {
 }
 
 void Log::write(Severity severity, const std::string& line) {
-  state_->logger.log(severity == Severity::kWarning ? spdlog::level::warn : spdlog::level::info,
+  state_->logger.log(static_cast<spdlog::level::level_enum>(spdlog::level::info + static_cast<int>(severity)),
                      spdlog::string_view_t(line));
 }
 

@@ -10,7 +10,11 @@
 
 namespace braid {
 
-enum class Severity { kInfo, kWarning };
+enum class Severity {
+  kInfo,
+  kWarning,
+  kAlert,  // a warning that shows even without NCCL_DEBUG
+};
 
 class Log {
  public:
@@ -32,7 +36,8 @@ class Log {
   }
 
   // For what every connection to a peer would otherwise repeat.
-  void warnOnce(const std::string& line);
+  void writeOnce(Severity severity, const std::string& line);
+  void warnOnce(const std::string& line) { writeOnce(Severity::kWarning, line); }
 
   // For what a failing network could repeat without end: a burst of lines, and then one a second.
   void warnSparingly(Time now, const std::string& line);

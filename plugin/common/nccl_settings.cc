@@ -2,6 +2,7 @@
 
 #include <netdb.h>
 
+#include <algorithm>
 #include <climits>
 #include <cstdlib>
 
@@ -39,10 +40,27 @@ constexpr Number kNumbers[] = {
     {"NCCL_IB_MERGE_NICS", &NcclSettings::mergeNics, INT_MIN, INT_MAX},
     {"NCCL_IB_MERGE_VFS", &NcclSettings::mergeVirtualFunctions, INT_MIN, INT_MAX},
     {"NCCL_IB_DEVICE_PCI_ORDER", &NcclSettings::pciOrder, INT_MIN, INT_MAX},
+    {"NCCL_IB_DATA_DIRECT", &NcclSettings::dataDirect, INT_MIN, INT_MAX},
+    {"NCCL_IB_QUERY_PORT_SPEED", &NcclSettings::queryPortSpeed, INT_MIN, INT_MAX},
     {"NCCL_IB_MQP_RETRY_CNT", &NcclSettings::modifyRetries, 0, INT_MAX},
     {"NCCL_IB_MQP_RETRY_SLEEP_MSEC", &NcclSettings::modifyRetrySleepMs, 0, INT_MAX},
     {"NCCL_IB_MQP_RETRY_ALL", &NcclSettings::modifyRetryAll, INT_MIN, INT_MAX},
 };
+
+// The others that read() takes, and the one that only NCCL's own bootstrap needs.
+constexpr std::string_view kTexts[] = {"NCCL_SOCKET_IFNAME",  "NCCL_SOCKET_FAMILY", "NCCL_IB_HCA",
+                                       "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_SOCKET_MAGIC"};
+
+void noteUnused(const Environment& environment, Log& log) {
+  std::string unused;
+  for (const auto& [name, value] : environment.variables()) {
+    const bool ofTransport = name.starts_with("NCCL_IB_") || name.starts_with("NCCL_SOCKET_") ||
+                             name == "NCCL_NSOCKS_PERTHREAD" || name == "NCCL_GDR_FLUSH_DISABLE";
+    const bool isRead = std::ranges::count(kTexts, name) != 0 || std::ranges::count(kNumbers, name, &Number::name) != 0;
+    if (ofTransport && !isRead && !value.empty()) appendItem(unused, name);
+  }
+  if (!unused.empty()) log.info("these tune NCCL's own transports, and have no effect on Braid's: {}", unused);
+}
 
 void readNumber(const Environment& environment, const Number& number, NcclSettings& settings, Log& log) {
   const std::string value(environment.get(number.name));
@@ -80,6 +98,8 @@ std::optional<Address> resolveRoot(std::string_view root) {
 NcclSettings NcclSettings::read(const Environment& environment, Log& log) {
   NcclSettings settings;
   for (const Number& number : kNumbers) readNumber(environment, number, settings, log);
+  noteUnused(environment, log);
+  settings.net = environment.get("NCCL_NET");
   settings.socketInterfaces = environment.get("NCCL_SOCKET_IFNAME");
   settings.socketFamily = readFamily(environment, "NCCL_SOCKET_FAMILY", AF_UNSPEC, log);
   if (settings.socketInterfaces.empty()) settings.rootAddress = resolveRoot(environment.get("NCCL_COMM_ID"));
@@ -94,6 +114,12 @@ NcclSettings NcclSettings::read(const Environment& environment, Log& log) {
     }
   }
   return settings;
+}
+
+// The timeout is an exponent, and 0 means for ever.
+Duration NcclSettings::retryTime() const {
+  const Duration each = Duration(4096) * (int64_t{1} << (timeout == 0 ? 31 : std::min(timeout, 31)));
+  return each * (std::min(retryCount, 7) + 1);
 }
 
 }  // namespace braid

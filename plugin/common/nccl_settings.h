@@ -14,6 +14,11 @@ struct NcclSettings {
   // As in NCCL, a value that makes no sense leaves the default; here it also gets a warning.
   static NcclSettings read(const Environment& environment, Log& log);
 
+  // How long a queue pair of NCCL's own would retry a packet.
+  Duration retryTime() const;
+
+  std::string net;  // NCCL_NET
+
   // NCCL_SOCKET_*
   std::string socketInterfaces;
   int socketFamily = AF_UNSPEC;
@@ -47,6 +52,8 @@ struct NcclSettings {
   int mergeNics = 1;
   int mergeVirtualFunctions = 1;
   int pciOrder = 1;
+  int dataDirect = 1;
+  int queryPortSpeed = 1;
   int modifyRetries = 34;
   int modifyRetrySleepMs = 100;
   int modifyRetryAll = 0;

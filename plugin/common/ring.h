@@ -21,6 +21,7 @@ class Ring {
 
   T& front() { return items_[head_ % Capacity]; }
   const T& front() const { return items_[head_ % Capacity]; }
+  const T& operator[](size_t index) const { return items_[(head_ + index) % Capacity]; }
 
   void push(const T& item) {
     assert(!full());

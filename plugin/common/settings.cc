@@ -97,7 +97,8 @@ std::vector<Variable> table() {
   return {
       {"BRAID_TRANSPORT", oneOf(&Settings::transport, {"auto", "verbs", "tcp"}),
        "`auto`: verbs where two hosts have a working RDMA route, otherwise TCP. `verbs` forbids TCP for data, also as "
-       "a fallback, for those who would rather restart than crawl. `tcp` leaves RDMA alone."},
+       "a fallback, for those who would rather restart than crawl. `tcp` leaves RDMA alone, and says that plain TCP is "
+       "meant [where `auto` refuses it](install.md#where-braid-refuses-tcp)."},
       {"BRAID_ROUTES", routeList(),
        "The local ends of the routes, with weights and lanes; see [below](#naming-routes)"},
       {"BRAID_LANES", number(&Settings::lanes, 1, kMaxLanesPerRoute),
@@ -123,33 +124,38 @@ std::vector<Variable> table() {
       {"BRAID_BATCH", number(&Settings::batch, 1, kMaxBatch),
        "The most slices in a post list, and CTS messages in a write. `1` turns batching off. Verbs only."},
       {"BRAID_TCP_WORKERS", number(&Settings::tcpWorkers, 0, 64),
-       "Threads for large TCP messages. With 0, NCCL's own thread moves the bytes. `auto` is this rank's share of the "
-       "cores less 3, and at most 8; a share of 3 gets one. It shares them with the launcher's local ranks, or with "
-       "all Braid processes that have its CPU affinity."},
+       "Threads for large TCP messages. They sleep while NCCL's own thread keeps up with the wire, and with 0 that "
+       "thread moves all bytes. `auto` is this rank's share of the cores less 2, and at most 8. It shares them with "
+       "the launcher's local ranks, or with all Braid processes that have its CPU affinity."},
       {"BRAID_TCP_EAGER_BYTES", number(&Settings::tcpEagerBytes, 0, kMaxEagerBytes),
-       "The largest TCP message that leaves without waiting for its CTS. `0` turns that off. At 16384, a "
-       "connection with one route [may go up to 32 KiB](architecture.md#messages)."},
+       "The largest TCP message that always leaves without waiting for its CTS. `0` turns that off. At 16384, a "
+       "connection with one route [may go up to 1 MiB](architecture.md#eager-messages)."},
       {"BRAID_TCP_CONGESTION", anyText(&Settings::tcpCongestion, "a name"),
        "The streams' congestion control: a kernel name such as `dctcp`, or `system`. `auto` is the system's, except "
        "that BBR gives way to CUBIC (Reno without the privilege) while a rail [loses packets](architecture.md#loss) on "
-       "a "
-       "short path."},
+       "a short path."},
       {"BRAID_GPUDIRECT", onOrOff(&Settings::gpuDirect), "`off`: offer NCCL host memory only"},
       {"BRAID_REGISTRATION_CACHE", onOrOff(&Settings::registrationCache),
        "`off`: register the same pages anew for each connection"},
       {"BRAID_CONNECT_TIMEOUT_MS", number(&Settings::connectTimeoutMs, 1, kDayMs),
        "How long to keep trying to reach a peer. A peer that has been reached may be busy or stopped for any time."},
       {"BRAID_PROBE_TIMEOUT_MS", number(&Settings::probeTimeoutMs, 1, kDayMs),
-       "How long a new connection waits for its first route to answer. Further routes get a fifth of it."},
+       "How long a new connection with no TCP fallback keeps trying its routes. A lane that it can do without gets a "
+       "fifth of it."},
       {"BRAID_FAILOVER", onOrOff(&Settings::failover),
-       "`off`: the first error on a route ends the connection, after the queue pair's or the socket's own timeout. Set "
-       "it alike on all hosts."},
+       "`off`: the first error on a route ends the connection, after the queue pair's or the socket's own timeout. It "
+       "is off for a connection if it is off at either end."},
       {"BRAID_SILENCE_MS", number(&Settings::silenceMs, 50, kDayMs),
        "How long a route may acknowledge nothing, while another answers, before it is [given "
        "up](failover.md#finding-a-fault). The last route gets 6.7 times as long. Raise it where pause storms last over "
        "a second."},
       {"BRAID_ROUTE_TIMEOUT_MS", number(&Settings::routeTimeoutMs, 1, kDayMs),
-       "How long a connection waits with no route at all, before `ncclRemoteError`"},
+       "How long a connection waits with no route at all, before `ncclRemoteError`. `auto` outlasts NCCL's own "
+       "transport: 925 s on TCP, and on RDMA twice what `NCCL_IB_TIMEOUT` and `NCCL_IB_RETRY_CNT` allow, which makes "
+       "69 s, and at least 60."},
+      {"BRAID_STAGING_DELAY_MS", number(&Settings::stagingDelayMs, 0, kDayMs),
+       "How long GPU memory waits for a near NIC to return, before it is [staged](failover.md#gpu-memory) for a far "
+       "one or for TCP"},
       {"BRAID_COUNTERS", onOrOff(&Settings::counters),
        "`off`: publish no [counters](watching.md#the-counters), so that `braid top` does not see the process"},
       {"BRAID_TRACE_DIR", anyText(&Settings::traceFolder, "a folder"),

@@ -64,7 +64,8 @@ struct Settings {
   int probeTimeoutMs = 25'000;  // a fifth of it outlasts one retransmission at NCCL's default timeout
   bool failover = true;
   int silenceMs = 150;
-  int routeTimeoutMs = 60'000;
+  std::optional<int> routeTimeoutMs;
+  int stagingDelayMs = 3000;
   bool counters = true;
   std::string traceFolder;
   int traceMib = 256;

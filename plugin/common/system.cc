@@ -9,6 +9,10 @@
 #include <climits>
 #include <csignal>
 #include <cstdlib>
+#include <memory>
+#include <system_error>
+#include <tuple>
+#include <utility>
 
 #include "common/descriptor.h"
 #include "common/error.h"
@@ -66,6 +70,26 @@ std::thread startThread(const char* name, std::function<void()> body) {
     pthread_setname_np(pthread_self(), name);
     run();
   });
+}
+
+void startDetachedThread(const char* name, std::function<void()> body) {
+  using Start = std::pair<const char*, std::function<void()>>;
+  const auto run = [](void* owned) -> void* {
+    const std::unique_ptr<Start> start(static_cast<Start*>(owned));
+    pthread_setname_np(pthread_self(), start->first);
+    start->second();
+    return nullptr;
+  };
+  auto start = std::make_unique<Start>(name, std::move(body));
+  const BlockedSignals inherited;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  pthread_t thread{};
+  const int error = pthread_create(&thread, &attributes, run, start.get());
+  pthread_attr_destroy(&attributes);
+  if (error != 0) throw std::system_error(error, std::generic_category());
+  std::ignore = start.release();
 }
 
 }  // namespace braid

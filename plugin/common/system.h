@@ -22,5 +22,7 @@ void fillRandom(std::span<std::byte> bytes);
 
 // The thread blocks all signals, which belong to the host program.
 std::thread startThread(const char* name, std::function<void()> body);
+// Detached from birth, so that an exit at any moment leaves nothing to join.
+void startDetachedThread(const char* name, std::function<void()> body);
 
 }  // namespace braid

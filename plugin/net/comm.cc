@@ -41,13 +41,16 @@ Memory* Comm::registerMemory(const MemoryRange& range) {
 
 void Comm::deregisterMemory(Memory* memory) {
   std::unique_ptr<Memory> released;  // after the lock, since that is slow
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   const auto found =
       std::find_if(memories_.begin(), memories_.end(), [&](const auto& held) { return held.get() == memory; });
   if (found == memories_.end()) throw Error(Fault::kUsage, "{}: this memory is not registered with it", title_);
   if (!failure_ && uses(*memory)) fail(Error(Fault::kUsage, "aborted: memory was deregistered while in use"));
   released = std::move(*found);
   memories_.erase(found);
+  const bool mayStillBeCopied = failure_ && released->onGpu;
+  lock.unlock();
+  if (mayStillBeCopied) stager_.settle();
 }
 
 bool Comm::test(Request& request, int* sizes) {
@@ -104,7 +107,7 @@ void Comm::runTick(Time now) {
 
   // The manager must see all that has been acknowledged, and what it mends must get going.
   if (unpolled || !progressed) progress();
-  manager().tick(now, needsPeer(now), progressed);
+  manager().tick(now, needsPeer(now), progressed, [this] { return unfinished(); });
   peerHasLeft_ = manager().peer.hasLeft();
   progress();
   onTick(unpolled, now);
@@ -151,6 +154,7 @@ bool Comm::drain() {
   try {
     progress();
     if (manager().peer.checkClosed(now) || mayClose(now)) return true;
+    if (!std::exchange(hasDrained_, true) && manager().isNeededByPeer(now)) progressedAt_ = now;
     draining_ = true;
     if (progressed_ || events_.isRaised() || now >= tickedAt_ + kTickWhileDraining) runTick(now);
     draining_ = false;
@@ -159,13 +163,6 @@ bool Comm::drain() {
     fail(caught);
     return true;
   }
-}
-
-void Comm::throwOversized(size_t size, int tag, size_t capacity) {
-  throw Error(Fault::kUsage,
-              "a message of {} bytes (tag {}) met a buffer of {}; check that all ranks make the same calls, with the "
-              "same sizes and NCCL settings",
-              size, tag, capacity);
 }
 
 void Comm::fail(const std::exception& cause) {

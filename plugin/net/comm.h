@@ -28,7 +28,7 @@ class Comm {
   // The background thread calls this. It watches for faults, and does what is owed when the caller has stopped calling.
   void tick(Time now);
   // For closing: returns false while the peer may still lack something that the caller takes for done. That ends a
-  // second after the last request, so closing many connections to a dead peer waits once.
+  // second after the last request or call of the peer's, so closing many connections to a dead peer waits once.
   bool drain();
   // For an exit: gives the trace what is still in flight.
   void traceUnfinished();
@@ -62,14 +62,13 @@ class Comm {
     if (!completions_.empty()) complete();
   }
 
-  [[noreturn]] static void throwOversized(size_t size, int tag, size_t capacity);
-
   virtual RouteManager& manager() = 0;
   // Polls the routes, and does all that has become possible.
   virtual void progress() = 0;
   // `unpolled`: the caller has made no call since the last tick.
   virtual void onTick(bool unpolled, Time now) = 0;
   virtual bool busy() const = 0;
+  virtual StagingGate::Unfinished unfinished() const = 0;
   virtual bool uses(const Memory& memory) const = 0;
   virtual bool waitsForPeer(const Request& /*request*/) const { return true; }
   virtual void release(Request& request, int* sizes) = 0;
@@ -107,6 +106,7 @@ class Comm {
   bool progressed_ = false;   // since the last tick
   bool peerHasLeft_ = false;  // as of the last tick
   bool draining_ = false;
+  bool hasDrained_ = false;
   std::atomic<bool> tickIsDue_{false};
   Time tickedAt_{};
   Time calledAt_{};

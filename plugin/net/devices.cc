@@ -15,22 +15,27 @@ std::string nameOf(const Rail& rail) { return "braid-" + (rail.port == 1 ? rail.
 
 }  // namespace
 
-Devices::Devices(const Host& host) : host_(host), physical_(host.deviceRails()), counted_(physical_) {
-  for (size_t index = 0; index < physical_; ++index) {
-    const Rail& rail = host.rails()[index];
+Devices::Devices(const Host& host) : host_(host), physical_(host.deviceRails().size()), counted_(physical_) {
+  for (const Rail& rail : host.deviceRails()) {
+    const size_t index = &rail - host.rails().data();
     const auto [pciPath, guid] = host.placeOf(index);
     Device device{.name = nameOf(rail),
                   .pciPath = pciPath,
                   .rails = {index},
+                  .members = {static_cast<int>(byIndex_.size())},
                   .guid = guid,
                   .port = rail.port,
                   .speedMbps = rail.speedMbps,
                   .railId = rail.railId,
                   .planeId = rail.planeId,
                   .peerMemory = host.hasPeerMemory(index),
-                  .dmaBuf = host.hasDmaBuf(index)};
-    // The functions of one card all say port 1, and NCCL would have them share one port's bandwidth.
-    const auto clashes = [&](const Device& other) { return other.guid == device.guid && other.port == device.port; };
+                  .dmaBuf = host.hasDmaBuf(index),
+                  .forceFlush = rail.dataDirect};
+    // The functions of one card all say port 1, and NCCL would have them share one port's bandwidth. With
+    // Socket Direct they really do, and lie on different buses.
+    const auto clashes = [&](const Device& other) {
+      return other.guid == device.guid && other.port == device.port && other.pciPath == device.pciPath;
+    };
     while (std::any_of(storage_.begin(), storage_.end(), clashes)) ++device.port;
     byIndex_.push_back(&storage_.emplace_back(std::move(device)));
   }
@@ -53,11 +58,11 @@ int Devices::fuse(std::span<const int> members) {
   const std::lock_guard lock(mutex_);
   Device fused;
   for (const int member : members) {
-    const auto rail = static_cast<size_t>(member);
-    if (rail >= physical_ || std::find(fused.rails.begin(), fused.rails.end(), rail) != fused.rails.end()) {
+    if (static_cast<size_t>(member) >= physical_ || std::ranges::count(fused.members, member) != 0) {
       throw Error(Fault::kUsage, "cannot fuse device {}: name each of the {} physical ones once", member, physical_);
     }
-    const Device& part = *byIndex_[rail];
+    const Device& part = *byIndex_[member];
+    const size_t rail = part.rails.front();
     if (fused.rails.empty()) {
       fused = part;
       if (members.size() > 1 && part.planeId >= 0) fused.planeId = kFusedPlanes | 1 << part.planeId % 14;
@@ -70,6 +75,8 @@ int Devices::fuse(std::span<const int> members) {
     }
     fused.name += "+" + part.name;
     fused.rails.push_back(rail);
+    fused.members.push_back(member);
+    fused.forceFlush |= part.forceFlush;
     fused.speedMbps += part.speedMbps;
     fused.dmaBuf = fused.dmaBuf && part.dmaBuf;
     if (fused.railId != part.railId) fused.railId = -1;

@@ -13,6 +13,7 @@ struct Device {
   std::string name;
   std::string pciPath;
   std::vector<size_t> rails;
+  std::vector<int> members;  // their physical devices
   uint64_t guid = 0;
   int port = 0;
   int speedMbps = 0;
@@ -20,9 +21,11 @@ struct Device {
   int planeId = -1;
   bool peerMemory = false;
   bool dmaBuf = false;
+  bool forceFlush = false;  // its data and its completions take different ways through PCIe
 };
 
-// Device i is rail i; fused devices follow. A Device stays where it is for good, since NCCL keeps its strings.
+// The host's device rails come first, and fused devices follow. A Device stays where it is for good, since NCCL keeps
+// its strings.
 class Devices {
  public:
   explicit Devices(const Host& host);

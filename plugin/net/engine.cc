@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "net/cm/downgrade.h"
 #include "net/telemetry/self.h"
 
 namespace braid {
@@ -45,6 +46,8 @@ Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& cloc
       linkMonitor_(host_, loop_, log_) {
   if (!stepped_) publisher_.open(settings_, self_, host_.rails(), host_.statuses(), clock.now(), log_);
   log_.info("version {}, {}, tuner {}", telemetry::braidVersion(), host_.summary(), tuner.description);
+  log_.info("{}", host_.describeInterfaces());
+  if (!host_.hasActiveRdma()) warnOfDowngrade(host_, log_);
   connectionManager_.start();
   loop_.spawn([this] { return tickForEver(); });
   loop_.spawn([this] { return sweepForEver(); });
@@ -170,8 +173,9 @@ void Engine::reportTotals() {
     for (size_t kind = 0; kind < ofRail.size(); ++kind) {
       const telemetry::MitigationRecord& one = ofRail[kind];
       if (one.trials == 0) continue;
-      const std::string trial = text(" after trial {}, which went from {} to {} Mbit/s", one.trials,
-                                     one.rateWithout / 125'000, one.rateWith / 125'000);
+      const std::string trial =
+          text(" after trial {}, which went from {} to {}", one.trials, megabits(static_cast<double>(one.rateWithout)),
+               megabits(static_cast<double>(one.rateWith)));
       log_.info("{} for {} is {}{}; the evidence: {}", telemetry::kMitigationNames[kind], host_.rails()[rail].name,
                 one.active != 0 ? "on" : "off", one.rateWithout != 0 ? trial : "", one.evidence.view());
     }

@@ -35,6 +35,8 @@ class Engine {
 
   Devices& devices() { return devices_; }
   Log& log() { return log_; }
+  // Whether all goes over TCP, and the user has not said that this is meant.
+  bool fellBackToTcp() const { return !host_.hasActiveRdma() && settings_.transport != TransportChoice::kTcp; }
 
   // Does the background work of a stepped engine.
   void step() { loop_.step(); }

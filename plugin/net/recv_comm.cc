@@ -1,28 +1,10 @@
 #include "net/recv_comm.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "common/persistent_tag.h"
 
 namespace braid {
-namespace {
-
-// NCCL's LL protocols poll the buffer from the GPU. Each 8-byte word must land whole, and the word that ends a line of
-// 128 bytes after the rest of its line. memcpy promises neither.
-void copyInOrder(std::byte* to, std::span<const std::byte> from) {
-  size_t done = 0;
-  if (reinterpret_cast<uintptr_t>(to) % sizeof(uint64_t) == 0) {
-    for (; done + sizeof(uint64_t) <= from.size(); done += sizeof(uint64_t)) {
-      uint64_t word = 0;
-      std::memcpy(&word, from.data() + done, sizeof word);
-      std::atomic_ref(*reinterpret_cast<uint64_t*>(to + done)).store(word, std::memory_order_release);
-    }
-  }
-  std::copy(from.begin() + static_cast<ptrdiff_t>(done), from.end(), to + done);
-}
-
-}  // namespace
 
 RecvComm::RecvComm(const std::shared_ptr<Connection>& connection, const Settings& settings, const Clock& clock,
                    Log& /*log*/, telemetry::Publisher& publisher)
@@ -32,6 +14,7 @@ RecvComm::RecvComm(const std::shared_ptr<Connection>& connection, const Settings
       outbound_(routes_[0].shared->rate.rail()),
       ctsBatch_(routes_[0].transport->traits.batch),
       hasSeveralRoutes_(!std::has_single_bit(routes_.main())),
+      takesEager_(routes_[0].transport->traits.eagerBytes != 0),
       inbound_(routes_.size()) {
   for (uint32_t route = 0; route < routes_.size(); ++route) {
     if (CreditScheduler* credit = routes_[route].shared->credit)
@@ -86,13 +69,13 @@ void RecvComm::post(const ReceiveBuffer& buffer, Receive& owner, uint32_t positi
   slot.data = buffer.data;
   slot.memory = memory;
   slot.capacity = capacity;
+  slot.claimed = false;
   slot.continues = position + 1 != owner.count;
   // A buffer counts against the primary rail, whichever way it is filled.
   slot.credit = isScheduled(capacity) ? inbound_.front().account->open(capacity) : CreditTerms{};
   if (slot.credit.mayNeedCredit() && outbound_.asksPeersToSpray(clock_)) slot.credit.mode = CreditTerms::kCongested;
   slot.hostAddress.store(hostAddress, std::memory_order_release);
   slot.sequenceAndCapacity.store(sequence << 32 | capacity, std::memory_order_release);
-  if (unexpectedCount_ != 0) takeUnexpected(index, buffer.tag);
 }
 
 // CTS messages are batched only while the sender cannot run dry: it has a backlog, all buffers have one tag, and it has
@@ -129,6 +112,9 @@ void RecvComm::repeatCts() {
 // Filling them.
 
 [[gnu::flatten]] void RecvComm::progress() {
+  // Eager messages that have come need no route.
+  if (takesEager_ && routes_.open() == 0) [[unlikely]]
+    routes_[0].transport->poll(completions_);
   poll(routes_, [this] { complete(); });
   if (asking_ != 0) sendGrants(/*all=*/false);
   if (!uploading_.empty() || !flushes_.empty()) finishLocalWork();
@@ -172,47 +158,16 @@ void RecvComm::onArrival(const Completion& arrival) {
 }
 
 void RecvComm::onEager(const Completion& message) {
-  const std::span payload(message.payload, message.count);
-  const Sequence notBefore = widen(message.buffer, posted_.next);
-  if (notBefore > posted_.next) throw Error(Fault::kRemote, "the peer named a buffer that is not posted");
-  for (Sequence buffer = std::max(notBefore, posted_.oldest); buffer != posted_.next; ++buffer) {
-    const Fill& fill = fills_[buffer % kMaxMessages];
-    if (fill.owner != nullptr && fill.size == Fill::kUnsized &&
-        posted_.tags[buffer % posted_.tags.size()] == message.tag)
-      return place(buffer % kMaxMessages, message.tag, payload);
-  }
-  if (unexpectedCount_ == unexpected_.size())
-    throw Error(Fault::kRemote, "the peer sent more eager messages than it may");
-  Unexpected& kept = unexpected_[unexpectedCount_++];
-  kept.tag = message.tag;
-  kept.payload.assign(payload.begin(), payload.end());
-}
-
-void RecvComm::takeUnexpected(uint32_t slot, int tag) {
-  const auto kept = std::span(unexpected_).first(unexpectedCount_);
-  const auto found = std::ranges::find(kept, tag, &Unexpected::tag);
-  if (found == kept.end()) return;
-  place(slot, tag, found->payload);
-  std::rotate(found, found + 1, kept.end());
-  --unexpectedCount_;
-}
-
-void RecvComm::place(uint32_t index, int tag, std::span<const std::byte> payload) {
-  const PostedBuffers::Slot& slot = posted_.slots[index];
-  if (payload.size() > slot.capacity) throwOversized(payload.size(), tag, slot.capacity);
-  if (!payload.empty()) {
-    if (slot.memory->onGpu) Stager::requireBounce(*slot.memory);
-    copyInOrder(reinterpret_cast<std::byte*>(slot.hostAddress.load(std::memory_order_relaxed)), payload);
-    if (slot.memory->onGpu) upload(index, 0, payload.size());
-  }
-  Fill& fill = fills_[index];
-  fill.size = fill.bytes = payload.size();
-  ++posted_.eagerPlaced;
-  posted_.eagerBytes += payload.size();
+  Fill& fill = fills_[message.buffer];
+  if (fill.owner == nullptr || fill.bytes != 0 || fill.size != Fill::kUnsized)
+    throw Error(Fault::kRemote, "the peer sent a slice for the buffer of an eager message");
+  if (message.count != 0 && posted_.slots[message.buffer].memory->onGpu) upload(message.buffer, 0, message.count);
+  fill.size = fill.bytes = message.count;
+  eagerBytes_ += message.count;
   RailStatus& rail = routes_[routes_.controlLane.value_or(0)].shared->rail;
-  rail.received.fetch_add(payload.size(), std::memory_order_relaxed);
-  if (recorder_.tracer() != nullptr) trace(fill, rail, payload.size(), telemetry::MessageRecord::kEager);
-  onAllArrived(index);
+  rail.received.fetch_add(message.count, std::memory_order_relaxed);
+  if (recorder_.tracer() != nullptr) trace(fill, rail, message.count, telemetry::MessageRecord::kEager);
+  onAllArrived(message.buffer);
 }
 
 void RecvComm::upload(uint32_t index, uint32_t offset, uint32_t length) {
@@ -240,6 +195,16 @@ void RecvComm::finish(uint32_t slot) {
   owner.done = --owner.unfilled == 0;
   if (--unfilled_ == 0) senderIsBacklogged_ = false;
   while (posted_.oldest != posted_.next && fills_[posted_.oldest % kMaxMessages].owner == nullptr) ++posted_.oldest;
+}
+
+// A receive into host memory may stay posted for ever, as the offload engine's do.
+StagingGate::Unfinished RecvComm::unfinished() const {
+  Sequence oldest = posted_.oldest;
+  for (; oldest != posted_.next; ++oldest) {
+    const Memory* const memory = posted_.slots[oldest % kMaxMessages].memory;
+    if (memory != nullptr && memory->onGpu) break;
+  }
+  return {oldest, posted_.next};
 }
 
 void RecvComm::release(Request& request, int* sizes) {
@@ -345,7 +310,7 @@ void RecvComm::onTick(bool unpolled, Time /*now*/) {
   }
   if (hasNewKeys) repeatCts();
   // What is held goes out at last, for a sender whose eager window is full, or whose message is too large for it.
-  if (unpolled || routes_[0].transport->traits.eagerBytes != 0) sendCts(/*urgent=*/true);
+  if (unpolled || takesEager_) sendCts(/*urgent=*/true);
   if (unpolled) sendGrants(/*all=*/true);
 }
 
@@ -382,7 +347,7 @@ telemetry::Wait RecvComm::awaited() const {
 
 // Only the sender knows which routes are meant to carry data, so here it is those that it has used.
 void RecvComm::describe(telemetry::ConnectionRecord& record) const {
-  record.bytes = posted_.eagerBytes;
+  record.bytes = eagerBytes_;
   for (uint32_t route = 0; route < record.routeCount; ++route) {
     telemetry::RouteRecord& described = record.routes[route];
     record.bytes += described.bytes = inbound_[route].bytes;

@@ -50,12 +50,6 @@ class RecvComm final : public Comm {
     uint64_t bytes = 0;
   };
 
-  // An eager message that has come before its buffer was posted.
-  struct Unexpected {
-    int tag = 0;
-    std::vector<std::byte> payload;
-  };
-
   [[gnu::noinline]] void watchReceive(Receive& receive, std::span<const ReceiveBuffer> buffers,
                                       void* const* profilerParents);
   void post(const ReceiveBuffer& buffer, Receive& owner, uint32_t position);
@@ -66,8 +60,6 @@ class RecvComm final : public Comm {
   [[gnu::noinline]] void complete();
   void onArrival(const Completion& arrival);
   void onEager(const Completion& message);
-  [[gnu::noinline]] void takeUnexpected(uint32_t slot, int tag);
-  void place(uint32_t slot, int tag, std::span<const std::byte> payload);
   [[gnu::noinline]] void upload(uint32_t slot, uint32_t offset, uint32_t length);
   [[gnu::cold, gnu::noinline]] void trace(const Fill& fill, const RailStatus& rail, uint32_t bytes,
                                           uint8_t flags) const;
@@ -85,6 +77,7 @@ class RecvComm final : public Comm {
   void progress() override;
   void onTick(bool unpolled, Time now) override;
   bool busy() const override;
+  StagingGate::Unfinished unfinished() const override;
   bool uses(const Memory& memory) const override;
   bool waitsForPeer(const Request& request) const override;
   void release(Request& request, int* sizes) override;
@@ -99,6 +92,7 @@ class RecvComm final : public Comm {
   const RailLoad& outbound_;  // what this process sends on the primary rail
   const uint32_t ctsBatch_;
   const bool hasSeveralRoutes_;
+  const bool takesEager_;
   std::vector<InboundRoute> inbound_;
   RouteMask asking_ = 0;  // the routes on which credit is owed
 
@@ -115,8 +109,7 @@ class RecvComm final : public Comm {
   std::vector<Receive*> flushes_;           // oldest first
   Ring<uint32_t, kMaxMessages> uploading_;  // slots in which all has arrived, but is not yet on the GPU
   std::array<Fill, kMaxMessages> fills_;
-  std::array<Unexpected, kEagerWindowMessages> unexpected_;  // their storage is kept for the next ones
-  uint32_t unexpectedCount_ = 0;
+  uint64_t eagerBytes_ = 0;
 };
 
 }  // namespace braid

@@ -58,7 +58,7 @@ Request* SendComm::match(std::span<const std::byte> message, int tag, const Memo
   const Cts* const cts = buffer != nextCts_ ? &cts_[buffer % kMaxMessages] : nullptr;
   if (cts != nullptr && message.size() > cts->capacity) throwOversized(message.size(), tag, cts->capacity);
   if (primary_.traits.eagerBytes != 0 && (memory == nullptr || !memory->onGpu)) {
-    if (Request* request = sendEager(message, tag, buffer)) return request;
+    if (Request* request = sendEager(message, tag, memory, buffer)) return request;
   }
   if (cts == nullptr) return nullptr;
 
@@ -111,32 +111,40 @@ void SendComm::receiveCts() {
 }
 
 // `buffer` is the one that it has matched, or else the first whose CTS has not come.
-Request* SendComm::sendEager(std::span<const std::byte> message, int tag, Sequence buffer) {
-  if (!primary_.sendEager({tag, buffer, message})) return nullptr;
+Request* SendComm::sendEager(std::span<const std::byte> message, int tag, const Memory* memory, Sequence buffer) {
+  mixedTags_ |= std::exchange(lastTag_, tag).value_or(tag) != tag;
+  const bool needsCredit = (nextCts_ != 0 && cts_[(nextCts_ - 1) % kMaxMessages].credit.mayNeedCredit()) ||
+                           routes_[0].shared->rate.rail().link.loss->level() != 0;
+  const bool isRegistered = memory != nullptr && memory->covers(message.data(), message.size());
+  if (!primary_.sendEager({tag, buffer, message, isRegistered && !needsCredit && !mixedTags_})) return nullptr;
   buffer != nextCts_ ? markMatched(buffer) : tagsAhead_.push_back(tag);
-  eagerWritten_ = primary_.eagerHasReached(EagerStage::kWritten);
   Send& send = sends_.take();
   send.size = message.size();
+  send.memory = memory;
+  send.buffer = buffer;
   eagerBytes_ += message.size();
   RailStatus& rail = routes_[*routes_.controlLane].shared->rail;
   rail.sent.fetch_add(message.size(), std::memory_order_relaxed);
   if (telemetry::Tracer* tracer = recorder_.tracer()) tracer->onEagerLeft(send.mark, rail.index);
   pendingEager_.push_back(&send);
-  finishEagerSends();
+  advanceEager();
   return &send;
 }
 
-void SendComm::finishEagerSends() {
-  if (!primary_.eagerHasReached(EagerStage::kSafe)) return;
-  for (Send* send : pendingEager_) {
+void SendComm::advanceEager() {
+  const EagerProgress progress = primary_.advanceEager(manager_.peer.isLeaving());
+  hasEagerOut_ = progress.unfinished != 0 || !progress.isWritten;
+  const auto finished = std::span(pendingEager_).first(pendingEager_.size() - progress.unfinished);
+  for (Send* send : finished) {
     send->done = true;
+    send->memory = nullptr;
     if (telemetry::Tracer* tracer = recorder_.tracer()) tracer->onDone(send->mark);
   }
-  pendingEager_.clear();
+  pendingEager_.erase(pendingEager_.begin(), pendingEager_.begin() + std::ssize(finished));
 }
 
 [[gnu::flatten]] void SendComm::progress() {
-  if (!pendingEager_.empty()) finishEagerSends();
+  if (hasEagerOut_) advanceEager();
   poll(routes_, [this] { scheduler_.complete(completions_); });
   scheduler_.advance();
 }
@@ -148,8 +156,14 @@ void SendComm::release(Request& request, int* sizes) {
 }
 
 void SendComm::onTick(bool /*unpolled*/, Time now) {
-  eagerWritten_ = primary_.eagerHasReached(EagerStage::kWritten);
+  advanceEager();
   scheduler_.tick(now);
+}
+
+StagingGate::Unfinished SendComm::unfinished() const {
+  Sequence oldest = nextCts_;
+  for (const Send& send : sends_.all()) oldest = send.memory != nullptr ? std::min(oldest, send.buffer) : oldest;
+  return {oldest, nextCts_};
 }
 
 bool SendComm::uses(const Memory& memory) const {
@@ -159,7 +173,7 @@ bool SendComm::uses(const Memory& memory) const {
 // A CTS that a closing socket has not read resets it, and that discards what the kernel still holds.
 bool SendComm::mayClose(Time /*now*/) {
   receiveCts();
-  return primary_.eagerHasReached(EagerStage::kReceived);
+  return primary_.eagerIsReceived();
 }
 
 void SendComm::halt() {
@@ -168,7 +182,7 @@ void SendComm::halt() {
 }
 
 telemetry::Wait SendComm::awaited() const {
-  return hasEagerOut() ? telemetry::Wait::kAcknowledgement : scheduler_.awaited();
+  return hasEagerOut_ ? telemetry::Wait::kAcknowledgement : scheduler_.awaited();
 }
 
 void SendComm::describe(telemetry::ConnectionRecord& record) const {

@@ -4,7 +4,7 @@
 
 namespace braid {
 
-// The sending end. It matches each message to the oldest CTS with its tag, and hands it to the Scheduler. A small one
+// The sending end. It matches each message to the oldest CTS with its tag, and hands it to the Scheduler. One
 // may leave without that, where the transport has eager messages.
 class SendComm final : public Comm {
  public:
@@ -19,8 +19,9 @@ class SendComm final : public Comm {
                                                        const Memory* memory, void* profilerParent);
   Request* tryToSend(std::span<const std::byte> message, int tag, const Memory* memory);
   Request* match(std::span<const std::byte> message, int tag, const Memory* memory);
-  [[gnu::noinline]] Request* sendEager(std::span<const std::byte> message, int tag, Sequence buffer);
-  [[gnu::noinline]] void finishEagerSends();
+  [[gnu::noinline]] Request* sendEager(std::span<const std::byte> message, int tag, const Memory* memory,
+                                       Sequence buffer);
+  [[gnu::noinline]] void advanceEager();
   void receiveCts();
   void markMatched(Sequence buffer);
   bool hasUnmatchedSibling(Sequence buffer) const;
@@ -28,8 +29,8 @@ class SendComm final : public Comm {
   RouteManager& manager() override { return manager_; }
   [[gnu::noinline]] void progress() override;
   void onTick(bool unpolled, Time now) override;
-  bool busy() const override { return scheduler_.busy() || hasEagerOut(); }
-  bool hasEagerOut() const { return !eagerWritten_ || !pendingEager_.empty(); }
+  bool busy() const override { return scheduler_.busy() || hasEagerOut_; }
+  StagingGate::Unfinished unfinished() const override;
   bool uses(const Memory& memory) const override;
   void release(Request& request, int* sizes) override;
   bool mayClose(Time now) override;
@@ -49,8 +50,10 @@ class SendComm final : public Comm {
   CtsTable cts_;
 
   std::vector<int> tagsAhead_;       // of eager messages whose CTS is still to come
-  std::vector<Send*> pendingEager_;  // eager ones that the peer may not get if this end closes now
-  bool eagerWritten_ = true;
+  std::vector<Send*> pendingEager_;  // whose buffers are still needed
+  bool hasEagerOut_ = false;
+  std::optional<int> lastTag_;
+  bool mixedTags_ = false;
   uint64_t eagerBytes_ = 0;
 };
 

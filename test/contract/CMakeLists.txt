@@ -1,7 +1,7 @@
 add_executable(contract_test
   harness/comms.cc harness/fabric.cc harness/host.cc harness/log.cc harness/main.cc harness/payload.cc
   harness/traffic.cc harness/tuner.cc harness/wait.cc
-  abi_test.cc connect_test.cc field_test.cc groups_test.cc handshake_test.cc library_test.cc memory_test.cc
+  abi_test.cc cluster_test.cc connect_test.cc field_test.cc groups_test.cc handshake_test.cc library_test.cc memory_test.cc
   messages_test.cc resources_test.cc routes_test.cc settings_test.cc teardown_test.cc tuner_test.cc
   tuning_test.cc verbs_test.cc watch_test.cc)
 target_include_directories(contract_test PRIVATE .)
@@ -11,12 +11,14 @@ target_compile_definitions(contract_test PRIVATE
   PLUGIN_PATH="${PROJECT_BINARY_DIR}/libnccl-net-braid.so"
   V8_PLUGIN_PATH="${PROJECT_BINARY_DIR}/v8-only/libnccl-net-braid.so"
   SIMULATOR_PATH="${PROJECT_BINARY_DIR}/sim/libibverbs.so.1"
+  NCCL_WITH_TLS_PATH="$<TARGET_FILE:nccl-with-tls>"
+  NCCL_WITHOUT_TLS_PATH="$<TARGET_FILE:nccl-without-tls>"
   PLUGIN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(contract_test PRIVATE braid_net_client braid_top braid_trace simverbs_counters GTest::gtest)
 # As a program that has loaded a spdlog of its own.
 find_package(spdlog REQUIRED)
 target_link_libraries(contract_test PRIVATE spdlog::spdlog)
-add_dependencies(contract_test nccl-net-braid nccl-net-braid-v8 simverbs)
+add_dependencies(contract_test nccl-net-braid nccl-net-braid-v8 nccl-with-tls nccl-without-tls simverbs)
 
 gtest_discover_tests(contract_test TEST_PREFIX contract. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                      PROPERTIES LABELS contract)

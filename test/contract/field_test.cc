@@ -142,7 +142,8 @@ TEST(Unresolved, QueuePairsAreRetried) {
 }
 
 TEST(Unresolved, QueuePairsFailAfterNcclsCountOfRetries) {
-  const Environment hopeless{{"SIMVERBS_UNRESOLVED", "3"}, {"NCCL_IB_MQP_RETRY_CNT", "2"}};
+  const Environment hopeless{
+      {"SIMVERBS_UNRESOLVED", "3"}, {"NCCL_IB_MQP_RETRY_CNT", "2"}, {"BRAID_PROBE_TIMEOUT_MS", "1"}};
   run(hostWithPorts("max", kQuickResolution).with(hopeless), [] {
     Net net;
     EXPECT_EQ(resultOf([&] { connectLoop(net); }), ncclRemoteError);

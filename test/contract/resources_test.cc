@@ -3,6 +3,8 @@
 #include <netinet/in.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -90,8 +92,11 @@ LaneChanges laneChanges(const Log& log) {
   return {std::stoi(counts), std::stoi(counts.substr(counts.find('/') + 1))};
 }
 
+// With no workers, large messages would otherwise keep to one stream while the processor is the limit.
+const Environment kSlicesOnly{{"BRAID_TCP_EAGER_BYTES", "8192"}};
+
 TEST_P(Streams, StartAsOneAndGrowOnceTheyAreBusy) {
-  run(first(), [] {
+  run(first().with(kSlicesOnly), [] {
     Net net;
     const Loop loop = connectLoop(net);
     transfer(loop, stream(7, 128 * kKiB));
@@ -104,7 +109,7 @@ TEST_P(Streams, StartAsOneAndGrowOnceTheyAreBusy) {
 }
 
 TEST_P(Streams, AreFewerNearTheDescriptorLimitAndGrowOnceThereIsRoom) {
-  const Log log = run(first().with({{"BRAID_LANES", "4"}}), [] {
+  const Log log = run(first().with(kSlicesOnly).with({{"BRAID_LANES", "4"}}), [] {
     Net net;
     std::vector<Loop> loops;
     const rlim_t usual = limitDescriptors(200);
@@ -131,13 +136,14 @@ uint16_t sourcePort(int fd) {
 
 // The kernel's pacing stands in for a slow path: it too stays behind with the old socket.
 TEST_P(Streams, OneThatStaysSlowIsReplaced) {
-  const Log log = run(first().with({{"BRAID_LANES", "2"}}), [] {
+  const Log log = run(first().with(kSlicesOnly).with({{"BRAID_LANES", "2"}}), [] {
     Net net;
     const Loop loop = connectLoop(net);
-    transfer(loop, stream(32, 128 * kKiB));
-    const std::vector<int> streams = busyStreams();
-    ASSERT_EQ(streams.size(), 2U);
-    const int slow = streams.back();
+    waitFor("both streams to carry payload", [&] {
+      transfer(loop, stream(32, 128 * kKiB));
+      return busyStreams().size() == 2;
+    });
+    const int slow = busyStreams().back();
     const uint16_t port = sourcePort(slow);
     const uint32_t bytesPerSecond = 10'000'000;
     checked(setsockopt(slow, SOL_SOCKET, SO_MAX_PACING_RATE, &bytesPerSecond, sizeof bytesPerSecond), "pace a stream");
@@ -148,6 +154,43 @@ TEST_P(Streams, OneThatStaysSlowIsReplaced) {
   });
   EXPECT_GT(laneChanges(log).replaced, 0);
   EXPECT_TRUE(log.hasNoWarning());
+}
+
+TEST_P(Streams, OneThatTheWireHoldsBackIsJoinedByOthers) {
+  run(first(), [] {
+    Net net;
+    const Loop loop = connectLoop(net);
+    transfer(loop, stream(4, 128 * kKiB, 1));
+    const uint32_t bytesPerSecond = 10'000'000;
+    for (const int fd : busyStreams())
+      checked(setsockopt(fd, SOL_SOCKET, SO_MAX_PACING_RATE, &bytesPerSecond, sizeof bytesPerSecond), "pace a stream");
+    waitFor("further streams to carry payload", [&] {
+      transfer(loop, stream(64, 128 * kKiB));
+      return busyStreams().size() >= 3;
+    });
+  });
+}
+
+TEST_P(Streams, MayBeResetAtAnyTimeUnderMessagesOfAnySize) {
+  run(first(), [] {
+    Net net;
+    const Loop loop = connectLoop(net);
+    std::minstd_rand random(1);
+    for (int resets = 0; resets < 6;) {
+      std::vector<size_t> sizes(64);
+      for (size_t& size : sizes) size = random() % (kMiB >> random() % 8);
+      SendPump out(loop.sender, singles(sizes));
+      ReceivePump in(loop.receiver, singles(sizes));
+      for (size_t steps = 4 + random() % 16; steps != 0; --steps) {
+        out.step();
+        if (random() % 2 == 0) in.step();
+      }
+      // A reset from the network takes no lock either. Through libc, ThreadSanitizer would call this one a race.
+      const sockaddr nowhere{.sa_family = AF_UNSPEC};
+      for (const int fd : busyStreams()) resets += syscall(SYS_connect, fd, &nowhere, sizeof nowhere) == 0 ? 1 : 0;
+      finish({&out, &in});
+    }
+  });
 }
 
 }  // namespace

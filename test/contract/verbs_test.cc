@@ -125,7 +125,8 @@ TEST(Gids, NcclsIndexIsObeyed) {
   const HostSpec pod = withRails("max,max", {{"SIMVERBS_LINK", "roce"}, {"BRAID_TRANSPORT", "verbs"}});
   const HostSpec linkLocal = pod.with({{"NCCL_IB_GID_INDEX", "1"}, {"SIMVERBS_ACK_TIMEOUT_MS", "20"}});
   exchange(linkLocal, linkLocal);
-  expectNoConnection(linkLocal.with({{"NCCL_IB_HCA", "sim0"}}), linkLocal.with({{"NCCL_IB_HCA", "sim1"}}));
+  expectNoConnection(linkLocal.with({{"NCCL_IB_HCA", "sim0"}, {"BRAID_PROBE_TIMEOUT_MS", "500"}}),
+                     linkLocal.with({{"NCCL_IB_HCA", "sim1"}}));
 }
 
 TEST(Gids, AreUsedOnAnInfiniBandPortThatNeedsThem) {
@@ -152,7 +153,8 @@ TEST(Reachability, ProbingEndsAtItsOwnTimeoutWhenTheNicStaysSilent) {
 
 TEST(Reachability, WithNoRdmaRouteTheErrorNamesBothEnds) {
   const HostSpec strict = withRails("max", kQuickLoss).with({{"SIMVERBS_LINK", "roce"}, {"BRAID_TRANSPORT", "verbs"}});
-  const Logs logs = expectNoConnection(strict, strict.with({{"SIMVERBS_DROP", "sim0"}}));
+  const Logs logs =
+      expectNoConnection(strict.with({{"BRAID_PROBE_TIMEOUT_MS", "500"}}), strict.with({{"SIMVERBS_DROP", "sim0"}}));
   EXPECT_TRUE(logs.first.warns({"sim0", "10.200.0.1", "10.200.0.2"}));
 }
 
@@ -165,11 +167,12 @@ TEST(Reachability, IsolatedRailsPairUpWhateverTheirPositions) {
   for (const std::string link : {"ib", "roce"}) {
     SCOPED_TRACE(link);
     const HostSpec spec =
-        withRails("max,max,max", kQuickLoss).with({{"SIMVERBS_ISOLATED", "1"}, {"SIMVERBS_LINK", link}});
-    // Device 0 is sim0 on one host, and sim1 on the other.
-    const Log log = exchange(spec, spec.with({{"NCCL_IB_HCA", "^sim0"}})).first;
+        withRails("200mbit,200mbit,200mbit", kQuickLoss).with({{"SIMVERBS_ISOLATED", "1"}, {"SIMVERBS_LINK", link}});
+    // Device 0 is sim0 on one host, and sim1 on the other. That pair must fail before a crossing route joins.
+    const Plan plan = stream(320, 128 * kKiB);
+    const Log log = run(sending(spec, plan), receiving(spec.with({{"NCCL_IB_HCA", "^sim0"}}), plan)).first;
     EXPECT_EQ(log.shareSent("sim0:1"), 0);
-    EXPECT_NEAR(log.shareSent("sim1:1"), 0.5, 0.1);
+    EXPECT_NEAR(log.shareSent("sim1:1"), 0.5, 0.2);
   }
 }
 

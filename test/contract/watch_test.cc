@@ -78,8 +78,8 @@ TEST_P(LiveCounters, SayWhatEachEndWaitsFor) {
   run(first(), [] {
     Net net;
     const Loop loop = connectLoop(net);
-    const Buffer source(loop.sender, kMiB);
-    const Buffer target(loop.receiver, kMiB);
+    const Buffer source(loop.sender, 2 * kMiB);  // which is never eager
+    const Buffer target(loop.receiver, 2 * kMiB);
     Request receive = loop.receiver.receive(target);
     awaitCounters(waitsFor(telemetry::Wait::kData), [&] { ASSERT_FALSE(receive.test()); });
     Request send = loop.sender.send(source);
@@ -184,8 +184,8 @@ TEST_P(Traces, KeepWhatAKilledRankWasWaitingFor) {
   run(first().with({{"BRAID_TRACE_DIR", folder.path()}}), [&] {
     Net net;
     const Loop loop = connectLoop(net);
-    const Buffer source(loop.sender, kMiB);
-    const Buffer target(loop.receiver, kMiB);
+    const Buffer source(loop.sender, 2 * kMiB);  // which is never eager
+    const Buffer target(loop.receiver, 2 * kMiB);
     Request receive = loop.receiver.receive({{target, /*tag=*/1}});
     waitFor("both to be in the file", [&] {
       EXPECT_FALSE(receive.test() || loop.sender.trySend(source, /*tag=*/2));

@@ -17,6 +17,10 @@ endforeach()
 add_hosts_test(SoundPaths.DeepQueues failover 6 "20mbit 20mbit" ${here}/sound_paths.py ${braid} DeepQueues)
 add_hosts_test(SoundPaths.DistantRail failover 2 "100mbit 100mbit" ${here}/sound_paths.py ${braid} DistantRail)
 
+foreach(suite OneSubnet UselessInterfaces FaultsAtTheStart)
+  add_hosts_test(RealNetworks.${suite} failover 1 max ${here}/real_networks.py ${braid} ${suite})
+endforeach()
+
 foreach(suite Explain Tune)
   add_python_test(TunerCommand.${suite} tuner ${here}/tuner_commands.py ${braid} $<TARGET_FILE:timed-nccl> ${suite})
 endforeach()

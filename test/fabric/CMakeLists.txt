@@ -26,8 +26,8 @@ gtest_discover_tests(fabric_test TEST_PREFIX fabric. DISCOVERY_MODE PRE_TEST PRO
 
 add_executable(fault_test
   tests/fault_schedule_test.cc tests/fault_test.cc tests/field_test.cc tests/flow.cc tests/host_pair.cc
-  tests/nic_test.cc tests/socket_faults.cc)
-set_source_files_properties(tests/fault_test.cc tests/field_test.cc PROPERTIES COMPILE_OPTIONS -O0)
+  tests/nic_test.cc tests/socket_faults.cc tests/start_test.cc)
+set_source_files_properties(tests/fault_test.cc tests/field_test.cc tests/start_test.cc PROPERTIES COMPILE_OPTIONS -O0)
 if(BRAID_SANITIZE)
   target_compile_definitions(fault_test PRIVATE FAULT_SEEDS=100)
 else()

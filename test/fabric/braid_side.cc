@@ -54,7 +54,7 @@ class BraidPlugin final : public Plugin {
  private:
   Log::Sink counting(Log::Sink sink) {
     return [this, sink = std::move(sink)](Severity severity, const std::string& line) {
-      warnings += severity == Severity::kWarning ? 1 : 0;
+      warnings += severity != Severity::kInfo ? 1 : 0;
       sink(severity, line);
     };
   }
@@ -73,7 +73,7 @@ class BraidPlugin final : public Plugin {
 
 Log::Sink sinkFor(const sim::Network& network, size_t rank, bool verbose) {
   return [&network, rank, verbose](Severity severity, const std::string& line) {
-    if (!verbose && severity != Severity::kWarning) return;
+    if (!verbose && severity == Severity::kInfo) return;
     std::fputs(text("{:10.3f} ms rank {}: {}\n", toSeconds(network.clock()) * 1e3, rank, line).c_str(), stderr);
   };
 }

@@ -38,8 +38,9 @@ class Caller {
     };
     // Scripts know the control lane as the first stream, but it follows its route's first lane.
     auto control = peer.hasControlLane() ? peer.openLane(end_, {0, kControlLane}) : nullptr;
-    for (uint32_t lane = 0; lane < kPeerRoutes * kPeerLanes; ++lane) addLane({lane / kPeerLanes, lane % kPeerLanes});
-    if (control) connection_->events.push(LaneOpened{{0, kControlLane}, std::move(control)});
+    for (uint32_t lane = 0; lane < kPeerRoutes * kPeerLanes; ++lane)
+      addLane({lane / kPeerLanes, lane % kPeerLanes, test::kFirstGeneration});
+    if (control) connection_->addLane(0, kControlLane, std::move(control));
     if (end_ == End::kSender) {
       comm_ = (sender_ = process_.start<SendComm>(connection_)).get();
     } else {

@@ -195,7 +195,7 @@ std::vector<Seed> handshakeSeeds() {
   seeds.push_back({'\0' + overwrite(0, 28, "\xc0"), "unreachable"});
   seeds.push_back({'\0' + overwrite(1, 8, "not the secret"), "does not know the handle's secret"});
   // The receiver's name, and then a refusal in place of its Ready.
-  seeds.push_back({'\0' + overwrite(4, 12, "\n") + overwrite(10, 0, "\x01"), "connecting to \\x0a"});
+  seeds.push_back({'\0' + overwrite(4, 12, "\n") + overwrite(6, 0, "\x01"), "connecting to \\x0a"});
   // Each write gets a neighbour in the corpus that changes nothing yet.
   for (const uint8_t setup : {uint8_t{kTwoLanes}, kRdma}) {
     for (uint8_t write = 3; write < 24; write += 2) {

@@ -23,9 +23,7 @@ Message decoded(std::string_view bytes) {
 void inspect(const auto& /*message*/) {}
 void inspect(const Refusal& refusal) { requireText(refusal.reason); }
 
-void inspect(const LaneReply& answer) {
-  for (const LaneReply::ForRoute& route : answer.routes) inspect(route.failure);
-}
+void inspect(const LaneReply& answer) { inspect(answer.failure); }
 
 void inspect(const HostInfo& info) {
   requireText(info.host);
@@ -35,12 +33,10 @@ void inspect(const HostInfo& info) {
 
 void inspect(const Commit& commit) {
   require(commit.routes.size() <= kMaxRoutes, "a connection has room for the routes");
-  require(commit.controlRoute < commit.routes.size(), "the control lane is on one of the routes");
 }
 
 void inspect(const LaneRequest& request) {
-  for (const LaneRequest::OnRoute& route : request.routes)
-    require(route.firstLane + route.queuePairs.size() <= kMaxLanesPerRoute, "a route has room for the lanes");
+  require(request.first.lane + request.lanes.queuePairs.size() <= kMaxLanesPerRoute, "a route has room for the lanes");
 }
 
 template <typename Message>
@@ -96,6 +92,10 @@ std::string runMessage(std::string_view bytes) {
       return readBack<Ready>(body);
     case MessageType::kProbe:
       return readBack<Probe>(body);
+    case MessageType::kProbeReply:
+      return readBack<ProbeReply>(body);
+    case MessageType::kConfirm:
+      return readBack<Confirm>(body);
   }
   return readHandle(input);
 }
@@ -114,11 +114,13 @@ std::vector<Seed> messageSeeds() {
       seedOf(HostInfo{.host = "h1",
                       .endpoints = {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}, {.name = "lo"}},
                       .tunerDigest = "none"}),
-      seedOf(LaneRequest{true, 3, 104, 77, {{{0, 1}, 1, 9, {3, 4}, {{5, 6}, {7, 8}}}}}),
-      seedOf(LaneRequest{.routes = {{.firstLane = kControlLane}}}),
-      seedOf(LaneReply{{{{{5, 6}}, {1, 2}, {}}, {{}, {}, {Fault::kSystem, "no room"}}}}),
-      seedOf(Commit{{{{0, 1}, 3}, {{1, 0}, 0}}, 1}),
+      seedOf(LaneRequest{{0, 1, 9}, 1, true, false, 3, 104, 77, {.queuePairs = {{5, 6}, {7, 8}}}}),
+      seedOf(LaneRequest{.first = {.lane = kControlLane}}),
+      seedOf(LaneReply{{.queuePairs = {{5, 6}}}, {Fault::kSystem, "no room"}}),
+      seedOf(Commit{{{0, 1}, {1, 0}}}),
       seedOf(Probe{{1, 2}}),
+      seedOf(ProbeReply{{1, Confirm::kWithFirstStream, 2}, 3}),
+      seedOf(Confirm{}),
   };
 }
 

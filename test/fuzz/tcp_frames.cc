@@ -23,7 +23,7 @@ class StreamPeer final : public MadeUpPeer {
   std::vector<MemoryRegistry::RouteNic> nics() override { return {}; }
 
   std::unique_ptr<Transport> makeTransport(uint32_t route, const PostedBuffers* posted, EventQueue& events) override {
-    if (route == 0) channel_ = std::make_shared<tcp::ControlChannel>(kMaxEagerBytes, posted, events);
+    if (route == 0) channel_ = std::make_shared<tcp::ControlChannel>(kMaxEagerBytes, posted, events, pool_);
     return std::make_unique<tcp::TcpTransport>(route, channel_, posted, events, pool_, options_);
   }
 
@@ -54,7 +54,9 @@ class StreamPeer final : public MadeUpPeer {
 
   Switchboard switchboard_;
   const tcp::Socket listener_ = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
-  tcp::WorkerPool pool_{0};
+  Log log_{[](Severity /*severity*/, const std::string& line) { requireText(line); }};
+  SteadyClock clock_;
+  tcp::WorkerPool pool_{0, clock_, log_};
   tcp::SocketOptions options_;
   std::shared_ptr<tcp::ControlChannel> channel_;
   std::vector<tcp::Socket> ends_;
@@ -86,21 +88,22 @@ std::vector<Seed> tcpSeeds() {
   const std::string tick = packed(kTick, uint8_t{10});
   const std::string newLane = packed(kNewLane, '\0');
   std::string reports;
-  for (uint32_t lane = 0; lane < kMaxLanesPerRoute; ++lane) reports += probe({ControlMessage::kReport, 0, 0, 0, lane});
-  const SliceFrame quiesce{.buffer = ControlMessage{ControlMessage::kQuiesce}.encode(), .kind = SliceFrame::kControl};
+  for (uint32_t lane = 0; lane < kMaxLanesPerRoute; ++lane) reports += probe({ControlMessage::kReport, 0, 1, 0, lane});
+  const SliceFrame quiesce{.buffer = ControlMessage{ControlMessage::kQuiesce, 0, 1}.encode(),
+                           .kind = SliceFrame::kControl};
   const std::array<uint8_t, AckByte::kControlBytes> closing{AckByte::kControlStart | ControlMessage::kClose << 1, 0x80,
                                                             0x80, 0x90, 0x80};
 
   return {
       {receiver + post(256) + slice(3, {0, 128, 100, 1}) + slice(1, {0, 0, 128}) + test, "completed 228."},
-      {receiver + write(0, EagerFrame{1, 0, 9}) + payload(0, 9) + post(64, 8) + write(0, EagerFrame{0, 0, 16, 1}) +
-           payload(0, 16) + test + tick + packed(kDrain),
+      {receiver + write(0, StreamStart{}) + write(0, EagerFrame{1, 0, 9}) + payload(0, 9) + post(64, 8) +
+           write(0, EagerFrame{0, 0, 16}) + payload(0, 16) + test + tick + packed(kDrain),
        "completed 16 9."},
       {receiver + post(40'000) + write(1, SliceFrame{.kind = SliceFrame::kNoSlice, .asks = 40}) + test +
            slice(1, {0, 0, 40'000, 1, SliceFrame::kScheduled}) + test,
        "completed 40000."},
-      {receiver + post(64) + write(3, quiesce) + test + test + packed(kNewLane, '\0', '\0', '\1') +
-           packed(kNewLane, '\0', uint8_t{kControlLane}, '\1') + test + slice(5, {0, 0, 64, 1}) + test,
+      {receiver + post(64) + write(3, quiesce) + test + test + packed(kNewLane, '\0', '\0', '\2') +
+           packed(kNewLane, '\0', uint8_t{kControlLane}, '\2') + test + slice(5, {0, 0, 64, 1}) + test,
        "completed 64."},
       {receiver + post(64) + write(1, SliceFrame{0, 0, 64, 1}) + payload(1, 8) + close(1) + test + tick + close(0) +
            tick + tick + test,
@@ -114,8 +117,8 @@ std::vector<Seed> tcpSeeds() {
       {sender + cts(0, CreditTerms::kAlwaysAsk) + post(40'000) + test + write(1, uint8_t{20}) + write(3, uint8_t{20}) +
            test + onBothRoutes(AckByte::kSliceInPlace) + test,
        "completed 40000."},
-      {sender + cts(0, CreditTerms::kPregranted) + post(60'000, 4) + test + probe({ControlMessage::kSuspect}) + test +
-           reports + test + tick + newLane + newLane + tick + write(3, closing) + test + test,
+      {sender + cts(0, CreditTerms::kPregranted) + post(60'000, 4) + test + probe({ControlMessage::kSuspect, 0, 1}) +
+           test + reports + test + tick + newLane + newLane + tick + write(3, closing) + test + test,
        "completed"},
   };
 }

@@ -21,13 +21,6 @@ struct SimulatedHost {
 
 // The NICs outlast the inputs, since opening them takes longer than a script. Host 0 is the comm's, and 1 the peer's.
 struct Cluster {
-  verbs::Path pathOf(int from, uint32_t route) const {
-    const Endpoint& local = ends[from].host.endpoints()[route];
-    const ibv_port_attr& remote = ends[1 - from].host.portOf(route).attributes;
-    return {local.gidIndex, local.subnet.address, ends[1 - from].host.endpoints()[route].subnet.address, remote.lid,
-            remote.active_mtu};
-  }
-
   SimulatedHosts hosts;
   std::array<SimulatedHost, 2> ends{hosts.enter(0, {}), hosts.enter(1, {})};
   // Where an honest CTS points.
@@ -82,12 +75,10 @@ class QueuePeer final : public MadeUpPeer {
     };
     verbs::VerbsLanes ours = make(0, end);
     verbs::VerbsLanes theirs = make(1, end == End::kSender ? End::kReceiver : End::kSender);
-    verbs::connectLanes(ours, cluster_.pathOf(0, id.route), verbs::describe(theirs), {});
-    verbs::connectLanes(theirs, cluster_.pathOf(1, id.route), verbs::describe(ours), {});
-    if (id.lane == 0) {
-      ours[0]->peerRing = {reinterpret_cast<uintptr_t>(theirs[0]->ring.get()), theirs[0]->ringRegion->rkey};
-      theirs[0]->peerRing = {reinterpret_cast<uintptr_t>(ours[0]->ring.get()), ours[0]->ringRegion->rkey};
-    }
+    const verbs::LanesInfo here = verbs::describe(ours, cluster_.ends[0].host.locate(id.route));
+    const verbs::LanesInfo there = verbs::describe(theirs, cluster_.ends[1].host.locate(id.route));
+    verbs::connectLanes(ours, {here.port, there.port}, there, {});
+    verbs::connectLanes(theirs, {there.port, here.port}, here, {});
     theirs_.push_back(std::move(theirs[0]));
     return std::move(ours[0]);
   }
@@ -177,7 +168,7 @@ std::vector<Seed> verbsSeeds() {
   const std::string tick = packed(kTick, uint8_t{10});
   std::string reports;
   for (uint32_t lane = 0; lane < kMaxLanesPerRoute; ++lane)
-    reports += control(2, {ControlMessage::kReport, 0, 0, 0, lane});
+    reports += control(2, {ControlMessage::kReport, 0, 1, 0, lane});
 
   return {
       {receiver + post(256) + slice(2, {.offset = 128, .length = 100}) + slice(1, {.length = 128}, 228) + test +
@@ -186,8 +177,8 @@ std::vector<Seed> verbsSeeds() {
       {receiver + post(40'000) + tell(0, Immediate::ofCredit(40)) + test +
            slice(0, {.length = 40'000, .scheduled = true}) + test,
        "completed 40000."},
-      {receiver + post(64) + control(2, {ControlMessage::kQuiesce}) + test + test + packed(kNewLane, '\0', '\0', '\1') +
-           test + slice(4, {.length = 64}) + test,
+      {receiver + post(64) + control(2, {ControlMessage::kQuiesce, 0, 1}) + test + test +
+           packed(kNewLane, '\0', '\0', '\2') + test + slice(4, {.length = 64}) + test,
        "completed 64."},
       {receiver + post(64) + slice(0, {.length = 65}) + test, "don't fit a buffer of 64"},
       {sender + cts(0, CreditTerms::kUnscheduled) + cts(1, CreditTerms::kCongested) + post(100) + test + packed(kDrain),
@@ -195,7 +186,7 @@ std::vector<Seed> verbsSeeds() {
       {sender + cts(0, CreditTerms::kAlwaysAsk) + post(20'000) + test + tell(0, Immediate::ofCredit(20)) + test + test,
        "completed 20000."},
       {sender + cts(0, CreditTerms::kPregranted) + post(60'000, 4) +
-           packed(kProbe, ControlMessage{ControlMessage::kSuspect}.encode(), kTest) + reports + test + tick +
+           packed(kProbe, ControlMessage{ControlMessage::kSuspect, 0, 1}.encode(), kTest) + reports + test + tick +
            packed(kNewLane, '\0') + test + control(2, {ControlMessage::kClose, 0, 1}) + test + test,
        "completed 600000."},
       {sender + cts(0, CreditTerms::kUnscheduled, 1) + post(100) + test, "remote access error"},

@@ -3,9 +3,11 @@ add_executable(unit_test
   comm_test.cc
   controller_test.cc
   credit_test.cc
+  eager_stream_test.cc
   handshake_format_test.cc
   listener_test.cc
   model_network.cc
+  peer_monitor_test.cc
   route_test.cc
   settings_test.cc
   tcp_eager_test.cc

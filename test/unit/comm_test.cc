@@ -30,7 +30,7 @@ class LoneComm : public testing::Test, protected Clock {
       transport_ = made.get();
       return made;
     };
-    connection->events.push(LaneOpened{});
+    connection->addLane(0, 0);
     return process_.start<RecvComm>(connection);
   }
 

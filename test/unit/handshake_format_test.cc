@@ -25,23 +25,24 @@ void expectRobust(const Message& message) {
 }
 
 TEST(Messages, SurviveTheWireAndRefuseDamage) {
+  const verbs::LanesInfo lanes{{*Address::parse("10.0.0.1"), 2}, {1, 2}, {3, 4}, {{5, 6}, {7, 8}}};
   expectRobust(
-      HostInfo{"h1", 7, true, 128, 3, true, {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}}, "none"});
-  expectRobust(LaneRequest{true, 3, 104, 77, {{{0, 1}, 1, 9, {3, 4}, {{5, 6}, {7, 8}}}}});
-  expectRobust(LaneReply{{{{{5, 6}}, {1, 2}, {}}, {{}, {}, {Fault::kSystem, "no room"}}}});
-  expectRobust(Commit{{{{0, 1}, 3}, {{1, 0}, 0}}, 1});
-  expectRobust(Probe{{1, 2}});
+      HostInfo{"h1", 7, true, true, 128, {{.name = "sim0:1", .link = Link::kRoce, .mtu = IBV_MTU_1024}}, "none"});
+  expectRobust(LaneRequest{{1, 2, 9}, 1, true, false, 3, 104, 77, lanes});
+  expectRobust(LaneReply{lanes, {Fault::kSystem, "no room"}});
+  expectRobust(Commit{{{0, 1}, {1, 0}}});
+  expectRobust(Probe{{1, 2}, 3});
+  expectRobust(ProbeReply{{1, Confirm::kWithFirstStream, 2}, 3});
 }
 
 TEST(Messages, RefuseCountsBeyondTheLimits) {
-  const auto error = [](const Commit& commit) {
-    return errorOf([&] { decodeMessage<Commit>(encodeMessage(commit)); });
+  const auto error = []<typename Message>(const Message& message) {
+    return errorOf([&] { decodeMessage<Message>(encodeMessage(message)); });
   };
-  EXPECT_THAT(error({}), HasSubstr("number of routes as 0"));
-  EXPECT_THAT(error({.routes = std::vector<Commit::Entry>(11)}), HasSubstr("number of routes as 11"));
-  EXPECT_THAT(error({.routes = {{{}, 512}}}), HasSubstr("set of lanes as 512"));
-  const LaneRequest pastTheLastLane{.routes = {{.firstLane = 7, .queuePairs = {{}, {}}}}};
-  EXPECT_THAT(errorOf([&] { decodeMessage<LaneRequest>(encodeMessage(pastTheLastLane)); }),
+  EXPECT_THAT(error(Commit{}), HasSubstr("number of routes as 0"));
+  EXPECT_THAT(error(Commit{std::vector<Pair>(11)}), HasSubstr("number of routes as 11"));
+  EXPECT_THAT(error(Confirm{.controlRoute = kMaxRoutes}), HasSubstr("a route as 10"));
+  EXPECT_THAT(error(LaneRequest{.first = {.lane = 7}, .lanes = {.queuePairs = {{}, {}}}}),
               HasSubstr("number of lanes as 2"));
 }
 

@@ -6,6 +6,8 @@
 
 namespace braid::test {
 
+inline constexpr Generation kFirstGeneration = 1;
+
 // A route on which nothing happens. A test overrides what it needs.
 struct IdleTransport : Transport {
   using Transport::Transport;
@@ -15,7 +17,10 @@ struct IdleTransport : Transport {
   Sequence sendCts(Sequence first, bool /*urgent*/) override { return first; }
   Sequence receiveCts(Sequence next, Sequence /*limit*/, CtsTable& /*table*/) override { return next; }
   void quiesce(Completions& /*completions*/) override { throw std::logic_error("this route has no faults"); }
-  bool sendControl(ControlMessage /*message*/) override { throw std::logic_error("this route has no faults"); }
+  bool sendControl(ControlMessage message) override {
+    if (message.kind != ControlMessage::kOpened) throw std::logic_error("this route has no faults");
+    return true;
+  }
   Credit sendCredit(Credit /*credit*/) override { throw std::logic_error("this route has no credit"); }
   void attach(const LaneId& /*id*/, std::unique_ptr<Lane> /*lane*/, Completions& /*completions*/) override {}
   void halt() override {}
@@ -24,7 +29,8 @@ struct IdleTransport : Transport {
   void updateCts(Sequence /*buffer*/, Cts& /*cts*/) override {}
   void requestCts() override {}
   bool sendEager(const EagerMessage& /*message*/) override { return false; }
-  bool eagerHasReached(EagerStage /*stage*/) override { return true; }
+  EagerProgress advanceEager(bool /*peerHasLeft*/) override { return {}; }
+  bool eagerIsReceived() override { return true; }
   AckProgress progress() override { return {}; }
   bool sawLoss() override { return false; }
   void setLossy(bool /*lossy*/) override {}
@@ -43,7 +49,12 @@ struct HandMadeConnection final : Connection {
     return true;
   }
   void probePeer(std::vector<ControlMessage> /*messages*/) override {}
-  void registerBounceBuffers(uint32_t /*route*/) override {}
+  void runBlocking(std::function<void()> call) override { call(); }
+
+  // As the handshake would.
+  void addLane(uint32_t route, uint32_t index, std::unique_ptr<Lane> lane = nullptr) {
+    events.push(LaneOpened{{route, index, kFirstGeneration}, std::move(lane)});
+  }
 
   std::function<std::unique_ptr<Transport>(uint32_t route, const PostedBuffers* posted)> makeTransport;
   std::deque<LaneId> askedFor;
@@ -60,19 +71,23 @@ class LoneProcess {
     nics.resize(routes.size());
     connection->peer = "peer";
     connection->routes = std::move(routes);
-    connection->registry = std::make_shared<MemoryRegistry>(nics, *staging_, settings_.failover, log);
+    for (RouteConfig& route : connection->routes) route.generation = kFirstGeneration;
+    connection->terms.failover = settings_.failover;
+    connection->registry = std::make_shared<MemoryRegistry>(nics, *staging_, log);
     return connection;
   }
 
   template <typename CommType>
   std::unique_ptr<CommType> start(const std::shared_ptr<Connection>& connection) {
+    for (uint32_t route = 0; std::is_same_v<CommType, RecvComm> && route < connection->routes.size(); ++route)
+      connection->events.push(ControlArrived{{ControlMessage::kOpened, route, kFirstGeneration}, route});
     auto comm = std::make_unique<CommType>(connection, settings_, clock_, log, publisher_);
     comm->start(nullptr);
     return comm;
   }
 
   SharedRoute* addRoute(RailLoad& load, double nominalRate, CreditScheduler* credit = nullptr) {
-    return &routes_.emplace_back("here to there", rail_, nominalRate, load, credit, log);
+    return &routes_.emplace_back(RouteName{"here to there"}, rail_, nominalRate, load, credit, log);
   }
 
   Log log{[](Severity /*severity*/, const std::string& /*line*/) {}};

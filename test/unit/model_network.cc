@@ -100,8 +100,13 @@ ModelNetwork::~ModelNetwork() = default;
 
 SharedRoute* ModelNetwork::routeOf(int from, int to, size_t rail) {
   SharedRoute*& route = routes_[{from, to, rail}];
-  if (route == nullptr) route = process_.addRoute(rail == spec_.soleRail ? soleLoad_ : load_, kNominalRate);
+  RailLoad& load = loads_.try_emplace({from, rail}, LinkModel::lossless(0)).first->second;
+  if (route == nullptr) route = process_.addRoute(load, kNominalRate);
   return route;
+}
+
+void ModelNetwork::tryAlone() {
+  for (auto& [key, load] : loads_) load.soleRail = &loads_.at({key.first, spec_.soleRail.value_or(0)});
 }
 
 void ModelNetwork::connect(int from, int to, int channel) {
@@ -120,7 +125,7 @@ void ModelNetwork::connect(int from, int to, int channel) {
     connection->makeTransport = [&](uint32_t route, const PostedBuffers* posted) {
       return std::make_unique<ModelTransport>(*this, flow.link, route, posted);
     };
-    for (uint32_t lane = 0; lane < 2 * rails; ++lane) connection->events.push(LaneOpened{{lane / 2, lane % 2}});
+    for (uint32_t lane = 0; lane < 2 * rails; ++lane) connection->addLane(lane / 2, lane % 2);
     return connection;
   };
   flow.sender = process_.start<SendComm>(endAt(from, to));

@@ -32,9 +32,7 @@ class ModelNetwork final : public Clock {
 
   Time now() const override { return now_; }
   void setRate(size_t rail, double megabits) { spec_.megabits[rail] = megabits; }
-  void tryAlone() {
-    for (RailLoad* load : {&load_, &soleLoad_}) load->soleRail = &soleLoad_;
-  }
+  void tryAlone();
 
   // Runs all-to-all as NCCL's proxy does, and returns the share of the rails' sum that it reached.
   double allToAll(size_t bytesPerPeer, int iterations);
@@ -59,8 +57,7 @@ class ModelNetwork final : public Clock {
   std::multimap<Time, std::function<void()>> events_;
   std::map<std::tuple<int, size_t, bool>, Time> busyUntil_;
   LoneProcess process_{*this, /*failover=*/false};
-  RailLoad load_{LinkModel::lossless(0)};
-  RailLoad soleLoad_{LinkModel::lossless(0)};
+  std::map<std::pair<int, size_t>, RailLoad> loads_;  // by host and rail
   std::map<std::tuple<int, int, size_t>, SharedRoute*> routes_;
   std::vector<std::unique_ptr<Flow>> flows_;
 };

@@ -155,11 +155,11 @@ class TwoLanes {
   explicit TwoLanes(const LaneBalancer::Rules& rules) : set(rules) { set.onLane(1, /*open=*/true, now); }
 
   void round(uint32_t slow) {
-    for (const uint32_t lane : {0, 1}) set.onPosted(lane, 1, kBytes, now);
+    for (const uint32_t lane : {0, 1}) set.onPosted(lane, 1, kBytes, 1, now);
     now += 100us;
-    set.onDelivered(slow == 0 ? 1 : 0, 1, kBytes, now);
+    set.onDelivered(slow == 0 ? 1 : 0, 1, kBytes, 1, now);
     if (slow != kNeither) now += 2ms;
-    set.onDelivered(slow == 0 ? 0 : 1, 1, kBytes, now);
+    set.onDelivered(slow == 0 ? 0 : 1, 1, kBytes, 1, now);
     if (set.isDueForReview()) set.review(/*spraying=*/false, /*congested=*/true, now);
   }
 
@@ -199,11 +199,11 @@ TEST(LaneBalancer, DrainsALaneThatStaysSlowBeforeItAsksForAnother) {
   TwoLanes lanes(kRepathing);
   lanes.round(1);
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0, 1)) << "once is not enough";
-  lanes.set.onPosted(1, 1, 0, lanes.now);
+  lanes.set.onPosted(1, 1, 0, 1, lanes.now);
   EXPECT_EQ(lanes.firstAskedFor(1), std::nullopt);
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0));
 
-  lanes.set.onDelivered(1, 1, 0, lanes.now);
+  lanes.set.onDelivered(1, 1, 0, 1, lanes.now);
   ASSERT_EQ(lanes.set.takeLaneToOpen(), 1U);
   EXPECT_EQ(lanes.set.takeLaneToOpen(), std::nullopt);
   lanes.set.onLane(1, /*open=*/true, lanes.now);
@@ -308,86 +308,84 @@ EndpointInfo endpoint(const char* subnet, Preference preference = Preference::kS
   return {.link = link, .subnet = *Subnet::parse(subnet), .preference = preference};
 }
 
-// The routes as "local-remote", after a search in which the pairs that `reach` pass their probes.
-std::string routesFound(
-    const std::vector<EndpointInfo>& local, const std::vector<EndpointInfo>& remote, const Pairing::Test& reach,
-    const Pairing::Test& failedBefore = [](Pair) { return false; }) {
-  Pairing pairing(local, remote, /*rdma=*/true, failedBefore);
-  for (auto round = pairing.nextRound(); !round.empty(); round = pairing.nextRound()) {
-    for (const Pair pair : round) {
-      if (reach(pair)) pairing.prove(pair);
-    }
-  }
-  std::string routes;
-  for (const Pair pair : pairing.routes()) appendItem(routes, text("{}-{}", pair.local, pair.remote), " ");
-  return routes;
-}
-
 bool always(Pair /*pair*/) { return true; }
+bool never(Pair /*pair*/) { return false; }
 
-TEST(Pairing, GoesBySubnetAndLinkLayerNotByPosition) {
-  const std::vector local{endpoint("10.0.0.1/24"), endpoint("10.0.1.1/24", Preference::kPrimary),
-                          endpoint("fe80::1/64", Preference::kSecondary, Link::kInfiniBand)};
-  const std::vector remote{endpoint("10.0.1.2/24"), endpoint("10.0.0.2/24", Preference::kPrimary),
-                           endpoint("fd00::2/64")};
-  EXPECT_EQ(routesFound(local, remote, always), "1-0 0-1");
-}
-
-TEST(Pairing, FindsCrossedCablesByProbing) {
-  const std::vector host{endpoint("10.0.0.1/8", Preference::kPrimary), endpoint("10.0.0.2/8")};
-  EXPECT_EQ(routesFound(host, host, [](Pair pair) { return pair.local != pair.remote; }), "0-1 1-0");
-}
-
-TEST(Pairing, UsesOneLastChoiceAndOnlyWhenItMust) {
-  const std::vector host{endpoint("10.0.0.1/24", Preference::kPrimary), endpoint("10.0.1.1/24", Preference::kLast),
-                         endpoint("10.0.2.1/24", Preference::kLast)};
-  EXPECT_EQ(routesFound(host, host, always), "0-0");
-  EXPECT_EQ(routesFound(host, host, [](Pair pair) { return pair.local != 0; }), "1-1");
-  EXPECT_EQ(routesFound({host[0]}, {host[0]}, always, always), "0-0");
-}
-
-TEST(Pairing, GivesTheLikeliestPairASecondChanceAlone) {
-  const std::vector host{endpoint("10.0.0.1/24", Preference::kPrimary), endpoint("10.0.1.1/24")};
-  int probes = 0;
-  EXPECT_EQ(routesFound(host, host, [&](Pair pair) { return ++probes > 2 && pair.local == pair.remote; }), "0-0");
-}
-
-// "routes | standby", where every probe passes.
-std::string routesAndStandby(
-    const std::vector<Preference>& roles, size_t mostRoutes = kMaxMainRoutes,
-    const Pairing::Test& failedBefore = [](Pair) { return false; }) {
-  std::vector<EndpointInfo> host;
-  host.reserve(roles.size());
-  for (const Preference preference : roles)
-    host.push_back(endpoint(text("10.0.{}.1/24", host.size()).c_str(), preference));
-  Pairing pairing(host, host, /*rdma=*/true, failedBefore, mostRoutes);
-  for (auto round = pairing.nextRound(); !round.empty(); round = pairing.nextRound()) {
-    for (const Pair pair : round) pairing.prove(pair);
-  }
+// "regular | standby | spare | crossing", each as "local-remote".
+std::string pairs(const std::vector<EndpointInfo>& local, const std::vector<EndpointInfo>& remote,
+                  const Pairing::Test& isPossible = always, const Pairing::Test& hasFailed = never) {
+  const Pairing pairing = Pairing::of(local, remote, /*rdma=*/true, isPossible, hasFailed);
   std::string all;
-  for (const Pair pair : pairing.routes()) all += text("{}-{} ", pair.local, pair.remote);
-  all += "|";
-  for (const Pair pair : pairing.standby()) all += text(" {}-{}", pair.local, pair.remote);
+  for (const auto* kind : {&pairing.regular, &pairing.standby, &pairing.spare, &pairing.crossing}) {
+    if (kind != &pairing.regular) appendItem(all, "|", " ");
+    for (const Pair pair : *kind) appendItem(all, text("{}-{}", pair.local, pair.remote), " ");
+  }
   return all;
 }
 
-TEST(Pairing, KeepsOnStandbyNeitherALastChoiceNorWhatHasFailed) {
-  using enum Preference;
-  EXPECT_EQ(routesAndStandby({kPrimary, kStandby, kSecondary, kLast, kStandby}), "0-0 2-2 | 1-1 4-4");
-  EXPECT_EQ(routesAndStandby({kPrimary, kStandby}, kMaxMainRoutes, [](Pair pair) { return pair.local == 1; }), "0-0 |");
+// Each rail has a subnet of its own.
+std::vector<EndpointInfo> hostWith(const std::vector<Preference>& preferences) {
+  std::vector<EndpointInfo> host;
+  host.reserve(preferences.size());
+  for (const Preference preference : preferences)
+    host.push_back(endpoint(text("10.0.{}.1/24", host.size()).c_str(), preference));
+  return host;
 }
 
-TEST(Pairing, PutsRoutesBeyondTheMostOnStandby) {
-  using enum Preference;
-  EXPECT_EQ(routesAndStandby({kSecondary, kPrimary, kSecondary}, 1), "1-1 | 0-0 2-2");
-  EXPECT_EQ(routesAndStandby({kSecondary, kPrimary, kSecondary}, 2), "1-1 0-0 | 2-2");
-  const std::string many = routesAndStandby(std::vector(kMaxMainRoutes + 2, kPrimary), 2);
-  EXPECT_EQ(std::count(many.begin(), many.end(), '-'), kMaxMainRoutes) << many;
+using enum Preference;
+
+TEST(Pairing, GoesBySubnetAndLinkLayerNotByPosition) {
+  const std::vector local{endpoint("10.0.0.1/24"), endpoint("10.0.1.1/24", kPrimary),
+                          endpoint("fe80::1/64", kSecondary, Link::kInfiniBand)};
+  const std::vector remote{endpoint("10.0.1.2/24"), endpoint("10.0.0.2/24", kPrimary), endpoint("fd00::2/64")};
+  EXPECT_EQ(pairs(local, remote), "1-0 0-1 | | | 1-1");
+}
+
+TEST(Pairing, LearnsOfCrossedCablesAndKeepsAFailedPairThatHasNoOtherPartner) {
+  const std::vector host{endpoint("10.0.0.1/8", kPrimary), endpoint("10.0.0.2/8")};
+  EXPECT_EQ(pairs(host, host), "0-0 1-1 | | | 0-1 1-0");
+  EXPECT_EQ(pairs(host, host, always, [](Pair pair) { return pair.local == pair.remote; }), "0-1 1-0 | | | 0-0");
+  const auto rails = hostWith({kPrimary, kSecondary});
+  EXPECT_EQ(pairs(rails, rails, always, [](Pair pair) { return pair == Pair{0, 0}; }), "0-0 1-1 | | | 0-1 1-0");
+}
+
+TEST(Pairing, SortsRailsByPreferenceAndTakesALastChoiceOnlyWhenItMust) {
+  const auto host = hostWith({kPrimary, kStandby, kSecondary, kLast});
+  const auto sameRail = [](Pair pair) { return pair.local == pair.remote; };
+  EXPECT_EQ(pairs(host, host, sameRail), "0-0 2-2 | 1-1 | 3-3 |");
+  EXPECT_EQ(pairs(host, host, [](Pair pair) { return pair == Pair{3, 3}; }), "3-3 | | |");
+  EXPECT_EQ(pairs(host, host, never), "| | |");
+}
+
+TEST(Pairing, GivesAConnectionNoMoreRoutesThanItHasRoomFor) {
+  const auto host = hostWith(std::vector(kMaxMainRoutes + 2, kPrimary));
+  EXPECT_EQ(std::ranges::count(pairs(host, host), '-'), kMaxMainRoutes);
+}
+
+// The rails are routed, so only the front-end ports share a subnet.
+TEST(Pairing, TakesThePrimarysNeighbourForASpareAndTheFrontEndLast) {
+  std::vector<std::vector<EndpointInfo>> hosts(2);
+  for (int host = 0; host < 2; ++host) {
+    hosts[host].push_back(endpoint(text("192.168.0.{}/24", host + 1).c_str(), kStandby));
+    hosts[host].front().lesser = true;
+    for (int rail = 1; rail < 5; ++rail)
+      hosts[host].push_back(endpoint(text("10.{}.{}.1/31", rail, host).c_str(), rail == 3 ? kPrimary : kStandby));
+  }
+  EXPECT_THAT(pairs(hosts[0], hosts[1]), testing::StartsWith("3-3 | 4-4 1-1 2-2 0-0 |"));
+}
+
+TEST(Pairing, PutsAPortThatHasNeverBeenUpLastWhateverItsAddress) {
+  auto local = hostWith({kPrimary, kStandby, kStandby});
+  const auto remote = local;
+  local[1] = endpoint("fe80::1/64", kStandby);
+  EXPECT_THAT(pairs(local, remote), testing::StartsWith("0-0 | 2-2 |"));
+  local[1].neverUp = true;
+  EXPECT_THAT(pairs(local, remote), testing::StartsWith("0-0 | 2-2 1-1 |"));
 }
 
 TEST(Pairing, LetsFusedPortsShareOneRemotePort) {
-  const std::vector fused{endpoint("10.0.0.1/24", Preference::kPrimary), endpoint("10.0.0.2/24", Preference::kPrimary)};
-  EXPECT_EQ(routesFound(fused, {endpoint("10.0.0.3/24", Preference::kPrimary)}, always), "0-0 1-0");
+  const std::vector fused{endpoint("10.0.0.1/24", kPrimary), endpoint("10.0.0.2/24", kPrimary)};
+  EXPECT_EQ(pairs(fused, {endpoint("10.0.0.3/24", kPrimary)}), "0-0 1-0 | | |");
 }
 
 }  // namespace

@@ -1,7 +1,4 @@
 // When messages are eager, when their sends are complete, and which frames they save.
-#include <numeric>
-
-#include "net/transport/tcp/eager_window.h"
 #include "tcp_peer.h"
 
 namespace braid::test {
@@ -25,7 +22,7 @@ class TcpEager : public TcpPeer {
   std::vector<uint32_t> kindsOfFramesSent() const {
     const std::vector<std::byte> bytes = drainControl();
     std::vector<uint32_t> kinds;
-    size_t at = 0;
+    size_t at = sizeof(tcp::StreamStart);
     for (EagerFrame frame{}; tcp::peek(std::span(bytes).subspan(at), frame); at += sizeof frame + frame.length) {
       kinds.push_back(frame.kind);
     }
@@ -47,6 +44,16 @@ TEST_F(TcpEager, ASenderLetsCtsWaitAfterAStreakAndRequestsItOnce) {
                           EagerFrame::kMessageOfMany, EagerFrame::kSlicesFollow, EagerFrame::kMessage));
 }
 
+// The frames that a new socket repeats still tell the receiver to hold its CTS messages.
+TEST_F(TcpEager, ItAlsoRequestsItOnANewSocket) {
+  const auto sender = start<SendComm>();
+  for (int i = 0; i < 4; ++i) ASSERT_NE(send(*sender, 8), nullptr);
+  addLane(kControlLane, openStream(control_));
+  ASSERT_EQ(send(*sender, buffer_.size()), nullptr);
+  EXPECT_THAT(kindsOfFramesSent(), ElementsAre(EagerFrame::kMessage, EagerFrame::kMessage, EagerFrame::kMessage,
+                                               EagerFrame::kMessageOfMany, EagerFrame::kSlicesFollow));
+}
+
 TEST_F(TcpEager, AReceiverHoldsItsCtsWhileEagerMessagesAreExpected) {
   const auto receiver = start<RecvComm>();
   const ReceiveBuffer large{buffer_.data(), buffer_.size(), 7, &memory_};
@@ -54,7 +61,7 @@ TEST_F(TcpEager, AReceiverHoldsItsCtsWhileEagerMessagesAreExpected) {
   EXPECT_FALSE(receiver->test(*request, nullptr));
   EXPECT_EQ(ctsFramesSent(), 1U);
 
-  write(control_, EagerFrame{7, 0, 8, 0, EagerFrame::kMessageOfMany}, 8);
+  write(control_, EagerFrame{7, 0, 8, EagerFrame::kMessageOfMany}, 8);
   ASSERT_EQ(failureOf([&] { return receiver->test(*request, nullptr); }), "(no error)");
   request = receiver->receive({&large, 1});
   EXPECT_FALSE(receiver->test(*request, nullptr));
@@ -66,23 +73,48 @@ TEST_F(TcpEager, AReceiverHoldsItsCtsWhileEagerMessagesAreExpected) {
   EXPECT_EQ(reports, 2U);  // the CTS, and the count of those placed
 }
 
-TEST_F(TcpEager, LargeMessagesAreEagerAlsoWithWorkers) {
-  tcp::WorkerPool withWorker(1);
-  const auto sender = start<SendComm>(&withWorker);
-  EXPECT_EQ(send(*sender, kMaxLargeEagerBytes + 1), nullptr);
-  EXPECT_NE(send(*sender, kMaxLargeEagerBytes), nullptr);
+TEST_F(TcpEager, OnlyTheSmallerOfTheLargeMessagesAreEagerBesideWorkers) {
+  tcp::WorkerPool withWorker(1, clock_, process_.log);
+  buffer_.resize(128 << 10);
+  const auto sender = start<SendComm>(&withWorker, kMaxEagerBytes);
+  EXPECT_EQ(send(*sender, 64 << 10), nullptr);
+  EXPECT_NE(send(*sender, 32 << 10), nullptr);
+}
+
+TEST_F(TcpEager, ALargeSendEndsWithNoWordFromThePeersProcess) {
+  buffer_.resize(512 << 10);
+  const auto sender = start<SendComm>(nullptr, kMaxEagerBytes);
+  Request* const request = send(*sender, buffer_.size());
+  ASSERT_NE(request, nullptr);
+  size_t received = 0;
+  bool done = false;
+  failureOf([&] {
+    received += drainControl().size();
+    return done = sender->test(*request, nullptr);
+  });
+  EXPECT_TRUE(done);
+  EXPECT_EQ(received + drainControl().size(), sizeof(tcp::StreamStart) + sizeof(EagerFrame) + buffer_.size());
+}
+
+TEST_F(TcpEager, LargeMessagesWaitForTheirCtsWhereTheReceiverGivesCreditOrTagsAreMixed) {
+  {
+    const auto sender = start<SendComm>(nullptr, kMaxEagerBytes);
+    ASSERT_NE(sender->send({}, 8, nullptr), nullptr);
+    EXPECT_EQ(send(*sender, buffer_.size()), nullptr);
+  }
+  load_.link.loss->onLoss(clock_.now());
+  EXPECT_EQ(send(*start<SendComm>(nullptr, kMaxEagerBytes), buffer_.size()), nullptr);
 }
 
 // Such a send would be lost if its process exited, and the peer's next CTS reset the stream.
 TEST_F(TcpEager, ASendBeyondThePeersWindowIsNotCompleteUntilThePeerReads) {
-  const auto sender = start<SendComm>();
+  const auto sender = start<SendComm>(nullptr, kMaxEagerBytes);
   tcp::setOption(control_.descriptor(), SOL_SOCKET, SO_RCVBUF, 32 << 10);
   Request* request = nullptr;
   do {
     request = send(*sender, kMaxEagerBytes);
     ASSERT_NE(request, nullptr) << "the whole eager window counted as delivered";
   } while (sender->test(*request, nullptr));
-  EXPECT_EQ(send(*sender, kMaxLargeEagerBytes), nullptr);
 
   bool done = false;
   failureOf([&] {
@@ -90,29 +122,6 @@ TEST_F(TcpEager, ASendBeyondThePeersWindowIsNotCompleteUntilThePeerReads) {
     return done = sender->test(*request, nullptr);
   });
   EXPECT_TRUE(done);
-}
-
-TEST(EagerWindow, RepeatsWhatIsUnconfirmedAcrossTheEndOfItsRing) {
-  tcp::EagerWindow window;
-  std::vector<uint8_t> source(30'011 + 40);
-  std::iota(source.begin(), source.end(), 0);
-  std::vector<std::vector<std::byte>> streams;
-  for (uint32_t number = 0; number < 40; ++number) {
-    const EagerMessage message{7, number, std::as_bytes(std::span(source).subspan(number, 30'011))};
-    ASSERT_TRUE(window.hasRoomFor(message));
-    const EagerFrame frame = window.frameFor(message);
-    window.keep(message);
-    auto& stream = streams.emplace_back(tcp::bytesOf(frame).begin(), tcp::bytesOf(frame).end());
-    stream.insert(stream.end(), message.payload.begin(), message.payload.end());
-    if (number == 0) continue;
-
-    window.onPlaced(number - 1);
-    std::vector<std::byte> repeated;
-    window.forEachPart([&](auto part) { repeated.insert(repeated.end(), part.begin(), part.end()); });
-    std::vector<std::byte> expected = streams[number - 1];
-    expected.insert(expected.end(), streams[number].begin(), streams[number].end());
-    ASSERT_TRUE(repeated == expected) << number;
-  }
 }
 
 }  // namespace

@@ -119,7 +119,7 @@ TEST_F(TcpKernel, ALastingLackOfMemoryBreaksTheStreamAndSaysWhy) {
 TEST_F(TcpKernel, AFurtherLaneThatCannotReadForLackOfMemoryReportsIt) {
   EventQueue events;
   const PostedBuffers posted;
-  tcp::WorkerPool callersOnly(0);
+  tcp::WorkerPool callersOnly(0, clock_, process_.log);
   tcp::Socket theirs;
   tcp::RecvStream lane(openStream(theirs), {0, 1}, events, posted);
   lane.start(callersOnly);
@@ -145,10 +145,10 @@ TEST_F(TcpKernel, ALaneWaitsForMemoryOnlyOnce) {
 TEST_F(TcpKernel, EagerMessagesAreNotSafeIfTheirStreamBreaksAsTheyLeave) {
   const auto sender = start<SendComm>();
   ofSend = {INT_MAX, EAGAIN};
-  for (int i = 0; i < 4; ++i) ASSERT_TRUE(transport_->sendEager({7, 0, std::span(buffer_).first(kMaxEagerBytes)}));
-  ASSERT_FALSE(transport_->eagerHasReached(EagerStage::kSafe));
+  for (int i = 0; i < 4; ++i) ASSERT_TRUE(transport_->sendEager({7, 0, std::span(buffer_).first(kMaxEagerBytes - 1)}));
+  ASSERT_EQ(transport_->advanceEager(/*peerHasLeft=*/false).unfinished, 4);
   ofSend = {1, ECONNRESET};
-  EXPECT_FALSE(transport_->eagerHasReached(EagerStage::kSafe));
+  EXPECT_EQ(transport_->advanceEager(/*peerHasLeft=*/true).unfinished, 4);
 }
 
 // What the sender repeats there may be more than the kernel holds unread.
@@ -161,6 +161,7 @@ TEST_F(TcpKernel, AnIdleReceiverKeepsReadingANewControlChannel) {
   const Time begun = clock_.now();
   for (int tick = 0; tick < 10; ++tick) receiver->tick(begun + tick * 10ms);
 
+  write(theirs, tcp::StreamStart{});
   write(theirs, tcp::EagerFrame{7, 0, 0});
   ASSERT_EQ(::poll(&unread, 1, 5000), 1);
   receiver->tick(begun + 100ms);
@@ -192,6 +193,8 @@ class TcpDialer : public ::testing::Test, Clock {
 
   StreamPath pathFrom(const char* address) const { return {{"lo", Address::parse(address)}, listener_.localAddress()}; }
 
+  Task<Dialer::Winner> dial(std::vector<StreamPath> paths) { return dialer_.reach(std::move(paths), 60s, greeting_); }
+
   template <typename Reached>
   bool runUntil(Reached reached) {
     for (int round = 0; round < 5000; ++round, std::this_thread::sleep_for(1ms)) {
@@ -208,12 +211,13 @@ class TcpDialer : public ::testing::Test, Clock {
   Log log_{[this](Severity severity, const std::string& line) {
     if (severity == Severity::kWarning) warnings_.push_back(line);
   }};
-  const Settings settings_{.transport = TransportChoice::kTcp};
-  const NcclSettings nccl_{.socketInterfaces = "lo"};
-  const Host host_{settings_, nccl_, log_};
+  const NcclSettings nccl_{};
   const tcp::SocketOptions options_{};
   EventLoop loop_{*this, EventLoop::Stepped{}};
-  Dialer dialer_{host_, options_, nccl_, loop_, log_};
+  Dialer dialer_{options_, nccl_, loop_, log_};
+  const Dialer::Exchange greeting_ = [this](Channel& channel, const StreamPath& /*path*/) {
+    return dialer_.greet(channel.socket(), {});
+  };
 };
 
 TEST_F(TcpDialer, AcceptPassesOverTheErrorOfAClientButNotItsOwn) {
@@ -226,12 +230,12 @@ TEST_F(TcpDialer, AcceptPassesOverTheErrorOfAClientButNotItsOwn) {
 }
 
 TEST_F(TcpDialer, ThatWasStarvedUntilThePeerGaveUpDialsAgain) {
-  auto opening = dialer_.open(pathFrom("127.0.0.1"), {}, {never_});
+  auto opening = dial({pathFrom("127.0.0.1")});
   ASSERT_TRUE(turnsReadable(listener_));
   const tcp::Socket first = listener_.accept().value();
   hangUp(first.descriptor());
   for (int round = 0; round < 5000 && first.unacknowledged() != 0; ++round) std::this_thread::sleep_for(1ms);
-  now_ += kHelloTimeout + 1s;
+  now_ += 10min;
 
   std::optional<tcp::Socket> second;
   ASSERT_TRUE(runUntil([&] { return opening.done() || (second = listener_.accept()); }));
@@ -239,7 +243,7 @@ TEST_F(TcpDialer, ThatWasStarvedUntilThePeerGaveUpDialsAgain) {
   const HelloReply reply{.admitted = 1};
   second->send(std::as_bytes(std::span(&reply, 1)));
   ASSERT_TRUE(runUntil([&] { return opening.done(); }));
-  EXPECT_EQ(opening.result().localAddress().port, second->peerAddress().port);
+  EXPECT_EQ(opening.result().socket.localAddress().port, second->peerAddress().port);
 }
 
 // The pauses pass only as the test moves the clock, so a dialer that slept through them would get nowhere.
@@ -264,38 +268,63 @@ class NoRouteToHost : public TcpDialer {
     return error == "(no error)" ? "admitted" : error;
   }
 
-  std::string dialFirstStream() {
-    const Time deadline = now_ + 60s;
-    const std::function attempt = [&](size_t /*index*/) {
-      return dialer_.open(path_, {}, {.connectBy = deadline, .retries = nccl_.socketRetries});
-    };
-    return outcomeOf(dialer_.race({path_.peer}, 1s, attempt));
-  }
-  std::string dialLane() {
-    return outcomeOf(dialer_.open(path_, {}, {.connectBy = never_, .retries = 3, .retriesOnlyUnresolved = true}));
-  }
+  std::string dialFirstStream() { return outcomeOf(dial({path_})); }
 
   const StreamPath path_{{"lo"}, listener_.localAddress()};
 };
 
-TEST_F(NoRouteToHost, IsRetriedOnTheFirstStreamAndOnLanes) {
+TEST_F(NoRouteToHost, IsRetried) {
   ofConnect = {10, EHOSTUNREACH};
   EXPECT_EQ(dialFirstStream(), "admitted");
-  ofConnect = {3, EHOSTUNREACH};
-  EXPECT_EQ(dialLane(), "admitted");
 }
 
 TEST_F(NoRouteToHost, EndsInAnErrorWithinTheTimeout) {
   ofConnect = {1000, EHOSTUNREACH};
   const Time start = now_;
-  EXPECT_THAT(dialFirstStream(), AllOf(HasSubstr("127.0.0.1"), HasSubstr("No route to host"), HasSubstr("routes")));
+  EXPECT_THAT(dialFirstStream(), AllOf(HasSubstr("127.0.0.1"), HasSubstr("No route to host")));
   EXPECT_LE(1000 - ofConnect.count, 1 + nccl_.socketRetries);
   EXPECT_GT(now_ - start, 50s);
   EXPECT_LT(now_ - start, 61s);
+}
 
-  ofConnect = {1000, EHOSTUNREACH};
-  EXPECT_THAT(dialLane(), HasSubstr("No route to host"));
-  EXPECT_EQ(1000 - ofConnect.count, 4);
+// Path 0 is dead, and the peer is busy on the others.
+TEST_F(TcpDialer, HedgesSoonAfterSilenceButSlowlyForABusyPeerAndRemembersWhatWasSilent) {
+  std::vector<StreamPath> paths;
+  for (uint16_t port = 0; port < 4; ++port) paths.push_back({{}, {*Address::parse(text("127.0.1.{}", port)), port}});
+  std::vector<int> tried;
+  bool answers = false;
+  const auto wait = [](EventLoop& loop, const bool& until) -> Task<tcp::Socket> {
+    co_await loop.until(until, Time::max());
+    co_return tcp::Socket();
+  };
+  const bool never = false;
+  const Dialer::Attempt attempt = [&](const StreamPath& path, bool& reached) {
+    tried.push_back(path.peer.port);
+    reached = path.peer.port != 0;
+    return wait(loop_, reached ? answers : never);
+  };
+  const auto pass = [&](Duration time) {
+    now_ += time;
+    loop_.step();
+  };
+
+  auto first = dialer_.race(paths, attempt);
+  pass(kHedgeDelay - 1ms);
+  EXPECT_THAT(tried, ElementsAre(0));
+  pass(1ms);
+  EXPECT_THAT(tried, ElementsAre(0, 1, 2, 3));
+  answers = true;
+  pass({});
+  EXPECT_EQ(first.result().path.peer.port, 1);
+
+  tried.clear();
+  answers = false;
+  const auto second = dialer_.race(paths, attempt);
+  pass(kBusyHedgeDelay - 1ms);
+  EXPECT_THAT(tried, ElementsAre(1));
+  pass(1ms);
+  pass(2 * kBusyHedgeDelay);
+  EXPECT_THAT(tried, ElementsAre(1, 2));
 }
 
 TEST_F(TcpDialer, WarnsOnceIfItMayNotBindToAnInterfaceThatTheKernelWouldNotChoose) {

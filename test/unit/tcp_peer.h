@@ -22,24 +22,35 @@ class TcpPeer : public ::testing::Test {
     return listener.accept().value();
   }
 
+  // Unless `eagerLimit` is kMaxEagerBytes, `buffer_` goes as a slice.
   template <typename CommType>
-  std::unique_ptr<CommType> start(tcp::WorkerPool* pool = nullptr) {
+  std::unique_ptr<CommType> start(tcp::WorkerPool* pool = nullptr, uint32_t eagerLimit = kMaxEagerBytes - 1) {
     connection_ = process_.connect({{route_}});
-    connection_->makeTransport = [&](uint32_t route, const PostedBuffers* posted) {
+    connection_->makeTransport = [=, this](uint32_t route, const PostedBuffers* posted) {
       EventQueue& events = connection_->events;
+      tcp::WorkerPool& workers = pool != nullptr ? *pool : pool_;
       auto transport = std::make_unique<tcp::TcpTransport>(
-          route, std::make_shared<tcp::ControlChannel>(kMaxEagerBytes, posted, events), posted, events,
-          pool != nullptr ? *pool : pool_, options_);
+          route, std::make_shared<tcp::ControlChannel>(eagerLimit, posted, events, workers), posted, events, workers,
+          options_);
       transport_ = transport.get();
       return transport;
     };
     addLane(0, openStream(lane_));
     addLane(kControlLane, openStream(control_));
-    return process_.start<CommType>(connection_);
+    if (std::is_same_v<CommType, RecvComm>) write(control_, tcp::StreamStart{});
+    auto comm = process_.start<CommType>(connection_);
+    if (std::is_same_v<CommType, SendComm>) {
+      pollfd waiting{lane_.fd(), POLLIN, 0};
+      ::poll(&waiting, 1, 5000);
+      tcp::SliceFrame opened{};
+      lane_.receive(std::as_writable_bytes(std::span(&opened, 1)));
+      EXPECT_EQ(ControlMessage::decode(opened.buffer).kind, ControlMessage::kOpened);
+    }
+    return comm;
   }
 
   void addLane(uint32_t lane, tcp::Socket socket) {
-    connection_->events.push(LaneOpened{{0, lane}, std::make_unique<tcp::TcpLane>(std::move(socket))});
+    connection_->addLane(0, lane, std::make_unique<tcp::TcpLane>(std::move(socket)));
   }
 
   template <typename Frame>
@@ -78,16 +89,16 @@ class TcpPeer : public ::testing::Test {
     });
   }
 
-  tcp::WorkerPool pool_{0};
   tcp::SocketOptions options_;
   SteadyClock clock_;
   RailLoad load_{LinkModel::lossy(0)};
   LoneProcess process_{clock_, /*failover=*/false};
+  tcp::WorkerPool pool_{0, clock_, process_.log};
   SharedRoute* const route_ = process_.addRoute(load_, 1e9);
   std::shared_ptr<HandMadeConnection> connection_;
   Transport* transport_ = nullptr;
   Memory memory_;
-  std::vector<std::byte> buffer_ = std::vector<std::byte>(kMaxLargeEagerBytes + 1);
+  std::vector<std::byte> buffer_ = std::vector<std::byte>(kMaxEagerBytes + 1);
   tcp::Socket lane_;
   tcp::Socket control_;
 };

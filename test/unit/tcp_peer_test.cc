@@ -65,13 +65,12 @@ TEST_F(TcpPeer, AStreamThatEndsInsideASliceIsAnError) {
 TEST_F(TcpPeer, BadEagerMessagesAreRefused) {
   const auto eager = [&](tcp::EagerFrame frame, uint32_t count = 1) {
     return receiveFrom([&] {
-      for (; frame.number < count; ++frame.number) write(control_, frame, std::min(frame.length, 65U));
+      for (uint32_t i = 0; i < count; ++i) write(control_, frame, std::min(frame.length, 65U));
     });
   };
-  EXPECT_THAT(eager({7, 0, kMaxLargeEagerBytes + 1}), HasSubstr("eager message of 32769 bytes"));
+  EXPECT_THAT(eager({7, 0, kMaxLargeEagerBytes + 1}), HasSubstr("eager message of 1048577 bytes"));
   EXPECT_THAT(eager({7, 0, 65}), HasSubstr("met a buffer of 64"));
   EXPECT_THAT(eager({7, 2, 1}), HasSubstr("not posted"));
-  EXPECT_THAT(eager({7, 0, 1, 1}, 2), HasSubstr("eager message 1 in place of 0"));
   EXPECT_THAT(eager({8, 0, 1}, kEagerWindowMessages + 1), HasSubstr("more eager messages than it may"));
 }
 

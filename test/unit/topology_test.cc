@@ -1,3 +1,7 @@
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <filesystem>
 #include <fstream>
 
@@ -5,6 +9,7 @@
 #include "common/topology/gid.h"
 #include "common/topology/interfaces.h"
 #include "common/topology/name_filter.h"
+#include "common/topology/numa.h"
 #include "common/topology/pci.h"
 #include "expect_error.h"
 
@@ -103,6 +108,31 @@ TEST(Cores, AreSharedByRanksAndBoundByAffinityAndQuota) {
   std::filesystem::remove_all(sysfs);
   EXPECT_EQ(cores.quota, 2.5);
   EXPECT_EQ(cores.launchedTogether, 8);
+}
+
+TEST(Gid, OfAVisibleInterfaceBeatsThatOfAnotherNamespace) {
+  std::array table{gid(3, "10.0.0.1", 2), gid(5, "10.0.0.7", 2)};
+  EXPECT_EQ(chooseGid(Link::kRoce, table, {})->index, 3);
+  table[1].visible = true;
+  EXPECT_EQ(chooseGid(Link::kRoce, table, {})->index, 5);
+}
+
+TEST(PreferredNode, HoldsForItsLifeAndYieldsToAPolicyThatIsSet) {
+  const auto policy = [] {
+    int mode = -1;
+    ::syscall(SYS_get_mempolicy, &mode, nullptr, 0UL, nullptr, 0UL);
+    return mode;
+  };
+  if (policy() != MPOL_DEFAULT) GTEST_SKIP() << "needs a kernel with NUMA, and no policy";
+  {
+    const PreferredNode outer(0);
+    EXPECT_EQ(policy(), MPOL_PREFERRED);
+    std::optional<PreferredNode>(0).reset();
+    EXPECT_EQ(policy(), MPOL_PREFERRED);
+  }
+  EXPECT_EQ(policy(), MPOL_DEFAULT);
+  const PreferredNode unknown(-1);
+  EXPECT_EQ(policy(), MPOL_DEFAULT);
 }
 
 }  // namespace

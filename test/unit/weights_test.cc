@@ -13,7 +13,7 @@ constexpr size_t kMiB = 1 << 20;
 double shareOfRails(const ModelSpec& spec) {
   ModelNetwork network(spec);
   network.allToAll(8 * kMiB, 1);
-  return network.allToAll(8 * kMiB, 2);
+  return network.allToAll(8 * kMiB, 8);
 }
 
 TEST(Weights, FillUnevenRailsThoughAcknowledgementsQueueBehindData) {

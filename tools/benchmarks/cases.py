@@ -1,15 +1,17 @@
 """Runs `braid bench` on the rigs with no GPU, through NCCL's own transports and through Braid."""
 
 import argparse
+import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from benchmarks import cost, distance, failover, incast, lean, recovery, small, soak
 from benchmarks.runner import Outcome, Runner, size_flags
 from support.rigs.rates import Mix
-from support.rigs.session import Case, Session, absolute, add_options, choose, positive
+from support.rigs.session import Case, Session, absolute, add_options, choose, median_and_worst_share, positive
 from support.rigs.table import Cell, Side, shares
 
 SOFT_ROCE_MIXES = ["32mbit,16mbit,8mbit,8mbit", "16mbit,16mbit,16mbit,16mbit", "48mbit,8mbit,8mbit", "40mbit,2mbit"]
@@ -20,11 +22,17 @@ HOST_MIXES = [
     "600mbit,100mbit,100mbit",
     "500mbit,25mbit",
 ]
+RANDOM_MIXES = 20
 SATURATED_RAIL = Mix(("1gbit",))
 
 
 def workload(mix: Mix, ranks: int, seconds: float) -> str:
     return f"{size_flags(mix, ranks, seconds)} -w 1 -n 3"
+
+
+def _summarise_mixes(cells: Sequence[Cell]) -> Cell:
+    details = [cell.note for cell in sorted(cells, key=lambda cell: cell.value or 0)]
+    return replace(median_and_worst_share(cells), note="of the rails' sum", details=details)
 
 
 class Suite:
@@ -43,6 +51,17 @@ class Suite:
         ):
             for mix in self._options.rails or map(Mix.parse, mixes):
                 cases.append(Case(f"rails/{name}/{mix.name}", partial(self._share_of_rails, run, mix)))
+        seeds = itertools.count(1)
+        cases.append(
+            Case(
+                "mixes/tcp",
+                lambda side: self._random_mix(next(seeds), side),
+                ("braid",),
+                repeats=RANDOM_MIXES,
+                summarise=_summarise_mixes,
+                by_default=False,
+            )
+        )
         for window in (8, 2):
             cases.append(Case(f"batching/{window}/throughput", partial(self._throughput, window)))
             cases.append(Case(f"batching/{window}/doorbells", partial(self._doorbells, window)))
@@ -79,6 +98,11 @@ class Suite:
             ranks = [[rail["bytes_sent"] for rail in rank["rails"]] for rank in outcome.report["ranks"]]
             cell.note = f"Braid's rails carried {shares(map(sum, zip(*ranks, strict=True)))}"
         return cell
+
+    def _random_mix(self, seed: int, side: Side) -> Cell:
+        mix = Mix.draw(seed, most_megabits=1500)
+        cell = self._share_of_rails(self._tcp, mix, side)
+        return Cell(cell.text, cell.value, note=f"{mix.name}: {cell.value:.1%}; {cell.note}")
 
     def _saturated(self, window: int, side: Side) -> Outcome:
         """One run gives all three figures of a window."""

@@ -37,6 +37,7 @@ Driver Driver::attach(const std::string& file) {
   library.bind(driver.eventDestroy, "cuEventDestroy_v2");
   library.bind(driver.eventRecord, "cuEventRecord");
   library.bind(driver.eventQuery, "cuEventQuery");
+  library.bind(driver.memoryInfo, "cuMemGetInfo_v2");
   library.bind(driver.hostAlloc, "cuMemHostAlloc");
   library.bind(driver.hostFree, "cuMemFreeHost");
   library.bind(driver.copyToDevice, "cuMemcpyHtoDAsync_v2");

@@ -86,6 +86,7 @@ struct Driver {
   cu::Result (*eventDestroy)(cu::Event);
   cu::Result (*eventRecord)(cu::Event, cu::Stream);
   cu::Result (*eventQuery)(cu::Event);
+  cu::Result (*memoryInfo)(size_t*, size_t*);
   cu::Result (*hostAlloc)(void**, size_t, unsigned);
   cu::Result (*hostFree)(void*);
   cu::Result (*copyToDevice)(cu::Address, const void*, size_t, cu::Stream);

@@ -28,9 +28,10 @@ std::optional<Gid> chooseGid(Link link, std::span<const Gid> table, const NcclSe
   if (nccl.gidIndex >= 0) return atIndex(table, nccl.gidIndex);
 
   // The first of the best. A routable address of the other family beats a link-local one, so IPv6 needs no setting.
+  // In a pod, the table may also list the addresses of the host and of other pods.
   const auto merit = [&](const Gid& gid) {
     return std::tuple(nccl.addressRange && nccl.addressRange->contains(gid.address), !gid.address.isLinkLocal(),
-                      gid.address.family() == nccl.addressFamily, gid.roceVersion == nccl.roceVersion);
+                      gid.visible, gid.address.family() == nccl.addressFamily, gid.roceVersion == nccl.roceVersion);
   };
   const auto best =
       std::max_element(table.begin(), table.end(), [&](const Gid& a, const Gid& b) { return merit(a) < merit(b); });

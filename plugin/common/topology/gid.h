@@ -14,7 +14,8 @@ namespace braid {
 struct Gid {
   int index = 0;
   Address address;
-  int roceVersion = 0;  // 0 if unknown, or on InfiniBand
+  int roceVersion = 0;   // 0 if unknown, or on InfiniBand
+  bool visible = false;  // an interface in this network namespace has the address
 };
 
 // The LID by which other InfiniBand subnets reach this GID; 0 if it has none.

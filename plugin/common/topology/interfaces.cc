@@ -32,19 +32,48 @@ Test named(std::string_view list) {
   return [filter = NameFilter(list)](const InterfaceAddress& one) { return filter.admit(one.interface).has_value(); };
 }
 
-Test routable(const Test& test) {
-  return [test](const InterfaceAddress& one) { return !one.subnet.address.isLinkLocal() && test(one); };
+// Interfaces of one kind. A link-local address counts only if it may be `selfAssigned`.
+struct Tier {
+  bool admits(const InterfaceAddress& one) const {
+    return test(one) && (selfAssigned || !one.subnet.address.isLinkLocal());
+  }
+
+  Test test;
+  bool selfAssigned = true;
+};
+
+bool fitsFamily(const InterfaceAddress& one, const NcclSettings& nccl) {
+  return nccl.socketFamily == AF_UNSPEC || one.subnet.address.family() == nccl.socketFamily;
 }
 
-// The first test that any interface passes decides.
-std::vector<Test> preferences(const NcclSettings& nccl) {
+// The first in NCCL's order that has an interface with a link.
+Tier chooseTier(std::span<const InterfaceAddress> all, const NcclSettings& nccl) {
   if (!nccl.socketInterfaces.empty()) return {named(nccl.socketInterfaces)};
   const Test ordinary = named("^docker,lo,virbr");
   const Test besideRoot = [root = nccl.rootAddress](const InterfaceAddress& one) {
     return root && one.subnet.contains(*root);
   };
-  return {routable(named("ib")), besideRoot,  routable(ordinary), ordinary,
-          named("docker"),       named("lo"), named("virbr")};
+  for (const Tier& tier : std::initializer_list<Tier>{
+           {named("ib"), false}, {besideRoot}, {ordinary, false}, {ordinary}, {named("docker")}, {named("lo")}}) {
+    const auto works = [&](const auto& one) { return one.hasLink && fitsFamily(one, nccl) && tier.admits(one); };
+    if (std::ranges::any_of(all, works)) return tier;
+  }
+  return {named("virbr")};
+}
+
+std::vector<InterfaceAddress> oneAddressEach(std::span<const InterfaceAddress> all, const NcclSettings& nccl,
+                                             const Test& test) {
+  std::vector<InterfaceAddress> chosen;
+  for (const InterfaceAddress& one : all) {
+    if (!fitsFamily(one, nccl) || !test(one)) continue;
+    const auto same = std::ranges::find(chosen, one.interface, &InterfaceAddress::interface);
+    if (same == chosen.end()) {
+      chosen.push_back(one);
+    } else if (same->subnet.address.isLinkLocal() && !one.subnet.address.isLinkLocal()) {
+      *same = one;
+    }
+  }
+  return chosen;
 }
 
 }  // namespace
@@ -55,34 +84,32 @@ std::vector<InterfaceAddress> listInterfaceAddresses() {
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
   std::vector<InterfaceAddress> all;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr || (entry->ifa_flags & IFF_RUNNING) == 0) continue;
+    if (entry->ifa_addr == nullptr) continue;
     if (entry->ifa_addr->sa_family != AF_INET && entry->ifa_addr->sa_family != AF_INET6) continue;
-    all.push_back({entry->ifa_name, {Address::fromSocket(*entry->ifa_addr), prefixLength(*entry)}});
+    all.push_back({entry->ifa_name,
+                   {Address::fromSocket(*entry->ifa_addr), prefixLength(*entry)},
+                   (entry->ifa_flags & IFF_RUNNING) != 0});
   }
   return all;
 }
 
 std::vector<InterfaceAddress> selectInterfaces(std::span<const InterfaceAddress> all, const NcclSettings& nccl) {
-  std::vector<InterfaceAddress> chosen;
-  for (const Test& test : preferences(nccl)) {
-    for (const InterfaceAddress& one : all) {
-      if (nccl.socketFamily != AF_UNSPEC && one.subnet.address.family() != nccl.socketFamily) continue;
-      if (!test(one)) continue;
-      const auto same = std::find_if(chosen.begin(), chosen.end(),
-                                     [&](const InterfaceAddress& other) { return other.interface == one.interface; });
-      if (same == chosen.end()) {
-        chosen.push_back(one);
-      } else if (same->subnet.address.isLinkLocal() && !one.subnet.address.isLinkLocal()) {
-        *same = one;
-      }
-    }
-    if (!chosen.empty()) break;
-  }
-  return chosen;
+  const Tier tier = chooseTier(all, nccl);
+  return oneAddressEach(all, nccl, [&](const InterfaceAddress& one) { return one.hasLink && tier.admits(one); });
+}
+
+// Every interface has a link-local IPv6 address, so that is no sign that it leads to a peer.
+std::vector<InterfaceAddress> selectFurtherInterfaces(std::span<const InterfaceAddress> all, const NcclSettings& nccl) {
+  const Tier tier = chooseTier(all, nccl);
+  const std::vector<InterfaceAddress> selected = selectInterfaces(all, nccl);
+  return oneAddressEach(all, nccl, [&](const InterfaceAddress& one) {
+    return tier.test(one) && !one.subnet.address.isV6LinkLocal() &&
+           std::ranges::count(selected, one.interface, &InterfaceAddress::interface) == 0;
+  });
 }
 
 Rail describeInterface(const std::string& name, const std::string& sysfsRoot) {
-  const std::string device = name.substr(0, name.find(':'));  // eth0:1 is a label on eth0
+  const std::string device = deviceOf(name);
   const std::string entry = sysfsRoot + "/class/net/" + device;
   const int64_t speed = parseInteger(readLine(entry + "/speed").value_or("")).value_or(0);
   return {.link = Link::kIp,

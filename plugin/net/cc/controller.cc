@@ -6,11 +6,8 @@
 #include "net/cc/params.h"
 
 namespace braid {
-namespace {
 
 std::string megabits(double bytesPerSecond) { return text("{:.0f} Mbit/s", bytesPerSecond * 8e-6); }
-
-}  // namespace
 
 // The rails are taken to have worked at the same time, which errs in favour of using them all.
 bool Controller::review(std::span<const RailWork> rails) {
@@ -36,7 +33,7 @@ bool Controller::review(std::span<const RailWork> rails) {
     if (2 * sample[rail].busySeconds >= seconds) judgeCongestion(rails_[rail], sample[rail]);
   }
   judgeLag(sample, bytes / seconds);
-  judgeRivalry(sample, bytes, bytes / seconds);
+  judgeContention(sample, bytes, bytes / seconds);
   return true;
 }
 
@@ -68,12 +65,13 @@ void Controller::judgeLag(std::span<const RailWork> sample, double rate) {
   borrowing_.onSample(rate, worst->lags != 0 ? "a route with slices queued delivered far less than its share" : "");
 }
 
-// Each rail is as full as it can be, so only a trial shows whether they slow each other.
-void Controller::judgeRivalry(std::span<const RailWork> sample, double bytes, double rate) {
+// Each rail is as full as it can be, so only a trial shows whether they slow each other. One that overflows a queue is
+// held back by the network, and would be no faster alone.
+void Controller::judgeContention(std::span<const RailWork> sample, double bytes, double rate) {
   const auto rateOf = [](const RailWork& work) { return work.busySeconds > 0 ? work.bytes / work.busySeconds : 0; };
   const auto fastest = std::ranges::max_element(sample, {}, rateOf);
   const bool couldGain = Params::kClearGain * fastest->bytes < bytes && Params::kClearGain * rate < fastest->fullRate &&
-                         2 * fastest->queuedSeconds > fastest->busySeconds;
+                         2 * fastest->queuedSeconds > fastest->busySeconds && !fastest->losesPackets;
   if (!keepingToOneRail_.isOn() && couldGain) soleRail_ = fastest - sample.begin();
   keepingToOneRail_.onSample(rate,
                              couldGain ? text("all rails together sent {} with slices queued", megabits(rate)) : "");

@@ -8,6 +8,8 @@
 
 namespace braid {
 
+std::string megabits(double bytesPerSecond);
+
 // Decides when a process departs from what stock NCCL does: it takes samples of the rails' work, looks for evidence in
 // them, and runs an Experiment for each mitigation.
 //
@@ -38,7 +40,7 @@ class Controller {
 
   void judgeCongestion(ControlledRail& rail, const RailWork& sample);
   void judgeLag(std::span<const RailWork> sample, double rate);
-  void judgeRivalry(std::span<const RailWork> sample, double bytes, double rate);
+  void judgeContention(std::span<const RailWork> sample, double bytes, double rate);
 
   std::vector<ControlledRail> rails_;
   double longestSample_ = Params::kLongestSampleSeconds;  // so that a sudden fall shows soon

@@ -10,7 +10,7 @@ int longer(int samples) { return std::clamp(samples * Params::kTermGrowth, Param
 
 }  // namespace
 
-Experiment::Experiment(Evidence strength) : strength_(strength), pause_(strength == kWeak ? Params::kFirstTerm : 0) {
+Experiment::Experiment(Strength strength) : strength_(strength), pause_(strength == kWeak ? Params::kFirstTerm : 0) {
   distrust();
 }
 

@@ -14,12 +14,12 @@ namespace braid {
 class Experiment {
  public:
   // How much its evidence says by itself.
-  enum Evidence {
+  enum Strength {
     kWeak,  // It waits before its first trial too, soon checks a gain, and no fall in the rate speaks for it.
     kFair,
     kStrong,  // It acts on new evidence before the sample ends, and learns the rate without it after its first term.
   };
-  explicit Experiment(Evidence strength = kFair);
+  explicit Experiment(Strength strength = kFair);
 
   // `rate` is the sample's, in bytes a second. `evidence` is empty if it had none.
   void onSample(double rate, std::string evidence);
@@ -41,7 +41,7 @@ class Experiment {
   void stop();
   void distrust();
 
-  Evidence strength_;
+  Strength strength_;
   bool ready_ = strength_ == kStrong;
   bool on_ = false;
   int samples_ = 0;                // since it went on or off

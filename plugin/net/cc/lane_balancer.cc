@@ -56,23 +56,23 @@ double LaneBalancer::sprayHorizon() const {
   return std::max(Params::kLoopSeconds, std::isinf(leastRtt_) ? 0 : Params::kRttsInWindow * leastRtt_);
 }
 
-void LaneBalancer::advanceShare(Time now) {
-  if (busy_ != 0) share_ += toSeconds(now - shareAt_) / busy_;
+void LaneBalancer::advanceShare(uint32_t connections, Time now) {
+  if (busy_ != 0) share_ += toSeconds(now - shareAt_) / (busy_ + std::max(connections, 1U) - 1);
   shareAt_ = now;
 }
 
-void LaneBalancer::onPosted(uint32_t index, uint32_t slices, uint64_t bytes, Time now) {
+void LaneBalancer::onPosted(uint32_t index, uint32_t slices, uint64_t bytes, uint32_t connections, Time now) {
   LaneLoad& lane = lanes_[index];
   lane.backlog += bytes;
   if (std::exchange(lane.slices, lane.slices + slices) != 0) return;
-  advanceShare(now);
+  advanceShare(connections, now);
   ++busy_;
   lane.shareAtLastNews = share_;
 }
 
-void LaneBalancer::onDelivered(uint32_t index, uint32_t slices, uint64_t bytes, Time now) {
+void LaneBalancer::onDelivered(uint32_t index, uint32_t slices, uint64_t bytes, uint32_t connections, Time now) {
   LaneLoad& lane = lanes_[index];
-  advanceShare(now);
+  advanceShare(connections, now);
   lane.backlog -= bytes;
   lane.slices -= slices;
   if (lane.slices == 0) --busy_;
@@ -82,6 +82,7 @@ void LaneBalancer::onDelivered(uint32_t index, uint32_t slices, uint64_t bytes, 
   lane.recentBytes = lane.recentBytes * kept + static_cast<double>(bytes);
   lane.recentShare = lane.recentShare * kept + taken;
   unreviewedBytes_ += bytes;
+  unreviewedLanes_ |= bit(index);
 }
 
 bool LaneBalancer::isDueForReview() const { return unreviewedBytes_ >= Params::kReviewBytes; }
@@ -95,6 +96,8 @@ double LaneBalancer::speedOf(uint32_t index, bool spraying) const {
 
 bool LaneBalancer::review(bool spraying, bool congested, Time now) {
   unreviewedBytes_ = 0;
+  // One unlucky turn of a lane that is seldom used must not count at every review.
+  const uint32_t measured = std::exchange(unreviewedLanes_, 0) | (spraying ? active_ : 0);
   uint32_t lanes = 0;
   double best = 0;
   forEachBit(active_, [&](uint32_t lane) {
@@ -106,8 +109,8 @@ bool LaneBalancer::review(bool spraying, bool congested, Time now) {
   forEachBit(active_, [&](uint32_t lane) {
     const double speed = speedOf(lane, spraying);
     const double ofBest = speed == 0 ? 1 : speed / best;
-    lanes_[lane].strikes =
-        ofBest < (spraying ? Params::kSlowWeight : Params::kSlowShare) ? lanes_[lane].strikes + 1 : 0;
+    const bool isSlow = ofBest < (spraying ? Params::kSlowWeight : Params::kSlowShare);
+    lanes_[lane].strikes = isSlow ? lanes_[lane].strikes + (has(measured, lane) ? 1 : 0) : 0;
     if (ofBest < least) slowest = lane;
     least = std::min(least, ofBest);
   });

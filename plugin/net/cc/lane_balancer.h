@@ -42,8 +42,9 @@ class LaneBalancer {
   uint32_t chooseEmptiest(bool follows);
   uint32_t chooseByWeight(uint32_t bytes);
 
-  void onPosted(uint32_t lane, uint32_t slices, uint64_t bytes, Time now);
-  void onDelivered(uint32_t lane, uint32_t slices, uint64_t bytes, Time now);
+  // So many `connections` are busy on the rail, with this one.
+  void onPosted(uint32_t lane, uint32_t slices, uint64_t bytes, uint32_t connections, Time now);
+  void onDelivered(uint32_t lane, uint32_t slices, uint64_t bytes, uint32_t connections, Time now);
   void onSprayedRtt(uint32_t lane, double seconds);
 
   bool isDueForReview() const;
@@ -70,7 +71,7 @@ class LaneBalancer {
     double turn = 0;    // bytes over weight so far: the lane that is furthest behind goes next
   };
 
-  void advanceShare(Time now);
+  void advanceShare(uint32_t connections, Time now);
   double speedOf(uint32_t lane, bool spraying) const;
   void replace(uint32_t lane);
   std::optional<uint32_t> freeIndex() const;
@@ -79,12 +80,13 @@ class LaneBalancer {
   uint32_t active_ = 1;  // a bit for each open lane that takes slices
   uint32_t last_ = 0;
   uint32_t followers_ = 0;
-  // Seconds that each busy lane has had the route to itself, if they share it evenly. Measured against plain time, the
-  // lane that is used less would seem slower, because it is seldom alone.
+  // Seconds that each busy lane has had the rail to itself, if all share it evenly. Measured against plain time, a lane
+  // would seem slow because its turns came while others were busy.
   double share_ = 0;
   Time shareAt_{};
   uint32_t busy_ = 0;
   uint64_t unreviewedBytes_ = 0;
+  uint32_t unreviewedLanes_ = 0;
   std::optional<uint32_t> changing_;  // one lane at a time
   Backoff changes_;
   bool refused_ = false;  // the last lane that it asked for

@@ -73,7 +73,8 @@ RailWork RailLoad::work(Time now) const {
           .provenRate = std::min(provenRate_.load(kRelaxed), link.fullRate),
           .fullRate = link.fullRate,
           .maySpray = maySpray_.load(kRelaxed),
-          .followsPeer = followsPeer(now)};
+          .followsPeer = followsPeer(now),
+          .losesPackets = link.dropsPackets && link.loss->level() != 0};
 }
 
 void RailLoad::onLongestRtt(Duration rtt, Time now) {

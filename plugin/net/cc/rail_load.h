@@ -24,6 +24,7 @@ struct RailWork {
   double fullRate = 0;
   bool maySpray = false;
   bool followsPeer = false;
+  bool losesPackets = false;
 };
 
 // What this process is sending on a local endpoint, and what the Controller has decided for it. Threads may race for

@@ -7,29 +7,35 @@
 namespace braid {
 namespace {
 
-// No search for routes comes near this.
-constexpr size_t kMostUncommittedLanes = 1024;
 constexpr auto kListeningCheck = std::chrono::milliseconds(200);
 
 }  // namespace
 
-// The handshake.
+// The handshake. The connector may repeat it on other streams, if one breaks or is slow, and confirms on one of them.
 
 Task<> Acceptor::onFirstStream(tcp::Socket socket) {
-  Channel channel(manager.loop, std::move(socket), kHandshakeSilence);
-  bool ours = false;  // a connector may open several first streams, and goes on with one
+  Channel channel(manager.loop, std::move(socket), silenceAfter(lostStreams_));
+  bool ours = false;
   try {
     HostInfo introduced = co_await channel.receive<HostInfo>();
-    if (std::exchange(claimed_, true)) throw Error(Fault::kUsage, "this handle has been used already");
+    if (isSettled() || (claimed_ && introduced.connection != theirs.connection))
+      throw Error(Fault::kUsage, "this handle has been used already");
+    const Address reached = channel.socket().peerAddress().address;
     ours = true;
-    theirs = std::move(introduced);
+    ++firstStreams_;
+    if (!std::exchange(claimed_, true)) meet(std::move(introduced), reached);
     co_await handshake(channel);
+  } catch (const tcp::StreamError& error) {
+    lostStreams_ += error.orderly ? 0 : 1;
+    if (ours && error.outOfMemory) giveUp(error);
   } catch (const std::exception& caught) {
-    const Error error = Error::from(caught);
-    channel.refuse(error);
-    if (!ours) co_return;
-    uncommitted_.clear();
-    abandon(error.within("accepting " + theirs.host));
+    channel.refuse(Error::from(caught));
+    if (ours) giveUp(Error::from(caught));
+  }
+  channel.close();
+  if (ours && --firstStreams_ == 0 && !std::exchange(asking_, true)) {
+    co_await askConnector();
+    asking_ = false;
   }
 }
 
@@ -41,161 +47,155 @@ Task<> Acceptor::handshake(Channel& channel) {
                 "BRAID_PROFILE, NCCL_TUNER_CONFIG_FILE, BRAID_PARTITION_SIZE and NCCL_ENV_PLUGIN, and the same files",
                 mine.host, mine.tunerDigest, theirs.host, theirs.tunerDigest);
   }
-  manager.shareCores();
-  mine.extraLanes = reserveLanes(mine.hasRdma() && theirs.hasRdma(), theirs.extraLanes, theirs.lanesWereSet);
   co_await channel.send(mine);
-
-  Channel::Frame frame = co_await channel.receiveAny();
-  while (frame.type == MessageType::kLaneRequest) {
-    LaneRequest request = frame.as<LaneRequest>();
-    co_await onLaneRequest(channel, request);
-    frame = co_await channel.receiveAny();
-  }
-  accept(frame.as<Commit>(), channel.socket().peerAddress().address);
+  const Commit agreed = co_await channel.receive<Commit>();
+  if (!isCommitted()) accept(agreed);
   channel.sendAtOnce(Ready{});
 
   // Up to 2.26, NCCL dials several listeners for one shared connection and keeps whichever is ready first. Accepting
   // only what it has taken makes both ends keep the same one.
-  for (std::array<std::byte, 1> taken; channel.socket().receive(taken) == 0;) {
+  for (bool spoken = false; !spoken;) {
+    if (isSettled()) co_return;
     if (!listening_) throw Error(Fault::kRemote, "the listener was closed");
-    co_await manager.loop.readable(channel.socket().fd(), manager.loop.now() + kListeningCheck);
+    spoken = co_await manager.loop.readable(channel.socket().fd(), manager.loop.now() + kListeningCheck);
   }
-  handOver(channel.release());
+  const Confirm confirm = co_await channel.receive<Confirm>();
+  if (isSettled()) co_return;
+  check(confirm);
+  handOver(channel.release(), confirm);
   setEstablished();
 }
 
-void Acceptor::accept(Commit agreed, const Address& reached) {
-  std::set<Pair> seen;
-  bool hasIp = false;
-  for (auto& [pair, lanes] : agreed.routes) {
-    pair = checked(pair);
-    const uint32_t route = routes.size();
-    const bool misplaced = isRdma(pair) && (hasIp || route >= kMaxMainRoutes);
-    if (misplaced || !seen.insert(pair).second || (lanes != 0 && !has(lanes, 0)))
-      throw Error(Fault::kRemote, "the peer committed to routes that no connection can have");
-    hasIp |= !isRdma(pair);
-    RouteConfig& config = routes.emplace_back(configOf(pair));
-    config.role = isRdma(pair) == isRdma(agreed.routes.front().pair) ? RouteRole::kPrimary : RouteRole::kFallback;
-    config.startsOpen = lanes != 0;
-    config.onStandby = lanes == 0;
-    if (lanes != 0) config.shared->health.onProven(manager.loop.now());
-    for (uint32_t lane = 0; lane <= kControlLane; ++lane) {
-      if (!has(lanes, lane)) continue;
-      auto opened = uncommitted_.extract({pair, lane});
-      if (!opened) throw Error(Fault::kRemote, "the peer committed to a lane that it had not opened");
-      events.push(LaneOpened{{route, lane}, std::move(opened.mapped())});
+// No first stream is left. The connector may be opening another, have confirmed on one that broke, or have gone.
+Task<> Acceptor::askConnector() {
+  Time answeredAt = manager.loop.now();
+  Time refusedAt = Time::max();
+  for (Duration pause = kHedgeDelay;; pause = std::min<Duration>(2 * pause, kListeningCheck)) {
+    co_await manager.loop.sleep(pause);
+    if (firstStreams_ != 0 || isSettled()) co_return;
+    if (!listening_) co_return giveUp({Fault::kRemote, "the listener was closed"});
+    try {
+      const Probe question;
+      const ProbeReply reply = co_await askPeer(question);
+      answeredAt = manager.loop.now();
+      refusedAt = Time::max();
+      if (reply.confirm.state == Confirm::kNotYet || !isCommitted() || firstStreams_ != 0 || isSettled()) continue;
+      check(reply.confirm);
+      if (reply.confirm.state == Confirm::kWithFirstStream && !isRdma(pairs_.front()))
+        events.push(LaneFailed{reply.confirm.controlLane(), "the handshake's stream has broken"});
+      co_return setEstablished();
+    } catch (const Rejection& rejection) {
+      refusedAt = std::min(refusedAt, manager.loop.now());
+      if (firstStreams_ != 0 || (!rejection.byBraid && manager.loop.now() < refusedAt + kRefusalPatience)) continue;
+      giveUp({Fault::kRemote, "the peer has given up or exited; see its log for the cause"});
+    } catch (const Error& error) {
+      if (firstStreams_ == 0 && manager.loop.now() >= answeredAt + manager.connectTimeout()) giveUp(error);
     }
   }
-  if (hasIp && mine.forbidsTcp) throw Error(Fault::kUsage, "BRAID_TRANSPORT=verbs forbids TCP");
-  uncommitted_.clear();
-  commit(agreed, reached);
 }
 
-// Also turns the pair round, so that its `local` is this host's.
-Pair Acceptor::checked(Pair connectors) const {
-  const Pair pair{connectors.remote, connectors.local};
-  if (pair.local >= mine.endpoints.size() || pair.remote >= theirs.endpoints.size() ||
-      mine.endpoints[pair.local].link != theirs.endpoints[pair.remote].link) {
-    throw Error(Fault::kRemote, "the peer offered a route between endpoints that don't exist or don't match");
-  }
-  return pair;
+void Acceptor::giveUp(const Error& error) {
+  if (!isSettled()) abandon(error.within("accepting " + theirs.host));
 }
 
-// Lanes, before the Commit and after it.
-
-Task<> Acceptor::onLaneRequest(Channel& channel, LaneRequest& request) {
-  for (LaneRequest::OnRoute& asked : request.routes) {
-    asked.pair = checked(asked.pair);
-    const bool rdma = isRdma(asked.pair);
-    const bool alone = request.routes.size() == 1 && asked.queuePairs.size() <= 1;
-    if (rdma == asked.queuePairs.empty() || (!alone && (isCommitted() || !rdma)))
-      throw Error(Fault::kRemote, "the peer offered lanes that don't fit their route");
+void Acceptor::accept(const Commit& agreed) {
+  std::vector<Pair> pairs;
+  for (const Pair connectors : agreed.routes) {
+    const Pair pair{connectors.remote, connectors.local};
+    if (pair.local >= mine.endpoints.size() || pair.remote >= theirs.endpoints.size() ||
+        mine.endpoints[pair.local].link != theirs.endpoints[pair.remote].link) {
+      throw Error(Fault::kRemote, "the peer offered a route between endpoints that don't exist or don't match");
+    }
+    const bool misplaced = isRdma(pair) && !pairs.empty() && (!isRdma(pairs.back()) || pairs.size() >= kMaxMainRoutes);
+    if (misplaced || std::ranges::count(pairs, pair) != 0)
+      throw Error(Fault::kRemote, "the peer committed to routes that no connection can have");
+    if (!isRdma(pair) && mine.forbidsTcp) throw Error(Fault::kUsage, "BRAID_TRANSPORT=verbs forbids TCP");
+    pairs.push_back(pair);
+    routes.push_back(configOf(pair));
+    routes.back().role = isRdma(pair) == isRdma(pairs.front()) ? RouteRole::kPrimary : RouteRole::kFallback;
   }
-  const LaneRequest::OnRoute& first = request.routes.front();
-  // Until the Commit, the handshake's reservation covers the lanes.
-  const Booking booking = isCommitted() ? book(idOf(first), request.vital) : Booking::kAgain;
-  if (booking == Booking::kRefused) throw Error(Fault::kSystem, "no lane can be spared");
-  try {
-    if (isRdma(first.pair)) co_return co_await acceptQueuePairs(channel, request);
-    deliver(first, first.firstLane, [&] {
-      channel.sendAtOnce(Ready{});
-      return std::make_unique<tcp::TcpLane>(channel.release());
-    });
-  } catch (const std::exception&) {
-    if (booking == Booking::kNew) unbook(idOf(first));
-    throw;
-  }
+  commit(pairs);
 }
 
-Task<> Acceptor::acceptQueuePairs(Channel& channel, const LaneRequest& request) {
-  const bool isLater = isCommitted();
-  LaneReply reply;
-  reply.routes.resize(request.routes.size());
-  std::vector<Task<verbs::VerbsLanes>> connecting;
-  for (size_t i = 0; i < request.routes.size(); ++i)
-    connecting.push_back(connectQueuePairs(request, request.routes[i], reply.routes[i]));
-  std::vector<verbs::VerbsLanes> connected;
-  connected.reserve(connecting.size());
-  for (auto& task : connecting) connected.push_back(co_await task);
-  co_await channel.send(reply);
-  if (isLater && connected.front().empty()) throw Error(Fault::kSystem, "no queue pair could be connected");
-  // The peer now probes them. It says which have worked with this message, or in the Commit.
-  if (isLater) co_await channel.receive<Ready>();
-  for (size_t i = 0; i < connected.size(); ++i) {
-    uint32_t lane = request.routes[i].firstLane;
-    for (auto& made : connected[i]) deliver(request.routes[i], lane++, [&] { return std::move(made); });
-  }
-  if (isLater) channel.sendAtOnce(Ready{});
+void Acceptor::check(const Confirm& confirm) const {
+  if (confirm.controlRoute >= routes.size()) throw Error(Fault::kRemote, "the peer wrote of a route that is not there");
 }
 
-// If this fails, it returns no lanes and `reply` says why.
-Task<verbs::VerbsLanes> Acceptor::connectQueuePairs(const LaneRequest& request, const LaneRequest::OnRoute& asked,
-                                                    LaneReply::ForRoute& reply) {
+// Lanes.
+
+Task<> Acceptor::onLaneRequest(Channel& channel, const LaneRequest& request) {
+  const LaneId& first = request.first;
+  const size_t queuePairs = request.lanes.queuePairs.size();
+  if (first.route >= pairs_.size() || isRdma(pairs_[first.route]) == (queuePairs == 0))
+    throw Error(Fault::kRemote, "the peer offered lanes that don't fit their route");
+  requireStaging(first.route);
+  // One that the sender has given up must not displace the one that it is writing to.
+  if (first.lane == kControlLane) {
+    if (request.serial < controlLaneSerial_)
+      throw Error(Fault::kRemote, "the peer offered a lane that it has replaced");
+    controlLaneSerial_ = request.serial;
+  }
+  Booking booking(*this, first, std::max<size_t>(queuePairs, 1), request.vital, request.asked);
+  if (booking.lanes() == 0) throw Error(Fault::kSystem, "no lane can be spared");
+  if (queuePairs != 0) co_return co_await acceptQueuePairs(channel, request, booking);
+  deliver(first, [&] {
+    channel.sendAtOnce(Ready{});
+    return std::make_unique<tcp::TcpLane>(channel.release());
+  });
+  booking.keep(1);
+  onOpened(first);
+  // Only a comm asks for this, so the Confirm was lost.
+  if (first.lane == kControlLane && !isSettled()) setEstablished();
+}
+
+Task<> Acceptor::acceptQueuePairs(Channel& channel, const LaneRequest& request, Booking& booking) {
   const Host& host = manager.host;
-  const verbs::Port& port = host.portOf(asked.pair.local);
-  verbs::Path path = pathOf(asked.pair, request);
-  if (host.nccl.ctsTrafficClass >= 0) path.trafficClass = host.nccl.ctsTrafficClass;
-  const bool needsFlush = asked.firstLane == 0 && !mine.endpoints[asked.pair.local].far &&
-                          host.hasGpuDirect(host.endpoints()[asked.pair.local].rail);
-  // Later on, the sender tries again by itself, with a new lane.
-  const Duration patience = isCommitted() ? Duration{} : manager.resolveTimeout(request.routes.size());
-  const auto route = isCommitted() ? std::optional(idOf(asked).route) : std::nullopt;
+  LaneId id = request.first;
+  const uint32_t endpoint = pairs_[id.route].local;
+  const bool needsFlush =
+      id.lane == 0 && !mine.endpoints[endpoint].far && host.hasGpuDirect(host.endpoints()[endpoint].rail);
+  const Duration patience = resolvePatience();
   verbs::VerbsLanes lanes;
+  LaneReply reply;
   const std::function<void()> connect = [&] {
-    if (route) registry->include(*route);
-    lanes = verbs::makeLanes(End::kReceiver, port, asked.firstLane, asked.queuePairs.size(), host.nccl);
-    lanes.front()->peerRing = asked.ring;
-    verbs::connectLanes(lanes, path, asked.queuePairs, patience);
+    const verbs::LanesInfo here{locate(id.route)};
+    verbs::Path path = request.pathFrom(here, request.lanes);
+    if (host.nccl.ctsTrafficClass >= 0) path.trafficClass = host.nccl.ctsTrafficClass;
+    lanes = makeQueuePairs(id, booking.lanes());
+    verbs::connectLanes(lanes, path, request.lanes, patience);
     if (needsFlush) verbs::addLoopback(*lanes.front(), path, host.nccl, patience);
+    reply.lanes = verbs::describe(lanes, here.port);
   };
   try {
-    if (!host.statusOf(asked.pair.local).up) throw Error(Fault::kRemote, "its link is down");
+    if (!host.statusOf(endpoint).up) throw Error(Fault::kRemote, "its link is down");
     co_await manager.loop.offload(connect);
-    reply = {verbs::describe(lanes), port.nic->scratch()};
   } catch (const Error& error) {
     reply.failure = {error.fault(), error.what()};
-    lanes.clear();
   }
-  co_return lanes;
-}
+  try {
+    co_await channel.send(reply);
+    if (reply.lanes.queuePairs.empty()) co_return;
 
-LaneId Acceptor::idOf(const LaneRequest::OnRoute& asked) const {
-  const auto found = std::ranges::find(pairs_, asked.pair);
-  if (found == pairs_.end()) throw Error(Fault::kRemote, "the peer offered a lane for a route that is not there");
-  return {static_cast<uint32_t>(found - pairs_.begin()), asked.firstLane, asked.generation};
+    // The peer now probes them, and says when they have worked.
+    co_await channel.receive<Ready>();
+    for (auto& lane : lanes) {
+      deliver(id, [&] { return std::move(lane); });
+      ++id.lane;
+    }
+  } catch (const Error&) {
+    std::erase(lanes, nullptr);
+    verbs::discard(std::move(lanes), manager.loop);
+    throw;
+  }
+  booking.keep(lanes.size());
+  onOpened(request.first);
+  channel.sendAtOnce(Ready{});
 }
 
 // The comm has the lane before the sender learns that it may use it.
-void Acceptor::deliver(const LaneRequest::OnRoute& asked, uint32_t lane,
-                       const std::function<std::unique_ptr<Lane>()>& make) {
-  if (isCommitted()) {
-    const LaneId id{idOf(asked).route, lane, asked.generation};
-    if (events.pushWith([&] { return LaneOpened{id, make()}; })) return;
-  } else if (!events.isClosed() && uncommitted_.size() < kMostUncommittedLanes) {
-    uncommitted_[{asked.pair, lane}] = make();
-    return;
-  }
-  throw Error(Fault::kRemote, "the connection has stopped");
+void Acceptor::deliver(const LaneId& id, const std::function<std::unique_ptr<Lane>()>& make) {
+  if (!events.pushWith([&] { return LaneOpened{id, make()}; }))
+    throw Error(Fault::kRemote, "the connection has stopped");
 }
 
 }  // namespace braid

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "net/cm/session.h"
-#include "net/transport/verbs/lane.h"
 
 namespace braid {
 
@@ -20,19 +19,22 @@ class Acceptor final : public Session {
  private:
   Task<> onFirstStream(tcp::Socket socket) override;
   Task<> handshake(Channel& channel);
-  void accept(Commit agreed, const Address& reached);
-  Pair checked(Pair connectors) const;
+  Task<> askConnector();
+  void giveUp(const Error& error);
+  bool isSettled() const { return hasSucceeded() || events.isClosed(); }
+  void accept(const Commit& agreed);
+  void check(const Confirm& confirm) const;
 
-  Task<> onLaneRequest(Channel& channel, LaneRequest& request) override;
-  Task<> acceptQueuePairs(Channel& channel, const LaneRequest& request);
-  Task<verbs::VerbsLanes> connectQueuePairs(const LaneRequest& request, const LaneRequest::OnRoute& asked,
-                                            LaneReply::ForRoute& reply);
-  LaneId idOf(const LaneRequest::OnRoute& asked) const;
-  void deliver(const LaneRequest::OnRoute& asked, uint32_t lane, const std::function<std::unique_ptr<Lane>()>& make);
+  Task<> onLaneRequest(Channel& channel, const LaneRequest& request) override;
+  Task<> acceptQueuePairs(Channel& channel, const LaneRequest& request, Booking& booking);
+  void deliver(const LaneId& id, const std::function<std::unique_ptr<Lane>()>& make);
 
   std::atomic<bool> listening_{true};
   bool claimed_ = false;
-  std::map<std::tuple<Pair, uint32_t>, std::unique_ptr<Lane>> uncommitted_;  // by route and lane
+  int firstStreams_ = 0;  // that are open
+  int lostStreams_ = 0;
+  bool asking_ = false;
+  uint32_t controlLaneSerial_ = 0;
 };
 
 }  // namespace braid

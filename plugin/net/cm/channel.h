@@ -11,9 +11,9 @@ Task<> writeAll(EventLoop& loop, const tcp::Socket& socket, std::span<const std:
 Task<> readAll(EventLoop& loop, const tcp::Socket& socket, std::span<std::byte> bytes, Time deadline);
 
 // A peer that is busy or stopped may take for ever to answer. But the kernel ends a stream whose peer's host has been
-// silent for this long: in a handshake, and on a later call, which has other ways to try.
-inline constexpr std::chrono::seconds kHandshakeSilence{60};
+// silent for this long, since there may be other ways to try. Each one that is `lost` so gives the next more time.
 inline constexpr std::chrono::seconds kCallSilence{2};
+constexpr std::chrono::seconds silenceAfter(int lost) { return kCallSilence * (1 << std::min(lost, 5)); }
 
 // The connection managers' messages, on a stream.
 class Channel {
@@ -57,6 +57,7 @@ class Channel {
 
   const tcp::Socket& socket() const { return socket_; }
   tcp::Socket release();
+  void close() { socket_ = {}; }
 
  private:
   static std::vector<std::byte> frameOf(MessageType type, const std::vector<std::byte>& body);

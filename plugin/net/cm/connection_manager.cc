@@ -10,6 +10,7 @@ namespace {
 // The program's own thread and NCCL's proxy both spin.
 constexpr int kSpinningThreads = 2;
 constexpr int kMostWorkers = 8;
+constexpr auto kCensusPause = std::chrono::milliseconds(10);
 // A TCP connection has its control channel beside its lane.
 constexpr uint32_t kFirstDescriptors = 2;
 
@@ -35,8 +36,8 @@ ConnectionManager::ConnectionManager(Host& itsHost, RailTable& itsRails, EventLo
       queuePairs_([this] { return mostQueuePairs(host); }, 1),
       descriptors_(mostDescriptors, kFirstDescriptors),
       listener_(host, socketOptions, loop, log),
-      dialer(host, socketOptions, host.nccl, loop, log),
-      workers(affordableWorkers()) {}
+      dialer(socketOptions, host.nccl, loop, log),
+      workers(affordableWorkers(), loop.clock(), log) {}
 
 void ConnectionManager::start() {
   workers.exempt(loop.thread());
@@ -46,6 +47,7 @@ void ConnectionManager::start() {
 HostInfo ConnectionManager::describeHost(std::span<const size_t> primary) {
   HostInfo mine = self_;
   mine.forbidsTcp = host.settings.transport == TransportChoice::kVerbs;
+  mine.failover = host.settings.failover;
   mine.eagerBytes = host.settings.tcpEagerBytes;
   mine.endpoints = host.describeEndpoints(primary);
   mine.connection = mine.process + ++connections_;
@@ -55,10 +57,14 @@ HostInfo ConnectionManager::describeHost(std::span<const size_t> primary) {
 
 std::shared_ptr<Acceptor> ConnectionManager::listen(std::span<const size_t> primary, Handle& handle) {
   HostInfo mine = describeHost(primary);
-  for (const bool best : {true, false}) {
-    for (const EndpointInfo& endpoint : mine.endpoints) {
-      if (endpoint.port != 0 && (endpoint.preference == Preference::kPrimary && !endpoint.down) == best)
-        handle.addresses.push_back({endpoint.subnet.address, endpoint.port});
+  // Not all may fit. The peer is sure to reach the address of NCCL's bootstrap.
+  std::vector<EndpointInfo> best = mine.endpoints;
+  std::ranges::stable_sort(best, {}, [](const EndpointInfo& endpoint) {
+    return std::tuple(endpoint.down, endpoint.preference != Preference::kPrimary, !endpoint.bootstrap);
+  });
+  for (const EndpointInfo& endpoint : best) {
+    for (const uint16_t port : {endpoint.port, endpoint.devicePort}) {
+      if (port != 0) handle.addresses.push_back({endpoint.subnet.address, port});
     }
   }
   fillRandom(handle.secret);
@@ -80,10 +86,16 @@ void ConnectionManager::pollIdle() {
   workers.catchUp();
 }
 
+// A census takes a system call for each process, so a burst of connections shares one.
+void ConnectionManager::shareCores() {
+  if (workers.workers() == 0 || loop.now() < nextCensus_) return;
+  nextCensus_ = loop.now() + kCensusPause;
+  workers.shrinkTo(affordableWorkers());
+}
+
 int ConnectionManager::affordableWorkers() const {
   const int spare = cores_.share(census_.count()) - kSpinningThreads;
-  // With every core taken, any other thread of the job holds up a spinning one for a whole time slice.
-  return host.settings.tcpWorkers.value_or(std::clamp(spare > 1 ? spare - 1 : spare, 0, kMostWorkers));
+  return host.settings.tcpWorkers.value_or(std::clamp(spare, 0, kMostWorkers));
 }
 
 }  // namespace braid

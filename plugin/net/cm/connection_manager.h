@@ -35,13 +35,11 @@ class ConnectionManager {
 
   LaneBudget& budget(bool rdma) { return rdma ? queuePairs_ : descriptors_; }
   // Ranks that have started since the last connection take their share of the cores.
-  void shareCores() { workers.shrinkTo(affordableWorkers()); }
+  void shareCores();
   Duration connectTimeout() const { return std::chrono::milliseconds(host.settings.connectTimeoutMs); }
   Duration probeTimeout() const { return std::chrono::milliseconds(host.settings.probeTimeoutMs); }
   // This is for a route or a lane that the connection can do without.
   Duration shortProbeTimeout() const { return probeTimeout() / 5; }
-  // How long a handshake retries resolving an address. One dead route of several must not hold up the rest for long.
-  Duration resolveTimeout(size_t routes) const { return routes == 1 ? connectTimeout() : shortProbeTimeout(); }
 
   Host& host;
   RailTable& rails;
@@ -57,6 +55,7 @@ class ConnectionManager {
 
   const Cores cores_;
   const Census census_{cores_.affinityDigest};
+  Time nextCensus_{};
   const HostInfo self_;
   std::atomic<uint64_t> connections_{0};
   LaneBudget queuePairs_;

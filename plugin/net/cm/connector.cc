@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "net/cm/route_plan.h"
 #include "net/transport/keepalive.h"
 #include "net/transport/tcp/tcp_info.h"
 #include "net/transport/tcp/transport.h"
@@ -11,12 +12,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// This is long enough for a lost SYN to be sent again, so that the best address wins unless it is dead.
-constexpr Duration kHandleStagger = 2s;
-// A further rail may well be wired so that it never reaches the peer.
-constexpr int kMostLaneRetries = 3;
 // A probe that was lost in an outage would be sent again only after seconds, so a new one is quicker.
 constexpr Duration kVitalTimeout = 1s;
+constexpr Duration kShortestRetryPause = 10ms;
 
 }  // namespace
 
@@ -29,262 +27,334 @@ Task<> Connector::run(std::shared_ptr<Connector> self, std::vector<SocketAddress
     self->setEstablished();
   } catch (const std::exception& caught) {
     const Error error = Error::from(caught);
-    if (self->firstStream_) self->firstStream_->refuse(error);
-    self->firstStream_.reset();
+    if (self->firstStream_) Channel(self->manager.loop, std::move(self->firstStream_->socket), {}).refuse(error);
     self->abandon(error.within("connecting to " + self->theirs.host));
   }
 }
 
+// Each round starts with a new first stream, which also shows whether the peer is still there.
 Task<> Connector::handshake(std::vector<SocketAddress> addresses) {
-  Dialer& dialer = manager.dialer;
-  const Time deadline = manager.loop.now() + manager.connectTimeout();
-  const std::function attempt = [&](size_t index) {
-    return dialer.open(dialer.pathTo(addresses[index]), {.secret = secret_},
-                       {.connectBy = deadline, .retries = manager.host.nccl.socketRetries});
+  const std::vector<StreamPath> paths = pathsTo(manager.host, addresses);
+  std::optional<Time> deadline;
+  for (Duration pause = kShortestRetryPause;; pause *= 2) {
+    co_await openFirstStream(paths, manager.connectTimeout());
+    const Time now = manager.loop.now();
+    deadline = deadline.value_or(now + manager.probeTimeout());
+    // A busy fabric gets ever more time.
+    const Duration least = std::min(kVitalTimeout, manager.probeTimeout());
+    const Duration timeout = std::min(kVitalTimeout * (pause / kShortestRetryPause), std::max(*deadline - now, least));
+    const Openings openings = co_await openFirstRoutes(timeout);
+    if (std::ranges::any_of(openings, &Opening::hasOpened)) co_return co_await settleFirstStream(openings);
+
+    const bool lacksResources =
+        std::ranges::any_of(openings, [](const auto& one) { return one->failure->fault() != Fault::kRemote; });
+    if (!lacksResources && canWaitForRoute()) co_return;
+    // A NIC that has just failed refuses calls too, but by the second round it is known to be down.
+    if ((lacksResources && pause != kShortestRetryPause) || manager.loop.now() + pause >= *deadline)
+      throwNoRoute(openings);
+    co_await manager.loop.sleep(pause);
+  }
+}
+
+Task<> Connector::openFirstStream(std::vector<StreamPath> paths, Duration patience) {
+  const Dialer::Exchange exchange = [this](Channel& channel, const StreamPath& path) {
+    return introduce(channel, path);
   };
-  Dialer::Winner winner = co_await dialer.race(addresses, kHandleStagger, attempt);
-  firstPath_ = dialer.pathTo(addresses[winner.index]);
-  firstStream_.emplace(manager.loop, std::move(winner.socket), kHandshakeSilence);
-  RouteSearch::askForLanes(*this);
-  co_await firstStream_->send(mine);
-  theirs = co_await firstStream_->receive<HostInfo>();
-  manager.shareCores();
+  try {
+    firstStream_ = co_await manager.dialer.reach(paths, patience, exchange);
+  } catch (const Disagreement&) {
+    throw;
+  } catch (const Error& error) {
+    if (error.fault() != Fault::kRemote) throw;
+    throw Error(Fault::kRemote, "{}; if the peer is running, check NCCL_SOCKET_IFNAME, the routes and the firewall",
+                error.what());
+  }
+  firstStreamsRtt_ = tcp::leastRttOf(firstStream_->socket.descriptor());
+  onReached(firstStream_->path.peer.address);
+}
 
-  std::vector<RouteSearch::Found> found;
-  if (mine.hasRdma() && theirs.hasRdma()) {
-    RouteSearch rdma(*this, /*rdma=*/true);
-    if (co_await search(rdma)) {
-      found = rdma.takeRoutes();
-      rdma.addFallbacks(found, firstStreamsPair(), firstPath_);
-    } else {
-      agreeOnTcp(rdma.failures().empty() ? rdma.describeIncompatiblePorts()
-                                         : "no RDMA route works: " + rdma.failures());
+// This may run on several streams at once, and says the same on each.
+Task<> Connector::introduce(Channel& channel, const StreamPath& path) {
+  const Hello greeting{.secret = secret_};
+  co_await manager.dialer.greet(channel.socket(), greeting);
+  try {
+    co_await channel.send(mine);
+    HostInfo introduced = co_await channel.receive<HostInfo>();
+    if (!isCommitted()) {
+      meet(std::move(introduced), path.peer.address);
+      firstPair_ = pairOf(channel.socket(), path);
+      std::vector<Pair> pairs;
+      for (const auto& [pair, config] : planRoutes(*this, firstPair_)) {
+        pairs.push_back(pair);
+        routes.push_back(config);
+      }
+      commit(pairs);
     }
-  } else if (mine.hasRdma()) {
-    agreeOnTcp(theirs.host + " has no RDMA; `braid doctor` there says why");
-  } else {
-    agreeOnTcp(text("{} has no RDMA: {}; `braid doctor` says more", mine.host, manager.host.whyNoRdma()));
+    const Commit agreed{pairs_};
+    co_await channel.send(agreed);
+    co_await channel.receive<Ready>();
+  } catch (const tcp::StreamError&) {
+    throw;
+  } catch (const std::exception& caught) {
+    channel.refuse(Error::from(caught));
+    throw Disagreement(Error::from(caught));
   }
-  if (found.empty()) {
-    RouteSearch tcp(*this, /*rdma=*/false);
-    co_await search(tcp);
-    if (!tcp.hasOpenRoute()) co_await followFirstStream(tcp);
-    found = tcp.takeRoutes();
-    co_await openNearerControlLane(found);
-  }
-  Task<> committing = commitRoutes(std::move(found));
-  co_await committing;
 }
 
-Task<bool> Connector::search(RouteSearch& routeSearch) {
-  for (auto round = routeSearch.nextRound(); round; round = routeSearch.nextRound()) {
-    if (round->empty()) continue;
-    co_await openLanes(*round, handshakeTimeouts(routeSearch, round->size()));
-    for (const LaneAttempt* attempt : *round) routeSearch.record(*attempt);
-  }
-  co_return routeSearch.finish();
-}
-
-// Dead pairs get all of the probe timeout only in the first round, while nothing works.
-Connector::Timeouts Connector::handshakeTimeouts(const RouteSearch& routeSearch, size_t tried) const {
-  return {manager.resolveTimeout(tried), manager.shortProbeTimeout(),
-          routeSearch.hasTriedAny() ? manager.shortProbeTimeout() : manager.probeTimeout()};
-}
-
-void Connector::agreeOnTcp(const std::string& reason) const {
-  if (mine.forbidsTcp || theirs.forbidsTcp) {
-    throw Error(mine.hasRdma() && theirs.hasRdma() ? Fault::kRemote : Fault::kUsage,
-                "BRAID_TRANSPORT=verbs on {} forbids TCP, and {}", (mine.forbidsTcp ? mine : theirs).host, reason);
-  }
-  if (!mine.hasRdma() && !theirs.hasRdma()) return;
-  manager.log.warnOnce(
-      text("{} sends to {} over TCP, which is much slower, because {}", mine.host, theirs.host, reason));
-}
-
-// No rail reaches the peer by itself, yet the kernel's routing did. NCCL's own transport would go that way.
-Task<> Connector::followFirstStream(RouteSearch& routeSearch) {
-  const bool onlyOutages = routeSearch.hasRoute() && routeSearch.failures().empty();
-  LaneAttempt& attempt = routeSearch.addRoute(firstStreamsPair(), firstPath_);
-  const std::vector attempts{&attempt};
-  co_await openLanes(attempts, handshakeTimeouts(routeSearch, 1));
-  if (attempt.failure)
-    throw Error(attempt.failure->fault(), "no TCP route works: {}; {}", routeSearch.failures(),
-                attempt.failure->what());
-  sharedRoute(attempt.pair).health.onProven(manager.loop.now());
-  if (onlyOutages) co_return;
-  manager.log.warnOnce(text("no rail of {} reaches {} by itself, so the kernel chooses the way: {}", mine.host,
-                            theirs.host, routeSearch.failures()));
-}
-
-// Returns the IP endpoints that the first stream joins, or failing that, the primary ones.
-Pair Connector::firstStreamsPair() const {
+// Returns the IP endpoints that a stream joins, or failing that, the primary ones.
+Pair Connector::pairOf(const tcp::Socket& stream, const StreamPath& path) const {
   const auto find = [](const HostInfo& host, const Address& address) -> uint32_t {
     const auto fit = [&](const EndpointInfo& one) {
       return std::tuple(!one.isRdma(), one.subnet.address == address, one.preference == Preference::kPrimary);
     };
     return std::ranges::max_element(host.endpoints, {}, fit) - host.endpoints.begin();
   };
-  return {find(mine, firstStream_->socket().localAddress().address), find(theirs, firstPath_.peer.address)};
+  return {find(mine, stream.localAddress().address), find(theirs, path.peer.address)};
 }
 
-// Every message needs the control lane, so the first stream becomes that only if no route is clearly nearer.
-Task<> Connector::openNearerControlLane(std::vector<RouteSearch::Found>& found) {
-  Duration least = tcp::leastRttOf(firstStream_->socket().descriptor());
-  RouteSearch::Found* nearest = nullptr;
-  for (RouteSearch::Found& route : found) {
-    const Duration latency = route.config.shared->rate.latency();
-    if (route.lanes.empty() || !isClearlyNearer(latency, least)) continue;
-    nearest = &route;
-    least = latency;
-  }
-  if (nearest == nullptr) co_return;
-  LaneAttempt attempt{.pair = nearest->pair, .first = {.lane = kControlLane}, .path = nearest->path};
-  const std::vector attempts{&attempt};
-  const Timeouts timeouts{kVitalTimeout, kVitalTimeout, kVitalTimeout};
-  co_await openLanes(attempts, timeouts);
-  if (attempt.failure) co_return;
-  nearest->lanes.resize(kControlLane);
-  nearest->lanes.push_back(std::move(attempt.lanes.front()));
-}
+// Returns once a route is open and the others have had a moment, or once all have failed. Those that are still opening
+// then join the connection later. Each wave starts when those before it have failed or are overdue.
+Task<Connector::Openings> Connector::openFirstRoutes(Duration timeout) {
+  RouteMask regular = 0;
+  RouteMask standby = 0;
+  RouteMask down = 0;
+  for (uint32_t route = 0; route < routes.size() && routes[route].role != RouteRole::kFallback; ++route)
+    (isKnownDown(route) ? down : routes[route].onStandby ? standby : regular) |= bit(route);
+  const RouteMask firstSpare = standby & ~(standby - 1);
+  std::vector<RouteMask> waves{canWaitForRoute() ? 0 : down, standby & ~firstSpare, firstSpare, regular};
 
-Task<> Connector::commitRoutes(std::vector<RouteSearch::Found> found) {
-  Commit agreed;
-  for (auto& [pair, config, path, lanes] : found) {
-    const uint32_t route = routes.size();
-    agreed.routes.push_back({pair});
-    routes.push_back(config);
-    paths_.push_back(path);
-    for (uint32_t lane = 0; lane < lanes.size(); ++lane) {
-      if (!lanes[lane]) continue;
-      agreed.routes.back().lanes |= bit(lane);
-      events.push(LaneOpened{{route, lane}, std::move(lanes[lane])});
+  Openings openings;
+  for (std::optional<Time> firstOpenedAt;;) {
+    const Time now = manager.loop.now();
+    if (!firstOpenedAt && std::ranges::any_of(openings, &Opening::hasOpened)) firstOpenedAt = now;
+    Time due = now;
+    for (const auto& opening : openings) due = opening->ended ? due : std::max(due, overdueAt(*opening, firstOpenedAt));
+    if (due > now) {
+      co_await awaitNews(due);
+    } else if (!firstOpenedAt && !waves.empty()) {
+      startRoutes(waves.back(), timeout, openings);
+      waves.pop_back();
+    } else if (firstOpenedAt || std::ranges::all_of(openings, &Opening::ended)) {
+      co_return openings;
+    } else {
+      co_await awaitNews(Time::max());
     }
   }
-  // The first stream counts as part of the open route that is most like its path.
-  const Pair first = firstStreamsPair();
-  const auto fit = [&](const Commit::Entry& route) {
-    return std::tuple(route.lanes != 0, route.pair.remote == first.remote, route.pair.local == first.local);
+}
+
+// Further streams cost a handshake each, and only a busy connection gains by them. It asks for them then.
+void Connector::startRoutes(RouteMask wave, Duration timeout, Openings& openings) {
+  const bool isHedge = std::ranges::any_of(openings, std::mem_fn(&Opening::vital));
+  forEachBit(wave, [&](uint32_t index) {
+    RouteConfig& route = routes[index];
+    const uint32_t count = isRdma(pairs_[index]) && !route.onStandby ? route.lanes.wanted : 1;
+    const bool vital = isHedge || openings.empty() || route.isEssential();
+    const auto opening = start({index, 0, route.generation + 1}, count, vital, timeout);
+    if (!opening) return;
+    ++route.generation;
+    openings.push_back(opening);
+  });
+}
+
+// Only silence speaks against a route: more attempts would slow a busy host further. Fixed shares are a promise, so
+// such a route is waited for longer.
+Time Connector::overdueAt(const Opening& opening, std::optional<Time> firstOpenedAt) const {
+  const RouteConfig& route = routes[opening.first.route];
+  const Duration delay = route.fixedRate && !route.onStandby ? kBusyHedgeDelay : kHedgeDelay;
+  const Time silent = opening.sentAt ? *opening.sentAt + delay + 2 * firstStreamsRtt_ : Time::max();
+  return firstOpenedAt ? std::min(silent, *firstOpenedAt + delay) : silent;
+}
+
+Task<> Connector::awaitNews(Time deadline) {
+  news_ = false;
+  co_await manager.loop.until(news_, deadline);
+}
+
+// NCCL also connects in mid-job, and so in mid-outage.
+bool Connector::isKnownDown(uint32_t route) const {
+  return routes[route].shared->health.failedLately(manager.loop.now()) || mine.endpoints[pairs_[route].local].down ||
+         theirs.endpoints[pairs_[route].remote].down;
+}
+
+// An RDMA connection may start with no route, if it has a fallback or one is sure to come back.
+bool Connector::canWaitForRoute() const {
+  if (routes.back().role == RouteRole::kFallback) return true;
+  const auto isInOutage = [&](uint32_t route) {
+    const auto wentDown = [](const EndpointInfo& endpoint) { return endpoint.down && !endpoint.neverUp; };
+    return routes[route].shared->health.isInOutage() || wentDown(mine.endpoints[pairs_[route].local]) ||
+           wentDown(theirs.endpoints[pairs_[route].remote]);
   };
-  agreed.controlRoute = std::ranges::max_element(agreed.routes, {}, fit) - agreed.routes.begin();
-  commit(agreed, firstPath_.peer.address);
-  co_await firstStream_->send(agreed);
-  co_await firstStream_->receive<Ready>();
+  bool any = false;
+  for (uint32_t route = 0; route < routes.size(); ++route) any |= isInOutage(route);
+  return any && terms.failover && isRdma(pairs_.front());
+}
+
+void Connector::throwNoRoute(const Openings& openings) const {
+  Fault fault = Fault::kRemote;
+  std::string failures;
+  for (const auto& opening : openings) {
+    appendItem(failures, text("{}: {}", routes[opening->first.route].shared->health.label(), opening->failure->what()),
+               "; ");
+    if (opening->failure->fault() != Fault::kRemote) fault = opening->failure->fault();
+  }
+  throw Error(fault, "no route works: {}{}", failures, whyNoMoreRoutes);
+}
+
+// On TCP every message needs the control lane, so the first stream has to lie on an open route, and on the nearest. On
+// RDMA it only has to work.
+Task<> Connector::settleFirstStream(const Openings& openings) {
+  std::vector<StreamPath> better;
+  if (isRdma(pairs_.front())) {
+    if (manager.dialer.isSilent(firstStream_->path)) better = listenersPaths();
+  } else {
+    const Pair first = pairOf(firstStream_->socket, firstStream_->path);
+    const auto fit = [&](const auto& opening) {
+      const Pair pair = pairs_[opening->first.route];
+      return std::tuple(opening->hasOpened(), pair.remote == first.remote, pair.local == first.local);
+    };
+    const uint32_t likest = (*std::ranges::max_element(openings, {}, fit))->first.route;
+    controlRoute_ = likest;
+    Duration least = firstStreamsRtt_;
+    bool isInDoubt = false;
+    for (const auto& opening : openings) {
+      const uint32_t route = opening->first.route;
+      isInDoubt |= !opening->hasOpened() && pairs_[route] == first;
+      if (!opening->hasOpened() || !isClearlyNearer(routes[route].shared->rate.latency(), least)) continue;
+      controlRoute_ = route;
+      least = routes[route].shared->rate.latency();
+    }
+    if (isInDoubt || least != firstStreamsRtt_) better.push_back(pathOf(pairs_[controlRoute_]));
+  }
+  try {
+    if (!better.empty()) co_await openFirstStream(better, kVitalTimeout);
+  } catch (const Error&) {
+    co_return;  // the comm replaces the old one if it must
+  }
 }
 
 bool Connector::hasLostPeer() {
-  return hasSucceeded() && hangupOf(firstStream_->socket().descriptor()) != Hangup::kNone;
+  return hasSucceeded() && hangupOf(firstStream_->socket.descriptor()) == Hangup::kClosed;
 }
 
-// An idle socket always takes one byte. If the peer has gone, the comm will find out.
+// An idle socket always takes a few bytes. If it has broken, the peer asks for them, and the comm does without it.
 void Connector::confirm() {
-  ::send(firstStream_->socket().fd(), "!", 1, MSG_NOSIGNAL);
-  handOver(firstStream_->release());
+  const Confirm told{static_cast<uint16_t>(controlRoute_), Confirm::kWithFirstStream, routes[controlRoute_].generation};
+  Channel channel(manager.loop, std::move(firstStream_->socket), {});
+  try {
+    channel.sendAtOnce(told);
+    handOver(channel.release(), told);
+    confirm_ = told;
+  } catch (const Error&) {
+    confirm_ = Confirm{.state = Confirm::kWithoutFirstStream};
+  }
 }
 
-// Lanes for a connection under way.
+// Lanes.
+
+Connector::Opening::Opening(std::shared_ptr<Connector> owner, const LaneId& id, uint32_t count, bool isVital,
+                            Duration patience)
+    : connector(std::move(owner)),
+      first(id),
+      serial(++connector->openings_),
+      vital(isVital),
+      timeout(patience),
+      startedAt(connector->manager.loop.now()) {
+  booking.emplace(*connector, id, count, vital, connector->routes[id.route].lanes.wereSet);
+}
 
 bool Connector::openLane(const LaneId& id, bool vital) {
-  const Booking booking = book(id, vital);
-  if (booking == Booking::kRefused) return false;
-  const auto self = std::static_pointer_cast<Connector>(shared_from_this());
-  manager.loop.spawn([=] { return openLater(self, id, vital, booking == Booking::kNew); });
-  return true;
+  return start(id, 1, vital, vital ? kVitalTimeout : manager.shortProbeTimeout()) != nullptr;
 }
 
-// The comm does without a lane that cannot be had, and asks again later.
-Task<> Connector::openLater(std::shared_ptr<Connector> self, LaneId id, bool vital, bool isNew) {
-  LaneAttempt attempt{.pair = self->pairs_[id.route], .first = id, .vital = vital, .path = self->paths_[id.route]};
-  const std::vector attempts{&attempt};
-  const Duration timeout = vital ? kVitalTimeout : self->manager.shortProbeTimeout();
-  const Timeouts timeouts{timeout, timeout, timeout};
+// Returns null if no lane can be spared.
+std::shared_ptr<Connector::Opening> Connector::start(const LaneId& first, uint32_t count, bool vital,
+                                                     Duration timeout) {
+  auto opening =
+      std::make_shared<Opening>(std::static_pointer_cast<Connector>(shared_from_this()), first, count, vital, timeout);
+  if (opening->booking->lanes() == 0) return nullptr;
+  manager.loop.spawn([this, opening] { return open(opening); });
+  return opening;
+}
+
+// The one path by which lanes open. The comm does without those that cannot be had, and asks again later.
+Task<> Connector::open(std::shared_ptr<Opening> opening) {
+  const LaneId& first = opening->first;
+  const bool isLater = hasSucceeded();
+  const bool rdma = isRdma(pairs_[first.route]);
   try {
-    co_await self->openLanes(attempts, timeouts);
+    Task<Lanes> attempt = rdma ? openQueuePairs(*opening) : openStream(*opening);
+    Lanes lanes = co_await attempt;
+    telemetry::Totals& totals = manager.totals;
+    if (isLater && !opening->vital) ++(opening->booking->isReplacement() ? totals.lanesReplaced : totals.lanesAdded);
+    opening->booking->keep(lanes.size());
+    opening->booking.reset();
+    onOpened(first);
+    for (uint32_t i = 0; i < lanes.size(); ++i)
+      events.push(LaneOpened{{first.route, first.lane + i, first.generation}, std::move(lanes[i])});
   } catch (const std::exception& caught) {
-    attempt.failure = Error::from(caught);
-    attempt.blamesRoute = dynamic_cast<const RouteFailure*>(&caught) != nullptr;
+    opening->booking.reset();
+    opening->failure = Error::from(caught);
+    const bool blamesRoute = dynamic_cast<const RouteFailure*>(&caught) != nullptr;
+    events.push(LaneRefused{first, opening->failure->what(), blamesRoute, opening->startedAt});
   }
-  if (attempt.failure) {
-    if (isNew) self->unbook(id);
-    self->events.push(LaneRefused{id, attempt.failure->what(), attempt.blamesRoute});
-    co_return;
-  }
-  if (!vital) ++(isNew ? self->manager.totals.lanesAdded : self->manager.totals.lanesReplaced);
-  self->events.push(LaneOpened{id, std::move(attempt.lanes.front())});
+  opening->ended = news_ = true;
 }
 
-// The one path by which lanes open. Each attempt ends with its lanes or with a failure. This throws only if the peer's
-// connection manager cannot be talked to.
-Task<> Connector::openLanes(std::vector<LaneAttempt*> attempts, Timeouts timeouts) {
-  if (!isRdma(attempts.front()->pair)) {
-    Time deadline = manager.loop.now() + timeouts.all;
-    std::vector<Task<>> opening;
-    opening.reserve(attempts.size());
-    for (LaneAttempt* attempt : attempts) opening.push_back(openStreams(*attempt, timeouts, deadline));
-    for (Task<>& task : opening) co_await task;
-    co_return;
-  }
-  if (!isCommitted()) co_return co_await openQueuePairs(*firstStream_, attempts, timeouts);
-
-  if (!manager.host.statusOf(attempts.front()->pair.local).up)
-    throw RouteFailure({Fault::kRemote, "this host's link is down"});
-  tcp::Socket socket = co_await callPeer(timeouts.all);
-  Channel channel(manager.loop, std::move(socket), kCallSilence);
-  co_await openQueuePairs(channel, attempts, timeouts);
-  if (attempts.front()->failure) co_return;
-  channel.sendAtOnce(Ready{});
-  co_await channel.receive<Ready>();
+void Connector::setSent(Opening& opening, bool sent) {
+  opening.sentAt = sent ? std::optional(manager.loop.now()) : std::nullopt;
+  news_ = true;
 }
 
-// A route needs its first lane. If only others come up, that one has met a bad path, and gets another.
-Task<> Connector::openStreams(LaneAttempt& attempt, Timeouts timeouts, Time& deadline) {
-  attempt.lanes.resize(attempt.count);
-  std::vector<Task<>> opening;
-  for (uint32_t i = 0; i < attempt.count; ++i) opening.push_back(addStream(attempt, i, timeouts.probe, deadline));
-  for (Task<>& task : opening) co_await task;
-  if (attempt.failure && std::ranges::any_of(attempt.lanes, [](const auto& lane) { return lane != nullptr; })) {
-    attempt.failure.reset();
-    Time again = manager.loop.now() + timeouts.probe;
-    co_await addStream(attempt, 0, timeouts.probe, again);
-  }
-  if (attempt.failure) attempt.lanes.clear();
+LaneRequest Connector::requestFor(const Opening& opening) const {
+  return {.first = opening.first,
+          .serial = opening.serial,
+          .vital = opening.vital,
+          .asked = routes[opening.first.route].lanes.wereSet};
 }
 
-// Once one stream has come up, the others get only `patience`.
-Task<> Connector::addStream(LaneAttempt& attempt, uint32_t index, Duration patience, Time& deadline) {
-  try {
-    tcp::Socket socket = co_await openStream(attempt, attempt.first.lane + index, deadline);
-    sharedRoute(attempt.pair).rate.onLatency(tcp::leastRttOf(socket.descriptor()));
-    attempt.lanes[index] = std::make_unique<tcp::TcpLane>(std::move(socket));
-    deadline = std::min(deadline, manager.loop.now() + patience);
-  } catch (const Error& error) {
-    if (index != 0) co_return;
-    attempt.failure = error;
-    attempt.blamesRoute = dynamic_cast<const RouteFailure*>(&error) != nullptr;
-  }
+// The kernel's routing may have changed since the plan.
+StreamPath Connector::pathOf(Pair pair) const {
+  const EndpointInfo& remote = theirs.endpoints[pair.remote];
+  const auto why = whyNoPath(pair);
+  if (!why) return pathFrom(manager.host, pair.local, remote);
+  if (pair == firstPair_) return kernelsPath(manager.host, {remote.subnet.address, remote.port});
+  throw RouteFailure({Fault::kRemote, "{}", *why});
 }
 
 // The kernel gives each stream a new source port, and so perhaps a new path.
-Task<tcp::Socket> Connector::openStream(const LaneAttempt& attempt, uint32_t lane, const Time& deadline) {
-  Dialer::Patience patience{.connectBy = deadline, .silence = kCallSilence, .redials = !isCommitted()};
-  if (!isCommitted()) {
-    patience.answerBy = manager.loop.now() + manager.connectTimeout();
-    patience.silence = kHandshakeSilence;
-    patience.retries = std::min(manager.host.nccl.socketRetries, kMostLaneRetries);
-    patience.retriesOnlyUnresolved = true;
-  }
-  const Hello greeting = hello();
-  tcp::Socket socket = co_await manager.dialer.open(attempt.path, greeting, patience);
-  Channel channel(manager.loop, std::move(socket), patience.silence);
-  LaneRequest request{.vital = attempt.vital};
-  request.routes.push_back({attempt.pair, lane, attempt.first.generation});
+Task<Connector::Lanes> Connector::openStream(Opening& opening) {
+  SharedRoute& route = *routes[opening.first.route].shared;
+  requireStaging(opening.first.route);
+  const StreamPath path = pathOf(pairs_[opening.first.route]);
+  const Time deadline = manager.loop.now() + opening.timeout;
+  tcp::Socket socket;
   try {
+    setSent(opening, true);
+    socket = co_await manager.dialer.connect(path, deadline);
+    setSent(opening, false);
+  } catch (const Error& error) {
+    if (error.fault() == Fault::kRemote) onNotReached(path.peer.address);
+    // Where the route has worked, a refusal more likely means that the peer has gone.
+    if (dynamic_cast<const Rejection*>(&error) != nullptr && !route.health.hasWorked()) throw RouteFailure(error);
+    throw;
+  }
+  Channel channel(manager.loop, std::move(socket),
+                  std::max(kCallSilence, std::chrono::ceil<std::chrono::seconds>(opening.timeout)));
+  const Hello greeting = hello();
+  const LaneRequest request = requestFor(opening);
+  try {
+    co_await manager.dialer.greet(channel.socket(), greeting);
     co_await channel.send(request);
     co_await channel.receive<Ready>();
   } catch (const std::exception&) {
     channel.socket().abort();  // the peer may have it by now, and would take an orderly end for this end's leaving
     throw;
   }
-  co_return channel.release();
+  onReached(path.peer.address);
+  route.rate.onLatency(tcp::leastRttOf(channel.socket().descriptor()));
+  Lanes lanes;
+  lanes.push_back(std::make_unique<tcp::TcpLane>(channel.release()));
+  co_return lanes;
 }
 
 // As in NCCL, the communicator's traffic class stands in for both variables, and the connector's choice holds.
@@ -293,85 +363,68 @@ uint8_t Connector::classFor(int variable, int most) const {
   return static_cast<uint8_t>(value >= 0 && value <= most ? value : 0);
 }
 
-Task<> Connector::openQueuePairs(Channel& channel, std::vector<LaneAttempt*> attempts, Timeouts timeouts) {
+Task<Connector::Lanes> Connector::openQueuePairs(Opening& opening) {
   const Host& host = manager.host;
-  LaneRequest request{attempts.front()->vital, classFor(host.nccl.serviceLevel, 15),
-                      classFor(host.nccl.trafficClass, 255)};
-  std::vector<std::pair<LaneAttempt*, verbs::VerbsLanes>> made;
+  const uint32_t route = opening.first.route;
+  if (!host.statusOf(pairs_[route].local).up) throw RouteFailure({Fault::kRemote, "this host's link is down"});
+  tcp::Socket socket = co_await callPeer(opening.timeout);
+  Channel channel(manager.loop, std::move(socket), kCallSilence);
+
+  LaneRequest request = requestFor(opening);
+  request.serviceLevel = classFor(host.nccl.serviceLevel, 15);
+  request.trafficClass = classFor(host.nccl.trafficClass, 255);
+  verbs::VerbsLanes lanes;
+  LaneReply reply;
+  const Duration patience = resolvePatience();
   const std::function<void()> make = [&] {
-    for (LaneAttempt* attempt : attempts) {
-      try {
-        if (registry) registry->include(attempt->first.route);
-        const verbs::Port& port = host.portOf(attempt->pair.local);
-        made.emplace_back(attempt,
-                          verbs::makeLanes(End::kSender, port, attempt->first.lane, attempt->count, host.nccl));
-      } catch (const Error& error) {
-        attempt->failure = error;
-      }
-    }
+    const verbs::PortAddress address = locate(route);
+    lanes = makeQueuePairs(opening.first, opening.booking->lanes());
+    request.lanes = verbs::describe(lanes, address);
   };
-  // A handshake's queue pairs are made in a row, since a bond gives each to its next member. A later one may have
-  // to wait for the registration of the connection's memory.
-  if (isCommitted()) {
+  const std::function<void()> connect = [&] {
+    verbs::connectLanes(lanes, request.pathFrom(request.lanes, reply.lanes), reply.lanes, patience);
+  };
+  bool isOnRoute = true;  // rather than on the stream
+  try {
     co_await manager.loop.offload(make);
-  } else {
-    make();
-  }
-  if (made.empty()) co_return;
-
-  for (const auto& [attempt, lanes] : made) {
-    const ibv_mr* const ring = lanes.front()->ringRegion.get();
-    request.routes.push_back(
-        {attempt->pair, attempt->first.lane, attempt->first.generation, {}, verbs::describe(lanes)});
-    if (ring != nullptr)
-      request.routes.back().ring = {reinterpret_cast<uintptr_t>(lanes.front()->ring.get()), ring->rkey};
-  }
-  if (isCommitted()) {
     // Queue pair numbers are reused, so by themselves they could give the very path that is being left.
-    flowLabels_ = (flowLabels_ + request.routes.front().queuePairs.front().number + 1) * 0x9e3779b97f4a7c15;
-    request.flowLabel = 1 + static_cast<uint32_t>(flowLabels_ >> 32) % verbs::kMaxFlowLabel;
+    flowLabels_ = (flowLabels_ + request.lanes.queuePairs.front().number + 1) * 0x9e3779b97f4a7c15;
+    if (hasSucceeded()) request.flowLabel = 1 + static_cast<uint32_t>(flowLabels_ >> 32) % verbs::kMaxFlowLabel;
+    isOnRoute = false;
+    co_await channel.send(request);
+    reply = co_await channel.receive<LaneReply>();
+    isOnRoute = true;
+    if (reply.lanes.queuePairs.empty()) throw Error(reply.failure.fault, "the peer says: {}", reply.failure.reason);
+    co_await manager.loop.offload(connect);
+    const verbs::Path path = request.pathFrom(request.lanes, reply.lanes);
+    co_await probe(opening, lanes, path);
+    isOnRoute = false;
+    channel.sendAtOnce(Ready{});
+    co_await channel.receive<Ready>();
+  } catch (const Error& error) {
+    verbs::discard(std::move(lanes), manager.loop);
+    if (isOnRoute && error.fault() == Fault::kRemote) throw RouteFailure(error);
+    throw;
   }
-  co_await channel.send(request);
-  const LaneReply reply = co_await channel.receive<LaneReply>();
-  if (reply.routes.size() != made.size()) throw Error(Fault::kRemote, "the peer's answer does not fit the offer");
-
-  Time deadline = manager.loop.now() + timeouts.all;
-  std::vector<Task<>> probes;
-  probes.reserve(made.size());
-  for (auto& [attempt, lanes] : made) {
-    probes.push_back(probe(*attempt, std::move(lanes), pathOf(attempt->pair, request), reply.routes[probes.size()],
-                           timeouts, deadline));
-  }
-  for (Task<>& task : probes) co_await task;
+  co_return Lanes(std::make_move_iterator(lanes.begin()), std::make_move_iterator(lanes.end()));
 }
 
-// Connects the lanes, and sends a full-size packet on each. Only its acknowledgement proves the route.
-Task<> Connector::probe(LaneAttempt& attempt, verbs::VerbsLanes lanes, verbs::Path path,
-                        const LaneReply::ForRoute& reply, Timeouts timeouts, Time& deadline) {
+// Sends a full-size packet on each lane. Only its acknowledgement proves the route.
+Task<> Connector::probe(Opening& opening, const verbs::VerbsLanes& lanes, const verbs::Path& path) {
   EventLoop& loop = manager.loop;
-  const std::function<void()> connect = [&] { verbs::connectLanes(lanes, path, reply.queuePairs, timeouts.resolve); };
+  for (const auto& lane : lanes) lane->queuePair.probe(lane->peerScratch, path.mtu());
+  setSent(opening, true);
+  const Time deadline = loop.now() + opening.timeout;
   const auto isProbed = [](const auto& lane) { return lane->queuePair.probed(); };
-  try {
-    if (reply.queuePairs.empty()) throw Error(reply.failure.fault, "the peer says: {}", reply.failure.reason);
-    co_await loop.offload(connect);
-    for (const auto& lane : lanes) lane->queuePair.probe(reply.scratch, path.mtu);
-    const Time earliest = loop.now() + timeouts.probe;
-    for (Duration pause = 50us; std::cmp_less(std::ranges::count_if(lanes, isProbed), lanes.size());
-         pause = std::min<Duration>(2 * pause, 10ms)) {
-      if (loop.now() >= std::max(earliest, deadline)) {
-        throw Error(
-            Fault::kRemote,
-            "the queue pairs came up but a probe got no answer; check the link, the GIDs and the switches' MTU");
-      }
-      co_await loop.sleep(pause);
+  for (Duration pause = 50us; std::cmp_less(std::ranges::count_if(lanes, isProbed), lanes.size());
+       pause = std::min<Duration>(2 * pause, kHedgeDelay / 2)) {
+    if (loop.now() >= deadline) {
+      throw Error(Fault::kRemote,
+                  "the queue pairs came up but a probe got no answer; check the link, the GIDs and the switches' MTU");
     }
-    deadline = std::min(deadline, loop.now() + timeouts.probe);
-    std::move(lanes.begin(), lanes.end(), std::back_inserter(attempt.lanes));
-  } catch (const Error& error) {
-    attempt.failure = error;
-    attempt.blamesRoute = error.fault() == Fault::kRemote;
-    verbs::discard(std::move(lanes), loop);
+    co_await loop.sleep(pause);
   }
+  setSent(opening, false);
 }
 
 }  // namespace braid

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "net/cm/route_search.h"
-#include "net/transport/verbs/lane.h"
+#include "net/cm/session.h"
 
 namespace braid {
 
@@ -22,35 +21,58 @@ class Connector final : public Session {
   bool openLane(const LaneId& id, bool vital) override;
 
  private:
-  struct Timeouts {
-    Duration resolve;  // to retry resolving the peer's address
-    Duration probe;    // for a lane to work, at least; and at most, once another has
-    Duration all;      // for any lane to work
+  // An attempt to open some lanes of one route. Its outcome also goes to the comm, as events.
+  struct Opening {
+    Opening(std::shared_ptr<Connector> owner, const LaneId& id, uint32_t count, bool isVital, Duration patience);
+
+    bool hasOpened() const { return ended && !failure; }
+
+    const std::shared_ptr<Connector> connector;
+    const LaneId first;
+    const uint32_t serial;
+    const bool vital;
+    const Duration timeout;
+    const Time startedAt;
+    std::optional<Booking> booking;
+    std::optional<Time> sentAt;  // while it waits for the peer's kernel or NIC, which answer however busy the peer is
+    bool ended = false;
+    std::optional<Error> failure;
   };
+  using Openings = std::vector<std::shared_ptr<Opening>>;
+  using Lanes = std::vector<std::unique_ptr<Lane>>;
 
   Task<> handshake(std::vector<SocketAddress> addresses);
-  Task<bool> search(RouteSearch& routeSearch);
-  Timeouts handshakeTimeouts(const RouteSearch& routeSearch, size_t tried) const;
-  void agreeOnTcp(const std::string& reason) const;
-  Task<> followFirstStream(RouteSearch& routeSearch);
-  Pair firstStreamsPair() const;
-  Task<> openNearerControlLane(std::vector<RouteSearch::Found>& found);
-  Task<> commitRoutes(std::vector<RouteSearch::Found> found);
-  static Task<> openLater(std::shared_ptr<Connector> self, LaneId id, bool vital, bool isNew);
+  Task<> openFirstStream(std::vector<StreamPath> paths, Duration patience);
+  Task<> introduce(Channel& channel, const StreamPath& path);
+  Pair pairOf(const tcp::Socket& stream, const StreamPath& path) const;
+  Task<Openings> openFirstRoutes(Duration timeout);
+  void startRoutes(RouteMask wave, Duration timeout, Openings& openings);
+  Time overdueAt(const Opening& opening, std::optional<Time> firstOpenedAt) const;
+  Task<> awaitNews(Time deadline);
+  bool isKnownDown(uint32_t route) const;
+  bool canWaitForRoute() const;
+  [[noreturn]] void throwNoRoute(const Openings& openings) const;
+  Task<> settleFirstStream(const Openings& openings);
+  Confirm confirmation() const override { return confirm_.load(); }
 
-  Task<> openLanes(std::vector<LaneAttempt*> attempts, Timeouts timeouts);
-  Task<> openStreams(LaneAttempt& attempt, Timeouts timeouts, Time& deadline);
-  Task<> addStream(LaneAttempt& attempt, uint32_t index, Duration patience, Time& deadline);
-  Task<tcp::Socket> openStream(const LaneAttempt& attempt, uint32_t lane, const Time& deadline);
-  Task<> openQueuePairs(Channel& channel, std::vector<LaneAttempt*> attempts, Timeouts timeouts);
-  Task<> probe(LaneAttempt& attempt, verbs::VerbsLanes lanes, verbs::Path path, const LaneReply::ForRoute& reply,
-               Timeouts timeouts, Time& deadline);
+  std::shared_ptr<Opening> start(const LaneId& first, uint32_t count, bool vital, Duration timeout);
+  Task<> open(std::shared_ptr<Opening> opening);
+  void setSent(Opening& opening, bool sent);
+  LaneRequest requestFor(const Opening& opening) const;
+  StreamPath pathOf(Pair pair) const;
+  Task<Lanes> openStream(Opening& opening);
+  Task<Lanes> openQueuePairs(Opening& opening);
+  Task<> probe(Opening& opening, const verbs::VerbsLanes& lanes, const verbs::Path& path);
   uint8_t classFor(int variable, int most) const;
 
   const int trafficClass_;
-  std::optional<Channel> firstStream_;
-  StreamPath firstPath_;
-  std::vector<StreamPath> paths_;  // of the routes
+  Pair firstPair_;  // that the first stream joined when the routes were planned
+  std::optional<Dialer::Winner> firstStream_;
+  Duration firstStreamsRtt_{};
+  uint32_t controlRoute_ = 0;
+  std::atomic<Confirm> confirm_{};
+  std::atomic<uint32_t> openings_{0};
+  bool news_ = false;  // of an Opening
   uint64_t flowLabels_ = 0;
 };
 

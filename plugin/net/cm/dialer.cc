@@ -1,6 +1,7 @@
 #include "net/cm/dialer.h"
 
-#include "net/transport/keepalive.h"
+#include <algorithm>
+#include <deque>
 
 namespace braid {
 namespace {
@@ -8,13 +9,17 @@ namespace {
 constexpr auto kDeadlineCheck = std::chrono::milliseconds(50);
 // A crowded listener drops the streams that have not greeted it yet. If it has exited, the next dial is refused.
 constexpr int kMostRedials = 8;
+// The kernel doubles the pause between its SYNs, so a new socket finds a repaired path sooner.
+constexpr Duration kLongestDial = std::chrono::seconds(4);
 
 struct Race {
   Task<> enter(Task<tcp::Socket> attempt, size_t index, SocketAddress address) {
     ++running;
     try {
       tcp::Socket socket = co_await attempt;
-      if (!winner) winner = Dialer::Winner{std::move(socket), index};
+      if (!winner) winner.emplace(std::move(socket), index);
+    } catch (const Disagreement& error) {
+      disagreement = error;
     } catch (const Error& error) {
       appendItem(failures, text("{}: {}", address.toString(), error.what()), "; ");
       if (error.fault() != Fault::kRemote) fault = error.fault();
@@ -23,22 +28,15 @@ struct Race {
     news = true;
   }
 
-  std::optional<Dialer::Winner> winner;
+  std::optional<std::pair<tcp::Socket, size_t>> winner;
+  std::optional<Disagreement> disagreement;
   std::string failures;
   Fault fault = Fault::kRemote;
-  size_t running = 0;
+  int running = 0;
   bool news = false;
 };
 
 }  // namespace
-
-StreamPath Dialer::pathTo(const SocketAddress& peer) const {
-  for (const Endpoint& endpoint : host_.endpoints()) {
-    const Rail& rail = host_.rails()[endpoint.rail];
-    if (!rail.isRdma() && endpoint.subnet.contains(peer.address)) return {{rail.device}, peer};
-  }
-  return {{host_.rails()[host_.rdmaRails()].device}, peer};
-}
 
 Task<tcp::Socket> Dialer::connect(StreamPath path, const Time& deadline) {
   tcp::Socket socket = tcp::Socket::connect(path.local, path.peer, options_);
@@ -50,80 +48,102 @@ Task<tcp::Socket> Dialer::connect(StreamPath path, const Time& deadline) {
   }
   for (bool settled = false; !settled;) {
     settled = co_await loop_.writable(socket.fd(), std::min(deadline, loop_.now() + kDeadlineCheck));
-    if (!settled && loop_.now() >= deadline)
-      throw RouteFailure({Fault::kRemote, "no answer came; check NCCL_SOCKET_IFNAME and the firewall"});
+    if (!settled && loop_.now() >= deadline) throw RouteFailure({Fault::kRemote, "no answer came"});
   }
-  const int code = socket.connectError();
-  if (code == 0) co_return socket;
-  // The peer listened before it made the handle, so there is no point in waiting for it to start.
-  if (code == ECONNREFUSED) throw Rejection(Fault::kRemote, "{}; the peer has exited", describeErrno(code));
-  const Error error(Fault::kRemote, "{}; check NCCL_SOCKET_IFNAME and the routes", describeErrno(code));
-  throw RouteFailure(error, code == EHOSTUNREACH);
+  if (const int code = socket.connectError(); code != 0) {
+    const Error error(Fault::kRemote, "{}", describeErrno(code));
+    if (code == ECONNREFUSED) throw Rejection(error, /*itsByBraid=*/false);
+    throw RouteFailure(error);
+  }
+  std::erase_if(silent_, [&](const PathKey& key) { return key.first == path.peer.address; });
+  co_return socket;
 }
 
-Task<> Dialer::greet(const tcp::Socket& socket, Hello hello, Time deadline) {
+Task<> Dialer::greet(const tcp::Socket& socket, Hello hello) {
   co_await writeAll(loop_, socket, std::as_bytes(std::span(&hello, 1)));
   HelloReply reply;
-  co_await readAll(loop_, socket, std::as_writable_bytes(std::span(&reply, 1)), deadline);
-  if (!reply.signature.isBraid()) throw Rejection(Fault::kRemote, "what listens there is not Braid");
+  co_await readAll(loop_, socket, std::as_writable_bytes(std::span(&reply, 1)), Time::max());
+  if (!reply.signature.isBraid()) throw Rejection({Fault::kRemote, "what listens there is not Braid"}, false);
   if (reply.signature.version != kProtocolVersion) {
-    throw Rejection(Fault::kUsage, "the peer has protocol version {}, not {}; install one Braid on all hosts",
-                    reply.signature.version, kProtocolVersion);
+    throw Rejection({Fault::kUsage, "the peer has protocol version {}, not {}; install one Braid on all hosts",
+                     reply.signature.version, kProtocolVersion},
+                    /*itsByBraid=*/true);
   }
   if (reply.admitted == 0) {
-    throw Rejection(Fault::kRemote,
-                    "the peer does not know the handle's secret; it has stopped listening, or the handle is from "
-                    "another job");
+    throw Rejection({Fault::kRemote,
+                     "the peer does not know the handle's secret; it has stopped listening, or the handle is from "
+                     "another job"},
+                    /*itsByBraid=*/true);
   }
 }
 
-Task<tcp::Socket> Dialer::openOnce(StreamPath path, Hello hello, Patience patience) {
-  for (int redials = 0;;) {
-    const Time start = loop_.now();
-    tcp::Socket socket = co_await connect(path, patience.connectBy);
-    // This thread was stopped or starved, and the peer may have given up on the stream.
-    if (patience.redials && loop_.now() - start > kHelloTimeout && hangupOf(socket.descriptor()) != Hangup::kNone)
+Task<Dialer::Winner> Dialer::race(std::vector<StreamPath> paths, const Attempt& attempt) {
+  std::stable_partition(paths.begin(), paths.end(), [&](const StreamPath& path) { return !isSilent(path); });
+  Race race;
+  std::deque<bool> reached;
+  std::vector<Task<>> entries;
+  for (Time latestAt; !race.winner;) {
+    if (race.disagreement) throw Disagreement(*race.disagreement);
+    const bool more = entries.size() < paths.size();
+    if (!more && race.running == 0) throw Error(race.fault, "cannot reach the peer at {}", race.failures);
+    // After silence all other paths start. For a peer that may only be busy, they start one by one, ever more slowly.
+    const bool waiting = !entries.empty() && !entries.back().done();
+    const bool silent = waiting && !reached.back();
+    const Time due =
+        !more ? Time::max() : latestAt + (silent ? kHedgeDelay : kBusyHedgeDelay * race.running * race.running);
+    if (!more || (waiting && loop_.now() < due)) {
+      race.news = false;
+      co_await loop_.until(race.news, due);
       continue;
-    socket.keepAlive(patience.silence);
-    try {
-      co_await greet(socket, hello, patience.answerBy);
-      co_return socket;
-    } catch (const tcp::StreamError& error) {
-      if (error.outOfMemory || !patience.redials || ++redials > kMostRedials) throw;
     }
+    latestAt = loop_.now();
+    do {
+      const StreamPath& path = paths[entries.size()];
+      entries.push_back(race.enter(attempt(path, reached.emplace_back(false)), entries.size(), path.peer));
+    } while (silent && entries.size() < paths.size());
   }
+  auto& [socket, index] = *race.winner;
+  for (size_t earlier = 0; earlier < index; ++earlier) {
+    if (!reached[earlier]) silent_.insert(keyOf(paths[earlier]));
+  }
+  co_return Winner{std::move(socket), paths[index]};
 }
 
-Task<tcp::Socket> Dialer::open(StreamPath path, Hello hello, Patience patience) {
-  for (int retries = 0;; ++retries) {
-    const Duration pause = std::chrono::milliseconds(nccl_.socketRetrySleepMs) * (retries + 1);
+Task<Dialer::Winner> Dialer::reach(std::vector<StreamPath> paths, Duration patience, const Exchange& exchange) {
+  const Attempt attempt = [&](const StreamPath& path, bool& reached) {
+    return keepDialing(path, patience, exchange, reached);
+  };
+  Winner winner = co_await race(paths, attempt);
+  co_return winner;
+}
+
+Task<tcp::Socket> Dialer::keepDialing(StreamPath path, Duration patience, const Exchange& exchange, bool& reached) {
+  Time deadline = loop_.now() + patience;
+  for (int retries = 0, redials = 0;;) {
+    Duration pause{};
+    const auto mayRetry = [&] {
+      pause = std::chrono::milliseconds(nccl_.socketRetrySleepMs) * ++retries;
+      return retries <= nccl_.socketRetries && loop_.now() + pause < deadline;
+    };
     try {
-      tcp::Socket socket = co_await openOnce(path, hello, patience);
-      co_return socket;
-    } catch (const Error& error) {
-      const auto* const failure = dynamic_cast<const RouteFailure*>(&error);
-      const bool transient = patience.retriesOnlyUnresolved
-                                 ? failure != nullptr && failure->unresolved
-                                 : error.fault() == Fault::kRemote && dynamic_cast<const Rejection*>(&error) == nullptr;
-      if (!transient || retries >= patience.retries || loop_.now() + pause >= patience.connectBy) throw;
+      reached = false;
+      const Time dialEnds = std::min(deadline, loop_.now() + kLongestDial);
+      tcp::Socket socket = co_await connect(path, dialEnds);
+      reached = true;
+      Channel channel(loop_, std::move(socket), silenceAfter(redials));
+      co_await exchange(channel, path);
+      co_return channel.release();
+    } catch (const tcp::StreamError& error) {
+      if (error.outOfMemory || ++redials > kMostRedials) throw;
+      deadline = loop_.now() + patience;  // either process may have been stopped for any time
+    } catch (const Rejection& rejection) {
+      deadline = std::min(deadline, loop_.now() + kRefusalPatience);
+      if (rejection.byBraid || !mayRetry()) throw;
+    } catch (const RouteFailure&) {
+      if (!mayRetry()) throw;
     }
     co_await loop_.sleep(pause);
   }
-}
-
-Task<Dialer::Winner> Dialer::race(std::vector<SocketAddress> addresses, Duration stagger,
-                                  const std::function<Task<tcp::Socket>(size_t index)>& attempt) {
-  Race race;
-  std::vector<Task<>> entries;
-  while (!race.winner) {
-    const size_t index = entries.size();
-    const bool more = index < addresses.size();
-    if (!more && race.running == 0) throw Error(race.fault, "cannot reach the peer at {}", race.failures);
-    race.news = false;
-    if (more) entries.push_back(race.enter(attempt(index), index, addresses[index]));
-    co_await loop_.until(race.news, more ? loop_.now() + stagger : Time::max());
-  }
-  co_return std::move(*race.winner);
 }
 
 }  // namespace braid

@@ -12,7 +12,8 @@
 
 namespace braid {
 
-// This host's rails and their addresses, as the settings select them. RDMA rails come first.
+// This host's rails and their addresses, as the settings select them. RDMA rails come first. Of each kind,
+// those that NCCL would use come before the others, such as those that have no link yet.
 class Host {
  public:
   Host(const Settings& itsSettings, const NcclSettings& itsNccl, Log& log);
@@ -31,9 +32,15 @@ class Host {
   std::vector<RailTable::LocalRail> localRails(int processes);
   std::set<verbs::Nic*> nics() const;
   size_t rdmaRails() const { return ports_.size(); }
+  bool hasActiveRdma() const { return !ports_.empty() && !ports_.front().rail.startedDown; }
   const std::string& whyNoRdma() const { return whyNoRdma_; }
-  // These rails are the ones that NCCL sees: the RDMA ports, or if there is none, the interfaces.
-  size_t deviceRails() const { return rdmaRails() != 0 ? rdmaRails() : rails_.size(); }
+  // These rails are the ones that NCCL sees: the active RDMA ports, or if there is none, the interfaces.
+  std::span<const Rail> deviceRails() const;
+  bool isOwn(const Address& address) const;
+  // NCCL's bootstrap has the first interface that it selects, and no other.
+  bool carriesBootstrap(const Endpoint& endpoint) const;
+  // This is for an RDMA endpoint. It may block, and throws if the endpoint has lost its address.
+  verbs::PortAddress locate(size_t endpoint) const;
   bool hasPeerMemory(size_t rail) const { return rail < rdmaRails() && hasPeerMemory_; }
   bool hasDmaBuf(size_t rail) const;
   // The PCI path and the GUID by which NCCL places a rail in its topology.
@@ -44,19 +51,25 @@ class Host {
   std::vector<EndpointInfo> describeEndpoints(std::span<const size_t> primary) const;
 
   std::string summary() const;
+  // Names the interface of NCCL's bootstrap, and those that are no rails.
+  std::string describeInterfaces() const;
   std::string byteCounts() const;
 
  private:
   std::vector<verbs::Port> findRdmaPorts(Log& log);
-  void addRdmaRail(verbs::Port port, std::span<const InterfaceAddress> interfaces, Log& log);
-  void addIpRails(std::span<const InterfaceAddress> interfaces);
+  void addRdmaRail(verbs::Port port, Log& log);
+  void addIpRails();
+  void addIpEndpoint(const InterfaceAddress& one, const NamedRoute* named);
   void addEndpoint(const Subnet& subnet, int gidIndex, const NamedRoute* named);
-  void checkNamedRoutes(std::span<const verbs::Port> ports, std::span<const InterfaceAddress> interfaces);
-  Subnet subnetOf(Link link, const Address& gid, std::span<const InterfaceAddress> interfaces) const;
+  void checkNamedRoutes(std::span<const verbs::Port> ports);
+  Subnet subnetOf(Link link, const Address& gid) const;
   std::string gpuDirectSummary() const;
   void noteUnevenGpuDirect(Log& log) const;
 
+  const std::vector<InterfaceAddress> interfaces_ = listInterfaceAddresses();
+  const std::vector<InterfaceAddress> selected_ = selectInterfaces(interfaces_, nccl);
   std::vector<Rail> rails_;
+  size_t ipDevices_ = 0;
   std::vector<verbs::Port> ports_;
   std::vector<Endpoint> endpoints_;
   std::vector<RailStatus> statuses_;

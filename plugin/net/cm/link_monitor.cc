@@ -38,7 +38,8 @@ Task<> LinkMonitor::watchInterfaces() {
 
 void LinkMonitor::recheck() {
   for (size_t rail = 0; rail < host_.rails().size(); ++rail) {
-    if (!host_.statuses()[rail].up) refresh(rail);
+    const RailStatus& status = host_.statuses()[rail];
+    if (!status.up && status.changes != 0) refresh(rail);
   }
 }
 
@@ -48,7 +49,15 @@ void LinkMonitor::refresh(size_t rail) {
   RailStatus& status = host_.statuses()[rail];
   if (status.up.exchange(up) == up) return;
   ++status.changes;
-  log_.warnSparingly(loop_.now(), text("rail {} is {}", facts.name, up ? "up again" : "down"));
+  const bool hitsBootstrap = !up && std::ranges::any_of(host_.endpoints(), [&](const Endpoint& endpoint) {
+    return endpoint.rail == rail && host_.carriesBootstrap(endpoint);
+  });
+  const std::string news =
+      text("rail {} is {}{}", facts.name, up ? "up again" : "down", hitsBootstrap ? kBootstrapIsCut : "");
+  // A container bridge comes and goes with its containers.
+  if (!facts.isRdma() && !hitsBootstrap && status.sent + status.received == 0)
+    return log_.writeOnce(Severity::kInfo, news);
+  log_.warnSparingly(loop_.now(), news);
 }
 
 }  // namespace braid

@@ -22,12 +22,19 @@ Listener::Listener(const Host& host, const tcp::SocketOptions& options, EventLoo
   for (size_t endpoint = 0; endpoint < host.endpoints().size(); ++endpoint) {
     const Rail& rail = host.railOf(endpoint);
     if (rail.isRdma()) continue;
-    try {
-      auto socket = tcp::Socket::listen({rail.device, host.endpoints()[endpoint].subnet.address}, options);
+    const Endpoint& local = host.endpoints()[endpoint];
+    const auto listen = [&](bool toDevice) {
+      auto socket = tcp::Socket::listen({rail.device, local.subnet.address}, options, toDevice);
       const uint16_t port = socket.localAddress().port;
-      sockets_.push_back({endpoint, std::move(socket), port});
+      sockets_.push_back({endpoint, std::move(socket), port, toDevice});
+    };
+    try {
+      listen(/*toDevice=*/false);
+      // A link-local IPv6 address is bound to its device anyway.
+      if (local.sharing == Sharing::kSeparate && !local.subnet.address.isV6LinkLocal()) listen(/*toDevice=*/true);
     } catch (const Error& error) {
-      log.warn("{} takes no connections: {}", rail.name, error.what());
+      log.writeOnce(rail.startedDown ? Severity::kInfo : Severity::kWarning,
+                    text("{} takes no connections: {}", rail.name, error.what()));
       failure = error;
     }
   }
@@ -39,7 +46,8 @@ void Listener::start() {
 }
 
 void Listener::addPorts(std::span<EndpointInfo> endpoints) const {
-  for (const Bound& bound : sockets_) endpoints[bound.endpoint].port = bound.port;
+  for (const Bound& bound : sockets_)
+    (bound.toDevice ? endpoints[bound.endpoint].devicePort : endpoints[bound.endpoint].port) = bound.port;
 }
 
 void Listener::add(const Secret& secret, End end, const std::shared_ptr<Session>& session) {

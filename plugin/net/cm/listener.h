@@ -11,7 +11,8 @@ namespace braid {
 
 class Session;
 
-// The process's listening sockets, one for each IP endpoint. It passes each stream that knows a secret to its Session.
+// The process's listening sockets, one for each IP endpoint and a second in a shared subnet. It passes each stream that
+// knows a secret to its Session.
 //
 // Until then a stream is pending, and may send one Hello within kHelloTimeout. When there are too many, the oldest is
 // dropped. So silent ones cannot keep a peer out, and a peer that was too slow dials again.
@@ -35,6 +36,7 @@ class Listener {
     size_t endpoint = 0;
     tcp::Socket socket;
     uint16_t port = 0;
+    bool toDevice = false;
   };
 
   Task<> acceptAll(const tcp::Socket& listening);

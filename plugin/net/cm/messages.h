@@ -2,13 +2,15 @@
 //
 //   every stream    Hello ->  <- HelloReply
 //   first stream    HostInfo ->  <- HostInfo
-//                   lanes, in rounds, until routes are proven
 //                   Commit ->  <- Ready
-//                   one byte ->, when NCCL takes the connection
+//                   Confirm ->, when NCCL takes the connection
 //   queue pairs     LaneRequest ->  <- LaneReply, and the connector probes them
-//                   After the Commit this takes a stream of its own, and ends with Ready ->  <- Ready.
+//                   Ready ->  <- Ready
 //   a TCP lane      LaneRequest ->  <- Ready, on the stream that becomes the lane
-//   a probe         Probe ->  <- Ready, from either end
+//   a probe         Probe ->  <- ProbeReply, from either end
+//
+// Each has a stream of its own, and lanes open at any time after the Commit. So whatever a broken stream has lost is
+// simply said again on another.
 //
 // Either side may send a Refusal instead of its next message.
 #pragma once
@@ -17,7 +19,7 @@
 #include "net/cm/pairing.h"
 #include "net/telemetry/identity.h"
 #include "net/transport/events.h"
-#include "net/transport/verbs/queue_pair.h"
+#include "net/transport/verbs/lane.h"
 
 namespace braid {
 
@@ -63,7 +65,17 @@ struct HelloReply {
   uint32_t admitted = 0;
 };
 
-enum class MessageType : uint32_t { kRefusal = 1, kHostInfo, kLaneRequest, kLaneReply, kCommit, kReady, kProbe };
+enum class MessageType : uint32_t {
+  kRefusal = 1,
+  kHostInfo,
+  kLaneRequest,
+  kLaneReply,
+  kCommit,
+  kReady,
+  kProbe,
+  kProbeReply,
+  kConfirm
+};
 
 // Each message lists its fields once, with their bounds, for both FieldWriter and FieldReader.
 
@@ -84,116 +96,129 @@ struct HostInfo {
   void fields(auto& io) {
     io(host, process);
     io.upTo(forbidsTcp, true, "a transport");
+    io.upTo(failover, true, "a choice of failover");
     io.upTo(eagerBytes, kMaxEagerBytes, "the eager limit");
-    io.upTo(extraLanes, kMaxLanes - 1, "the number of extra lanes");
-    io.upTo(lanesWereSet, true, "a choice of lanes");
     io.resize(endpoints, 1, kMaxEndpoints, "the number of endpoints");
     for (EndpointInfo& endpoint : endpoints) {
-      io(endpoint.name, endpoint.subnet.address, endpoint.port, endpoint.lid);
+      io(endpoint.name, endpoint.subnet.address, endpoint.port, endpoint.devicePort);
       io.upTo(endpoint.link, Link::kRoce, "a link layer");
       io.upTo(endpoint.subnet.prefix, 128, "a prefix length");
       io.upTo(endpoint.preference, Preference::kLast, "a preference");
-      io.upTo(endpoint.far, true, "a distance");
-      io.upTo(endpoint.down, true, "a link state");
-      io.upTo(endpoint.mtu, IBV_MTU_4096, "an MTU", endpoint.isRdma() ? IBV_MTU_256 : 0);
+      for (bool* flag : {&endpoint.far, &endpoint.lesser, &endpoint.down, &endpoint.neverUp, &endpoint.bootstrap})
+        io.upTo(*flag, true, "a trait of an endpoint");
+      io.upTo(endpoint.mtu, IBV_MTU_4096, "an MTU");
     }
     io(tunerDigest, pid, rank, connection);
   }
 
-  bool hasRdma() const { return endpoints.front().isRdma(); }
-
   std::string host;
   uint64_t process = 0;
   bool forbidsTcp = false;
+  bool failover = true;
   uint32_t eagerBytes = 0;
-  uint32_t extraLanes = 0;    // beyond the first: those that the connector would like, or that the acceptor can spare
-  bool lanesWereSet = false;  // by the connector's user
   std::vector<EndpointInfo> endpoints;
   std::string tunerDigest;
-  // These are for the counters and the trace.
+  // These two are for the counters and the trace.
   int32_t pid = 0;
   int32_t rank = telemetry::kNoRank;
   uint64_t connection = 0;  // the connector's names it at both ends
 };
 
-// On the wire, the `local` of a Pair is the connector's endpoint.
-struct LaneRequest {
-  struct OnRoute {
-    Pair pair;
-    uint32_t firstLane = 0;
-    Generation generation = 0;
-    verbs::RemoteAddress ring;                     // for CTS messages, with lane 0
-    std::vector<verbs::QueuePairInfo> queuePairs;  // one for each lane; none for TCP
-  };
-
-  static constexpr auto kType = MessageType::kLaneRequest;
-  void fields(auto& io) {
-    io.upTo(vital, true, "a need");
-    io.upTo(serviceLevel, 15, "a service level");
-    io(trafficClass);
-    io.upTo(flowLabel, verbs::kMaxFlowLabel, "a flow label");
-    io.resize(routes, 1, kMaxMainRoutes, "the number of routes");
-    for (OnRoute& route : routes) {
-      io(route.pair, route.generation, route.ring);
-      io.upTo(route.firstLane, kControlLane, "a lane");
-      io.list(route.queuePairs, kMaxLanesPerRoute - route.firstLane, "the number of lanes");
-    }
-  }
-
-  bool vital = false;
-  uint8_t serviceLevel = 0;
-  uint8_t trafficClass = 0;
-  uint32_t flowLabel = 0;
-  std::vector<OnRoute> routes;
-};
-
-struct LaneReply {
-  struct ForRoute {
-    std::vector<verbs::QueuePairInfo> queuePairs;  // none if it failed
-    verbs::RemoteAddress scratch;                  // for the probe
-    Refusal failure;
-  };
-
-  static constexpr auto kType = MessageType::kLaneReply;
-  void fields(auto& io) {
-    io.resize(routes, 1, kMaxMainRoutes, "the number of routes");
-    for (ForRoute& route : routes) {
-      io.list(route.queuePairs, kMaxLanesPerRoute, "the number of lanes");
-      io(route.scratch);
-      route.failure.fields(io);
-    }
-  }
-
-  std::vector<ForRoute> routes;
-};
-
-// The connection's routes, in order. IP routes that follow RDMA routes are fallbacks.
+// The connection's routes, in order. The `local` of a Pair is the connector's endpoint. IP routes that follow RDMA
+// routes are fallbacks.
 struct Commit {
-  struct Entry {
-    Pair pair;
-    uint32_t lanes = 0;  // a bit for each that it starts with
-  };
-
   static constexpr auto kType = MessageType::kCommit;
   void fields(auto& io) {
     io.resize(routes, 1, kMaxRoutes, "the number of routes");
-    for (Entry& route : routes) {
-      io(route.pair);
-      io.upTo(route.lanes, bit(kControlLane + 1) - 1, "a set of lanes");
-    }
-    io.upTo(controlRoute, routes.size() - 1, "a route");
+    for (Pair& pair : routes) io(pair);
   }
 
-  std::vector<Entry> routes;
-  // Of a TCP connection: the one whose control lane the first stream becomes, unless a route starts with its own.
-  uint32_t controlRoute = 0;
+  std::vector<Pair> routes;
+};
+
+// Whether NCCL has taken the connection at the connector.
+struct alignas(8) Confirm {
+  enum State : uint16_t { kNotYet, kWithFirstStream, kWithoutFirstStream };
+
+  static constexpr auto kType = MessageType::kConfirm;
+  void fields(auto& io) {
+    io.upTo(controlRoute, kMaxRoutes - 1, "a route");
+    io.upTo(state, kWithoutFirstStream, "a state");
+    io(generation);
+  }
+  // What the first stream of a TCP connection becomes.
+  LaneId controlLane() const { return {controlRoute, kControlLane, generation}; }
+
+  uint16_t controlRoute = 0;
+  State state = kNotYet;
+  Generation generation = 0;
+};
+
+// A TCP lane has no queue pairs, and nor has a reply that reports a failure.
+void lanesFields(auto& io, verbs::LanesInfo& lanes, uint32_t most) {
+  io(lanes.port.gid, lanes.port.lid, lanes.scratch, lanes.ring);
+  io.upTo(lanes.port.mtu, IBV_MTU_4096, "an MTU", IBV_MTU_256);
+  io.list(lanes.queuePairs, most, "the number of lanes");
+}
+
+struct LaneRequest {
+  static constexpr auto kType = MessageType::kLaneRequest;
+  void fields(auto& io) {
+    io.upTo(first.route, kMaxRoutes - 1, "a route");
+    io.upTo(first.lane, kControlLane, "a lane");
+    io(first.generation, trafficClass);
+    io.upTo(vital, true, "a need");
+    io.upTo(asked, true, "a choice of lanes");
+    io.upTo(serviceLevel, 15, "a service level");
+    io.upTo(flowLabel, verbs::kMaxFlowLabel, "a flow label");
+    lanesFields(io, lanes, kMaxLanesPerRoute - first.lane);
+    io(serial);
+  }
+  verbs::Path pathFrom(const verbs::LanesInfo& local, const verbs::LanesInfo& remote) const {
+    return {local.port, remote.port, serviceLevel, trafficClass, flowLabel};
+  }
+
+  LaneId first;
+  uint32_t serial = 0;  // rises with each request of the connection
+  bool vital = false;   // the first must be had, whatever the budget says
+  bool asked = false;   // their number was set by the connector's user
+  uint8_t serviceLevel = 0;
+  uint8_t trafficClass = 0;
+  uint32_t flowLabel = 0;
+  verbs::LanesInfo lanes;
+};
+
+struct LaneReply {
+  static constexpr auto kType = MessageType::kLaneReply;
+  void fields(auto& io) {
+    lanesFields(io, lanes, kMaxLanesPerRoute);
+    failure.fields(io);
+  }
+
+  verbs::LanesInfo lanes;
+  Refusal failure;
 };
 
 struct Probe {
   static constexpr auto kType = MessageType::kProbe;
-  void fields(auto& io) { io.list(controlMessages, kMaxRoutes, "the number of control messages"); }
+  void fields(auto& io) {
+    io.list(controlMessages, kMaxRoutes, "the number of control messages");
+    io(outageMs);
+  }
 
   std::vector<uint32_t> controlMessages;
+  uint32_t outageMs = 0;  // for how long this end has waited for a route that may touch GPU memory
+};
+
+struct ProbeReply {
+  static constexpr auto kType = MessageType::kProbeReply;
+  void fields(auto& io) {
+    confirm.fields(io);
+    io(outageMs);
+  }
+
+  Confirm confirm;
+  uint32_t outageMs = 0;
 };
 
 struct Ready {

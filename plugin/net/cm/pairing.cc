@@ -2,114 +2,88 @@
 
 #include <algorithm>
 #include <tuple>
-#include <utility>
 
 namespace braid {
 namespace {
 
-// Each round with a dead pair in it costs a timeout.
-constexpr int kMaxRounds = 10;
-constexpr int kMaxRoundsWithRoute = 4;
+using Endpoints = std::span<const EndpointInfo>;
 
 // An endpoint's place among those of its link layer.
-size_t position(std::span<const EndpointInfo> all, size_t index) {
-  return std::count_if(all.begin(), all.begin() + static_cast<ptrdiff_t>(index),
-                       [&](const EndpointInfo& other) { return other.link == all[index].link; });
+size_t position(Endpoints all, size_t index) {
+  return std::ranges::count(all.first(index), all[index].link, &EndpointInfo::link);
+}
+
+// A RoCE port that has never been up may not have its address yet.
+bool areCompatible(const EndpointInfo& mine, const EndpointInfo& theirs) {
+  const auto isProvisional = [](const EndpointInfo& one) { return one.neverUp && one.subnet.address.isLinkLocal(); };
+  return mine.link == theirs.link && (mine.subnet.address.isV4() == theirs.subnet.address.isV4() ||
+                                      (mine.isRdma() && (isProvisional(mine) || isProvisional(theirs))));
+}
+
+// The likeliest first. Among equals they start from the primary rail, so that a host's ranks have different spares.
+std::vector<Pair> listCandidates(Endpoints local, Endpoints remote, bool rdma, const Pairing::Test& hasFailed) {
+  const size_t primary = std::ranges::find_if(local,
+                                              [&](const EndpointInfo& one) {
+                                                return one.isRdma() == rdma && one.preference == Preference::kPrimary;
+                                              }) -
+                         local.begin();
+  const auto doubtOf = [&](Pair pair) {
+    const EndpointInfo& mine = local[pair.local];
+    const EndpointInfo& theirs = remote[pair.remote];
+    return std::tuple(hasFailed(pair), mine.neverUp || theirs.neverUp, mine.lesser || theirs.lesser,
+                      !mine.subnet.contains(theirs.subnet.address),
+                      std::max(mine.preference, theirs.preference) != Preference::kPrimary, mine.far || theirs.far,
+                      mine.name != theirs.name, position(local, pair.local) != position(remote, pair.remote),
+                      mine.preference, theirs.preference, (pair.local + local.size() - primary) % local.size(),
+                      -mine.subnet.address.commonPrefix(theirs.subnet.address), pair);
+  };
+  std::vector<decltype(doubtOf({}))> ranked;
+  for (uint32_t l = 0; l < local.size(); ++l) {
+    for (uint32_t r = 0; r < remote.size(); ++r) {
+      if (local[l].isRdma() == rdma && areCompatible(local[l], remote[r])) ranked.push_back(doubtOf({l, r}));
+    }
+  }
+  std::ranges::sort(ranked);
+  std::vector<Pair> candidates;
+  candidates.reserve(ranked.size());
+  for (const auto& entry : ranked) candidates.push_back(std::get<Pair>(entry));
+  return candidates;
 }
 
 }  // namespace
 
-Pairing::Pairing(std::span<const EndpointInfo> local, std::span<const EndpointInfo> remote, bool rdma,
-                 const Test& failedBefore, size_t mostRoutes)
-    : local_(local), mostRoutes_(mostRoutes) {
-  for (uint32_t l = 0; l < local.size(); ++l) {
-    for (uint32_t r = 0; r < remote.size(); ++r) {
-      const EndpointInfo& mine = local[l];
-      const EndpointInfo& theirs = remote[r];
-      if (mine.isRdma() != rdma || mine.link != theirs.link) continue;
-      if (mine.subnet.address.isV4() != theirs.subnet.address.isV4()) continue;
-      const bool failed = failedBefore({l, r});
-      const Preference preference = failed ? Preference::kLast : std::max(mine.preference, theirs.preference);
-      untried_.push_back({.pair = {l, r},
-                          .lastChoice = preference >= Preference::kStandby,
-                          .sameSubnet = mine.subnet.contains(theirs.subnet.address),
-                          .mayStandBy = preference != Preference::kLast,
-                          .mayBeSpare = !failed});
-    }
-  }
-  const auto doubt = [&](const Candidate& candidate) {
-    const EndpointInfo& mine = local[candidate.pair.local];
-    const EndpointInfo& theirs = remote[candidate.pair.remote];
-    return std::tuple(
-        !candidate.sameSubnet, mine.preference != Preference::kPrimary || theirs.preference != Preference::kPrimary,
-        mine.far || theirs.far, position(local, candidate.pair.local) != position(remote, candidate.pair.remote),
-        mine.preference, theirs.preference, -mine.subnet.address.commonPrefix(theirs.subnet.address));
-  };
-  std::stable_sort(untried_.begin(), untried_.end(),
-                   [&](const Candidate& a, const Candidate& b) { return doubt(a) < doubt(b); });
-}
-
-std::vector<Pair> Pairing::nextRound() {
-  if (++rounds_ > (proven_.empty() ? kMaxRounds : kMaxRoundsWithRoute)) return {};
-  if (onlyLastChoice_ && !proven_.empty()) return {};
-  auto round = takeDisjoint(/*lastChoice=*/false, /*shareRemote=*/false);
-  // Two fused ports may face a single one of twice their speed.
-  if (round.empty() && !proven_.empty()) round = takeDisjoint(/*lastChoice=*/false, /*shareRemote=*/true);
-  // A busy fabric can fail a whole round. Alone, the likeliest pair gets all the patience that NCCL would give it.
-  if (rounds_ == 1 && round.size() > 1) secondChance_ = round.front();
-  if (round.empty() && proven_.empty() && secondChance_) return {*std::exchange(secondChance_, std::nullopt)};
-  if (round.empty() && proven_.empty()) {
-    onlyLastChoice_ = true;
-    round = takeDisjoint(/*lastChoice=*/true, /*shareRemote=*/false);
-  }
-  return round;
-}
-
-std::vector<Pair> Pairing::takeDisjoint(bool lastChoice, bool shareRemote) {
-  std::vector<Pair> taken = proven_;
-  std::erase_if(untried_, [&](const Candidate& candidate) {
-    if (candidate.lastChoice != lastChoice || taken.size() == mostRoutes_) return false;
-    if (shareRemote && !(candidate.sameSubnet && local_[candidate.pair.local].preference == Preference::kPrimary))
-      return false;
-    const bool clashes = std::any_of(taken.begin(), taken.end(), [&](Pair other) {
-      return other.local == candidate.pair.local || (!shareRemote && other.remote == candidate.pair.remote);
+Pairing Pairing::of(Endpoints local, Endpoints remote, bool rdma, const Test& isPossible, const Test& hasFailed) {
+  std::vector<Pair> candidates = listCandidates(local, remote, rdma, hasFailed);
+  std::vector<Pair> taken;
+  const auto take = [&](std::vector<Pair>& into, const Test& fits) {
+    std::erase_if(candidates, [&](Pair pair) {
+      if (taken.size() == kMaxMainRoutes || !fits(pair)) return false;
+      if (isPossible(pair)) into.push_back(taken.emplace_back(pair));
+      return true;
     });
-    if (!clashes) taken.push_back(candidate.pair);
-    return !clashes;
-  });
-  return {taken.begin() + static_cast<ptrdiff_t>(proven_.size()), taken.end()};
-}
-
-std::vector<Pair> Pairing::routes() const {
-  std::vector<Pair> found = proven_;
-  std::stable_sort(found.begin(), found.end(),
-                   [&](Pair a, Pair b) { return local_[a.local].preference < local_[b.local].preference; });
-  if (onlyLastChoice_ && found.size() > 1) found.resize(1);
-  return found;
-}
-
-std::vector<Pair> Pairing::standby() const { return extend(routes(), &Candidate::mayStandBy); }
-
-std::vector<Pair> Pairing::spares(std::vector<Pair> taken) const {
-  const bool alone = taken.size() == 1;
-  std::vector<Pair> found = extend(std::move(taken), &Candidate::mayBeSpare);
-  // Where one host has a single rail, a second route can still get round the other's.
-  const auto other = std::find_if(untried_.begin(), untried_.end(), std::mem_fn(&Candidate::mayBeSpare));
-  if (alone && found.empty() && other != untried_.end()) found.push_back(other->pair);
-  return found;
-}
-
-std::vector<Pair> Pairing::extend(std::vector<Pair> taken, bool Candidate::*allowed) const {
-  const auto before = static_cast<ptrdiff_t>(taken.size());
-  for (const Candidate& candidate : untried_) {
-    const auto clashes = [&](Pair other) {
-      return other.local == candidate.pair.local || other.remote == candidate.pair.remote;
+  };
+  const auto mine = [&](Pair pair) { return local[pair.local].preference; };
+  const auto theirs = [&](Pair pair) { return remote[pair.remote].preference; };
+  const auto hasFreeLocal = [&](Pair pair) { return std::ranges::count(taken, pair.local, &Pair::local) == 0; };
+  const auto disjointUpTo = [&](Preference worst) {
+    return [&, worst](Pair pair) {
+      return std::max(mine(pair), theirs(pair)) <= worst && hasFreeLocal(pair) &&
+             std::ranges::count(taken, pair.remote, &Pair::remote) == 0;
     };
-    if (candidate.*allowed && taken.size() < kMaxMainRoutes && std::none_of(taken.begin(), taken.end(), clashes)) {
-      taken.push_back(candidate.pair);
-    }
-  }
-  return {taken.begin() + before, taken.end()};
+  };
+
+  Pairing pairing;
+  take(pairing.regular, disjointUpTo(Preference::kSecondary));
+  take(pairing.regular, [&](Pair pair) {
+    return mine(pair) == Preference::kPrimary && theirs(pair) <= Preference::kSecondary && hasFreeLocal(pair) &&
+           local[pair.local].subnet.contains(remote[pair.remote].subnet.address);
+  });
+  take(pairing.regular, [&](Pair /*pair*/) { return taken.empty(); });
+  std::ranges::stable_sort(pairing.regular, {}, mine);
+  take(pairing.standby, disjointUpTo(Preference::kStandby));
+  take(pairing.spare, disjointUpTo(Preference::kLast));
+  take(pairing.crossing, [&](Pair pair) { return std::min(mine(pair), theirs(pair)) == Preference::kPrimary; });
+  return pairing;
 }
 
 }  // namespace braid

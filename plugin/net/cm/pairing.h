@@ -1,8 +1,7 @@
-// Which of two hosts' endpoints to try together. Only a probe decides whether they reach each other.
+// Which of two hosts' endpoints make routes. This is only a plan: a route's first lane shows whether it works.
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,11 +29,14 @@ struct EndpointInfo {
   Link link = Link::kIp;
   Subnet subnet;
   Preference preference = Preference::kPrimary;
-  bool far = false;   // on another PCIe root port than the primary rail
-  bool down = false;  // its rail reports no link
+  bool far = false;        // it must not touch GPU memory, as on another PCIe root port than the primary rail
+  bool lesser = false;     // slower than the primary rail, or of another link layer, as a front-end NIC is
+  bool down = false;       // its rail reports no link
+  bool neverUp = false;    // nor has it ever, so it may have no cable
+  bool bootstrap = false;  // NCCL's bootstrap has this address
   uint16_t port = 0;
-  uint16_t lid = 0;
-  uint8_t mtu = 0;  // ibv_mtu
+  uint16_t devicePort = 0;  // in a shared subnet: where the streams that arrive on this interface are answered by it
+  uint8_t mtu = 0;          // ibv_mtu
 };
 
 struct Pair {
@@ -44,46 +46,20 @@ struct Pair {
   auto operator<=>(const Pair&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-// Proposes pairs in rounds, likeliest first, each endpoint once in a round.
-class Pairing {
- public:
+// At most kMaxMainRoutes in all, the likeliest of each kind first.
+struct Pairing {
   using Test = std::function<bool(Pair)>;
 
-  // Pairs that `failedBefore` are proposed only if nothing else works. Beyond `mostRoutes`, pairs stay on standby.
-  Pairing(std::span<const EndpointInfo> local, std::span<const EndpointInfo> remote, bool rdma,
-          const Test& failedBefore, size_t mostRoutes = kMaxMainRoutes);
+  // A pair that `hasFailed` is taken only where its endpoints have no other partner.
+  static Pairing of(std::span<const EndpointInfo> local, std::span<const EndpointInfo> remote, bool rdma,
+                    const Test& isPossible, const Test& hasFailed);
 
-  // Empty when the search is over.
-  std::vector<Pair> nextRound();
-  void prove(Pair pair) { proven_.push_back(pair); }
-
-  // The routes found, the primary rail's first.
-  std::vector<Pair> routes() const;
-
-  // Untried pairs that could open beside them later, and those that could only if they fail.
-  std::vector<Pair> standby() const;
-  std::vector<Pair> spares(std::vector<Pair> taken) const;
-
- private:
-  struct Candidate {
-    Pair pair;
-    bool lastChoice = false;
-    bool sameSubnet = false;
-    bool mayStandBy = false;
-    bool mayBeSpare = false;
-  };
-
-  // Adds untried pairs to `taken`, and returns those.
-  std::vector<Pair> extend(std::vector<Pair> taken, bool Candidate::*allowed) const;
-  std::vector<Pair> takeDisjoint(bool lastChoice, bool shareRemote);
-
-  std::span<const EndpointInfo> local_;
-  const size_t mostRoutes_;
-  std::vector<Candidate> untried_;
-  std::vector<Pair> proven_;
-  std::optional<Pair> secondChance_;
-  int rounds_ = 0;
-  bool onlyLastChoice_ = false;
+  // An endpoint is in only one of these three, except that two fused ports may face a single one.
+  std::vector<Pair> regular;  // the primary rail's first; empty only if no pair is possible
+  std::vector<Pair> standby;  // these could carry data beside those
+  std::vector<Pair> spare;    // and these in their place
+  // These join a primary endpoint with another's partner: for crossed cables, or if each host loses a different rail.
+  std::vector<Pair> crossing;
 };
 
 }  // namespace braid

@@ -5,8 +5,8 @@
 
 namespace braid {
 
-// One end of a connection, as the background thread sees it, from before the handshake until its comm has closed. After
-// the handshake it reaches the other end through the peer's listener, on whichever of its addresses still answers.
+// One end of a connection, as the background thread sees it, from before the handshake until its comm has closed. It
+// reaches the other end through the peer's listener, on whichever of its addresses still answers.
 //
 // Here the `local` of a Pair is always this host's endpoint.
 class Session : public Connection, public std::enable_shared_from_this<Session> {
@@ -21,69 +21,96 @@ class Session : public Connection, public std::enable_shared_from_this<Session> 
 
   std::vector<std::unique_ptr<Transport>> makeTransports(const PostedBuffers* posted) final;
   void probePeer(std::vector<ControlMessage> messages) final;
-  void registerBounceBuffers(uint32_t route) final;
+  void runBlocking(std::function<void()> call) final { manager.loop.spawnBlocking(std::move(call)); }
 
   bool isRdma(Pair pair) const { return mine.endpoints[pair.local].isRdma(); }
-  SharedRoute& sharedRoute(Pair pair) const;
-  // Returns what both ends need to know of a route.
+  // Returns null for a route that no connection has had.
+  const RouteHealth* knownHealth(Pair pair) const;
+  // Returns what both ends need to know of a route, which is closed and on standby.
   RouteConfig configOf(Pair pair) const;
-  // Sets lanes aside for a handshake, in place of any earlier ones, and returns how many extras it has got.
-  uint32_t reserveLanes(bool rdma, uint32_t extras, bool asked);
+  std::optional<std::string> whyNoPath(Pair pair) const;
 
   ConnectionManager& manager;
   HostInfo mine;
   HostInfo theirs;
 
  protected:
-  enum class Booking { kRefused, kNew, kAgain };
+  // Lanes that have been taken out of the budget. Those that are not kept go back when this does.
+  class Booking {
+   public:
+    // Takes as many of the `count` from `first` on as can be spared. A `vital` first one always can.
+    Booking(Session& session, const LaneId& first, uint32_t count, bool vital, bool asked);
+    ~Booking();
+    Booking(const Booking&) = delete;
+    Booking& operator=(const Booking&) = delete;
+
+    uint32_t lanes() const { return lanes_; }
+    bool isReplacement() const { return added_ == 0; }
+    void keep(size_t lanes) { added_ &= ~((bit(lanes) - 1) << first_.lane); }
+
+   private:
+    Session& session_;
+    const LaneId first_;
+    uint32_t lanes_ = 0;
+    uint32_t added_ = 0;
+  };
 
   Session(ConnectionManager& owner, End end, const Secret& secret, HostInfo itsHost)
       : manager(owner), mine(std::move(itsHost)), end_(end), secret_(secret) {}
 
   virtual Task<> onFirstStream(tcp::Socket socket);
-  virtual Task<> onLaneRequest(Channel& channel, LaneRequest& request);
+  virtual Task<> onLaneRequest(Channel& channel, const LaneRequest& request);
+  virtual Confirm confirmation() const { return {}; }
 
-  // Fixes the connection's routes, once `routes` has their configurations. The handshake has reached the peer at
-  // `reached`.
-  void commit(const Commit& agreed, const Address& reached);
+  // The first stream has the peer at the address `reached`.
+  void meet(HostInfo introduced, const Address& reached);
+  // Fixes the connection's routes, once `routes` has their configurations.
+  void commit(std::vector<Pair> pairs);
   bool isCommitted() const { return !pairs_.empty(); }
-  // The first stream becomes the keepalive of an RDMA connection, or the control lane of a TCP one that lacks that.
-  void handOver(tcp::Socket firstStream);
+  // The first stream becomes the keepalive of an RDMA connection, or the control lane of a TCP one.
+  void handOver(tcp::Socket firstStream, const Confirm& confirm);
   // Ends a handshake that has failed.
   void abandon(const Error& failure);
-  void setEstablished() { established_ = true; }
+  void setEstablished();
   bool hasSucceeded() const { return established_; }
 
-  // Takes a lane out of the budget. A `vital` one is taken even beyond that.
-  Booking book(const LaneId& id, bool vital);
-  // Gives back a new one that could not be had.
-  void unbook(const LaneId& id);
+  // Both may block.
+  verbs::PortAddress locate(uint32_t route) const { return manager.host.locate(pairs_[route].local); }
+  verbs::VerbsLanes makeQueuePairs(const LaneId& first, uint32_t count);
+  void onOpened(const LaneId& first);
+  // Throws while the route is a fallback that GPU memory may not take yet.
+  void requireStaging(uint32_t route);
+  // How long an attempt retries resolving a RoCE address, as many hosts do at once while a job starts.
+  Duration resolvePatience() const;
 
-  verbs::Path pathOf(Pair pair, const LaneRequest& request) const;
   Hello hello() const {
     return {.secret = secret_, .purpose = end_ == End::kSender ? Hello::kToAcceptor : Hello::kToConnector};
   }
   // Returns an admitted stream. Throws a Rejection only if that shows that the peer has gone.
   Task<tcp::Socket> callPeer(Duration patience, bool isProbe = false);
+  const std::vector<StreamPath>& listenersPaths() const { return paths_; }
+  Task<ProbeReply> askPeer(Probe probe);
+  // Every stream that reaches the peer, or fails to, shows whether a later refusal at its address would be the peer's.
+  void onReached(const Address& address);
+  void onNotReached(const Address& address);
 
   const End end_;
   const Secret secret_;
   std::vector<Pair> pairs_;  // of the routes
 
  private:
-  struct PeerAddress {
-    StreamPath path;
-    // An address that no stream has reached may be another host's, as docker0's is, or lie behind a firewall.
-    bool trusted = false;
-  };
-
-  void listPeerAddresses(const Address& reached);
-  Task<tcp::Socket> connectAt(PeerAddress address, Time& deadline, bool& refused);
+  Task<tcp::Socket> connectAt(StreamPath path, bool& reached, Time& deadline, std::set<Address>& refusing);
   static Task<> runProbe(std::shared_ptr<Session> self, Probe probe);
-  bool chargeBudget(bool rdma, bool asked = false);
+  uint32_t outageMs() const;
+  Time outageStart(uint32_t ageMs) const;
+  bool chargeBudget(bool rdma, bool asked);
 
-  std::optional<uint32_t> firstStreamsRoute_;  // if that stream is to be the control lane
-  std::vector<PeerAddress> addresses_;         // the last to answer first
+  bool hasNearLane_ = false;
+  bool peerIsLocal_ = false;
+  std::vector<StreamPath> paths_;  // to the peer's listener
+  // The peer's addresses that worked when last tried. A firewall may refuse any other, so the peer has gone only if all
+  // of these refuse. There is always one.
+  std::set<Address> witnesses_;
   std::atomic<bool> probing_{false};
   std::atomic<bool> established_{false};
 

@@ -21,7 +21,7 @@ bool PeerMonitor::checkClosed(Time now) {
   nextCheck_ = now + kCheckPeriod;
   const Hangup hangup = routes_.hangup();
   wantsProbe_ |= hangup == Hangup::kReset;
-  const bool closed = hangup == Hangup::kClosed || (hangup == Hangup::kReset && !settings_.failover);
+  const bool closed = hangup == Hangup::kClosed || (hangup == Hangup::kReset && !connection_.terms.failover);
   if (closed || liveness_ == Liveness::kGone) leftAt_ = now;
   return isLeaving();
 }
@@ -42,14 +42,27 @@ void PeerMonitor::tick(Time now, bool cutOff) {
 
   if (!cutOff || leftAt_ || seemsStopped(now)) return;
   routeless_ += step;
-  if (routeless_ < std::chrono::milliseconds(settings_.routeTimeoutMs)) return;
-  throw Error(Fault::kRemote, "no route for {:g} s: {}. Repair one, or raise BRAID_ROUTE_TIMEOUT_MS{}",
-              settings_.routeTimeoutMs / 1e3, routes_.describeFailures(), advice_);
+  if (routeless_ < connection_.terms.routeTimeout) return;
+  throw Error(Fault::kRemote, "no route for {:.3g} s: {}. Repair one, or raise BRAID_ROUTE_TIMEOUT_MS{}",
+              toSeconds(connection_.terms.routeTimeout), routes_.describeFailures(), connection_.whyNoMoreRoutes);
+}
+
+// An exit also ends the streams that are open, and a firewall may turn away only new ones.
+void PeerMonitor::onProbe(Liveness liveness, Time now) {
+  if (liveness == Liveness::kAlive) routes_.dropBrokenKeepalive();
+  if (liveness == Liveness::kRefused) {
+    const bool hasStream = routes_.hangup() == Hangup::kNone && (routes_.controlLane || keepaliveHolds(now));
+    liveness = hasStream ? Liveness::kUnreachable : Liveness::kGone;
+  }
+  if (liveness_ != Liveness::kGone) liveness_ = liveness;
 }
 
 // So many may call on a stopped process that its kernel takes no more.
 bool PeerMonitor::seemsStopped(Time now) {
-  if (liveness_ != Liveness::kUnreachable) return liveness_ == Liveness::kUnanswered;
+  return liveness_ == Liveness::kUnreachable ? keepaliveHolds(now) : liveness_ == Liveness::kUnanswered;
+}
+
+bool PeerMonitor::keepaliveHolds(Time now) {
   if (now >= nextKeepalive_) {
     nextKeepalive_ = now + kProbePeriod;
     keepaliveHolds_ = routes_.keepaliveHolds();

@@ -8,9 +8,7 @@ namespace braid {
 // end a connection that needs them. The others never do.
 class PeerMonitor {
  public:
-  // `advice` ends the error for a connection that has had no route for too long.
-  PeerMonitor(RouteTable& routes, const Settings& settings, const std::string& advice)
-      : routes_(routes), settings_(settings), advice_(advice) {}
+  PeerMonitor(RouteTable& routes, const Connection& connection) : routes_(routes), connection_(connection) {}
 
   // Looks now, and returns whether the peer is known to have closed or exited.
   bool checkClosed(Time now);
@@ -26,17 +24,17 @@ class PeerMonitor {
 
   // Whether to probe now, if there is a `reason` or this has its own.
   bool takeTurnToProbe(Time now, bool reason);
-  void onProbe(Liveness liveness) { liveness_ = liveness; }
+  void onProbe(Liveness liveness, Time now);
   void probeSoon() { wantsProbe_ = true; }
   // When the peer's threads first answered a probe, since the connection was cut off.
   std::optional<Time> answeredAt() const { return answeredAt_; }
 
  private:
   bool seemsStopped(Time now);
+  bool keepaliveHolds(Time now);
 
   RouteTable& routes_;
-  const Settings& settings_;
-  const std::string& advice_;
+  const Connection& connection_;
   Liveness liveness_ = Liveness::kUnknown;
   bool left_ = false;
   std::optional<Time> leftAt_;

@@ -21,22 +21,40 @@ void backOff(Backoff& backoff, Time now) {
   backoff.start(now);
 }
 
+// It is open, or likely to be soon.
+bool isPromising(const Route& route) {
+  return route.isOpen() || (route.state() == RouteState::kConnecting && !route.health().isDown());
+}
+
 }  // namespace
+
+Reconnector::Reconnector(RouteTable& routes, Connection& connection, Log& log)
+    : routes_(routes), connection_(connection), log_(log), attempts_(routes.size()) {
+  forEachBit(routes.main(), [&](uint32_t route) {
+    if (routes[route].health().isDown()) attempts_[route].verdict = Attempts::kConfirmed;
+  });
+}
 
 Reconnector::~Reconnector() {
   if (onFallback_) --fallbackUsers();
 }
 
 RouteMask Reconnector::update(const Needs& needs, Time now) {
+  const bool failover = connection_.terms.failover;
+  unroutable_ = needs.scheduler.unroutable;
   if (needs.inDemand) {
-    forEachBit(routes_.in(RouteState::kDown), [&](uint32_t route) { connect(route, /*vital=*/true, now); });
+    forEachBit(routes_.in(RouteState::kDown), [&](uint32_t route) {
+      connect(route, attempts_[route].hasOpened || routes_[route].isEssential() || hasNoMainRoute(), now);
+    });
     forEachBit(routes_.in(RouteState::kStandby)&needs.scheduler.relief, [&](uint32_t route) {
       if (!routes_[route].health().failedLately(now)) connect(route, /*vital=*/false, now);
     });
-    if (keepsSpare_) keepSpare(hasNoMainRoute() || needs.suspicious, now);
+    if (failover || hasNoMainRoute()) keepSpare(hasNoMainRoute() || needs.suspicious, now);
+    if (failover) keepCrossings(now);
     keepControlLane(now);
   }
-  return controlLanesDetour() | (routes_.fallback() != 0 ? keepFallback(needs, now) : 0);
+  const RouteMask unneeded = controlLanesDetour() | (routes_.fallback() != 0 ? keepFallback(needs, now) : 0);
+  return failover ? unneeded : 0;  // a receiver without it would take the end of the lanes for a fault
 }
 
 // Each attempt is a generation of its own, since one that fails here may have opened at the receiver.
@@ -44,8 +62,10 @@ bool Reconnector::connect(uint32_t index, bool vital, Time now) {
   Route& route = routes_[index];
   Attempts& attempts = attempts_[index];
   if (!vital && !optionalBackoff_.isOver(now)) return false;
-  const bool hasNoOther = hasNoMainRoute() || route.role == RouteRole::kFallback;
-  if (!attempts.backoff.isOver(now) || !route.health().claimAttempt(hasNoOther, now)) return false;
+  RouteHealth::Need need = RouteHealth::kHasOthers;
+  if (hasNoMainRoute() || route.role == RouteRole::kFallback) need = RouteHealth::kHasNoOther;
+  if (routes_.open() == 0 || unroutable_) need = RouteHealth::kStalled;
+  if (!attempts.backoff.isOver(now) || !route.health().claimAttempt(need, now)) return false;
   if (!connection_.openLane({index, 0, route.generation + 1}, vital)) return false;
   ++route.generation;
   routes_.apply(index, RouteTrigger::kConnect);
@@ -54,15 +74,28 @@ bool Reconnector::connect(uint32_t index, bool vital, Time now) {
   return true;
 }
 
-// A connection should have two main routes that are open, or likely to be soon.
+// A connection should have two promising main routes.
 void Reconnector::keepSpare(bool vital, Time now) {
-  const auto isPromising = [](const Route& route) {
-    return route.isOpen() || (route.state() == RouteState::kConnecting && !route.health().isDown());
-  };
   forEachBit(routes_.in(RouteState::kStandby)&routes_.main(), [&](uint32_t index) {
     const Route& route = routes_[index];
     if ((!vital && !route.keepWarm) || std::popcount(routes_.where(routes_.main(), isPromising)) >= 2) return;
-    if (hasNoMainRoute() || !route.health().failedLately(now)) connect(index, vital, now);
+    if (hasNoMainRoute() || (route.role != RouteRole::kCrossing && !route.health().failedLately(now)))
+      connect(index, vital, now);
+  });
+}
+
+// A near crossing route stands in for a primary one, where its rails would otherwise be idle at both ends.
+void Reconnector::keepCrossings(Time now) {
+  const RouteMask primary = routes_.withRole(RouteRole::kPrimary);
+  if (routes_.where(primary, isPromising) == primary) return;
+  forEachBit(routes_.in(RouteState::kStandby)&routes_.nearCrossings(), [&](uint32_t index) {
+    const Route& crossing = routes_[index];
+    const auto usesItsRails = [&](const Route& other) {
+      return isPromising(other) &&
+             (&other.shared->rail == &crossing.shared->rail || other.remoteRail.view() == crossing.remoteRail.view());
+    };
+    if (!crossing.health().failedLately(now) && routes_.where(routes_.main(), usesItsRails) == 0)
+      connect(index, /*vital=*/false, now);
   });
 }
 
@@ -71,7 +104,7 @@ void Reconnector::keepControlLane(Time now) {
   const RouteMask hosts =
       routes_.where(routes_.open(), [](const Route& route) { return route.transport->traits.hasControlLane; });
   if (hosts == 0) return;
-  const uint32_t route = routes_.nearest(hosts);
+  const uint32_t route = routes_.nearest(std::countr_zero(hosts), hosts);
   openingControlLane_ = route;
   controlLaneWasLost_ = true;
   connection_.openLane({route, kControlLane, routes_[route].generation}, /*vital=*/true);
@@ -81,18 +114,18 @@ void Reconnector::keepControlLane(Time now) {
 RouteMask Reconnector::controlLanesDetour() const {
   if (!controlLaneWasLost_ || !routes_.controlLane || routes_.fallback() != 0) return 0;
   const uint32_t route = *routes_.controlLane;
-  const Duration latency = routes_[route].shared->rate.latency();
-  const auto isNearer = [&](const Route& other) { return isClearlyNearer(other.shared->rate.latency(), latency); };
-  return routes_.where(routes_.active(), isNearer) != 0 ? bit(route) : 0;
+  return routes_.nearest(route, routes_.active()) != route ? bit(route) : 0;
 }
 
 void Reconnector::onOpened(const LaneId& id, Time now) {
   if (id.lane == kControlLane) {
     openingControlLane_.reset();
     controlLaneBackoff_ = {};
-  } else if (std::exchange(attempts_[id.route].verdict, Attempts::kNone) == Attempts::kSuspected) {
-    routes_[id.route].health().onFalseAlarm(now);
+    return;
   }
+  attempts_[id.route].hasOpened = true;
+  if (std::exchange(attempts_[id.route].verdict, Attempts::kNone) == Attempts::kSuspected)
+    routes_[id.route].health().onFalseAlarm(now);
 }
 
 void Reconnector::onClosed(uint32_t route, Cause cause, Time now) {
@@ -115,7 +148,8 @@ void Reconnector::onRefused(const LaneRefused& refusal, Time now) {
   route.lastError = refusal.why;
   if (attempts.verdict == Attempts::kSuspected) attempts.verdict = Attempts::kNone;
   // The route may have come back for another connection since this probe was lost.
-  if (refusal.blamesRoute && route.lastHeard() <= attempts.latestAt) {
+  if (refusal.blamesRoute && route.lastHeard() <= refusal.askedAt) {
+    if (!route.health().hasWorked() && !route.health().isDown()) noteLeftOut(route, refusal.why);
     attempts.verdict = Attempts::kConfirmed;
     route.health().onFailure(refusal.why, now);
   } else if (attempts.vital) {
@@ -124,6 +158,12 @@ void Reconnector::onRefused(const LaneRefused& refusal, Time now) {
     optionalBackoff_.lengthen(kLongestBackoff, kLongestOptionalBackoff);
     optionalBackoff_.start(now);
   }
+}
+
+// A host has many interfaces that lead nowhere, so this is a warning only for a route that somebody chose.
+void Reconnector::noteLeftOut(const Route& route, const std::string& why) {
+  log_.writeOnce(route.isEssential() ? Severity::kWarning : Severity::kInfo,
+                 text("route {} is left out until it works: {}", route.health().label(), why));
 }
 
 // Silence may be a pause storm or a stopped peer, and the fallback would only be found to be no better, or to crawl.

@@ -16,8 +16,7 @@ class Reconnector {
     std::optional<Time> peerAnsweredAt;
   };
 
-  Reconnector(RouteTable& routes, Connection& connection, bool keepsSpare, Log& log)
-      : routes_(routes), connection_(connection), keepsSpare_(keepsSpare), log_(log), attempts_(routes.size()) {}
+  Reconnector(RouteTable& routes, Connection& connection, Log& log);
   ~Reconnector();
   Reconnector(const Reconnector&) = delete;
   Reconnector& operator=(const Reconnector&) = delete;
@@ -41,14 +40,17 @@ class Reconnector {
     };
 
     Verdict verdict = kNone;
-    bool vital = false;  // the latest; otherwise the connection can do without it
+    bool hasOpened = false;
+    bool vital = true;  // the latest; otherwise the connection can do without it
     Time latestAt{};
     Backoff backoff;  // this connection's own, for trouble that is not the route's as a whole
   };
 
   bool hasNoMainRoute() const { return (routes_.open() & routes_.main()) == 0; }
   bool connect(uint32_t route, bool vital, Time now);
+  void noteLeftOut(const Route& route, const std::string& why);
   void keepSpare(bool vital, Time now);
+  void keepCrossings(Time now);
   void keepControlLane(Time now);
   RouteMask controlLanesDetour() const;
   bool needsFallback(const Needs& needs, Time now) const;
@@ -60,13 +62,13 @@ class Reconnector {
 
   RouteTable& routes_;
   Connection& connection_;
-  const bool keepsSpare_;
   Log& log_;
   std::vector<Attempts> attempts_;  // for each route
   Backoff optionalBackoff_;
   std::optional<uint32_t> openingControlLane_;  // on this route
   Backoff controlLaneBackoff_;
   bool controlLaneWasLost_ = false;
+  bool unroutable_ = false;
   bool onFallback_ = false;
   // The fallback was opened for messages that no open main route may touch. Only its use shows that they go on.
   bool servesUnroutable_ = false;

@@ -26,38 +26,43 @@ const char* peersReason(Cause cause) {
 
 RouteManager::RouteManager(RouteTable& routes, Connection& connection, Completions& completions,
                            const Settings& settings)
-    : peer(routes, settings, connection.whyNoMoreRoutes),
+    : peer(routes, connection),
       routes_(routes),
       connection_(connection),
       completions_(completions),
-      settings_(settings),
+      failover_(connection.terms.failover),
       detector_(routes, std::chrono::milliseconds(settings.silenceMs)),
-      recoveries_(routes.size()) {}
+      recoveries_(routes.size()),
+      staging_(routes, connection) {}
 
-void RouteManager::tick(Time now, bool needsPeer, bool progressed) {
+void RouteManager::tick(Time now, bool needsPeer, bool progressed,
+                        const std::function<StagingGate::Unfinished()>& unfinished) {
   now_ = now;
   if (progressed) {
     detector_.onProgress(now);
     wasUsed_ = true;
   } else if (!peer.isLeaving()) {
-    detector_.onStall(now, needsPeer && settings_.failover);
+    detector_.onStall(now, needsPeer && failover_);
   }
-  forEachBit(settings_.failover && !peer.isLeaving() ? routes_.trusted() : 0, [&](uint32_t route) {
+  forEachBit(failover_ && !peer.isLeaving() ? routes_.trusted() : 0, [&](uint32_t route) {
     if (const auto verdict = detector_.judge(route, now)) onFault(route, verdict->cause, verdict->why);
   });
   handleEvents(now, needsPeer);
+  staging_.tick(now, needsPeer || now < neededByPeerUntil_, unfinished);
+  const bool looks = !needsPeer && staging_.takeTurnToLook(now);
+  if (looks) neededByPeerUntil_ = now + kAwakeForPeer;
 
   if (progressed || (!isCutOff() && detector_.isSettled())) peer.onHealthy();
   peer.tick(now, needsPeer && isCutOff());
   if (peer.hasLeft()) onPeerLeft();
   std::vector<ControlMessage> overdue = overdueMessages();
-  const bool reason = !overdue.empty() || detector_.suspectsPeer();
+  const bool reason = !overdue.empty() || detector_.suspectsPeer() || looks;
   if ((needsPeer || reason) && peer.takeTurnToProbe(now, reason)) connection_.probePeer(std::move(overdue));
 }
 
 bool RouteManager::needsTick() const {
-  return !peer.isLeaving() &&
-         (!detector_.isSettled() || !controlIsFlushed_ || isRecovering() || now_ < neededByPeerUntil_);
+  return !peer.isLeaving() && (!detector_.isSettled() || !controlIsFlushed_ || isRecovering() || staging_.needsTick() ||
+                               now_ < neededByPeerUntil_);
 }
 
 void RouteManager::handleEvents(Time now, bool needsPeer) {
@@ -70,7 +75,6 @@ void RouteManager::handleEvents(Time now, bool needsPeer) {
     if (!why.empty()) onFault(route, Cause::kLane, why);
   });
   afterEvents(inDemand);
-  registerBounceBuffers();
   controlIsFlushed_ = routes_.flushControl();
 }
 
@@ -88,17 +92,23 @@ void RouteManager::on(ControlArrived& event) {
     throw Error(Fault::kRemote, "the peer sent a control message of kind {}", uint32_t{message.kind});
 }
 
-void RouteManager::on(ProbedByPeer& /*event*/) { neededByPeerUntil_ = now_ + kAwakeForPeer; }
+void RouteManager::on(ProbedByPeer& event) {
+  neededByPeerUntil_ = now_ + kAwakeForPeer;
+  staging_.onPeersOutage(event.outageSince);
+}
 
 void RouteManager::on(ProbeResult& event) {
-  peer.onProbe(event.liveness);
+  peer.onProbe(event.liveness, now_);
+  staging_.onPeersOutage(event.outageSince);
   closeDelivered_ |= event.deliveredClose;
 }
 
 // An open route is not working, unless that is only because the peer has closed.
 void RouteManager::onFault(uint32_t route, Cause cause, const std::string& why) {
   if (peer.checkClosed(now_)) return;
-  if (!settings_.failover) throw Error(Fault::kRemote, "route {} failed: {}", routes_[route].health().label(), why);
+  // A route that has carried nothing yet may have opened only at this end.
+  if (!failover_ && routes_[route].state() != RouteState::kSyncing)
+    throw Error(Fault::kRemote, "route {} failed: {}", routes_[route].health().label(), why);
   giveUp(route, cause, why);
 }
 
@@ -138,20 +148,10 @@ bool RouteManager::attach(LaneOpened& event) {
     routes_.apply(id.route, RouteTrigger::kOpen);
     route.onStandby = route.role == RouteRole::kFallback;
     route.lastError.clear();
-    if (id.generation != 0) route.health().onProven(now_);  // the handshake may have been long ago
     recoveries_[id.route].leftForFault = false;
     repeatPending();
   }
   return true;
-}
-
-// Bounce buffers pin as much memory again as the buffers, so they are registered only when the near routes are gone.
-void RouteManager::registerBounceBuffers() {
-  const RouteMask usable = routes_.trusted() & routes_.main();
-  if (routes_.where(usable, std::mem_fn(&Route::far)) != usable) return;
-  forEachBit(usable, [&](uint32_t route) {
-    if (!std::exchange(recoveries_[route].bouncing, true)) connection_.registerBounceBuffers(route);
-  });
 }
 
 // The sender.
@@ -163,7 +163,7 @@ SendRouteManager::SendRouteManager(RouteTable& routes, Connection& connection, C
       scheduler_(scheduler),
       nextCts_(nextCts),
       totals_(totals),
-      reconnector_(routes, connection, settings.failover, log) {}
+      reconnector_(routes, connection, log) {}
 
 // Step 1, quiesce. `why` is empty for a route that is only no longer needed.
 void SendRouteManager::giveUp(uint32_t route, Cause cause, const std::string& why) {
@@ -248,7 +248,7 @@ void SendRouteManager::afterEvents(bool inDemand) {
 
   // What one connection has found out spares the others the wait.
   inDemand = inDemand || std::exchange(wasUsed_, false);
-  const RouteMask down = routes_.where(inDemand && settings_.failover ? routes_.open() : 0,
+  const RouteMask down = routes_.where(inDemand && failover_ ? routes_.open() : 0,
                                        [](const Route& route) { return route.health().isInOutage(); });
   forEachBit(down != routes_.open() ? down : 0,
              [&](uint32_t route) { giveUp(route, Cause::kAdministrative, routes_[route].health().lastError()); });
@@ -267,8 +267,7 @@ void SendRouteManager::on(LaneOpened& event) {
   if (!attach(event)) return;
   scheduler_.complete(completions_);
   if (id.isExtra()) return scheduler_.queue(id.route).onLane(id.lane, /*open=*/true, now_);
-  if (id.lane == 0 && id.generation != 0)
-    routes_.sendControl(bit(id.route), {ControlMessage::kOpened, id.route, id.generation});
+  if (id.lane == 0) routes_.sendControl(bit(id.route), {ControlMessage::kOpened, id.route, id.generation});
   activateIfReconciled(id.route);
   reconnector_.onOpened(id, now_);
 }
@@ -340,7 +339,7 @@ void RecvRouteManager::stopReceiving(uint32_t route) {
   completions_.push_back({Completion::kRouteClosed, static_cast<uint8_t>(route)});
   recoveries_[route].pending.reset();
   saidClose_ &= ~bit(route);
-  holdDownUntil_ = now_ + std::chrono::milliseconds(settings_.routeTimeoutMs);
+  holdDownUntil_ = now_ + connection_.terms.routeTimeout;
 }
 
 void RecvRouteManager::on(LaneOpened& event) {
@@ -353,11 +352,10 @@ void RecvRouteManager::on(LaneOpened& event) {
     route.generation = id.generation;
   }
   if (!attach(event) || id.isExtra()) return;
-  if (id.lane == 0 && id.generation == 0) routes_.apply(id.route, RouteTrigger::kReconcile);
   completions_.push_back({Completion::kRouteOpened, static_cast<uint8_t>(id.route)});
 }
 
-// This end has a later lane before the sender does. CTS messages that moved to it then would wait unread.
+// This end has a lane before the sender does. CTS messages that moved to it then would wait unread.
 void RecvRouteManager::onOpened(const ControlMessage& message) {
   const Route& route = routes_[message.route];
   if (route.state() != RouteState::kSyncing || !message.concerns(route.generation)) return;
@@ -365,12 +363,12 @@ void RecvRouteManager::onOpened(const ControlMessage& message) {
   completions_.push_back({Completion::kRouteOpened, static_cast<uint8_t>(message.route)});
 }
 
-// The kClose goes on every open route. Soon after a fault it also goes by a probe, since a lane that takes it may be
-// one that the sender has given up.
+// The kClose goes on every open route. Soon after a fault, or after a call from the sender, it also goes by a probe,
+// since a lane that takes it may be one that the sender has given up.
 bool RecvRouteManager::announceClose(Sequence unfilled, Time now) {
   if (closeDelivered_) return true;
   const ControlMessage close{ControlMessage::kClose, 0, static_cast<uint32_t>(unfilled)};
-  if (!isRecovering() && now >= holdDownUntil_) {
+  if (!isRecovering() && now >= holdDownUntil_ && !isNeededByPeer(now)) {
     bool peerHasAcks = true;
     bool delivered = false;
     forEachBit(routes_.open(), [&](uint32_t route) {

@@ -18,6 +18,7 @@
 #include "net/recovery/failure_detector.h"
 #include "net/recovery/peer_monitor.h"
 #include "net/recovery/reconnector.h"
+#include "net/recovery/staging_gate.h"
 #include "net/telemetry/publisher.h"
 
 namespace braid {
@@ -30,9 +31,11 @@ class RouteManager {
   // Takes the connection's events, and acts on them. `needsPeer`: the caller is waiting for something.
   void handleEvents(Time now, bool needsPeer);
   // Also looks for silent faults. `progressed`: a request has finished since the last tick.
-  void tick(Time now, bool needsPeer, bool progressed);
+  void tick(Time now, bool needsPeer, bool progressed, const std::function<StagingGate::Unfinished()>& unfinished);
   // Whether it needs the next tick even if the comm is idle.
   bool needsTick() const;
+  // The peer has lately called, so it is alive and may lack something.
+  bool isNeededByPeer(Time now) const { return now < neededByPeerUntil_; }
 
   virtual bool isCutOff() const { return routes_.trusted() == 0; }
   // For the counters. All routes that work are described as on standby.
@@ -44,7 +47,6 @@ class RouteManager {
   struct Recovery {
     std::string fault;                      // that a lane has reported, and that nobody has cared about yet
     std::optional<ControlMessage> pending;  // the sender's kQuiesce or the receiver's kSuspect, until it is answered
-    bool bouncing = false;                  // its bounce buffers are registered
     bool leftForFault = false;              // and not open since
     uint32_t failovers = 0;
   };
@@ -75,11 +77,12 @@ class RouteManager {
   RouteTable& routes_;
   Connection& connection_;
   Completions& completions_;
-  const Settings& settings_;
+  const bool failover_;
   FailureDetector detector_;
   std::vector<Recovery> recoveries_;  // for each route
   Time now_{};
-  bool wasUsed_ = false;  // a burst of requests may begin and end between two ticks
+  // A burst of requests may begin and end between two ticks. A new comm counts too, so that its spare opens at once.
+  bool wasUsed_ = true;
   bool controlIsFlushed_ = true;
   bool closeDelivered_ = false;
   uint32_t replays_ = 0;
@@ -89,8 +92,8 @@ class RouteManager {
   void on(ControlArrived& event);
   void on(ProbedByPeer& event);
   void on(ProbeResult& event);
-  void registerBounceBuffers();
 
+  StagingGate staging_;
   Time neededByPeerUntil_{};
   bool hadControlLane_ = false;
   std::string lastFailover_;

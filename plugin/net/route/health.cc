@@ -1,6 +1,7 @@
 #include "net/route/health.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace braid {
@@ -12,6 +13,7 @@ constexpr Duration kLately = 10min;
 
 // Between probes. A route that has never worked may well be wired so.
 constexpr Duration kShortestProbePause = 50ms;
+constexpr Duration kLongestStalledPause = 500ms;
 constexpr Duration kLongestProbePause = 2s;
 constexpr Duration kLongestUnprovenPause = 30s;
 
@@ -46,10 +48,10 @@ bool RouteHealth::failedLately(Time now) const {
 void RouteHealth::onProven(Time now) {
   const std::lock_guard lock(mutex_);
   hear(now);
-  const bool hadWorked = std::exchange(hasWorked_, true);
+  const bool hadWorked = hasWorked_.exchange(true);
   if (!down_.exchange(false)) return;
   upSince_ = now;
-  if (hadWorked) log_.warnSparingly(now, text("route {} is back", label_));
+  hadWorked ? log_.warnSparingly(now, text("route {} is back", label())) : log_.info("route {} works now", label());
 }
 
 void RouteHealth::onFailure(const std::string& why, Time now) {
@@ -67,23 +69,25 @@ void RouteHealth::onFailure(const std::string& why, Time now) {
     heldUntil_ = now + hold;
     sequel = text("; it keeps failing, so it is held back for {:.0f} s", toSeconds(hold));
   }
-  log_.warnSparingly(now, text("route {} is down: {}{}", label_, why, sequel));
+  if (name_.carriesBootstrap) sequel += kBootstrapIsCut;
+  log_.warnSparingly(now, text("route {} is down: {}{}", label(), why, sequel));
 }
 
 void RouteHealth::onLaneFailure(const std::string& why, Time now) {
   const std::lock_guard lock(mutex_);
   if (isDown() || now < failedAt_ + 1s) return;
   failedAt_ = now;
-  log_.warnSparingly(now, text("route {} gets new lanes: {}", label_, why));
+  log_.warnSparingly(now, text("route {} gets new lanes: {}", label(), why));
 }
 
-bool RouteHealth::claimAttempt(bool hasNoOther, Time now) {
+bool RouteHealth::claimAttempt(Need need, Time now) {
   const std::lock_guard lock(mutex_);
-  if (!hasNoOther && (now < heldUntil_ || !railIsUp())) return false;
+  if (need == kHasOthers && (now < heldUntil_ || !railIsUp())) return false;
   if (!isDown()) return true;
   const uint32_t changes = rail_.changes.load(std::memory_order_relaxed);
   if (std::exchange(railChanges_, changes) != changes) probes_.forgive();
-  if (!probes_.isOver(now, hasNoOther ? kLongestProbePause : kLongestUnprovenPause)) return false;
+  constexpr std::array kLongestPauses{kLongestUnprovenPause, kLongestProbePause, kLongestStalledPause};
+  if (!probes_.isOver(now, kLongestPauses[need])) return false;
   probes_.lengthen(kShortestProbePause, hasWorked_ ? kLongestProbePause : kLongestUnprovenPause);
   probes_.start(now);
   return true;

@@ -10,17 +10,26 @@
 
 namespace braid {
 
+inline constexpr const char* kBootstrapIsCut =
+    "; NCCL's bootstrap has only this way, so a new communicator will hang until it is back";
+
+struct RouteName {
+  std::string label;
+  bool carriesBootstrap = false;
+};
+
 // Whether a route works, and when to try it again if not. All connections on the route share it, so that one finds out
 // for all, and each change is logged once.
 class RouteHealth {
  public:
-  RouteHealth(std::string label, const RailStatus& rail, Log& log) : label_(std::move(label)), rail_(rail), log_(log) {}
+  RouteHealth(RouteName name, const RailStatus& rail, Log& log) : name_(std::move(name)), rail_(rail), log_(log) {}
 
-  const std::string& label() const { return label_; }
+  const std::string& label() const { return name_.label; }
   bool railIsUp() const { return rail_.up.load(std::memory_order_relaxed); }
   bool isDown() const { return down_.load(std::memory_order_relaxed); }
   std::string lastError() const;
 
+  bool hasWorked() const { return hasWorked_; }
   // It has worked, and is expected to again.
   bool isInOutage() const;
   // Its last probe failed lately, so nobody should wait for another.
@@ -32,8 +41,9 @@ class RouteHealth {
   void onLaneFailure(const std::string& why, Time now);
 
   // Whether the caller should open the route now. While it is down, that is a probe, and callers take turns. One that
-  // `hasNoOther` route is not held back.
-  bool claimAttempt(bool hasNoOther, Time now);
+  // has no other route of its kind is not held back, and one whose messages cannot move at all probes most often.
+  enum Need : uint8_t { kHasOthers, kHasNoOther, kStalled };
+  bool claimAttempt(Need need, Time now);
 
   void hear(Time now) { lastHeard_.store(now, std::memory_order_relaxed); }
   Time lastHeard() const { return lastHeard_.load(std::memory_order_relaxed); }
@@ -47,15 +57,15 @@ class RouteHealth {
   std::atomic<uint32_t> fallbackUsers{0};
 
  private:
-  const std::string label_;
+  const RouteName name_;
   const RailStatus& rail_;
   Log& log_;
   std::atomic<bool> down_{false};
+  std::atomic<bool> hasWorked_{false};
   std::atomic<Time> lastHeard_{};
 
   mutable std::mutex mutex_;
   std::string lastError_;
-  bool hasWorked_ = false;
   Time upSince_{};
   Time failedAt_{};
   uint32_t flaps_ = 0;

@@ -15,12 +15,12 @@ SharedRoute* RailTable::find(size_t endpoint, const Address& remote) {
   return found == routes_.end() ? nullptr : &found->second;
 }
 
-SharedRoute& RailTable::findOrAdd(size_t rail, size_t endpoint, const Address& remote, const std::string& label) {
+SharedRoute& RailTable::findOrAdd(size_t rail, size_t endpoint, const Address& remote, const RouteName& name) {
   const LocalRail& local = rails_[rail];
   const auto known = std::ranges::find(endpoints_, endpoint, &SendingEndpoint::endpoint);
   RailLoad& load = (known != endpoints_.end() ? *known : endpoints_.emplace_back(endpoint, local)).load;
   return routes_
-      .try_emplace({endpoint, remote}, label, local.status, local.facts.nominalBytesPerSecond(), load,
+      .try_emplace({endpoint, remote}, name, local.status, local.facts.nominalBytesPerSecond(), load,
                    credit_.empty() ? nullptr : &credit_[rail], log_)
       .first->second;
 }
@@ -40,10 +40,10 @@ bool RailTable::tick(Time now) {
   applyDecisions();
   recordDecisions();
   if (wasConfirmed || !oneRail.isConfirmed()) return true;
-  log_.warnSparingly(now, text("the rails slow each other: {} alone sends {:.0f} Mbit/s, and all together {:.0f}, so "
-                               "it is preferred while that lasts; check the NICs' PCIe links and what they share",
-                               endpoints_[controller_.soleRail()].rail.facts.name, oneRail.rateWith() * 8e-6,
-                               oneRail.rateWithout() * 8e-6));
+  log_.warnSparingly(now, text("the rails slow each other: {} alone sends {}, and all together {}, so it is preferred "
+                               "while that lasts; check the NICs' PCIe links and what they share",
+                               endpoints_[controller_.soleRail()].rail.facts.name, megabits(oneRail.rateWith()),
+                               megabits(oneRail.rateWithout())));
   return true;
 }
 

@@ -15,9 +15,9 @@ namespace braid {
 
 // What the process has learnt about a local and a remote address, for all connections between them.
 struct SharedRoute {
-  SharedRoute(std::string label, RailStatus& itsRail, double nominalRate, RailLoad& load, CreditScheduler* grants,
+  SharedRoute(RouteName name, RailStatus& itsRail, double nominalRate, RailLoad& load, CreditScheduler* grants,
               Log& log)
-      : rail(itsRail), credit(grants), rate(nominalRate, load), health(std::move(label), itsRail, log) {}
+      : rail(itsRail), credit(grants), rate(nominalRate, load), health(std::move(name), itsRail, log) {}
 
   RailStatus& rail;
   CreditScheduler* const credit;  // the rail's; null with groups off
@@ -39,7 +39,7 @@ class RailTable {
 
   // Returns null if no connection has had the route, or tried it.
   SharedRoute* find(size_t endpoint, const Address& remote);
-  SharedRoute& findOrAdd(size_t rail, size_t endpoint, const Address& remote, const std::string& label);
+  SharedRoute& findOrAdd(size_t rail, size_t endpoint, const Address& remote, const RouteName& name);
 
   // Passes on NCCL's forecast of how many peers will send at once. Any thread may call this.
   void expect(int peers);

@@ -10,9 +10,9 @@ namespace braid {
 Route::Route(const RouteConfig& config, std::unique_ptr<Transport> itsTransport)
     : RouteConfig(config),
       transport(std::move(itsTransport)),
-      state_(startsOpen  ? RouteState::kConnecting
-             : onStandby ? RouteState::kStandby
-                         : RouteState::kDown) {}
+      state_(generation != 0 ? RouteState::kConnecting
+             : onStandby     ? RouteState::kStandby
+                             : RouteState::kDown) {}
 
 RouteTable::RouteTable(Connection& connection, const PostedBuffers* posted)
     : events_(connection.events), keepalive_(std::move(connection.keepalive)) {
@@ -41,8 +41,8 @@ void RouteTable::apply(uint32_t index, RouteTrigger trigger) {
   if (controlLane == index) controlLane.reset();
 }
 
-uint32_t RouteTable::nearest(RouteMask among) const {
-  uint32_t nearest = std::countr_zero(among);
+uint32_t RouteTable::nearest(uint32_t usual, RouteMask among) const {
+  uint32_t nearest = usual;
   forEachBit(among, [&](uint32_t route) {
     if (isClearlyNearer(routes_[route].shared->rate.latency(), routes_[nearest].shared->rate.latency()))
       nearest = route;
@@ -70,6 +70,10 @@ Hangup RouteTable::hangup() {
 }
 
 bool RouteTable::keepaliveHolds() const { return sendKeepalive(keepalive_); }
+
+void RouteTable::dropBrokenKeepalive() {
+  if (hangupOf(keepalive_) == Hangup::kReset) keepalive_ = {};
+}
 
 void RouteTable::halt() {
   hangUp(keepalive_);

@@ -64,7 +64,6 @@ class Route : public RouteConfig {
   Time lastHeard() const { return std::max(health().lastHeard(), shared->rate.pace().lastDelivery); }
 
   std::unique_ptr<Transport> transport;
-  Generation generation = 0;
   std::string lastError;
   std::vector<ControlMessage> outbox;
 
@@ -92,6 +91,10 @@ class RouteTable {
   RouteMask open() const { return open_; }  // those that have lanes
   RouteMask trusted() const { return open_ & ~in(RouteState::kSuspect); }
   RouteMask withRole(RouteRole role) const { return byRole_[static_cast<size_t>(role)]; }
+  RouteMask spares() const { return withRole(RouteRole::kSpare) | withRole(RouteRole::kCrossing); }
+  RouteMask nearCrossings() const {
+    return where(withRole(RouteRole::kCrossing), [](const Route& route) { return !route.far; });
+  }
   RouteMask fallback() const { return withRole(RouteRole::kFallback); }
   RouteMask main() const { return (bit(size()) - 1) & ~fallback(); }  // all but the fallback
   template <typename Test>
@@ -101,8 +104,8 @@ class RouteTable {
     return found;
   }
 
-  // The first, unless another is clearly nearer.
-  uint32_t nearest(RouteMask among) const;
+  // The `usual` one, unless another is clearly nearer.
+  uint32_t nearest(uint32_t usual, RouteMask among) const;
 
   std::span<Transport* const> openTransports() const { return openTransports_; }
 
@@ -115,6 +118,8 @@ class RouteTable {
   Hangup hangup();
   // Returns whether the peer's kernel still acknowledges the keepalive stream, as of the previous call.
   bool keepaliveHolds() const;
+  // For a peer that is known to be alive, whose reset was somebody else's.
+  void dropBrokenKeepalive();
   // When this returns, nothing touches the caller's memory any more.
   void halt();
   // Lists each route with its last error, or nothing if none has any.
@@ -125,7 +130,7 @@ class RouteTable {
 
  private:
   EventQueue& events_;
-  const Descriptor keepalive_;
+  Descriptor keepalive_;
   std::vector<Route> routes_;
   RouteMask open_ = 0;
   std::vector<Transport*> openTransports_;

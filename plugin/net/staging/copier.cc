@@ -15,6 +15,10 @@ constexpr Duration kGrace = std::chrono::seconds(1);
 constexpr Duration kEagerPolling = std::chrono::microseconds(500);
 constexpr Duration kLongestNap = std::chrono::milliseconds(2);
 
+constexpr size_t kContextBytes = size_t{600} << 20;
+// The program may need what is free, so a job that could simply wait takes a context only out of this much.
+constexpr size_t kAmpleBytes = size_t{2} << 30;
+
 Time steadyNow() { return SteadyClock().now(); }
 
 }  // namespace
@@ -48,8 +52,47 @@ void Copier::startOnce() {
 Copier::Station& Copier::stationFor(const Driver& driver, Owner owner) {
   const auto found = std::ranges::find(stations_, owner, &Station::owner);
   if (found != stations_.end()) return *found;
-  // Copies of a context's memory wait for that context's work, whichever context makes them.
-  return stations_.emplace_back(driver, owner, owner.context == nullptr);
+  return stations_.emplace_back(driver, owner);
+}
+
+Pipe& Copier::Piece::pipe() const { return privatePipe ? privatePipe->pipe : job.station->prepared; }
+
+// Copies of a context's memory wait for that context's work, whichever context makes them.
+void Copier::Station::requireIsolable() const {
+  if (owner.context != nullptr)
+    throw Error(Fault::kUsage,
+                "a CUDA context for the copies needs NCCL_CUMEM_ENABLE=1, and no registered buffer from cudaMalloc");
+}
+
+std::shared_ptr<Copier::PrivatePipe> Copier::Station::isolate(bool essential) {
+  const std::lock_guard making(makingMutex_);
+  std::shared_ptr<PrivatePipe> pipe = privatePipe();
+  try {
+    requireIsolable();
+    if (pipe) return pipe;
+    if (const size_t wanted = essential ? kContextBytes : kAmpleBytes; !pipeless_ && prepared.freeBytes() < wanted)
+      throw Error(Fault::kSystem, "a CUDA context for the copies needs {} MiB of free GPU memory", wanted >> 20);
+    if (!pipeless_) pipeless_ = std::make_shared<PrivateContext>(driver, owner.ordinal);
+    pipe = std::make_shared<PrivatePipe>(driver, pipeless_, owner.ordinal);
+    pipeless_.reset();
+  } catch (const Error& error) {
+    if (!essential) throw;
+    const std::lock_guard lock(mutex_);
+    whyNotIsolated_ = error.what();
+  }
+  const std::lock_guard lock(mutex_);
+  privatePipe_ = pipe;
+  return pipe;
+}
+
+std::shared_ptr<Copier::PrivatePipe> Copier::Station::privatePipe() {
+  const std::lock_guard lock(mutex_);
+  return privatePipe_.lock();
+}
+
+std::string Copier::Station::whyNotIsolated() {
+  const std::lock_guard lock(mutex_);
+  return privatePipe_.expired() ? whyNotIsolated_ : "";
 }
 
 void Copier::submit(const std::shared_ptr<Backlog>& backlog, const Job& job) {
@@ -85,11 +128,6 @@ Error Copier::errorOf(Backlog& backlog) {
   return backlog.error_.value_or(Error(Fault::kSystem, "a copy failed"));
 }
 
-std::optional<Error> Copier::privateFailure() {
-  const std::lock_guard lock(mutex_);
-  return privateFailure_;
-}
-
 void Copier::abandon(Backlog& backlog) {
   {
     std::unique_lock lock(mutex_);
@@ -99,6 +137,13 @@ void Copier::abandon(Backlog& backlog) {
   }
   const std::lock_guard lock(backlog.bounceMutex_);
   backlog.failed = true;
+}
+
+void Copier::settle(const Backlog& backlog, Duration patience) {
+  std::unique_lock lock(mutex_);
+  if (backlog.inFlight_ == 0) return;
+  settlingSince_ = settlingSince_.value_or(steadyNow());
+  progress_.wait_until(lock, *settlingSince_ + patience, [&] { return backlog.inFlight_ == 0; });
 }
 
 void Copier::run() {
@@ -134,20 +179,24 @@ bool Copier::rest(Duration quiet) {
 }
 
 std::optional<Copier::Piece> Copier::takePiece() {
+  std::shared_ptr<PrivatePipe> pipe;
   const std::lock_guard lock(mutex_);
   submitted_ = false;
-  const auto turn = std::ranges::find_if(turns_, [](const auto& backlog) {
+  const auto turn = std::ranges::find_if(turns_, [&](const auto& backlog) {
     const Job& next = backlog->jobs_.front();
+    pipe = next.station->privatePipe();
     // Only pieces that go the same way through the same pipe keep their order.
-    const bool follows = next.station == backlog->latest_.station && next.upload == backlog->latest_.upload;
+    const bool follows = next.station == backlog->latest_.station && next.upload == backlog->latest_.upload &&
+                         pipe.get() == backlog->latestPipe_;
     return next.station->begun - next.station->ended < Pipe::kChunks && (follows || backlog->inFlight_ == 0);
   });
   if (turn == turns_.end()) return std::nullopt;
 
   Backlog& backlog = **turn;
   Job& job = backlog.jobs_.front();
-  Piece piece{*turn, job, std::min(job.size - job.begun, Pipe::kChunkBytes)};
+  Piece piece{*turn, job, std::min(job.size - job.begun, Pipe::kChunkBytes), pipe};
   backlog.latest_ = job;
+  backlog.latestPipe_ = pipe.get();
   backlog.latestBegan_ = steadyNow();
   ++backlog.inFlight_;
   job.begun += piece.size;
@@ -167,54 +216,45 @@ bool Copier::copyUnlessFailed(Backlog& backlog, std::byte* to, const std::byte* 
   return true;
 }
 
-// Left to the first copy, so that a job whose RDMA works never pays for the context.
-void Copier::goPrivate(Station& station) {
-  try {
-    const PrivateContext& context = station.privateContext.emplace(station.driver, station.owner.ordinal);
-    station.privatePipe.emplace(station.driver, Owner{context.get(), station.owner.ordinal});
-  } catch (const std::exception& caught) {
-    // The prepared pipe takes over. A context without a pipe stays, since destroying it may wait for NCCL's kernel.
-    const std::lock_guard lock(mutex_);
-    privateFailure_ = Error::from(caught);
-  }
-}
-
 bool Copier::beginPiece() {
   std::optional<Piece> taken = takePiece();
   if (!taken) return false;
   Station& station = *taken->job.station;
-  if (std::exchange(station.wantsPrivate, false)) goPrivate(station);
   if (station.begun == station.ended) busy_.push_back(&station);
   const size_t index = station.begun++ % Pipe::kChunks;
-  const auto& [backlog, job, size] = station.pieces[index] = std::move(*taken);
-  std::byte* chunk = station.pipe().chunk(index);
+  const auto& [backlog, job, size, held] = station.pieces[index] = std::move(*taken);
+  Pipe& pipe = station.pieces[index].pipe();
+  std::byte* chunk = pipe.chunk(index);
   try {
     if (size > 0 && !job.upload) {
-      station.pipe().download(index, job.device + job.begun, size);
+      pipe.download(index, job.device + job.begun, size);
     } else if (size > 0 && copyUnlessFailed(*backlog, chunk, job.host + job.begun, size)) {
-      station.pipe().upload(index, job.device + job.begun, size, stripesBeforeFlags({chunk, size}, job.size));
+      pipe.upload(index, job.device + job.begun, size, stripesBeforeFlags({chunk, size}, job.size));
     }
   } catch (const std::exception& caught) {
     fail(*backlog, Error::from(caught));
   }
-  station.pipe().mark(index);
+  pipe.mark(index);
   return true;
 }
 
 bool Copier::endPiece(Station& station) {
   const size_t index = station.ended % Pipe::kChunks;
-  auto& [backlog, job, size] = station.pieces[index];
+  auto& [backlog, job, size, held] = station.pieces[index];
+  Pipe& pipe = station.pieces[index].pipe();
   try {
-    if (!station.pipe().reached(index)) return false;
-    if (!job.upload) copyUnlessFailed(*backlog, job.host + job.begun, station.pipe().chunk(index), size);
+    if (!pipe.reached(index)) return false;
+    if (!job.upload) copyUnlessFailed(*backlog, job.host + job.begun, pipe.chunk(index), size);
     if (!backlog->failed && job.begun + size == job.size) backlog->finished = job.ticket;
   } catch (const std::exception& caught) {
     fail(*backlog, Error::from(caught));
   }
   ++station.ended;
+  held.reset();
   const std::shared_ptr<Backlog> ended = std::move(backlog);
   const std::lock_guard lock(mutex_);
   ended->moved = steadyNow();
+  settlingSince_.reset();
   if (--ended->inFlight_ == 0) progress_.notify_all();
   return true;
 }

@@ -24,6 +24,14 @@ class Copier : public std::enable_shared_from_this<Copier> {
  public:
   struct Station;
 
+  struct PrivatePipe {
+    PrivatePipe(const Driver& driver, std::shared_ptr<PrivateContext> own, int ordinal)
+        : context(std::move(own)), pipe(driver, {context->get(), ordinal}) {}
+
+    std::shared_ptr<PrivateContext> context;
+    Pipe pipe;
+  };
+
   struct Job {
     Station* station;
     bool upload;
@@ -47,6 +55,7 @@ class Copier : public std::enable_shared_from_this<Copier> {
     std::deque<Job> jobs_;
     size_t inFlight_ = 0;
     Job latest_{};
+    const PrivatePipe* latestPipe_ = nullptr;
     Time latestBegan_;
     std::optional<Error> error_;
 
@@ -57,42 +66,54 @@ class Copier : public std::enable_shared_from_this<Copier> {
     std::shared_ptr<Backlog> backlog;
     Job job;  // as it was before this piece
     size_t size;
+    std::shared_ptr<PrivatePipe> privatePipe;
+
+    Pipe& pipe() const;
   };
 
-  // One owner's pipe, and the pieces that are in its chunks.
+  // One owner's pipes, and the pieces that are in their chunks.
+  //
+  // In the program's context, anything that waits for NCCL's kernel may hold copies up: a pageable copy, cudaFree, a
+  // module load, or kernels in the same hardware queue. So copies take the private pipe while anyone holds that.
   struct Station {
-    Station(const Driver& cuda, Owner whose, bool goPrivate)
-        : driver(cuda), owner(whose), prepared(driver, owner), wantsPrivate(goPrivate) {}
+    Station(const Driver& cuda, Owner whose) : driver(cuda), owner(whose), prepared(driver, owner) {}
 
-    Pipe& pipe() { return privatePipe ? *privatePipe : prepared; }
+    // As in BounceBuffer.
+    void requireIsolable() const;
+    std::shared_ptr<PrivatePipe> isolate(bool essential);
+    std::shared_ptr<PrivatePipe> privatePipe();
+    // Why isolate() has last returned null.
+    std::string whyNotIsolated();
 
     const Driver driver;
     const Owner owner;
-    Pipe prepared;      // in the program's context
-    bool wantsPrivate;  // until the first copy has tried
-    std::optional<PrivateContext> privateContext;
-    std::optional<Pipe> privatePipe;
+    Pipe prepared;  // in the program's context
     std::array<Piece, Pipe::kChunks> pieces;
     size_t begun = 0;
     size_t ended = 0;
+
+   private:
+    std::mutex makingMutex_;
+    std::shared_ptr<PrivateContext> pipeless_;  // it stays, since destroying it may wait for NCCL's kernel
+    std::mutex mutex_;
+    std::weak_ptr<PrivatePipe> privatePipe_;
+    std::string whyNotIsolated_;
   };
 
   // The thread keeps the copier alive until close() has been called and CUDA lets it go.
   static std::shared_ptr<Copier> open();
 
   // Makes one if this owner is new. It lasts as long as the copier. For one thread at a time.
-  // Its first copy moves to a private context if that can reach the memory. In the program's, anything that waits for
-  // NCCL's kernel may hold copies up: a pageable copy, cudaFree, a module load, or kernels in the same hardware queue.
   Station& stationFor(const Driver& driver, Owner owner);
 
   void submit(const std::shared_ptr<Backlog>& backlog, const Job& job);
   // Drops what has not begun. The first error is kept.
   void fail(Backlog& backlog, const Error& error);
   Error errorOf(Backlog& backlog);
-  // Why a private context was wanted but not had, if that has happened.
-  std::optional<Error> privateFailure();
   // Final. The backlog's bounce buffers are never touched after this.
   void abandon(Backlog& backlog);
+  // Waits for its copies that have begun. However many are stuck, all callers together wait no longer than `patience`.
+  void settle(const Backlog& backlog, Duration patience);
 
  private:
   void close();
@@ -100,7 +121,6 @@ class Copier : public std::enable_shared_from_this<Copier> {
   void drop(Backlog& backlog);
 
   void run();
-  void goPrivate(Station& station);
   bool beginPiece();
   std::optional<Piece> takePiece();
   bool endPiece(Station& station);
@@ -113,7 +133,7 @@ class Copier : public std::enable_shared_from_this<Copier> {
   std::condition_variable work_;
   std::condition_variable progress_;
   std::list<std::shared_ptr<Backlog>> turns_;  // those with jobs
-  std::optional<Error> privateFailure_;
+  std::optional<Time> settlingSince_;          // with no copy ending
   bool submitted_ = false;
   bool closing_ = false;
   bool closed_ = false;

@@ -29,6 +29,16 @@ MappedBounceBuffer::MappedBounceBuffer(std::span<std::byte> devicePages, Copier:
   if (::madvise(pages, device_.size(), MADV_DONTFORK) != 0) throwErrno("keep staging memory out of child processes");
 }
 
+BounceBuffer::Hold MappedBounceBuffer::holdPages() {
+  const auto letGo = [](MappedBounceBuffer* self) {
+    const std::lock_guard lock(self->mutex_);
+    if (--self->holders_ == 0) ::madvise(self->host_.get(), self->device_.size(), MADV_DONTNEED);
+  };
+  const std::lock_guard lock(mutex_);
+  ++holders_;
+  return {this, letGo};
+}
+
 void MappedBounceBuffer::Unmap::operator()(std::byte* pages) const { ::munmap(pages, size); }
 
 }  // namespace braid::gpu

@@ -15,6 +15,9 @@ class MappedBounceBuffer final : public BounceBuffer {
 
   std::span<std::byte> devicePages() const override { return device_; }
   std::span<std::byte> hostPages() const override { return {host_.get(), device_.size()}; }
+  void requireIsolable() const override { station_.requireIsolable(); }
+  Hold isolate(bool essential) override { return station_.isolate(essential); }
+  Hold holdPages() override;
   Copier::Station& station() const { return station_; }
 
  private:
@@ -26,6 +29,8 @@ class MappedBounceBuffer final : public BounceBuffer {
   std::span<std::byte> device_;
   Copier::Station& station_;
   std::unique_ptr<std::byte, Unmap> host_;
+  std::mutex mutex_;
+  size_t holders_ = 0;
 };
 
 }  // namespace braid::gpu

@@ -53,6 +53,14 @@ Pipe::Pipe(const Driver& driver, Owner owner) : driver_(driver), context_(owner.
   pinned_ = hold(pinned, driver_.hostFree);
 }
 
+size_t Pipe::freeBytes() const {
+  const InContext current(driver_, context_);
+  size_t free = 0;
+  size_t total = 0;
+  driver_.check(driver_.memoryInfo(&free, &total), "ask for the free GPU memory");
+  return free;
+}
+
 void Pipe::download(size_t index, const std::byte* device, size_t size) {
   const InContext current(driver_, context_);
   driver_.check(failure_, "copy from the GPU");

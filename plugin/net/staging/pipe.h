@@ -34,6 +34,8 @@ class Pipe {
 
   std::byte* chunk(size_t index) const { return static_cast<std::byte*>(pinned_.get()) + index * kChunkBytes; }
 
+  size_t freeBytes() const;  // on the GPU
+
   // These begin a copy. Even if they throw, the chunk is busy until it has been marked and the mark is reached.
   void download(size_t index, const std::byte* device, size_t size);
   void upload(size_t index, std::byte* device, size_t size, std::span<const Stripe> first);

@@ -7,12 +7,11 @@
 namespace braid::gpu {
 namespace {
 
-Error stuckError(Duration patience, const std::optional<Error>& privateFailure) {
+Error stuckError(Duration patience, const std::string& whyNotIsolated) {
   return {Fault::kSystem,
           "a copy between the GPU and the host has been stuck for {:g} s, probably behind CUDA work that waits for "
-          "NCCL's kernel. Copies escape that in a context of their own, which needs NCCL_CUMEM_ENABLE=1 and 0.5 GB of "
-          "free GPU memory{}. BRAID_GPUDIRECT=off avoids these copies altogether",
-          toSeconds(patience), privateFailure ? text(" (here: {})", privateFailure->what()) : ""};
+          "NCCL's kernel{}{}. BRAID_GPUDIRECT=off avoids these copies altogether",
+          toSeconds(patience), whyNotIsolated.empty() ? "" : "; ", whyNotIsolated};
 }
 
 }  // namespace
@@ -36,8 +35,8 @@ Copies::Ticket QueuedCopies::submit(const BounceBuffer& bounce, std::byte* devic
     throw Error(Fault::kUsage, "{} bytes at {} are outside the registered GPU memory", size, fmt::ptr(device));
   }
   if (!backlog_) backlog_ = std::make_shared<Copier::Backlog>();
-  Copier::Station& station = static_cast<const MappedBounceBuffer&>(bounce).station();
-  copier_->submit(backlog_, {&station, upload, device, bounce.of(device), size, issued_ + 1});
+  station_ = &static_cast<const MappedBounceBuffer&>(bounce).station();
+  copier_->submit(backlog_, {station_, upload, device, bounce.of(device), size, issued_ + 1});
   return ++issued_;
 }
 
@@ -51,7 +50,7 @@ bool QueuedCopies::finished(Ticket ticket) {
   if (ticket <= backlog_->finished) return true;
   if (!backlog_->failed) {
     if (SteadyClock().now() - backlog_->moved.load() < patience_) return false;
-    copier_->fail(*backlog_, stuckError(patience_, copier_->privateFailure()));
+    copier_->fail(*backlog_, stuckError(patience_, station_->whyNotIsolated()));
   }
   throw copier_->errorOf(*backlog_);
 }
@@ -62,7 +61,11 @@ void QueuedCopies::cancel() {
   const Ticket last = std::max(settled_, backlog_->finished.load());
   if (last < issued_) dropped_.emplace_back(last + 1, issued_);
   settled_ = issued_;
-  backlog_.reset();
+  cancelled_.push_back(std::move(backlog_));
+}
+
+void QueuedCopies::settle() const {
+  for (const auto& backlog : cancelled_) copier_->settle(*backlog, patience_);
 }
 
 }  // namespace braid::gpu

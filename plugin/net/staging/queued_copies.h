@@ -21,6 +21,7 @@ class QueuedCopies final : public Copies {
   // A ticket that cancel() dropped counts as failed. Later copies work again.
   bool finished(Ticket ticket) override;
   void cancel() override;
+  void settle() const override;
 
  private:
   Ticket submit(const BounceBuffer& bounce, std::byte* device, size_t size, bool upload);
@@ -28,6 +29,8 @@ class QueuedCopies final : public Copies {
   std::shared_ptr<Copier> copier_;
   Duration patience_;
   std::shared_ptr<Copier::Backlog> backlog_;  // from the first copy until cancel()
+  std::vector<std::shared_ptr<Copier::Backlog>> cancelled_;
+  Copier::Station* station_ = nullptr;  // of the latest copy
   Ticket issued_ = 0;
   Ticket settled_ = 0;                              // the last before this backlog
   std::vector<std::pair<Ticket, Ticket>> dropped_;  // first and last

@@ -13,7 +13,18 @@ namespace braid::gpu {
 // Host memory that stands in for a range of GPU memory, byte for byte. It costs nothing until it is touched.
 class BounceBuffer {
  public:
+  using Hold = std::shared_ptr<void>;
+
   virtual ~BounceBuffer() = default;
+
+  // Throws if no context could help its copies. It makes none.
+  virtual void requireIsolable() const {}
+  // While anyone holds the result, copies have a CUDA context of their own, which the program's work cannot hold up.
+  // Making it may block, and so may letting go. Throws if the GPU cannot spare one with ease. If staging is
+  // `essential`, it takes one that barely fits, and otherwise returns null.
+  virtual Hold isolate(bool essential) = 0;
+  // The pages go back to the kernel when the last holder lets go.
+  virtual Hold holdPages() = 0;
 
   // The whole pages that it stands for, and its own.
   virtual std::span<std::byte> devicePages() const = 0;
@@ -41,6 +52,9 @@ class Copies {
 
   // Drops the copies that have not begun, and waits briefly for one that has. The bounce buffers may go after that.
   virtual void cancel() = 0;
+  // A copy that has begun cannot be recalled. This waits for those that cancel() has left behind, so that none lands in
+  // memory that the program has put to another use. They end soon after NCCL's kernel does.
+  virtual void settle() const = 0;
 };
 
 // The process's means of copying. Any thread may call it.

@@ -13,7 +13,7 @@ void Publisher::open(const Settings& settings, const Identity& self, std::span<c
     RailRecord& record = rails_.emplace_back(RailRecord{.speedMbps = static_cast<uint32_t>(rail.speedMbps),
                                                         .port = static_cast<uint32_t>(rail.port),
                                                         .kind = static_cast<RailKind>(rail.link),
-                                                        .up = 1});
+                                                        .up = !rail.startedDown});
     record.name.set(rail.name);
     record.device.set(rail.device);
   }

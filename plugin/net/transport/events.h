@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "common/clock.h"
 #include "common/limits.h"
 
 namespace braid {
@@ -79,7 +80,8 @@ enum class Liveness : uint8_t {
   kUnreachable,
   kUnanswered,  // its kernel has taken the call, and its threads have not: it may be stopped
   kAlive,
-  kGone,  // it has exited, or closed this connection
+  kRefused,  // it has exited, unless that was a firewall
+  kGone,     // it has closed this connection
 };
 
 struct LaneOpened {
@@ -90,6 +92,7 @@ struct LaneRefused {
   LaneId id;
   std::string why;
   bool blamesRoute = false;  // rather than a host's limits, or the way to the peer's listener
+  Time askedAt{};
 };
 struct LaneFailed {
   LaneId id;
@@ -99,10 +102,13 @@ struct ControlArrived {
   ControlMessage message;
   std::optional<uint32_t> arrivedOn;  // the route, unless it came with a probe
 };
-struct ProbedByPeer {};
+struct ProbedByPeer {
+  Time outageSince = Time::max();  // as in Connection, at the peer
+};
 struct ProbeResult {
   Liveness liveness = Liveness::kUnknown;
   bool deliveredClose = false;
+  Time outageSince = Time::max();
 };
 using RouteEvent = std::variant<LaneOpened, LaneRefused, LaneFailed, ControlArrived, ProbedByPeer, ProbeResult>;
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/clock.h"
+#include "common/error.h"
 #include "net/transport/memory.h"
 
 namespace braid {
@@ -59,13 +60,21 @@ struct Slice {
   Time postedAt{};
 };
 
-// A small message that leaves without a CTS. It belongs in the first empty buffer that has its tag and is not before
+// A message that leaves without a CTS. It belongs in the first empty buffer that has its tag and is not before
 // `notBefore`.
 struct EagerMessage {
   int32_t tag = 0;
   Sequence notBefore = 0;
   std::span<const std::byte> payload;
+  bool mayBeLarge = false;  // it needs no credit, and no other tag would wait behind it
 };
+
+[[noreturn]] inline void throwOversized(size_t size, int tag, size_t capacity) {
+  throw Error(Fault::kUsage,
+              "a message of {} bytes (tag {}) met a buffer of {}; check that all ranks make the same calls, with the "
+              "same sizes and NCCL settings",
+              size, tag, capacity);
+}
 
 // A receiver's buffers. The RecvComm writes this, and its transports read it.
 struct PostedBuffers {
@@ -81,8 +90,14 @@ struct PostedBuffers {
     uint32_t capacity = 0;
     CreditTerms credit;
     bool continues = false;
-    mutable RouteMask keyed = 0;  // as of its last CTS
+    mutable bool claimed = false;  // by an eager message
+    mutable RouteMask keyed = 0;   // as of its last CTS
   };
+
+  bool isOpen(Sequence buffer) const {
+    const uint64_t posted = slots[buffer % kMaxMessages].sequenceAndCapacity.load(std::memory_order_relaxed);
+    return posted != kClosed && posted >> 32 == static_cast<uint32_t>(buffer);
+  }
 
   // Of a buffer that is filled, the sender can lack only the tag, which it needs to match its eager messages.
   Cts ctsFor(Sequence buffer) const {
@@ -102,9 +117,6 @@ struct PostedBuffers {
 
   Sequence oldest = 0;  // that is not filled
   Sequence next = 0;
-  // The eager messages that have ever been copied to their buffers.
-  uint32_t eagerPlaced = 0;
-  uint64_t eagerBytes = 0;
   std::array<Slot, kMaxMessages> slots;
   std::array<int32_t, 2 * kMaxMessages> tags{};  // these outlast their slots
 };

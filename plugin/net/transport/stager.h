@@ -26,7 +26,12 @@ class Stager {
     return copies().upload(requireBounce(memory), bytes.data(), bytes.size());
   }
   bool finished(Ticket ticket) { return copies_->finished(ticket); }
-  void cancel() { copies_.reset(); }
+  void cancel() {
+    if (copies_) copies_->cancel();
+  }
+  void settle() const {
+    if (copies_) copies_->settle();
+  }
 
  private:
   gpu::Copies& copies() {

@@ -15,7 +15,7 @@ struct Completion {
   enum Kind : uint8_t {
     kDelivered,  // the lane's oldest `count` slices are in the peer's memory
     kArrived,    // `count` bytes are in the slot `buffer`
-    kEager,      // `count` bytes at `payload`, which last until the next poll; `buffer` is its `notBefore`
+    kEager,      // a whole message of `count` bytes is in the slot `buffer`
     kCredit,     // the receiver has granted `count`, or the sender has asked for it
     kFlushed,    // the route's oldest flush has ended
     // The RouteManager adds these two, behind the last completions of the lanes that it has stopped.
@@ -34,8 +34,6 @@ struct Completion {
   uint32_t count = 0;
   uint32_t buffer = 0;
   uint32_t offset = kUnknownOffset;  // known if it is `last`, or went to a bounce buffer
-  int32_t tag = 0;
-  const std::byte* payload = nullptr;
 };
 using Completions = std::vector<Completion>;
 
@@ -51,11 +49,9 @@ struct AckProgress {
   bool peerHasAcks = false;  // the peer is known to have every acknowledgement of this end's
 };
 
-// How far all eager messages have got.
-enum class EagerStage {
-  kSafe,      // the peer will get them, even if it does not read before this end has closed
-  kWritten,   // the kernel has them
-  kReceived,  // the peer's kernel has them, so closing loses none
+struct EagerProgress {
+  uint32_t unfinished = 0;  // the latest so many messages still need their buffers
+  bool isWritten = true;    // the kernel has all that the peer may lack
 };
 
 // How a connection's control stream has ended.
@@ -118,9 +114,11 @@ class Transport {
   // Tells a receiver that is holding its CTS messages that one is needed.
   virtual void requestCts() = 0;
 
-  // Copies the message, or returns false if it has to wait for its CTS.
+  // Takes the message, or returns false if it has to wait for its CTS. It leaves in advanceEager().
   virtual bool sendEager(const EagerMessage& message) = 0;
-  virtual bool eagerHasReached(EagerStage stage) = 0;
+  virtual EagerProgress advanceEager(bool peerHasLeft) = 0;
+  // The peer's kernel has them all, so closing loses none.
+  virtual bool eagerIsReceived() = 0;
 
   // These are for the FailureDetector and the congestion window, and each may take system calls.
   virtual AckProgress progress() = 0;

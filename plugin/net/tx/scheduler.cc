@@ -23,8 +23,8 @@ Scheduler::Scheduler(RouteTable& routes, Connection& connection, bool maySplit, 
       clock_(clock),
       stager_(stager),
       primaryRail_(routes[0].shared->rate.rail()),
-      farOrSpare_(routes.withRole(RouteRole::kFarRelief) | routes.withRole(RouteRole::kSpare)),
-      reserve_(farOrSpare_ | routes.withRole(RouteRole::kRelief)) {
+      farOrSpare_(routes.withRole(RouteRole::kFarRelief) | (routes.spares() & ~routes.nearCrossings())),
+      reserve_(farOrSpare_ | routes.spares() | routes.withRole(RouteRole::kRelief)) {
   queues_.reserve(routes.size());
   for (uint32_t route = 0; route < routes.size(); ++route)
     queues_.emplace_back(route, routes[route], connection, unfinished_, tracer);
@@ -68,10 +68,11 @@ void Scheduler::look() {
   if (!busy()) return;
   const Time now = clock_.now();
   const Time since = std::exchange(lookedAt_, now);
+  const bool canBorrow = (reserve_ & ~routes_.spares()) != 0;
   forEachBit(hasPolled ? routes_.active() : 0, [&](uint32_t route) {
     queues_[route].look(since, now);
     const RateEstimator& rate = routes_[route].shared->rate;
-    if (reserve_ != 0 && routes_[route].role == RouteRole::kPrimary && rate.lags()) rate.rail().onLag();
+    if (canBorrow && routes_[route].role == RouteRole::kPrimary && rate.lags()) rate.rail().onLag();
   });
 }
 
@@ -128,11 +129,12 @@ RouteMask Scheduler::findAlternateRoutes(Send& send) {
 RouteMask Scheduler::byRole(const Send& send, RouteMask routes, uint32_t bytes) {
   if (const RailLoad* sole = primaryRail_.soleRail.load(std::memory_order_acquire);
       sole != nullptr && isMeasured(bytes)) {
-    if (const RouteMask alone = onSoleRail(*sole, routes & ~(farOrSpare_ | routes_.fallback()))) return alone;
+    if (const RouteMask alone = onSoleRail(*sole, routes & ~(farOrSpare_ | routes_.spares() | routes_.fallback())))
+      return alone;
   }
   if (reserve_ == 0) return routes;
   if (primaryRail_.borrowing.load(std::memory_order_relaxed) && isMeasured(bytes) && primaryLags(send))
-    return preferring(routes, ~routes_.withRole(RouteRole::kSpare));
+    return preferring(routes, ~routes_.spares());
   if ((routes_.withRole(RouteRole::kPrimary) & ~routes_.active()) == 0) return preferring(routes, ~reserve_);
   askFor(routes_.withRole(RouteRole::kRelief));
   return preferring(routes, ~farOrSpare_);
@@ -224,7 +226,7 @@ void Scheduler::favourPrimary(std::span<RouteForecast> forecasts, RouteMask rout
 
 // Only the differences between the waits matter.
 void Scheduler::chargeFixedRate(uint32_t charged, uint32_t bytes) {
-  const RouteMask routes = routes_.active() & ~routes_.withRole(RouteRole::kSpare) & ~routes_.fallback();
+  const RouteMask routes = preferring(routes_.active() & ~routes_.fallback(), ~routes_.spares());
   if (!has(routes, charged)) return;
   virtualWaits_[charged] += bytes / *routes_[charged].fixedRate;
   double least = std::numeric_limits<double>::infinity();
@@ -255,7 +257,11 @@ void Scheduler::acknowledgeFilled(Sequence before) {
 
 void Scheduler::onActiveRoutesChanged() {
   virtualWaits_ = {};
-  const RouteMask regular = routes_.main() & ~reserve_;
+  everActive_ |= routes_.active();
+  // A route that has never worked may lead nowhere, and is not missed.
+  const RouteMask inOutage =
+      routes_.where(routes_.main(), [](const Route& route) { return route.health().isInOutage(); });
+  const RouteMask regular = (everActive_ | inOutage) & routes_.main() & ~reserve_;
   forEachBit(routes_.main(), [&](uint32_t route) { queues_[route].setDegraded((regular & ~routes_.active()) != 0); });
 }
 

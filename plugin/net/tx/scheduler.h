@@ -71,11 +71,12 @@ class Scheduler {
   Stager& stager_;
   const RailLoad& primaryRail_;
   const RouteMask farOrSpare_;  // far relief and spares
-  const RouteMask reserve_;     // those, and near relief
+  const RouteMask reserve_;     // those, near relief and near crossings
 
   int pollsUntilLook_ = Params::kPollsPerLook;
   Time lookedAt_{};
   uint32_t unfinished_ = 0;
+  RouteMask everActive_ = 0;
   RouteMask waiting_ = 0;  // the queues that have something to come back to
   std::vector<TxQueue> queues_;
   std::deque<Slice> replay_;

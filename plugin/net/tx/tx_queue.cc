@@ -46,8 +46,9 @@ void TxQueue::add(Slice slice, Time now) {
     return;
   }
   // A slice waits for its post list to fill only while the route has a queue, and for at most half of the work that is
-  // ahead of it.
-  slice.backlogged = hasQueue_ && ahead >= Params::kLoopSeconds && transport_.traits.batch > 1 && inFlight_ != 0;
+  // ahead of it. A connection that did so among others would lose turns at the NIC, and put an all-to-all out of step.
+  slice.backlogged = hasQueue_ && ahead >= Params::kLoopSeconds && transport_.traits.batch > 1 && inFlight_ != 0 &&
+                     rail_.busyConnections() == 1;
   if (listed_ == 0 || !slice.backlogged) holdUntil_ = slice.backlogged ? now + fromSeconds(ahead / 2) : now;
   postList_[listed_++] = slice;
   // Some of NCCL's steps take two slices, and the Scheduler is about to cut the second.
@@ -161,7 +162,7 @@ void TxQueue::post(Time now, bool spraying) {
     if (tracer_ != nullptr) tracer_->onSliceLeft(sendOf(slice).mark, status_.index, slice.length, slice.scheduled);
   }
   inFlight_ += slices.size();
-  lanes_.onPosted(lane, slices.size(), bytes, now);
+  lanes_.onPosted(lane, slices.size(), bytes, rail_.busyConnections(), now);
   transport_.post(lane, slices);
 }
 
@@ -178,12 +179,12 @@ void TxQueue::onDelivered(uint32_t lane, uint32_t slices, Time now) {
   }
   deliveredBytes_ += bytes;
   status_.sent.fetch_add(bytes, std::memory_order_relaxed);
+  lanes_.onDelivered(lane, slices, bytes, rail_.busyConnections(), now);
   if (measured != 0) {
     rail_.onDelivered(measured);
     unmeasure(measured, now);
     rate_.deliver(measured, postedAt, now);
   }
-  lanes_.onDelivered(lane, slices, bytes, now);
   if (lanes_.isDueForReview()) reviewLanes(now);
   const std::optional<uint32_t> wanted = lanes_.takeLaneToOpen();
   if (wanted && !connection_.openLane({index_, *wanted, route_.generation}, /*vital=*/false))

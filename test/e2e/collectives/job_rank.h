@@ -69,6 +69,7 @@ int call(const char* name, Arguments... arguments) {
 }
 
 inline bool isFake() { return !variable("JOB_FAKE").empty(); }
+inline bool hasSimulatedNic() { return !isFake() && !variable("SIMVERBS_GPU").empty(); }
 
 class JobRank {
  public:
@@ -81,11 +82,13 @@ class JobRank {
     call("cuDevicePrimaryCtxRetain", &context, 0);
     call("cuCtxPushCurrent_v2", context);
     call("cuStreamCreate", &stream, 1U);
-    for (uint8_t** buffer : {&input, &output}) call("cuMemAlloc_v2", buffer, bufferBytes + 2 * kGuardBytes);
+    // The simulated NIC reaches other memory through the program's context, where a waiting kernel can hold it up.
+    const char* const allocate = hasSimulatedNic() ? "ncclMemAlloc" : "cuMemAlloc_v2";
+    for (uint8_t** buffer : {&input, &output}) call(allocate, buffer, bufferBytes + 2 * kGuardBytes);
   }
 
   void leave() const {
-    for (uint8_t* buffer : {input, output}) call("cuMemFree_v2", buffer);
+    for (uint8_t* buffer : {input, output}) call(hasSimulatedNic() ? "ncclMemFree" : "cuMemFree_v2", buffer);
     call("cuStreamDestroy_v2", stream);
   }
 

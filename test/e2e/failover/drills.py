@@ -101,6 +101,7 @@ def interface_and_port(drill: Drill) -> None:
     names = "--rank-env 0:SIMVERBS_HOST=h1 --rank-env 1:SIMVERBS_HOST=h2"
     drill.start(["on-each-host"], simulator, LARGE, f"--idle-sleep 100 {names}")
     drill.simulator_carries()
+    time.sleep(2)  # the spares open in the background, and need rail0 for that
     drill.fault(2, "rail0 sim0", "down")
     drill.logs(DOWN)
     # It takes one more whole iteration to finish, and only sim1 is left to carry that.

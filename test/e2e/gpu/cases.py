@@ -19,6 +19,7 @@ from pathlib import Path
 from e2e.gpu import collectives, disturbance, evidence, mps, nccl_tests, offload, rounds, routing, sweeps, wheel
 from e2e.gpu.cluster import Cluster
 from e2e.gpu.evidence import Network
+from e2e.gpu.outages import OutageSuite
 from e2e.gpu.perf import KIB, MIB, Outcome, Perf, run_perf
 from e2e.gpu.tuning import TunerSuite
 from e2e.gpu.workloads import WorkloadSuite, job_command
@@ -125,7 +126,8 @@ class Suite:
         command = job_command(self._options, name, name)
         rates = disturbance.rails(network).rates if faults else ("max", "max")
         settings = {rounds.SECONDS: str(self._options.fault_seconds)} if faults else {}
-        output, seen = self._cluster.run(network, ranks, rates, command, settings=settings, faults=faults)
+        plan = disturbance.cycle(network, after_first_round=True) if faults else None
+        output, seen = self._cluster.run(network, ranks, rates, command, settings=settings, faults=plan)
         sent = dict(re.findall(r"rank (\d+) is right, and sent (\d+) bytes", output))
         if len(sent) != ranks:
             raise Failed(f"{len(sent)} of {ranks} ranks finished")
@@ -248,6 +250,7 @@ def main() -> int:
     cases = Suite(options, cluster).cases() + TunerSuite(session, cluster).cases()
     cases += wheel.WheelSuite(session, cluster).cases() + collectives.CollectiveSuite(session, cluster).cases()
     cases += offload.OffloadSuite(session, cluster).cases() + routing.RoutingSuite(session, cluster).cases()
+    cases += OutageSuite(session, cluster).cases()
     cases = choose(cases + sweeps.cases(session, cluster) + WorkloadSuite(session, cluster).cases(), options)
     if options.list:
         print("\n".join(case.name for case in cases))

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from e2e.gpu import disturbance, rounds
+from e2e.gpu import disturbance
 from e2e.gpu.evidence import Evidence, Network
 from e2e.gpu.mps import Mps
 from support.rigs import counters, job
@@ -44,7 +44,7 @@ class Cluster:
         mps: bool = True,
         queue: str | None = None,
         settings: Mapping[str, str] | None = None,
-        faults: bool = False,
+        faults: disturbance.Plan | None = None,
         slots: int = 1,
         shares_gpu: bool = False,
     ) -> tuple[str, Evidence]:
@@ -60,13 +60,13 @@ class Cluster:
         with tempfile.TemporaryDirectory(prefix="braid-gpu-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
             environment = self._environment(network, folder, rates if faults else None) | dict(settings or {})
+            environment |= faults.settings if faults else {}
             variables = [f"{key}={value}" for key, value in environment.items()]
             variables += ["NCCL_MULTI_RANK_GPU_ENABLE=1"] if shares_gpu else []
             launch: list[str | Path] = ["env", f"SLOTS={slots}", *([f"QUEUE={queue}"] if queue else [])]
             launch += [RIGS / "hosts", str(ranks), " ".join(rates)]
             if faults:
-                after = folder / rounds.UNDISTURBED_DONE if rounds.SECONDS in environment else None
-                launch += disturbance.wrapper(network, self._session.options.build, folder / "fabric", after)
+                launch += faults.wrapper(network, self._session.options.build, folder)
             launch += ["bash", "-c", _LAUNCH, folder, "env", f"JOB_RANKS_IN_HOST={slots if shares_gpu else 1}"]
             launch += ["bash", "-c", _RANK, folder, "env", *variables, *command]
             status = None
@@ -89,7 +89,7 @@ class Cluster:
                 raise Failed(f"exit {status}: {last_line(complaint)}")
             switch = counters.switch_bytes((folder / "net-dev").read_text())
             simulated = counters.simulator_total(folder / "counters", "bytesWritten")
-            return output, Evidence(logs, switch, simulated, disturbed=faults)
+            return output, Evidence(logs, switch, simulated, disturbed=faults is not None)
 
     def _keep(self, logs: Sequence[str], *, in_full: bool) -> None:
         for rank, log in enumerate(logs):

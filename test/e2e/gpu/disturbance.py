@@ -1,12 +1,14 @@
 """The faults that a GPU job runs under, and the proof that they hit it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from e2e.gpu import rounds
 from e2e.gpu.evidence import Network, braid_bytes
 from support.rigs import inject, job
-from support.rigs.faults import outage
+from support.rigs.faults import Fault, outage
 from support.rigs.rates import Mix
 from support.rigs.session import Failed
 
@@ -22,17 +24,30 @@ def ranks(network: Network) -> int:
     return 2 if network.gpudirect else 4
 
 
-def wrapper(network: Network, build: Path, fabric: Path, after: Path | None) -> list[str | Path]:
-    options: list[str | Path] = ["--every", str(_CYCLE_SECONDS)]
-    if after:
-        options += ["--after", after]
+@dataclass(frozen=True)
+class Plan:
+    faults: Sequence[Fault]
+    every: int | None = None  # seconds
+    after_first_round: bool = False  # rather than once traffic flows
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+    def wrapper(self, network: Network, build: Path, folder: Path) -> list[str | Path]:
+        options: list[str | Path] = ["--every", str(self.every)] if self.every else []
+        if self.after_first_round:
+            options += ["--after", folder / rounds.UNDISTURBED_DONE]
+        if network.transport == "verbs":
+            options += ["--fabric", folder / "fabric"]
+        return inject.wrapper(build, self.faults, *options)
+
+
+def cycle(network: Network, *, after_first_round: bool = False) -> Plan:
     if network.transport == "tcp":
         device, worst = "rail", outage(2, 3.5, 1, ["rail1"], "lose") + outage(2.3, 3.5, 1, ["rail2"], "unplug")
     else:
         device, worst = "sim", outage(2, 3.5, 2, ["sim"], "down")
-        options += ["--fabric", fabric]
-    plan = [*outage(0.5, 1.2, 2, [f"{device}1"], "down"), *worst, *outage(5, 6, 1, [f"{device}0"], "lose")]
-    return inject.wrapper(build, plan, *options)
+    faults = [*outage(0.5, 1.2, 2, [f"{device}1"], "down"), *worst, *outage(5, 6, 1, [f"{device}0"], "lose")]
+    # GPU memory would otherwise sit these short outages out.
+    return Plan(faults, _CYCLE_SECONDS, after_first_round, {"BRAID_STAGING_DELAY_MS": "0"})
 
 
 def check(network: Network, logs: Sequence[str]) -> str:

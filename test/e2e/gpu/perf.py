@@ -72,7 +72,7 @@ def run_perf(options: argparse.Namespace, cluster: Cluster, network: Network, pe
         mps=perf.mps,
         queue=perf.queue,
         settings=settings,
-        faults=perf.faults,
+        faults=disturbance.cycle(network) if perf.faults else None,
     )
     if not re.search(rf"Rank +{perf.ranks - 1} ", output):
         raise Failed(f"{program.name} did not join {perf.ranks} ranks; build nccl-tests with MPI=1")

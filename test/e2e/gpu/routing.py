@@ -93,15 +93,17 @@ class RoutingSuite(LibrarySuite):
     def _random(self, network, programs, _side):
         """Each run checks every buffer against the host's model, and must then have the digest of stock's."""
         job = [self._built("collective-job"), "random", "1", str(programs)]
-        passes = {"BRAID_SCRATCH_KB": "2048"}
+        # A graph would register the scratch, which the simulated NIC cannot reach while a kernel waits.
+        scratch = {"NCCL_GRAPH_REGISTER": "0"} if network.gpudirect else {}
+        passes = scratch | {"BRAID_SCRATCH_KB": "2048"}
         runs = {
             "shim, by profile": ("shim", self._made_up_profile(), "offload"),
             "shim, offload": ("shim", OFFLOAD, "offload"),
-            "API, by profile": ("api", self._made_up_profile(), "offload"),
+            "API, by profile": ("api", scratch | self._made_up_profile(), "offload"),
             "API, offload": ("api", OFFLOAD, "offload"),
             "API, two-level": ("api", TWO_LEVEL | passes, "two-level"),
             "API, grouped": ("api", GROUPED | passes, "grouped:1"),
-            "API, direct": ("api", {"BRAID_ALLTOALL": "direct"}, "direct"),
+            "API, direct": ("api", scratch | {"BRAID_ALLTOALL": "direct"}, "direct"),
         }
         stock = report_of(self._run(4, job, STOCK))
         for name, (way, settings, choice) in runs.items():

@@ -1,4 +1,4 @@
-"""The speed of PyTorch jobs at 4 ranks: a mixture-of-experts training step, graph replays, and doing nothing."""
+"""The speed of PyTorch jobs at 4 ranks: mixture-of-experts and DDP steps, graph replays, and doing nothing."""
 
 import argparse
 import importlib.util
@@ -23,6 +23,7 @@ from support.rigs.table import Cell, Side
 
 RANKS = 4
 UNEVEN = ("4gbit", "2gbit", "1gbit", "1gbit")
+EVEN = ("2gbit",) * 4
 CAPPED_TUNINGS = (Tuning(4, 1), Tuning(2, 8))  # NCCL's own choices on Google's and Amazon's clouds
 # The order of an all-reduce's additions follows the channels, which differ between the sides.
 LOSS_TOLERANCE = 1e-3
@@ -56,6 +57,7 @@ class WorkloadSuite:
         contests = {
             "moe/uneven": Contest(uneven, {DEFAULT: ()}, "step", "ms", partial(self._describe_moe, 1.6)),
             "moe/capped": Contest(self._capped_moe, tunings, "step", "ms", partial(self._describe_moe, 1)),
+            "ddp": Contest(self._ddp, {DEFAULT: ()}, "step", "ms", lambda results: results.spreads("for a rank")),
             "graph": Contest(self._graph, {DEFAULT: ()}, "16K/p50", "us"),
         }
         cases = [contest.case(f"speed/{name}", self._options.repeats) for name, contest in contests.items()]
@@ -97,6 +99,9 @@ class WorkloadSuite:
             gain = 1 / results.ratio("step", results.stock)
             lines.append(f"Braid is {gain:.2f}x as fast as stock's best; {wanted:g}x: {target(gain >= wanted)}")
         return lines
+
+    def _ddp(self, side: Side, settings: Sequence[str]) -> Figures:
+        return dict(self._run(side, "ddp", EVEN, settings)["figures"])
 
     def _graph(self, side: Side, settings: Sequence[str]) -> Figures:
         report = self._run(side, "graph", ["max"], settings, *(["--idle"] if side == "braid" else []))

@@ -86,6 +86,9 @@ class EnvAndRun(command.CommandTest):
 
     def test_another_network_is_replaced_aloud(self) -> None:
         self.assertEqual(self.to_set("the place of NCCL_NET_PLUGIN=ofi", NCCL_NET_PLUGIN="ofi"), self.wanted)
+        demanded = self.to_set("NCCL_NET=IB becomes BRAID_TRANSPORT=verbs", NCCL_NET="IB", BRAID_TRANSPORT="")
+        self.assertEqual(demanded, self.wanted | {"BRAID_TRANSPORT": "verbs"})
+        self.assertEqual(self.to_set("the place of NCCL_NET=IB", NCCL_NET="IB", BRAID_TRANSPORT="tcp"), self.wanted)
 
     def test_the_tuner_is_named_only_if_it_has_work_and_the_user_has_no_other(self) -> None:
         tuned = self.wanted | {"NCCL_TUNER_PLUGIN": "braid"}

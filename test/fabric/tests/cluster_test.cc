@@ -6,6 +6,7 @@
 
 #include "bounds.h"
 #include "common/limits.h"
+#include "healthy.h"
 #include "random_traffic.h"
 #include "seeded.h"
 
@@ -344,7 +345,8 @@ TEST(Incast, GroupsCutThePeakQueueToUnderHalf) {
 void expectNoDeparture(const Setup& setup, Nanoseconds time) {
   Cluster cluster(setup.network, setup.placement, braidSide({}, /*verbose=*/false), setup.pollPeriod);
   Job job(cluster, setup.workload);
-  job.run(1);
+  for (const Nanoseconds end = cluster.now() + 15ms; cluster.now() < end;)
+    job.run(1);  // the spares open in the background
   const auto requests = [&] {
     uint64_t sum = 0;
     for (int rank = 0; rank < cluster.size(); ++rank) sum += job.proxy(rank).messagesDone();
@@ -372,6 +374,11 @@ TEST(Healthy, ASlowPcieLinkStartsNoSpraying) {
   setup.network.pcieBitsPerSecond = 50e9;
   setup.workload.transfers = allToAll(6, 1, 4 << 20);
   expectNoDeparture(setup, 40ms);
+}
+
+// Few channels among many peers take them in batches, so a connection meets now many others on its rail and now few.
+TEST(Healthy, NorDoLanesWhoseTurnsComeAtBusyTimes) {
+  expectNoDeparture(drawHealthyCluster(160, Load::kLarge).setup, 50ms);
 }
 
 TEST(Healthy, TrafficThatWaitsForRoundTripsBorrowsNoNic) {

@@ -22,6 +22,7 @@ const SettingChoices kFaultSettings{
     {"NCCL_IB_ADAPTIVE_ROUTING", {"1"}},
     {"NCCL_IB_TIMEOUT", {"8", "14"}},
     {"BRAID_TRANSPORT", {"verbs", "tcp"}},
+    {"BRAID_STAGING_DELAY_MS", {"0", "0", "0", "200"}},
 };
 
 class FaultSchedule {
@@ -31,7 +32,10 @@ class FaultSchedule {
   const std::string& log() const { return pair_.log; }
 
   void run() {
+    pair_.staging.hasRoomForContext = !random_.oneIn(8);
+    faultsLeft_ = random_.oneIn(2) ? random_.between(1, 4) : 0;
     for (size_t left = random_.between(1, 3); left > 0; --left) connect();
+    connected_ = true;
     faultsLeft_ = random_.between(1, 6);
     closesEarly_ = random_.oneIn(3);
     pair_.runUntil([&] { return advance(); }, 200s);
@@ -61,16 +65,20 @@ class FaultSchedule {
     const size_t largest = random_.oneIn(6) ? Pool::kSlotBytes : size_t{random_.oneIn(2) ? 40U : 12U} << 10;
     const int primary = has("tcp") ? 0 : static_cast<int>(random_.below(options_.nics));
     pair_.connect(static_cast<int>(random_.below(2)), {random_.between(1, 5), 0, largest, random_.between(8, 24)},
-                  primary);
+                  primary, [&] { strikeNowAndThen(); });
   }
 
-  // Faults come while messages move, and soon after each other, so that they meet replays.
-  bool advance() {
+  // Faults come in handshakes and while messages move, and soon after each other, so that they meet replays.
+  void strikeNowAndThen() {
     while (!endings_.empty() && endings_.begin()->first <= pair_.now()) endings_.extract(endings_.begin()).mapped()();
     if (faultsLeft_ != 0 && random_.oneIn(12)) {
       --faultsLeft_;
       strike();
     }
+  }
+
+  bool advance() {
+    strikeNowAndThen();
     bool over = true;
     for (Flow& flow : pair_.flows()) {
       for (Flow::End* end : {&flow.in, &flow.out}) {
@@ -84,8 +92,9 @@ class FaultSchedule {
   // An end that could not reach its peer for all of its second's drain may leave it with an error.
   void closeEarly(Flow& flow, Flow::End& end) {
     if (end.connection == nullptr || pair_.stopped[end.rank]) return;
-    const Nanoseconds since = closingSince_.try_emplace(&end, pair_.now()).first->second;
-    if (!pair_.close(end) || pair_.now() - since < 900ms) return;
+    const auto [closing, begins] = closingSince_.try_emplace(&end, pair_.now());
+    if (begins && random_.oneIn(3)) strike();
+    if (pair_.stopped[end.rank] || !pair_.close(end) || pair_.now() - closing->second < 900ms) return;
     Flow::End& other = &end == &flow.in ? flow.out : flow.in;
     if (other.memory != nullptr) other.connection->deregisterMemory(std::exchange(other.memory, nullptr));
   }
@@ -119,7 +128,8 @@ class FaultSchedule {
   void strikeStream() {
     const std::vector<int> streams = listStreams();
     if (streams.empty()) return;
-    const bool deafens = has("tcp") && !everStopped_ && !std::exchange(struckStream_, true) && !random_.oneIn(3);
+    const bool deafens = has("tcp") && !everStopped_ && !std::exchange(struckStream_, true) && connected_ &&
+                         closingSince_.empty() && !random_.oneIn(3);
     for (size_t left = deafens ? random_.between(1, 4) : 1; left > 0; --left) {
       (deafens ? deafenStream : resetStream)(streams[random_.below(streams.size())]);
     }
@@ -147,12 +157,21 @@ class FaultSchedule {
   HostPair pair_;
   Random& random_;
   size_t faultsLeft_ = 0;
+  bool connected_ = false;
   bool closesEarly_ = false;
   bool everStopped_ = false;
   bool struckStream_ = false;
   std::multimap<Nanoseconds, std::function<void()>> endings_;
   std::map<const Flow::End*, Nanoseconds> closingSince_;
 };
+
+// A GID moves while its queue pair connects, and a receiver closes long after its last acknowledgement was lost.
+TEST(FaultSchedules, ThatAreRareEndWellToo) {
+  for (const uint64_t seed : {6236, 19274, 39893}) {
+    FaultSchedule schedule(seed);
+    EXPECT_NO_THROW(schedule.run()) << seed << "\n" << schedule.log();
+  }
+}
 
 TEST(FaultSchedules, DeliverEachByteOnceAndLeaveNothingBehind) {
   const uint64_t first = numberFrom("FAULT_FIRST_SEED", 1);

@@ -14,6 +14,7 @@ using testing::HasSubstr;
 
 constexpr const char* kToTcp = "goes over TCP";
 constexpr const char* kBack = "is back\n";
+const Variables kStagesAtOnce{{"BRAID_STAGING_DELAY_MS", "0"}};
 
 class Faults : public testing::Test {
  protected:
@@ -185,25 +186,25 @@ TEST_F(Faults, ARouteThatHasOpenedOnlyAtTheReceiverHoldsNothingUp) {
 }
 
 TEST_F(Faults, AFarNicCarriesGpuMemoryThroughABounceBufferAndOnlyWhileItMust) {
-  start({.nicsPerRootPort = 1, .gpuMemory = {true, true}});
-  EXPECT_EQ(pair_->stagedBytes, 0);
+  start({.nicsPerRootPort = 1, .variables = kStagesAtOnce, .gpuMemory = {true, true}});
+  EXPECT_EQ(pair_->staging.copiedBytes, 0);
   network().setLink({1, 0}, false);
   EXPECT_LT(stallIn(300ms), 100ms);
   EXPECT_GT(loadOn(1), 0.8);
-  EXPECT_GT(pair_->stagedBytes, 2 * (pair_->bytesWritten(0, 1) - 8192) * 9 / 10) << "down here, and up there";
+  EXPECT_GT(pair_->staging.copiedBytes, 2 * (pair_->bytesWritten(0, 1) - 8192) * 9 / 10) << "down here, and up there";
   EXPECT_EQ(pair_->linesWith(kToTcp), 0);
 
   network().setLink({1, 0}, true);
   awaitLine(kBack, 2, 5s);
   pair_->run(100ms);
-  const uint64_t staged = pair_->stagedBytes;
+  const uint64_t staged = pair_->staging.copiedBytes;
   EXPECT_GT(loadOn(0), 0.9);
-  EXPECT_EQ(pair_->stagedBytes, staged);
+  EXPECT_EQ(pair_->staging.copiedBytes, staged);
 }
 
 // As under LL, whose send buffer is on the host.
 TEST_F(Faults, NorDoesHostMemoryKeepGoingToTheReceiversBounceBuffer) {
-  start({.nicsPerRootPort = 1, .gpuMemory = {false, true}});
+  start({.nicsPerRootPort = 1, .variables = kStagesAtOnce, .gpuMemory = {false, true}});
   network().setLink({1, 0}, false);
   pair_->run(300ms);
   EXPECT_GT(loadOn(1), 0.8);
@@ -211,18 +212,121 @@ TEST_F(Faults, NorDoesHostMemoryKeepGoingToTheReceiversBounceBuffer) {
   network().setLink({1, 0}, true);
   awaitLine(kBack, 2, 5s);
   pair_->run(100ms);
-  const uint64_t staged = pair_->stagedBytes;
+  const uint64_t staged = pair_->staging.copiedBytes;
   pair_->run(1s);
-  EXPECT_EQ(pair_->stagedBytes, staged);
+  EXPECT_EQ(pair_->staging.copiedBytes, staged);
+}
+
+// The GPU's only near NIC goes down, with a far one or only TCP to stand in for it.
+class GpuFlap : public Faults, public testing::WithParamInterface<int> {
+ protected:
+  void SetUp() override {
+    start({.nics = GetParam(), .nicsPerRootPort = 1, .gpuMemory = {true, true}, .longestStep = 5ms});
+    carry(0);
+  }
+
+  // Returns how long the messages take.
+  Nanoseconds send(Flow& flow, size_t messages, Nanoseconds limit) {
+    flow.shape.messages += messages;
+    return pair_->runUntil([&] { return flow.isDone(flow.in) && flow.isDone(flow.out); }, limit);
+  }
+
+  void expectStockWouldDoTheSame(Nanoseconds flap) {
+    network().setLink({1, 0}, false);
+    flow_->shape.messages += 10;
+    int holds = 0;
+    for (const Nanoseconds end = pair_->now() + flap; pair_->now() < end; pair_->step()) holds += pair_->staging.holds;
+    network().setLink({1, 0}, true);
+    EXPECT_LT(send(*flow_, 0, 5s), 700ms);
+    pair_->run(5s);
+    EXPECT_EQ(holds, 0);
+    EXPECT_EQ(pair_->staging.copiedBytes, 0);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Faults, GpuFlap, testing::Values(1, 2),
+                         [](const auto& named) { return named.param == 1 ? "BesideTcp" : "BesideAFarNic"; });
+
+TEST_P(GpuFlap, OfTwoSecondsStagesNothing) { expectStockWouldDoTheSame(2s); }
+
+TEST_P(GpuFlap, ThatStockRidesOutStagesNothingOnAFullGpu) {
+  pair_->staging.hasRoomForContext = false;
+  expectStockWouldDoTheSame(30s);
+  EXPECT_EQ(pair_->linesWith("GPU memory waits for its NIC"), 2);
+}
+
+TEST_P(GpuFlap, ThatWouldEndAStockJobIsStagedEvenOnAFullGpu) {
+  pair_->staging.hasRoomForContext = false;
+  network().setLink({1, 0}, false);
+  EXPECT_THAT(send(*flow_, 10, 60s), AllOf(testing::Gt(34s), testing::Lt(37s)));
+}
+
+TEST_P(GpuFlap, LeavesNothingHeldThoughTheConnectionIsIdleWhenItEnds) {
+  const uint64_t registrations = pair_->registrations(1, nics_ - 1);
+  network().setLink({1, 0}, false);
+  EXPECT_THAT(send(*flow_, 10, 10s), AllOf(testing::Gt(3s), testing::Lt(5500ms)));
+  EXPECT_GT(pair_->staging.holds, 0);
+  pair_->run(10s);
+  network().setLink({1, 0}, true);
+  pair_->runUntil([&] { return pair_->staging.holds == 0; }, 15s);
+  EXPECT_LE(pair_->registrations(1, nics_ - 1), registrations + 1) << "a spare has its ring";
+  const uint64_t staged = pair_->staging.copiedBytes;
+  send(*flow_, 10, 100ms);
+  EXPECT_EQ(pair_->staging.copiedBytes, staged);
+}
+
+TEST_P(GpuFlap, IsNotCountedFromAnEarlierOneThatAnIdleConnectionHasSleptSince) {
+  pair_->staging.hasRoomForContext = false;
+  for (int flap = 0; flap < 2; ++flap) {
+    network().setLink({1, 0}, false);
+    flow_->shape.messages += 10;
+    pair_->run(2500ms);
+    network().setLink({1, 0}, true);
+    send(*flow_, 0, 5s);
+    pair_->run(40s);
+  }
+  EXPECT_EQ(pair_->staging.copiedBytes, 0);
+}
+
+// As the rounds of an all-to-all do.
+TEST_P(GpuFlap, IsWaitedForOnceByConnectionsThatMeetItInTurn) {
+  Flow& second = pair_->connect(1, {.messages = 0});
+  network().setLink({1, 0}, false);
+  EXPECT_GT(send(*flow_, 10, 10s), 3s);
+  EXPECT_LT(send(second, 10, 10s), 1500ms);
+}
+
+TEST_F(Faults, HostsThatEachLoseAnotherRailUseACrossingRoute) {
+  start();
+  network().setLink({0, 0}, false);
+  network().setLink({1, 1}, false);
+  EXPECT_LT(stallIn(500ms), 150ms);  // each end learns of the other's link by the listener
+  EXPECT_GT(loadOn(1), 0.9);
+  EXPECT_EQ(pair_->linesWith(kToTcp), 0);
+}
+
+TEST_F(Faults, FailoverIsOffForBothEndsIfItIsOffAtOne) {
+  start({.variables = {{"NCCL_IB_TIMEOUT", "14"}}, .secondRanks = {{"BRAID_FAILOVER", "off"}}});
+  EXPECT_EQ(pair_->linesWith("BRAID_FAILOVER is off on"), 1);
+  network().setLink({1, 0}, false);
+  EXPECT_THAT(awaitError(2s).first, AllOf(HasSubstr("sim0:1"), HasSubstr("retr")));
+  EXPECT_EQ(pair_->bytesWritten(0, 1), 0);
+}
+
+TEST_F(Faults, TheWaitForARouteOutlastsThatOfNcclsOwnQueuePairs) {
+  start({.nics = 1, .variables = {{"BRAID_TRANSPORT", "verbs"}, {"NCCL_IB_TIMEOUT", "22"}}, .longestStep = 20ms});
+  setAllLinks(1, false);
+  pair_->run(140s);
+  setAllLinks(1, true);
+  carry(10);
 }
 
 TEST_F(Faults, TcpTakesOverFromTheLastRailAndHandsBack) {
-  start({.gpuMemory = {true, true}});
+  start({.variables = kStagesAtOnce, .gpuMemory = {true, true}});
   setAllLinks(1, false);
   carry(100);
   EXPECT_LT(pair_->takeLongestStall(), 100ms);
   EXPECT_EQ(pair_->linesWith(kToTcp), 1);
-  EXPECT_GE(pair_->stagedBytes, 2 * 100 * flow_->shape.largest);
+  EXPECT_GE(pair_->staging.copiedBytes, 2 * 100 * flow_->shape.largest);
 
   setAllLinks(1, true);
   pair_->runUntil([&] { return carry(1), pair_->run(20ms), pair_->linesWith("back on RDMA") != 0; }, 5s);
@@ -242,7 +346,7 @@ TEST_F(Faults, TcpAlsoTakesOverFromSilence) {
 TEST_F(Faults, WithNoRouteTheErrorNamesEachAfterTheTimeout) {
   start({.variables = {{"BRAID_TRANSPORT", "verbs"}, {"BRAID_ROUTE_TIMEOUT_MS", "3000"}}, .longestStep = 2ms});
   network().setLink({0, 0}, false);
-  network().setLoss({1, 1}, true, true);
+  setAllLoss(1, true);
   const auto [error, time] = awaitError(10s);
   EXPECT_THAT(error, AllOf(HasSubstr("no route for 3 s"), HasSubstr(hostName()), HasSubstr("sim0:1"),
                            HasSubstr("link is down"), HasSubstr("sim1:1"), HasSubstr("BRAID_TRANSPORT=verbs")));

@@ -2,8 +2,6 @@
 
 #include <fstream>
 
-#include "slow_staging.h"
-
 namespace braid::fabric {
 namespace {
 
@@ -48,15 +46,19 @@ HostPair::HostPair(const Options& options)
     std::vector<sim::NicId> nics(options.nics);
     for (int nic = 0; nic < options.nics; ++nic) nics[nic] = {rank, nic};
     ranks_[rank].counters = network_->startProcess(nics);
+    for (const sim::NicId nic : options.downAtStart) {
+      if (nic.host == rank) network_->setLink(nic, /*up=*/false);
+    }
+    for (const auto& [name, value] : rank == 1 ? options.secondRanks : Variables()) variables[name] = value;
     const auto sink = [this, rank](Severity /*severity*/, const std::string& line) {
       log += text("{:10.3f} ms rank {}: {}\n", toSeconds(now()) * 1e3, rank, line);
     };
     ranks_[rank].engine = std::make_unique<Engine>(Environment(variables), sink, clock_, kStepped,
-                                                   std::make_unique<SlowStaging>(random_, stagedBytes));
+                                                   std::make_unique<SlowStaging>(random_, staging));
   }
 }
 
-Flow& HostPair::connect(int from, const Flow::Shape& shape, int primary) {
+Flow& HostPair::connect(int from, const Flow::Shape& shape, int primary, const std::function<void()>& eachStep) {
   Flow flow(shape, random_);
   flow.out.rank = from;
   flow.in.rank = 1 - from;
@@ -66,8 +68,10 @@ Flow& HostPair::connect(int from, const Flow::Shape& shape, int primary) {
   const Engine::ListenerId listener = receiver.listen(&client_, primary, handle);
   runUntil(
       [&] {
-        if (flow.out.connection == nullptr) flow.out.connection = sender.connect(&client_, primary, handle, -1);
-        if (flow.in.connection == nullptr) flow.in.connection = receiver.accept(listener);
+        eachStep();
+        if (flow.out.connection == nullptr && !stopped[from])
+          flow.out.connection = sender.connect(&client_, primary, handle, -1);
+        if (flow.in.connection == nullptr && !stopped[1 - from]) flow.in.connection = receiver.accept(listener);
         return flow.in.connection != nullptr;
       },
       60s);
@@ -123,11 +127,11 @@ Nanoseconds HostPair::runUntil(const std::function<bool()>& reached, Nanoseconds
 }
 
 bool HostPair::holdsNothing() const {
-  return std::all_of(ranks_.begin(), ranks_.end(), [](const Rank& rank) {
-    return std::all_of(rank.counters.begin(), rank.counters.end(), [](const sim::Counters& nic) {
-      return nic.qpsLive == 0 && nic.cqsLive == 0 && nic.registrationsLive <= 1;  // the NIC's scratch page
-    });
-  });
+  return staging.holds == 0 && std::all_of(ranks_.begin(), ranks_.end(), [](const Rank& rank) {
+           return std::all_of(rank.counters.begin(), rank.counters.end(), [](const sim::Counters& nic) {
+             return nic.qpsLive == 0 && nic.cqsLive == 0 && nic.registrationsLive <= 1;  // the NIC's scratch page
+           });
+         });
 }
 
 void HostPair::finish() {
@@ -140,7 +144,7 @@ void HostPair::finish() {
   try {
     runUntil([&] { return holdsNothing(); }, 10s);
   } catch (const std::runtime_error&) {
-    throw std::runtime_error("it leaks: queues or registrations outlive the connections");
+    throw std::runtime_error("it leaks: queues, registrations or staging outlive the connections");
   }
   for (const Rank& rank : ranks_) rank.pool.requireBlank();
 }

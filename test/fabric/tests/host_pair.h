@@ -5,6 +5,7 @@
 
 #include "engine_host.h"
 #include "flow.h"
+#include "slow_staging.h"
 
 namespace braid::fabric {
 
@@ -20,6 +21,8 @@ class HostPair {
     Variables variables;
     std::array<bool, 2> gpuMemory{};
     Nanoseconds longestStep = std::chrono::microseconds(200);  // while nothing happens
+    Variables secondRanks;                                     // in place of `variables` of the same name
+    std::vector<sim::NicId> downAtStart;
   };
 
   explicit HostPair(const Options& options);
@@ -29,8 +32,9 @@ class HostPair {
   Random& random() { return random_; }
   std::list<Flow>& flows() { return flows_; }
 
-  // With the NIC `primary` at both ends. Other flows go on meanwhile.
-  Flow& connect(int from, const Flow::Shape& shape = {}, int primary = 0);
+  // With the NIC `primary` at both ends. Other flows go on meanwhile, and `eachStep` is called.
+  Flow& connect(
+      int from, const Flow::Shape& shape = {}, int primary = 0, const std::function<void()>& eachStep = [] {});
   // False while it drains.
   bool close(Flow::End& end);
 
@@ -47,11 +51,12 @@ class HostPair {
   Nanoseconds takeLongestStall();
   uint64_t bytesWritten(int rank, int nic) const { return ranks_[rank].counters[nic].bytesWritten; }
   uint64_t queuePairsMade(int rank, int nic) const { return ranks_[rank].counters[nic].qpsTotal; }
+  uint64_t registrations(int rank, int nic) const { return ranks_[rank].counters[nic].registrationsLive; }
   size_t linesWith(std::string_view words) const;
 
   std::array<bool, 2> stopped{};  // as by SIGSTOP: the NIC and the kernel go on
   Nanoseconds longestStep;
-  uint64_t stagedBytes = 0;
+  StagingState staging;
   std::string log;
 
  private:

@@ -41,7 +41,8 @@ class OneNic : public testing::Test {
   std::unique_ptr<QueuePair> loopback() const {
     auto lane = std::make_unique<QueuePair>(port_, QueuePair::Config{64, 0, IBV_ACCESS_REMOTE_WRITE}, nccl_);
     const Gid& gid = port_.gids.back();
-    lane->connect({gid.index, gid.address, gid.address}, lane->info(), Time::max());
+    const PortAddress self{.gid = gid.address, .gidIndex = static_cast<uint8_t>(gid.index)};
+    lane->connect({self, self}, lane->info(), Time::max());
     return lane;
   }
 
@@ -81,6 +82,26 @@ TEST_F(OneNic, AStoppedLaneCountsAllThatItAcknowledgedAndItsReceivesAreReplaced)
   deliver(*lane, 32);
   EXPECT_EQ(stopAndCountArrivals(*lane), 32);
   EXPECT_EQ(counters_[0].recvRequests - posted, 32U);
+}
+
+TEST_F(OneNic, ThatFreesFlushedReceivesInSilenceDoesNotRunOutOfThem) {
+  open("SIMVERBS_SILENT_FLUSH", "1");
+  const auto lane = loopback();
+  for (int outage = 0; outage < 5000; ++outage) loopback()->stop();
+  deliver(*lane, 32);
+  EXPECT_EQ(stopAndCountArrivals(*lane), 32);
+}
+
+TEST_F(OneNic, ALaneThatIsOnlyDestroyedWaitsForNoEventAndItsReceivesAreReplaced) {
+  open("SIMVERBS_BOND", "1");  // which makes it an mlx5
+  const auto staying = loopback();
+  const uint64_t posted = counters_[0].recvRequests;
+  auto lane = loopback();
+  deliver(*lane, 5);
+  const uint64_t modifications = counters_[0].qpModifications;
+  lane.reset();
+  EXPECT_EQ(counters_[0].recvRequests - posted, 5U);
+  EXPECT_EQ(counters_[0].qpModifications, modifications);
 }
 
 TEST_F(OneNic, ThatNeverRaisesTheLastWqeEventIsWaitedForOnlyOnce) {

@@ -44,7 +44,10 @@ std::vector<int> listStreams() {
 }
 
 void resetStream(int socket) {
-  if (int unread = 0; ioctl(socket, FIONREAD, &unread) == 0 && unread != 0) return;
+  if (int unread = 0; ioctl(socket, FIONREAD, &unread) != 0 || unread == 0) abortStream(socket);
+}
+
+void abortStream(int socket) {
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
   if (connect(socket, &nowhere, sizeof nowhere) != 0) throwErrno("reset a stream");
 }

@@ -12,7 +12,8 @@ size_t countDescriptors();
 // The connected TCP sockets between loopback addresses.
 std::vector<int> listStreams();
 
-// Unless it has unread bytes, which this would discard and a reset from the network would not.
+void abortStream(int socket);
+// The same, unless it has unread bytes, which this would discard and a reset from the network would not.
 void resetStream(int socket);
 // From now on it hears nothing, and says nothing of that.
 void deafenStream(int socket);

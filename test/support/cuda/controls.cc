@@ -71,6 +71,7 @@ std::byte* view(const std::byte* device) {
 void shuffleStores(bool on) { setControl(&FakeMachine::Controls::shuffled, on); }
 void stallStreams(bool on) { setControl(&FakeMachine::Controls::stalled, on); }
 void stallProgram(bool on) { setControl(&FakeMachine::Controls::programStalled, on); }
+void setFreeBytes(size_t bytes) { setControl(&FakeMachine::Controls::freeBytes, bytes); }
 void refuseContexts(bool on) { setControl(&FakeMachine::Controls::noContexts, on); }
 void refusePinning(bool on) { setControl(&FakeMachine::Controls::noPinning, on); }
 void blockCalls(bool on) { setControl(&FakeMachine::Controls::blocked, on); }

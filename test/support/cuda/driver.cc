@@ -389,6 +389,13 @@ CuResult cuGraphRetainUserObject(FakeGraph* graph, std::function<void()>* object
   return kSuccess;
 }
 
+CuResult cuMemGetInfo_v2(size_t* free, size_t* total) {
+  return callInContext([&](FakeMachine& machine) {
+    *total = FakeMachine::Controls().freeBytes;
+    return answer(free, machine.controls.freeBytes);
+  });
+}
+
 CuResult cuMemHostAlloc(std::byte** host, size_t size, unsigned /*flags*/) {
   return callInContext([&](FakeMachine& machine) {
     return machine.controls.noPinning ? kOutOfMemory : allocateBlock(machine, machine.pinned, host, size);

@@ -91,6 +91,7 @@ struct FakeMachine {
     bool programStalled = false;
     bool blocked = false;
     bool noContexts = false;
+    size_t freeBytes = size_t{64} << 30;
     bool noPinning = false;
     std::optional<Failure> failure;
     std::function<void(const std::byte*, size_t)> watcher;

@@ -1,6 +1,7 @@
 """Rail rates, written as tc and the simulated libibverbs take them."""
 
 import argparse
+import random
 import re
 from dataclasses import dataclass
 
@@ -27,6 +28,14 @@ class Mix:
         for rate in rates:
             bits_per_second(rate)
         return Mix(rates)
+
+    @staticmethod
+    def draw(seed: int, most_megabits: int) -> "Mix":
+        """2 to 4 rails, of which the fastest has up to 20 times the slowest's rate."""
+        rng = random.Random(seed)
+        parts = [20 ** rng.random() for _ in range(rng.randint(2, 4))]
+        total = most_megabits * rng.uniform(0.5, 1)
+        return Mix(tuple(f"{int(total * part / sum(parts))}mbit" for part in parts))
 
     @property
     def name(self) -> str:

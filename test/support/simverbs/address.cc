@@ -37,7 +37,9 @@ Address fromGid(const ibv_gid& gid) {
 
 uint16_t AddressTable::lid() const { return link_ == Link::kInfiniBand ? host_ * kMaxPorts + port_ : 0; }
 
-__be64 AddressTable::guid() const { return toGid({host_, port_, Address::Kind::kLinkLocal}).global.interface_id; }
+__be64 AddressTable::guidOf(uint8_t port) const {
+  return toGid({host_, port, Address::Kind::kLinkLocal}).global.interface_id;
+}
 
 std::optional<ibv_gid_entry> AddressTable::gid(uint32_t index) const {
   const auto entry = [&](Address::Kind kind, ibv_gid_type type) {
@@ -46,6 +48,8 @@ std::optional<ibv_gid_entry> AddressTable::gid(uint32_t index) const {
   if (link_ == Link::kInfiniBand) {
     return index == 0 ? std::optional(entry(Address::Kind::kLinkLocal, IBV_GID_TYPE_IB)) : std::nullopt;
   }
+  if (hasForeign_ && index < layout_.emptySlots)
+    return ibv_gid_entry{toGid({0, port_, Address::Kind::kIpv4}), index, 1, IBV_GID_TYPE_ROCE_V2, 0};
   const uint32_t slot = index - layout_.emptySlots;
   if (slot >= (layout_.routable ? 4 : 2)) return std::nullopt;
   const Address::Kind routable = link_ == Link::kRoceIpv4 ? Address::Kind::kIpv4 : Address::Kind::kIpv6;
@@ -71,6 +75,7 @@ Path AddressTable::resolve(const ibv_ah_attr& vector) const {
     return {{host_, port_, Address::Kind::kLid}, agree ? remote : Address{}, IBV_GID_TYPE_IB};
   }
   require(vector.is_global, "RoCE needs ah_attr.is_global");
+  require(vector.grh.sgid_index >= layout_.emptySlots, "the GID is another network namespace's", ENODEV);
   require(isIpv4(source->gid) == isIpv4(vector.grh.dgid), "the source and destination GIDs differ in address family");
   return {fromGid(source->gid), fromGid(vector.grh.dgid), static_cast<ibv_gid_type>(source->gid_type)};
 }

@@ -46,10 +46,15 @@ struct GidLayout {
 class AddressTable {
  public:
   AddressTable(const Config& config, uint8_t host, uint8_t port)
-      : link_(config.ports[port].link), layout_{static_cast<uint8_t>(config.gidOffset)}, host_(host), port_(port) {}
+      : link_(config.ports[port].link),
+        layout_{static_cast<uint8_t>(config.gidOffset)},
+        host_(host),
+        port_(port),
+        hasForeign_(config.foreignGids) {}
 
   uint16_t lid() const;
-  __be64 guid() const;
+  __be64 guid() const { return guidOf(port_); }
+  __be64 guidOf(uint8_t port) const;
   void setLayout(GidLayout layout) { layout_ = layout; }
   // Empty for an unused slot.
   std::optional<ibv_gid_entry> gid(uint32_t index) const;
@@ -63,6 +68,7 @@ class AddressTable {
   GidLayout layout_;
   uint8_t host_;
   uint8_t port_;
+  bool hasForeign_;  // the empty slots hold the addresses of another network namespace
 };
 
 // Whether a port with this link layer has addresses of this kind.

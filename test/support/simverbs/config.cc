@@ -118,9 +118,11 @@ std::vector<PortConfig> readPorts(Variables& variables) {
   const auto links = variables.perPort("SIMVERBS_LINK", "ib", count, "ib, roce or roce6", parseLink);
   const auto mtus = variables.perPort("SIMVERBS_MTU", "4096", count, "256, 512, 1024, 2048 or 4096", parseMtu);
   const auto dmaBufs = variables.perPort("SIMVERBS_DMABUF", "0", count, "0 or 1", parseFlag);
+  const auto direct = variables.perPort("SIMVERBS_DATA_DIRECT", "0", count, "0 or 1", parseFlag);
 
   std::vector<PortConfig> ports(count);
-  for (size_t i = 0; i < count; ++i) ports[i] = {rates[i], speeds[i], links[i], mtus[i], dmaBufs[i] == 1};
+  for (size_t i = 0; i < count; ++i)
+    ports[i] = {rates[i], speeds[i], links[i], mtus[i], dmaBufs[i] == 1, false, direct[i] == 1};
 
   const auto parseDevice = [count](Text name) -> std::optional<size_t> {
     for (size_t i = 0; i < count; ++i) {
@@ -143,7 +145,7 @@ std::optional<Speed> Speed::of(uint64_t bitsPerSecond) {
                                                          {32, 25000}, {64, 50000}, {128, 100000}};
   for (const auto& width : kWidths) {
     for (const auto& lane : kLaneMbits) {
-      if (bitsPerSecond == width.second * lane.second * 1000000) return Speed{width.first, lane.first};
+      if (bitsPerSecond == width.second * lane.second * 1000000) return Speed{width.first, lane.first, bitsPerSecond};
     }
   }
   return std::nullopt;
@@ -162,6 +164,7 @@ Config Config::fromEnvironment() {
   config.host = variables.text("SIMVERBS_HOST");
   config.counters = variables.text("SIMVERBS_COUNTERS");
   config.gidOffset = variables.number("SIMVERBS_GID_OFFSET", 0, kMaxGidOffset);
+  config.foreignGids = variables.flag("SIMVERBS_FOREIGN_GIDS", false);
   config.isolated = variables.flag("SIMVERBS_ISOLATED", false);
   config.unresolved = variables.number("SIMVERBS_UNRESOLVED", 0, INT_MAX);
   if (const Time ms = variables.number("SIMVERBS_ACK_TIMEOUT_MS", 0, INT_MAX)) config.ackTimeout = ms * kMillisecond;
@@ -177,6 +180,9 @@ Config Config::fromEnvironment() {
   config.needsGrh = variables.flag("SIMVERBS_GRH", false);
   config.ece = variables.flag("SIMVERBS_ECE", true);
   config.bond = variables.flag("SIMVERBS_BOND", false);
+  config.oneCard = variables.flag("SIMVERBS_ONE_CARD", false);
+  config.checksEmptyWrites = variables.flag("SIMVERBS_EMPTY_KEYS", false);
+  config.silentFlush = variables.flag("SIMVERBS_SILENT_FLUSH", false);
   config.gpu = variables.flag("SIMVERBS_GPU", false);
   variables.flag("SIMVERBS_FAR", false);  // the preload's
   config.quiet = variables.flag("SIMVERBS_QUIET", false);

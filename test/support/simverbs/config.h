@@ -25,6 +25,7 @@ struct Speed {
 
   uint8_t width;
   uint8_t lane;
+  uint64_t bitsPerSecond;
 };
 
 struct PortConfig {
@@ -34,6 +35,7 @@ struct PortConfig {
   ibv_mtu mtu = IBV_MTU_4096;
   bool dmaBuf = false;
   bool drops = false;
+  bool dataDirect = false;
 };
 
 struct Config {
@@ -42,6 +44,7 @@ struct Config {
   std::string host;
   std::string counters;
   int gidOffset = 0;
+  bool foreignGids = false;
   bool isolated = false;
   int unresolved = 0;
   std::optional<Time> ackTimeout;
@@ -57,6 +60,9 @@ struct Config {
   bool needsGrh = false;
   bool ece = false;
   bool bond = false;
+  bool oneCard = false;
+  bool checksEmptyWrites = false;
+  bool silentFlush = false;
   bool gpu = false;
   bool quiet = false;
   bool checksPages = true;  // too slow for thousands of registrations in one process

@@ -33,6 +33,8 @@ constexpr std::pair<const char*, uint64_t Counters::*> kCounterFields[] = {
     {"pinnedBytes", &Counters::pinnedBytes},
     {"lastFlowLabel", &Counters::lastFlowLabel},
     {"bytesOnSecondMember", &Counters::bytesOnSecondMember},
+    {"registrationsDataDirect", &Counters::registrationsDataDirect},
+    {"qpModifications", &Counters::qpModifications},
 };
 static_assert(std::size(kCounterFields) * sizeof(uint64_t) == sizeof(Counters));
 

@@ -195,6 +195,11 @@ void QueuePair::enterError() {
   if (device_.condition.failed) return;
   while (!sends_.pending.empty()) finishSend(IBV_WC_WR_FLUSH_ERR);
   flushReceives();
+  // bnxt_re's provider frees a shared receive that the NIC has flushed, and reports nothing.
+  if (srq != nullptr && nic_.config().silentFlush && !receives_.pending.empty()) {
+    receives_.take();
+    --receives_.slotsInUse;
+  }
   if (srq == nullptr || !nic_.config().lastWqeEvent) return;
   // A NIC may complete shared receives as late as this event, so here they are always that late.
   queueOf(recv_cq).withhold(qp_num, &receives_.slotsInUse);

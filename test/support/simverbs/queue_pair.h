@@ -33,6 +33,7 @@ class QueuePair : public ibv_qp {
   bool needsPeer() const { return !sends_.pending.empty() && phase_ != Phase::kGivingUp; }
   void giveUp();
 
+  Device& device() const { return device_; }
   // For the NIC: the device has failed, or its GID table has changed.
   void onDeviceChange();
 

@@ -95,7 +95,8 @@ std::optional<Place> QueuePair::admitRemoteAccess(const Packet& packet, unsigned
     reject(packet, IBV_WC_REM_INV_REQ_ERR, "qp_access_flags forbids a peer's request");
     return std::nullopt;
   }
-  if (packet.total == 0) return Place{};  // an empty message needs no key
+  // The specification lets an empty message have any key.
+  if (packet.total == 0 && !nic_.config().checksEmptyWrites) return Place{};
   const Place start = nic_.memory().remote(*pd, packet.rkey, packet.address, packet.total, right);
   if (start) return start + packet.offset;
   reject(packet, IBV_WC_REM_ACCESS_ERR, "a peer's remote key, its domain, its bounds or its rights are wrong");

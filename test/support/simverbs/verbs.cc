@@ -82,15 +82,18 @@ int postRecv(ibv_qp* qp, ibv_recv_wr* work, ibv_recv_wr** refused) {
 }
 
 int postSrqRecv(ibv_srq* srq, ibv_recv_wr* work, ibv_recv_wr** refused) {
-  const int result = locked("ibv_post_srq_recv", srq->context, [&](Nic& nic) {
+  ReceiveQueue& receives = static_cast<SharedReceiveQueue*>(srq)->receives;
+  int result = locked("ibv_post_srq_recv", srq->context, [&](Nic& nic) {
     deviceOf(srq->context).requireAlive();
     Counters& counters = deviceOf(srq->context).counters;
     ++counters.recvDoorbells;
-    for (; work != nullptr; work = work->next, ++counters.recvRequests) {
-      static_cast<SharedReceiveQueue*>(srq)->receives.post(*work);
+    for (; work != nullptr && receives.slotsInUse < receives.depth; work = work->next, ++counters.recvRequests) {
+      receives.post(*work);
       nic.medium().charge({.requests = 1});
     }
   });
+  // Posting until the queue is full is how programs fill it, so that is not worth a line on stderr.
+  if (result == 0 && work != nullptr) result = errno = ENOMEM;
   if (result != 0) *refused = work;
   return result;
 }
@@ -149,7 +152,7 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   const __be64 guid = deviceOf(context).addresses.guid();
   *attributes = {.fw_ver = "simverbs",
                  .node_guid = guid,
-                 .sys_image_guid = guid,
+                 .sys_image_guid = config.oneCard ? deviceOf(context).addresses.guidOf(0) : guid,
                  .max_mr_size = UINT64_MAX,
                  .page_size_cap = ~uint64_t{4095},
                  .vendor_id = config.bond ? kMellanox : kVendorId,
@@ -198,6 +201,14 @@ int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_port_attr* re
       .flags = uint8_t(infiniBand && !configOf(context).needsGrh ? 0 : IBV_QPF_GRH_REQUIRED)};
   // This symbol's structure ends before the fields that later releases added.
   std::memcpy(result, &attributes, offsetof(ibv_port_attr, port_cap_flags2));
+  return 0;
+}
+
+// In units of 100 Mbit/s. Only a bond has more to say than ibv_query_port.
+int ibv_query_port_speed(ibv_context* context, uint32_t port, uint64_t* speed) {
+  if (!configOf(context).bond) return failWith(EOPNOTSUPP);
+  if (port != 1) return failWith(EINVAL);
+  *speed = 2 * deviceOf(context).config.speed.bitsPerSecond / 100'000'000;
   return 0;
 }
 
@@ -278,6 +289,23 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t i
                 [&](Nic& nic) { return &nic.adopt(nic.memory().addDmaBuf(*pd, fd, offset, length, iova, access)); });
 }
 
+int mlx5dv_get_data_direct_sysfs_path(ibv_context* context, char* path, size_t size) {
+  if (!deviceOf(context).config.dataDirect) return failWith(ENODEV);
+  const std::string found = std::string("/devices/pcifffe:00/fffe:00:01.0/fffe:01:00.") + context->device->name[3];
+  if (found.size() >= size) return failWith(ENOSPC);
+  path[found.copy(path, size)] = '\0';
+  return 0;
+}
+
+ibv_mr* mlx5dv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access, int way) {
+  Device& device = deviceOf(pd->context);
+  if (way != 0 && (way != 1 || !device.config.dataDirect)) return failWith(EOPNOTSUPP), nullptr;
+  ibv_mr* const region = ibv_reg_dmabuf_mr(pd, offset, length, iova, fd, access);
+  const Nic::Lock held = device.nic.lock();
+  device.counters.registrationsDataDirect += region != nullptr ? way : 0;
+  return region;
+}
+
 int ibv_dereg_mr(ibv_mr* mr) {
   return locked(__func__, mr->context, [&](Nic& nic) { nic.deregister(*static_cast<Region*>(mr)); });
 }
@@ -308,7 +336,11 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* init) {
 }
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
-  return locked(__func__, qp->context, [&](Nic&) { static_cast<QueuePair*>(qp)->modify(*attributes, mask); });
+  return locked(__func__, qp->context, [&](Nic&) {
+    auto& queuePair = *static_cast<QueuePair*>(qp);
+    ++queuePair.device().counters.qpModifications;
+    queuePair.modify(*attributes, mask);
+  });
 }
 
 int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int /*mask*/, ibv_qp_init_attr* init) {

@@ -8,7 +8,8 @@ ROOT = Path(__file__).resolve().parents[3]
 PART = r'"((?:[^"\\\n]|\\.)*)"'
 STRING = rf"((?:{PART}\s*)+)"
 # Each call's string, after any plain arguments and the text( that formats it.
-CALL = re.compile(rf"\b(Error|throwErrno|warn|warnOnce|warnSparingly)\(\s*(?:[\w:.()]+,\s*)*(?:text\(\s*)?{STRING}")
+CALLS = r"Error|RouteFailure|Rejection|throwErrno|warn|warnOnce|warnSparingly|writeOnce(?!\(Severity::kInfo)"
+CALL = re.compile(rf"\b({CALLS})\(\{{?\s*(?:[\w:.()?|! ]+,\s*)*(?:text\(\s*)?{STRING}")
 
 
 def wording(literals: str) -> str:

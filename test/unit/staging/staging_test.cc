@@ -68,6 +68,7 @@ class Staging : public ::testing::Test {
 
   void close() {
     copies.reset();
+    context.reset();
     bounce.reset();
     staging.reset();
   }
@@ -85,6 +86,7 @@ class Staging : public ::testing::Test {
   std::unique_ptr<gpu::Staging> staging;
   std::shared_ptr<gpu::BounceBuffer> bounce;
   std::unique_ptr<gpu::Copies> copies;
+  gpu::BounceBuffer::Hold context;
 };
 
 TEST_F(Staging, CopiesExactlyWhatItIsAsked) {
@@ -177,6 +179,7 @@ TEST_F(Staging, TakesOnePlainCopyForDataWithoutFlags) {
 }
 
 TEST_F(Staging, NeitherAllocatesNorWaitsForTheDeviceOnceItHasAContext) {
+  context = bounce->isolate(/*essential=*/false);
   upload(randomWords(kKiB), kKiB);
   const fakecuda::Counts before = fakecuda::counts();
   upload(randomWords(kBuffer), kBuffer);
@@ -321,7 +324,7 @@ TEST_P(StuckStaging, ReportsTheCauseAndTheFix) {
   open(50ms);
   hold();
   EXPECT_THAT(failureOf(copies->upload(*bounce, device, kKiB)),
-              AllOf(HasSubstr("stuck for 0.05 s"), HasSubstr("NCCL_CUMEM_ENABLE=1"), HasSubstr("BRAID_GPUDIRECT=off")));
+              AllOf(HasSubstr("stuck for 0.05 s"), HasSubstr("BRAID_GPUDIRECT=off")));
 }
 
 TEST_P(StuckStaging, ClosesWithoutItAndLeavesTheBounceBufferAlone) {
@@ -333,6 +336,22 @@ TEST_P(StuckStaging, ClosesWithoutItAndLeavesTheBounceBufferAlone) {
   copies->cancel();
   close();  // TearDown lets the copy end, which faults if it touches the bounce buffer
   EXPECT_GT(fakecuda::counts().allocations, fakecuda::counts().frees) << "the stuck copy's buffers were freed";
+}
+
+TEST_P(StuckStaging, HasLandedOnceItsConnectionHasSettled) {
+  const size_t before = fakecuda::counts().plainCopies;
+  hold();
+  *bounce->of(device) = std::byte{1};
+  copies->upload(*bounce, device, 1);
+  ASSERT_TRUE(eventually([&] { return fakecuda::counts().plainCopies + fakecuda::counts().blockedCalls > before; }));
+  copies->cancel();
+  ASSERT_EQ(*fakecuda::view(device), std::byte{0});
+  const std::jthread kernelEnds([] {
+    std::this_thread::sleep_for(100ms);
+    fakecuda::reset();
+  });
+  copies->settle();
+  EXPECT_EQ(*fakecuda::view(device), std::byte{1});
 }
 
 INSTANTIATE_TEST_SUITE_P(In, StuckStaging, ::testing::Bool(),
@@ -353,51 +372,67 @@ class OwnContext : public Staging {
   const size_t contextsBefore = fakecuda::counts().contextsAskedFor;
 };
 
-TEST_F(OwnContext, CopiesPassTheProgramsWorkInOneContextMadeAtTheFirstCopy) {
-  EXPECT_EQ(contextsAskedFor(), 0);
+TEST_F(OwnContext, CopiesPassTheProgramsWorkInOneContextThatGoesWithItsLastHolder) {
+  const auto held = [] { return fakecuda::counts().allocations - fakecuda::counts().frees; };
+  const size_t before = held();
   fakecuda::stallProgram(true);
+  context = bounce->isolate(/*essential=*/false);
+  auto other = staging->bounceBuffer({device, kKiB})->isolate(/*essential=*/false);
+  context.reset();
   expectRoundTrip();
-  bounce = staging->bounceBuffer({device, kKiB});
-  copies = staging->openCopies();
-  upload(randomWords(kKiB), kKiB);
   EXPECT_EQ(contextsAskedFor(), 1);
+  fakecuda::stallProgram(false);
+  other.reset();
+  EXPECT_TRUE(eventually([&] { return held() == before; }));
+  expectRoundTrip();
 }
 
 TEST_F(OwnContext, MemoryWithAContextStaysInIt) {
   std::byte* owned = fakecuda::allocate(kKiB, 0, fakecuda::Allocator::kMalloc);
   const auto ownedBounceBuffer = staging->bounceBuffer({owned, kKiB});
+  EXPECT_THAT(errorOf([&] { ownedBounceBuffer->isolate(/*essential=*/false); }), HasSubstr("NCCL_CUMEM_ENABLE=1"));
+  EXPECT_FALSE(ownedBounceBuffer->isolate(/*essential=*/true));
   awaitCopy(*copies, copies->upload(*ownedBounceBuffer, owned, kKiB));
   EXPECT_EQ(contextsAskedFor(), 0);
-  expectRoundTrip();
-  awaitCopy(*copies, copies->download(*ownedBounceBuffer, owned, kKiB));
   fakecuda::release(owned);
 }
 
-TEST_F(OwnContext, FallsBackForGoodWithoutMemoryForAContext) {
-  fakecuda::refuseContexts(true);
-  expectRoundTrip();
-  EXPECT_EQ(contextsAskedFor(), 1);
+TEST_F(OwnContext, IsTakenOutOfScarceMemoryOnlyIfEssential) {
+  fakecuda::setFreeBytes(100 * kKiB * kKiB);
+  EXPECT_FALSE(bounce->isolate(/*essential=*/true));
+  fakecuda::setFreeBytes(kKiB * kKiB * kKiB);
+  EXPECT_THAT(errorOf([&] { bounce->isolate(/*essential=*/false); }), HasSubstr("2048 MiB of free GPU memory"));
+  EXPECT_EQ(contextsAskedFor(), 0);
+  EXPECT_TRUE(bounce->isolate(/*essential=*/true));
 }
 
 TEST_F(OwnContext, FallsBackFromAHalfMadeContextWithoutWaitingForTheDevice) {
-  const size_t before = fakecuda::counts().plainCopies;
+  const size_t before = fakecuda::counts().synchronizations;
   fakecuda::refusePinning(true);
-  fakecuda::stallProgram(true);
-  const Ticket first = copies->download(*bounce, device, kKiB);
-  EXPECT_TRUE(eventually([&] { return fakecuda::counts().plainCopies > before; }));
-  fakecuda::stallProgram(false);
-  awaitCopy(*copies, first);
+  EXPECT_FALSE(bounce->isolate(/*essential=*/true));
+  EXPECT_EQ(fakecuda::counts().synchronizations, before);
   expectRoundTrip();
 }
 
 TEST_F(OwnContext, AStuckCopySaysWhyItHadNoContext) {
   open(50ms);
-  const size_t before = fakecuda::counts().plainCopies;
   fakecuda::refuseContexts(true);
   fakecuda::stallProgram(true);
-  const Ticket stuck = copies->upload(*bounce, device, kKiB);
-  ASSERT_TRUE(eventually([&] { return fakecuda::counts().plainCopies > before; }));
-  EXPECT_THAT(failureOf(stuck), HasSubstr("cannot create a CUDA context: CUDA_ERROR_OUT_OF_MEMORY"));
+  EXPECT_FALSE(bounce->isolate(/*essential=*/true));
+  EXPECT_THAT(failureOf(copies->upload(*bounce, device, kKiB)),
+              HasSubstr("cannot create a CUDA context: CUDA_ERROR_OUT_OF_MEMORY"));
+}
+
+TEST_F(Staging, GivesItsPagesBackWithTheirLastHolder) {
+  auto first = bounce->holdPages();
+  auto second = bounce->holdPages();
+  *bounce->of(device) = std::byte{1};
+  first.reset();
+  EXPECT_EQ(*bounce->of(device), std::byte{1});
+  second.reset();
+  unsigned char resident = 1;
+  ASSERT_EQ(::mincore(bounce->hostPages().data(), 1, &resident), 0);
+  EXPECT_EQ(resident, 0);
 }
 
 TEST_F(Staging, ExplainsWhatItCannotStage) {

@@ -82,6 +82,7 @@ std::shared_ptr<PluginLog> PluginLog::install(int rank) {
   const char* debug = std::getenv("NCCL_DEBUG");
   const auto is = [&](const char* level) { return debug != nullptr && strcasecmp(debug, level) == 0; };
   const ncclDebugLogLevel shown = is("TRACE") ? NCCL_LOG_TRACE : is("INFO") ? NCCL_LOG_INFO : NCCL_LOG_WARN;
+  if (shown == NCCL_LOG_WARN) ::setenv("NCCL_DEBUG", "WARN", /*overwrite=*/1);  // or the plugin would print some itself
   auto log = std::make_shared<PluginLog>();
   driver::setLogSink([=](ncclDebugLogLevel level, unsigned long /*flags*/, std::string_view line) {
     if (line.ends_with('\n')) line.remove_suffix(1);

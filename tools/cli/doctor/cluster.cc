@@ -50,6 +50,14 @@ ClusterModel::ClusterModel(std::vector<std::optional<RankFacts>> byRank) : ranks
 }
 
 std::vector<PortPair> ClusterModel::pairRails(size_t host, size_t other) const {
+  // An address that both have, such as a container bridge's, leads neither to the other. Hosts that have all in common
+  // are ranks on one machine.
+  const auto isOnBoth = [&](size_t port) {
+    const auto hasIt = [&](size_t one) { return ports[one].rail.address == ports[port].rail.address; };
+    return std::ranges::any_of(hosts[host].ports, hasIt) && std::ranges::any_of(hosts[other].ports, hasIt);
+  };
+  const auto isForeign = [&](size_t port) { return !ports[port].rail.isRdma() && !isOnBoth(port); };
+  const bool areApart = std::ranges::any_of(hosts[host].ports, isForeign);
   std::vector<std::tuple<bool, bool, PortPair>> candidates;
   for (const size_t mine : hosts[host].ports) {
     const RailFacts& a = ports[mine].rail;
@@ -58,6 +66,7 @@ std::vector<PortPair> ClusterModel::pairRails(size_t host, size_t other) const {
       const RailFacts& b = ports[theirs].rail;
       const Address far = subnetOfRail(b).address;
       if (a.kind != b.kind || near.address.isV4() != far.isV4()) continue;
+      if (areApart && !a.isRdma() && (isOnBoth(mine) || isOnBoth(theirs))) continue;
       // Two hosts that each lack a different rail must not have their leftovers joined.
       const bool strangers = !near.contains(far) && a.name != b.name;
       if (strangers && sharesSubnet_[mine] && sharesSubnet_[theirs]) continue;

@@ -123,11 +123,10 @@ GpuFacts checkGpu(const std::string& path, std::span<const Rail> rails, Findings
 }  // namespace
 
 void checkPci(const Host& host, const std::string& sysfsRoot, NetworkFacts& facts) {
-  for (size_t endpoint = 0; endpoint < facts.rails.size(); ++endpoint) {
-    facts.rails[endpoint].pci = describePci(host.railOf(endpoint).pciPath);
-  }
+  for (RailFacts& rail : facts.rails)
+    rail.pci = describePci(std::ranges::find(host.rails(), rail.name, &Rail::name)->pciPath);
   // Interfaces behind RDMA ports carry no data while all is well.
-  const auto carriers = std::span(host.rails()).first(host.rdmaRails() != 0 ? host.rdmaRails() : host.rails().size());
+  const std::span<const Rail> carriers = host.deviceRails();
   for (const Rail& rail : carriers) {
     if (!rail.pciPath.empty()) checkLinkOf(rail, facts.findings);
   }

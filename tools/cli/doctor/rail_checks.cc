@@ -1,12 +1,11 @@
 #include <net/if.h>
 
-#include <filesystem>
-
 #include "cli/doctor/checks.h"
 #include "common/error.h"
 #include "common/system.h"
 #include "common/topology/name_filter.h"
-#include "net/cm/host.h"
+#include "common/topology/routing.h"
+#include "net/cm/downgrade.h"
 #include "net/transport/tcp/socket.h"
 
 namespace braid::doctor {
@@ -37,6 +36,7 @@ class RailChecks {
   void check(const Host& host) {
     facts_.summary = host.summary();
     for (size_t endpoint = 0; endpoint < host.endpoints().size(); ++endpoint) {
+      if (host.railOf(endpoint).startedDown) continue;
       facts_.rails.push_back(describe(host, endpoint));
       if (host.railOf(endpoint).isRdma()) checkPort(host.portOf(endpoint), facts_.rails.back());
     }
@@ -51,13 +51,14 @@ class RailChecks {
   bool wantsRdma() const { return settings_.transport != TransportChoice::kTcp && nccl_.ibDisable == 0; }
 
   void findDownInterfaces() {
-    const auto working = listInterfaceAddresses();
+    const auto addresses = listInterfaceAddresses();
     const bool listed = !nccl_.socketInterfaces.empty() && !nccl_.socketInterfaces.starts_with('^');
     const std::unique_ptr<struct if_nameindex, void (*)(struct if_nameindex*)> all(::if_nameindex(),
                                                                                    ::if_freenameindex);
     for (const auto* entry = all.get(); entry != nullptr && entry->if_name != nullptr; ++entry) {
       const std::string name = entry->if_name;
-      if (std::any_of(working.begin(), working.end(), [&](const auto& one) { return one.interface == name; })) continue;
+      if (std::ranges::any_of(addresses, [&](const auto& one) { return one.interface == name && one.hasLink; }))
+        continue;
       facts_.downPorts.push_back(name);
       if (!listed || !NameFilter(nccl_.socketInterfaces).admit(name)) continue;
       findings_.addHere(Grade::kWarning, "port-down", name,
@@ -131,10 +132,8 @@ class RailChecks {
   }
 
   void checkTransport(const Host& host) {
-    if (host.rdmaRails() != 0) return;
-    std::error_code absent;
-    const bool hasDevices = !std::filesystem::is_empty(settings_.sysfsRoot + "/class/infiniband", absent) && !absent;
-    if (hasDevices || (wantsRdma() && !nccl_.hca.empty())) {
+    if (host.hasActiveRdma()) return;
+    if (hasRdmaDevices(settings_.sysfsRoot) || (wantsRdma() && !nccl_.hca.empty())) {
       findings_.addHere(wantsRdma() ? Grade::kWarning : Grade::kNote, "rdma-unused", "",
                         "traffic will go over TCP, not RDMA, because " + host.whyNoRdma(),
                         wantsRdma()
@@ -142,7 +141,7 @@ class RailChecks {
                               "compare NCCL_IB_HCA with `ibv_devinfo`"
                             : "unset that variable, unless TCP is what you want");
     }
-    const std::string& first = host.rails().front().name;
+    const std::string& first = host.deviceRails().front().name;
     const bool chosen = !nccl_.socketInterfaces.empty() || !settings_.routes.empty();
     if (!chosen && NameFilter("lo,docker,virbr").admit(first)) {
       findings_.addHere(Grade::kWarning, "no-network", first,
@@ -151,24 +150,15 @@ class RailChecks {
     }
   }
 
-  // By default Linux answers ARP for any of its addresses on any interface.
   void checkSubnets(const Host& host) {
-    const auto& all = host.endpoints();
-    for (size_t one = 0; one < all.size(); ++one) {
-      const Rail& rail = host.railOf(one);
-      if (rail.isRdma() || !all[one].subnet.address.isV4()) continue;
-      const auto ignoresArp = [](const std::string& scope) {
-        const std::string folder = "/proc/sys/net/ipv4/conf/" + scope;
-        return numberIn(folder + "/arp_ignore") != 0 || numberIn(folder + "/arp_filter") != 0;
-      };
-      const bool shares = std::any_of(all.begin(), all.end(), [&](const Endpoint& other) {
-        const Rail& theirs = host.rails()[other.rail];
-        return !theirs.isRdma() && theirs.device != rail.device && all[one].subnet.contains(other.subnet.address);
-      });
-      if (!shares || ignoresArp("all") || ignoresArp(rail.device)) continue;
-      findings_.addHere(Grade::kWarning, "shared-subnet", rail.name,
-                        "it shares a subnet with another rail, so what is sent to one may arrive on the other",
-                        "give each rail a subnet, or set net.ipv4.conf.all.arp_ignore=1 and arp_announce=2");
+    for (const Endpoint& endpoint : host.endpoints()) {
+      const Rail& rail = host.rails()[endpoint.rail];
+      if (endpoint.sharing != Sharing::kMixed || rail.startedDown) continue;
+      findings_.addHere(
+          Grade::kWarning, "shared-subnet", rail.name,
+          "it shares a subnet with another interface, so what is sent to one may arrive on the other, and "
+          "Braid sends only by the one that the kernel chooses",
+          kSharedSubnetFix);
     }
   }
 
@@ -190,7 +180,7 @@ class RailChecks {
 
   void checkGpuDirect(const Host& host) {
     for (size_t rail = 0; !facts_.gpus.empty() && rail < host.rdmaRails(); ++rail) {
-      if (host.hasGpuDirect(rail)) continue;
+      if (host.hasGpuDirect(rail) || host.rails()[rail].startedDown) continue;
       findings_.addHere(settings_.gpuDirect ? Grade::kWarning : Grade::kNote, "gpudirect", host.rails()[rail].name,
                         "GPUDirect is off, so GPU data is copied through host memory",
                         settings_.gpuDirect ? "run `modprobe nvidia-peermem`, or for DMA-BUF use Linux 5.12 or later, "
@@ -211,7 +201,7 @@ void checkRails(const Environment& environment, const DoctorOptions& options, Ne
   const auto quoteAs = [&](Code code, std::string_view otherwise) {
     return [&facts, code, otherwise](Severity severity, std::string_view line) {
       line.remove_prefix(line.find(": ") + 2);  // "NET/Braid: "
-      facts.findings.quote(severity == Severity::kWarning ? Grade::kWarning : Grade::kNote, code, line, otherwise);
+      facts.findings.quote(severity == Severity::kInfo ? Grade::kNote : Grade::kWarning, code, line, otherwise);
     };
   };
   Log ofSettings(quoteAs("setting-ignored", "correct it, or unset it"));
@@ -225,7 +215,7 @@ void checkRails(const Environment& environment, const DoctorOptions& options, Ne
     tcp::SocketOptions::choose(settings, nccl);
     const Host host(settings, nccl, ofDiscovery);
     checks.check(host);
-    found = host.rdmaRails() != 0 ? host.rdmaRails() : host.rails().size();
+    found = host.deviceRails().size();
   } catch (const Error& error) {
     facts.findings.addHere(Grade::kError, "cannot-start", "", text("Braid cannot start: {}", error.what()),
                            "correct that; until then NCCL falls back to its own network, or fails");

@@ -152,6 +152,13 @@ EnvChanges towardsBraid(const Environment& environment, const std::filesystem::p
     const std::string_view old = seen.get(name);
     if (!old.empty() && !namesBraid(old)) changes.notes.push_back(text("Braid takes the place of {}={}", name, old));
   }
+  // Whoever names a network would rather fail than fall to TCP.
+  const std::string_view demanded = seen.get("NCCL_NET");
+  if (!demanded.empty() && !namesBraid(demanded) && lowercase(demanded) != "socket" &&
+      seen.get("BRAID_TRANSPORT").empty()) {
+    changes.variables.push_back({"BRAID_TRANSPORT", "verbs"});
+    changes.notes.push_back(text("NCCL_NET={} becomes BRAID_TRANSPORT=verbs, which forbids TCP", demanded));
+  }
   // NCCL 2.28 and 2.29 forget the plugin's name when they unload it, which a reference of our own prevents.
   changes.variables.push_back({kReferenceCount, "1"});
   keepTunerLoaded(seen, changes);

@@ -1,8 +1,7 @@
 // What TCP streams carry after the handshake.
 //
-// A lane carries a SliceFrame and its payload for each slice, and AckBytes back. The control channel carries an
-// EagerFrame and its payload for each eager message, and CtsFrames back. Those are numbered, so that a new stream can
-// repeat what its predecessor may have lost.
+// A lane carries a SliceFrame and its payload for each slice, and AckBytes back. The control channel carries a
+// StreamStart, then an EagerFrame and its payload for each eager message, and CtsFrames back.
 #pragma once
 
 #include <bit>
@@ -38,7 +37,18 @@ struct AckByte {
   static constexpr uint32_t kControlBytes = 5;
 };
 
+// Where this socket takes up the stream of eager messages.
+struct StreamStart {
+  // So many of the bytes that follow may be of messages whose sends are complete.
+  static constexpr uint64_t kMostRetained = 256 << 10;
+
+  uint64_t offset;
+};
+
 struct EagerFrame {
+  // Copying a payload of up to this size costs less than the system call that would save the copy.
+  static constexpr uint32_t kCheapToCopy = 8 << 10;
+
   enum Kind : uint32_t {
     kMessage = 0,
     kMessageOfMany = 1,  // more like it are expected, so CTS messages can wait
@@ -48,7 +58,6 @@ struct EagerFrame {
   int32_t tag;
   uint32_t notBefore;
   uint32_t length;
-  uint32_t number;
   uint32_t kind;
 };
 
@@ -62,7 +71,7 @@ struct CtsFrame {
   int32_t tag;
 };
 
-static_assert(sizeof(SliceFrame) == 24 && sizeof(EagerFrame) == 20 && sizeof(CtsFrame) == 16,
+static_assert(sizeof(SliceFrame) == 24 && sizeof(EagerFrame) == 16 && sizeof(CtsFrame) == 16,
               "a new layout needs a new kProtocolVersion");
 
 template <typename Frame>

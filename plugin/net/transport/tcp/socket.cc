@@ -69,10 +69,17 @@ void bindTo(const Descriptor& fd, const LocalEnd& source) {
   }
 }
 
+bool bindToDevice(const Descriptor& fd, const LocalEnd& source) {
+  return ::setsockopt(fd.get(), SOL_SOCKET, SO_BINDTODEVICE, source.interface.c_str(), source.interface.size()) == 0;
+}
+
 SocketAddress addressOf(const Descriptor& fd, decltype(::getsockname)* end = ::getsockname) {
   sockaddr_in6 name{};  // the port lies at the same offset in both families
   socklen_t size = sizeof name;
-  if (end(fd.get(), reinterpret_cast<sockaddr*>(&name), &size) != 0) throwErrno("read a socket's address");
+  if (end(fd.get(), reinterpret_cast<sockaddr*>(&name), &size) != 0) {
+    if (errno == ENOTCONN) throw StreamError(errno);
+    throwErrno("read a socket's address");
+  }
   return {Address::fromSocket(reinterpret_cast<const sockaddr&>(name)), ntohs(name.sin6_port)};
 }
 
@@ -174,8 +181,9 @@ StreamError::StreamError(int code)
       orderly(code == 0 || code == EPIPE),
       outOfMemory(lacksMemory(code)) {}
 
-Socket Socket::listen(const LocalEnd& source, const SocketOptions& options) {
+Socket Socket::listen(const LocalEnd& source, const SocketOptions& options, bool toDevice) {
   Descriptor fd = openStream(source.address->family(), options);
+  if (toDevice && !bindToDevice(fd, source)) throwErrno("bind a socket to its interface");
   bindTo(fd, source);
   if (::listen(fd.get(), 16384) != 0) throwErrno("listen");
   return Socket(std::move(fd));
@@ -187,11 +195,7 @@ Socket Socket::connect(const LocalEnd& source, const SocketAddress& peer, const 
   if (source.address) {
     // The source address alone does not choose the way out. Binding to the device does, but drops replies that come
     // back on another, so it is kept for where it is needed.
-    if (!isKernelsChoice(*source.address, remote) &&
-        ::setsockopt(socket.fd(), SOL_SOCKET, SO_BINDTODEVICE, source.interface.c_str(), source.interface.size()) !=
-            0) {
-      socket.bindingError_ = errno;
-    }
+    if (!isKernelsChoice(*source.address, remote) && !bindToDevice(socket.fd_, source)) socket.bindingError_ = errno;
     setOption(socket.fd_, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
     bindTo(socket.fd_, source);
   }
@@ -236,13 +240,20 @@ size_t Socket::receive(std::span<std::byte> bytes) const {
 
 size_t Socket::unacknowledged() const {
   int bytes = 0;
-  return ::ioctl(fd(), SIOCOUTQ, &bytes) == 0 ? bytes : 0;
+  return ::ioctl(fd(), SIOCOUTQ, &bytes) == 0 ? bytes : SIZE_MAX;
 }
 
 // Emulators and sandboxes may not know this request. The larger count then errs on the safe side.
 size_t Socket::unsent() const {
   int bytes = 0;
   return ::ioctl(fd(), SIOCOUTQNSD, &bytes) == 0 ? bytes : unacknowledged();
+}
+
+size_t Socket::segmentBytes() const {
+  int bytes = 0;
+  socklen_t size = sizeof bytes;
+  ::getsockopt(fd(), IPPROTO_TCP, TCP_MAXSEG, &bytes, &size);
+  return bytes;
 }
 
 void Socket::abort() const {

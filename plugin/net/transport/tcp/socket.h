@@ -55,7 +55,8 @@ class Socket {
  public:
   Socket() = default;
 
-  static Socket listen(const LocalEnd& source, const SocketOptions& options);
+  // One that is bound `toDevice` hears only what arrives there, and its streams answer by that device too.
+  static Socket listen(const LocalEnd& source, const SocketOptions& options, bool toDevice = false);
 
   // Starts to connect. The socket turns writable when connectError() has the outcome.
   static Socket connect(const LocalEnd& source, const SocketAddress& peer, const SocketOptions& options);
@@ -76,6 +77,7 @@ class Socket {
   size_t unacknowledged() const;
   // Of those, the ones that have not left, as for want of room in its window.
   size_t unsent() const;
+  size_t segmentBytes() const;
   // Resets the stream and discards what the kernel holds of it, even if a forked child has the descriptor too.
   void abort() const;
 

@@ -17,12 +17,18 @@ constexpr uint8_t kStateClosed = 7;
 
 bool raise(int64_t& most, int64_t value) { return value > std::exchange(most, std::max(most, value)); }
 
+// With the bytes of it that this kernel knows. The rest is 0.
+std::pair<tcp_info, socklen_t> infoOf(const Descriptor& socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  const bool known = ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) == 0;
+  return {info, known ? size : 0};
+}
+
 }  // namespace
 
 AckProgress::OfLane progressOf(const Descriptor& socket) {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return {};
+  const auto [info, size] = infoOf(socket);
   const bool knowsWindow = size > offsetof(tcp_info, tcpi_snd_wnd);  // from Linux 5.4
   const bool windowIsShut = info.tcpi_unacked == 0 ? !knowsWindow || info.tcpi_snd_wnd < info.tcpi_snd_mss
                                                    : knowsWindow && info.tcpi_snd_wnd == 0;
@@ -32,19 +38,11 @@ AckProgress::OfLane progressOf(const Descriptor& socket) {
           .longestRtt = std::chrono::microseconds(info.tcpi_rtt + 4 * uint64_t{info.tcpi_rttvar})};
 }
 
-Duration leastRttOf(const Descriptor& socket) {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  ::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
-  return std::chrono::microseconds(info.tcpi_min_rtt);
-}
+Duration leastRttOf(const Descriptor& socket) { return std::chrono::microseconds(infoOf(socket).first.tcpi_min_rtt); }
 
 bool LossDetector::sawLoss(const Descriptor& socket) {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
-      size < offsetof(tcp_info, tcpi_reord_seen))
-    return false;
+  const auto [info, size] = infoOf(socket);
+  if (size < offsetof(tcp_info, tcpi_reord_seen)) return false;
 
   // With nothing in flight to clock it, what the interface's queue refused would wait 200 ms. This option retries now.
   if (info.tcpi_unacked == 0 && info.tcpi_notsent_bytes != 0) {

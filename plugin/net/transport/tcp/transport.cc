@@ -17,7 +17,7 @@ TcpTransport::TcpTransport(uint32_t route, std::shared_ptr<ControlChannel> chann
 
 void TcpTransport::post(uint32_t lane, std::span<const Slice> slices) {
   channel_->requestCts();
-  static_cast<SendStream&>(*streams_[lane]).post(slices, /*alone=*/channel_->busyRoutes == 0);
+  static_cast<SendStream&>(*streams_[lane]).post(slices, /*alone=*/channel_->busyRoutes() == 0);
   await(static_cast<int64_t>(slices.size()));
 }
 
@@ -31,16 +31,16 @@ Credit TcpTransport::sendCredit(Credit credit) {
 
 void TcpTransport::await(int64_t more) {
   awaited_ += more;
-  channel_->busyRoutes = awaited_ != 0 ? channel_->busyRoutes | bit(route_) : channel_->busyRoutes & ~bit(route_);
+  channel_->setBusy(route_, awaited_ != 0);
 }
 
 // A comm polls all its routes in a row, and one system call serves them all. So only the first helps the workers. While
 // a receiver expects eager messages, the tick is soon enough for that.
 void TcpTransport::poll(Completions& completions) {
-  if (!isSender() && channel_->socketOn(route_) != nullptr) channel_->poll(completions);
-  const RouteMask polled = !isSender() ? channel_->openRoutes : channel_->busyRoutes;
+  if (!isSender() && (channel_->socketOn(route_) != nullptr || !channel_->hasSocket())) channel_->poll(completions);
+  const RouteMask polled = !isSender() ? channel_->openRoutes : channel_->busyRoutes();
   if (polled == 0) return;
-  if (std::countr_zero(polled) == route_ && !channel_->expectsEager()) pool_.assist();
+  if (std::countr_zero(polled) == route_ && (isSender() || !channel_->expectsEager())) pool_.assist();
   for (const auto& stream : streams_) {
     if (stream) collect(*stream, completions);
   }
@@ -57,7 +57,7 @@ void TcpTransport::collect(Stream& stream, Completions& completions) {
 
 void TcpTransport::attach(const LaneId& id, std::unique_ptr<Lane> lane, Completions& completions) {
   Socket socket = std::move(static_cast<TcpLane&>(*lane).socket);
-  if (id.lane == kControlLane) return channel_->attach(id, std::move(socket));
+  if (id.lane == kControlLane) return channel_->attach(id, std::move(socket), completions);
   if (id.lane >= streams_.size()) streams_.resize(id.lane + 1);
   std::unique_ptr<Stream>& stream = streams_[id.lane];
   if (stream) {
@@ -74,7 +74,7 @@ void TcpTransport::attach(const LaneId& id, std::unique_ptr<Lane> lane, Completi
 }
 
 void TcpTransport::quiesce(Completions& completions) {
-  channel_->onQuiesce(route_);
+  channel_->onQuiesce(route_, completions);
   for (const auto& stream : std::exchange(streams_, {})) {
     if (!stream) continue;
     stream->abort();

@@ -40,7 +40,8 @@ class TcpTransport final : public Transport {
   void requestCts() override { channel_->requestCts(); }
 
   bool sendEager(const EagerMessage& message) override { return channel_->sendEager(message); }
-  bool eagerHasReached(EagerStage stage) override { return channel_->eagerHasReached(stage); }
+  EagerProgress advanceEager(bool peerHasLeft) override { return channel_->advanceEager(peerHasLeft); }
+  bool eagerIsReceived() override { return channel_->eagerIsReceived(); }
 
   AckProgress progress() override;
   bool sawLoss() override;

@@ -37,11 +37,11 @@ CompletionQueue::CompletionQueue(const Nic& nic)
                 nic.name(), describeErrno(code), nic.limits().max_cq, adviceOnLockedMemory());
   }
 
-  const uint32_t receives = std::min<uint32_t>(quarter_ - 1, nic.limits().max_srq_wr) / kRefill * kRefill;
-  if (nic.limits().max_srq == 0 || receives == 0) return;
-  ibv_srq_init_attr request{.srq_context = &broken_, .attr = {.max_wr = receives, .max_sge = 1}};
+  sharedCapacity_ = std::min<uint32_t>(quarter_ - 1, nic.limits().max_srq_wr) / kRefill * kRefill;
+  if (nic.limits().max_srq == 0 || sharedCapacity_ == 0) return;
+  ibv_srq_init_attr request{.srq_context = &broken_, .attr = {.max_wr = sharedCapacity_, .max_sge = 1}};
   sharedReceives_ = {library.createSrq(nic.domain(), &request), {library.destroySrq}};
-  for (uint32_t posted = 0; sharedReceives_ && posted < receives; posted += kRefill) {
+  for (uint32_t posted = 0; sharedReceives_ && posted < sharedCapacity_; posted += kRefill) {
     if (postReceives(nullptr) != 0) sharedReceives_.reset();
   }
 }
@@ -97,6 +97,13 @@ void CompletionQueue::detach(Inbox& inbox) {
   inbox.queuePair = nullptr;
 }
 
+// Nothing says how many are missing, so it posts until the queue is full.
+void CompletionQueue::topUpReceives() {
+  const std::lock_guard lock(mutex_);
+  for (uint32_t posted = 0; sharedReceives_ && posted < sharedCapacity_ && postReceives(nullptr) == 0;)
+    posted += kRefill;
+}
+
 void CompletionQueue::collect(Inbox& inbox, std::vector<ibv_wc>& taken) {
   taken.clear();
   const std::lock_guard lock(mutex_);
@@ -121,7 +128,9 @@ void CompletionQueue::sort() {
 
 void CompletionQueue::deliver(const ibv_wc& completion) {
   const bool receive = completion.wr_id == kReceive;
-  if (receive && sharedReceives_ && ++sharedReceivesUsed_ % kRefill == 0 && postReceives(nullptr) != 0) broken_ = true;
+  if (receive && sharedReceives_ && ++sharedReceivesUsed_ % kRefill == 0) {
+    if (const int code = postReceives(nullptr); code != 0 && std::abs(code) != ENOMEM) broken_ = true;  // or just full
+  }
   Inbox* const found = find(completion.qp_num);
   if (found == nullptr) return;
 

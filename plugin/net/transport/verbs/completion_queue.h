@@ -77,6 +77,8 @@ class CompletionQueue {
   void notify(Inbox& inbox, ReadyBit ready);
   // Sorts what has come, for the last time.
   void detach(Inbox& inbox);
+  // For when a queue pair has gone. Its driver frees the shared receives that it had taken, with no completion.
+  void topUpReceives();
 
   // Does nothing while another thread is at it.
   void poll() {
@@ -107,6 +109,7 @@ class CompletionQueue {
   std::atomic<bool> broken_{false};
   Owned<ibv_cq> queue_;
   Owned<ibv_srq> sharedReceives_;
+  uint32_t sharedCapacity_ = 0;
   std::atomic<uint32_t> ownReceives_{0};
   std::atomic<uint32_t> sends_{0};
 

@@ -1,6 +1,7 @@
 #include "net/transport/verbs/lane.h"
 
 #include "common/error.h"
+#include "common/topology/numa.h"
 
 namespace braid::verbs {
 namespace {
@@ -16,15 +17,12 @@ QueuePair::Config configOf(End end, uint32_t lane) {
           IBV_ACCESS_REMOTE_WRITE, /*sendsPayload=*/true};
 }
 
-// A flap may have moved the address in the GID table.
-Path withCurrentGid(Path path, const Port& port) {
-  path.gidIndex = locateGid(port, path.gidIndex, path.localGid);
-  return path;
-}
-
 }  // namespace
 
 VerbsLanes makeLanes(End end, const Port& port, uint32_t first, uint32_t count, const NcclSettings& nccl) {
+  const PreferredNode nearNic(port.numaNode);  // NCCL sets a thread's affinity only after Braid has started its own
+  std::unique_lock inARow(port.nic->makingSenders, std::defer_lock);
+  if (end == End::kSender && port.rail.link == Link::kRoce) inARow.lock();
   VerbsLanes lanes;
   try {
     while (lanes.size() < count)
@@ -40,27 +38,35 @@ VerbsLanes makeLanes(End end, const Port& port, uint32_t first, uint32_t count, 
   return lanes;
 }
 
-void connectLanes(VerbsLanes& lanes, Path path, std::span<const QueuePairInfo> remote, Duration patience) {
+LanesInfo describe(const VerbsLanes& lanes, const PortAddress& port) {
+  const VerbsLane& first = *lanes.front();
+  LanesInfo info{port, first.queuePair.port().nic->scratch()};
+  if (first.ring) info.ring = {reinterpret_cast<uintptr_t>(first.ring.get()), first.ringRegion->rkey};
+  for (const auto& lane : lanes) info.queuePairs.push_back(lane->queuePair.info());
+  return info;
+}
+
+void connectLanes(VerbsLanes& lanes, const Path& path, const LanesInfo& remote, Duration patience) {
+  if (path.local.gid.isV4() != path.remote.gid.isV4()) {
+    throw Error(Fault::kRemote, "the GIDs {} and {} are of different families; check NCCL_IB_ADDR_FAMILY",
+                path.local.gid.toString(), path.remote.gid.toString());
+  }
   const Time deadline = std::chrono::steady_clock::now() + patience;
-  path = withCurrentGid(path, lanes.front()->queuePair.port());
-  lanes.resize(std::min(lanes.size(), remote.size()));
-  for (size_t lane = 0; lane < lanes.size(); ++lane) lanes[lane]->queuePair.connect(path, remote[lane], deadline);
+  lanes.resize(std::min(lanes.size(), remote.queuePairs.size()));
+  lanes.front()->peerRing = remote.ring;
+  for (size_t lane = 0; lane < lanes.size(); ++lane) {
+    lanes[lane]->peerScratch = remote.scratch;
+    lanes[lane]->queuePair.connect(path, remote.queuePairs[lane], deadline);
+  }
 }
 
 void addLoopback(VerbsLane& lane, Path path, const NcclSettings& nccl, Duration patience) {
   const Port& port = lane.queuePair.port();
   lane.loopback = std::make_unique<VerbsLane>(port, QueuePair::Config{kMaxReceives, 0, IBV_ACCESS_REMOTE_READ}, nccl);
-  path.remoteGid = path.localGid;
-  path.remoteLid = port.attributes.lid;
+  lane.loopback->peerScratch = port.nic->scratch();
+  path.remote = path.local;
   QueuePair& self = lane.loopback->queuePair;
-  self.connect(withCurrentGid(path, port), {self.info().number, self.info().psn},
-               std::chrono::steady_clock::now() + patience);
-}
-
-std::vector<QueuePairInfo> describe(const VerbsLanes& lanes) {
-  std::vector<QueuePairInfo> all;
-  for (const auto& lane : lanes) all.push_back(lane->queuePair.info());
-  return all;
+  self.connect(path, {self.info().number, self.info().psn}, std::chrono::steady_clock::now() + patience);
 }
 
 void discard(VerbsLanes lanes, EventLoop& loop) {

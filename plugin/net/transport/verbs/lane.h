@@ -27,6 +27,7 @@ struct VerbsLane final : Lane {
   std::unique_ptr<VerbsLane> loopback;  // connected to itself, for flushes
 
   QueuePair queuePair;
+  RemoteAddress peerScratch;  // the target of empty writes, for NICs that check the key even of those
 
   uint32_t controlSent = 0;
   uint32_t controlOut = 0;
@@ -39,17 +40,25 @@ struct VerbsLane final : Lane {
 
 using VerbsLanes = std::vector<std::unique_ptr<VerbsLane>>;
 
+// What one end tells the other of its new lanes.
+struct LanesInfo {
+  PortAddress port;
+  RemoteAddress scratch;
+  RemoteAddress ring;  // for CTS messages, with the sender's first lane
+  std::vector<QueuePairInfo> queuePairs;
+};
+
 // Makes a route's lanes from the index `first` on. It makes fewer if the NIC runs out, and throws only if that leaves
 // none.
 VerbsLanes makeLanes(End end, const Port& port, uint32_t first, uint32_t count, const NcclSettings& nccl);
 
+LanesInfo describe(const VerbsLanes& lanes, const PortAddress& port);
+
 // Drops the lanes that the peer has no match for. It may block for seconds, and retries for `patience`.
-void connectLanes(VerbsLanes& lanes, Path path, std::span<const QueuePairInfo> remote, Duration patience);
+void connectLanes(VerbsLanes& lanes, const Path& path, const LanesInfo& remote, Duration patience);
 
 // Gives a receiver's first lane its loopback. It may block.
 void addLoopback(VerbsLane& lane, Path path, const NcclSettings& nccl, Duration patience);
-
-std::vector<QueuePairInfo> describe(const VerbsLanes& lanes);
 
 // Stops the lanes now, and destroys them on another thread: Soft-RoCE waits there for packets that wait for ARP.
 void discard(VerbsLanes lanes, EventLoop& loop);

@@ -5,19 +5,27 @@
 #include "common/error.h"
 
 namespace braid::verbs {
+namespace {
+
+template <typename Function>
+void findIn(void* handle, Function*& function, const char* name, const char* version) {
+  function = reinterpret_cast<Function*>(::dlvsym(handle, name, version));
+}
+
+}  // namespace
 
 Library Library::load(const std::string& file) {
   void* handle = ::dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) throw Error(Fault::kSystem, "{}; install rdma-core's libibverbs", ::dlerror());
-  const auto find = [&]<typename Function>(Function*& function, const char* name, const char* version) {
-    function = reinterpret_cast<Function*>(::dlvsym(handle, name, version));
+  const auto find = [&](auto& function, const char* name, const char* version) {
+    findIn(handle, function, name, version);
   };
   const auto require = [&](auto& function, const char* name) {
     find(function, name, "IBVERBS_1.1");
     if (function == nullptr) throw Error(Fault::kSystem, "{} has no {}; install rdma-core's libibverbs", file, name);
   };
 
-  Library library{};
+  Library library{.handle = handle};
   require(library.getDeviceList, "ibv_get_device_list");
   require(library.freeDeviceList, "ibv_free_device_list");
   require(library.openDevice, "ibv_open_device");
@@ -46,7 +54,16 @@ Library Library::load(const std::string& file) {
   find(library.setEce, "ibv_set_ece", "IBVERBS_1.10");
   find(library.queryGidEx, "_ibv_query_gid_ex", "IBVERBS_1.11");
   find(library.regDmaBufMr, "ibv_reg_dmabuf_mr", "IBVERBS_1.12");
+  find(library.queryPortSpeed, "ibv_query_port_speed", "IBVERBS_1.16");
   return library;
+}
+
+// A provider may also be built into the library.
+void Library::findProvider() {
+  void* const loaded = ::dlopen("libmlx5.so.1", RTLD_NOW | RTLD_NOLOAD);
+  void* const provider = loaded != nullptr ? loaded : handle;
+  findIn(provider, dataDirectPath, "mlx5dv_get_data_direct_sysfs_path", "MLX5_1.25");
+  findIn(provider, regDataDirectMr, "mlx5dv_reg_dmabuf_mr", "MLX5_1.25");
 }
 
 }  // namespace braid::verbs

@@ -11,6 +11,8 @@ namespace braid::verbs {
 struct Library {
   // Throws if the file or a required function is missing.
   static Library load(const std::string& file);
+  // Comes after getDeviceList(), which loads the providers.
+  void findProvider();
 
   ibv_device** (*getDeviceList)(int*);
   void (*freeDeviceList)(ibv_device**);
@@ -42,6 +44,13 @@ struct Library {
   int (*queryEce)(ibv_qp*, ibv_ece*);
   int (*setEce)(ibv_qp*, ibv_ece*);
   int (*queryGidEx)(ibv_context*, uint32_t, uint32_t, ibv_gid_entry*, uint32_t, size_t);
+  int (*queryPortSpeed)(ibv_context*, uint32_t, uint64_t*);
+
+  // These are the mlx5 provider's, and null until findProvider() has found them.
+  int (*dataDirectPath)(ibv_context*, char*, size_t);
+  ibv_mr* (*regDataDirectMr)(ibv_pd*, uint64_t, size_t, uint64_t, int, int, int);
+
+  void* handle;
 };
 
 }  // namespace braid::verbs

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include <cerrno>
+#include <climits>
 #include <thread>
 
 #include "common/error.h"
@@ -14,6 +15,7 @@ namespace braid::verbs {
 namespace {
 
 constexpr int kPayloadAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+constexpr int kByDataDirect = 1;  // MLX5DV_REG_DMABUF_ACCESS_DATA_DIRECT
 
 std::string adviceOnRegistration(int code, bool onGpu) {
   if (onGpu) return "; check that nvidia-peermem or DMA-BUF works for this NIC, or set BRAID_GPUDIRECT=off";
@@ -54,6 +56,10 @@ Nic::Nic(const Library& library, ibv_device* device, RegistrationPolicy policy)
   if (!domain_) throwErrno("allocate a protection domain");
   scratchRegion_ = registerOrdered(scratch_.get(), kScratchBytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
   hasDmaBuf_ = probeDmaBuf();
+  if (policy_.dataDirect && hasDmaBuf_ && library_.dataDirectPath != nullptr && library_.regDataDirectMr != nullptr) {
+    std::array<char, PATH_MAX> path{};
+    if (library_.dataDirectPath(context(), path.data(), path.size() - 1) == 0) dataDirectPath_ = path.data();
+  }
   ::fcntl(context_->async_fd, F_SETFL, O_NONBLOCK);
 }
 
@@ -84,7 +90,8 @@ bool Nic::takeEvents(Log& log, bool& concernsPorts) {
   eventfd_t count = 0;
   eventfd_read(untakenEvents_.get(), &count);
   for (const ibv_event_type type : std::exchange(untaken_, {})) {
-    const bool ofPort = type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_GID_CHANGE;
+    const bool ofPort = type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_GID_CHANGE ||
+                        type == IBV_EVENT_LID_CHANGE;
     concernsPorts |= ofPort || type == IBV_EVENT_DEVICE_FATAL;
     if (!ofPort) log.warnOnce(text("{} reports: {}", name_, library_.eventText(type)));
   }
@@ -149,7 +156,10 @@ Owned<ibv_mr> Nic::registerPages(const MemoryRange& range, Extent pages) const {
   if (range.dmaBuf >= 0) {
     // The offset may be the data's or its page's. The kernel wants it as far into a page as the address.
     const uint64_t offset = range.dmaBufOffset / pageBytes() * pageBytes();
-    return own(library_.regDmaBufMr(domain(), offset, size, pages.first, range.dmaBuf, access), size, range.onGpu);
+    return own(dataDirectPath_.empty()
+                   ? library_.regDmaBufMr(domain(), offset, size, pages.first, range.dmaBuf, access)
+                   : library_.regDataDirectMr(domain(), offset, size, pages.first, range.dmaBuf, access, kByDataDirect),
+               size, range.onGpu);
   }
   return own(relaxed ? library_.regMrIova2(domain(), start, size, pages.first, access)
                      : library_.regMr(domain(), start, size, access),

@@ -53,6 +53,7 @@ struct RemoteAddress {
 struct RegistrationPolicy {
   bool relaxedOrdering = true;
   bool cache = true;
+  bool dataDirect = true;
 };
 
 class CompletionQueue;
@@ -99,12 +100,17 @@ class Nic {
   const std::string& name() const { return name_; }
   const ibv_device_attr& limits() const { return limits_; }
   bool hasDmaBuf() const { return hasDmaBuf_; }
+  // With mlx5's Data Direct, the NIC reaches GPU memory by a second PCI function, past its slower link to the
+  // processor. This is that function's path within sysfs, and otherwise empty.
+  const std::string& dataDirectPath() const { return dataDirectPath_; }
   std::string describe(const ibv_wc& failed) const;
 
   // A bond looks like one RoCE port. Its driver gives each queue pair to the next member as that moves to INIT, so a
   // process that opens sending and receiving ones in turn would send all of its payload through one member. This calls
   // `enterInit` twice if the new queue pair would otherwise send payload through the same member as the last that does.
   void assignBondMember(bool sendsPayload, const std::function<void()>& enterInit);
+  // Held while one route's sending queue pairs are made, so that they get different members.
+  std::mutex makingSenders;
 
  private:
   using Extent = std::pair<uintptr_t, uintptr_t>;
@@ -126,6 +132,7 @@ class Nic {
   std::atomic<bool> failed_{false};
   ibv_device_attr limits_{};
   bool hasDmaBuf_ = false;
+  std::string dataDirectPath_;
 
   std::mutex bondMutex_;
   bool bondMember_ = false;  // that had the last turn

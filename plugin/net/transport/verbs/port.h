@@ -17,15 +17,25 @@ struct Port {
   ibv_port_attr attributes{};
   std::vector<Gid> gids;  // as they were at the start
   std::string sysfsEntry;
+  int numaNode = -1;
 };
 
-// The active ports that NCCL_IB_HCA admits, in NCCL's order.
-std::vector<Port> findPorts(const Library& library, const Settings& settings, const NcclSettings& nccl, Log& log);
+// How a port is reached.
+struct PortAddress {
+  Address gid;
+  uint16_t lid = 0;
+  uint8_t mtu = IBV_MTU_1024;
+  uint8_t gidIndex = 0;
+};
+
+// The ports that NCCL_IB_HCA admits: the active ones in NCCL's order, and then the others.
+std::vector<Port> findPorts(Library library, const Settings& settings, const NcclSettings& nccl, Log& log);
 
 bool isActive(const Port& port);
 
-// Where an address that began at `firstIndex` is in the GID table now, since a flap may move it. Throws if it is not.
-int locateGid(const Port& port, int firstIndex, const Address& address);
+// An endpoint's address as it is now. A flap may move a GID in its table, and the subnet manager or the administrator
+// may give a port another. The port is asked for its LID only if it `hasChanged`. Throws if it has no address.
+PortAddress locate(const Port& port, const Endpoint& endpoint, bool hasChanged, const NcclSettings& nccl);
 
 // Whether a module such as nvidia-peermem lets plain registration reach GPU memory.
 bool hasPeerMemory(const std::string& sysfsRoot);

@@ -21,18 +21,18 @@ ibv_ah_attr addressOf(const Port& port, const Path& path) {
   address.sl = path.serviceLevel;
   if (port.rail.link == Link::kInfiniBand) {
     // The subnet is the 16 bits that follow the floating LID.
-    const bool sameSubnet = std::memcmp(&path.localGid.bytes[6], &path.remoteGid.bytes[6], 2) == 0;
-    const uint16_t floating = floatingLid(path.remoteGid);
-    address.dlid = sameSubnet || floating == 0 ? path.remoteLid : floating;
+    const bool sameSubnet = std::memcmp(&path.local.gid.bytes[6], &path.remote.gid.bytes[6], 2) == 0;
+    const uint16_t floating = floatingLid(path.remote.gid);
+    address.dlid = sameSubnet || floating == 0 ? path.remote.lid : floating;
     if (sameSubnet && (port.attributes.flags & IBV_QPF_GRH_REQUIRED) == 0) return address;
   } else {
     address.grh.traffic_class = path.trafficClass;
   }
   address.is_global = 1;
   address.grh.flow_label = path.flowLabel;
-  address.grh.sgid_index = static_cast<uint8_t>(path.gidIndex);
+  address.grh.sgid_index = path.local.gidIndex;
   address.grh.hop_limit = 255;
-  std::memcpy(address.grh.dgid.raw, path.remoteGid.bytes.data(), sizeof address.grh.dgid.raw);
+  std::memcpy(address.grh.dgid.raw, path.remote.gid.bytes.data(), sizeof address.grh.dgid.raw);
   return address;
 }
 
@@ -79,6 +79,15 @@ QueuePair::QueuePair(const Port& port, const Config& config, const NcclSettings&
   completions->attach(inbox, *queuePair_);
 }
 
+// Nobody will ask what it had completed, so on mlx5 this takes one command to the NIC, where stop() takes two and a
+// wait. Other providers fail to clear a shared receive's completion: irdma's would point at freed memory.
+QueuePair::~QueuePair() {
+  if (queuePair_ && queuePair_->srq != nullptr && port_.nic->limits().vendor_id != kMellanox) stop();
+  completions->detach(inbox);
+  queuePair_.reset();
+  completions->topUpReceives();
+}
+
 void QueuePair::enterInit(const Config& config) {
   if (queuePair_->state != IBV_QPS_RESET) reset();
   modify({.qp_state = IBV_QPS_INIT,
@@ -91,7 +100,7 @@ void QueuePair::enterInit(const Config& config) {
 void QueuePair::connect(const Path& path, const QueuePairInfo& remote, Time deadline) {
   negotiateEce(remote);
   modify({.qp_state = IBV_QPS_RTR,
-          .path_mtu = path.mtu,
+          .path_mtu = path.mtu(),
           .rq_psn = remote.psn & kPsnMask,
           .dest_qp_num = remote.number,
           .ah_attr = addressOf(port_, path),
@@ -133,9 +142,13 @@ void QueuePair::modify(ibv_qp_attr attributes, int mask, const char* state, Time
     const bool transient = code == ETIMEDOUT || code == EHOSTUNREACH || nccl_.modifyRetryAll != 0;
     if (!transient || retries == nccl_.modifyRetries || std::chrono::steady_clock::now() + pause > deadline) {
       const bool unreachable = code == ETIMEDOUT || code == EHOSTUNREACH || code == ENETUNREACH;
-      throw Error(unreachable ? Fault::kRemote : Fault::kSystem, "cannot move a queue pair on {} to {}: {}{}",
-                  port_.rail.name, state, describeErrno(code),
-                  unreachable ? "; the peer's address does not resolve: check the routes, the VLAN and both GIDs" : "");
+      const char* advice = "";
+      if (unreachable) advice = "; the peer's address does not resolve: check the routes, the VLAN and both GIDs";
+      if (code == ENODEV)
+        advice = "; its GID is another network namespace's: unset NCCL_IB_GID_INDEX, or give this one an address";
+      const bool hasLostGid = code == ENODATA;  // since it was looked up, so the next attempt may work
+      throw Error(unreachable || hasLostGid ? Fault::kRemote : Fault::kSystem,
+                  "cannot move a queue pair on {} to {}: {}{}", port_.rail.name, state, describeErrno(code), advice);
     }
     std::this_thread::sleep_for(pause);
   }
@@ -165,8 +178,7 @@ bool QueuePair::probed() {
 }
 
 // A queue pair on the shared receive queue may go on completing receives in the error state, until its last-WQE event.
-// A reset or its destruction would discard those, so the receiver would count too few slices, and nothing would replace
-// them in the shared queue.
+// A reset or its destruction would discard those, so the receiver would count too few slices.
 void QueuePair::stop() {
   if (std::exchange(stopped_, true)) return;
   const bool sharesReceives = queuePair_->srq != nullptr && queuePair_->state >= IBV_QPS_RTR;

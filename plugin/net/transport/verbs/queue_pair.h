@@ -19,11 +19,10 @@ inline constexpr uint32_t kMaxFlowLabel = (1 << 20) - 1;
 
 // The way from a local port to a remote one.
 struct Path {
-  int gidIndex = 0;
-  Address localGid;
-  Address remoteGid;
-  uint16_t remoteLid = 0;
-  ibv_mtu mtu = IBV_MTU_1024;
+  ibv_mtu mtu() const { return static_cast<ibv_mtu>(std::min(local.mtu, remote.mtu)); }
+
+  PortAddress local;
+  PortAddress remote;
   uint8_t serviceLevel = 0;
   uint8_t trafficClass = 0;
   uint32_t flowLabel = 0;  // RoCE v2 takes its source port from this, or if it is 0, from the queue pair numbers
@@ -40,7 +39,7 @@ class QueuePair {
   };
 
   QueuePair(const Port& port, const Config& config, const NcclSettings& nccl);
-  ~QueuePair() { stop(); }
+  ~QueuePair();
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
 

@@ -24,6 +24,12 @@ void prepareWrite(ibv_send_wr& request, ibv_sge* source, uint64_t target, uint32
   request.wr.rdma.rkey = key;
 }
 
+ibv_send_wr emptyWrite(const VerbsLane& lane) {
+  ibv_send_wr write{};
+  prepareWrite(write, nullptr, lane.peerScratch.address, lane.peerScratch.key);
+  return write;
+}
+
 void addImmediate(ibv_send_wr& write, Immediate immediate) {
   write.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
   write.imm_data = immediate.encode();
@@ -71,23 +77,26 @@ bool VerbsTransport::hasRoom() const {
     end->next = end + 1;
     return *end++;
   };
+  VerbsLane& lane = *lanes_[index];
+  const auto appendEmpty = [&]() -> ibv_send_wr& {
+    return append(nullptr, lane.peerScratch.address, lane.peerScratch.key);
+  };
   for (const Slice& slice : slices) {
     const Message& message = *slice.message;
     // The position goes first, so that a slice either counts whole at the receiver or not at all.
-    if (Immediate::needsPosition(slice)) addImmediate(append(nullptr, 0, 0), Immediate::ofPosition(slice));
+    if (Immediate::needsPosition(slice)) addImmediate(appendEmpty(), Immediate::ofPosition(slice));
     // A NIC knows a bounce buffer by the GPU's addresses.
     *source = {reinterpret_cast<uintptr_t>(message.data) + slice.offset, slice.length,
                message.memory->localKeys[route_]};
     if (slice.length != 0) append(source++, message.cts.address + slice.offset, message.cts.keys[route_]);
     // Switches spread the packets of a plain write over many paths, but not those of a write with an immediate.
-    if (slice.length == 0 || slice.length > adaptiveAbove_) append(nullptr, 0, 0);
+    if (slice.length == 0 || slice.length > adaptiveAbove_) appendEmpty();
     addImmediate(end[-1], Immediate::ofSlice(slice));
   }
   end[-1].next = nullptr;
   inFlight_ += slices.size();
   // Every request of the list reserves a completion, since a failing queue pair completes the unsignalled ones too.
-  submit(*lanes_[index], list.front(), end[-1],
-         {static_cast<uint16_t>(end - list.data()), static_cast<uint16_t>(slices.size())});
+  submit(lane, list.front(), end[-1], {static_cast<uint16_t>(end - list.data()), static_cast<uint16_t>(slices.size())});
 }
 
 // A request that the NIC refuses is as good as lost: the route is quiesced, and it goes again on another.
@@ -121,7 +130,8 @@ bool VerbsTransport::submitControl(ibv_send_wr& write) {
 }
 
 bool VerbsTransport::sendImmediate(Immediate immediate) {
-  ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .imm_data = immediate.encode()};
+  ibv_send_wr write = emptyWrite(*lanes_[0]);
+  addImmediate(write, immediate);
   return submitControl(write);
 }
 
@@ -143,7 +153,7 @@ bool VerbsTransport::sendControl(ControlMessage message) {
 void VerbsTransport::ping(VerbsLane& lane) {
   if (lane.pingsOut == VerbsLane::kPings || !lane.queuePair.completions->hasRoom()) return;
   ++lane.pingsOut;
-  ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE};
+  ibv_send_wr write = emptyWrite(lane);
   submit(lane, write, write, {.reserved = 1, .pings = 1});
 }
 
@@ -351,7 +361,6 @@ void VerbsTransport::quiesce(Completions& completions) {
   discard(std::move(stopped), loop_);
 }
 
-// Each queue pair stops as it is destroyed.
 void VerbsTransport::halt() {
   queues_.clear();
   for (auto& lane : lanes_) lane.reset();

@@ -31,7 +31,8 @@ class VerbsTransport final : public Transport {
 
   // An eager message would need a copy at the receiver, where a slice needs none.
   bool sendEager(const EagerMessage& /*message*/) override { return false; }
-  bool eagerHasReached(EagerStage /*stage*/) override { return true; }
+  EagerProgress advanceEager(bool /*peerHasLeft*/) override { return {}; }
+  bool eagerIsReceived() override { return true; }
 
   AckProgress progress() override;
   void setLossy(bool /*lossy*/) override {}

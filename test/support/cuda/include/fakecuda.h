@@ -45,6 +45,8 @@ enum class Failure {
 };
 void failNextCopy(Failure how);
 
+// What each device says is free. It limits nothing.
+void setFreeBytes(size_t bytes);
 // Creating a context, or pinning host memory, runs out of memory.
 void refuseContexts(bool on);
 void refusePinning(bool on);

@@ -36,6 +36,8 @@ struct Counters {
   uint64_t lastFlowLabel;  // like lastTrafficClass
   // Of bytesWritten, what a bond of two would send by its second member: it deals queue pairs out as they enter INIT.
   uint64_t bytesOnSecondMember;
+  uint64_t registrationsDataDirect;  // of those by DMA-BUF
+  uint64_t qpModifications;          // calls of ibv_modify_qp
 };
 
 // Calls one of the simulator's own functions, which give 0 for success. It never loads the library by its bare name,
