@@ -148,8 +148,11 @@ template <typename Size>
                                     void** parents, void** request) {
   *request = nullptr;
   return guarded([&] {
-    Buffers buffers;
-    *request = commOf<RecvComm>(receiver).receive(gather(count, data, sizes, tags, memories, buffers), parents);
+    const auto receive = [&](int length) {
+      Buffers buffers;
+      return commOf<RecvComm>(receiver).receive(gather(length, data, sizes, tags, memories, buffers), parents);
+    };
+    *request = count == 1 ? receive(1) : receive(count);  // the usual one is compiled without its loops
   });
 }
 

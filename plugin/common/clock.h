@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 
 namespace braid {
 
@@ -17,6 +18,17 @@ class Clock {
 
  protected:
   ~Clock() = default;
+};
+
+// Reads a clock when it is first asked, and then stands still.
+class LazyTime {
+ public:
+  explicit LazyTime(const Clock& clock) : clock_(clock) {}
+  Time get() { return time_ ? *time_ : time_.emplace(clock_.now()); }
+
+ private:
+  const Clock& clock_;
+  std::optional<Time> time_;
 };
 
 class SteadyClock final : public Clock {

@@ -21,13 +21,15 @@ class Ring {
 
   T& front() { return items_[head_ % Capacity]; }
   const T& front() const { return items_[head_ % Capacity]; }
+  const T& back() const { return items_[(tail_ - 1) % Capacity]; }
   const T& operator[](size_t index) const { return items_[(head_ + index) % Capacity]; }
 
   void push(const T& item) {
     assert(!full());
     items_[tail_++ % Capacity] = item;
   }
-  T pop() {
+  // The item lasts until the next push.
+  const T& pop() {
     assert(!empty());
     return items_[head_++ % Capacity];
   }

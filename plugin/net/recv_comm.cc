@@ -116,8 +116,12 @@ void RecvComm::repeatCts() {
   if (takesEager_ && routes_.open() == 0) [[unlikely]]
     routes_[0].transport->poll(completions_);
   poll(routes_, [this] { complete(); });
-  if (asking_ != 0) sendGrants(/*all=*/false);
   if (!uploading_.empty() || !flushes_.empty()) finishLocalWork();
+  if (asking_ != 0 || ctsSent_ != posted_.next) sendWhatIsOwed();
+}
+
+void RecvComm::sendWhatIsOwed() {
+  if (asking_ != 0) sendGrants(/*all=*/false);
   if (ctsIsDue()) sendCts(ctsIsUrgent_);
 }
 

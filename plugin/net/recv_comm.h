@@ -58,6 +58,7 @@ class RecvComm final : public Comm {
   void repeatCts();
 
   [[gnu::noinline]] void complete();
+  [[gnu::noinline]] void sendWhatIsOwed();
   void onArrival(const Completion& arrival);
   void onEager(const Completion& message);
   [[gnu::noinline]] void upload(uint32_t slot, uint32_t offset, uint32_t length);

@@ -43,7 +43,9 @@ Request* SendComm::sendWatched(std::span<const std::byte> message, int tag, cons
 
 // Looking for new CTS messages may take a system call, so those that are here come first.
 Request* SendComm::tryToSend(std::span<const std::byte> message, int tag, const Memory* memory) {
-  if (Request* request = match(message, tag, memory)) return request;
+  if (oldestCts_ != nextCts_ || primary_.traits.eagerBytes != 0) {
+    if (Request* request = match(message, tag, memory)) return request;
+  }
   receiveCts();
   if (Request* request = match(message, tag, memory)) return request;
   primary_.requestCts();

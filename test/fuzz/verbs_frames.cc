@@ -96,11 +96,8 @@ class QueuePeer final : public MadeUpPeer {
       writeRing(offset, script.piece().copy(ring + offset, sizeof(verbs::CtsRing) - offset));
     }
     cluster_.hosts.pass(std::chrono::microseconds(100));
-    std::vector<ibv_wc> taken;
-    for (const auto& lane : theirs_) {
-      lane->queuePair.completions->poll();
-      lane->queuePair.completions->collect(lane->queuePair.inbox, taken);
-    }
+    verbs::WorkCompletions taken;
+    for (const auto& lane : theirs_) lane->queuePair.completions->poll(lane->queuePair.member.own, taken);
   }
 
  private:

@@ -61,5 +61,105 @@ TEST_F(LoneComm, FinishesWhatHasArrivedBeforeAnError) {
   EXPECT_THROW(comm->test(*unfilled, &size), Error);
 }
 
+// It has a CTS for every message, and delivers all at the next poll.
+struct InstantTransport final : IdleTransport {
+  using IdleTransport::IdleTransport;
+
+  Sequence receiveCts(Sequence next, Sequence /*limit*/, CtsTable& table) override {
+    table[next % kMaxMessages] = {.capacity = 1 << 20, .credit = terms};
+    return next + 1;
+  }
+  void post(uint32_t /*lane*/, std::span<const Slice> slices) override { out += slices.size(); }
+  void poll(Completions& completions) override {
+    if (out != 0 && !stalls) completions.push_back({.kind = Completion::kDelivered, .count = std::exchange(out, 0)});
+    if (asked != 0) completions.push_back({.kind = Completion::kCredit, .count = std::exchange(asked, 0)});
+  }
+  Credit sendCredit(Credit credit) override { return asked = credit; }
+
+  CreditTerms terms;
+  bool stalls = false;
+  uint32_t out = 0;
+  Credit asked = 0;
+};
+
+class ShortPath : public testing::Test, protected Clock {
+ protected:
+  static constexpr uint32_t kUntilRest = Params::kRestAfterBytes / Params::kChunkBytes;
+
+  ShortPath() {
+    const auto connection = process_.connect({{.shared = process_.addRoute(load_, 50e9)}});
+    connection->makeTransport = [this](uint32_t route, const PostedBuffers* /*posted*/) {
+      auto made = std::make_unique<InstantTransport>(route, Transport::Traits{});
+      transport_ = made.get();
+      return made;
+    };
+    connection->addLane(0, 0);
+    comm_ = process_.start<SendComm>(connection);
+  }
+
+  Time now() const override { return now_; }
+  Request& send(size_t bytes = Params::kChunkBytes) {
+    return *comm_->send(std::span(bytes_).first(bytes), 0, &memory_);
+  }
+
+  // Returns how many of them were measured.
+  uint32_t carry(uint32_t messages, size_t bytes = Params::kChunkBytes) {
+    const double before = load_.work(now_).bytes;
+    for (uint32_t i = 0; i < messages; ++i) {
+      for (Request& request = send(bytes); !comm_->test(request, nullptr);) continue;
+      now_ += std::chrono::microseconds(3);
+    }
+    return static_cast<uint32_t>(load_.work(now_).bytes - before) / bytes;
+  }
+
+  Time now_{std::chrono::hours(1)};
+  std::vector<std::byte> bytes_ = std::vector<std::byte>(1 << 20);
+  const Memory memory_{};
+  RailLoad load_{LinkModel::lossless(50e9)};
+  LoneProcess process_{*this, /*failover=*/true};
+  InstantTransport* transport_ = nullptr;
+  std::unique_ptr<SendComm> comm_;
+};
+
+TEST_F(ShortPath, IsTakenOnceASoundRailIsMeasuredAndUntilTheNextTick) {
+  EXPECT_EQ(carry(4 * kUntilRest), kUntilRest);
+  load_.endRest();
+  EXPECT_EQ(carry(4 * kUntilRest), kUntilRest);
+  EXPECT_EQ(load_.work(now_).rests, 1U);
+}
+
+TEST_F(ShortPath, EndsForAllWithAMessageThatNeedsADecision) {
+  carry(kUntilRest);
+  EXPECT_EQ(carry(1, 1 << 20), 1U) << "it takes two slices";
+  EXPECT_EQ(carry(kUntilRest + 1), kUntilRest);
+  transport_->terms = {CreditTerms::kAlwaysAsk};
+  EXPECT_EQ(carry(2 * kUntilRest), 2 * kUntilRest);
+}
+
+TEST_F(ShortPath, IsNotTakenOnACongestedRail) {
+  load_.congested = true;
+  EXPECT_EQ(carry(2 * kUntilRest), 2 * kUntilRest);
+}
+
+TEST_F(ShortPath, IsNotTakenAfterALongQueue) {
+  transport_->stalls = true;
+  Request& late = send();
+  for (int poll = 0; poll < 4 * Params::kPollsPerLook; ++poll, now_ += Params::kNearRtt) comm_->test(late, nullptr);
+  transport_->stalls = false;
+  ASSERT_TRUE(comm_->test(late, nullptr));
+  EXPECT_EQ(carry(2 * kUntilRest), 2 * kUntilRest);
+}
+
+TEST_F(ShortPath, SharesALaneAndItsCompletionsWithMeasuredMessages) {
+  carry(kUntilRest - 1);
+  const double before = load_.work(now_).bytes;
+  std::vector<Request*> requests{&send(), &send(), &send(64)};
+  load_.endRest();
+  requests.push_back(&send());
+  for (Request* request : requests) EXPECT_TRUE(comm_->test(*request, nullptr));
+  EXPECT_EQ(load_.work(now_).bytes - before, 2 * Params::kChunkBytes);
+  EXPECT_EQ(load_.busyConnections(), 0U);
+}
+
 }  // namespace
 }  // namespace braid::test

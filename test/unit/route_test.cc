@@ -166,7 +166,10 @@ class TwoLanes {
   std::optional<uint32_t> firstAskedFor(uint32_t slow) {
     for (int rounds = 0; rounds < 100; ++rounds) {
       round(slow);
-      if (const auto lane = set.takeLaneToOpen()) return lane;
+      if (const auto lane = set.laneToOpen()) {
+        set.onOpening(*lane);
+        return lane;
+      }
     }
     return std::nullopt;
   }
@@ -195,17 +198,15 @@ TEST(LaneBalancer, AddsALaneBesideASlowOneWhereItMay) {
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0, 1, 2));
 }
 
-TEST(LaneBalancer, DrainsALaneThatStaysSlowBeforeItAsksForAnother) {
+TEST(LaneBalancer, StopsUsingALaneThatStaysSlowAndAsksForAnotherOnce) {
   TwoLanes lanes(kRepathing);
   lanes.round(1);
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0, 1)) << "once is not enough";
-  lanes.set.onPosted(1, 1, 0, 1, lanes.now);
-  EXPECT_EQ(lanes.firstAskedFor(1), std::nullopt);
+  ASSERT_EQ(lanes.firstAskedFor(1), 1U);
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0));
-
-  lanes.set.onDelivered(1, 1, 0, 1, lanes.now);
-  ASSERT_EQ(lanes.set.takeLaneToOpen(), 1U);
-  EXPECT_EQ(lanes.set.takeLaneToOpen(), std::nullopt);
+  EXPECT_EQ(lanes.set.chooseInTurn(/*follows=*/true), 0U);
+  EXPECT_EQ(lanes.set.chooseInTurn(/*follows=*/false), 0U);
+  EXPECT_EQ(lanes.set.laneToOpen(), std::nullopt);
   lanes.set.onLane(1, /*open=*/true, lanes.now);
   EXPECT_THAT(lanes.lanesInUse(), ElementsAre(0, 1));
 }
@@ -222,7 +223,7 @@ TEST(LaneBalancer, WaitsLongerAfterEachFailureButNeverGivesUp) {
   std::vector<Time> tries;
   for (Time now = kStart; now < kStart + 30min; now += 50ms) {
     set.review(/*spraying=*/false, /*congested=*/false, now);
-    if (!set.takeLaneToOpen()) continue;
+    if (!set.laneToOpen()) continue;
     tries.push_back(now);
     set.onLane(1, /*open=*/false, now);
   }

@@ -80,6 +80,7 @@ def _time(session: Session, window: int, side: Side) -> Cell:
 def cases(session: Session) -> list[Case]:
     return [
         *(Case(f"cost/instructions/{window}", partial(_count, session, "count", window)) for window in WINDOWS),
+        *(Case(f"cost/measured/{window}", partial(_count, session, "count-slow", window)) for window in WINDOWS),
         *(Case(f"cost/idle/{end}", partial(_count, session, f"idle-{end}", 1)) for end in ("send", "receive")),
         *(Case(f"cost/rate/{window}", partial(_time, session, window)) for window in WINDOWS),
         *(

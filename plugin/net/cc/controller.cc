@@ -41,8 +41,9 @@ bool Controller::review(std::span<const RailWork> rails) {
 // that it can, the slice was held back beyond the NIC: by a queue, a pause or rate control.
 void Controller::judgeCongestion(ControlledRail& rail, const RailWork& sample) {
   const auto fallsShortOf = [&](double rate) {
-    const double unacknowledged = sample.mostInFlight / 2;
-    return sample.bytes + unacknowledged < Params::kCongestedBelow * rate * sample.queuedSeconds;
+    // Some bytes are half done at the sample's end, and after a rest the first ones wait behind unmeasured ones.
+    const double uncounted = sample.mostInFlight * (0.5 + static_cast<double>(sample.rests));
+    return sample.bytes + uncounted < Params::kCongestedBelow * rate * sample.queuedSeconds;
   };
   const bool slower = fallsShortOf(sample.provenRate);
   const bool uneven = sample.unevenLanes != 0 && fallsShortOf(sample.fullRate);

@@ -25,6 +25,12 @@ uint32_t LaneBalancer::chooseEmptiest(bool follows) {
   return last_;
 }
 
+uint32_t LaneBalancer::chooseInTurn(bool follows) {
+  if (follows && has(active_, last_) && ++followers_ % Params::kMostFollowers != 0) return last_;
+  const uint32_t later = active_ & ~1U << last_;
+  return last_ = std::countr_zero(later != 0 ? later : active_);
+}
+
 uint32_t LaneBalancer::chooseByWeight(uint32_t bytes) {
   const auto endOf = [&](uint32_t lane) { return lanes_[lane].turn + bytes / lanes_[lane].weight; };
   uint32_t chosen = std::countr_zero(active_);
@@ -146,12 +152,8 @@ std::optional<uint32_t> LaneBalancer::freeIndex() const {
   return found == lanes_.end() ? std::nullopt : std::optional<uint32_t>(found - lanes_.begin());
 }
 
-std::optional<uint32_t> LaneBalancer::takeLaneToOpen() {
-  if (!changing_) return std::nullopt;
-  LaneLoad& lane = lanes_[*changing_];
-  if (lane.state == LaneState::kOpening || lane.slices != 0) return std::nullopt;
-  lane = {.state = LaneState::kOpening};
-  return changing_;
+std::optional<uint32_t> LaneBalancer::laneToOpen() const {
+  return changing_ && lanes_[*changing_].state != LaneState::kOpening ? changing_ : std::nullopt;
 }
 
 void LaneBalancer::onLane(uint32_t lane, bool open, Time now) {

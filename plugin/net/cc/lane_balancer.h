@@ -40,6 +40,8 @@ class LaneBalancer {
 
   // A post list that `follows` goes behind the previous one, as a rule.
   uint32_t chooseEmptiest(bool follows);
+  // The same for a slice that it will not be told of.
+  uint32_t chooseInTurn(bool follows);
   uint32_t chooseByWeight(uint32_t bytes);
 
   // So many `connections` are busy on the rail, with this one.
@@ -51,8 +53,9 @@ class LaneBalancer {
   // Returns whether a lane stays slow. Only on a `congested` rail is there anything to gain by other lanes.
   bool review(bool spraying, bool congested, Time now);
 
-  // Returns an index that is ready for a new lane. The caller has that opened, and reports to onLane().
-  std::optional<uint32_t> takeLaneToOpen();
+  // An index that wants a new lane. Once it holds no slice, the caller has that opened, and reports to these two.
+  std::optional<uint32_t> laneToOpen() const;
+  void onOpening(uint32_t lane) { lanes_[lane] = {.state = LaneState::kOpening}; }
   // This also takes the lanes that the route starts with.
   void onLane(uint32_t lane, bool open, Time now);
 

@@ -35,6 +35,9 @@ struct Params {
   // A sample outweighs the bytes that are half done at its ends, but a rail that crawls must not take minutes.
   static constexpr double kWindowsInSample = 2;
   static constexpr double kLongestSampleSeconds = 1;
+  // A rail that has measured this much in one tick, and found nothing, rests until the next. That is a fifteenth of a
+  // tick at 400 Gbit/s. Under 27 Gbit/s it never rests, and there the processor has time to spare.
+  static constexpr uint32_t kRestAfterBytes = 32 << 20;
   // A rail is congested if it sends less than this share of what it has shown that it can, while slices are queued.
   static constexpr double kCongestedBelow = 0.97;
   // A route lags under this part of its even share. Borrowing flatters it, so it recovers only at twice that.

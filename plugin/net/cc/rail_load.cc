@@ -17,12 +17,23 @@ RailWork RailWork::since(const RailWork& start) const {
   work.queuedSeconds -= start.queuedSeconds;
   work.lags -= start.lags;
   work.unevenLanes -= start.unevenLanes;
+  work.rests -= start.rests;
   return work;
 }
 
 void RailLoad::onServed(uint64_t& countedIn) {
   if (const uint64_t sample = sample_.load(kRelaxed); std::exchange(countedIn, sample) != sample)
     served_.fetch_add(1, kRelaxed);
+}
+
+void RailLoad::onMeasured(uint32_t bytes, bool routine) {
+  if (!routine) return endRest();
+  routineBytes_.store(routineBytes_.load(kRelaxed) + bytes, kRelaxed);
+}
+
+void RailLoad::endRest() {
+  if (rests()) rests_.fetch_add(1, kRelaxed);
+  routineBytes_.store(0, kRelaxed);
 }
 
 void RailLoad::onConnectionBusy(Time now) {
@@ -69,6 +80,7 @@ RailWork RailLoad::work(Time now) const {
           .queuedSeconds = toSeconds(queuedTime_.load(kRelaxed)),
           .lags = lags_.load(kRelaxed),
           .unevenLanes = unevenLanes_.load(kRelaxed),
+          .rests = rests_.load(kRelaxed),
           .mostInFlight = static_cast<double>(mostInFlight_.load(kRelaxed)),
           .provenRate = std::min(provenRate_.load(kRelaxed), link.fullRate),
           .fullRate = link.fullRate,

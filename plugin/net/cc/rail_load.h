@@ -18,6 +18,7 @@ struct RailWork {
   double queuedSeconds = 0;  // with a slice that was seen to be queued
   uint64_t lags = 0;         // times that a route was found lagging
   uint64_t unevenLanes = 0;  // times that a lane was found to stay slow
+  uint64_t rests = 0;        // that have ended
 
   double mostInFlight = 0;  // bytes, in this sample
   double provenRate = 0;    // it has surely sent this fast, and that is within its share
@@ -54,6 +55,12 @@ class RailLoad {
   void onSampleEnded();
   uint32_t usualFanOut() const;
 
+  // While it rests, slices that need no decision go unmeasured. A slice is `routine` if it is one of those, and nothing
+  // looks amiss. Any other starts the count again, so all of a rail's connections measure or none does.
+  bool rests() const { return routineBytes_.load(std::memory_order_relaxed) >= Params::kRestAfterBytes; }
+  void onMeasured(uint32_t bytes, bool routine);
+  void endRest();
+
   // Evidence, from the connections.
   void onDelivered(uint64_t bytes) { sent_.fetch_add(bytes, std::memory_order_relaxed); }
   void onQueued(Time from, Time until);
@@ -79,6 +86,11 @@ class RailLoad {
   // follows a peer that sprays: ranks that hold back would lose their share to those that do not.
   void followPeer(Time now);
   bool sprays(Time now) const { return spraying.load(std::memory_order_relaxed) || followsPeer(now); }
+  // The Controller has a finding or an experiment on it, which needs every slice.
+  bool isUnderReview(Time now) const {
+    return congested.load(std::memory_order_relaxed) || sprays(now) ||
+           soleRail.load(std::memory_order_relaxed) != nullptr;
+  }
   // Only a rail that sends is judged, so one that has stopped has no ground to ask that.
   bool asksPeersToSpray(const Clock& clock) const {
     return spraying.load(std::memory_order_relaxed) && hasSentLately(clock.now());
@@ -91,6 +103,8 @@ class RailLoad {
   bool hasSentLately(Time now) const;
   bool followsPeer(Time now) const { return now < followsUntil_.load(std::memory_order_relaxed); }
 
+  std::atomic<uint32_t> routineBytes_{0};
+  std::atomic<uint64_t> rests_{0};
   std::atomic<uint32_t> routes_{0};
   std::atomic<uint32_t> connections_{0};
   std::atomic<Time> busySince_{};

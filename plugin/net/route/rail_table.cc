@@ -33,7 +33,10 @@ bool RailTable::tick(Time now) {
   for (const LocalRail& rail : rails_) rail.link.loss->relax(now);
   std::vector<RailWork> work;
   work.reserve(endpoints_.size());
-  for (const SendingEndpoint& endpoint : endpoints_) work.push_back(endpoint.load.work(now));
+  for (SendingEndpoint& endpoint : endpoints_) {
+    work.push_back(endpoint.load.work(now));
+    endpoint.load.endRest();
+  }
   const Experiment& oneRail = controller_.keepingToOneRail();
   const bool wasConfirmed = oneRail.isConfirmed();
   if (!controller_.review(work)) return false;

@@ -55,7 +55,8 @@ struct Slice {
   bool scheduled = false;   // it spends credit; the word is that of receiver-driven transports such as Homa
   bool backlogged = false;  // it joined a long queue, so the receiver need not hurry with its next CTS
   // The rest is for the TxQueue.
-  bool measured = false;  // the RateEstimator counts it
+  bool timed = false;     // it has a `postedAt`, and the LaneBalancer counts it
+  bool measured = false;  // the RateEstimator counts it too
   bool windowed = false;  // it counts against a window
   Time postedAt{};
 };

@@ -24,7 +24,11 @@ Scheduler::Scheduler(RouteTable& routes, Connection& connection, bool maySplit, 
       stager_(stager),
       primaryRail_(routes[0].shared->rate.rail()),
       farOrSpare_(routes.withRole(RouteRole::kFarRelief) | (routes.spares() & ~routes.nearCrossings())),
-      reserve_(farOrSpare_ | routes.spares() | routes.withRole(RouteRole::kRelief)) {
+      reserve_(farOrSpare_ | routes.spares() | routes.withRole(RouteRole::kRelief)),
+      plainRoute_((routes.main() & ~reserve_) == bit(0) && !routes[0].fixedRate && !primaryRail_.link.dropsPackets &&
+                          tracer == nullptr
+                      ? bit(0)
+                      : 0) {
   queues_.reserve(routes.size());
   for (uint32_t route = 0; route < routes.size(); ++route)
     queues_.emplace_back(route, routes[route], connection, unfinished_, tracer);
@@ -33,20 +37,27 @@ Scheduler::Scheduler(RouteTable& routes, Connection& connection, bool maySplit, 
 void Scheduler::add(Send& send) {
   ++unfinished_;
   send.routes = reachOf(send) & ~routes_.fallback() & ~(send.memory->bounced | send.cts.bounced);
+  send.isPlain = (send.routes & routes_.active() & plainRoute_) != 0 && send.size <= maxSliceBytes_ &&
+                 !send.awaitsSiblings && !backlogged_;
+  if (!send.isPlain || !queues_[0].postUntimed(send)) plan(send);
+}
+
+[[gnu::flatten]] void Scheduler::plan(Send& send) {
   Slice whole{&send, 0, send.size};
   const Time now = clock_.now();
   // A small message may overtake those that wait for room, but not a replay that does.
   const bool isNext = replay_.empty() && (uncut_.empty() || send.size <= kMaxUnscheduledBytes);
   if (!isNext || !cut(whole, now)) uncut_.push(whole);
-  if (hasBacklog() && !send.awaitsSiblings) resume(now);
+  backlogged_ = hasBacklog();
+  if (backlogged_ && !send.awaitsSiblings) resume(now);
 }
 
 [[gnu::flatten]] void Scheduler::complete(Completions& completions) {
-  const Time now = clock_.now();
+  LazyTime now(clock_);
   for (const Completion& completion : completions) {
     TxQueue& queue = queues_[completion.route];
     if (completion.kind == Completion::kDelivered) queue.onDelivered(completion.lane, completion.count, now);
-    if (completion.kind == Completion::kCredit) queue.onGrant(completion.count, now);
+    if (completion.kind == Completion::kCredit) queue.onGrant(completion.count, now.get());
   }
   completions.clear();
 }
@@ -59,13 +70,14 @@ void Scheduler::resume(Time now) {
     queues_[route].advance(now);
     if (!queues_[route].waits()) waiting_ &= ~bit(route);
   });
+  backlogged_ = hasBacklog();
 }
 
 // The clock is read one poll ahead, so that a thread that loses its processor takes none of that time for a queue.
 void Scheduler::look() {
   const bool hasPolled = pollsUntilLook_ == 0;
   if (hasPolled) pollsUntilLook_ = Params::kPollsPerLook;
-  if (!busy()) return;
+  if (!busy() || (plainRoute_ != 0 && primaryRail_.rests() && queues_[0].measuredBytes() == 0)) return;
   const Time now = clock_.now();
   const Time since = std::exchange(lookedAt_, now);
   const bool canBorrow = (reserve_ & ~routes_.spares()) != 0;
@@ -239,6 +251,7 @@ void Scheduler::chargeFixedRate(uint32_t charged, uint32_t bytes) {
 void Scheduler::stop(uint32_t route) {
   waiting_ &= ~bit(route);
   queues_[route].stop(replay_, clock_.now());
+  backlogged_ = hasBacklog();
   onActiveRoutesChanged();
 }
 
@@ -246,6 +259,7 @@ uint32_t Scheduler::reconcile(uint32_t route, uint32_t lane, uint32_t arrived) {
   if (has(routes_.active(), route)) return 0;  // nothing was in doubt, and what is posted now is newer
   const size_t before = replay_.size();
   queues_[route].reconcile(lane, arrived, replay_);
+  backlogged_ = hasBacklog();
   return replay_.size() - before;
 }
 

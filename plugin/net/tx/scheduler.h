@@ -21,7 +21,7 @@ class Scheduler {
   // After each poll. Sends what was waiting for room, for credit, for a route, or for its post list to fill.
   void advance() {
     if (--pollsUntilLook_ <= 1) look();
-    if (hasBacklog()) resume(clock_.now());
+    if (backlogged_) resume(clock_.now());
   }
   void tick(Time now);
   bool busy() const { return unfinished_ != 0; }
@@ -48,6 +48,7 @@ class Scheduler {
 
  private:
   bool hasBacklog() const { return !uncut_.empty() || waiting_ != 0 || !replay_.empty(); }
+  [[gnu::noinline]] void plan(Send& send);
   [[gnu::noinline]] void resume(Time now);
   [[gnu::noinline]] void look();
   bool cut(Slice& rest, Time now);
@@ -72,10 +73,12 @@ class Scheduler {
   const RailLoad& primaryRail_;
   const RouteMask farOrSpare_;  // far relief and spares
   const RouteMask reserve_;     // those, near relief and near crossings
+  const RouteMask plainRoute_;  // the primary one, if it is the only regular one and its slices can go untimed
 
   int pollsUntilLook_ = Params::kPollsPerLook;
   Time lookedAt_{};
   uint32_t unfinished_ = 0;
+  bool backlogged_ = false;  // hasBacklog(), for every poll and message to read
   RouteMask everActive_ = 0;
   RouteMask waiting_ = 0;  // the queues that have something to come back to
   std::vector<TxQueue> queues_;

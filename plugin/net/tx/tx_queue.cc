@@ -26,6 +26,24 @@ TxQueue::TxQueue(uint32_t index, Route& route, Connection& connection, uint32_t&
   if (lanes_.maySpray()) rail_.allowSpraying();
 }
 
+void TxQueue::onLane(uint32_t lane, bool open, Time now) {
+  if (open && lane >= byLane_.size()) byLane_.resize(lane + 1);
+  lanes_.onLane(lane, open, now);
+}
+
+bool TxQueue::postUntimed(Send& send) {
+  if (isMeasured(send.size) ? !rail_.rests() : measuredBytes_ != 0) return false;
+  const CreditTerms terms = send.cts.credit;
+  if (outnumbered(terms) || inFlight_ == kMaxSlicesPerLane || !transport_.hasRoom()) return false;
+  if (terms.mode != CreditTerms::kUnscheduled) rail_.onServed(countedIn_);
+  const uint32_t lane = lanes_.chooseInTurn(inFlight_ != 0 && keepsToLane(1, rail_.usualFanOut()));
+  ++inFlight_;
+  auto& slices = byLane_[lane].slices;
+  slices.push({&send, 0, send.size});
+  transport_.post(lane, {&slices.back(), 1});
+  return true;
+}
+
 void TxQueue::add(Slice slice, Time now) {
   const CreditTerms terms = slice.message->cts.credit;
   slice.measured = isMeasured(slice.length);
@@ -36,7 +54,11 @@ void TxQueue::add(Slice slice, Time now) {
   slice.scheduled = large && needsCredit(terms, now);
   const bool mustWait = slice.scheduled || (large && isWindowed(terms, now));
   const double ahead = slice.measured ? rate_.queue(slice.length, now) : 0;
-  if (slice.measured) measuredBytes_ += slice.length;
+  if (slice.measured) {
+    measuredBytes_ += slice.length;
+    const bool isAmiss = hasQueue_ || rate_.lags() || rail_.isUnderReview(now);
+    rail_.onMeasured(slice.length, sendOf(slice).isPlain && !mustWait && !isAmiss);
+  }
   watchesForLoss_ |= large;
   if (mustWait) {
     if (waiting_.empty()) creditDeadline_ = now + Params::kCreditTimeout;
@@ -66,11 +88,14 @@ void TxQueue::advance(Time now) {
 
 // Credit and windows.
 
+bool TxQueue::needsCredit(CreditTerms terms, Time now) const {
+  return outnumbered(terms) || (terms.mayNeedCredit() && sprays(now));
+}
+
 // A sender whose NIC takes turns among as many connections as the receiver's hears from need not ask, since such
 // senders cannot overfill the port together.
-bool TxQueue::needsCredit(CreditTerms terms, Time now) const {
-  return terms.mayNeedCredit() &&
-         (terms.mode != CreditTerms::kByFanIn || terms.fanIn > rail_.usualFanOut() || sprays(now));
+bool TxQueue::outnumbered(CreditTerms terms) const {
+  return terms.mayNeedCredit() && (terms.mode != CreditTerms::kByFanIn || terms.fanIn > rail_.usualFanOut());
 }
 
 void TxQueue::onGrant(Credit credit, Time now) {
@@ -143,20 +168,20 @@ bool TxQueue::mayHold(Time now) const {
 
 // A NIC takes turns among its queue pairs. So two slices side by side finish together, and with no third behind them
 // the wire then idles. And a connection with two busy lanes takes a double share, which puts an all-to-all out of step.
-bool TxQueue::keepsToLane(size_t slices) const {
+bool TxQueue::keepsToLane(size_t slices, uint32_t connections) const {
   if (!transport_.traits.lanesShareWire || inFlight_ == 0) return false;
   return (inFlight_ == 1 && slices == 1) ||
-         (rail_.busyConnections() > 1 && !route_.lanes.wereSet && !rail_.congested.load(std::memory_order_relaxed));
+         (connections > 1 && !route_.lanes.wereSet && !rail_.congested.load(std::memory_order_relaxed));
 }
 
 void TxQueue::post(Time now, bool spraying) {
   const auto slices = std::span(postList_).first(std::exchange(listed_, 0));
   uint32_t bytes = 0;
   for (const Slice& slice : slices) bytes += slice.length;
-  const uint32_t lane = spraying ? lanes_.chooseByWeight(bytes) : lanes_.chooseEmptiest(keepsToLane(slices.size()));
-  if (lane >= byLane_.size()) [[unlikely]]
-    byLane_.resize(lane + 1);
+  const uint32_t lane = spraying ? lanes_.chooseByWeight(bytes)
+                                 : lanes_.chooseEmptiest(keepsToLane(slices.size(), rail_.busyConnections()));
   for (Slice& slice : slices) {
+    slice.timed = true;
     slice.postedAt = now;
     byLane_[lane].slices.push(slice);
     if (tracer_ != nullptr) tracer_->onSliceLeft(sendOf(slice).mark, status_.index, slice.length, slice.scheduled);
@@ -166,34 +191,52 @@ void TxQueue::post(Time now, bool spraying) {
   transport_.post(lane, slices);
 }
 
-void TxQueue::onDelivered(uint32_t lane, uint32_t slices, Time now) {
+void TxQueue::onDelivered(uint32_t index, uint32_t slices, LazyTime& now) {
+  InFlight& lane = byLane_[index];
+  uint64_t bytes = 0;
+  for (; slices != 0 && !lane.slices.front().timed; --slices) bytes += acknowledge(lane).length;
+  if (bytes != 0) countDelivered(bytes);
+  if (slices != 0) onTimedDelivered(index, slices, now.get());
+}
+
+[[gnu::flatten]] void TxQueue::onTimedDelivered(uint32_t lane, uint32_t slices, Time now) {
   uint64_t bytes = 0;
   uint64_t measured = 0;
+  uint32_t timed = 0;
   Time postedAt{};
   for (uint32_t i = 0; i < slices; ++i) {
-    const Slice slice = acknowledge(byLane_[lane]);
+    const Slice& slice = acknowledge(byLane_[lane]);
+    if (!slice.timed) {
+      countDelivered(slice.length);
+      continue;
+    }
+    ++timed;
     bytes += slice.length;
     postedAt = slice.postedAt;
     if (slice.measured) measured += slice.length;
     if (slice.windowed || window_ != nullptr) onRtt(lane, slice, now);
   }
-  deliveredBytes_ += bytes;
-  status_.sent.fetch_add(bytes, std::memory_order_relaxed);
-  lanes_.onDelivered(lane, slices, bytes, rail_.busyConnections(), now);
+  countDelivered(bytes);
+  lanes_.onDelivered(lane, timed, bytes, rail_.busyConnections(), now);
   if (measured != 0) {
     rail_.onDelivered(measured);
     unmeasure(measured, now);
     rate_.deliver(measured, postedAt, now);
   }
   if (lanes_.isDueForReview()) reviewLanes(now);
-  const std::optional<uint32_t> wanted = lanes_.takeLaneToOpen();
-  if (wanted && !connection_.openLane({index_, *wanted, route_.generation}, /*vital=*/false))
-    lanes_.onLane(*wanted, /*open=*/false, now);
+  if (const std::optional<uint32_t> wanted = lanes_.laneToOpen()) openWhenDrained(*wanted, now);
+}
+
+void TxQueue::openWhenDrained(uint32_t lane, Time now) {
+  if (lane < byLane_.size() && !byLane_[lane].slices.empty()) return;
+  lanes_.onOpening(lane);
+  if (!connection_.openLane({index_, lane, route_.generation}, /*vital=*/false))
+    lanes_.onLane(lane, /*open=*/false, now);
 }
 
 // The lane's oldest slice is in the peer's memory. A send is complete when all of its bytes are.
-Slice TxQueue::acknowledge(InFlight& lane) {
-  const Slice slice = lane.slices.pop();
+const Slice& TxQueue::acknowledge(InFlight& lane) {
+  const Slice& slice = lane.slices.pop();
   ++lane.acknowledged;
   --inFlight_;
   Send& send = sendOf(slice);
@@ -204,6 +247,11 @@ Slice TxQueue::acknowledge(InFlight& lane) {
     if (tracer_ != nullptr) tracer_->onDone(send.mark);
   }
   return slice;
+}
+
+void TxQueue::countDelivered(uint64_t bytes) {
+  deliveredBytes_ += bytes;
+  status_.sent.fetch_add(bytes, std::memory_order_relaxed);
 }
 
 void TxQueue::onRtt(uint32_t lane, const Slice& slice, Time now) {
@@ -258,21 +306,15 @@ void TxQueue::reconcile(uint32_t index, uint32_t arrived, std::deque<Slice>& rep
   const uint32_t arrivedWithoutAck = (arrived - lane.acknowledged) % ControlMessage::kValues;
   if (arrivedWithoutAck > lane.slices.size())
     throw Error(Fault::kRemote, "the peer's count of slices on route {} cannot be right", route_.health().label());
-  for (uint32_t i = 0; i < arrivedWithoutAck; ++i) acknowledgeInDoubt(lane);
+  for (uint32_t i = 0; i < arrivedWithoutAck; ++i) countDelivered(acknowledge(lane).length);
   for (; !lane.slices.empty(); --inFlight_) replay.push_back(lane.slices.pop());
 }
 
 void TxQueue::acknowledgeFilled(Sequence before) {
   for (InFlight& lane : byLane_) {
-    while (!lane.slices.empty() && lane.slices.front().message->buffer < before) acknowledgeInDoubt(lane);
+    while (!lane.slices.empty() && lane.slices.front().message->buffer < before)
+      countDelivered(acknowledge(lane).length);
   }
-}
-
-// Its time says nothing of the route's rate.
-void TxQueue::acknowledgeInDoubt(InFlight& lane) {
-  const uint32_t bytes = acknowledge(lane).length;
-  deliveredBytes_ += bytes;
-  status_.sent.fetch_add(bytes, std::memory_order_relaxed);
 }
 
 }  // namespace braid

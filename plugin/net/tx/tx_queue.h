@@ -13,12 +13,15 @@ struct Send : Request, Message {
   uint32_t undelivered = 0;     // bytes
   RouteMask routes = 0;         // those that it may take without more ado
   Stager::Ticket download = 0;  // to its bounce buffer, if it has needed that
+  bool isPlain = false;         // it is one slice, has one route to take, and nothing waits before it
   bool awaitsSiblings = false;  // more messages for its receive may come before the next poll, and share its doorbell
 };
 
 // One comm's slices on one route. A slice first waits for credit and for room in a window, if it needs those. It then
 // joins a post list, which takes one lane. It stays posted there until it is acknowledged, or until the receiver's
 // report on a quiesced route says whether it has arrived.
+//
+// On a sound rail most messages need none of the first steps, and no measuring either. They take postUntimed().
 class TxQueue {
  public:
   // `unfinished` counts the comm's messages, and `tracer` may be null.
@@ -27,18 +30,20 @@ class TxQueue {
   // While there is room, any one lane can take all of the route's slices.
   bool hasRoom() const { return waiting_.size() + listed_ + inFlight_ < kMaxSlicesPerLane && transport_.hasRoom(); }
   void add(Slice slice, Time now);
+  // The short way for a plain message. Returns false if it needs add().
+  bool postUntimed(Send& send);
   // Whether advance() has something to come back to.
   bool waits() const { return listed_ != 0 || !waiting_.empty() || unasked_ != 0; }
   void advance(Time now);
   void onGrant(Credit credit, Time now);
-  void onDelivered(uint32_t lane, uint32_t slices, Time now);
+  void onDelivered(uint32_t lane, uint32_t slices, LazyTime& now);
   // Notes what is still out after a poll that began at `since`.
   void look(Time since, Time now);
   // Looks for lost packets at each tick, and returns the level to report if the peer should hear of any.
   std::optional<uint32_t> checkLoss(Time now);
 
   // A further lane has opened, or has been refused.
-  void onLane(uint32_t lane, bool open, Time now) { lanes_.onLane(lane, open, now); }
+  void onLane(uint32_t lane, bool open, Time now);
   // Its comm lacks a route, so other ranks will wait for it, and it does not keep to the rail's window.
   void setDegraded(bool degraded) { degraded_ = degraded; }
 
@@ -65,17 +70,20 @@ class TxQueue {
 
   bool sprays(Time now) const { return lanes_.maySpray() && rail_.sprays(now); }
   bool needsCredit(CreditTerms terms, Time now) const;
+  bool outnumbered(CreditTerms terms) const;
   bool isWindowed(CreditTerms terms, Time now) const;
   uint32_t windowAllows() const;
   void chargeWindow(int64_t bytes);
   [[gnu::noinline]] void release(Time now);
   bool mayHold(Time now) const;
-  bool keepsToLane(size_t slices) const;
+  bool keepsToLane(size_t slices, uint32_t connections) const;
   void post(Time now, bool spraying);
-  Slice acknowledge(InFlight& lane);
-  void acknowledgeInDoubt(InFlight& lane);
+  [[gnu::noinline]] void onTimedDelivered(uint32_t lane, uint32_t slices, Time now);
+  const Slice& acknowledge(InFlight& lane);
+  void countDelivered(uint64_t bytes);
   [[gnu::noinline]] void onRtt(uint32_t lane, const Slice& slice, Time now);
   [[gnu::noinline]] void reviewLanes(Time now);
+  [[gnu::noinline]] void openWhenDrained(uint32_t lane, Time now);
   void unmeasure(uint64_t bytes, Time now);
 
   const uint32_t index_;
@@ -108,7 +116,7 @@ class TxQueue {
   Time holdUntil_{};
   Ring<Slice, kMaxSlicesPerLane> waiting_;
   std::array<Slice, kMaxBatch> postList_;
-  std::vector<InFlight> byLane_;
+  std::vector<InFlight> byLane_{1};
 };
 
 }  // namespace braid

@@ -286,7 +286,7 @@ class Funnel {
 sim::Counters countAroundSlowSpine(const char* repath, size_t window = Plugin::kMostRequests) {
   const sim::NetworkOptions options{.hosts = 2, .leaves = 2, .spines = 4, .train = 4};
   Funnel funnel(options, {{{0}, {1}}}, {{"BRAID_LANES", "4"}, {"BRAID_REPATH", repath}}, window);
-  funnel.carry(16);
+  funnel.carry(48);  // so that the rail is at rest
   EXPECT_EQ(funnel.counters(0).qpsTotal, 4U) << "a healthy lane was replaced";
 
   std::vector<int> used;

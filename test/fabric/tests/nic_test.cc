@@ -58,9 +58,9 @@ class OneNic : public testing::Test {
 
   static int stopAndCountArrivals(QueuePair& lane) {
     lane.stop();
-    std::vector<ibv_wc> taken;
-    lane.completions->collect(lane.inbox, taken);
-    return std::ranges::count(taken, IBV_WC_RECV_RDMA_WITH_IMM, &ibv_wc::opcode);
+    WorkCompletions taken;
+    lane.completions->collect(lane.member.own, taken);
+    return std::ranges::count(taken, WorkCompletion::kImmediate, &WorkCompletion::kind);
   }
 
   Duration waitInVain(const TickingClock& clock = {}) const {

@@ -18,10 +18,12 @@
 namespace braid::cost {
 namespace {
 
-constexpr const char* kUsage = R"(usage: message-cost braid|stock LIBRARY rate|count|idle-send|idle-receive KIB WINDOW
+constexpr const char* kUsage =
+    R"(usage: message-cost braid|stock LIBRARY rate|count|count-slow|idle-send|idle-receive KIB WINDOW
   LIBRARY  libnccl-net-braid.so, or an unstripped libnccl.so.2
   rate     prints the median and the best of several timings, in messages a second
-  count    is for callgrind --toggle-collect='*cost::*::counted*', and so are the two that repeat an unfinished test
+  count    is for callgrind --toggle-collect='*cost::*::counted*', and so are the rest: count-slow sends at
+           16 Gbit/s, where Braid measures every message, and the last two repeat an unfinished test
   KIB      a message's size, 17 to 512
   WINDOW   messages in flight, 1 to 8
 )";
@@ -33,11 +35,19 @@ constexpr int kTimedMessages = 12 * kCountedCalls;
 constexpr int kTimings = 25;
 
 // Under callgrind a plugin would take the port for a slow one, and act otherwise. So while instructions are counted,
-// the time is what the messages would have taken on the wire. For other threads it stands still, since callgrind would
-// switch away from one that holds a lock, and count the wait.
+// the time is what the messages would have taken on the wire. Other threads learn it only while this one sleeps, since
+// callgrind would switch away from one that holds a lock, and count the wait.
 std::atomic<int64_t> stoppedAt{0};
-thread_local int64_t wireNanoseconds = 0;
+thread_local int64_t wireNanoseconds = 0;  // since then
 thread_local uint64_t wireClockReads = 0;
+
+// Braid measures anew at each of its ticks, which is part of what a message costs.
+void letOtherThreadsRun() {
+  constexpr std::chrono::nanoseconds kTick = std::chrono::milliseconds(10);
+  if (stoppedAt == 0 || wireNanoseconds < kTick.count()) return;
+  stoppedAt += std::exchange(wireNanoseconds, 0);
+  std::this_thread::sleep_for(3 * kTick);
+}
 
 void check(ncclResult_t result) {
   if (result != ncclSuccess) throw std::runtime_error("the plugin returned " + std::to_string(result));
@@ -120,15 +130,17 @@ class Loop {
   void move(int messages) {
     for (; messages > 0; messages -= window_) {
       post();
-      wireNanoseconds += static_cast<int64_t>(window_ * bytes_ / kPortBytesPerNanosecond);
+      wireNanoseconds += static_cast<int64_t>(window_ * bytes_ / bytesPerNanosecond);
       for (const End* end : {&sender, &receiver}) {
         for (int i = 0; i < window_;) i += isDone(end->requests[i]) ? 1 : 0;
       }
+      letOtherThreadsRun();
     }
   }
 
   End sender;
   End receiver;
+  size_t bytesPerNanosecond = kPortBytesPerNanosecond;
 
  private:
   const ncclNet_v12_t& net_;
@@ -146,8 +158,9 @@ class Loop {
 
 void count(Loop& loop, std::string_view mode) {
   stoppedAt = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+  if (mode == "count-slow") loop.bytesPerNanosecond = 2;
   loop.move(kCountedCalls / 10);
-  completionsAreHeld = mode != "count";
+  completionsAreHeld = mode.starts_with("idle");
   if (completionsAreHeld) loop.post();
   wireClockReads = 0;
   if (completionsAreHeld) {
@@ -181,7 +194,7 @@ int run(std::span<char*> words) {
   int kib = 0;
   int window = 0;
   if (words.size() != 5 || !isOneOf(words[0], {"braid", "stock"}) ||
-      !isOneOf(words[2], {"rate", "count", "idle-send", "idle-receive"}) ||
+      !isOneOf(words[2], {"rate", "count", "count-slow", "idle-send", "idle-receive"}) ||
       !parse(words[3], (kLongestCopiedWrite >> 10) + 1, kLargestMessage >> 10, kib) ||
       !parse(words[4], 1, kMostInFlight, window)) {
     std::fputs(kUsage, stderr);

@@ -16,8 +16,17 @@ constexpr int kEntries = (1 << 14) - 1;
 // A connection that has anything open is read at least at every tick.
 constexpr size_t kMostUnread = 1 << 18;
 
-bool isGoodWrite(const ibv_wc& completion) {
-  return completion.status == IBV_WC_SUCCESS && completion.opcode == IBV_WC_RDMA_WRITE;
+// Only the `wr_id`, the status and the queue pair of a failed completion are valid.
+WorkCompletion condense(const ibv_wc& completion, uint32_t lane) {
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
+    return {uint64_t{completion.vendor_err} << 32 | completion.status, WorkCompletion::kFailed, lane};
+  if (completion.wr_id != CompletionQueue::kReceive) return {completion.wr_id, WorkCompletion::kSent, lane};
+  const bool isWrite = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM;
+  return {completion.imm_data, isWrite ? WorkCompletion::kImmediate : WorkCompletion::kStray, lane};
+}
+
+[[noreturn, gnu::noinline]] void throwFlooded() {
+  throw Error(Fault::kRemote, "the peer sent more slices than it may");
 }
 
 }  // namespace
@@ -53,9 +62,9 @@ bool CompletionQueue::reserveReceives(uint32_t count) {
   return true;
 }
 
-CompletionQueue::Inbox::~Inbox() {
-  queue.releaseSends(*this, reserved);
-  if (!queue.sharedReceives_) queue.ownReceives_ -= receives;
+CompletionQueue::Member::~Member() {
+  own.queue.releaseSends(*this, reserved);
+  if (!own.queue.sharedReceives_) own.queue.ownReceives_ -= receives;
 }
 
 int CompletionQueue::postReceives(ibv_qp* queuePair) {
@@ -64,37 +73,42 @@ int CompletionQueue::postReceives(ibv_qp* queuePair) {
                          : ibv_post_recv(queuePair, refill_.data(), &bad);
 }
 
-// The link to its inbox, or the null one where that would be.
-CompletionQueue::Inbox*& CompletionQueue::find(uint32_t queuePair) {
-  Inbox** link = &buckets_[queuePair % kBuckets];
-  while (*link != nullptr && (*link)->queuePair->qp_num != queuePair) link = &(*link)->next;
+// Returns the link to its member, or the null one where that would be. The hash is Fibonacci's, since a NIC may number
+// its queue pairs in strides.
+CompletionQueue::Member*& CompletionQueue::find(uint32_t queuePair) {
+  Member** link = &buckets_[queuePair * 0x9e3779b9U >> (32 - kBucketBits)];
+  while (*link != nullptr && (*link)->number != queuePair) link = &(*link)->next;
   return *link;
 }
 
-void CompletionQueue::attach(Inbox& inbox, ibv_qp& queuePair) {
-  for (uint32_t posted = 0; !sharedReceives_ && posted < inbox.receives; posted += kRefill) {
+void CompletionQueue::attach(Member& member, ibv_qp& queuePair) {
+  for (uint32_t posted = 0; !sharedReceives_ && posted < member.receives; posted += kRefill) {
     if (const int code = postReceives(&queuePair); code != 0) {
       throw Error(Fault::kSystem, "cannot post a receive: {}", describeErrno(code));
     }
   }
   const std::lock_guard lock(mutex_);
   sort();  // an earlier queue pair of this number may have left something
-  inbox.queuePair = &queuePair;
-  find(queuePair.qp_num) = &inbox;
+  member.queuePair = &queuePair;
+  member.number = queuePair.qp_num;
+  find(member.number) = &member;
 }
 
-void CompletionQueue::notify(Inbox& inbox, ReadyBit ready) {
+void CompletionQueue::redirect(Member& member, Inbox& inbox, uint32_t lane) {
   const std::lock_guard lock(mutex_);
-  inbox.ready = ready;
-  ready.set();
+  member.inbox = &inbox;
+  member.lane = lane;
+  inbox.flooded |= member.own.flooded;
+  for (const WorkCompletion& early : std::exchange(member.own.completions, {}))
+    append(member, {early.value, early.kind, lane});
 }
 
-void CompletionQueue::detach(Inbox& inbox) {
+void CompletionQueue::detach(Member& member) {
   const std::lock_guard lock(mutex_);
-  if (inbox.queuePair == nullptr) return;
+  if (member.queuePair == nullptr) return;
   sort();
-  find(inbox.queuePair->qp_num) = inbox.next;
-  inbox.queuePair = nullptr;
+  find(member.number) = member.next;
+  member.queuePair = nullptr;
 }
 
 // Nothing says how many are missing, so it posts until the queue is full.
@@ -104,11 +118,25 @@ void CompletionQueue::topUpReceives() {
     posted += kRefill;
 }
 
-void CompletionQueue::collect(Inbox& inbox, std::vector<ibv_wc>& taken) {
-  taken.clear();
+bool CompletionQueue::poll(Inbox& inbox, WorkCompletions& taken) {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return inbox.hasNews.load(std::memory_order_relaxed) && collect(inbox, taken);
+  sort();
+  return take(inbox, taken);
+}
+
+[[gnu::noinline]] bool CompletionQueue::collect(Inbox& inbox, WorkCompletions& taken) {
   const std::lock_guard lock(mutex_);
+  return take(inbox, taken);
+}
+
+bool CompletionQueue::take(Inbox& inbox, WorkCompletions& taken) {
+  if (!inbox.hasNews.load(std::memory_order_relaxed)) return false;
+  if (inbox.flooded) throwFlooded();
+  inbox.hasNews.store(false, std::memory_order_relaxed);
+  taken.clear();
   taken.swap(inbox.completions);
-  if (inbox.flooded) throw Error(Fault::kRemote, "the peer sent more slices than it may");
+  return true;
 }
 
 void CompletionQueue::sort() {
@@ -131,20 +159,33 @@ void CompletionQueue::deliver(const ibv_wc& completion) {
   if (receive && sharedReceives_ && ++sharedReceivesUsed_ % kRefill == 0) {
     if (const int code = postReceives(nullptr); code != 0 && std::abs(code) != ENOMEM) broken_ = true;  // or just full
   }
-  Inbox* const found = find(completion.qp_num);
-  if (found == nullptr) return;
-
-  Inbox& inbox = *found;
-  if (isGoodWrite(completion) && !inbox.completions.empty() && isGoodWrite(inbox.completions.back())) {
-    inbox.completions.back().wr_id += completion.wr_id;
-    return;
-  }
+  Member* const member = find(completion.qp_num);
+  if (member == nullptr) return;
   // A queue pair that refuses receives has failed, and its completions say so.
   const bool ownReceive = receive && !sharedReceives_ && completion.status == IBV_WC_SUCCESS;
-  if (ownReceive && ++inbox.receivesUsed % kRefill == 0) postReceives(inbox.queuePair);
-  inbox.flooded |= inbox.completions.size() == kMostUnread;
-  if (!inbox.flooded) inbox.completions.push_back(completion);
-  if (inbox.completions.size() == 1) inbox.ready.set();
+  if (ownReceive && ++member->receivesUsed % kRefill == 0) postReceives(member->queuePair);
+  append(*member, condense(completion, member->lane));
+}
+
+void CompletionQueue::append(Member& member, WorkCompletion completion) {
+  Inbox& inbox = *member.inbox;
+  const size_t unread = inbox.completions.size();
+  if (completion.kind == WorkCompletion::kSent && member.latest < unread) {
+    if (WorkCompletion& last = inbox.completions[member.latest];
+        last.kind == completion.kind && last.lane == member.lane) {
+      last.value += completion.value;
+      return;
+    }
+  }
+  if (unread == kMostUnread) [[unlikely]] {
+    inbox.flooded = true;
+    return;
+  }
+  member.latest = unread;
+  inbox.completions.push_back(completion);
+  if (unread != 0) return;
+  inbox.hasNews.store(true, std::memory_order_relaxed);
+  if (inbox.events != nullptr) inbox.events->wake();
 }
 
 }  // namespace braid::verbs

@@ -10,11 +10,28 @@
 
 namespace braid::verbs {
 
-// A completion queue that all of a NIC's connections share. Whoever polls it sorts the completions into their queue
-// pairs' inboxes, and replaces the receives that were used.
+// What Braid keeps of an ibv_wc.
+struct WorkCompletion {
+  enum Kind : uint8_t {
+    kSent,       // `value` is the `wr_id`
+    kImmediate,  // it is the immediate, in network order
+    kStray,      // the peer has sent something other than a write
+    kFailed,     // it is the vendor's error above the status
+  };
+  ibv_wc_status status() const { return static_cast<ibv_wc_status>(static_cast<uint32_t>(value)); }
+  uint32_t vendorError() const { return value >> 32; }
+
+  uint64_t value = 0;
+  Kind kind = kSent;
+  uint32_t lane = 0;
+};
+using WorkCompletions = std::vector<WorkCompletion>;
+
+// A completion queue that all of a NIC's connections share. Whoever polls it sorts the completions into their readers'
+// inboxes, and replaces the receives that were used.
 //
-// Successful writes that follow each other in an inbox become one completion, whose `wr_id` is the sum of theirs. So a
-// caller that has fallen behind has less to do for each.
+// Successful sends that follow each other on a lane become one completion, whose `wr_id` is the sum of
+// theirs. So a caller that has fallen behind has less to do for each.
 //
 // It must never overrun. A quarter of it is for receives: one shared receive queue, or on a NIC without those, as many
 // queue pairs' own as fit. Another quarter is for sends under way, and the rest for held post lists and for errors.
@@ -23,37 +40,36 @@ class CompletionQueue {
   // The `wr_id` of every receive. Nothing lands in them, so they are all alike.
   static constexpr uint64_t kReceive = UINT64_MAX;
 
-  // Tells a transport which of its lanes have completions, so that an idle poll reads one word.
-  struct ReadyBit {
-    void set() const {
-      if (mask == nullptr) return;
-      mask->fetch_or(bit, std::memory_order_release);
-      events->wake();
-    }
-
-    std::atomic<uint32_t>* mask = nullptr;
-    uint32_t bit = 0;
-    EventQueue* events = nullptr;
-  };
-
-  // One queue pair's completions, and its room on the queue.
+  // The completions that wait for one reader. All but `hasNews` is under the queue's lock.
   struct Inbox {
-    // The receives have been reserved.
-    Inbox(CompletionQueue& owner, uint32_t ownReceives) : queue(owner), receives(ownReceives) {}
-    ~Inbox();
-    Inbox(const Inbox&) = delete;
-    Inbox& operator=(const Inbox&) = delete;
+    explicit Inbox(CompletionQueue& owner, EventQueue* reader = nullptr) : queue(owner), events(reader) {}
 
     CompletionQueue& queue;
+    EventQueue* const events;  // to wake, if not null
+    std::atomic<bool> hasNews{false};
+    bool flooded = false;
+    WorkCompletions completions;
+  };
+
+  // One queue pair's place on the queue.
+  struct Member {
+    // The receives have been reserved.
+    Member(CompletionQueue& owner, uint32_t ownReceives) : receives(ownReceives), own(owner) {}
+    ~Member();
+    Member(const Member&) = delete;
+    Member& operator=(const Member&) = delete;
+
     const uint32_t receives;
     uint32_t reserved = 0;  // for the sends under way
     // The rest is under the queue's lock.
-    ReadyBit ready;
+    Inbox own;  // until a transport has it
+    Inbox* inbox = &own;
+    uint32_t lane = 0;
+    uint32_t latest = 0;  // its last completion's place in the inbox, if that is still there
+    uint32_t number = 0;
     ibv_qp* queuePair = nullptr;
-    Inbox* next = nullptr;  // in its bucket
+    Member* next = nullptr;  // in its bucket
     uint32_t receivesUsed = 0;
-    bool flooded = false;
-    std::vector<ibv_wc> completions;
   };
 
   explicit CompletionQueue(const Nic& nic);
@@ -65,43 +81,46 @@ class CompletionQueue {
   // For a queue pair's own receives. False if they don't fit.
   bool reserveReceives(uint32_t count);
   bool hasRoom() const { return sends_.load(std::memory_order_relaxed) < quarter_; }
-  void reserveSends(Inbox& inbox, uint32_t sends) {
-    inbox.reserved += sends;
+  void reserveSends(Member& member, uint32_t sends) {
+    member.reserved += sends;
     sends_.fetch_add(sends, std::memory_order_relaxed);
   }
-  void releaseSends(Inbox& inbox, uint32_t sends) { reserveSends(inbox, -sends); }
+  void releaseSends(Member& member, uint32_t sends) { reserveSends(member, -sends); }
 
   // Also gives the queue pair its receives, if they are not shared.
-  void attach(Inbox& inbox, ibv_qp& queuePair);
-  // Also sets the bit, for what has come already.
-  void notify(Inbox& inbox, ReadyBit ready);
+  void attach(Member& member, ibv_qp& queuePair);
+  // Its completions go to this inbox from now on, and so do those that have come already.
+  void redirect(Member& member, Inbox& inbox, uint32_t lane);
   // Sorts what has come, for the last time.
-  void detach(Inbox& inbox);
+  void detach(Member& member);
   // For when a queue pair has gone. Its driver frees the shared receives that it had taken, with no completion.
   void topUpReceives();
 
-  // Does nothing while another thread is at it.
+  // Sorts what has come, unless another thread is at it.
   void poll() {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (lock) sort();
   }
-
-  // Replaces the contents of `taken`. Throws if the peer has sent more than any connection may leave unread.
-  void collect(Inbox& inbox, std::vector<ibv_wc>& taken);
+  // If the inbox has anything, this replaces the contents of `taken` with it and returns true. Throws if the peer has
+  // sent more than any connection may leave unread.
+  bool collect(Inbox& inbox, WorkCompletions& taken);
+  // Both of those, with the lock taken once.
+  bool poll(Inbox& inbox, WorkCompletions& taken);
 
  private:
   // Receives are replaced this many to a doorbell.
   static constexpr uint32_t kRefill = 32;
-  // A prime, since a NIC may number its queue pairs in strides.
-  static constexpr uint32_t kBuckets = 1021;
+  static constexpr uint32_t kBucketBits = 10;
 
   using Batch = std::array<ibv_wc, 16>;
 
-  Inbox*& find(uint32_t queuePair);
+  Member*& find(uint32_t queuePair);
   void sort();
   [[gnu::noinline]] void sortFrom(Batch& batch, int count);
   void deliver(const ibv_wc& completion);
-  int postReceives(ibv_qp* queuePair);
+  static void append(Member& member, WorkCompletion completion);
+  static bool take(Inbox& inbox, WorkCompletions& taken);
+  [[gnu::noinline]] int postReceives(ibv_qp* queuePair);
 
   const uint32_t quarter_;
   ibv_sge unused_;  // some NICs want a buffer in every receive
@@ -114,7 +133,7 @@ class CompletionQueue {
   std::atomic<uint32_t> sends_{0};
 
   BriefLock mutex_;
-  std::array<Inbox*, kBuckets> buckets_{};  // by queue pair number
+  std::array<Member*, 1 << kBucketBits> buckets_{};  // by queue pair number
   uint32_t sharedReceivesUsed_ = 0;
 };
 

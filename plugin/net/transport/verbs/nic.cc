@@ -177,11 +177,10 @@ Owned<ibv_mr> Nic::own(ibv_mr* region, size_t size, bool onGpu) const {
               name_, describeErrno(code), adviceOnRegistration(code, onGpu));
 }
 
-std::string Nic::describe(const ibv_wc& failed) const {
-  const bool silent = failed.status == IBV_WC_RETRY_EXC_ERR;
-  return text("{} (status {}, vendor error {:#x}){}", library_.statusText(failed.status),
-              static_cast<int>(failed.status), failed.vendor_err,
-              silent ? "; check that the peer is running and that the link is up" : "");
+std::string Nic::describe(ibv_wc_status status, uint32_t vendorError) const {
+  const bool silent = status == IBV_WC_RETRY_EXC_ERR;
+  return text("{} (status {}, vendor error {:#x}){}", library_.statusText(status), static_cast<int>(status),
+              vendorError, silent ? "; check that the peer is running and that the link is up" : "");
 }
 
 void Nic::assignBondMember(bool sendsPayload, const std::function<void()>& enterInit) {

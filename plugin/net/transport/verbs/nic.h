@@ -103,7 +103,7 @@ class Nic {
   // With mlx5's Data Direct, the NIC reaches GPU memory by a second PCI function, past its slower link to the
   // processor. This is that function's path within sysfs, and otherwise empty.
   const std::string& dataDirectPath() const { return dataDirectPath_; }
-  std::string describe(const ibv_wc& failed) const;
+  std::string describe(ibv_wc_status status, uint32_t vendorError) const;
 
   // A bond looks like one RoCE port. Its driver gives each queue pair to the next member as that moves to INIT, so a
   // process that opens sending and receiving ones in turn would send all of its payload through one member. This calls

@@ -40,7 +40,7 @@ ibv_ah_attr addressOf(const Port& port, const Path& path) {
 
 QueuePair::QueuePair(const Port& port, const Config& config, const NcclSettings& nccl)
     : completions(port.nic->completionsFor(config.receives)),
-      inbox(*completions, config.receives),
+      member(*completions, config.receives),
       port_(port),
       nccl_(nccl) {
   const Nic& nic = *port.nic;
@@ -76,14 +76,14 @@ QueuePair::QueuePair(const Port& port, const Config& config, const NcclSettings&
   fillRandom(std::as_writable_bytes(std::span(&info_.psn, 1)));
   info_.psn &= kPsnMask;
   if (nccl.ece != 0) queryEce();
-  completions->attach(inbox, *queuePair_);
+  completions->attach(member, *queuePair_);
 }
 
 // Nobody will ask what it had completed, so on mlx5 this takes one command to the NIC, where stop() takes two and a
 // wait. Other providers fail to clear a shared receive's completion: irdma's would point at freed memory.
 QueuePair::~QueuePair() {
   if (queuePair_ && queuePair_->srq != nullptr && port_.nic->limits().vendor_id != kMellanox) stop();
-  completions->detach(inbox);
+  completions->detach(member);
   queuePair_.reset();
   completions->topUpReceives();
 }
@@ -158,23 +158,25 @@ void QueuePair::probe(RemoteAddress scratch, ibv_mtu mtu) {
   ibv_sge packet = port_.nic->scratchPiece(128U << mtu);
   ibv_send_wr write{.sg_list = &packet, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
   write.wr.rdma = {scratch.address, static_cast<uint32_t>(scratch.key)};
-  completions->reserveSends(inbox, 1);
+  completions->reserveSends(member, 1);
   ibv_send_wr* bad = nullptr;
   if (const int code = ibv_post_send(get(), &write, &bad); code != 0)
     throw Error(Fault::kRemote, "the probe failed: {}", describeErrno(code));
 }
 
 bool QueuePair::probed() {
-  std::vector<ibv_wc> taken;
-  completions->poll();
-  completions->collect(inbox, taken);
-  for (const ibv_wc& completion : taken) {
-    if (completion.status != IBV_WC_SUCCESS)
-      throw Error(Fault::kRemote, "the probe failed: {}", port_.nic->describe(completion));
-    if (completion.opcode != IBV_WC_RDMA_WRITE) throw Error(Fault::kRemote, "the peer used a lane before it was ready");
-    completions->releaseSends(inbox, 1);
+  WorkCompletions taken;
+  completions->poll(member.own, taken);
+  for (const WorkCompletion& completion : taken) {
+    if (completion.kind == WorkCompletion::kFailed) {
+      throw Error(Fault::kRemote, "the probe failed: {}",
+                  port_.nic->describe(completion.status(), completion.vendorError()));
+    }
+    if (completion.kind != WorkCompletion::kSent)
+      throw Error(Fault::kRemote, "the peer used a lane before it was ready");
+    completions->releaseSends(member, 1);
   }
-  return inbox.reserved == 0;
+  return member.reserved == 0;
 }
 
 // A queue pair on the shared receive queue may go on completing receives in the error state, until its last-WQE event.
@@ -185,7 +187,7 @@ void QueuePair::stop() {
   ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
   const bool moved = port_.nic->library().modifyQp(get(), &attributes, IBV_QP_STATE) == 0;
   if (moved && sharesReceives) port_.nic->awaitLastWqe(lastWqeReached_);
-  completions->detach(inbox);
+  completions->detach(member);
   // Both moves are valid from any state. If the driver refuses them, only destruction is sure to stop the queue pair.
   if (!reset() && !moved) queuePair_.reset();
 }

@@ -48,7 +48,7 @@ class QueuePair {
   // Sends one full-size packet. probed() is true once the peer's NIC has acknowledged it.
   void probe(RemoteAddress scratch, ibv_mtu mtu);
   bool probed();
-  // After this the NIC moves nothing more for it, and all that it had completed is in its inbox.
+  // After this the NIC moves nothing more for it, and all that it had completed is in an inbox.
   void stop();
   bool isStopped() const { return stopped_; }
 
@@ -58,7 +58,7 @@ class QueuePair {
   ibv_qp* get() const { return queuePair_.get(); }
 
   const std::shared_ptr<CompletionQueue> completions;
-  CompletionQueue::Inbox inbox;
+  CompletionQueue::Member member;
 
  private:
   void enterInit(const Config& config);

@@ -35,6 +35,10 @@ void addImmediate(ibv_send_wr& write, Immediate immediate) {
   write.imm_data = immediate.encode();
 }
 
+[[noreturn, gnu::noinline]] void throwStray() {
+  throw Error(Fault::kRemote, "the peer sent something that has no place on this lane");
+}
+
 uint32_t adaptiveThreshold(const Port& port, const NcclSettings& nccl) {
   const bool adaptive = nccl.adaptiveRouting < 0 ? port.rail.link == Link::kInfiniBand : nccl.adaptiveRouting != 0;
   return adaptive ? static_cast<uint32_t>(nccl.adaptiveThreshold) : UINT32_MAX;
@@ -60,10 +64,7 @@ VerbsTransport::VerbsTransport(uint32_t route, const Port& port, std::string lab
 // Sending.
 
 bool VerbsTransport::hasRoom() const {
-  for (const CompletionQueue* queue : queues_) {
-    if (!queue->hasRoom()) return false;
-  }
-  return true;
+  return std::ranges::all_of(inboxes_, [](const auto& inbox) { return inbox.queue.hasRoom(); });
 }
 
 // The slices become one post list, with one doorbell and one completion.
@@ -105,7 +106,7 @@ void VerbsTransport::submit(VerbsLane& lane, ibv_send_wr& first, ibv_send_wr& la
   if (cookie.reserved != 0) {
     last.wr_id = std::bit_cast<uint64_t>(cookie);
     last.send_flags |= IBV_SEND_SIGNALED;
-    lane.queuePair.completions->reserveSends(lane.queuePair.inbox, cookie.reserved);
+    lane.queuePair.completions->reserveSends(lane.queuePair.member, cookie.reserved);
   }
   ibv_send_wr* bad = nullptr;
   if (const int code = lane.postFailed ? 0 : ibv_post_send(lane.queuePair.get(), &first, &bad)) [[unlikely]] {
@@ -143,7 +144,7 @@ bool VerbsTransport::sendControl(ControlMessage message) {
   }
   bool hasIdle = false;
   for (const auto& lane : std::span(lanes_).first(kMaxLanesPerRoute)) {
-    if (lane && (lane->queuePair.inbox.reserved != 0 || lane->unsignalledTail || !std::exchange(hasIdle, true)))
+    if (lane && (lane->queuePair.member.reserved != 0 || lane->unsignalledTail || !std::exchange(hasIdle, true)))
       ping(*lane);
   }
   return true;
@@ -178,24 +179,32 @@ bool VerbsTransport::flush(const std::byte* data, const Memory& memory) {
 
 // CTS messages.
 
-// This takes one write, or two where the ring wraps.
 [[gnu::flatten]] Sequence VerbsTransport::sendCts(Sequence first, bool /*urgent*/) {
-  VerbsLane& lane = *lanes_[0];
   const Sequence end = buffers_->next;
-  if (end - first > kMaxMessages) first = end - kMaxMessages;
+  if (end - first != 1) return sendSeveralCts(end - std::min<Sequence>(end - first, kMaxMessages), end);
+  return writeCts(first, 1) ? end : first;
+}
+
+// This takes one write, or two where the ring wraps.
+[[gnu::flatten]] Sequence VerbsTransport::sendSeveralCts(Sequence first, Sequence end) {
   while (first != end) {
-    const uint32_t slot = first % kMaxMessages;
-    const uint32_t count = std::min<Sequence>(end - first, kMaxMessages - slot);
-    CtsEntry* const entries = &(*lane.ring)[slot];
-    for (uint32_t i = 0; i < count; ++i) entries[i].store(first + i, buffers_->ctsFor(first + i));
-    ibv_sge source{reinterpret_cast<uintptr_t>(entries), static_cast<uint32_t>(count * sizeof(CtsEntry)),
-                   lane.ringRegion->lkey};
-    ibv_send_wr write;
-    prepareWrite(write, &source, lane.peerRing.address + slot * sizeof(CtsEntry), lane.peerRing.key);
-    if (!submitControl(write)) break;
+    const uint32_t count = std::min<Sequence>(end - first, kMaxMessages - first % kMaxMessages);
+    if (!writeCts(first, count)) break;
     first += count;
   }
   return first;
+}
+
+bool VerbsTransport::writeCts(Sequence first, uint32_t count) {
+  VerbsLane& lane = *lanes_[0];
+  const uint32_t slot = first % kMaxMessages;
+  CtsEntry* const entries = &(*lane.ring)[slot];
+  for (uint32_t i = 0; i < count; ++i) entries[i].store(first + i, buffers_->ctsFor(first + i));
+  ibv_sge source{reinterpret_cast<uintptr_t>(entries), static_cast<uint32_t>(count * sizeof(CtsEntry)),
+                 lane.ringRegion->lkey};
+  ibv_send_wr write;
+  prepareWrite(write, &source, lane.peerRing.address + slot * sizeof(CtsEntry), lane.peerRing.key);
+  return submitControl(write);
 }
 
 [[gnu::flatten]] Sequence VerbsTransport::receiveCts(Sequence next, Sequence limit, CtsTable& table) {
@@ -211,41 +220,36 @@ void VerbsTransport::updateCts(Sequence buffer, Cts& cts) {
 
 // Polling.
 
-// A sender that awaits nothing leaves the queues to other connections and to the tick, which sort for it too.
+// A sender that awaits nothing leaves the queues to other connections, which sort for it too.
 [[gnu::flatten]] void VerbsTransport::poll(Completions& completions) {
-  if (!isSender() || inFlight_ != 0 || ungranted_ != 0) {
-    auto queue = queues_.begin();
-    do {
-      (*queue)->poll();
-    } while (++queue != queues_.end());
+  for (CompletionQueue::Inbox& inbox : inboxes_) {
+    const bool awaits = !isSender() || inFlight_ != 0 || ungranted_ != 0;
+    if ((awaits || inbox.hasNews.load(std::memory_order_relaxed)) && inbox.queue.poll(inbox, taken_))
+      report(completions);
   }
-  if (readyLanes_.load(std::memory_order_relaxed) != 0) takeReady(completions);
 }
 
-[[gnu::flatten]] void VerbsTransport::takeReady(Completions& completions) {
-  forEachBit(readyLanes_.exchange(0, std::memory_order_acquire), [&](uint32_t index) {
-    if (lanes_[index]) take(index, completions);
-  });
+void VerbsTransport::collect(Completions& completions) {
+  for (CompletionQueue::Inbox& inbox : inboxes_) {
+    if (inbox.queue.collect(inbox, taken_)) report(completions);
+  }
 }
 
-void VerbsTransport::take(uint32_t index, Completions& completions) {
-  QueuePair& queuePair = lanes_[index]->queuePair;
-  queuePair.completions->collect(queuePair.inbox, taken_);
-  for (const ibv_wc& completion : taken_) {
-    if (completion.status != IBV_WC_SUCCESS) {
-      if (!queuePair.isStopped()) onError(completion);
-    } else if (completion.wr_id == CompletionQueue::kReceive) {
-      onImmediate(index, completion, completions);
+[[gnu::flatten]] void VerbsTransport::report(Completions& completions) {
+  for (const WorkCompletion& completion : taken_) {
+    if (completion.kind == WorkCompletion::kSent) {
+      onSent(completion.lane, std::bit_cast<WrCookie>(completion.value), completions);
+    } else if (completion.kind == WorkCompletion::kImmediate) {
+      onImmediate(completion.lane, Immediate::decode(completion.value), completions);
     } else {
-      onSent(index, completion, completions);
+      onError(completion);
     }
   }
 }
 
-void VerbsTransport::onSent(uint8_t index, const ibv_wc& sent, Completions& completions) {
+void VerbsTransport::onSent(uint8_t index, WrCookie cookie, Completions& completions) {
   VerbsLane& lane = *lanes_[index];
-  const auto cookie = std::bit_cast<WrCookie>(sent.wr_id);
-  lane.queuePair.completions->releaseSends(lane.queuePair.inbox, cookie.reserved);
+  lane.queuePair.completions->releaseSends(lane.queuePair.member, cookie.reserved);
   ++lane.acknowledged;
   lane.controlOut -= cookie.controlSignals * kControlSignalPeriod;
   lane.pingsOut -= cookie.pings;
@@ -253,54 +257,58 @@ void VerbsTransport::onSent(uint8_t index, const ibv_wc& sent, Completions& comp
   if (cookie.slices != 0) {
     completions.push_back({.kind = Completion::kDelivered, .route = route_, .lane = index, .count = cookie.slices});
   } else if (index == kFlushLane) {
-    completions.push_back({Completion::kFlushed, route_});
+    for (int flush = 0; flush < cookie.reserved; ++flush) completions.push_back({Completion::kFlushed, route_});
   }
 }
 
-void VerbsTransport::onImmediate(uint8_t index, const ibv_wc& received, Completions& completions) {
-  const Immediate immediate = Immediate::decode(received.imm_data);
-  if (received.opcode != IBV_WC_RECV_RDMA_WITH_IMM || index == kFlushLane ||
-      (isSender() && immediate.kind != Immediate::kControl)) {
-    throw Error(Fault::kRemote, "the peer sent something that has no place on this lane");
-  }
+void VerbsTransport::onImmediate(uint8_t index, Immediate immediate, Completions& completions) {
+  if (index == kFlushLane || (isSender() && immediate.kind != Immediate::kControl)) throwStray();
+  if (immediate.kind == Immediate::kControl) return onControl(immediate, completions);
   std::optional<Immediate>& position = lanes_[index]->position;
   if (immediate.kind == Immediate::kPosition) {
     position = immediate;
-  } else if (immediate.kind != Immediate::kControl) {
-    const bool whole = immediate.kind == Immediate::kWhole;
-    completions.push_back({.kind = Completion::kArrived,
-                           .route = route_,
-                           .last = whole || (position && position->flag()),
-                           .scheduled = (immediate.body & Immediate::kScheduled) != 0,
-                           .backlogged = immediate.flag(),
-                           .count = immediate.length(),
-                           .buffer = immediate.slot(),
-                           .offset = whole      ? 0
-                                     : position ? position->offset()
-                                                : Completion::kUnknownOffset});
-    position.reset();
-    ++arrivals_[index];
-    unflushed_ = true;
-  } else if (immediate.flag()) {
-    events_.push(ControlArrived{ControlMessage::decode(immediate.body), route_});
-  } else {
-    if (isSender()) {
-      if (immediate.body > ungranted_) throw Error(Fault::kRemote, "the peer granted credit that was not asked for");
-      ungranted_ -= immediate.body;
-    }
-    completions.push_back({.kind = Completion::kCredit, .route = route_, .count = immediate.body});
+    return;
   }
+  const bool whole = immediate.kind == Immediate::kWhole;
+  completions.push_back({.kind = Completion::kArrived,
+                         .route = route_,
+                         .last = whole || (position && position->flag()),
+                         .scheduled = (immediate.body & Immediate::kScheduled) != 0,
+                         .backlogged = immediate.flag(),
+                         .count = immediate.length(),
+                         .buffer = immediate.slot(),
+                         .offset = whole      ? 0
+                                   : position ? position->offset()
+                                              : Completion::kUnknownOffset});
+  position.reset();
+  ++arrivals_[index];
+  unflushed_ = true;
+}
+
+void VerbsTransport::onControl(Immediate immediate, Completions& completions) {
+  if (immediate.flag()) {
+    events_.push(ControlArrived{ControlMessage::decode(immediate.body), route_});
+    return;
+  }
+  if (isSender()) {
+    if (immediate.body > ungranted_) throw Error(Fault::kRemote, "the peer granted credit that was not asked for");
+    ungranted_ -= immediate.body;
+  }
+  completions.push_back({.kind = Completion::kCredit, .route = route_, .count = immediate.body});
 }
 
 // Failures, and the coming and going of lanes.
 
-void VerbsTransport::onError(const ibv_wc& failed) {
+void VerbsTransport::onError(const WorkCompletion& failed) {
+  if (failed.kind == WorkCompletion::kStray) throwStray();
+  if (lanes_[failed.lane]->queuePair.isStopped()) return;
+  const auto describe = [&] { return nic_.describe(failed.status(), failed.vendorError()); };
   // These fail for what the request asked, so no other lane would do better.
   constexpr std::array kFatal{IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_LOC_ACCESS_ERR, IBV_WC_REM_INV_REQ_ERR,
                               IBV_WC_REM_ACCESS_ERR};
-  if (std::ranges::count(kFatal, failed.status) != 0)
-    throw Error(Fault::kRemote, "route {} failed: {}", label_, nic_.describe(failed));
-  if (!failed_) fail(nic_.describe(failed));  // the flushed requests that follow are not worth describing
+  if (std::ranges::count(kFatal, failed.status()) != 0)
+    throw Error(Fault::kRemote, "route {} failed: {}", label_, describe());
+  if (!failed_) fail(describe());  // the flushed requests that follow are not worth describing
 }
 
 // One lane that fails takes its whole route, so the first lane stands for all.
@@ -312,7 +320,7 @@ void VerbsTransport::fail(std::string why) {
 // A comm that is slow enough to be watched will be again, so its next few writes are signalled, and need no ping.
 AckProgress VerbsTransport::progress() {
   watchedWrites_ = kWatchedWrites;
-  if (nic_.failed() || std::ranges::any_of(queues_, &CompletionQueue::broken))
+  if (nic_.failed() || std::ranges::any_of(inboxes_, [](const auto& inbox) { return inbox.queue.broken(); }))
     fail(text("{} has failed; see the kernel's log", nic_.name()));
   const bool isInDoubt = isSender() || hasControlOut_ || buffers_->oldest != buffers_->next;
   AckProgress progress;
@@ -321,49 +329,53 @@ AckProgress VerbsTransport::progress() {
     if (lane == nullptr) continue;
     if (lane->unsignalledTail && isInDoubt) ping(*lane);
     if (index == 0) hasControlOut_ &= lane->unsignalledTail;
-    progress.lanes[index] = {lane->acknowledged, lane->queuePair.inbox.reserved != 0};
+    progress.lanes[index] = {lane->acknowledged, lane->queuePair.member.reserved != 0};
     if (index != kFlushLane) progress.fromPeer += lane->acknowledged;
   }
   return progress;
 }
 
 void VerbsTransport::attach(const LaneId& id, std::unique_ptr<Lane> lane, Completions& completions) {
-  stopLane(id.lane, completions);
-  lanes_[id.lane].reset(static_cast<VerbsLane*>(lane.release()));
-  if (id.lane == 0) {
-    lanes_[kFlushLane] = std::move(lanes_[0]->loopback);
-    generation_ = id.generation;
-    failed_ = false;
-    inFlight_ = ungranted_ = 0;
-  }
-  queues_.clear();
-  for (uint32_t index = 0; index < lanes_.size(); ++index) {
-    if (!lanes_[index]) continue;
-    QueuePair& queuePair = lanes_[index]->queuePair;
-    queuePair.completions->notify(queuePair.inbox, {&readyLanes_, bit(index), &events_});
-    if (std::ranges::count(queues_, queuePair.completions.get()) == 0) queues_.push_back(queuePair.completions.get());
-  }
+  replaceLane(id.lane, std::unique_ptr<VerbsLane>(static_cast<VerbsLane*>(lane.release())), completions);
+  if (id.lane != 0) return;
+  if (lanes_[0]->loopback) replaceLane(kFlushLane, std::move(lanes_[0]->loopback), completions);
+  generation_ = id.generation;
+  failed_ = false;
+  inFlight_ = ungranted_ = 0;
 }
 
-void VerbsTransport::stopLane(uint32_t index, Completions& completions) {
-  if (!lanes_[index]) return;
-  lanes_[index]->queuePair.stop();
-  take(index, completions);
+void VerbsTransport::replaceLane(uint32_t index, std::unique_ptr<VerbsLane> lane, Completions& completions) {
+  if (lanes_[index]) {
+    lanes_[index]->queuePair.stop();
+    collect(completions);
+  }
+  lanes_[index].swap(lane);
+  QueuePair& queuePair = lanes_[index]->queuePair;
+  CompletionQueue& queue = *queuePair.completions;
+  const auto known = std::ranges::find_if(inboxes_, [&](const auto& inbox) { return &inbox.queue == &queue; });
+  queue.redirect(queuePair.member, known != inboxes_.end() ? *known : inboxes_.emplace_front(queue, &events_), index);
+  inboxes_.remove_if([&](const auto& inbox) {
+    return std::ranges::none_of(lanes_,
+                                [&](const auto& held) { return held && held->queuePair.member.inbox == &inbox; });
+  });
 }
 
 void VerbsTransport::quiesce(Completions& completions) {
-  VerbsLanes stopped;
-  for (uint32_t index = 0; index < lanes_.size(); ++index) {
-    stopLane(index, completions);
-    if (lanes_[index]) stopped.push_back(std::move(lanes_[index]));
+  for (const auto& lane : lanes_) {
+    if (lane) lane->queuePair.stop();
   }
-  queues_.clear();
+  collect(completions);
+  inboxes_.clear();
+  VerbsLanes stopped;
+  for (auto& lane : lanes_) {
+    if (lane) stopped.push_back(std::move(lane));
+  }
   discard(std::move(stopped), loop_);
 }
 
 void VerbsTransport::halt() {
-  queues_.clear();
   for (auto& lane : lanes_) lane.reset();
+  inboxes_.clear();
 }
 
 }  // namespace braid::verbs

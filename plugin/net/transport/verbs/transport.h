@@ -1,5 +1,7 @@
 #pragma once
 
+#include <forward_list>
+
 #include "net/transport/verbs/lane.h"
 
 namespace braid::verbs {
@@ -52,14 +54,17 @@ class VerbsTransport final : public Transport {
   void submit(VerbsLane& lane, ibv_send_wr& first, ibv_send_wr& last, WrCookie cookie);
   bool submitControl(ibv_send_wr& write);
   bool sendImmediate(Immediate immediate);
+  [[gnu::noinline]] Sequence sendSeveralCts(Sequence first, Sequence end);
+  bool writeCts(Sequence first, uint32_t count);
   void ping(VerbsLane& lane);
-  [[gnu::noinline]] void takeReady(Completions& completions);
-  void take(uint32_t index, Completions& completions);
-  void onSent(uint8_t index, const ibv_wc& sent, Completions& completions);
-  void onImmediate(uint8_t index, const ibv_wc& received, Completions& completions);
-  [[gnu::cold, gnu::noinline]] void onError(const ibv_wc& failed);
+  [[gnu::noinline]] void report(Completions& completions);
+  void collect(Completions& completions);
+  void onSent(uint8_t index, WrCookie cookie, Completions& completions);
+  void onImmediate(uint8_t index, Immediate immediate, Completions& completions);
+  [[gnu::noinline]] void onControl(Immediate immediate, Completions& completions);
+  [[gnu::cold, gnu::noinline]] void onError(const WorkCompletion& failed);
   [[gnu::cold, gnu::noinline]] void fail(std::string why);
-  void stopLane(uint32_t index, Completions& completions);
+  void replaceLane(uint32_t index, std::unique_ptr<VerbsLane> lane, Completions& completions);
 
   const Nic& nic_;
   const std::string label_;
@@ -73,11 +78,11 @@ class VerbsTransport final : public Transport {
   uint32_t watchedWrites_ = 0;
   bool failed_ = false;
   bool unflushed_ = false;
-  uint32_t inFlight_ = 0;                // the sender's slices
-  Credit ungranted_ = 0;                 // that the sender has asked for
-  std::atomic<uint32_t> readyLanes_{0};  // before the lanes, which set their bits to the end
-  std::vector<CompletionQueue*> queues_;
-  std::vector<ibv_wc> taken_;
+  uint32_t inFlight_ = 0;  // the sender's slices
+  Credit ungranted_ = 0;   // that the sender has asked for
+  // There is one for each completion queue that its lanes use, and the lanes fill them to the end.
+  std::forward_list<CompletionQueue::Inbox> inboxes_;
+  WorkCompletions taken_;
   std::array<std::unique_ptr<VerbsLane>, kFlushLane + 1> lanes_;
 };
 
