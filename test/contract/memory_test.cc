@@ -177,6 +177,27 @@ TEST(GpuDirect, DmaBufCarriesDataAndAFlushReadsThroughEachRailThatDelivered) {
   }
 }
 
+TEST(GpuDirect, FlushesThatEndBetweenTwoPollsAllFinish) {
+  run(simulatedHost({{"SIMVERBS_DMABUF", "1"}, {"SIMVERBS_PORTS", "max"}}), [] {
+    Net net;
+    const Loop loop = connectLoop(net);
+    const DeviceBuffer out(loop.sender);
+    const DeviceBuffer in(loop.receiver);
+    for (int round = 0; round < 200; ++round) {
+      carry(loop, out.first(64), in);
+      // This has arrived unseen when the first flush starts, so the second can follow at once.
+      Request next = loop.receiver.receive(in);
+      loop.sender.send(out.first(64)).wait();
+      Request first = loop.receiver.startFlush(in.first(64));
+      next.wait();
+      Request second = loop.receiver.startFlush(in.first(64));
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      waitAll({&first, &second});
+    }
+    EXPECT_GT(host::count(&Counters::reads), 200U) << "no second flush was needed";
+  });
+}
+
 void expectGpuDirect(bool dmaBuf, bool peerMemory, const std::string& setting) {
   SCOPED_TRACE(testing::Message() << "DMA-BUF " << dmaBuf << ", peer memory " << peerMemory << ", " << setting);
   const TemporaryDirectory sysfs;

@@ -69,32 +69,36 @@ struct InstantTransport final : IdleTransport {
     table[next % kMaxMessages] = {.capacity = 1 << 20, .credit = terms};
     return next + 1;
   }
-  void post(uint32_t /*lane*/, std::span<const Slice> slices) override { out += slices.size(); }
+  void post(uint32_t lane, std::span<const Slice> slices) override { out[lane] += slices.size(); }
   void poll(Completions& completions) override {
-    if (out != 0 && !stalls) completions.push_back({.kind = Completion::kDelivered, .count = std::exchange(out, 0)});
+    for (uint8_t lane = 0; lane < out.size(); ++lane) {
+      const uint32_t delivered = has(stalled, lane) ? 0 : std::min(out[lane], mostInPoll);
+      out[lane] -= delivered;
+      if (delivered != 0) completions.push_back({.kind = Completion::kDelivered, .lane = lane, .count = delivered});
+    }
     if (asked != 0) completions.push_back({.kind = Completion::kCredit, .count = std::exchange(asked, 0)});
   }
   Credit sendCredit(Credit credit) override { return asked = credit; }
 
   CreditTerms terms;
-  bool stalls = false;
-  uint32_t out = 0;
+  uint32_t mostInPoll = kMaxSlicesPerLane;
+  uint32_t stalled = 0;  // a bit for each lane
+  std::array<uint32_t, 2> out{};
   Credit asked = 0;
 };
 
-class ShortPath : public testing::Test, protected Clock {
+class LoneSender : public testing::Test, protected Clock {
  protected:
   static constexpr uint32_t kUntilRest = Params::kRestAfterBytes / Params::kChunkBytes;
 
-  ShortPath() {
-    const auto connection = process_.connect({{.shared = process_.addRoute(load_, 50e9)}});
-    connection->makeTransport = [this](uint32_t route, const PostedBuffers* /*posted*/) {
+  LoneSender() {
+    connection_->makeTransport = [this](uint32_t route, const PostedBuffers* /*posted*/) {
       auto made = std::make_unique<InstantTransport>(route, Transport::Traits{});
       transport_ = made.get();
       return made;
     };
-    connection->addLane(0, 0);
-    comm_ = process_.start<SendComm>(connection);
+    for (const uint32_t lane : {0, 1}) connection_->addLane(0, lane);
+    comm_ = process_.start<SendComm>(connection_);
   }
 
   Time now() const override { return now_; }
@@ -117,9 +121,13 @@ class ShortPath : public testing::Test, protected Clock {
   const Memory memory_{};
   RailLoad load_{LinkModel::lossless(50e9)};
   LoneProcess process_{*this, /*failover=*/true};
+  const std::shared_ptr<HandMadeConnection> connection_ =
+      process_.connect({{.shared = process_.addRoute(load_, 50e9), .lanes = {.wanted = 2, .most = 2, .repath = true}}});
   InstantTransport* transport_ = nullptr;
   std::unique_ptr<SendComm> comm_;
 };
+
+using ShortPath = LoneSender;
 
 TEST_F(ShortPath, IsTakenOnceASoundRailIsMeasuredAndUntilTheNextTick) {
   EXPECT_EQ(carry(4 * kUntilRest), kUntilRest);
@@ -142,10 +150,10 @@ TEST_F(ShortPath, IsNotTakenOnACongestedRail) {
 }
 
 TEST_F(ShortPath, IsNotTakenAfterALongQueue) {
-  transport_->stalls = true;
+  transport_->stalled = bit(0) | bit(1);
   Request& late = send();
   for (int poll = 0; poll < 4 * Params::kPollsPerLook; ++poll, now_ += Params::kNearRtt) comm_->test(late, nullptr);
-  transport_->stalls = false;
+  transport_->stalled = 0;
   ASSERT_TRUE(comm_->test(late, nullptr));
   EXPECT_EQ(carry(2 * kUntilRest), 2 * kUntilRest);
 }
@@ -159,6 +167,22 @@ TEST_F(ShortPath, SharesALaneAndItsCompletionsWithMeasuredMessages) {
   for (Request* request : requests) EXPECT_TRUE(comm_->test(*request, nullptr));
   EXPECT_EQ(load_.work(now_).bytes - before, 2 * Params::kChunkBytes);
   EXPECT_EQ(load_.busyConnections(), 0U);
+}
+
+TEST_F(LoneSender, ReplacesASlowLaneOnlyOnceItHoldsNoSlice) {
+  load_.congested = true;
+  transport_->mostInPoll = 1;
+  for (int round = 0; round < 200 && connection_->askedFor.empty(); ++round) {
+    std::vector<Request*> requests;
+    for (int i = 0; i < 40; ++i) requests.push_back(&send(kMaxSliceBytes));
+    for (int poll = 0; !requests.empty(); ++poll, now_ += std::chrono::microseconds(10)) {
+      transport_->stalled = poll % 10 != 9 ? bit(1) : 0;
+      if (comm_->test(*requests.back(), nullptr)) requests.pop_back();
+      ASSERT_TRUE(connection_->askedFor.empty() || transport_->out[1] == 0);
+    }
+  }
+  ASSERT_EQ(connection_->askedFor.size(), 1U);
+  EXPECT_EQ(connection_->askedFor.front().lane, 1U);
 }
 
 }  // namespace

@@ -174,13 +174,12 @@ Request Receiver::receive(const std::vector<Slot>& group) const {
   return retry("irecv to take a group", [&] { return tryReceive(group); });
 }
 
-void Receiver::flush(const Span& received) const {
+Request Receiver::startFlush(const Span& received) const {
   void* data = received.data;
   void* mr = received.mr;
   int size = static_cast<int>(received.size);
   // A null request has finished already.
-  Request(*net_, obtain("iflush", [&](void** out) { return net_->iflush(comm_.get(), 1, &data, &size, &mr, out); }), 0)
-      .wait();
+  return {*net_, obtain("iflush", [&](void** out) { return net_->iflush(comm_.get(), 1, &data, &size, &mr, out); }), 0};
 }
 
 Buffer::Buffer(const Comm& comm, size_t bytes)

@@ -119,7 +119,8 @@ class Receiver : public Comm {
                                     Completion completion = Completion::kRequired) const;
   Request receive(const std::vector<Slot>& group) const;
   Request receive(const Span& buffer) const { return receive(std::vector{Slot{buffer}}); }
-  void flush(const Span& received) const;
+  Request startFlush(const Span& received) const;
+  void flush(const Span& received) const { startFlush(received).wait(); }
 };
 
 // Registered memory. Like NCCL's, it is deregistered and then unmapped at once.
