@@ -208,9 +208,9 @@ TEST(LossBackoff, CountsTheLossesOfOneEpisodeOnce) {
 
 TEST(LossBackoff, TakesAHigherLevelFromAPeerAndDoesNotPassItOn) {
   LossBackoff loss;
-  loss.onReport(2, kFirstCall);
   loss.onReport(1, kFirstCall);
-  EXPECT_EQ(loss.level(), 2U);
+  loss.onReport(0, kFirstCall);
+  EXPECT_EQ(loss.level(), 1U);
   loss.onReport(UINT32_MAX, kFirstCall);
   EXPECT_EQ(loss.level(), Params::kMostHalvings);
   EXPECT_EQ(loss.episodes(), 0U);

@@ -83,9 +83,10 @@ struct Params {
   // Windows and credit.
 
   static constexpr double kRttsInWindow = 1.5;
-  // What a lossy rail's window lasts before its first halving. Its rate is measured over as long.
-  static constexpr double kLossyHorizon = 16e-3;
-  static constexpr uint32_t kMostHalvings = 4;
+  // What a lossy rail's window lasts before its first halving. Its rate is measured over as long. Acknowledgements
+  // share the queues that a wider one builds, so hosts whose windows differ a little would starve each other.
+  static constexpr double kLossyHorizon = 4e-3;
+  static constexpr uint32_t kMostHalvings = 2;
   // The streams of one overflow report it one by one.
   static constexpr std::chrono::milliseconds kLossEpisode{100};
   static constexpr std::chrono::seconds kLossForgottenAfter{20};
