@@ -46,6 +46,9 @@ add_subdirectory(collectives)
 
 add_library(braid_engine STATIC
   net/telemetry/counters.cc
+  net/telemetry/files.cc
+  net/telemetry/incident_file.cc
+  net/telemetry/incident_record.cc
   net/telemetry/publisher.cc
   net/telemetry/recorder.cc
   net/telemetry/self.cc
@@ -107,6 +110,7 @@ add_library(braid_engine STATIC
   net/devices.cc
   net/engine.cc
 )
+target_include_directories(braid_engine SYSTEM PRIVATE ${RAPIDJSON_INCLUDE})
 set_source_files_properties(net/telemetry/self.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_engine PUBLIC braid_cuda braid_placement)
 

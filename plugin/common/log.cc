@@ -51,7 +51,12 @@ void Log::writeOnce(Severity severity, const std::string& line) {
   if (state_->said.insert(line).second) write(severity, line);
 }
 
-void Log::warnSparingly(Time now, const std::string& line) {
+void Log::report(Time now, const Incident& incident) {
+  if (record) record(incident);
+  writeSparingly(Severity::kAlert, now, incident.message);
+}
+
+void Log::writeSparingly(Severity severity, Time now, const std::string& line) {
   const std::lock_guard lock(state_->mutex);
   if (state_->paidUntil >= now + kLinesInBurst * kLinePeriod) {
     ++state_->leftOut;
@@ -59,7 +64,7 @@ void Log::warnSparingly(Time now, const std::string& line) {
   }
   state_->paidUntil = std::max(state_->paidUntil, now) + kLinePeriod;
   const uint64_t leftOut = std::exchange(state_->leftOut, 0);
-  write(Severity::kWarning, leftOut == 0 ? line : text("{} ({} such lines before it were left out)", line, leftOut));
+  write(severity, leftOut == 0 ? line : text("{} ({} such lines before it were left out)", line, leftOut));
 }
 
 void Log::write(Severity severity, const std::string& line) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "common/clock.h"
+#include "common/incident.h"
 #include "common/text.h"
 
 namespace braid {
@@ -40,11 +41,16 @@ class Log {
   void warnOnce(const std::string& line) { writeOnce(Severity::kWarning, line); }
 
   // For what a failing network could repeat without end: a burst of lines, and then one a second.
-  void warnSparingly(Time now, const std::string& line);
+  void warnSparingly(Time now, const std::string& line) { writeSparingly(Severity::kWarning, now, line); }
+
+  // An alert, as sparing as that. The `record` gets every one. It is set before any thread reports.
+  void report(Time now, const Incident& incident);
+  std::function<void(const Incident&)> record;
 
  private:
   struct State;
 
+  void writeSparingly(Severity severity, Time now, const std::string& line);
   void write(Severity severity, const std::string& line);
 
   std::unique_ptr<State> state_;

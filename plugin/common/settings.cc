@@ -158,6 +158,11 @@ std::vector<Variable> table() {
        "one or for TCP"},
       {"BRAID_COUNTERS", onOrOff(&Settings::counters),
        "`off`: publish no [counters](watching.md#the-counters), so that `braid top` does not see the process"},
+      {"BRAID_INCIDENT_DIR", anyText(&Settings::incidentFolder, "a folder, or off"),
+       "Where each process [records its incidents](watching.md#braid-report). Unset, it is `braid` in "
+       "`XDG_STATE_HOME`, or else in `~/.local/state`."},
+      {"BRAID_STALL_MS", number(&Settings::stallMs, 100, 86'400'000),
+       "How long a wait for a peer lasts before it is recorded. It ends nothing."},
       {"BRAID_TRACE_DIR", anyText(&Settings::traceFolder, "a folder"),
        "Where each process writes a [trace](watching.md#traces) of its messages' stages, for `braid trace`. Braid "
        "makes the folder if it is missing."},

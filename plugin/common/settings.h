@@ -67,6 +67,8 @@ struct Settings {
   std::optional<int> routeTimeoutMs;
   int stagingDelayMs = 3000;
   bool counters = true;
+  std::string incidentFolder;
+  int stallMs = 10'000;
   std::string traceFolder;
   int traceMib = 256;
   Profiling profiling = Profiling::kAuto;

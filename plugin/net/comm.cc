@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "net/telemetry/self.h"
-
 namespace braid {
 namespace {
 
@@ -45,7 +43,8 @@ void Comm::deregisterMemory(Memory* memory) {
   const auto found =
       std::find_if(memories_.begin(), memories_.end(), [&](const auto& held) { return held.get() == memory; });
   if (found == memories_.end()) throw Error(Fault::kUsage, "{}: this memory is not registered with it", title_);
-  if (!failure_ && uses(*memory)) fail(Error(Fault::kUsage, "aborted: memory was deregistered while in use"));
+  if (!failure_ && uses(*memory))
+    fail(Error(Fault::kUsage, "aborted: memory was deregistered while in use"), /*aborted=*/true);
   released = std::move(*found);
   memories_.erase(found);
   const bool mayStillBeCopied = failure_ && released->onGpu;
@@ -120,14 +119,10 @@ void Comm::publish(Time now) {
   if (telemetry::ConnectionRecord* const record = recorder_.record()) {
     manager().describe(*record);
     describe(*record);
-    const telemetry::Wait wait = waitAt(now);
-    const telemetry::Stamp since = wait == record->wait ? record->waitingSince : telemetry::stampOf(now);
-    record->waitingSince = wait == telemetry::Wait::kNothing ? 0 : std::max(since, telemetry::stampOf(progressedAt_));
-    record->wait = wait;
     record->failed = failure_ ? 1 : 0;
     if (failure_) record->lastCause.set(failure_->what());
   }
-  recorder_.publish(now);
+  recorder_.publish(now, waitAt(now), progressedAt_);
 }
 
 telemetry::Wait Comm::waitAt(Time now) {
@@ -165,10 +160,14 @@ bool Comm::drain() {
   }
 }
 
-void Comm::fail(const std::exception& cause) {
+void Comm::fail(const std::exception& cause, bool aborted) {
   halt();
   stager_.cancel();
   failure_ = Error::from(cause).within(title_);
+  if (telemetry::IncidentRecord::Waiter* const waiter = recorder_.waiter()) {
+    waiter->abandon();
+    if (!aborted) waiter->onFailure(manager().peer.isLeaving(), failure_->what());
+  }
   if (recorder_.tracer() != nullptr) recorder_.tracer()->recordUnfinished(Duration::zero());
   publish(clock_.now());
 }

@@ -97,7 +97,7 @@ class Comm {
   bool needsPeer(Time now) const;
   [[gnu::cold, gnu::noinline]] void publish(Time now);
   telemetry::Wait waitAt(Time now);
-  [[gnu::cold, gnu::noinline]] void fail(const std::exception& cause);
+  [[gnu::cold, gnu::noinline]] void fail(const std::exception& cause, bool aborted = false);
 
   const std::string title_;
   BriefLock mutex_;

@@ -44,7 +44,7 @@ Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& cloc
                           .pid = self_.pid,
                           .rank = self_.rank}),
       linkMonitor_(host_, loop_, log_) {
-  if (!stepped_) publisher_.open(settings_, self_, host_.rails(), host_.statuses(), clock.now(), log_);
+  if (!stepped_) publisher_.open(settings_, environment, self_, host_.rails(), host_.statuses(), clock.now(), log_);
   log_.info("version {}, {}, tuner {}", telemetry::braidVersion(), host_.summary(), tuner.description);
   log_.info("{}", host_.describeInterfaces());
   if (!host_.hasActiveRdma()) warnOfDowngrade(host_, log_);
@@ -132,6 +132,7 @@ void Engine::close(Comm* comm) {
   // Python's multiprocessing, for one, ends its workers without the exit handlers.
   comm->traceUnfinished();
   if (publisher_.trace() != nullptr) publisher_.trace()->flush();
+  flushIncidents();
 }
 
 void Engine::drain(std::vector<Comm*> closing) {
@@ -160,6 +161,11 @@ void Engine::prepareForExit() {
   if (!open.empty()) reportTotals();
   for (Comm* comm : open) comm->traceUnfinished();
   if (publisher_.trace() != nullptr) publisher_.trace()->flushForExit();
+  flushIncidents();
+}
+
+void Engine::flushIncidents() {
+  if (publisher_.incidents() != nullptr) publisher_.incidents()->flush(clock_.now());
 }
 
 void Engine::reportTotals() {
@@ -188,6 +194,7 @@ Task<> Engine::sweepForEver() {
     co_await loop_.sleep(kSweepPeriod);
     linkMonitor_.recheck();
     publisher_.publish(clock_.now());
+    if (publisher_.incidents() != nullptr) publisher_.incidents()->sweep(clock_.now(), log_);
     // NCCL never comes back for a dial that lost to another. Its listener closes, and that is the sign to let go.
     const std::lock_guard lock(pendingMutex_);
     std::erase_if(dials_, [](const auto& entry) { return entry.second.session->hasLostPeer(); });

@@ -71,6 +71,7 @@ class Engine {
   template <typename CommType>
   CommType* addComm(const std::shared_ptr<Connection>& connection, const Client* client);
   void reportTotals();
+  void flushIncidents();
   void drain(std::vector<Comm*> closing);
   Task<> sweepForEver();
   Task<> tickForEver();

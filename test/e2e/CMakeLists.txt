@@ -39,6 +39,11 @@ foreach(suite Top Terminal Trace)
 endforeach()
 add_hosts_test(watch.Command.OnHosts watch 2 "200mbit 200mbit" ${here}/watch_commands.py ${braid} OnHosts)
 
+foreach(suite OneHost Records)
+  add_python_test(report.Command.${suite} watch ${here}/report_command.py ${braid} ${suite})
+endforeach()
+add_hosts_test(report.Command.OnHosts watch 3 "200mbit 200mbit" ${here}/report_command.py ${braid} OnHosts)
+
 set(offload ${here}/offload_command.py ${PROJECT_BINARY_DIR})
 if(BRAID_SANITIZE)
   set(python_rig env SANITIZED=1)

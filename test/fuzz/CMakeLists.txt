@@ -1,4 +1,4 @@
-set(fuzz_targets messages handshake tcp verbs profile rules counters snapshots traces launch msccl chakra)
+set(fuzz_targets messages handshake tcp verbs profile rules counters snapshots traces incidents launch msccl chakra)
 
 find_package(nlohmann_json REQUIRED)
 
@@ -22,12 +22,12 @@ else()
 endif()
 
 target_sources(${program} PRIVATE
-  frames.cc handshake.cc launch_files.cc messages.cc schedule_files.cc switchboard.cc target.cc tcp_frames.cc
+  frames.cc handshake.cc incident_files.cc launch_files.cc messages.cc schedule_files.cc switchboard.cc target.cc tcp_frames.cc
   tuner_files.cc verbs_frames.cc watch_files.cc)
 target_include_directories(${program} PRIVATE ../unit)
 target_compile_definitions(${program} PRIVATE SIMVERBS_LIBRARY="$<TARGET_SONAME_FILE_NAME:simverbs>")
 target_link_libraries(${program} PRIVATE
-  braid_bench braid_engine braid_top braid_trace braid_tuner simverbs nlohmann_json::nlohmann_json)
+  braid_bench braid_engine braid_report braid_top braid_trace braid_tuner simverbs nlohmann_json::nlohmann_json)
 foreach(call socket bind listen connect accept4 getsockname getpeername send)
   target_link_options(${program} PRIVATE LINKER:--wrap=${call})
 endforeach()

@@ -23,11 +23,11 @@ struct Target {
   std::vector<Seed> (*seeds)();
 };
 
-extern const Target kMessages, kHandshake, kTcp, kVerbs, kProfile, kRules, kCounters, kSnapshots, kTraces, kLaunch,
-    kMsccl, kChakra;
+extern const Target kMessages, kHandshake, kTcp, kVerbs, kProfile, kRules, kCounters, kSnapshots, kTraces, kIncidents,
+    kLaunch, kMsccl, kChakra;
 
-inline constexpr std::array kTargets{&kMessages, &kHandshake, &kTcp,    &kVerbs,  &kProfile, &kRules,
-                                     &kCounters, &kSnapshots, &kTraces, &kLaunch, &kMsccl,   &kChakra};
+inline constexpr std::array kTargets{&kMessages,  &kHandshake, &kTcp,       &kVerbs,  &kProfile, &kRules, &kCounters,
+                                     &kSnapshots, &kTraces,    &kIncidents, &kLaunch, &kMsccl,   &kChakra};
 
 // Aborts if there is none.
 const Target& targetNamed(std::string_view name);

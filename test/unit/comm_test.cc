@@ -144,6 +144,12 @@ TEST_F(ShortPath, EndsForAllWithAMessageThatNeedsADecision) {
   EXPECT_EQ(carry(2 * kUntilRest), 2 * kUntilRest);
 }
 
+TEST_F(ShortPath, IsEarnedByBytesDeliveredAndNotByABurst) {
+  for (uint32_t i = 0; i < kMaxSlicesPerLane; ++i) send(kMaxSliceBytes);
+  static_assert(kMaxSlicesPerLane * kMaxSliceBytes >= Params::kRestAfterBytes);
+  EXPECT_FALSE(load_.rests());
+}
+
 TEST_F(ShortPath, IsNotTakenOnACongestedRail) {
   load_.congested = true;
   EXPECT_EQ(carry(2 * kUntilRest), 2 * kUntilRest);
@@ -159,11 +165,11 @@ TEST_F(ShortPath, IsNotTakenAfterALongQueue) {
 }
 
 TEST_F(ShortPath, SharesALaneAndItsCompletionsWithMeasuredMessages) {
-  carry(kUntilRest - 1);
+  carry(kUntilRest);
   const double before = load_.work(now_).bytes;
   std::vector<Request*> requests{&send(), &send(), &send(64)};
   load_.endRest();
-  requests.push_back(&send());
+  requests.insert(requests.end(), {&send(), &send()});
   for (Request* request : requests) EXPECT_TRUE(comm_->test(*request, nullptr));
   EXPECT_EQ(load_.work(now_).bytes - before, 2 * Params::kChunkBytes);
   EXPECT_EQ(load_.busyConnections(), 0U);

@@ -39,6 +39,9 @@ add_library(braid_top STATIC
   top/segment.cc top/snapshot_json.cc top/table.cc top/terminal.cc top/top.cc top/waits.cc)
 target_link_libraries(braid_top PUBLIC braid_cli_shared PRIVATE nlohmann_json::nlohmann_json)
 
+add_library(braid_report STATIC report/outages.cc report/records.cc report/report.cc report/verdict.cc)
+target_link_libraries(braid_report PUBLIC braid_top PRIVATE nlohmann_json::nlohmann_json)
+
 add_library(braid_trace STATIC
   trace/clocks.cc trace/perfetto.cc trace/summary.cc trace/timeline.cc trace/trace.cc trace/trace_file.cc)
 target_link_libraries(braid_trace PUBLIC braid_cli_shared PRIVATE nlohmann_json::nlohmann_json)
@@ -53,12 +56,13 @@ target_link_libraries(braid_doctor
 
 add_executable(braid main.cc tune/forcing.cc)
 target_link_libraries(braid PRIVATE
-  braid_bench braid_doctor braid_env braid_plan braid_top braid_trace braid_tune braid_tuner_tables CLI11::CLI11)
+  braid_bench braid_doctor braid_env braid_plan braid_report braid_top braid_trace braid_tune braid_tuner_tables
+  CLI11::CLI11)
 # Under `braid tune`, NCCL finds its tuner in the command itself.
 target_link_options(braid PRIVATE LINKER:--export-dynamic-symbol=ncclTunerPlugin_v*)
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # These spend their time waiting, so optimising them further would only slow the build.
-foreach(target braid braid_doctor braid_env braid_plan braid_top braid_tune)
+foreach(target braid braid_doctor braid_env braid_plan braid_report braid_top braid_tune)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
 endforeach()

@@ -6,6 +6,7 @@
 #include "cli/env/command.h"
 #include "cli/explain/command.h"
 #include "cli/plan/command.h"
+#include "cli/report/command.h"
 #include "cli/run/command.h"
 #include "cli/shared/text.h"
 #include "cli/top/command.h"
@@ -28,6 +29,7 @@ int dispatch(int argc, char** argv) {
   cli::DoctorCommand doctor(app);
   cli::BenchCommand bench(app);
   cli::TopCommand top(app);
+  cli::ReportCommand report(app);
   cli::TraceCommand trace(app);
   cli::TuneCommand tune(app);
   cli::ExplainCommand explain(app);
@@ -42,6 +44,7 @@ int dispatch(int argc, char** argv) {
   if (doctor.chosen()) return doctor.run();
   if (bench.chosen()) return bench.run({argv, argv + argc});
   if (top.chosen()) return top.run();
+  if (report.chosen()) return report.run();
   if (trace.chosen()) return trace.run();
   if (tune.chosen()) return tune.run();
   if (explain.chosen()) return explain.run();

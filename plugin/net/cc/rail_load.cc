@@ -26,11 +26,6 @@ void RailLoad::onServed(uint64_t& countedIn) {
     served_.fetch_add(1, kRelaxed);
 }
 
-void RailLoad::onMeasured(uint32_t bytes, bool routine) {
-  if (!routine) return endRest();
-  routineBytes_.store(routineBytes_.load(kRelaxed) + bytes, kRelaxed);
-}
-
 void RailLoad::endRest() {
   if (rests()) rests_.fetch_add(1, kRelaxed);
   routineBytes_.store(0, kRelaxed);

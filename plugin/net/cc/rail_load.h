@@ -55,10 +55,11 @@ class RailLoad {
   void onSampleEnded();
   uint32_t usualFanOut() const;
 
-  // While it rests, slices that need no decision go unmeasured. A slice is `routine` if it is one of those, and nothing
-  // looks amiss. Any other starts the count again, so all of a rail's connections measure or none does.
+  // While it rests, slices that need no decision go unmeasured. A slice is routine if it is one of those, and nothing
+  // looks amiss. Any other ends the rest and starts the count again, so all of a rail's connections measure or none
+  // does.
   bool rests() const { return routineBytes_.load(std::memory_order_relaxed) >= Params::kRestAfterBytes; }
-  void onMeasured(uint32_t bytes, bool routine);
+  void onRoutineDelivered(uint64_t bytes) { routineBytes_.fetch_add(bytes, std::memory_order_relaxed); }
   void endRest();
 
   // Evidence, from the connections.
@@ -103,7 +104,7 @@ class RailLoad {
   bool hasSentLately(Time now) const;
   bool followsPeer(Time now) const { return now < followsUntil_.load(std::memory_order_relaxed); }
 
-  std::atomic<uint32_t> routineBytes_{0};
+  std::atomic<uint64_t> routineBytes_{0};
   std::atomic<uint64_t> rests_{0};
   std::atomic<uint32_t> routes_{0};
   std::atomic<uint32_t> connections_{0};

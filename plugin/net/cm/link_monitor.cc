@@ -49,15 +49,17 @@ void LinkMonitor::refresh(size_t rail) {
   RailStatus& status = host_.statuses()[rail];
   if (status.up.exchange(up) == up) return;
   ++status.changes;
-  const bool hitsBootstrap = !up && std::ranges::any_of(host_.endpoints(), [&](const Endpoint& endpoint) {
+  const bool carriesBootstrap = std::ranges::any_of(host_.endpoints(), [&](const Endpoint& endpoint) {
     return endpoint.rail == rail && host_.carriesBootstrap(endpoint);
   });
   const std::string news =
-      text("rail {} is {}{}", facts.name, up ? "up again" : "down", hitsBootstrap ? kBootstrapIsCut : "");
+      text("rail {} is {}{}", facts.name, up ? "up again" : "down", !up && carriesBootstrap ? kBootstrapIsCut : "");
   // A container bridge comes and goes with its containers.
-  if (!facts.isRdma() && !hitsBootstrap && status.sent + status.received == 0)
+  if (!facts.isRdma() && !carriesBootstrap && status.sent + status.received == 0)
     return log_.writeOnce(Severity::kInfo, news);
-  log_.warnSparingly(loop_.now(), news);
+  log_.report(
+      loop_.now(),
+      {up ? Incident::kRailUp : Incident::kRailDown, {.rail = facts.name, .carriesBootstrap = carriesBootstrap}, news});
 }
 
 }  // namespace braid

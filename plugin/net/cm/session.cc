@@ -87,7 +87,7 @@ RouteConfig Session::configOf(Pair pair) const {
   const EndpointInfo& local = mine.endpoints[pair.local];
   const EndpointInfo& remote = theirs.endpoints[pair.remote];
   const RouteName name{text("{} to {} on {}", local.label(), remote.label(), theirs.host),
-                       local.bootstrap || remote.bootstrap};
+                       {local.name, theirs.host, remote.name, local.bootstrap || remote.bootstrap}};
   RouteConfig config{.shared = &manager.rails.findOrAdd(manager.host.endpoints()[pair.local].rail, pair.local,
                                                         remote.subnet.address, name),
                      .far = local.far || remote.far,

@@ -198,13 +198,14 @@ RouteMask Reconnector::keepFallback(const Needs& needs, Time now) {
 // The first connection to come and the last to go speak for all.
 void Reconnector::setOnFallback(bool onFallback, Time now) {
   if (std::exchange(onFallback_, onFallback) == onFallback) return;
+  const IncidentPlace place{.peerHost = routes_[0].health().place().peerHost};
   if (onFallback && fallbackUsers()++ == 0) {
-    log_.warnSparingly(now,
-                       text("no RDMA route to {} is left, so its traffic goes over TCP, which is MUCH SLOWER, until "
-                            "one is repaired; BRAID_TRANSPORT=verbs makes the job fail instead. The routes: {}",
-                            connection_.peer, routes_.describeFailures()));
+    log_.report(now, {Incident::kOnTcp, place,
+                      text("no RDMA route to {} is left, so its traffic goes over TCP, which is MUCH SLOWER, until "
+                           "one is repaired; BRAID_TRANSPORT=verbs makes the job fail instead. The routes: {}",
+                           connection_.peer, routes_.describeFailures())});
   } else if (!onFallback && --fallbackUsers() == 0) {
-    log_.warnSparingly(now, text("traffic to {} is back on RDMA", connection_.peer));
+    log_.report(now, {Incident::kOnRdma, place, text("traffic to {} is back on RDMA", connection_.peer)});
   }
 }
 

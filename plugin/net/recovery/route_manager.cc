@@ -16,7 +16,7 @@ constexpr Duration kCloseProbePeriod = 20ms;
 
 const char* peersReason(Cause cause) {
   constexpr std::array kReasons{"the peer says that the link is down", "the peer gets no acknowledgements on it",
-                                "the peer says that a lane has failed", "the peer has closed it"};
+                                "the peer says that a lane has failed", "the peer has given it up"};
   return kReasons[static_cast<size_t>(cause)];
 }
 

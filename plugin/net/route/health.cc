@@ -51,7 +51,8 @@ void RouteHealth::onProven(Time now) {
   const bool hadWorked = hasWorked_.exchange(true);
   if (!down_.exchange(false)) return;
   upSince_ = now;
-  hadWorked ? log_.warnSparingly(now, text("route {} is back", label())) : log_.info("route {} works now", label());
+  if (!hadWorked) return log_.info("route {} works now", label());
+  log_.report(now, {Incident::kRouteUp, place(), text("route {} is back", label())});
 }
 
 void RouteHealth::onFailure(const std::string& why, Time now) {
@@ -69,8 +70,8 @@ void RouteHealth::onFailure(const std::string& why, Time now) {
     heldUntil_ = now + hold;
     sequel = text("; it keeps failing, so it is held back for {:.0f} s", toSeconds(hold));
   }
-  if (name_.carriesBootstrap) sequel += kBootstrapIsCut;
-  log_.warnSparingly(now, text("route {} is down: {}{}", label(), why, sequel));
+  if (place().carriesBootstrap) sequel += kBootstrapIsCut;
+  log_.report(now, {Incident::kRouteDown, place(), text("route {} is down: {}{}", label(), why, sequel)});
 }
 
 void RouteHealth::onLaneFailure(const std::string& why, Time now) {

@@ -15,7 +15,7 @@ inline constexpr const char* kBootstrapIsCut =
 
 struct RouteName {
   std::string label;
-  bool carriesBootstrap = false;
+  IncidentPlace place;
 };
 
 // Whether a route works, and when to try it again if not. All connections on the route share it, so that one finds out
@@ -25,6 +25,7 @@ class RouteHealth {
   RouteHealth(RouteName name, const RailStatus& rail, Log& log) : name_(std::move(name)), rail_(rail), log_(log) {}
 
   const std::string& label() const { return name_.label; }
+  const IncidentPlace& place() const { return name_.place; }
   bool railIsUp() const { return rail_.up.load(std::memory_order_relaxed); }
   bool isDown() const { return down_.load(std::memory_order_relaxed); }
   std::string lastError() const;

@@ -153,6 +153,8 @@ enum class Wait : uint8_t {
   kRoute,            // either, for any route to work
   kGpu,              // a receiver, for a flush or a staged copy
 };
+inline constexpr std::array<std::string_view, 7> kWaitNames{"nothing", "buffer", "credit", "acknowledgement",
+                                                            "data",    "route",  "gpu"};
 
 struct ConnectionRecord {
   uint64_t id = 0;  // 0 in a free slot. Its other end has the same, and the other direction.

@@ -1,11 +1,12 @@
 #include "net/telemetry/publisher.h"
 
+#include "net/telemetry/incident_layout.h"
 #include "net/telemetry/self.h"
 
 namespace braid::telemetry {
 
-void Publisher::open(const Settings& settings, const Identity& self, std::span<const Rail> rails,
-                     std::span<const RailStatus> statuses, Time now, Log& log) {
+void Publisher::open(const Settings& settings, const Environment& environment, const Identity& self,
+                     std::span<const Rail> rails, std::span<const RailStatus> statuses, Time now, Log& log) {
   static_assert(static_cast<RailKind>(Link::kInfiniBand) == RailKind::kInfiniBand &&
                 static_cast<RailKind>(Link::kRoce) == RailKind::kRoce);
   statuses_ = statuses;
@@ -21,6 +22,11 @@ void Publisher::open(const Settings& settings, const Identity& self, std::span<c
     if (settings.counters) counters_ = std::make_unique<Counters>(self, settings.sysfsRoot, rails_, stampOf(now));
   } catch (const std::exception& error) {
     log.warn("braid top will not see this process: {}; BRAID_COUNTERS=off silences this", error.what());
+  }
+  if (const std::string folder = incidentFolder(settings.incidentFolder, environment); !folder.empty()) {
+    incidents_ =
+        std::make_shared<IncidentRecord>(folder, self, environment, std::chrono::milliseconds(settings.stallMs));
+    log.record = [record = incidents_](const Incident& incident) { record->add(incident); };
   }
   if (settings.traceFolder.empty()) return;
   try {

@@ -3,6 +3,7 @@
 #include "common/settings.h"
 #include "common/topology/rail.h"
 #include "net/telemetry/counters.h"
+#include "net/telemetry/incident_record.h"
 #include "net/telemetry/trace_file.h"
 
 namespace braid::telemetry {
@@ -16,12 +17,13 @@ struct Totals {
   std::atomic<uint64_t> lanesReplaced{0};
 };
 
-// Owns the process's counters and trace, and keeps the process and its rails up to date in the counters.
+// Owns the process's counters, trace and record of incidents, and keeps the process and its rails up to date in the
+// counters.
 class Publisher {
  public:
   // Nothing is published without this call. What cannot be opened is left out with a warning, since no job should fail
   // for it.
-  void open(const Settings& settings, const Identity& self, std::span<const Rail> rails,
+  void open(const Settings& settings, const Environment& environment, const Identity& self, std::span<const Rail> rails,
             std::span<const RailStatus> statuses, Time now, Log& log);
 
   // The background thread calls these.
@@ -33,9 +35,10 @@ class Publisher {
     for (size_t rail = 0; rail < rails_.size(); ++rail) rails_[rail].mitigations = byRail[rail];
   }
 
-  // Either may be null.
+  // Each may be null.
   Counters* counters() const { return counters_.get(); }
   TraceFile* trace() const { return trace_.get(); }
+  IncidentRecord* incidents() const { return incidents_.get(); }
 
   Totals totals;
 
@@ -44,6 +47,7 @@ class Publisher {
   std::vector<RailRecord> rails_;
   std::unique_ptr<Counters> counters_;
   std::unique_ptr<TraceFile> trace_;
+  std::shared_ptr<IncidentRecord> incidents_;  // the log has it too
   Time dueAt_{};
 };
 

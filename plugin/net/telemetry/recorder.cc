@@ -16,6 +16,8 @@ Recorder::Recorder(const Publisher& publisher, const Clock& clock, const Subject
     : clock_(clock), blankEvent_{subject.direction, subject.rdma, subject.primaryRail} {
   if (publisher.trace() != nullptr)
     tracer_ = std::make_unique<Tracer>(*publisher.trace(), clock, subject.id, subject.peer, subject.direction);
+  if (publisher.incidents() != nullptr)
+    waiter_ = std::make_unique<IncidentRecord::Waiter>(*publisher.incidents(), subject.peer);
   if (publisher.counters() == nullptr) return;
   listing_ = std::make_unique<Listing>(*publisher.counters());
   listing_->record = {
@@ -60,10 +62,14 @@ void Recorder::onReported(Mark& request) {
   }
 }
 
-void Recorder::publish(Time now) {
+void Recorder::publish(Time now, Wait wait, Time progressedAt) {
+  waitingSince_ = std::max(std::exchange(wait_, wait) == wait ? waitingSince_ : now, progressedAt);
+  if (waiter_) waiter_->onWait(wait, waitingSince_, progressedAt, now);
   dueAt_ = now + kPublishPeriod;
   if (tracer_) tracer_->recordUnfinished(kStandstill);
   if (!listing_) return;
+  listing_->record.wait = wait;
+  listing_->record.waitingSince = wait == Wait::kNothing ? 0 : stampOf(waitingSince_);
   listing_->record.publishedAt = stampOf(now);
   listing_->record.requests = requests();
   listing_->slot.publish(listing_->record);

@@ -44,7 +44,10 @@ class Recorder {
   bool isDue(Time now) const { return now >= dueAt_; }
   // For the connection to bring up to date before publish(). Null without counters.
   ConnectionRecord* record() { return listing_ ? &listing_->record : nullptr; }
-  void publish(Time now);
+  // `wait` is what the connection waits for, and it last finished a request at `progressedAt`.
+  void publish(Time now, Wait wait, Time progressedAt);
+  // Null without a record of incidents.
+  IncidentRecord::Waiter* waiter() { return waiter_.get(); }
 
  private:
   struct Listing {
@@ -64,6 +67,9 @@ class Recorder {
   std::unique_ptr<Listing> listing_;
   std::shared_ptr<const Profiler> profiler_;
   std::unordered_map<const Mark*, std::vector<void*>> events_;  // that the profiler has started
+  std::unique_ptr<IncidentRecord::Waiter> waiter_;
+  Wait wait_ = Wait::kNothing;
+  Time waitingSince_{};
   Time dueAt_{};
 };
 

@@ -25,6 +25,14 @@ Identity identifySelf(const Environment& environment) {
   return self;
 }
 
+// The outermost launcher comes first, since only its name is the same on all hosts.
+std::string_view launchersJob(const Environment& environment) {
+  for (const char* name : {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PMIX_NAMESPACE", "MASTER_ADDR"}) {
+    if (const std::string_view job = environment.get(name); !job.empty()) return job;
+  }
+  return {};
+}
+
 bool isThisProcess(const Identity& identity) { return identity.pid == ::getpid(); }
 
 std::string_view braidVersion() { return BRAID_VERSION; }

@@ -9,6 +9,9 @@ namespace braid::telemetry {
 // This process, under a new random name.
 Identity identifySelf(const Environment& environment);
 
+// What the launcher calls the job, or nothing.
+std::string_view launchersJob(const Environment& environment);
+
 // A forked child has its parent's counters and trace in its memory, and must leave them alone.
 bool isThisProcess(const Identity& identity);
 

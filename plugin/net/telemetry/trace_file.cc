@@ -1,13 +1,12 @@
 #include "net/telemetry/trace_file.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 
-#include <cctype>
 #include <cerrno>
 
 #include "common/error.h"
 #include "common/system.h"
+#include "net/telemetry/files.h"
 #include "net/telemetry/self.h"
 
 namespace braid::telemetry {
@@ -20,22 +19,7 @@ constexpr size_t kBatchRecords = 1 << 11;
 constexpr auto kFlushPatience = std::chrono::seconds(2);
 
 std::string traceNameOf(const Identity& self) {
-  std::string host(self.host.view());
-  const auto isOdd = [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-' && letter != '.'; };
-  std::replace_if(host.begin(), host.end(), isOdd, '_');
-  return text("braid-{}-{}-{:016x}{}", host, self.pid, self.process, kTraceSuffix);
-}
-
-// All ranks make the folders at once, so only the open has the last word.
-Descriptor createWithFolders(const std::string& path) {
-  int refusal = 0;
-  for (size_t slash = path.find('/', 1); slash != std::string::npos; slash = path.find('/', slash + 1)) {
-    if (::mkdir(path.substr(0, slash).c_str(), ACCESSPERMS) != 0 && errno != EEXIST && refusal == 0) refusal = errno;
-  }
-  Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
-  if (file) return file;
-  const int code = errno == ENOENT && refusal != 0 ? refusal : errno;
-  throw Error(Fault::kSystem, "cannot create its file {}: {}", path, describeErrno(code));
+  return text("braid-{}-{}-{:016x}{}", fileSafeHost(self), self.pid, self.process, kTraceSuffix);
 }
 
 ClockPair readBothClocks() {
@@ -47,7 +31,7 @@ ClockPair readBothClocks() {
 TraceFile::TraceFile(const std::string& folder, uint64_t mostBytes, const Identity& self, Log& log)
     : self_(self),
       path_(folder + "/" + traceNameOf(self)),
-      file_(createWithFolders(path_)),
+      file_(createWithFolders(path_, ACCESSPERMS)),
       log_(log),
       queue_(kQueuedRecords),
       header_{.self = self,

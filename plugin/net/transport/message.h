@@ -57,6 +57,7 @@ struct Slice {
   // The rest is for the TxQueue.
   bool timed = false;     // it has a `postedAt`, and the LaneBalancer counts it
   bool measured = false;  // the RateEstimator counts it too
+  bool routine = false;   // it counts towards its rail's rest
   bool windowed = false;  // it counts against a window
   Time postedAt{};
 };

@@ -57,7 +57,8 @@ void TxQueue::add(Slice slice, Time now) {
   if (slice.measured) {
     measuredBytes_ += slice.length;
     const bool isAmiss = hasQueue_ || rate_.lags() || rail_.isUnderReview(now);
-    rail_.onMeasured(slice.length, sendOf(slice).isPlain && !mustWait && !isAmiss);
+    slice.routine = sendOf(slice).isPlain && !mustWait && !isAmiss;
+    if (!slice.routine) rail_.endRest();
   }
   watchesForLoss_ |= large;
   if (mustWait) {
@@ -202,6 +203,7 @@ void TxQueue::onDelivered(uint32_t index, uint32_t slices, LazyTime& now) {
 [[gnu::flatten]] void TxQueue::onTimedDelivered(uint32_t lane, uint32_t slices, Time now) {
   uint64_t bytes = 0;
   uint64_t measured = 0;
+  uint64_t routine = 0;
   uint32_t timed = 0;
   Time postedAt{};
   for (uint32_t i = 0; i < slices; ++i) {
@@ -214,10 +216,12 @@ void TxQueue::onDelivered(uint32_t index, uint32_t slices, LazyTime& now) {
     bytes += slice.length;
     postedAt = slice.postedAt;
     if (slice.measured) measured += slice.length;
+    if (slice.routine) routine += slice.length;
     if (slice.windowed || window_ != nullptr) onRtt(lane, slice, now);
   }
   countDelivered(bytes);
   lanes_.onDelivered(lane, timed, bytes, rail_.busyConnections(), now);
+  if (routine != 0) rail_.onRoutineDelivered(routine);
   if (measured != 0) {
     rail_.onDelivered(measured);
     unmeasure(measured, now);
@@ -265,9 +269,13 @@ void TxQueue::look(Time since, Time now) {
   if (measuredBytes_ == 0) return;
   Time oldest = since;
   for (const InFlight& lane : byLane_) {
-    if (!lane.slices.empty() && lane.slices.front().measured) oldest = std::min(oldest, lane.slices.front().postedAt);
+    if (lane.slices.empty()) continue;
+    const Slice& front = lane.slices.front();
+    if (front.measured) oldest = std::min(oldest, front.postedAt);
+    if (!front.timed && isMeasured(front.length)) behindUntimedAt_ = since;
   }
-  hasQueue_ = rate_.onStillOut(oldest, since) >= Params::kLoopSeconds;
+  // A wait behind bytes that nobody counts says nothing of the route.
+  hasQueue_ = rate_.onStillOut(std::max(oldest, behindUntimedAt_), since) >= Params::kLoopSeconds;
   rail_.onLook(measuredBytes_ - waitingBytes_, now);
 }
 

@@ -113,6 +113,7 @@ class TxQueue {
   uint64_t deliveredBytes_ = 0;
   uint32_t listed_ = 0;
   uint32_t inFlight_ = 0;
+  Time behindUntimedAt_{};  // the last look that found a large untimed slice out
   Time holdUntil_{};
   Ring<Slice, kMaxSlicesPerLane> waiting_;
   std::array<Slice, kMaxBatch> postList_;

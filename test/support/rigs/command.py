@@ -14,7 +14,7 @@ from pathlib import Path
 LIMIT_S = 60
 SKIPPED = 77
 # Whatever launched or configured the test run must not reach the job under test.
-FOREIGN = ("NCCL_", "BRAID_", "OMPI_", "PMI", "MPI_", "SLURM_", "TORCHELASTIC_", "MASTER_", "RANK", "WORLD_SIZE")
+FOREIGN = ("NCCL_", "BRAID_", "OMPI_", "PMI", "MPI_", "SLURM_", "TORCHELASTIC_", "MASTER_", "RANK", "WORLD_SIZE", "XDG_")
 
 
 def state_and_session(pid: str) -> tuple[str, int]:

@@ -7,13 +7,15 @@
 #include <cerrno>
 #include <cstdio>
 #include <fstream>
-#include <vector>
+#include <set>
 
 #include "common/descriptor.h"
 #include "common/error.h"
 #include "common/system.h"
 
 namespace braid {
+
+namespace fs = std::filesystem;
 
 std::string readWholeFile(const std::string& path, size_t mostBytes,
                           const std::function<void(std::string_view)>& checkStart) {
@@ -40,6 +42,22 @@ std::string readWholeFile(const std::string& path, size_t mostBytes,
   }
 }
 
+std::vector<std::string> listFiles(const std::vector<std::string>& paths, std::string_view suffix) {
+  std::set<std::string> files;
+  for (const std::string& path : paths) {
+    std::error_code failure;
+    if (!fs::is_directory(path, failure)) {
+      files.insert(path);
+      continue;
+    }
+    for (const fs::directory_entry& entry : fs::directory_iterator(path, failure)) {
+      if (entry.path().extension() == suffix && entry.is_regular_file()) files.insert(entry.path());
+    }
+    if (failure) throw Error(Fault::kUsage, "cannot list {}: {}; run this as the job's user", path, failure.message());
+  }
+  return {files.begin(), files.end()};
+}
+
 void replaceFile(const std::string& path, std::string_view content) {
   if (struct stat status{}; ::lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     throw Error(Fault::kUsage, "cannot write '{}', which is not a plain file; name one", path);
@@ -60,8 +78,6 @@ void replaceFile(const std::string& path, std::string_view content) {
   ::unlink(draft.c_str());
   throw unwritable(code);
 }
-
-namespace fs = std::filesystem;
 
 OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
   if (!path_.has_filename() || (fs::exists(path_) && !fs::is_regular_file(path_))) {

@@ -5,12 +5,16 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace braid {
 
 // All of a file or a pipe; "-" is standard input. `checkStart` sees the first block, and may throw to spare the rest.
 std::string readWholeFile(const std::string& path, size_t mostBytes,
                           const std::function<void(std::string_view)>& checkStart = {});
+
+// The paths that are no folders, and in each folder the plain files whose names end so. They come sorted, each once.
+std::vector<std::string> listFiles(const std::vector<std::string>& paths, std::string_view suffix);
 
 // A reader sees the old content or the new, and never a part.
 void replaceFile(const std::string& path, std::string_view content);

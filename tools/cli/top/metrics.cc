@@ -101,7 +101,8 @@ void addProcess(Exposition& page, const ProcessSnapshot& process) {
     page.add(kReceived, {rank, {"rail", use.name}}, use.traffic.received);
   }
   page.add(kFailedConnections, {rank}, 0);
-  for (size_t i = 1; i < kWaits.size(); ++i) page.add(kWait, {rank, {"waiting_for", kWaits[i]}}, 0);
+  for (size_t i = 1; i < telemetry::kWaitNames.size(); ++i)
+    page.add(kWait, {rank, {"waiting_for", telemetry::kWaitNames[i]}}, 0);
   for (const PeerSnapshot& peer : process.peers) {
     page.add(kFailedConnections, {rank}, peer.failedConnections);
     for (const LongestWait& wait : peer.waits)

@@ -24,13 +24,11 @@ enum class ProcessState : uint8_t {
 inline constexpr std::array<std::string_view, 4> kProcessStates{"running", "stuck", "stopped", "dead"};
 inline constexpr std::array<std::string_view, 3> kRailKinds{"ip", "infiniband", "roce"};
 inline constexpr std::array<std::string_view, 3> kRouteStates{"active", "standby", "down"};
-inline constexpr std::array<std::string_view, 7> kWaits{"nothing", "buffer", "credit", "acknowledgement",
-                                                        "data",    "route",  "gpu"};
 
 constexpr const auto& wordsFor(ProcessState) { return kProcessStates; }
 constexpr const auto& wordsFor(RailKind) { return kRailKinds; }
 constexpr const auto& wordsFor(RouteStatus) { return kRouteStates; }
-constexpr const auto& wordsFor(Wait) { return kWaits; }
+constexpr const auto& wordsFor(Wait) { return telemetry::kWaitNames; }
 
 template <typename Enum>
 std::string wordFor(Enum value) {

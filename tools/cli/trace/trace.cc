@@ -19,18 +19,7 @@ constexpr size_t kMostFiles = 4096;
 constexpr size_t kMostMessages = size_t{16} << 20;  // of all files together, which is 2 GiB
 
 std::vector<std::string> filesIn(const TraceOptions& options) {
-  std::set<std::string> files;
-  for (const std::string& path : options.paths) {
-    std::error_code failure;
-    if (!fs::is_directory(path, failure)) {
-      files.insert(path);
-      continue;
-    }
-    for (const fs::directory_entry& entry : fs::directory_iterator(path, failure)) {
-      if (entry.path().extension() == telemetry::kTraceSuffix && entry.is_regular_file()) files.insert(entry.path());
-    }
-    if (failure) throw Error(Fault::kUsage, "cannot list {}: {}; run this as the job's user", path, failure.message());
-  }
+  std::vector<std::string> files = listFiles(options.paths, telemetry::kTraceSuffix);
   if (files.empty()) {
     throw Error(Fault::kUsage, "no {} files are in {}; run the job with BRAID_TRACE_DIR set to that folder",
                 telemetry::kTraceSuffix, joined(options.paths, ", "));
@@ -41,7 +30,7 @@ std::vector<std::string> filesIn(const TraceOptions& options) {
   if (options.output.ends_with(telemetry::kTraceSuffix) || std::ranges::any_of(files, isOutput)) {
     throw Error(Fault::kUsage, "-o {} could replace a rank's trace; name a file that ends in .json", options.output);
   }
-  return {files.begin(), files.end()};
+  return files;
 }
 
 LoadedTrace load(const std::string& path, size_t mostMessages) {
