@@ -40,10 +40,13 @@ bool namesAnotherTuner() {
   return name != nullptr && !trim(name).empty() && lowercase(name).find("braid") == std::string::npos;
 }
 
-bool suppliesAnyVariable() {
-  const tuner::Profile* const profile = suppliedProfile.load();
-  const auto isUnset = [](const auto& variable) { return std::getenv(variable.first.c_str()) == nullptr; };
-  return profile != nullptr && std::ranges::any_of(profile->variables, isUnset);
+// Whether by the env plugin, or by `braid run`.
+bool appliesAnyVariable() {
+  const std::optional<tuner::Tuning>& tuning = theReading().tuning;
+  return tuning && std::ranges::any_of(tuning->profile.variables, [](const auto& variable) {
+           const char* const own = std::getenv(variable.first.c_str());
+           return own != nullptr ? own == variable.second : suppliedProfile.load() != nullptr;
+         });
 }
 
 }  // namespace
@@ -77,7 +80,7 @@ std::string describeProcessTuning() {
 std::string digestOfProcessTuning() {
   const tuner::Tuning* const tuning = tuningIfReadable();
   const std::string ofFiles = tuning != nullptr ? tuning->digest : kUnreadable;
-  return (namesAnotherTuner() ? "none" : ofFiles) + (suppliesAnyVariable() ? "+env" : "");
+  return (namesAnotherTuner() ? "none" : ofFiles) + (appliesAnyVariable() ? "+env" : "");
 }
 
 }  // namespace braid::nccl

@@ -28,8 +28,8 @@ void tellOfUnsuppliedVariables(const tuner::Profile& profile) {
     }
   }
   if (missing.empty()) return;
-  sayOfTuner(Severity::kInfo, text("NCCL does not get the profile's {}; set NCCL_ENV_PLUGIN=braid on all ranks (NCCL "
-                                   "2.28.7 or later), or export the same",
+  sayOfTuner(Severity::kInfo, text("NCCL does not get the profile's {}; start all ranks with braid run, "
+                                   "or set NCCL_ENV_PLUGIN=braid on all (NCCL 2.28.7 or later)",
                                    missing));
 }
 

@@ -148,13 +148,6 @@ class CostTable {
   size_t protocols_;
 };
 
-// A tuner is not told how many channels there are, and NCCL does not always hold its count to them. It does not for a
-// group of broadcasts, which it asks about as an all-gather.
-bool isSafe(const Communicator& communicator, ncclFunc_t function, tuner::Choice choice) {
-  const bool unchecked = function == ncclFuncAllGather && communicator.hasAllGatherV;
-  return choice.method.takesChannels() && (choice.channels == 1 || !unchecked);
-}
-
 ncclResult_t steer(void* context, ncclFunc_t function, size_t bytes, int pipelined, float** costs, int algorithms,
                    int protocols, std::optional<bool> registered, int* channels) {
   if (context == nullptr || costs == nullptr || algorithms < 1 || protocols < 1 || !isTuned(function)) {
@@ -168,7 +161,8 @@ ncclResult_t steer(void* context, ncclFunc_t function, size_t bytes, int pipelin
       advise(communicator.context, {static_cast<tuner::Op>(function), bytes, pipelined, registered}, offer);
   if (!choice || !offer.has(choice->method)) return ncclSuccess;
   table.favour(choice->method, *offer.favourite);
-  if (choice->channels > 0 && isSafe(communicator, function, *choice)) *channels = choice->channels;
+  if (const int safe = safeChannels(static_cast<tuner::Op>(function), *choice, communicator.hasAllGatherV); safe > 0)
+    *channels = safe;
   return ncclSuccess;
 }
 

@@ -48,6 +48,13 @@ struct Choice {
   int channels = 0;  // 0 leaves them to NCCL
 };
 
+// The channels of a choice that NCCL may be given, or 0. A tuner is not told how many there are, and NCCL does not
+// always hold its count to them. It does not for a group of broadcasts, which from 2.28 it asks about as an all-gather.
+inline int safeChannels(Op op, Choice choice, bool groupsBroadcasts) {
+  const bool unchecked = op == Op::kAllGather && groupsBroadcasts;
+  return choice.method.takesChannels() && (choice.channels == 1 || !unchecked) ? choice.channels : 0;
+}
+
 // One collective that NCCL asks about.
 struct Call {
   Op op;

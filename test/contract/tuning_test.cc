@@ -168,6 +168,7 @@ TEST(Agreement, AnyDifferenceFailsBothEnds) {
            {{}, "none"},
            {with("BRAID_PROFILE", "missing"), "unreadable"},
            {with("NCCL_ENV_PLUGIN", "braid"), "+env"},
+           {with("NCCL_P2P_NET_CHUNKSIZE", "524288"), "+env"},
            {with("BRAID_PROFILE", files.write("version = 1\n"))},
            {with("NCCL_TUNER_CONFIG_FILE", files.write("allreduce,0,1025,tree,ll,-1,-1,-1\n"))},
            {with("BRAID_PARTITION_SIZE", "8")}}) {

@@ -126,6 +126,11 @@ class Runs(BenchTest):
             [(rail["name"], rail["bytes_sent"]) for rail in report["rails"]], [('a"b\\c\n\ufffd{}%s', 1 << 20)]
         )
 
+    def test_ranks_read_nccl_conf_as_a_job_would(self) -> None:
+        Path(self.directory, "nccl.conf").write_text("BRAID_LANES=none\nBRAID_TRANSPORT=none\n")
+        job = self.expect(self.start("-b", "1K", "-e", "1K", NCCL_CONF_FILE="nccl.conf"), 1, "BRAID_LANES")
+        self.assertNotIn("BRAID_TRANSPORT", job.err)
+
     def test_plugin_output_goes_to_stderr(self) -> None:
         job = self.start(*SMALL, *FAULTY, "--json", "--rank-env", "1:NCCL_DEBUG=INFO", FAULT="chatter")
         self.report(job, 0, "a line on standard output", r"[0] WARN warning 7\x1b[2J", "[1] INFO NET/Braid: version")

@@ -28,6 +28,17 @@ class Explain(TunerTest):
         self.assertRegex(out, r"ring +267\.9 ")
         self.assertRegex(out, r"Winner +NCCL's own choice: no profile is set")
 
+    def test_reads_nccl_conf_and_shows_only_the_channels_that_nccl_gets(self) -> None:
+        rules = "".join(f"{op},0,1073741824,ring,simple,16,2,-1\n" for op in ("allgather", "allreduce"))
+        Path(self.directory, "rules.csv").write_text(rules)
+        Path(self.directory, "nccl.conf").write_text("NCCL_TUNER_CONFIG_FILE=rules.csv\n")
+        gather, reduce = (
+            self.explanation(f"--ranks 16 --nodes 2 --op {op} --bytes 64M", NCCL_CONF_FILE="nccl.conf")
+            for op in ("allgather", "allreduce")
+        )
+        self.assertEqual((gather["winner"]["channels"], reduce["winner"]["channels"]), (0, 16))
+        self.assertIn("16 channels is not passed on", gather["reason"])
+
     def test_prices_all_to_all_by_the_profile_in_the_environment(self) -> None:
         explanation = self.explanation("--ranks 16 --op AllToAll --bytes 64M", BRAID_PROFILE="h100")
         self.assertEqual([round(candidate["us"]) for candidate in explanation["candidates"]], [1856])
@@ -59,7 +70,7 @@ class Explain(TunerTest):
             "allgather,0,9999,tree,ll,1,-1,-1\nallgather,0,9999,pat,simple,2,-1,8\n"
         )
         explanation = self.explanation("--ranks 8 --op all_gather --bytes 4K --rules r.csv")
-        self.assertEqual(explanation["winner"], {"algorithm": "pat", "protocol": "simple", "channels": 2})
+        self.assertEqual(explanation["winner"], {"algorithm": "pat", "protocol": "simple", "channels": 0})
         self.assertIn("line 2 of r.csv", explanation["reason"])
 
     def test_mistakes_are_named(self) -> None:

@@ -86,6 +86,11 @@ class Top(WatchTest):
         self.assertIn("No process is using Braid", self.braid("top", "--once", "--pid", str(os.getpid())))
         self.braid("top", "--join", "absent.json", status=2, says="absent.json: No such file")
         self.braid("top", "--interval", "soon", status=2, says="number of seconds")
+        os.mkfifo(Path(self.directory, "fifo"))
+        self.braid("top", "--join", "fifo", status=2, says="fifo: it is not a plain file")
+        self.braid("trace", "fifo", status=2, says="fifo is left out: it is not a plain file")
+        late = f'"$0" top --join <(sleep 0.5; "$0" top --once --json --pid {self.ranks[0]["pid"]})'
+        self.assertIn("1 process", self.expect(self.launch(["bash", "-c", late, BRAID], {}), 0).out)
         with Path(self.directory, "huge.json").open("wb") as huge:
             huge.truncate(1 << 40)
         self.braid("top", "--join", "huge.json", status=2, says="over the limit of 256 MiB")

@@ -12,7 +12,7 @@ target_compile_definitions(braid_cli_shared PUBLIC BRAID_VERSION="${PROJECT_VERS
 target_link_libraries(braid_cli_shared PUBLIC braid_common)
 
 add_library(braid_env STATIC env/changes.cc run/run.cc)
-target_link_libraries(braid_env PUBLIC braid_cli_shared PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(braid_env PUBLIC braid_cli_shared PRIVATE braid_tuner nlohmann_json::nlohmann_json)
 
 add_library(braid_ranks STATIC ranks/coordinator.cc ranks/launcher.cc ranks/message_socket.cc ranks/rendezvous.cc)
 target_link_libraries(braid_ranks PUBLIC braid_cli_shared)

@@ -109,6 +109,18 @@ class EnvAndRun(command.CommandTest):
         found = self.to_set("stays 'libnccl-tuner.so'", BRAID_PROFILE="tcp", LD_LIBRARY_PATH=self.directory)
         self.assertNotIn("NCCL_TUNER_PLUGIN", found)
 
+    def test_a_profiles_variables_are_given_and_taken_back_and_the_users_own_win(self) -> None:
+        variables = "NCCL_P2P_NET_CHUNKSIZE = 524288\nNCCL_MIN_P2P_NCHANNELS = 8\n"
+        Path(self.directory, "p.toml").write_text(f"version = 2\n[nccl]\n{variables}")
+        self.conf.write_text("NCCL_MIN_P2P_NCHANNELS=2\n")
+        given = {"NCCL_TUNER_PLUGIN": "braid", "NCCL_P2P_NET_CHUNKSIZE": "524288"}
+        self.assertEqual(self.to_set(BRAID_PROFILE="p.toml"), self.wanted | given)
+        self.assertNotIn("NCCL_P2P_NET_CHUNKSIZE", self.after('"$0" run "$0" run --stock', BRAID_PROFILE="p.toml"))
+        self.assertIn("NCCL_NET", self.to_set("not known here", BRAID_PROFILE="elsewhere.toml"))
+
+    def test_stock_does_not_pass_off_a_bench_of_braid(self) -> None:
+        self.braid_says("run", "--stock", "--", "env", self.braid, "bench", status=2, note="would measure Braid")
+
     def test_run_becomes_the_command_with_its_words_untouched(self) -> None:
         words = ["--help", "--stock", "--", "", "[a,b]", "++", "%%", "env", AWKWARD]
         for dashes in (["--"], []):

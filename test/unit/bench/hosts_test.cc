@@ -27,6 +27,14 @@ TEST(BenchHosts, ListsAreReadAsMpirunAndSlurmWriteThem) {
   EXPECT_EQ(placesOf("\xef\xbb\xbfx\r\ny:2\r\n\r\n"), "x=0+1 y=1+2");
 }
 
+TEST(BenchHosts, OpenMpisHostfilesAreRead) {
+  EXPECT_EQ(
+      placesOf("# two nodes, [old]\r\na slots=2\r\nb\tslots = 3 max_slots=8 # new\r\n#c\r\nd max-slots=4\r\ne", 5),
+      "a=0+2 b=2+3 d=5+4 e=9+5");
+  for (const char* bad : {"a slots", "a slots=", "a slots=0", "a slots=x", "a cores=2", "a slots=2 b"})
+    EXPECT_THROW(parseHosts(text("ok,also,{}", bad), 1), Error) << bad;
+}
+
 TEST(BenchHosts, NothingThatAShellOrALauncherWouldReadIsAHost) {
   for (const char* bad : {"-oProxyCommand=x",
                           "me@-x",

@@ -3,6 +3,8 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "cli/ranks/launcher.h"
 #include "cli/shared/text.h"
@@ -16,7 +18,10 @@ constexpr int kHighestInRange = 999'999'999;
 constexpr size_t kNowhere = std::string_view::npos;
 
 [[noreturn]] void refuseHost(std::string_view entry) {
-  throw Error(Fault::kUsage, "--hosts: '{}' is not a host; write them like a,b:4,me@c,gpu[01-08] or [fd00::1]", entry);
+  throw Error(
+      Fault::kUsage,
+      "--hosts: '{}' is not a host; write them like a,b:4,me@c,gpu[01-08] or [fd00::1], or as lines like 'a slots=4'",
+      entry);
 }
 
 void limitRanks(size_t count) {
@@ -29,6 +34,26 @@ bool isPlainName(std::string_view name) {
     return std::isalnum(letter) != 0 || letter == '.' || letter == '-' || letter == '_';
   };
   return !name.empty() && name.size() <= kLongestName && name[0] != '-' && std::ranges::all_of(name, plain);
+}
+
+std::string withoutComments(std::string_view content) {
+  std::string kept;
+  for (const std::string_view line : split(content, "\n")) appendItem(kept, line.substr(0, line.find('#')), "\n");
+  return kept;
+}
+
+// Reads what follows a name in Open MPI's hostfiles, as in "slots=2 max_slots=8".
+std::optional<int> slotsOf(std::string_view entry, std::string_view fields) {
+  const std::vector<std::string_view> words = split(fields, " \t=");
+  if (std::cmp_not_equal(words.size(), 2 * std::ranges::count(fields, '='))) refuseHost(entry);
+  std::optional<int> slots;
+  for (size_t i = 0; i < words.size(); i += 2) {
+    const bool isLimit = words[i] == "max_slots" || words[i] == "max-slots";
+    if (!isLimit && words[i] != "slots") refuseHost(entry);
+    const int count = parseNumber("a count of slots in --hosts", words[i + 1], 1, ranks::kLargestJob);
+    if (!isLimit || !slots) slots = count;
+  }
+  return slots;
 }
 
 // Commas inside brackets belong to a range. Lines separate too, so that a file's content will do.
@@ -91,12 +116,14 @@ std::vector<std::string> namesOf(std::string_view entry) {
 std::vector<HostEntry> parseHosts(std::string_view list, int ranksEach) {
   std::vector<HostEntry> hosts;
   size_t total = 0;
-  const std::string decoded = decodeText(list, "--hosts");  // it may be a file's content
-  for (const std::string_view entry : entriesOf(decoded)) {
+  const std::string decoded = withoutComments(decodeText(list, "--hosts"));  // it may be a file's content
+  for (const std::string_view line : entriesOf(decoded)) {
+    const std::string_view entry = line.substr(0, line.find_first_of(" \t", line.rfind(']') + 1));
+    const int slots = slotsOf(line, line.substr(entry.size())).value_or(ranksEach);
     const size_t colon = entry.ends_with(']') ? kNowhere : entry.rfind(':');
     const std::vector<std::string> names = namesOf(entry.substr(0, colon));
     const int ranks = colon == kNowhere
-                          ? ranksEach
+                          ? slots
                           : parseNumber("a count of ranks in --hosts", entry.substr(colon + 1), 1, ranks::kLargestJob);
     for (const std::string& name : names) {
       auto host = std::ranges::find(hosts, name, &HostEntry::name);

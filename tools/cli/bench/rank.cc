@@ -13,6 +13,7 @@
 #include "cli/bench/proxy_exchanger.h"
 #include "cli/bench/schedule.h"
 #include "cli/bench/stress.h"
+#include "cli/shared/nccl_conf.h"
 #include "cli/shared/process.h"
 #include "cli/shared/text.h"
 
@@ -292,6 +293,7 @@ void RankCommand::execute(int rank, int ranks, const Descriptor& socket) const {
 }
 
 int runRank(const BenchOptions& options, int rank, int ranks, Descriptor socket) {
+  loadNcclConfs();  // here and not in the command, since each host has its own
   CoordinatorClient coordinator(std::move(socket), rank, options);
   std::optional<BenchRank> self;  // outside the try block: after a failure the plugin may still be using the buffers
   try {

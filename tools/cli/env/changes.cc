@@ -8,6 +8,7 @@
 #include "cli/shared/nccl_conf.h"
 #include "cli/shared/text.h"
 #include "common/error.h"
+#include "tuner/tuning.h"
 
 namespace braid::env {
 namespace {
@@ -73,6 +74,17 @@ void keepTunerLoaded(const Environment& seen, EnvChanges& changes) {
   } else if (profiled) {
     changes.notes.push_back(text(
         "NCCL's tuner stays '{}', so BRAID_PROFILE picks no algorithm; NCCL_TUNER_PLUGIN=braid changes that", tuner));
+  }
+}
+
+// The profile's file may be only on the hosts that a launcher is about to start, so a bad one is not this command's to
+// refuse.
+tuner::Profile profileOf(const Environment& seen, EnvChanges& changes) {
+  try {
+    return tuner::Tuning::readWithoutRules(seen).profile;
+  } catch (const Error& error) {
+    changes.notes.push_back(text("the NCCL variables of BRAID_PROFILE are not known here: {}", error.what()));
+    return {};
   }
 }
 
@@ -162,6 +174,9 @@ EnvChanges towardsBraid(const Environment& environment, const std::filesystem::p
   // NCCL 2.28 and 2.29 forget the plugin's name when they unload it, which a reference of our own prevents.
   changes.variables.push_back({kReferenceCount, "1"});
   keepTunerLoaded(seen, changes);
+  for (const auto& [name, value] : profileOf(seen, changes).variables) {
+    if (!seen.variables().contains(name)) changes.variables.push_back({name, value});
+  }
   return changes;
 }
 
@@ -181,8 +196,12 @@ EnvChanges towardsStock(const Environment& environment, const std::optional<std:
     changes.variables.push_back({name, std::nullopt});
     left.erase(name);
   }
-  if (namesBraid(environment.get("NCCL_NET_PLUGIN")) && environment.get(kReferenceCount) == "1") {
-    changes.variables.push_back({kReferenceCount, std::nullopt});
+  if (namesBraid(environment.get("NCCL_NET_PLUGIN"))) {
+    auto given = profileOf(asNcclSees(environment), changes).variables;
+    given.emplace(kReferenceCount, "1");
+    for (const auto& [name, value] : given) {
+      if (environment.get(name) == value) changes.variables.push_back({name, std::nullopt});
+    }
   }
   const std::vector<std::string> kept = searchPathWithout(environment, plugin.value_or("").parent_path());
   if (kept != searchPathWithout(environment, "")) {

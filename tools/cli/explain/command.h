@@ -4,6 +4,7 @@
 
 #include "cli/explain/explanation.h"
 #include "cli/shared/command.h"
+#include "cli/shared/nccl_conf.h"
 #include "common/settings.h"
 
 namespace braid::cli {
@@ -24,7 +25,7 @@ class ExplainCommand : public Command {
 
   int run() {
     query_.op = tuner::parseOp(op_);
-    Environment::Variables variables = Environment::ofProcess().variables();
+    Environment::Variables variables = asNcclSees(Environment::ofProcess()).variables();
     if (partitionSize_) variables["BRAID_PARTITION_SIZE"] = std::to_string(*partitionSize_);
     if (app_.count("--profile") != 0) variables["BRAID_PROFILE"] = profile_;
     if (app_.count("--rules") != 0) variables["NCCL_TUNER_CONFIG_FILE"] = rules_;

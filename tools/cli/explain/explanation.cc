@@ -87,6 +87,12 @@ Explanation explain(const tuner::Tuning& tuning, const ExplainQuery& query) {
     explanation.reason =
         text("if NCCL offers it, and would itself pick one that is over {:.0f}% slower", 100 * (margin - 1));
   }
+  if (verdict.choice &&
+      safeChannels(query.op, *verdict.choice, /*groupsBroadcasts=*/true) != verdict.choice->channels) {
+    explanation.winner->channels = 0;
+    explanation.reason += text("; its count of {} channels is not passed on{}", verdict.choice->channels,
+                               verdict.choice->method.takesChannels() ? " to NCCL 2.28 or later" : "");
+  }
   return explanation;
 }
 

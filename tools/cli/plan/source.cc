@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "cli/shared/nccl_conf.h"
 #include "cli/shared/text.h"
 #include "collectives/schedule/builtin.h"
 #include "collectives/schedule/checker.h"
@@ -24,7 +25,7 @@ Partitions partitionsOf(const ScheduleSource& source) {
   if (sizes.size() <= 1) {
     if (source.ranks == 0) throw Error(Fault::kUsage, "a built-in schedule fits any number of ranks; give --ranks");
     const std::optional<int> set =
-        sizes.empty() ? Settings::readForTuner(Environment::ofProcess()).partitionSize : sizes[0];
+        sizes.empty() ? Settings::readForTuner(asNcclSees(Environment::ofProcess())).partitionSize : sizes[0];
     return Partitions::inRuns(source.ranks, set.value_or(kUsualPartition));
   }
   std::vector<uint64_t> keys;

@@ -26,6 +26,7 @@ class RunCommand : public Command {
 
   int run() const {
     if (command_.empty()) throw Error(Fault::kUsage, "run needs a command, as in: braid run -- torchrun train.py");
+    if (stock_) env::refuseBenchOfBraid(command_);
     return env::execute(command_, env::changesHere(stock_, collectives_).variables);
   }
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 
@@ -22,6 +23,19 @@ size_t commandStart(std::span<char* const> arguments) {
   size_t at = 2;
   while (at < arguments.size() && arguments[at][0] == '-' && std::string_view(arguments[at]) != "--") ++at;
   return at;
+}
+
+void refuseBenchOfBraid(std::span<char* const> command) {
+  const auto isBench = [](std::string_view first, std::string_view second) {
+    return first.substr(first.rfind('/') + 1) == "braid" && second == "bench";
+  };
+  const auto namesPlugin = [](std::string_view word) { return word.starts_with("--plugin"); };
+  if (std::ranges::adjacent_find(command, isBench) == command.end() || std::ranges::any_of(command, namesPlugin))
+    return;
+  throw Error(
+      Fault::kUsage,
+      "braid bench runs no NCCL, so it would measure Braid even under --stock; time stock NCCL with nccl-tests, "
+      "or give braid bench another --plugin");
 }
 
 int execute(std::span<char* const> command, const std::vector<VariableChange>& changes) {

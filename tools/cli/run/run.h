@@ -13,4 +13,7 @@ size_t commandStart(std::span<char* const> arguments);
 // Returns only if the command cannot start, with the status that a shell gives for that.
 int execute(std::span<char* const> command, const std::vector<VariableChange>& changes);
 
+// For --stock. Throws if the command is, or launches, a `braid bench` that would load Braid all the same.
+void refuseBenchOfBraid(std::span<char* const> command);
+
 }  // namespace braid::env

@@ -1,7 +1,9 @@
 #include "cli/shared/files.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -21,9 +23,16 @@ std::string readWholeFile(const std::string& path, size_t mostBytes,
                           const std::function<void(std::string_view)>& checkStart) {
   const auto unreadable = [&] { return Error(Fault::kUsage, "{}; check the path", describeErrno(errno)); };
   const auto tooLarge = [&] { return Error(Fault::kUsage, "it is over the limit of {} MiB", mostBytes >> 20); };
-  const Descriptor file(path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_NOCTTY | O_CLOEXEC));
+  const Descriptor file(path == "-" ? ::dup(STDIN_FILENO)
+                                    : ::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
   struct stat status {};
   if (!file || ::fstat(file.get(), &status) != 0) throw unreadable();
+  if (path != "-" && !S_ISREG(status.st_mode)) {
+    // A shell's pipe ends with its writer. Nothing says that a FIFO or a device ever will.
+    if (struct statfs system{}; ::fstatfs(file.get(), &system) != 0 || system.f_type != PIPEFS_MAGIC)
+      throw Error(Fault::kUsage, "it is not a plain file; name one");
+    ::fcntl(file.get(), F_SETFL, 0);
+  }
   if (static_cast<size_t>(status.st_size) > mostBytes) throw tooLarge();
 
   std::string content;

@@ -9,7 +9,8 @@
 
 namespace braid {
 
-// All of a file or a pipe; "-" is standard input. `checkStart` sees the first block, and may throw to spare the rest.
+// All of a plain file or a shell's pipe; "-" is standard input. `checkStart` sees the first block, and may throw to
+// spare the rest.
 std::string readWholeFile(const std::string& path, size_t mostBytes,
                           const std::function<void(std::string_view)>& checkStart = {});
 

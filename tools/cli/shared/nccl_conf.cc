@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
@@ -59,6 +60,11 @@ Environment asNcclSees(const Environment& environment) {
     for (const ConfLine& line : file.lines) variables.emplace(line.name, line.value);
   }
   return Environment(std::move(variables));
+}
+
+void loadNcclConfs() {
+  const Environment seen = asNcclSees(Environment::ofProcess());
+  for (const auto& [name, value] : seen.variables()) ::setenv(name.c_str(), value.c_str(), /*overwrite=*/0);
 }
 
 }  // namespace braid
