@@ -13,6 +13,7 @@ endif()
 
 add_library(braid_common STATIC
   common/address.cc
+  common/background_writer.cc
   common/environment.cc
   common/error.cc
   common/event_loop.cc
@@ -82,6 +83,7 @@ add_library(braid_engine STATIC
   net/transport/verbs/port.cc
   net/transport/verbs/queue_pair.cc
   net/cc/controller.cc
+  net/cc/peer_comparison.cc
   net/cc/experiment.cc
   net/cc/striping.cc
   net/route/health.cc

@@ -5,9 +5,11 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <tuple>
 
 #include "abi/encryption.h"
 #include "abi/process_tuning.h"
+#include "common/background_writer.h"
 
 namespace braid::nccl {
 namespace {
@@ -31,8 +33,17 @@ bool ncclShowsWarnings() {
   return level != nullptr && std::ranges::count(std::array{"warn", "info", "abort", "trace"}, lowercase(level)) != 0;
 }
 
+// A pipe that is full or closed must neither hold up a failover, nor end the job. The wait is for a quick exit.
+void printAlert(const std::string& line) {
+  static const auto& writer =
+      *new std::shared_ptr(std::make_shared<BackgroundWriter>("braid-alert", [](std::string_view lines) {
+        std::ignore = ::write(STDERR_FILENO, lines.data(), lines.size());  // there is nowhere left to complain
+      }));
+  if (writer->append(line + '\n')) writer->flush(std::chrono::milliseconds(10));
+}
+
 void writeLine(Severity severity, unsigned long subsystem, const std::string& line) {
-  if (severity == Severity::kAlert && !ncclShowsWarnings()) std::fprintf(stderr, "%s\n", line.c_str());
+  if (severity == Severity::kAlert && !ncclShowsWarnings()) printAlert(line);
   const ncclDebugLogger_t logger = theLogger.load();
   // Braid stays loaded when NCCL does not.
   if (logger == nullptr || (loggerCameInLibrary && !isInLibrary(logger))) return;

@@ -17,9 +17,9 @@ struct IncidentPlace {
 };
 
 struct Incident {
-  enum Kind : uint8_t { kRailDown, kRailUp, kRouteDown, kRouteUp, kOnTcp, kOnRdma };
-  static constexpr std::array<std::string_view, 6> kNames{"rail_down", "rail_up", "route_down",
-                                                          "route_up",  "on_tcp",  "on_rdma"};
+  enum Kind : uint8_t { kRailDown, kRailUp, kRouteDown, kRouteUp, kOnTcp, kOnRdma, kRailSlow, kRailSound };
+  static constexpr std::array<std::string_view, 8> kNames{"rail_down", "rail_up", "route_down", "route_up",
+                                                          "on_tcp",    "on_rdma", "rail_slow",  "rail_sound"};
 
   Kind kind = kRailDown;
   IncidentPlace place;

@@ -122,7 +122,7 @@ void Comm::publish(Time now) {
     record->failed = failure_ ? 1 : 0;
     if (failure_) record->lastCause.set(failure_->what());
   }
-  recorder_.publish(now, waitAt(now), progressedAt_);
+  recorder_.publish(now, waitAt(now), progressedAt_, isIdle(), manager().peer.isLeaving());
 }
 
 telemetry::Wait Comm::waitAt(Time now) {
@@ -148,6 +148,11 @@ bool Comm::drain() {
   const Time now = clock_.now();
   try {
     progress();
+    // A job's last wait may end between two ticks, and must not stay on record as a hang.
+    if (recorder_.waiter() != nullptr && recorder_.waiter()->isStalled() && isIdle()) {
+      progressedAt_ = now;
+      publish(now);
+    }
     if (manager().peer.checkClosed(now) || mayClose(now)) return true;
     if (!std::exchange(hasDrained_, true) && manager().isNeededByPeer(now)) progressedAt_ = now;
     draining_ = true;
@@ -161,12 +166,15 @@ bool Comm::drain() {
 }
 
 void Comm::fail(const std::exception& cause, bool aborted) {
+  const bool peerLeft = manager().peer.isLeaving();
+  const bool cutOff = manager().isCutOff() && !peerLeft;
+  const bool isIncident = !aborted && !(peerLeft && isIdle());
   halt();
   stager_.cancel();
   failure_ = Error::from(cause).within(title_);
   if (telemetry::IncidentRecord::Waiter* const waiter = recorder_.waiter()) {
     waiter->abandon();
-    if (!aborted) waiter->onFailure(manager().peer.isLeaving(), failure_->what());
+    if (isIncident) waiter->onFailure(peerLeft, cutOff, failure_->what());
   }
   if (recorder_.tracer() != nullptr) recorder_.tracer()->recordUnfinished(Duration::zero());
   publish(clock_.now());

@@ -95,6 +95,7 @@ class Comm {
   [[gnu::cold, gnu::noinline]] void handleEvents();
   void runTick(Time now);
   bool needsPeer(Time now) const;
+  bool isIdle() const { return awaited() == telemetry::Wait::kNothing && !declined_; }
   [[gnu::cold, gnu::noinline]] void publish(Time now);
   telemetry::Wait waitAt(Time now);
   [[gnu::cold, gnu::noinline]] void fail(const std::exception& cause, bool aborted = false);

@@ -39,6 +39,8 @@ foreach(suite Top Terminal Trace)
 endforeach()
 add_hosts_test(watch.Command.OnHosts watch 2 "200mbit 200mbit" ${here}/watch_commands.py ${braid} OnHosts)
 
+add_python_test(watch.Monitoring scripts ${here}/monitoring.py ${PROJECT_BINARY_DIR})
+
 foreach(suite OneHost Records)
   add_python_test(report.Command.${suite} watch ${here}/report_command.py ${braid} ${suite})
 endforeach()

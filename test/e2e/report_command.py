@@ -74,6 +74,16 @@ class OneHost(ReportTest):
         self.until(lambda: self.verdict()[0].startswith("No fault"))
         self.assertIn("waits no longer", self.report())
 
+    def test_a_wait_that_ends_with_the_job_is_no_fault(self) -> None:
+        command = [BRAID, "bench", "-b", "1M", "-e", "1M", "-w", "0", "--duration", "2", "--idle-sleep", "500"]
+        job, pids = self.start(command, 2, BRAID_STALL_MS="200")
+        os.kill(pids[1], signal.SIGSTOP)
+        self.until(lambda: self.files_with('"waits"'))
+        time.sleep(2)
+        os.kill(pids[1], signal.SIGCONT)
+        self.expect(job, 0)
+        self.assertRegex(self.verdict()[0], "^No fault")
+
     def test_a_folder_that_cannot_be_written_costs_only_the_record(self) -> None:
         Path(self.directory, "file").touch()
         command = [BRAID, "bench", "-b", "1M", "-e", "1M", "-w", "0", "--duration", "6", "--idle-sleep", "500"]
@@ -131,6 +141,28 @@ class OnHosts(ReportTest):
         self.assertRegex(line, "^rail1 on h3 FLAPS: it lost its link 3 times")
         self.assertRegex(self.job.err, r"NET/Braid: route rail1 \S+ to rail1 \S+ on h\d is down")
 
+    def test_a_port_at_60_percent_is_named_by_top_the_metrics_the_log_and_the_report(self) -> None:
+        def shape(rate: str) -> None:
+            for port in (["qdisc", "change", "dev", "h2r1"], ["-n", "h2", "qdisc", "change", "dev", "rail1"]):
+                subprocess.run(
+                    ["tc", *port, "root", "tbf", "rate", rate, "burst", "256kb", "latency", "10ms"], check=True
+                )
+
+        self.kill(self.job)
+        shape("120mbit")
+        self.addCleanup(shape, "200mbit")
+        large = [word.replace("1M", "24M") for word in ENDLESS]
+        job, pids = self.start(["on-each-host", BRAID, *large], 3, NCCL_SOCKET_IFNAME="rail")
+        self.until(lambda: self.files_with('"rail_slow"'))
+        top = [BRAID, "top", "--once", "--pid", ",".join(map(str, pids))]
+        self.assertRegex(self.expect(self.launch(top, {}), 0).out, r"\nrail1@h2 +SLOW")
+        self.expect(self.launch([*top, "--prometheus", "metrics"], {}), 0)
+        self.assertIn('braid_rail_slow{rail="rail1"} 1', Path(self.directory, "metrics").read_text())
+        self.kill(job)
+        (line,) = self.verdict()
+        self.assertRegex(line, "^rail1 on h2 is SLOW")
+        self.assertIn("rail rail1 is slow: at best it sends", job.err)
+
     def test_a_dead_bootstrap_interface_is_named(self) -> None:
         self.set_link("h1r0", "down")
         self.until(lambda: self.files_with('"rail_down"'))
@@ -152,7 +184,7 @@ def route(time: float, event: str, peer: int, message: str = "") -> dict[str, An
 
 
 def left(time: float, peer: int) -> dict[str, Any]:
-    return {"time": time, "event": "failure", **who(peer), "left": True, "message": "the peer closed"}
+    return {"time": time, "event": "failure", **who(peer), "left": True, "cut_off": False, "message": "the peer closed"}
 
 
 class Records(ReportTest):
@@ -186,6 +218,12 @@ class Records(ReportTest):
         self.assertRegex(self.verdict(".")[0], "^ib0 on h2 is DOWN")
         self.write(1, route(NOON + 5, "route_up", 2), name="later")
         self.assertEqual(self.verdict("."), ["ib0 on h2 fell silent at 2027-01-15 12:00:00, and was back after 5.00s."])
+
+    def test_a_cut_off_outlasts_its_connections_and_is_not_blamed_on_an_old_outage(self) -> None:
+        old = route(NOON - 7200, "rail_down", 0)
+        timed_out = left(NOON + 60, 2) | {"left": False, "cut_off": True}
+        self.write(0, old, waits(NOON, (2, "route"), (1, "data")), timed_out, waits(NOON + 80, (1, "data")))
+        self.assertRegex(self.verdict(".")[0], "^h0 was CUT OFF from h2 at 2027-01-15 11:59:50.*Either end")
 
     def test_copies_of_a_file_count_once(self) -> None:
         for copy in "abc":

@@ -37,7 +37,8 @@ std::vector<Seed> incidentSeeds() {
       R"({"time":5,"event":"route_down","rail":"a","peer_host":"h1","peer_rail":"a","bootstrap":false,"message":""})";
   return {{header(0) + waits(1, "data") + "\f" + header(1) + waits(2, "buffer"), "rank 2 on h2 (pid 2) was STUCK"},
           {header(0) + down + "\n" + waits(1, "route"), "CUT OFF"},
-          {header(0) + text(R"({{"time":9,"event":"failure",{},"left":true,"message":""}})", who(1)), "LEFT"},
+          {header(0) + text(R"({{"time":9,"event":"failure",{},"left":true,"cut_off":false,"message":""}})", who(1)),
+           "LEFT"},
           {header(0) + down.substr(0, 20), "1 damaged"},
           {"{}", "no record of incidents"}};
 }

@@ -7,7 +7,7 @@ add_executable(unit_test
   handshake_format_test.cc
   listener_test.cc
   model_network.cc
-  peer_monitor_test.cc
+  background_writer_test.cc peer_comparison_test.cc peer_monitor_test.cc
   route_test.cc
   settings_test.cc
   tcp_eager_test.cc

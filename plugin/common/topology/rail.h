@@ -56,6 +56,7 @@ struct RailStatus {
   alignas(64) std::atomic<uint64_t> sent{0};
   std::atomic<uint64_t> received{0};
   std::atomic<bool> up{true};
+  std::atomic<bool> slow{false};     // against its peers
   std::atomic<uint32_t> changes{0};  // of its link, or of its addresses
   // Since when GPU memory has waited for a route by this rail, and when that was last so.
   std::atomic<Time> outageSince{};

@@ -49,6 +49,13 @@ struct Params {
   // A rail sprays for this long after a peer has said that it does.
   static constexpr std::chrono::milliseconds kFollowingLasts{20};
 
+  // A rail against its peers. This only names it, and changes nothing.
+
+  // Hosts report and compare this often. A best rate counts for one or two periods.
+  static constexpr std::chrono::seconds kComparedEvery{1};
+  static constexpr std::chrono::seconds kComparedPeriod{4};
+  static constexpr double kSlowAgainstPeers = 0.75;
+
   // A route's rate.
 
   // The past fades over this time or over so many queues or round trips, whichever is longer, and never in few slices.

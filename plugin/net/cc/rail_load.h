@@ -5,6 +5,7 @@
 
 #include "common/clock.h"
 #include "net/cc/congestion_window.h"
+#include "net/cc/peer_comparison.h"
 
 namespace braid {
 
@@ -99,6 +100,7 @@ class RailLoad {
 
   const LinkModel link;
   SendWindow window;
+  PeerComparison comparison;
 
  private:
   bool hasSentLately(Time now) const;

@@ -309,6 +309,11 @@ bool RecvRouteManager::onControl(const ControlArrived& event) {
     onOpened(message);
   } else if (message.kind == ControlMessage::kLoss) {
     routes_[message.route].shared->rate.rail().link.loss->onReport(message.value, now_);
+  } else if (message.kind == ControlMessage::kRate) {
+    // A process's rate says little of a rail that it shares with more others, or fewer.
+    SharedRoute& route = *routes_[message.route].shared;
+    if (RailLoad& rail = route.rate.rail(); message.value == rail.link.sharers % ControlMessage::kValues)
+      rail.comparison.onPeersRate(route.health.place().peerHost, message.rate(), now_);
   } else {
     return false;
   }
@@ -320,7 +325,9 @@ void RecvRouteManager::onQuiesce(const ControlMessage& message, std::optional<ui
   const Route& route = routes_[message.route];
   if (route.isOpen() && message.concerns(route.generation)) {
     const bool knewAlready = route.state() == RouteState::kSuspect;
-    const std::string why = knewAlready ? route.lastError : peersReason(message.cause());
+    const std::string why = knewAlready               ? route.lastError
+                            : route.health().isDown() ? route.health().lastError()
+                                                      : peersReason(message.cause());
     stopReceiving(message.route);
     recordFault(message.route, message.cause(), why);
     // It counts as a failover if either end knows of a fault.

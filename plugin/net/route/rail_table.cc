@@ -36,7 +36,9 @@ bool RailTable::tick(Time now) {
   for (SendingEndpoint& endpoint : endpoints_) {
     work.push_back(endpoint.load.work(now));
     endpoint.load.endRest();
+    sampleForComparison(endpoint, work.back(), now);
   }
+  if (now >= compareAt_) compareWithPeers(now);
   const Experiment& oneRail = controller_.keepingToOneRail();
   const bool wasConfirmed = oneRail.isConfirmed();
   if (!controller_.review(work)) return false;
@@ -48,6 +50,29 @@ bool RailTable::tick(Time now) {
                                endpoints_[controller_.soleRail()].rail.facts.name, megabits(oneRail.rateWith()),
                                megabits(oneRail.rateWithout())));
   return true;
+}
+
+// The Controller's samples are of all rails together, so a slow rail may have little in one.
+void RailTable::sampleForComparison(SendingEndpoint& endpoint, const RailWork& work, Time now) {
+  const RailWork sample = work.since(endpoint.compared);
+  if (sample.bytes < std::max<double>(Params::kSampleBytes, Params::kWindowsInSample * sample.mostInFlight)) return;
+  endpoint.compared = work;
+  if (sample.busySeconds > 0) endpoint.load.comparison.onSample(sample, now);
+}
+
+void RailTable::compareWithPeers(Time now) {
+  compareAt_ = now + Params::kComparedEvery;
+  for (SendingEndpoint& endpoint : endpoints_) {
+    const auto verdict = endpoint.load.comparison.review(now);
+    if (!verdict) continue;
+    const bool slow = endpoint.load.comparison.isSlow();
+    const std::string& name = endpoint.rail.facts.name;
+    endpoint.rail.status.slow = slow;
+    log_.report(now, {slow ? Incident::kRailSlow : Incident::kRailSound,
+                      {.rail = name},
+                      text("rail {} is {}: at best it sends {}, and its peers on other hosts {}", name,
+                           slow ? "slow" : "no longer slow", megabits(verdict->rate), megabits(verdict->peersRate))});
+  }
 }
 
 void RailTable::applyDecisions() {

@@ -55,8 +55,11 @@ class RailTable {
     size_t endpoint;
     const LocalRail& rail;
     RailLoad load;
+    RailWork compared;  // at the end of the last sample for its PeerComparison
   };
 
+  static void sampleForComparison(SendingEndpoint& endpoint, const RailWork& work, Time now);
+  void compareWithPeers(Time now);
   void applyDecisions();
   void recordDecisions();
 
@@ -65,6 +68,7 @@ class RailTable {
   std::deque<CreditScheduler> credit_;  // for each rail, unless groups are off
   std::deque<SendingEndpoint> endpoints_;
   Controller controller_;
+  Time compareAt_{};
   std::map<std::tuple<size_t, Address>, SharedRoute> routes_;
 
   mutable std::mutex mutex_;

@@ -96,7 +96,8 @@ struct RailRecord {
   uint32_t port = 0;     // RDMA only
   RailKind kind = RailKind::kIp;
   uint8_t up = 0;
-  std::array<uint8_t, 2> unused{};
+  uint8_t slow = 0;  // against its peers
+  uint8_t unused = 0;
   Mitigations mitigations{};
 };
 

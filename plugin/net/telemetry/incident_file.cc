@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "common/error.h"
-#include "common/system.h"
 #include "net/telemetry/files.h"
 #include "net/telemetry/incident_layout.h"
 
@@ -17,8 +16,6 @@ namespace braid::telemetry {
 namespace {
 
 using std::chrono::system_clock;
-
-constexpr auto kPatienceAtExit = std::chrono::seconds(1);
 
 // Names start with this, so their order and their age need no call to the file system.
 std::string stampedName(system_clock::time_point time) {
@@ -35,58 +32,19 @@ void writeAll(const Descriptor& file, std::string_view bytes) {
 
 }  // namespace
 
-void IncidentFile::append(const std::string& line) {
-  const std::lock_guard lock(mutex_);
-  if (queued_.size() >= kIncidentFileBytes) return;
-  queued_ += line;
-  if (writing_) return;
-  try {
-    startDetachedThread("braid-incident", [self = shared_from_this()] { self->writeQueued(); });
-    writing_ = true;
-  } catch (const std::exception& error) {
-    error_ = text("cannot start its thread: {}", error.what());
-  }
-}
-
-void IncidentFile::flush() {
-  std::unique_lock lock(mutex_);
-  idle_.wait_for(lock, kPatienceAtExit, [&] { return !writing_; });
-}
-
-std::string IncidentFile::takeError() {
-  const std::lock_guard lock(mutex_);
-  return std::exchange(error_, {});
-}
-
-void IncidentFile::writeQueued() {
-  std::unique_lock lock(mutex_);
-  while (!queued_.empty()) {
-    const std::string lines = std::exchange(queued_, {});
-    lock.unlock();
-    std::string error;
-    try {
-      write(lines);
-    } catch (const std::exception& caught) {
-      error = caught.what();
-      bytes_ = kIncidentFileBytes;  // it may end in half a line
-    }
-    lock.lock();
-    if (!error.empty()) error_ = error;
-  }
-  writing_ = false;
-  idle_.notify_all();
-}
-
 // The file is closed in between, which is when NFS shows it to other hosts. A long job's is renewed daily, so that its
 // latest lines are not deleted for the age of its first.
-void IncidentFile::write(std::string_view lines) {
+void IncidentFile::append(std::string_view lines) {
   const bool hasRoom = bytes_ < kIncidentFileBytes && system_clock::now() < startedAt_ + std::chrono::days(1);
   Descriptor file(hasRoom ? ::open(path_.c_str(), O_WRONLY | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC) : -1);
   const bool isNew = !file;
   if (isNew) file = startFile();
+  const bool endedTorn = std::exchange(torn_, true);
+  if (endedTorn && !isNew) writeAll(file, "\n");
   writeAll(file, lines);
+  torn_ = false;
   bytes_ += lines.size();
-  if (isNew) prune(path_);
+  if (isNew) prune();
 }
 
 Descriptor IncidentFile::startFile() {
@@ -94,20 +52,25 @@ Descriptor IncidentFile::startFile() {
   const std::string path = text("{}/{}{}_{}-{:016x}-{}{}", folder_, stampedName(now), fileSafeHost(self_), self_.pid,
                                 self_.process, ++files_, kIncidentSuffix);
   Descriptor file = createWithFolders(path, S_IRWXU);
+  try {
+    writeAll(file, header_);
+  } catch (const Error&) {
+    ::unlink(path.c_str());  // on a full disk, the older files are all that there will be
+    throw;
+  }
   if (!previous_.empty()) ::unlink(previous_.c_str());
   previous_ = std::exchange(path_, path);
   startedAt_ = now;
   bytes_ = header_.size();
-  writeAll(file, header_);
   return file;
 }
 
-void IncidentFile::prune(const std::string& keep) const {
+void IncidentFile::prune() const {
   const std::string oldest = stampedName(system_clock::now() - kIncidentsKeptFor);
   const std::string host = fileSafeHost(self_) + '_';
   const auto remove = [&](const std::string& name) {
     const std::string path = folder_ + '/' + name;
-    if (struct stat status{}; path != keep && ::lstat(path.c_str(), &status) == 0 && status.st_uid == ::geteuid())
+    if (struct stat status{}; path != path_ && ::lstat(path.c_str(), &status) == 0 && status.st_uid == ::geteuid())
       ::unlink(path.c_str());
   };
   std::set<std::string> ofHost;

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "net/telemetry/incident_file.h"
 #include "net/telemetry/incident_layout.h"
 #include "net/telemetry/self.h"
 
@@ -14,6 +15,7 @@ namespace {
 
 // A healthy job waits for its peers, but never for a route.
 constexpr Duration kRouteStallAfter = std::chrono::seconds(1);
+constexpr Duration kPatienceAtExit = std::chrono::seconds(1);
 constexpr size_t kMostWaitsInLine = 64;
 constexpr size_t kMostMessageLetters = 1024;
 
@@ -76,7 +78,9 @@ IncidentRecord::IncidentRecord(const std::string& folder, const Identity& self, 
                                Duration stallAfter)
     : self_(self),
       stallAfter_(stallAfter),
-      file_(std::make_shared<IncidentFile>(folder, self, headerOf(self, environment))) {}
+      file_(std::make_shared<BackgroundWriter>("braid-incident",
+                                               [file = IncidentFile(folder, self, headerOf(self, environment))](
+                                                   std::string_view lines) mutable { file.append(lines); })) {}
 
 void IncidentRecord::add(const Incident& incident) {
   JsonLine line(Incident::kNames[incident.kind]);
@@ -88,10 +92,11 @@ void IncidentRecord::add(const Incident& incident) {
   file_->append(line.finish());
 }
 
-void IncidentRecord::Waiter::onFailure(bool peerLeft, std::string_view message) {
+void IncidentRecord::Waiter::onFailure(bool peerLeft, bool cutOff, std::string_view message) {
   JsonLine line("failure");
   line.addWho(peer_);
   line.with("left").Bool(peerLeft);
+  line.with("cut_off").Bool(cutOff);
   line.addText("message", message);
   record_.file_->append(line.finish());
 }
@@ -101,7 +106,9 @@ void IncidentRecord::Waiter::onWait(Wait what, Time since, Time progressedAt, Ti
       what == Wait::kRoute ? std::min(kRouteStallAfter, record_.stallAfter_) : record_.stallAfter_;
   const bool stalled = what != Wait::kNothing && now >= since + patience;
   if (!stalledAt_ && !stalled) return;
-  if (what == Wait::kNothing && progressedAt < stalledAt_) return abandon();  // its caller has only stopped asking
+  // Only a sender that is declined can cease to wait with nothing done: its caller has stopped asking.
+  if (std::exchange(what_, what) == Wait::kBuffer && what == Wait::kNothing && progressedAt < stalledAt_)
+    return abandon();
   const std::lock_guard lock(record_.mutex_);
   if (stalled && stalledAt_ && record_.stalls_.at(this).since == since) return;
   record_.stalls_[this] = {peer_, what, since};
@@ -126,12 +133,12 @@ void IncidentRecord::sweep(Time now, Log& log) {
 void IncidentRecord::flush(Time now) {
   if (!isThisProcess(self_)) return;
   recordDueStalls(now);
-  file_->flush();
+  file_->flush(kPatienceAtExit);
 }
 
 void IncidentRecord::recordDueStalls(Time now) {
-  const std::lock_guard lock(mutex_);
-  if (now < recordStallsAt_) return;
+  const std::unique_lock lock(mutex_, std::try_to_lock);  // an exit may have interrupted its holder
+  if (!lock || now < recordStallsAt_) return;
   std::multimap<Time, const Stall*> longestFirst;
   for (const auto& entry : stalls_) longestFirst.emplace(entry.second.since, &entry.second);
   recordStallsAt_ = stalls_.empty() ? Time::max() : now + (now - longestFirst.begin()->first);

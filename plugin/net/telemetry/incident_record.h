@@ -2,10 +2,10 @@
 
 #include <map>
 
+#include "common/background_writer.h"
 #include "common/environment.h"
 #include "common/log.h"
 #include "net/telemetry/counters_layout.h"
-#include "net/telemetry/incident_file.h"
 
 namespace braid::telemetry {
 
@@ -27,7 +27,8 @@ class IncidentRecord {
     Waiter& operator=(const Waiter&) = delete;
 
     void onWait(Wait what, Time since, Time progressedAt, Time now);
-    void onFailure(bool peerLeft, std::string_view message);
+    bool isStalled() const { return stalledAt_.has_value(); }
+    void onFailure(bool peerLeft, bool cutOff, std::string_view message);
     // A stall that is given up, as by a watchdog, stays the record's last word.
     void abandon();
 
@@ -35,6 +36,7 @@ class IncidentRecord {
     IncidentRecord& record_;
     const Identity peer_;
     std::optional<Time> stalledAt_;
+    Wait what_ = Wait::kNothing;
   };
 
   // Records the stalls if they have changed, and else each time that the longest has doubled.
@@ -53,7 +55,7 @@ class IncidentRecord {
 
   const Identity self_;
   const Duration stallAfter_;
-  const std::shared_ptr<IncidentFile> file_;
+  const std::shared_ptr<BackgroundWriter> file_;  // the disk may be as dead as the network
   bool hasWarned_ = false;
 
   std::mutex mutex_;

@@ -47,6 +47,7 @@ void Publisher::publish(Time now) {
     record.received = status.received;
     record.changes = status.changes;
     record.up = status.up ? 1 : 0;
+    record.slow = status.slow ? 1 : 0;
   }
   counters_->publish({.heartbeat = stampOf(now), .failovers = totals.failovers, .replays = totals.replays}, rails_);
 }

@@ -62,9 +62,13 @@ void Recorder::onReported(Mark& request) {
   }
 }
 
-void Recorder::publish(Time now, Wait wait, Time progressedAt) {
+void Recorder::publish(Time now, Wait wait, Time progressedAt, bool idle, bool peerLeft) {
   waitingSince_ = std::max(std::exchange(wait_, wait) == wait ? waitingSince_ : now, progressedAt);
-  if (waiter_) waiter_->onWait(wait, waitingSince_, progressedAt, now);
+  if (waiter_ && peerLeft && !idle) {
+    waiter_->abandon();
+  } else if (waiter_) {
+    waiter_->onWait(idle ? Wait::kNothing : wait, waitingSince_, progressedAt, now);
+  }
   dueAt_ = now + kPublishPeriod;
   if (tracer_) tracer_->recordUnfinished(kStandstill);
   if (!listing_) return;

@@ -44,8 +44,9 @@ class Recorder {
   bool isDue(Time now) const { return now >= dueAt_; }
   // For the connection to bring up to date before publish(). Null without counters.
   ConnectionRecord* record() { return listing_ ? &listing_->record : nullptr; }
-  // `wait` is what the connection waits for, and it last finished a request at `progressedAt`.
-  void publish(Time now, Wait wait, Time progressedAt);
+  // `wait` is what the connection waits for, and it last finished a request at `progressedAt`. A wait is no stall if it
+  // is `idle`, as for a persistent receive, or if the peer has left.
+  void publish(Time now, Wait wait, Time progressedAt, bool idle, bool peerLeft);
   // Null without a record of incidents.
   IncidentRecord::Waiter* waiter() { return waiter_.get(); }
 

@@ -93,6 +93,11 @@ void Scheduler::tick(Time now) {
   forEachBit(routes_.active(), [&](uint32_t route) {
     if (const auto level = queues_[route].checkLoss(now))
       routes_[route].transport->sendControl({ControlMessage::kLoss, route, 0, *level});
+    // A spare may join unlike rails.
+    if (const auto rate = has(routes_.spares(), route) ? std::nullopt : queues_[route].rateToReport(now)) {
+      const auto sharers = static_cast<uint32_t>(routes_[route].shared->rate.rail().link.sharers);
+      routes_[route].transport->sendControl({ControlMessage::kRate, route, ControlMessage::serialOf(*rate), sharers});
+    }
   });
 }
 

@@ -160,6 +160,13 @@ std::optional<uint32_t> TxQueue::checkLoss(Time now) {
   return std::exchange(lossesReported_, episodes) != episodes ? std::optional(loss.level()) : std::nullopt;
 }
 
+std::optional<double> TxQueue::rateToReport(Time now) {
+  if (inFlight_ == 0 || now < reportRateAt_) return std::nullopt;
+  const bool isFirst = std::exchange(reportRateAt_, now + Params::kComparedEvery) == Time{};
+  const double rate = isFirst ? 0 : rail_.comparison.bestRate(now);
+  return rate != 0 ? std::optional(rate) : std::nullopt;
+}
+
 // Posting and acknowledgement.
 
 // A post list grows no longer than what is in flight, so NCCL's window settles into two that take turns on the wire.

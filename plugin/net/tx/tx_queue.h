@@ -41,6 +41,8 @@ class TxQueue {
   void look(Time since, Time now);
   // Looks for lost packets at each tick, and returns the level to report if the peer should hear of any.
   std::optional<uint32_t> checkLoss(Time now);
+  // The rail's best rate, whenever the peer is due to hear of it. An idle connection says nothing.
+  std::optional<double> rateToReport(Time now);
 
   // A further lane has opened, or has been refused.
   void onLane(uint32_t lane, bool open, Time now);
@@ -103,6 +105,7 @@ class TxQueue {
   Time creditDeadline_{};
   uint64_t windowedBytes_ = 0;
   uint32_t lossesReported_ = 0;
+  Time reportRateAt_{};
   bool watchesForLoss_ = false;
   bool degraded_ = false;
   bool hasQueue_ = false;  // at the last look

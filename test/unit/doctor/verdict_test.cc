@@ -94,8 +94,12 @@ TEST(Rounds, BringEveryPairTogetherOnceAndNoHostTwiceAtATime) {
 }
 
 TEST_F(Survey, OfASoundClusterChecksEachLinkOnceAndFindsNothing) {
-  EXPECT_THAT(diagnose(7, withRailAt("h3/r1", 60)), IsEmpty());
+  EXPECT_THAT(diagnose(7, withRailAt("h3/r1", 85)), IsEmpty());
   EXPECT_EQ(checks_, 3 * 7 * 6 / 2);
+}
+
+TEST_F(Survey, NamesAPortAtTwoThirdsOfItsLike) {
+  EXPECT_THAT(diagnose(7, withRailAt("h3/r1", 60)), ElementsAre("rail-slow h3/r1"));
 }
 
 TEST_F(Survey, NamesADeadRailOnceAndSoonStopsWaitingForIt) {

@@ -43,6 +43,21 @@ TEST(RateHistory, RatesGoByWhenTheCountersWerePublishedNotByWhenTheyWereRead) {
   EXPECT_EQ(std::pair(silent.state, silent.traffic.sendRate), std::pair(ProcessState::kStuck, 0.0));
 }
 
+TEST(RateHistory, ARouteIsNotDownForAnIdleConnectionsOldRecord) {
+  const auto stateWithDownAt = [](telemetry::Stamp downAt) {
+    CountersCopy counters = countersAt(5 * kSecond, 500);
+    counters.connections[0].routes[0].state = RouteStatus::kActive;
+    telemetry::ConnectionRecord other = counters.connections[0];
+    other.id = 2;
+    other.publishedAt = downAt;
+    other.routes[0].state = RouteStatus::kDown;
+    counters.connections.push_back(other);
+    return RateHistory().advance(counters, 6 * kSecond).peers.at(0).routes.at(0).state;
+  };
+  EXPECT_EQ(stateWithDownAt(kSecond), RouteStatus::kActive);
+  EXPECT_EQ(stateWithDownAt(6 * kSecond), RouteStatus::kDown);
+}
+
 TEST(RateHistory, PercentilesAreTheirBucketsLimitsAndForgetThePast) {
   CountersCopy counters = countersAt(kSecond, 0);
   const auto add = [&](int count, uint64_t nanoseconds) {

@@ -29,7 +29,7 @@ class DoctorCommand : public Command {
     app_.option_defaults()->group("Links");
     addTime("--duration", options_.duration, "Of traffic in each direction of a link (0.25)");
     addTime("--patience", options_.patience, "A link that is silent for this long is dead (5)");
-    addNumber("--slow-below", options_.slowPercent, 0, 100, "Slow: under N% of what like links deliver (50)");
+    addNumber("--slow-below", options_.slowPercent, 0, 100, "Slow: under N% of what like links deliver (75)");
     addNumber("--min-rate", options_.leastMbps, 1, 100'000'000, "Also slow: under N Mbit/s");
     addNumber("--rounds", options_.rounds, 1, 1'000'000, "Check each host against only N others (all)");
     addTime("--budget", options_.budget, "Start no round after this long (900)");

@@ -15,7 +15,7 @@ struct DoctorOptions {
 
   std::chrono::milliseconds duration{250};   // of one direction of a link
   std::chrono::milliseconds patience{5000};  // with a link that is silent
-  int slowPercent = 50;
+  int slowPercent = 75;
   int leastMbps = 0;
   int rounds = 0;  // 0: every pair
 

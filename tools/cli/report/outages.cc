@@ -1,5 +1,6 @@
 #include "cli/report/outages.h"
 
+#include <limits>
 #include <map>
 
 namespace braid::report {
@@ -89,21 +90,40 @@ const Event* lastStalls(const Record& record) {
   return last == record.events.rend() || std::get<Stalls>(last->what).empty() ? nullptr : &*last;
 }
 
+bool CutOff::isDueTo(const Outage& outage) const {
+  // A connection may have been idle for a while when its last route went.
+  constexpr double kNoticedWithin = 600;
+  return !outage.backAt && outage.lastAt >= since - kNoticedWithin &&
+         std::ranges::count(outage.ports, host, &Port::host) != 0;
+}
+
 std::vector<CutOff> findCutOffs(const Job& job, const std::vector<Outage>& outages) {
   std::map<std::pair<std::string, std::string>, double> pairs;
+  double first = std::numeric_limits<double>::max();
   for (const Record& record : job) {
-    const Event* const event = lastStalls(record);
-    for (const Stall& stall : event != nullptr ? std::get<Stalls>(event->what) : Stalls()) {
-      if (stall.what != telemetry::Wait::kRoute) continue;
-      const double since = event->time - stall.seconds;
-      double& earliest = pairs.try_emplace(std::minmax(record.who.host, stall.peer.host), since).first->second;
+    const auto add = [&](const ProcessId& peer, double since) {
+      double& earliest = pairs.try_emplace(std::minmax(record.who.host, peer.host), since).first->second;
       earliest = std::min(earliest, since);
+      first = std::min(first, since);
+    };
+    // A connection that has failed for want of a route is in no later list of stalls.
+    std::map<std::string, double> routeless;
+    const Event* const last = lastStalls(record);
+    for (const Event& event : record.events) {
+      if (const auto* failure = std::get_if<Failure>(&event.what); failure != nullptr && failure->cutOff)
+        add(failure->peer, routeless.try_emplace(failure->peer.id, event.time).first->second);
+      const auto* const stalls = std::get_if<Stalls>(&event.what);
+      for (const Stall& stall : stalls != nullptr ? *stalls : Stalls()) {
+        if (stall.what != telemetry::Wait::kRoute) continue;
+        routeless[stall.peer.id] = event.time - stall.seconds;
+        if (&event == last) add(stall.peer, event.time - stall.seconds);
+      }
     }
   }
   const auto hasDeadPort = [&](const std::string& host) {
-    return std::ranges::any_of(outages, [&](const Outage& outage) {
-      return !outage.backAt && outage.ports.size() == 1 && outage.ports.front().host == host;
-    });
+    const CutOff suspected{.host = host, .since = first};
+    return std::ranges::any_of(
+        outages, [&](const Outage& outage) { return outage.ports.size() == 1 && suspected.isDueTo(outage); });
   };
   std::vector<CutOff> cutOffs;
   while (!pairs.empty()) {

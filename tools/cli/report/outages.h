@@ -29,6 +29,9 @@ std::vector<Outage> findOutages(const Job& job);
 
 // Hosts between which no route worked at the end.
 struct CutOff {
+  // Whether that is how it came about: a lasting outage of one of its ports, and not one of long before.
+  bool isDueTo(const Outage& outage) const;
+
   std::string host;
   std::set<std::string> from;
   double since = 0;

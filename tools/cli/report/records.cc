@@ -40,7 +40,8 @@ std::optional<Event> eventIn(const Json& line) {
     const IncidentPlace place{line.at("rail"), line.at("peer_host"), line.at("peer_rail"), line.at("bootstrap")};
     return Event{time, Incident{*kind, place, line.at("message")}};
   }
-  if (name == "failure") return Event{time, Failure{whoIn(line), line.at("left"), line.at("message")}};
+  if (name == "failure")
+    return Event{time, Failure{whoIn(line), line.at("left"), line.at("cut_off"), line.at("message")}};
   if (name != "waits") return std::nullopt;
   Stalls stalls;
   for (const Json& wait : line.at("waits")) {

@@ -20,6 +20,7 @@ using Stalls = std::vector<Stall>;  // all that a process has at one time
 struct Failure {
   ProcessId peer;
   bool peerLeft = false;
+  bool cutOff = false;  // no route was left
   std::string message;
 };
 

@@ -45,19 +45,17 @@ class Judge {
     judgeStalls();
     judgeFailures();
     judgeFallbacks();
+    judgeSlowRails();
     return std::move(conclusions_);
   }
 
  private:
   bool isCutOff(const std::string& host) const { return std::ranges::count(cutOffs_, host, &CutOff::host) != 0; }
-  static bool isLastingOn(const Outage& outage, const std::string& host) {
-    return !outage.backAt && std::ranges::count(outage.ports, host, &Port::host) != 0;
-  }
 
   void judgeCutOff(const CutOff& cutOff) {
     std::vector<std::string> lost;
     for (const Outage& outage : outages_) {
-      if (outage.lostLink && isLastingOn(outage, cutOff.host)) lost.push_back(outage.ports.front().rail);
+      if (outage.lostLink && cutOff.isDueTo(outage)) lost.push_back(outage.ports.front().rail);
     }
     const std::string others = someOf({cutOff.from.begin(), cutOff.from.end()});
     std::string words =
@@ -73,7 +71,8 @@ class Judge {
   }
 
   void judgeOutage(const Outage& outage) {
-    if (std::ranges::any_of(cutOffs_, [&](const CutOff& cutOff) { return isLastingOn(outage, cutOff.host); })) return;
+    const bool cutsOff = std::ranges::any_of(cutOffs_, [&](const CutOff& cutOff) { return cutOff.isDueTo(outage); });
+    if (cutsOff && outage.times < kFlapsAfter) return;
     const std::string part = outage.ports.size() == 1 ? nameOf(outage.ports.front())
                                                       : text("The path between {} and {}", nameOf(outage.ports.front()),
                                                              nameOf(outage.ports.back()));
@@ -91,7 +90,7 @@ class Judge {
       conclusions_.push_back({Conclusion::kSlowsJob, outage.firstAt,
                               text("{} is DOWN: it {} at {}. Check its cable and switch port.", part, how, since)});
     }
-    if (outage.backAt || !outage.carriesBootstrap) return;
+    if (outage.backAt || !outage.carriesBootstrap || cutsOff) return;
     conclusions_.push_back({Conclusion::kStopsJob, outage.lastAt,
                             text("{} carries NCCL's BOOTSTRAP, and {} at {}. A new communicator hangs until it is "
                                  "back: check its cable and switch port.",
@@ -185,6 +184,31 @@ class Judge {
     conclusions_.push_back({Conclusion::kSlowsJob, since,
                             text("RDMA traffic has gone over TCP since {}, which is much slower: from {}.",
                                  dateAndTime(since), someOf({pairs.begin(), pairs.end()}))});
+  }
+
+  // Where processes share a rail, the latest word on it stands.
+  void judgeSlowRails() {
+    std::map<Port, const Event*> latest;
+    for (const Record& record : job_) {
+      for (const Event& event : record.events) {
+        const auto* const incident = std::get_if<Incident>(&event.what);
+        if (incident == nullptr || incident->kind < Incident::kRailSlow) continue;
+        const Event*& known = latest[{record.who.host, incident->place.rail}];
+        if (known == nullptr || known->time <= event.time) known = &event;
+      }
+    }
+    for (const auto& [port, event] : latest) {
+      const auto& incident = std::get<Incident>(event->what);
+      const std::string when = dateAndTime(event->time);
+      if (incident.kind == Incident::kRailSound) {
+        conclusions_.push_back({Conclusion::kOver, event->time, text("{} was slow until {}.", nameOf(port), when)});
+        continue;
+      }
+      conclusions_.push_back({Conclusion::kSlowsJob, event->time,
+                              text("{} is SLOW against its peers, as found at {}. Check its link speed, its PCIe link "
+                                   "and its switch port.",
+                                   nameOf(port), when)});
+    }
   }
 
   const Job& job_;

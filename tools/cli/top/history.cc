@@ -77,7 +77,7 @@ void addRoutes(PeerSnapshot& peer, const ConnectionDelta& change, std::span<cons
   for (size_t i = 0; i < change.now->routeCount; ++i) {
     const telemetry::RouteRecord& record = change.now->routes[i];
     RouteSnapshot& route = routeOf(peer, record, rails);
-    if (route.state != RouteStatus::kDown && record.state != RouteStatus::kStandby) route.state = record.state;
+    if (record.state != RouteStatus::kStandby) route.state = record.state;
     route.tcpFallback |= record.lastResort != 0;
     if (change.now->direction == telemetry::Direction::kSend)
       route.weight += record.weight / static_cast<double>(senders);
@@ -94,7 +94,9 @@ void addWait(PeerSnapshot& peer, Wait what, double seconds) {
   waiting.seconds = std::max(waiting.seconds, seconds);
 }
 
-PeerSnapshot peerOf(std::span<const ConnectionDelta> changes, std::span<const telemetry::RailRecord> rails, Stamp now) {
+PeerSnapshot peerOf(std::vector<ConnectionDelta> changes, std::span<const telemetry::RailRecord> rails, Stamp now) {
+  // The latest word on a route stands, since an idle connection never learns of its return.
+  std::ranges::stable_sort(changes, {}, [](const ConnectionDelta& change) { return change.now->publishedAt; });
   PeerSnapshot peer{whoIs(changes.front().now->peer), changes.size()};
   const size_t senders =
       std::ranges::count(changes, telemetry::Direction::kSend, [](auto c) { return c.now->direction; });

@@ -29,6 +29,8 @@ constexpr Metric kSent{"sent_bytes_total", Metric::kSum, "Payload that was sent.
 constexpr Metric kReceived{"received_bytes_total", Metric::kSum, "Payload that was received."};
 constexpr Metric kRoutes{"routes", Metric::kSum, "Routes from the rail to peers."};
 constexpr Metric kRailUp{"rail_up", Metric::kMost, "1 if the rail's link is up."};
+constexpr Metric kRailSlow{"rail_slow", Metric::kMost, "1 if the rail is slow against its peers on other hosts."};
+constexpr Metric kRailChanges{"rail_changes_total", Metric::kMost, "Times that the rail's link has changed."};
 constexpr Metric kNic{"nic_events_total", Metric::kSum, "The NIC's own counters, from sysfs."};
 
 std::string quotedLabel(std::string_view raw) {
@@ -121,6 +123,8 @@ std::string formatMetrics(const Snapshot& snapshot) {
   for (const ProcessSnapshot& process : snapshot.processes) addProcess(page, process);
   for (const RailSnapshot& rail : snapshot.rails) {
     page.add(kRailUp, {{"rail", rail.name}}, rail.up);
+    page.add(kRailSlow, {{"rail", rail.name}}, rail.slow);
+    page.add(kRailChanges, {{"rail", rail.name}}, rail.changes);
     for (const std::string_view state : kRouteStates) page.add(kRoutes, {{"rail", rail.name}, {"state", state}}, 0);
     for (const NicCounter& counter : rail.nic) {
       page.add(kNic, {{"rail", rail.name}, {"kind", counter.kind}, {"counter", counter.name}}, counter.total);

@@ -123,6 +123,8 @@ void Sampler::addRails(const WatchedProcess& watched, const ProcessSnapshot& pro
                                  nicCounters(watched, record)});
     }
     if (process.state == ProcessState::kRunning) rail->up = record.up != 0;
+    rail->changes = std::max<uint64_t>(rail->changes, record.changes);
+    rail->slow |= record.slow != 0;
     rail->traffic += use->traffic;
   }
 }

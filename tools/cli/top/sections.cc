@@ -150,15 +150,18 @@ Section railSection(const Snapshot& snapshot) {
                                [](auto& c) { return c.rate > 0 && c.kind != "pause" && c.kind != "congestion"; });
   };
   const auto keyOf = [](const RailRow& row) {
-    return std::tuple(row.rail->up, ~row.down, !kLoses(*row.rail), row.routes == 0,
+    return std::tuple(row.rail->up, !row.rail->slow, ~row.down, !kLoses(*row.rail), row.routes == 0,
                       std::tie(row.rail->host, row.rail->name));
   };
   const auto addRow = [&](const RailRow& row, TextTable& table) {
     const RailSnapshot& rail = *row.rail;
-    table.add(!rail.up                        ? Tone::kAlarm
+    table.add(!rail.up || rail.slow           ? Tone::kAlarm
               : row.down != 0 || kLoses(rail) ? Tone::kWarning
                                               : Tone::kPlain,
-              {text("{}@{}", rail.name, rail.host), rail.up ? "up" : "DOWN",
+              {text("{}@{}", rail.name, rail.host),
+               !rail.up    ? "DOWN"
+               : rail.slow ? "SLOW"
+                           : "up",
                shortNumber(1e6 * static_cast<double>(rail.speedMbps)), bitRate(rail.traffic.sendRate),
                bitRate(rail.traffic.receiveRate), text("{}/{}", row.routes - row.down, row.routes),
                nicRate(rail, "pause"), nicRate(rail, "congestion"), nicRate(rail, "retransmit"), nicRate(rail, "drop"),

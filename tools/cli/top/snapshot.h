@@ -140,6 +140,8 @@ struct RailSnapshot {
   uint64_t speedMbps = 0;
   Traffic traffic;
   std::vector<NicCounter> nic;
+  bool slow = false;     // against its peers
+  uint64_t changes = 0;  // of its link, as seen by the process that has seen most
 };
 
 struct Snapshot {

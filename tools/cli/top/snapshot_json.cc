@@ -109,6 +109,8 @@ void fields(Is<RailSnapshot> auto& rail, auto field) {
   field("name", rail.name);
   field("kind", rail.kind);
   field("up", rail.up);
+  field("slow", rail.slow, AddedLater{});
+  field("changes", rail.changes, AddedLater{});
   field("speed_mbps", rail.speedMbps);
   fields(rail.traffic, field);
   field("nic_counters", rail.nic);
