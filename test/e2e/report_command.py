@@ -67,7 +67,7 @@ class OneHost(ReportTest):
         self.assertEqual((stat.S_IMODE(self.folder.stat().st_mode), modes), (0o700, {0o600}))
 
     def test_a_wait_that_ends_is_no_fault(self) -> None:
-        job, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS="500")
+        _, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS="500")
         os.kill(pids[1], signal.SIGSTOP)
         self.until(lambda: self.files_with('"waits"'))
         os.kill(pids[1], signal.SIGCONT)

@@ -14,7 +14,7 @@ from pathlib import Path
 LIMIT_S = 60
 SKIPPED = 77
 # Whatever launched or configured the test run must not reach the job under test.
-FOREIGN = ("NCCL_", "BRAID_", "OMPI_", "PMI", "MPI_", "SLURM_", "TORCHELASTIC_", "MASTER_", "RANK", "WORLD_SIZE", "XDG_")
+FOREIGN = ("NCCL_", "BRAID_", "OMPI_", "PMI", "MPI_", "SLURM_", "TORCHELASTIC_", "MASTER_", "RANK", "WORLD_SIZE")
 
 
 def state_and_session(pid: str) -> tuple[str, int]:
@@ -31,7 +31,7 @@ class Job:
     def __init__(self, command: list[str], directory: str, variables: dict[str, str]) -> None:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
         environment |= {"BRAID_TRANSPORT": "tcp", "NCCL_SOCKET_IFNAME": "lo"}
-        environment |= {"HOME": directory} | variables
+        environment |= {"HOME": directory, "XDG_STATE_HOME": ""} | variables
         self.process = subprocess.Popen(
             command,
             cwd=directory,

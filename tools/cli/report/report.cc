@@ -81,7 +81,7 @@ std::string formatTimeline(const Job& job, size_t mostLines) {
 std::string formatJob(const Job& job, const ReportOptions& options) {
   std::string report;
   for (const std::string& line : judge(job)) report += printable(line) + '\n';
-  if (report.empty()) report = "No fault: ranks waited for each other, and all of those waits ended.\n";
+  if (report.empty()) report = "No fault is on record, and no wait that did not end.\n";
   std::set<std::string> hosts;
   for (const Record& record : job) hosts.insert(record.who.host);
   const Record& first = job.front();
