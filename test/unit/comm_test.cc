@@ -71,7 +71,7 @@ struct InstantTransport final : IdleTransport {
   }
   void post(uint32_t lane, std::span<const Slice> slices) override { out[lane] += slices.size(); }
   void poll(Completions& completions) override {
-    for (uint8_t lane = 0; lane < out.size(); ++lane) {
+    for (const uint8_t lane : {0, 1}) {
       const uint32_t delivered = has(stalled, lane) ? 0 : std::min(out[lane], mostInPoll);
       out[lane] -= delivered;
       if (delivered != 0) completions.push_back({.kind = Completion::kDelivered, .lane = lane, .count = delivered});
@@ -179,8 +179,8 @@ TEST_F(LoneSender, ReplacesASlowLaneOnlyOnceItHoldsNoSlice) {
   load_.congested = true;
   transport_->mostInPoll = 1;
   for (int round = 0; round < 200 && connection_->askedFor.empty(); ++round) {
-    std::vector<Request*> requests;
-    for (int i = 0; i < 40; ++i) requests.push_back(&send(kMaxSliceBytes));
+    std::vector<Request*> requests(40);
+    for (Request*& request : requests) request = &send(kMaxSliceBytes);
     for (int poll = 0; !requests.empty(); ++poll, now_ += std::chrono::microseconds(10)) {
       transport_->stalled = poll % 10 != 9 ? bit(1) : 0;
       if (comm_->test(*requests.back(), nullptr)) requests.pop_back();

@@ -8,7 +8,7 @@
 namespace braid::report {
 
 struct Port {
-  auto operator<=>(const Port&) const = default;
+  auto operator<=>(const Port&) const = default;  // NOLINT(modernize-use-nullptr)
 
   std::string host;
   std::string rail;
