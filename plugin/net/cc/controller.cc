@@ -24,8 +24,7 @@ bool Controller::review(std::span<const RailWork> rails) {
     inFlight += work.mostInFlight;
     seconds = std::max(seconds, work.busySeconds);
   }
-  const double enough = std::max<double>(Params::kSampleBytes, Params::kWindowsInSample * inFlight);
-  if (seconds <= (bytes < enough ? longestSample_ : 0)) return false;
+  if (seconds <= (bytes < sampleBytesFor(inFlight) ? longestSample_ : 0)) return false;
   longestSample_ = std::min(2 * seconds, Params::kLongestSampleSeconds);
 
   for (size_t rail = 0; rail < rails.size(); ++rail) {

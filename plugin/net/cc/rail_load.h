@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -28,6 +29,11 @@ struct RailWork {
   bool followsPeer = false;
   bool losesPackets = false;
 };
+
+// The bytes that make a sample, beside so many in flight.
+constexpr double sampleBytesFor(double inFlight) {
+  return std::max<double>(Params::kSampleBytes, Params::kWindowsInSample * inFlight);
+}
 
 // What this process is sending on a local endpoint, and what the Controller has decided for it. Threads may race for
 // the measurements, at the price of one wrong sample.

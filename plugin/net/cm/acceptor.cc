@@ -135,20 +135,20 @@ Task<> Acceptor::onLaneRequest(Channel& channel, const LaneRequest& request) {
       throw Error(Fault::kRemote, "the peer offered a lane that it has replaced");
     controlLaneSerial_ = request.serial;
   }
-  Booking booking(*this, first, std::max<size_t>(queuePairs, 1), request.vital, request.asked);
-  if (booking.lanes() == 0) throw Error(Fault::kSystem, "no lane can be spared");
-  if (queuePairs != 0) co_return co_await acceptQueuePairs(channel, request, booking);
+  LaneReservation reservation(*this, first, std::max<size_t>(queuePairs, 1), request.vital, request.asked);
+  if (reservation.lanes() == 0) throw Error(Fault::kSystem, "no lane can be spared");
+  if (queuePairs != 0) co_return co_await acceptQueuePairs(channel, request, reservation);
   deliver(first, [&] {
     channel.sendAtOnce(Ready{});
     return std::make_unique<tcp::TcpLane>(channel.release());
   });
-  booking.keep(1);
+  reservation.keep(1);
   onOpened(first);
   // Only a comm asks for this, so the Confirm was lost.
   if (first.lane == kControlLane && !isSettled()) setEstablished();
 }
 
-Task<> Acceptor::acceptQueuePairs(Channel& channel, const LaneRequest& request, Booking& booking) {
+Task<> Acceptor::acceptQueuePairs(Channel& channel, const LaneRequest& request, LaneReservation& reservation) {
   const Host& host = manager.host;
   LaneId id = request.first;
   const uint32_t endpoint = pairs_[id.route].local;
@@ -161,7 +161,7 @@ Task<> Acceptor::acceptQueuePairs(Channel& channel, const LaneRequest& request, 
     const verbs::LanesInfo here{locate(id.route)};
     verbs::Path path = request.pathFrom(here, request.lanes);
     if (host.nccl.ctsTrafficClass >= 0) path.trafficClass = host.nccl.ctsTrafficClass;
-    lanes = makeQueuePairs(id, booking.lanes());
+    lanes = makeQueuePairs(id, reservation.lanes());
     verbs::connectLanes(lanes, path, request.lanes, patience);
     if (needsFlush) verbs::addLoopback(*lanes.front(), path, host.nccl, patience);
     reply.lanes = verbs::describe(lanes, here.port);
@@ -187,7 +187,7 @@ Task<> Acceptor::acceptQueuePairs(Channel& channel, const LaneRequest& request, 
     verbs::discard(std::move(lanes), manager.loop);
     throw;
   }
-  booking.keep(lanes.size());
+  reservation.keep(lanes.size());
   onOpened(request.first);
   channel.sendAtOnce(Ready{});
 }

@@ -26,7 +26,7 @@ class Acceptor final : public Session {
   void check(const Confirm& confirm) const;
 
   Task<> onLaneRequest(Channel& channel, const LaneRequest& request) override;
-  Task<> acceptQueuePairs(Channel& channel, const LaneRequest& request, Booking& booking);
+  Task<> acceptQueuePairs(Channel& channel, const LaneRequest& request, LaneReservation& reservation);
   void deliver(const LaneId& id, const std::function<std::unique_ptr<Lane>()>& make);
 
   std::atomic<bool> listening_{true};

@@ -259,7 +259,7 @@ Connector::Opening::Opening(std::shared_ptr<Connector> owner, const LaneId& id, 
       vital(isVital),
       timeout(patience),
       startedAt(connector->manager.loop.now()) {
-  booking.emplace(*connector, id, count, vital, connector->routes[id.route].lanes.wereSet);
+  reservation.emplace(*connector, id, count, vital, connector->routes[id.route].lanes.wereSet);
 }
 
 bool Connector::openLane(const LaneId& id, bool vital) {
@@ -271,7 +271,7 @@ std::shared_ptr<Connector::Opening> Connector::start(const LaneId& first, uint32
                                                      Duration timeout) {
   auto opening =
       std::make_shared<Opening>(std::static_pointer_cast<Connector>(shared_from_this()), first, count, vital, timeout);
-  if (opening->booking->lanes() == 0) return nullptr;
+  if (opening->reservation->lanes() == 0) return nullptr;
   manager.loop.spawn([this, opening] { return open(opening); });
   return opening;
 }
@@ -285,14 +285,15 @@ Task<> Connector::open(std::shared_ptr<Opening> opening) {
     Task<Lanes> attempt = rdma ? openQueuePairs(*opening) : openStream(*opening);
     Lanes lanes = co_await attempt;
     telemetry::Totals& totals = manager.totals;
-    if (isLater && !opening->vital) ++(opening->booking->isReplacement() ? totals.lanesReplaced : totals.lanesAdded);
-    opening->booking->keep(lanes.size());
-    opening->booking.reset();
+    if (isLater && !opening->vital)
+      ++(opening->reservation->isReplacement() ? totals.lanesReplaced : totals.lanesAdded);
+    opening->reservation->keep(lanes.size());
+    opening->reservation.reset();
     onOpened(first);
     for (uint32_t i = 0; i < lanes.size(); ++i)
       events.push(LaneOpened{{first.route, first.lane + i, first.generation}, std::move(lanes[i])});
   } catch (const std::exception& caught) {
-    opening->booking.reset();
+    opening->reservation.reset();
     opening->failure = Error::from(caught);
     const bool blamesRoute = dynamic_cast<const RouteFailure*>(&caught) != nullptr;
     events.push(LaneRefused{first, opening->failure->what(), blamesRoute, opening->startedAt});
@@ -378,7 +379,7 @@ Task<Connector::Lanes> Connector::openQueuePairs(Opening& opening) {
   const Duration patience = resolvePatience();
   const std::function<void()> make = [&] {
     const verbs::PortAddress address = locate(route);
-    lanes = makeQueuePairs(opening.first, opening.booking->lanes());
+    lanes = makeQueuePairs(opening.first, opening.reservation->lanes());
     request.lanes = verbs::describe(lanes, address);
   };
   const std::function<void()> connect = [&] {

@@ -33,7 +33,7 @@ class Connector final : public Session {
     const bool vital;
     const Duration timeout;
     const Time startedAt;
-    std::optional<Booking> booking;
+    std::optional<LaneReservation> reservation;
     std::optional<Time> sentAt;  // while it waits for the peer's kernel or NIC, which answer however busy the peer is
     bool ended = false;
     std::optional<Error> failure;

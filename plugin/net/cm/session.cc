@@ -150,18 +150,18 @@ std::vector<std::unique_ptr<Transport>> Session::makeTransports(const PostedBuff
 
 // Lanes.
 
-Session::Booking::Booking(Session& session, const LaneId& first, uint32_t count, bool vital, bool asked)
+Session::LaneReservation::LaneReservation(Session& session, const LaneId& first, uint32_t count, bool vital, bool asked)
     : session_(session), first_(first) {
   const std::lock_guard lock(session.mutex_);
   const bool rdma = session.isRdma(session.pairs_[first.route]);
-  uint32_t& booked = session.booked_[first.route];
-  const uint32_t before = booked;
-  if (first.lane == 0) booked = 0;  // a new generation has none of the last one's lanes
+  uint32_t& reserved = session.reserved_[first.route];
+  const uint32_t before = reserved;
+  if (first.lane == 0) reserved = 0;  // a new generation has none of the last one's lanes
   for (; lanes_ < count; ++lanes_) {
     const uint32_t lane = bit(first.lane + lanes_);
-    booked |= lane;
+    reserved |= lane;
     if (!session.chargeBudget(rdma, asked) && (before & lane) == 0 && (!vital || lanes_ != 0)) {
-      booked &= ~lane;
+      reserved &= ~lane;
       session.chargeBudget(rdma, asked);
       break;
     }
@@ -169,17 +169,17 @@ Session::Booking::Booking(Session& session, const LaneId& first, uint32_t count,
   }
 }
 
-Session::Booking::~Booking() {
+Session::LaneReservation::~LaneReservation() {
   const std::lock_guard lock(session_.mutex_);
-  session_.booked_[first_.route] &= ~added_;
+  session_.reserved_[first_.route] &= ~added_;
   if (added_ != 0) session_.chargeBudget(session_.isRdma(session_.pairs_[first_.route]), /*asked=*/false);
 }
 
-// Returns whether the budget covers all lanes of this kind that are booked.
+// Returns whether the budget covers all lanes of this kind that are reserved.
 bool Session::chargeBudget(bool rdma, bool asked) {
   uint32_t lanes = 0;
   for (uint32_t route = 0; route < pairs_.size(); ++route)
-    lanes += isRdma(pairs_[route]) == rdma ? std::popcount(booked_[route] % bit(kControlLane)) : 0;
+    lanes += isRdma(pairs_[route]) == rdma ? std::popcount(reserved_[route] % bit(kControlLane)) : 0;
   const uint32_t extras = std::max(lanes, 1U) - 1;
   if (!shares_[rdma]) shares_[rdma].emplace(manager.budget(rdma));
   return shares_[rdma]->resize(extras, asked) == extras;

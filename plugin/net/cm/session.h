@@ -36,13 +36,13 @@ class Session : public Connection, public std::enable_shared_from_this<Session> 
 
  protected:
   // Lanes that have been taken out of the budget. Those that are not kept go back when this does.
-  class Booking {
+  class LaneReservation {
    public:
     // Takes as many of the `count` from `first` on as can be spared. A `vital` first one always can.
-    Booking(Session& session, const LaneId& first, uint32_t count, bool vital, bool asked);
-    ~Booking();
-    Booking(const Booking&) = delete;
-    Booking& operator=(const Booking&) = delete;
+    LaneReservation(Session& session, const LaneId& first, uint32_t count, bool vital, bool asked);
+    ~LaneReservation();
+    LaneReservation(const LaneReservation&) = delete;
+    LaneReservation& operator=(const LaneReservation&) = delete;
 
     uint32_t lanes() const { return lanes_; }
     bool isReplacement() const { return added_ == 0; }
@@ -116,7 +116,7 @@ class Session : public Connection, public std::enable_shared_from_this<Session> 
 
   std::mutex mutex_;
   std::optional<Error> failure_;
-  std::array<uint32_t, kMaxRoutes> booked_{};               // a bit for each lane
+  std::array<uint32_t, kMaxRoutes> reserved_{};             // a bit for each lane
   std::array<std::optional<LaneBudget::Share>, 2> shares_;  // for TCP and for RDMA, once each is needed
 };
 

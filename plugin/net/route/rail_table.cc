@@ -55,7 +55,7 @@ bool RailTable::tick(Time now) {
 // The Controller's samples are of all rails together, so a slow rail may have little in one.
 void RailTable::sampleForComparison(SendingEndpoint& endpoint, const RailWork& work, Time now) {
   const RailWork sample = work.since(endpoint.compared);
-  if (sample.bytes < std::max<double>(Params::kSampleBytes, Params::kWindowsInSample * sample.mostInFlight)) return;
+  if (sample.bytes < sampleBytesFor(sample.mostInFlight)) return;
   endpoint.compared = work;
   if (sample.busySeconds > 0) endpoint.load.comparison.onSample(sample, now);
 }

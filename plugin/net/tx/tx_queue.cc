@@ -34,7 +34,7 @@ void TxQueue::onLane(uint32_t lane, bool open, Time now) {
 bool TxQueue::postUntimed(Send& send) {
   if (isMeasured(send.size) ? !rail_.rests() : measuredBytes_ != 0) return false;
   const CreditTerms terms = send.cts.credit;
-  if (outnumbered(terms) || inFlight_ == kMaxSlicesPerLane || !transport_.hasRoom()) return false;
+  if (termsNeedCredit(terms) || inFlight_ == kMaxSlicesPerLane || !transport_.hasRoom()) return false;
   if (terms.mode != CreditTerms::kUnscheduled) rail_.onServed(countedIn_);
   const uint32_t lane = lanes_.chooseInTurn(inFlight_ != 0 && keepsToLane(1, rail_.usualFanOut()));
   ++inFlight_;
@@ -90,12 +90,12 @@ void TxQueue::advance(Time now) {
 // Credit and windows.
 
 bool TxQueue::needsCredit(CreditTerms terms, Time now) const {
-  return outnumbered(terms) || (terms.mayNeedCredit() && sprays(now));
+  return termsNeedCredit(terms) || (terms.mayNeedCredit() && sprays(now));
 }
 
 // A sender whose NIC takes turns among as many connections as the receiver's hears from need not ask, since such
 // senders cannot overfill the port together.
-bool TxQueue::outnumbered(CreditTerms terms) const {
+bool TxQueue::termsNeedCredit(CreditTerms terms) const {
   return terms.mayNeedCredit() && (terms.mode != CreditTerms::kByFanIn || terms.fanIn > rail_.usualFanOut());
 }
 

@@ -72,7 +72,7 @@ class TxQueue {
 
   bool sprays(Time now) const { return lanes_.maySpray() && rail_.sprays(now); }
   bool needsCredit(CreditTerms terms, Time now) const;
-  bool outnumbered(CreditTerms terms) const;
+  bool termsNeedCredit(CreditTerms terms) const;
   bool isWindowed(CreditTerms terms, Time now) const;
   uint32_t windowAllows() const;
   void chargeWindow(int64_t bytes);

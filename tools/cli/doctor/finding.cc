@@ -33,12 +33,7 @@ void Findings::adopt(const Findings& theirs, const std::string& host) {
   }
 }
 
-std::string someOf(const std::vector<std::string>& names) {
-  constexpr size_t kShown = 8;
-  std::string list;
-  for (size_t i = 0; i < std::min(names.size(), kShown); ++i) appendItem(list, names[i]);
-  return names.size() > kShown ? text("{} and {} more", list, names.size() - kShown) : list;
-}
+std::string someOf(const std::vector<std::string>& names) { return abridged(names, /*most=*/8); }
 
 std::string rateText(double bitsPerSecond) {
   const bool giga = bitsPerSecond >= 999.5e6;

@@ -68,10 +68,9 @@ void checkTuning(const Environment& settings, NetworkFacts& facts) {
 }  // namespace
 
 void applyNcclConf(Findings& findings) {
-  for (const ConfFile& file : readNcclConfs(Environment::ofProcess())) {
+  for (const ConfFile& file : loadNcclConfs()) {
     std::vector<std::string> flawed;
     for (const ConfLine& line : file.lines) {
-      ::setenv(line.name.c_str(), line.value.c_str(), /*replace=*/0);
       if (line.hasStrays()) flawed.push_back(std::to_string(line.number));
     }
     if (file.tooLarge) {

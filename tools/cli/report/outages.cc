@@ -26,8 +26,9 @@ std::map<Path, Outage> pathsSeenBy(const Record& record) {
   std::map<Path, Outage> paths;
   for (const Event& event : record.events) {
     const auto* const incident = std::get_if<Incident>(&event.what);
-    if (incident == nullptr || incident->kind > Incident::kRouteUp) continue;
-    const bool isLink = incident->kind <= Incident::kRailUp;
+    if (incident == nullptr) continue;
+    const bool isLink = incident->kind == Incident::kRailDown || incident->kind == Incident::kRailUp;
+    if (!isLink && incident->kind != Incident::kRouteDown && incident->kind != Incident::kRouteUp) continue;
     const Port here{record.who.host, incident->place.rail};
     const Port there = isLink ? here : Port{incident->place.peerHost, incident->place.peerRail};
     const Path path = std::minmax(here, there);

@@ -99,7 +99,7 @@ bool run(const ReportOptions& options) {
   const std::vector<std::string> paths = options.paths.empty() ? defaultPaths() : options.paths;
   // A job that has had no incident has not even made the folder.
   const bool isAbsent = options.paths.empty() && !std::filesystem::exists(paths.front());
-  const std::vector<std::string> files = listFiles(isAbsent ? options.paths : paths, telemetry::kIncidentSuffix);
+  const auto files = isAbsent ? std::vector<std::string>() : listFiles(paths, telemetry::kIncidentSuffix);
   std::vector<Record> records = readRecords(files);
   const bool allRead = records.size() == files.size();
   const std::vector<Job> jobs = sortIntoJobs(std::move(records));

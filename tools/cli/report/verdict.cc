@@ -4,7 +4,6 @@
 
 #include <limits>
 #include <map>
-#include <span>
 
 #include "cli/report/outages.h"
 #include "cli/shared/text.h"
@@ -192,7 +191,8 @@ class Judge {
     for (const Record& record : job_) {
       for (const Event& event : record.events) {
         const auto* const incident = std::get_if<Incident>(&event.what);
-        if (incident == nullptr || incident->kind < Incident::kRailSlow) continue;
+        if (incident == nullptr || (incident->kind != Incident::kRailSlow && incident->kind != Incident::kRailSound))
+          continue;
         const Event*& known = latest[{record.who.host, incident->place.rail}];
         if (known == nullptr || known->time <= event.time) known = &event;
       }
@@ -232,10 +232,6 @@ std::vector<std::string> judge(const Job& job) {
 
 std::string dateAndTime(double time) { return text("{:%F %T}", fmt::localtime(static_cast<std::time_t>(time))); }
 
-std::string someOf(const std::vector<std::string>& names) {
-  constexpr size_t kMost = 3;
-  const std::string first = joined(std::span(names).first(std::min(names.size(), kMost)), ", ");
-  return names.size() > kMost ? text("{} and {} more", first, names.size() - kMost) : first;
-}
+std::string someOf(const std::vector<std::string>& names) { return abridged(names, /*most=*/3); }
 
 }  // namespace braid::report

@@ -62,9 +62,12 @@ Environment asNcclSees(const Environment& environment) {
   return Environment(std::move(variables));
 }
 
-void loadNcclConfs() {
-  const Environment seen = asNcclSees(Environment::ofProcess());
-  for (const auto& [name, value] : seen.variables()) ::setenv(name.c_str(), value.c_str(), /*overwrite=*/0);
+std::vector<ConfFile> loadNcclConfs() {
+  std::vector<ConfFile> files = readNcclConfs(Environment::ofProcess());
+  for (const ConfFile& file : files) {
+    for (const ConfLine& line : file.lines) ::setenv(line.name.c_str(), line.value.c_str(), /*replace=*/0);
+  }
+  return files;
 }
 
 }  // namespace braid

@@ -34,7 +34,7 @@ std::vector<ConfFile> readNcclConfs(const Environment& environment);
 // The variables, with those that NCCL adds from its files.
 Environment asNcclSees(const Environment& environment);
 
-// Adds those to this process, as NCCL does before it loads a plugin.
-void loadNcclConfs();
+// Adds those to this process, as NCCL does before it loads a plugin, and returns the files.
+std::vector<ConfFile> loadNcclConfs();
 
 }  // namespace braid

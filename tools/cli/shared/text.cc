@@ -20,6 +20,12 @@ std::string inThreeDigits(double value, std::span<const std::string_view> units)
 
 }  // namespace
 
+std::string abridged(const std::vector<std::string>& names, size_t most) {
+  std::string list;
+  for (size_t i = 0; i < std::min(names.size(), most); ++i) appendItem(list, names[i]);
+  return names.size() > most ? text("{} and {} more", list, names.size() - most) : list;
+}
+
 void printError(std::string_view line) { std::fputs((printable(line) + '\n').c_str(), stderr); }
 
 void printErrors(std::string_view command, std::string_view lines) {

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/text.h"
 
@@ -14,6 +15,9 @@ std::string joined(const Range& items, std::string_view separator) {
   for (const auto& item : items) appendItem(list, text("{}", item), separator);
   return list;
 }
+
+// The first `most`, and a count of the rest: "a, b, c and 4 more".
+std::string abridged(const std::vector<std::string>& names, size_t most);
 
 // Writes one printable line to standard error, in one piece, since all ranks share it.
 void printError(std::string_view line);
