@@ -46,7 +46,7 @@ struct TwoHosts : SimTest {
 };
 
 TEST_F(TwoHosts, AStoppedPeerIsNotADeadOne) {
-  ASSERT_EQ(kill(child.pid(), SIGSTOP), 0);
+  child.stop();
   ASSERT_EQ(client.end.post(client.write), 0);
   EXPECT_FALSE(client.end.poll(200ms));
   ASSERT_EQ(kill(child.pid(), SIGCONT), 0);
@@ -57,7 +57,7 @@ TEST_F(TwoHosts, AStoppedPeerIsNotADeadOne) {
 }
 
 TEST_F(TwoHosts, APeerKilledInMidTransferExhaustsTheRetries) {
-  ASSERT_EQ(kill(child.pid(), SIGSTOP), 0);
+  child.stop();
   ASSERT_EQ(client.end.post({client.write, Work{}}), 0);
   EXPECT_FALSE(client.end.poll(20ms));
   child.kill();

@@ -227,6 +227,10 @@ bool Child::succeeded() {
   return status == 0;
 }
 
+void Child::stop() const {
+  check(::kill(pid_, SIGSTOP) == 0 && waitpid(pid_, nullptr, WUNTRACED) == pid_, "stopping the other process");
+}
+
 void Child::kill() {
   if (pid_ == 0) return;
   ::kill(pid_, SIGKILL);

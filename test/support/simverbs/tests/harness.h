@@ -169,6 +169,8 @@ class Child {
   pid_t pid() const { return pid_; }
   // Waits for its end, and tells whether its expectations held.
   bool succeeded();
+  // Returns once all its threads have stopped, which the signal alone does not wait for.
+  void stop() const;
   void kill();
 
  private:
