@@ -25,10 +25,14 @@ Identity identifySelf(const Environment& environment) {
   return self;
 }
 
-// The outermost launcher comes first, since only its name is the same on all hosts.
-std::string_view launchersJob(const Environment& environment) {
+// The outermost launcher comes first, since only its name is the same on all hosts. PyTorch's port tells apart the
+// jobs of one allocation, or of one first host.
+std::string launchersJob(const Environment& environment) {
   for (const char* name : {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PMIX_NAMESPACE", "MASTER_ADDR"}) {
-    if (const std::string_view job = environment.get(name); !job.empty()) return job;
+    std::string job(environment.get(name));
+    if (job.empty()) continue;
+    if (const std::string_view port = environment.get("MASTER_PORT"); !port.empty()) appendItem(job, port, ":");
+    return job;
   }
   return {};
 }

@@ -10,7 +10,7 @@ namespace braid::telemetry {
 Identity identifySelf(const Environment& environment);
 
 // What the launcher calls the job, or nothing.
-std::string_view launchersJob(const Environment& environment);
+std::string launchersJob(const Environment& environment);
 
 // A forked child has its parent's counters and trace in its memory, and must leave them alone.
 bool isThisProcess(const Identity& identity);

@@ -69,16 +69,21 @@ std::string stageTable(const MessageSelection& selection, Direction direction) {
   return table;
 }
 
-// A send that waits for a buffer is held up by its receiver, and a receive by a sender that has not yet offered.
-std::string latecomers(const MergedTimeline& timeline, const MessageSelection& selection) {
+// A send that waits for a buffer is held up by its receiver, and a receive that waits for data by its sender. One that
+// never ended was held up in whichever of the network's stages it stood.
+double waitForPeer(const MergedTimeline& timeline, const MergedTimeline::TracedMessage& message) {
+  const MessageRecord& record = *message.record;
+  if (isUnfinished(record) && lastStampOf(record) <= (isSend(record) ? kWireStage + 1 : kWireStage))
+    return static_cast<double>(timeline.endOf(message) - timeline.startOf(message));
+  return stageTimesOf(record)[isSend(record) ? 0 : 1];
+}
+
+std::string peersWaitedFor(const MergedTimeline& timeline, const MessageSelection& selection) {
   std::map<uint64_t, std::pair<double, const MessageRecord*>> byPeer;
   double total = 0;
   for (const MergedTimeline::TracedMessage* message : selection) {
     const MessageRecord& record = *message->record;
-    double waited = isSend(record) ? stageTimesOf(record)[0] : 0;
-    if (!isSend(record) && message->partner) {
-      waited = static_cast<double>(timeline.startOf(*message->partner) - timeline.startOf(*message));
-    }
+    const double waited = waitForPeer(timeline, *message);
     if (waited <= 0) continue;
     byPeer[record.peerProcess].first += waited;
     byPeer[record.peerProcess].second = &record;
@@ -90,7 +95,7 @@ std::string latecomers(const MergedTimeline& timeline, const MessageSelection& s
   for (const auto& [waited, record] : ranked) {
     lines.push_back(text("{:5.1f}%  {}", 100 * waited / total, timeline.peerOf(*record)));
   }
-  return listed(text("Messages waited {} in all for a peer to come:", timeText(total)), std::move(lines));
+  return listed(text("Messages waited {} in all for these peers:", timeText(total)), std::move(lines));
 }
 
 std::string unfinished(const MergedTimeline& timeline, MessageSelection selection) {
@@ -152,7 +157,7 @@ std::string gaps(const MergedTimeline& timeline) {
 
 std::string formatSummary(const MergedTimeline& timeline, const MessageSelection& selection) {
   return stageTable(selection, Direction::kSend) + stageTable(selection, Direction::kReceive) +
-         latecomers(timeline, selection) + unfinished(timeline, selection) + clockReport(timeline) + gaps(timeline);
+         peersWaitedFor(timeline, selection) + unfinished(timeline, selection) + clockReport(timeline) + gaps(timeline);
 }
 
 }  // namespace braid::trace
