@@ -53,6 +53,7 @@ add_library(braid_engine STATIC
   net/telemetry/publisher.cc
   net/telemetry/recorder.cc
   net/telemetry/self.cc
+  net/telemetry/summary.cc
   net/telemetry/trace_file.cc
   net/telemetry/tracer.cc
   net/staging/copier.cc

@@ -34,16 +34,16 @@ bool ncclShowsWarnings() {
 }
 
 // A pipe that is full or closed must neither hold up a failover, nor end the job. The wait is for a quick exit.
-void printAlert(const std::string& line) {
+void printLine(const std::string& line, Duration patience) {
   static const auto& writer =
       *new std::shared_ptr(std::make_shared<BackgroundWriter>("braid-alert", [](std::string_view lines) {
         std::ignore = ::write(STDERR_FILENO, lines.data(), lines.size());  // there is nowhere left to complain
       }));
-  if (writer->append(line + '\n')) writer->flush(std::chrono::milliseconds(10));
+  if (writer->append(line + '\n')) writer->flush(patience);
 }
 
 void writeLine(Severity severity, unsigned long subsystem, const std::string& line) {
-  if (severity == Severity::kAlert && !ncclShowsWarnings()) printAlert(line);
+  if (severity == Severity::kAlert && !ncclShowsWarnings()) printLine(line, std::chrono::milliseconds(10));
   const ncclDebugLogger_t logger = theLogger.load();
   // Braid stays loaded when NCCL does not.
   if (logger == nullptr || (loggerCameInLibrary && !isInLibrary(logger))) return;
@@ -57,7 +57,13 @@ void writeLine(Severity severity, unsigned long subsystem, const std::string& li
 void atExit() {
   if (!loggerCameInLibrary) theLogger = nullptr;  // an interpreter's callback, which is gone by now
   // A forked child has the parent's connections, but none of its threads.
-  if (::getpid() == owner) guarded([] { engine().prepareForExit(); });
+  if (::getpid() != owner) return;
+  guarded([] {
+    engine().prepareForExit();
+    // Not in NCCL's log, which would hide it, or make a warning of it.
+    if (const std::string summary = engine().summary(); !summary.empty())
+      printLine("NET/Braid: " + printable(summary), std::chrono::seconds(1));
+  });
 }
 
 Engine* makeEngine() {

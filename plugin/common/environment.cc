@@ -4,6 +4,14 @@
 
 namespace braid {
 
+Environment::Environment(Variables variables) : variables_(std::move(variables)) {
+  constexpr std::string_view kOtherName = "NCCL_BRAID_";
+  for (auto at = variables_.lower_bound(kOtherName); at != variables_.end() && at->first.starts_with(kOtherName);) {
+    variables_.emplace(at->first.substr(kOtherName.find("BRAID_")), at->second);
+    at = variables_.erase(at);
+  }
+}
+
 Environment Environment::ofProcess() {
   Variables variables;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {

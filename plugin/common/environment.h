@@ -13,7 +13,8 @@ class Environment {
  public:
   using Variables = std::map<std::string, std::string, std::less<>>;
 
-  explicit Environment(Variables variables) : variables_(std::move(variables)) {}
+  // NCCL_BRAID_X is another name for BRAID_X, for launchers that pass on only NCCL's variables. The plain name wins.
+  explicit Environment(Variables variables);
 
   static Environment ofProcess();
 

@@ -158,6 +158,9 @@ std::vector<Variable> table() {
        "one or for TCP"},
       {"BRAID_COUNTERS", onOrOff(&Settings::counters),
        "`off`: publish no [counters](watching.md#the-counters), so that `braid top` does not see the process"},
+      {"BRAID_SUMMARY", oneOf(&Settings::summary, {"auto", "on", "off"}),
+       "Whether a process ends with [a summary](watching.md#the-summary) on standard error. `auto`: the launcher's "
+       "rank 0 does."},
       {"BRAID_INCIDENT_DIR", anyText(&Settings::incidentFolder, "a folder, or off"),
        "Where each process [records its incidents](watching.md#braid-report). Unset, it is `braid` in "
        "`XDG_STATE_HOME`, or else in `~/.local/state`."},

@@ -19,7 +19,7 @@ inline constexpr int kMostRanks = 1 << 20;  // that the tuner knows of, in a com
 enum class TransportChoice { kAuto, kVerbs, kTcp };
 enum class Weighting { kMeasured, kNominal, kEqual };
 enum class Borrowing { kAuto, kOff, kNear, kAll };
-enum class Profiling { kAuto, kOn, kOff };
+enum class AutoSwitch { kAuto, kOn, kOff };
 enum class PlanePlace { kAuto, kGpu, kHost };
 
 struct Groups {
@@ -67,11 +67,12 @@ struct Settings {
   std::optional<int> routeTimeoutMs;
   int stagingDelayMs = 3000;
   bool counters = true;
+  AutoSwitch summary = AutoSwitch::kAuto;
   std::string incidentFolder;
   int stallMs = 10'000;
   std::string traceFolder;
   int traceMib = 256;
-  Profiling profiling = Profiling::kAuto;
+  AutoSwitch profiling = AutoSwitch::kAuto;
   std::string cudaLibrary = "libcuda.so.1";
   std::string verbsLibrary = "libibverbs.so.1";
   std::string sysfsRoot = "/sys";

@@ -4,6 +4,7 @@
 
 #include "net/cm/downgrade.h"
 #include "net/telemetry/self.h"
+#include "net/telemetry/summary.h"
 
 namespace braid {
 namespace {
@@ -14,9 +15,9 @@ constexpr auto kSweepPeriod = std::chrono::seconds(1);
 constexpr auto kDrainPause = std::chrono::microseconds(100);
 
 // NCCL passes its callback and handles whether or not it has loaded a profiler.
-bool wantsProfiler(Profiling choice, const Environment& environment) {
+bool wantsProfiler(AutoSwitch choice, const Environment& environment) {
   const std::string named = lowercase(environment.get("NCCL_PROFILER_PLUGIN"));
-  return choice == Profiling::kAuto ? !named.empty() && named != "none" : choice == Profiling::kOn;
+  return choice == AutoSwitch::kAuto ? !named.empty() && named != "none" : choice == AutoSwitch::kOn;
 }
 
 }  // namespace
@@ -162,6 +163,11 @@ void Engine::prepareForExit() {
   for (Comm* comm : open) comm->traceUnfinished();
   if (publisher_.trace() != nullptr) publisher_.trace()->flushForExit();
   flushIncidents();
+}
+
+std::string Engine::summary() {
+  if (settings_.summary == AutoSwitch::kAuto ? self_.rank != 0 : settings_.summary == AutoSwitch::kOff) return {};
+  return telemetry::summarize(self_, host_.rails(), host_.statuses(), rails_.mitigations(), publisher_.totals);
 }
 
 void Engine::flushIncidents() {

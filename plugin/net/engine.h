@@ -60,6 +60,8 @@ class Engine {
   void forget(const Client* client);
   // This is for a process that exits with open connections.
   void prepareForExit();
+  // The line that ends a job's log, or nothing if this process has none to write.
+  std::string summary();
 
  private:
   template <typename SessionType>

@@ -25,6 +25,10 @@ foreach(suite Explain Tune)
   add_python_test(TunerCommand.${suite} tuner ${here}/tuner_commands.py ${braid} $<TARGET_FILE:timed-nccl> ${suite})
 endforeach()
 
+set(check ${here}/check_command.py ${braid} $<TARGET_FILE:timed-nccl>)
+add_python_test(check.Command.OneHost tuner ${check} OneHost)
+add_hosts_test(check.Command.OnHosts tuner 2 "max max" ${check} OnHosts)
+
 foreach(suite Plan Bench)
   add_python_test(collective.Command.${suite} collective ${here}/plan_command.py ${braid} ${suite})
 endforeach()
@@ -73,10 +77,4 @@ if(NOT BRAID_SANITIZE)
   add_test(NAME soft_roce COMMAND ${in_vm})
   set_tests_properties(soft_roce PROPERTIES LABELS "contract;offload;failover;vm" SKIP_RETURN_CODE 77 RUN_SERIAL ON
                                             TIMEOUT 900 ENVIRONMENT VM_TIMEOUT=840)
-endif()
-
-# It tests scripts, which a sanitized braid would only slow down.
-if(NOT BRAID_SANITIZE)
-  add_python_test(checklist scripts ${here}/checklist/end_to_end.py ${PROJECT_BINARY_DIR})
-  set_tests_properties(checklist PROPERTIES PROCESSORS 2)
 endif()

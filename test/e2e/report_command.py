@@ -56,6 +56,21 @@ class OneHost(ReportTest):
         self.assertEqual(os.listdir(self.directory), [])
         self.assertRegex(self.report(), "^No incident is on record")
 
+    def test_rank_0_alone_ends_with_a_summary(self) -> None:
+        bench = [BRAID, "bench", "--ranks", "3", "-b", "3M", "-e", "3M", "-w", "0", "-n", "5", "--no-plot"]
+        line = r"NET/Braid: summary of rank {}: moved 0\.0[1-9]\d GB over lo \(TCP\) 100%; needed no failover\n"
+        for setting, lines in (("auto", line.format(0)), ("on", line.format("[012]") * 3), ("off", "")):
+            self.assertRegex(self.expect(self.launch(bench, {"BRAID_SUMMARY": setting}), 0).err, f"^{lines}$")
+
+    def test_jobs_that_run_at_once_on_other_ports_are_told_apart(self) -> None:
+        for port, stuck in (("1", 0), ("2", 1)):
+            named = {"MASTER_ADDR": "localhost", "MASTER_PORT": port, "BRAID_STALL_MS": "200"}
+            _, pids = self.start([BRAID, *ENDLESS, "--ranks", "2"], 2, **named)
+            os.kill(pids[stuck], signal.SIGSTOP)
+        self.until(lambda: self.files_with('"waits"') == 2)
+        verdicts = [self.verdict("--earlier", earlier) for earlier in "01"]
+        self.assertEqual(sorted(line[:6] for (line,) in verdicts), ["rank 0", "rank 1"])
+
     def test_a_stuck_rank_is_named_after_a_kill_and_only_its_user_can_read_that(self) -> None:
         job, pids = self.start([BRAID, *ENDLESS, "--ranks", "3"], 3, BRAID_STALL_MS="500")
         os.kill(pids[1], signal.SIGSTOP)
@@ -125,6 +140,16 @@ class OnHosts(ReportTest):
         self.kill(self.job)
         (line,) = self.verdict()
         self.assertRegex(line, "^h2 was CUT OFF from h1, h3 ")
+
+    def test_a_trace_ranks_a_cut_off_host_first_among_those_waited_for(self) -> None:
+        self.kill(self.job)
+        job, _ = self.start(["on-each-host", BRAID, *ENDLESS], 3, NCCL_SOCKET_IFNAME="rail", BRAID_TRACE_DIR="traces")
+        for port in ("h2r0", "h2r1"):
+            self.set_link(port, "nomaster")
+        self.until(lambda: self.files_with('"for":"route"') == 3)
+        self.kill(job)
+        summary = self.expect(self.launch([BRAID, "trace", "traces"], {}), 0).out
+        self.assertRegex(summary, r"in all for these peers:\n +\S+%  rank 1 on h2")
 
     def test_a_flapping_cable_prints_lines_by_default_and_is_named(self) -> None:
         def flaps() -> int:

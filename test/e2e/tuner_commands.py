@@ -108,6 +108,10 @@ class Tune(TunerTest):
             "allreduce, 4 ranks on 4", "".join(ElementTree.parse(Path(self.directory, "p.svg")).getroot().itertext())
         )
 
+        self.assertIn("allreduce: up to 7.46 times as fast at 16 KiB to 1 MiB\n", job.err)
+        self.assertRegex(job.err, r"alltoall: up to 1\.9\d times as fast at 1 KiB to 256 KiB\n")
+        self.assertIn("reduce", "".join(ElementTree.parse(Path(self.directory, "p-gain.svg")).getroot().itertext()))
+
         explanation = self.explanation("--ranks 4 --op allreduce --bytes 64K --profile p.toml")
         costs = [(candidate["name"], round(candidate["us"])) for candidate in explanation["candidates"]]
         self.assertEqual(costs, [("tree/simple", 144), ("ring/simple", 224), ("ring/ll", 552)])

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "cli/bench/command.h"
+#include "cli/check/command.h"
 #include "cli/doctor/command.h"
 #include "cli/env/command.h"
 #include "cli/explain/command.h"
@@ -26,6 +27,7 @@ int dispatch(int argc, char** argv) {
   app.require_subcommand(0, 1);
   cli::RunCommand run(app);
   cli::EnvCommand env(app);
+  cli::CheckCommand check(app);
   cli::DoctorCommand doctor(app);
   cli::BenchCommand bench(app);
   cli::TopCommand top(app);
@@ -41,6 +43,7 @@ int dispatch(int argc, char** argv) {
   }
   if (run.chosen()) return run.run();
   if (env.chosen()) return env.run();
+  if (check.chosen()) return check.run();
   if (doctor.chosen()) return doctor.run();
   if (bench.chosen()) return bench.run({argv, argv + argc});
   if (top.chosen()) return top.run();

@@ -1,4 +1,7 @@
-"""An installed wheel runs a PyTorch job through `braid run`, and the job makes its process group anew."""
+"""An installed wheel runs a PyTorch job through `braid run`, and the job makes its process group anew.
+
+It also runs `braid check`.
+"""
 
 import argparse
 import json
@@ -75,6 +78,8 @@ class WheelSuite(ClusterSuite):
             "torchrun": partial(self._stays_on_braid, TORCHRUN),
             "tuned": self._keeps_the_tuner,
             "stock": self._goes_back_to_stock,
+            "check/uneven": partial(self._check, ("4gbit", "2gbit", "1gbit", "1gbit"), gains=True),
+            "check/even": partial(self._check, ("2gbit",), gains=False),
             "control/silent": self._falls_back_without_the_variables,
             "control/refused": self._fails_without_the_workaround,
         }
@@ -133,6 +138,16 @@ class WheelSuite(ClusterSuite):
         outcome.require_all_on(STOCK)
         self._require_the_wheels(outcome)
         return outcome.cell("Braid not loaded")
+
+    def _check(self, rates: Sequence[str], _side: Side, *, gains: bool) -> Cell:
+        """Small messages may gain on any rails, so it goes by the largest."""
+        command: list[str | Path] = [self._prefix / "bin/braid", "check", "--rendezvous", "10.77.0.1:29600"]
+        command += ["--rounds", "3", "-f", "16", "--plot", self._session.folder() / f"check-{len(rates)}.svg"]
+        output, _ = self._cluster.run(STOCK, 4, rates, command, settings={"NCCL_IB_DISABLE": "1"})
+        largest = re.search(r"^ +64 MiB +\S+ +\S+ +(\S+) *(\w*)$", output, re.MULTILINE)
+        if not largest or largest[2] != ("faster" if gains else ""):
+            raise Failed(f"its all-to-all of 64 MiB reads: {largest[0] if largest else last_line(output)}")
+        return Cell(f"{largest[1]} times", note=" ".join(output.partition("Verdict: ")[2].split()))
 
     def _falls_back_without_the_variables(self, _side: Side) -> Cell:
         outcome = self._run(*NO_WORKAROUND, "-u", "NCCL_NET")

@@ -50,8 +50,22 @@ class EnvAndRun(command.CommandTest):
     def test_a_shell_and_run_get_the_same_variables_however_often(self) -> None:
         users = {"LD_LIBRARY_PATH": "/one::/line\nbreak'"}
         wanted = self.after("", **users) | self.wanted | {"LD_LIBRARY_PATH": f"{self.folder}:/one::/line\nbreak'"}
-        for script in ('eval "$("$0" env)";', '"$0" run --', '"$0" run', 'eval "$("$0" env)"; "$0" run --'):
+        self.assertEqual(self.after('eval "$("$0" env)"; eval "$("$0" env)";', **users), wanted)
+        wanted |= {"NCCL_NET_PLUGIN": f"{self.folder}/libnccl-net-braid.so", "NCCL_BRAID_TRANSPORT": "tcp"}
+        for script in ('"$0" run --', '"$0" run', 'eval "$("$0" env)"; "$0" run --', '"$0" run "$0" run'):
             self.assertEqual(self.after(script, **users), wanted, script)
+
+    def test_run_works_through_a_launcher_that_passes_on_only_nccls_variables(self) -> None:
+        seen = self.after(f"{shlex.quote(str(BUILT))} run", BRAID_PROFILE="tcp", BRAID_LANES="9")
+        passed = {name: value for name, value in seen.items() if name.startswith("NCCL_")} | {"BRAID_TRANSPORT": ""}
+        self.assertTrue(Path(passed["NCCL_TUNER_PLUGIN"]).samefile(passed["NCCL_NET_PLUGIN"]))
+        bench = [str(BUILT), "bench", "--ranks", "2", "-e", "1K", "--plugin", passed["NCCL_NET_PLUGIN"]]
+        self.expect(self.launch(bench, passed), 1, "BRAID_LANES='9' is not allowed")
+        self.expect(self.launch(bench, passed | {"BRAID_LANES": "1", "NCCL_DEBUG": "INFO"}), 0, "tuner profile tcp")
+
+    def test_run_keeps_the_short_name_where_nccl_would_split_the_path(self) -> None:
+        self.braid = str(self.folder.rename(Path(self.directory, "a,b")) / "braid")
+        self.assertEqual(self.after('"$0" run')["NCCL_NET_PLUGIN"], "braid")
 
     def test_the_way_back_restores_the_environment(self) -> None:
         for users in ({}, {"LD_LIBRARY_PATH": ":/one:", "BRAID_PROFILE": "tcp"}, {"NCCL_TUNER_PLUGIN": "mine"}):

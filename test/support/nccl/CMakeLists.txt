@@ -6,7 +6,7 @@ if(BRAID_SANITIZE) # it goes through megabytes a byte at a time
 endif()
 
 add_library(timed-nccl MODULE timed_nccl.cc)
-target_link_libraries(timed-nccl PRIVATE fakecuda nccl_abi ${CMAKE_DL_LIBS})
+target_link_libraries(timed-nccl PRIVATE braid_common braid_net_client fakecuda nccl_abi ${CMAKE_DL_LIBS})
 
 set_target_properties(threaded-nccl timed-nccl PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fakecuda)
 

@@ -152,8 +152,9 @@ TEST(Calibration, AProfileHoldsAtRanksAndSizesThatItNeverSaw) {
   const Tuning tuning = calibrate(calibrated);
   for (const int hosts : {6, 24}) {
     MadeUpCluster other(hosts, 1, 0.01);
-    const ProfileCheck result =
-        check(other, tuning, {.ops = {Op::kAllReduce, Op::kAllGather}, .minBytes = 1536}, kQuiet);
+    TuneOptions options{.ops = {Op::kAllReduce, Op::kAllGather}};
+    options.minBytes = 1536;
+    const ProfileCheck result = check(other, tuning, options, kQuiet);
     ASSERT_EQ(result.comparisons.size(), 32U);
     std::vector<double> tuned;
     std::vector<double> nccl;

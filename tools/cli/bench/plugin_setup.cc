@@ -79,6 +79,7 @@ RankInfo describeRank(const BenchOptions& options, const driver::NetClient& plug
 }
 
 std::shared_ptr<PluginLog> PluginLog::install(int rank) {
+  ::setenv("BRAID_SUMMARY", "off", /*overwrite=*/0);  // the report says more
   const char* debug = std::getenv("NCCL_DEBUG");
   const auto is = [&](const char* level) { return debug != nullptr && strcasecmp(debug, level) == 0; };
   const ncclDebugLogLevel shown = is("TRACE") ? NCCL_LOG_TRACE : is("INFO") ? NCCL_LOG_INFO : NCCL_LOG_WARN;

@@ -2,11 +2,11 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include <cstdio>
 #include <cstring>
-#include <memory>
 
 #include "cli/doctor/checks.h"
+#include "cli/shared/installation.h"
+#include "cli/shared/process.h"
 #include "common/descriptor.h"
 #include "common/system.h"
 
@@ -57,16 +57,6 @@ int versionOf(const std::string& path) {
   return version;
 }
 
-std::string outputOf(const char* command) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> pipe(::popen(command, "re"), ::pclose);
-  std::string output;
-  std::array<char, 4096> block{};
-  while (const size_t count = pipe ? std::fread(block.data(), 1, block.size(), pipe.get()) : 0) {
-    output.append(block.data(), count);
-  }
-  return output;
-}
-
 // The one that the loader would take, and the one that pip has given this Python.
 std::vector<NcclFacts> findNccls(const Environment& environment) {
   std::vector<NcclFacts> found;
@@ -88,10 +78,7 @@ std::vector<NcclFacts> findNccls(const Environment& environment) {
       if (line.starts_with("libnccl.so.2 ") && take(line.substr(line.find("=> ") + 3), "system")) break;
     }
   }
-  const std::string searched = outputOf(R"(python3 -c 'import sys; print(*sys.path, sep="\n")' 2>/dev/null)");
-  for (const std::string_view folder : split(searched, "\n")) {
-    if (take(text("{}/nvidia/nccl/lib/libnccl.so.2", folder), "pip")) break;
-  }
+  if (const auto file = findPipsNccl()) take(file->string(), "pip");
   return found;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "cli/shared/installation.h"
@@ -16,6 +17,7 @@ namespace {
 constexpr const char* kSearchPath = "LD_LIBRARY_PATH";
 constexpr const char* kPreload = "LD_PRELOAD";
 constexpr const char* kReferenceCount = "NCCL_NET_PLUGIN_REF_COUNT";
+constexpr size_t kLongestPluginName = 255;
 constexpr std::array kSelectors{"NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_TUNER_PLUGIN", "NCCL_ENV_PLUGIN"};
 
 // By its short name or by its file's, wherever that is.
@@ -186,6 +188,28 @@ void preloadShim(const Environment& environment, const std::filesystem::path& sh
   std::string preloads = preloadsWithoutShim(environment);
   appendItem(preloads, shim.string().find(' ') == std::string::npos ? shim.string() : kShimFile, ":");
   changes.variables.push_back({kPreload, preloads});
+}
+
+void carryInNcclVariables(const Environment& environment, const std::filesystem::path& plugin, EnvChanges& changes) {
+  Environment::Variables after = environment.variables();
+  for (const auto& [name, value] : changes.variables) after[name] = value.value_or("");
+  for (const auto& [name, value] : after) {
+    if (name.starts_with("BRAID_")) changes.variables.push_back({"NCCL_" + name, value});
+  }
+  for (const auto& [name, kind] :
+       {std::pair{"NCCL_NET_PLUGIN", "net"}, {"NCCL_TUNER_PLUGIN", "tuner"}, {"NCCL_ENV_PLUGIN", "env"}}) {
+    const std::string file = plugin.parent_path() / text("libnccl-{}-braid.so", kind);
+    // NCCL would end the path at a comma, and drop a long one.
+    const bool fits = file.size() < kLongestPluginName && file.find(',') == std::string::npos;
+    if (after[name] == "braid" && fits) changes.variables.push_back({name, file});
+  }
+}
+
+void applyToProcess(const std::vector<VariableChange>& changes) {
+  for (const auto& [name, value] : changes) {
+    const int result = value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
+    if (result != 0) throwErrno("change the environment");
+  }
 }
 
 EnvChanges towardsStock(const Environment& environment, const std::optional<std::filesystem::path>& plugin) {

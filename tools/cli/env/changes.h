@@ -23,7 +23,11 @@ struct EnvChanges {
 EnvChanges towardsBraid(const Environment& environment, const std::filesystem::path& plugin);
 // Adds the shim, which sends ncclAlltoAll through the collective library.
 void preloadShim(const Environment& environment, const std::filesystem::path& shim, EnvChanges& changes);
+// Makes them do without LD_LIBRARY_PATH and BRAID_*, which a launcher such as DeepSpeed's does not pass on.
+void carryInNcclVariables(const Environment& environment, const std::filesystem::path& plugin, EnvChanges& changes);
 EnvChanges towardsStock(const Environment& environment, const std::optional<std::filesystem::path>& plugin);
+
+void applyToProcess(const std::vector<VariableChange>& changes);
 
 // Those, for this process and this installation. The notes go to standard error.
 EnvChanges changesHere(bool stock, bool collectives);

@@ -2,6 +2,7 @@
 
 #include "cli/run/run.h"
 #include "cli/shared/command.h"
+#include "cli/shared/installation.h"
 
 namespace braid::cli {
 
@@ -27,7 +28,9 @@ class RunCommand : public Command {
   int run() const {
     if (command_.empty()) throw Error(Fault::kUsage, "run needs a command, as in: braid run -- torchrun train.py");
     if (stock_) env::refuseBenchOfBraid(command_);
-    return env::execute(command_, env::changesHere(stock_, collectives_).variables);
+    env::EnvChanges changes = env::changesHere(stock_, collectives_);
+    if (!stock_) env::carryInNcclVariables(Environment::ofProcess(), requirePlugin(), changes);
+    return env::execute(command_, changes.variables);
   }
 
  private:

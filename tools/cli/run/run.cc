@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 
 #include "cli/shared/text.h"
 #include "common/error.h"
@@ -32,17 +31,13 @@ void refuseBenchOfBraid(std::span<char* const> command) {
   const auto namesPlugin = [](std::string_view word) { return word.starts_with("--plugin"); };
   if (std::ranges::adjacent_find(command, isBench) == command.end() || std::ranges::any_of(command, namesPlugin))
     return;
-  throw Error(
-      Fault::kUsage,
-      "braid bench runs no NCCL, so it would measure Braid even under --stock; time stock NCCL with nccl-tests, "
-      "or give braid bench another --plugin");
+  throw Error(Fault::kUsage,
+              "braid bench runs no NCCL, so it would measure Braid even under --stock; compare them with braid check, "
+              "or give braid bench another --plugin");
 }
 
 int execute(std::span<char* const> command, const std::vector<VariableChange>& changes) {
-  for (const auto& [name, value] : changes) {
-    const int result = value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
-    if (result != 0) throwErrno("change the environment");
-  }
+  applyToProcess(changes);
   std::vector<char*> words(command.begin(), command.end());
   words.push_back(nullptr);
   ::execvp(words[0], words.data());

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "cli/shared/process.h"
 #include "common/error.h"
 
 namespace braid {
@@ -38,6 +39,15 @@ std::filesystem::path requirePlugin() {
 }
 
 std::string pluginToLoad() { return findPlugin().value_or(kPluginFile).string(); }
+
+std::optional<std::filesystem::path> findPipsNccl() {
+  const std::string searched = outputOf(R"(python3 -c 'import sys; print(*sys.path, sep="\n")' 2>/dev/null)");
+  std::error_code ignored;
+  for (const std::filesystem::path folder : split(searched, "\n")) {
+    if (const auto file = folder / "nvidia/nccl/lib/libnccl.so.2"; std::filesystem::exists(file, ignored)) return file;
+  }
+  return std::nullopt;
+}
 
 // With RTLD_NOLOAD, glibc still searches, and reports an error only if it finds no such library.
 bool loaderFinds(const char* name) {

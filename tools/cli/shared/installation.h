@@ -21,6 +21,9 @@ std::filesystem::path requirePlugin();
 // What to give dlopen: that path, or else the bare name, for the loader to look for.
 std::string pluginToLoad();
 
+// The NCCL that pip has given `python3`, which PyTorch and JAX then use.
+std::optional<std::filesystem::path> findPipsNccl();
+
 // Whether dlopen would find this library, which is not loaded to find that out.
 bool loaderFinds(const char* name);
 

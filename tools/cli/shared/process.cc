@@ -5,8 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
+#include <cstdio>
 #include <cstring>
+#include <memory>
 #include <thread>
 
 #include "common/error.h"
@@ -55,6 +58,16 @@ std::string ChildProcess::awaitEnd(std::chrono::steady_clock::time_point deadlin
 
 void ChildProcess::signal(int number) const {
   if (pid_ != 0 && !end_ && kill(-pid_, number) != 0) kill(pid_, number);
+}
+
+std::string outputOf(const char* command) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> pipe(::popen(command, "re"), ::pclose);
+  std::string output;
+  std::array<char, 4096> block{};
+  while (const size_t count = pipe ? std::fread(block.data(), 1, block.size(), pipe.get()) : 0) {
+    output.append(block.data(), count);
+  }
+  return output;
 }
 
 std::vector<char*> pointersTo(std::vector<std::string>& strings) {

@@ -34,6 +34,9 @@ class ChildProcess {
   std::optional<std::string> end_;
 };
 
+// What a shell's command prints on standard output.
+std::string outputOf(const char* command);
+
 // Returns the array that exec takes, which ends in a null pointer.
 std::vector<char*> pointersTo(std::vector<std::string>& strings);
 

@@ -2,15 +2,15 @@
 
 #include <filesystem>
 
-#include "cli/shared/command.h"
+#include "cli/tune/job_command.h"
 #include "cli/tune/tune.h"
 
 namespace braid::cli {
 
-class TuneCommand : public Command {
+class TuneCommand : public JobCommand {
  public:
   explicit TuneCommand(CLI::App& braid)
-      : Command(braid, "tune", "Measure NCCL's algorithms under a launcher, one rank a GPU, and write a profile") {
+      : JobCommand(braid, "tune", "Measure NCCL's algorithms under a launcher, one rank a GPU, and write a profile") {
     app_.option_defaults()->group("Result");
     auto* output = app_.add_option("-o,--output", options_.output, "The profile to write (braid-profile.toml)");
     output->type_name("FILE");
@@ -24,27 +24,18 @@ class TuneCommand : public Command {
     app_.add_option("--op", ops_, "Collectives, such as allreduce,alltoall (all six)")
         ->delimiter(',')
         ->type_name("NAME");
-    addSize("-b,--minbytes", options_.minBytes, "First size: the whole buffer, as in nccl-tests (1K)");
-    addSize("-e,--maxbytes", options_.maxBytes, "Last size (64M)");
-    addNumber("-f,--stepfactor", options_.factor, 2, 1 << 20, "Factor from one size to the next (2)");
-    addNumber("--rounds", options_.rounds, 1, 1000, "Samples of each choice (5)");
-
-    app_.option_defaults()->group("Job");
-    app_.add_option("--nccl", options_.nccl, "The NCCL that your jobs use (libnccl.so.2)")->type_name("PATH");
-    addRendezvous(options_.rendezvous, options_.job);
-    addNumber("--timeout", timeoutSeconds_, 1, 1'000'000, "Fail when a step takes more seconds than this (120)");
+    addJobOptions(options_);
   }
 
   int run() {
-    settleSizes(options_.minBytes, options_.maxBytes);
-    options_.timeout = std::chrono::seconds(timeoutSeconds_);
+    settle(options_);
     if (app_.count("--check") != 0 && options_.check.empty()) {
       throw Error(Fault::kUsage, "--check is empty; give it a profile's path or name");
     }
     if (options_.check.empty() && app_.count("--plot") == 0) {
       options_.plot = std::filesystem::path(options_.output).replace_extension(".svg");
     }
-    if (options_.plot == options_.output)
+    if (options_.plot == options_.output || tune::gainPlotOf(options_.plot) == options_.output)
       throw Error(Fault::kUsage, "the plot would replace the profile; change -o or --plot");
     if (!ops_.empty()) options_.ops.clear();
     for (const std::string& name : ops_) {
@@ -57,7 +48,6 @@ class TuneCommand : public Command {
  private:
   tune::TuneOptions options_;
   std::vector<std::string> ops_;
-  int timeoutSeconds_ = 120;
 };
 
 }  // namespace braid::cli

@@ -7,7 +7,7 @@ namespace braid::tune {
 namespace cu = gpu::cu;
 
 RankGpu::RankGpu(int placeOnHost, uint64_t bufferBytes)
-    : cuda_("libcuda.so.1", "braid tune needs a GPU and its driver") {
+    : cuda_("libcuda.so.1", "this command needs a GPU and its driver, unlike braid bench"), bufferBytes_(bufferBytes) {
   int count = 0;
   int device = 0;
   cu::Context context = nullptr;
@@ -20,6 +20,16 @@ RankGpu::RankGpu(int placeOnHost, uint64_t bufferBytes)
   call("cuStreamCreate", &stream_, cu::kStreamNonBlocking);
   for (cu::Event* event : {&start_, &end_}) call("cuEventCreate", event, 0U);
   for (cu::Address* buffer : {&input_, &output_}) call("cuMemAlloc_v2", buffer, size_t{bufferBytes});
+}
+
+void RankGpu::writeInput(std::span<const uint32_t> words) const {
+  call("cuMemcpyHtoDAsync_v2", input_, static_cast<const void*>(words.data()), words.size_bytes(), stream_);
+  call("cuStreamSynchronize", stream_);
+}
+
+void RankGpu::readOutput(std::span<uint32_t> words) const {
+  call("cuMemcpyDtoHAsync_v2", static_cast<void*>(words.data()), output_, words.size_bytes(), stream_);
+  call("cuStreamSynchronize", stream_);
 }
 
 std::chrono::nanoseconds RankGpu::time(const std::function<void()>& enqueue, const std::function<void()>& meanwhile) {

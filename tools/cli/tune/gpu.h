@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <functional>
+#include <span>
 #include <string>
 
 #include "common/cuda/driver.h"
@@ -27,6 +28,8 @@ class SharedLibrary {
     return reinterpret_cast<Signature*>(function);
   }
 
+  const std::string& file() const { return file_; }
+
  private:
   std::string file_;
   void* handle_;
@@ -40,7 +43,12 @@ class RankGpu {
 
   void* input() const { return reinterpret_cast<void*>(input_); }
   void* output() const { return reinterpret_cast<void*>(output_); }
+  uint64_t bufferBytes() const { return bufferBytes_; }
   gpu::cu::Stream stream() const { return stream_; }
+
+  // Both wait for the stream.
+  void writeInput(std::span<const uint32_t> words) const;
+  void readOutput(std::span<uint32_t> words) const;
 
   // How long the GPU takes for what `enqueue` puts on the stream. `meanwhile` may throw to end the wait.
   std::chrono::nanoseconds time(const std::function<void()>& enqueue, const std::function<void()>& meanwhile);
@@ -54,6 +62,7 @@ class RankGpu {
   void check(gpu::cu::Result result, const char* name) const;
 
   SharedLibrary cuda_;
+  uint64_t bufferBytes_;
   gpu::cu::Address input_ = 0;
   gpu::cu::Address output_ = 0;
   gpu::cu::Stream stream_ = nullptr;

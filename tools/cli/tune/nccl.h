@@ -1,4 +1,5 @@
-// The part of NCCL's API that `braid tune` calls, loaded at run time so that it measures the user's own NCCL.
+// The part of NCCL's API that `braid tune` and `braid check` call, loaded at run time so that it measures the user's
+// own NCCL.
 #pragma once
 
 #include <array>
@@ -10,23 +11,34 @@ struct ncclComm;
 
 namespace braid::tune {
 
-inline constexpr int kFloat = 7;  // as an ncclDataType_t
+// As an ncclDataType_t. Both take four bytes.
+inline constexpr int kUint32 = 3;
+inline constexpr int kFloat = 7;
 
 // It has one communicator at a time.
 class Nccl {
  public:
+  // With no `file`, it is the loader's NCCL, or else pip's.
   Nccl(const std::string& file, RankGpu& gpu);
 
   int version() const { return version_; }
+  const std::string& file() const { return library_.file(); }
+  int rank() const { return rank_; }
+  int ranks() const { return ranks_; }
   ncclComm* comm() const { return comm_; }
   // What each rank has for another, in a buffer of `bytes`.
   size_t floatsEach(uint64_t bytes) const;
+  // The elements of each buffer, in an all-reduce or an all-to-all of `bytes`.
+  size_t elementsOf(tuner::Op op, uint64_t bytes) const;
 
   std::string makeId() const;
   void join(std::string_view id, int rank, int ranks);
   void leave();
 
-  void enqueue(tuner::Op op, uint64_t bytes) const;
+  // Until it leaves.
+  void registerBuffers() const;
+
+  void enqueue(tuner::Op op, uint64_t bytes, int type = kFloat) const;
   // Throws if the communicator has failed in the background.
   void checkHealth() const;
 
@@ -35,13 +47,14 @@ class Nccl {
   using Stream = gpu::cu::Stream;
   using Id = std::array<char, 128>;
 
-  void enqueueAllToAll(size_t countEach) const;
+  void enqueueAllToAll(size_t countEach, int type) const;
   void check(int result) const;
 
   SharedLibrary library_;
   RankGpu& gpu_;
   int version_ = 0;
   Comm comm_ = nullptr;
+  int rank_ = 0;
   int ranks_ = 0;
 
   // Found once, since launching is part of what is timed. The ints are a type, then an operator, root or peer.

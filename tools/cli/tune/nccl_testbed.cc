@@ -28,7 +28,7 @@ std::string describe(const TimedTrial& trial) {
 }  // namespace
 
 // A launcher may deal its ranks round the hosts, so they are sorted by host.
-NcclTestbed::NcclTestbed(ranks::Coordinator& coordinator, const TuneOptions& options)
+NcclTestbed::NcclTestbed(ranks::Coordinator& coordinator, const JobOptions& options)
     : coordinator_(coordinator), options_(options), everyone_(coordinator.size()) {
   std::iota(everyone_.begin(), everyone_.end(), 0);
   std::map<std::string, std::vector<int>> ranksOn;
@@ -41,15 +41,21 @@ NcclTestbed::NcclTestbed(ranks::Coordinator& coordinator, const TuneOptions& opt
 }
 
 int NcclTestbed::restart(const Variables& variables) {
+  WorkerConfig config;
+  for (const auto& [name, value] : variables) config.variables.push_back(text("{}={}", name, value));
+  return start(std::move(config)).version;
+}
+
+NcclRelease NcclTestbed::start(WorkerConfig config) {
   stopWorkers();
-  WorkerConfig start{.nccl = options_.nccl, .bufferBytes = bufferBytesFor(options_.maxBytes, ranks())};
-  for (const auto& [name, value] : variables) start.variables.push_back(text("{}={}", name, value));
+  config.nccl = options_.nccl;
+  config.bufferBytes = bufferBytesFor(options_.maxBytes, ranks());
   for (const int rank : everyone_) {
-    start.placeOnHost = placeOnHost_[rank];
-    send(rank, TuneRequest::kStart, encode(start));
+    config.placeOnHost = placeOnHost_[rank];
+    send(rank, TuneRequest::kStart, encode(config));
   }
   working_ = true;
-  return decode<int>(gather(everyone_, "starting CUDA").front());
+  return decode<NcclRelease>(gather(everyone_, "starting CUDA").front());
 }
 
 tuner::Layout NcclTestbed::join(std::span<const int> members) {
@@ -96,6 +102,19 @@ double NcclTestbed::time(const TimedTrial& trial) {
     slowestNs = std::max(slowestNs, decode<int64_t>(answer));
   }
   return static_cast<double>(slowestNs) / 1e3 / trial.iterations;
+}
+
+void NcclTestbed::verify(const TimedTrial& trial) {
+  ask(members_, TuneRequest::kVerify, encodeRun(trial), describe(trial));
+}
+
+void NcclTestbed::registerBuffers() { ask(members_, TuneRequest::kRegister, {}, "registering buffers"); }
+
+NetworkUse NcclTestbed::networkUse() {
+  NetworkUse all;
+  for (const std::string& answer : ask(everyone_, TuneRequest::kNetworkUse, {}, "reading Braid's counters"))
+    all += decode<NetworkUse>(answer);
+  return all;
 }
 
 void NcclTestbed::finish() {

@@ -1,17 +1,20 @@
 // Times collectives on the ranks of a launched job, under the user's own NCCL.
 #pragma once
 
+#include <algorithm>
+
 #include "cli/ranks/coordinator.h"
+#include "cli/tune/job.h"
+#include "cli/tune/network_use.h"
 #include "cli/tune/requests.h"
 #include "cli/tune/testbed.h"
-#include "cli/tune/tune.h"
 
 namespace braid::tune {
 
 class NcclTestbed final : public TimingTestbed {
  public:
   // The coordinator must have the ranks' hellos.
-  NcclTestbed(ranks::Coordinator& coordinator, const TuneOptions& options);
+  NcclTestbed(ranks::Coordinator& coordinator, const JobOptions& options);
 
   int ranks() const override { return coordinator_.size(); }
   int restart(const Variables& variables) override;
@@ -19,6 +22,16 @@ class NcclTestbed final : public TimingTestbed {
   tuner::Offer offer(tuner::Op op, uint64_t bytes) override;
   LibrarySchedules librarySchedules() override;
   double time(const TimedTrial& trial) override;
+
+  int hosts() const { return static_cast<int>(std::ranges::count(placeOnHost_, 0)); }
+  // As `restart`, with the network and the tuner of `config` too. Without the forcing tuner, `join` knows no
+  // partitions.
+  NcclRelease start(WorkerConfig config);
+  // Runs an all-to-all or an all-reduce once, and throws if any rank gets a wrong value.
+  void verify(const TimedTrial& trial);
+  void registerBuffers();
+  // Of all ranks since their start.
+  NetworkUse networkUse();
 
   // Ends the ranks with success. Without this they fail when the coordinator is destroyed.
   void finish();
@@ -32,7 +45,7 @@ class NcclTestbed final : public TimingTestbed {
                                std::string_view doing);
 
   ranks::Coordinator& coordinator_;
-  const TuneOptions& options_;
+  const JobOptions& options_;
   std::vector<int> everyone_;     // the launcher's ranks, in the testbed's order
   std::vector<int> placeOnHost_;  // by the launcher's rank
   std::vector<int> members_;      // the launcher's ranks that the present communicator has

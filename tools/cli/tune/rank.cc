@@ -10,9 +10,12 @@
 #include <cstring>
 #include <utility>
 
+#include "cli/env/changes.h"
 #include "cli/ranks/coordinator.h"
 #include "cli/shared/installation.h"
 #include "cli/tune/forcing.h"
+#include "cli/tune/network_use.h"
+#include "cli/tune/values.h"
 #include "common/system.h"
 #include "common/text.h"
 
@@ -70,22 +73,37 @@ bool watch(pid_t worker, MessageSocket& control) {
   return status == 0;
 }
 
+// The loader has read its path already, so NCCL is given the plugin's.
+void chooseNetwork(int network) {
+  const Environment environment = Environment::ofProcess();
+  if (network == WorkerConfig::kStock)
+    return env::applyToProcess(env::towardsStock(environment, findPlugin()).variables);
+  env::EnvChanges changes;
+  if (network == WorkerConfig::kBraid) changes = env::towardsBraid(environment, requirePlugin());
+  if (const auto plugin = findPlugin()) env::carryInNcclVariables(environment, *plugin, changes);
+  env::applyToProcess(changes.variables);
+}
+
+std::optional<tuner::Choice> choiceOf(const TrialRequest& run) {
+  return run.method < 0 ? std::nullopt : std::optional(tuner::Choice{tuner::Method::at(run.method), run.channels});
+}
+
 }  // namespace
 
 using codec::decode;
 using codec::encode;
 
 void prepareEnvironment(const WorkerConfig& start) {
-  ::setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 1);  // NCCL's word for the program itself
+  if (start.forcing) {
+    ::setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 1);  // NCCL's word for the program itself
+    // An older profile must not steer the making of a new one. NCCL would fill unset names from nccl.conf.
+    for (const char* name : {"BRAID_PROFILE", "NCCL_TUNER_CONFIG_FILE"}) ::setenv(name, "", 1);
+  }
+  ::setenv("BRAID_COUNTERS", "on", 1);
+  ::setenv("BRAID_SUMMARY", "off", 1);
+  chooseNetwork(start.network);
   // NCCL 2.28 and 2.29 would forget the net plugin between two communicators.
   ::setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", 0);
-  // NCCL would silently measure its own network if the plugin is not on the loader's path.
-  const char* const network = std::getenv("NCCL_NET_PLUGIN");
-  if (network != nullptr && trim(network) == "braid" && !loaderFinds(kPluginFile)) {
-    ::setenv("NCCL_NET_PLUGIN", pluginToLoad().c_str(), 1);
-  }
-  // An older profile must not steer the making of a new one. NCCL would fill unset names from nccl.conf.
-  for (const char* name : {"BRAID_PROFILE", "NCCL_TUNER_CONFIG_FILE"}) ::setenv(name, "", 1);
   for (const std::string& variable : start.variables) {
     const size_t equals = variable.find('=');
     ::setenv(variable.substr(0, equals).c_str(), variable.substr(equals + 1).c_str(), 0);
@@ -93,12 +111,12 @@ void prepareEnvironment(const WorkerConfig& start) {
 }
 
 NcclWorker::NcclWorker(const WorkerConfig& start)
-    : gpu_(start.placeOnHost, start.bufferBytes), nccl_(start.nccl, gpu_) {}
+    : gpu_(start.placeOnHost, start.bufferBytes), nccl_(start.nccl, gpu_), forces_(start.forcing) {}
 
 std::string NcclWorker::handle(const TuneRequest& request) {
   switch (request.kind) {
     case TuneRequest::kStart:
-      return encode(nccl_.version());
+      return encode(NcclRelease{nccl_.version(), nccl_.file()});
     case TuneRequest::kMakeId:
       return nccl_.makeId();
     case TuneRequest::kJoin:
@@ -109,6 +127,14 @@ std::string NcclWorker::handle(const TuneRequest& request) {
       return encode(time(decode<TrialRequest>(request.body)).count());
     case TuneRequest::kLibrarySchedules:
       return encode(librarySchedules(decode<bool>(request.body)));
+    case TuneRequest::kVerify:
+      verify(decode<TrialRequest>(request.body));
+      return {};
+    case TuneRequest::kRegister:
+      nccl_.registerBuffers();
+      return {};
+    case TuneRequest::kNetworkUse:
+      return encode(NetworkUse::ofThisProcess());
     default:
       if (collectives_) std::exchange(collectives_, nullptr)->close();
       nccl_.leave();
@@ -121,7 +147,7 @@ std::string NcclWorker::join(const JoinRequest& joining) {
   connected_.clear();
   warmedUp_.clear();
   nccl_.join(joining.id, joining.rank, joining.ranks);
-  const std::optional<tuner::Layout> layout = forcing().layout;
+  const std::optional<tuner::Layout> layout = forces_ ? forcing().layout : tuner::Layout{joining.ranks};
   if (!layout) throw Error(Fault::kUsage, "NCCL did not take braid as its tuner; NCCL_DEBUG=INFO tells why");
   return encode(std::vector{layout->ranks, layout->domains, layout->fewest, layout->most});
 }
@@ -152,9 +178,7 @@ void NcclWorker::enqueue(const TrialRequest& run) const {
 }
 
 std::chrono::nanoseconds NcclWorker::time(const TrialRequest& run) {
-  std::optional<tuner::Choice> choice;
-  if (run.method >= 0) choice = {tuner::Method::at(run.method), run.channels};
-
+  const std::optional<tuner::Choice> choice = choiceOf(run);
   // NCCL connects for a method when it first runs.
   forcing().choice = choice;
   const bool isNew = run.schedule.empty() ? connected_.emplace(run.op, run.method).second
@@ -170,6 +194,18 @@ std::chrono::nanoseconds NcclWorker::time(const TrialRequest& run) {
     for (int i = 0; i < run.iterations; ++i) enqueue(run);
   };
   return gpu_.time(enqueueAll, [&] { nccl_.checkHealth(); });
+}
+
+void NcclWorker::verify(const TrialRequest& run) {
+  const auto op = static_cast<tuner::Op>(run.op);
+  const CheckedValues values{nccl_.rank(), nccl_.ranks(), ++verified_};
+  std::vector<uint32_t> words(nccl_.elementsOf(op, run.bytes));
+  values.fill(words);
+  gpu_.writeInput(words);
+  forcing().choice = choiceOf(run);
+  gpu_.time([&] { nccl_.enqueue(op, run.bytes, kUint32); }, [&] { nccl_.checkHealth(); });
+  gpu_.readOutput(words);
+  values.verify(op, words);
 }
 
 int serve(Descriptor socket, ranks::Clock::duration timeout) {

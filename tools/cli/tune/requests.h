@@ -7,7 +7,7 @@ namespace braid::tune {
 
 struct TuneRequest {
   enum Kind : int {
-    kStart,             // a WorkerConfig, in a new process; answered with NCCL's version
+    kStart,             // a WorkerConfig, in a new process; answered with an NcclRelease
     kMakeId,            // answered with an ncclUniqueId
     kJoin,              // a JoinRequest; answered with the four numbers of a Layout
     kOffer,             // a TrialRequest; answered with the bits of NCCL's estimates
@@ -16,6 +16,9 @@ struct TuneRequest {
     kStop,              // the process
     kExit,              // answered by hanging up
     kLibrarySchedules,  // a bool, false to only load the library; answered with LibrarySchedules
+    kVerify,            // a TrialRequest; it fails if a value is wrong
+    kRegister,          // the buffers, with the communicator
+    kNetworkUse,        // answered with a NetworkUse
   };
 
   int kind;
@@ -25,12 +28,23 @@ struct TuneRequest {
 };
 
 struct WorkerConfig {
+  enum Network : int { kAsSet, kStock, kBraid };
+
+  int network = kAsSet;
+  bool forcing = true;                 // the command is NCCL's tuner, in place of the job's
   std::vector<std::string> variables;  // NAME=VALUE
   std::string nccl;                    // the library
-  int placeOnHost;
-  uint64_t bufferBytes;
+  int placeOnHost = 0;
+  uint64_t bufferBytes = 0;
 
-  void fields(auto& visit) { visit(variables, nccl, placeOnHost, bufferBytes); }
+  void fields(auto& visit) { visit(network, forcing, variables, nccl, placeOnHost, bufferBytes); }
+};
+
+struct NcclRelease {
+  int version;
+  std::string file;
+
+  void fields(auto& visit) { visit(version, file); }
 };
 
 struct JoinRequest {

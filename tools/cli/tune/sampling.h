@@ -33,6 +33,7 @@ class TrialSamples {
   const std::optional<tuner::Choice>& choice() const { return trial_.choice; }
   double us() const;  // the median
   double slowestUs() const;
+  const std::vector<double>& all() const { return samples_; }
 
  private:
   TimingTestbed* testbed_;

@@ -2,15 +2,14 @@
 
 #include <cstdio>
 
-#include "cli/ranks/rendezvous.h"
 #include "cli/shared/files.h"
 #include "cli/shared/text.h"
 #include "cli/tune/check.h"
 #include "cli/tune/fit.h"
+#include "cli/tune/gain.h"
 #include "cli/tune/nccl.h"
 #include "cli/tune/nccl_testbed.h"
 #include "cli/tune/plot.h"
-#include "cli/tune/rank.h"
 #include "cli/tune/survey.h"
 #include "common/error.h"
 #include "tuner/profile_file.h"
@@ -22,14 +21,6 @@ using ranks::Clock;
 
 constexpr int kFirstWithEnvPlugin = 22807;
 
-ranks::JobLaunch findLaunch(const TuneOptions& options, const Environment& environment) {
-  const auto launch = ranks::detectLaunch({options.rendezvous, "tune " + options.job}, environment.variables());
-  if (launch) return *launch;
-  throw Error(Fault::kUsage,
-              "braid tune needs at least two ranks, one for each GPU; start it with mpirun, srun or "
-              "torchrun --no-python, as you would a job");
-}
-
 // A check goes by all that a job would. A new profile goes by the partition size alone.
 tuner::Tuning readTuning(const TuneOptions& options, const Environment& environment) {
   Environment::Variables variables = environment.variables();
@@ -38,22 +29,12 @@ tuner::Tuning readTuning(const TuneOptions& options, const Environment& environm
   return tuner::Tuning::read(Environment(std::move(variables)));
 }
 
-// Rank 0 serves too, from a process of its own.
-Descriptor startOwnRank(Clock::duration timeout) {
-  auto [ours, theirs] = ranks::socketPair();
-  const pid_t child = ::fork();
-  if (child < 0) throwErrno("start rank 0");
-  if (child > 0) return std::move(ours);
-  ours = Descriptor();
-  std::_Exit(serve(std::move(theirs), timeout));
-}
-
 class TuneSession {
  public:
-  TuneSession(const TuneOptions& options, const Environment& environment)
-      : options_(options), environment_(environment), tuning_(readTuning(options, environment)) {
+  explicit TuneSession(const TuneOptions& options) : options_(options), tuning_(readTuning(options, environment_)) {
     if (options.check.empty()) profileFile_.emplace(options.output);
     if (!options.plot.empty()) plotFile_.emplace(options.plot);
+    if (profileFile_ && plotFile_) gainFile_.emplace(gainPlotOf(options.plot));
   }
 
   void run(TimingTestbed& testbed) const {
@@ -89,11 +70,24 @@ class TuneSession {
     progress_(text("wrote {}. Put it on every host, and set:", file.path().string()));
     std::printf("BRAID_PROFILE=%s\n", printable(std::filesystem::absolute(file.path()).string()).c_str());
     std::puts("NCCL_TUNER_PLUGIN=braid");
-    if (version >= kFirstWithEnvPlugin) {
-      if (!variables.empty()) std::puts("NCCL_ENV_PLUGIN=braid");
-      return;
+    if (version < kFirstWithEnvPlugin) {
+      for (const auto& [name, value] : variables) std::printf("%s=%s\n", name.c_str(), value.c_str());
+    } else if (!variables.empty()) {
+      std::puts("NCCL_ENV_PLUGIN=braid");
     }
-    for (const auto& [name, value] : variables) std::printf("%s=%s\n", name.c_str(), value.c_str());
+    std::fflush(stdout);
+    showGain(testbed, std::move(profile));
+  }
+
+  void showGain(TimingTestbed& testbed, tuner::Profile profile) const {
+    tuner::Tuning tuning = tuning_;
+    tuning.profile = std::move(profile);
+    progress_("its gain over NCCL's own choices, measured afresh:");
+    const std::vector<SpeedComparison> gains = measureGain(testbed, tuning, options_);
+    for (const SpeedComparison& gain : gains) progress_(text("  {}: {}", nameOf(gain.op), describe(gain)));
+    if (!gainFile_) return;
+    gainFile_->write(plotSpeedups("Speed with the profile, over that with NCCL's own choices", gains));
+    progress_(text("plotted the gain in {}", gainFile_->path().string()));
   }
 
   void judge(TimingTestbed& testbed) const {
@@ -110,10 +104,11 @@ class TuneSession {
   }
 
   const TuneOptions& options_;
-  const Environment& environment_;
+  const Environment environment_ = Environment::ofProcess();
   const tuner::Tuning tuning_;
   std::optional<OutputFile> profileFile_;
   std::optional<OutputFile> plotFile_;
+  std::optional<OutputFile> gainFile_;
   const ProgressLog progress_ = [start = Clock::now()](const std::string& line) {
     printError(text("[{:4.0f} s] {}", std::chrono::duration<double>(Clock::now() - start).count(), line));
   };
@@ -121,35 +116,17 @@ class TuneSession {
 
 }  // namespace
 
-int run(const TuneOptions& options) {
-  const Environment environment = Environment::ofProcess();
-  const ranks::JobLaunch launch = findLaunch(options, environment);
-  if (launch.rank != 0) return serve(ranks::joinRankZero(launch, options.timeout), options.timeout);
+std::string gainPlotOf(const std::string& plot) {
+  return std::filesystem::path(plot).replace_extension().string() + "-gain.svg";
+}
 
-  ranks::raiseDescriptorLimit();
-  const TuneSession session(options, environment);
-  Descriptor own = startOwnRank(options.timeout);  // first, so that it inherits no other rank's socket
-  std::vector<Descriptor> sockets = ranks::admitRanks(launch, options.timeout);
-  sockets[0] = std::move(own);
-  ranks::Coordinator coordinator(std::move(sockets), options.timeout);
-  coordinator.awaitHellos();
-  for (int rank = 0; rank < coordinator.size(); ++rank) {
-    if (!coordinator.hasOtherVersion(rank)) continue;
-    throw Error(Fault::kUsage, "{}: {}; install one version on all hosts", coordinator.nameOf(rank),
-                coordinator.failureOf(rank).value_or(""));
-  }
-  NcclTestbed testbed(coordinator, options);
-  try {
-    session.run(testbed);
-    std::fflush(stdout);
-    testbed.finish();
-    return 0;
-  } catch (const std::exception& error) {
-    // While the ranks are still held, since a launcher kills the job when the first of them fails.
-    printErrors("braid tune", error.what());
-    std::fflush(stdout);
-    return 1;
-  }
+int run(const TuneOptions& options) {
+  return runJob("tune", options, [&]() -> JobWork {
+    return [session = TuneSession(options)](NcclTestbed& testbed) {
+      session.run(testbed);
+      return 0;
+    };
+  });
 }
 
 }  // namespace braid::tune

@@ -1,21 +1,12 @@
-// `braid tune`: what the user asked of it, and its entry point. Rank 0 coordinates, and every rank measures.
+// `braid tune`: what the user asked of it, and its entry point.
 #pragma once
 
-#include <chrono>
-#include <string>
-#include <vector>
-
+#include "cli/tune/job.h"
 #include "tuner/choice.h"
 
 namespace braid::tune {
 
-struct TuneOptions {
-  std::vector<uint64_t> sizes() const {
-    std::vector<uint64_t> all;
-    for (uint64_t bytes = minBytes; bytes <= maxBytes; bytes *= factor) all.push_back(bytes);
-    return all;
-  }
-
+struct TuneOptions : JobOptions {
   std::string output = "braid-profile.toml";
   std::string plot;   // empty: none
   std::string check;  // a profile to judge, instead of making one
@@ -23,16 +14,10 @@ struct TuneOptions {
 
   std::vector<tuner::Op> ops{tuner::Op::kAllReduce, tuner::Op::kAllGather, tuner::Op::kReduceScatter,
                              tuner::Op::kBroadcast, tuner::Op::kReduce,    tuner::Op::kAllToAll};
-  size_t minBytes = size_t{1} << 10;
-  size_t maxBytes = size_t{64} << 20;
-  int factor = 2;
-  int rounds = 5;
-
-  std::string nccl = "libnccl.so.2";
-  std::string rendezvous;
-  std::string job;
-  std::chrono::steady_clock::duration timeout{};
 };
+
+// Where a new profile's gain is plotted, beside the plot of its curves.
+std::string gainPlotOf(const std::string& plot);
 
 // Returns the status to exit with.
 int run(const TuneOptions& options);

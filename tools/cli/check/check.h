@@ -1,0 +1,16 @@
+// `braid check`: whether Braid is right on this cluster, and whether it helps.
+#pragma once
+
+#include "cli/tune/job.h"
+
+namespace braid::check {
+
+struct CheckOptions : tune::JobOptions {
+  std::string plot = "braid-check.svg";
+  int failoverSeconds = 0;  // 0: no failover
+};
+
+// Returns the status to exit with.
+int run(const CheckOptions& options);
+
+}  // namespace braid::check

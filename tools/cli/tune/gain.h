@@ -1,0 +1,17 @@
+// What a new profile gains on the job's own communicator. The survey's fastest times are partly luck, so this measures
+// afresh.
+#pragma once
+
+#include "cli/tune/comparison.h"
+#include "cli/tune/testbed.h"
+#include "cli/tune/tune.h"
+#include "tuner/tuning.h"
+
+namespace braid::tune {
+
+// The testbed must be running with the profile's variables. The baseline is NCCL's own choice, and for all-to-all
+// NCCL's own variables.
+std::vector<SpeedComparison> measureGain(TimingTestbed& testbed, const tuner::Tuning& tuning,
+                                         const TuneOptions& options);
+
+}  // namespace braid::tune

@@ -1,0 +1,49 @@
+#include "cli/tune/network_use.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "cli/top/sampler.h"
+
+namespace braid::tune {
+
+NetworkUse NetworkUse::ofThisProcess() {
+  const top::Snapshot snapshot = top::Sampler({::getpid()}, "").take();
+  NetworkUse use;
+  for (const top::RailSnapshot& rail : snapshot.rails)
+    use.rails.push_back({rail.name, rail.kind != top::RailKind::kIp, rail.traffic.sent});
+  for (const top::ProcessSnapshot& process : snapshot.processes) {
+    use.failovers += process.failovers;
+    for (const top::PeerSnapshot& peer : process.peers) {
+      for (const top::RouteSnapshot& route : peer.routes) {
+        use.routesDown += route.state == top::RouteStatus::kDown ? 1 : 0;
+        use.fallbackBytes += route.tcpFallback ? route.traffic.sent : 0;
+      }
+    }
+  }
+  return use;
+}
+
+NetworkUse& NetworkUse::operator+=(const NetworkUse& other) {
+  for (const RailBytes& rail : other.rails) {
+    const auto known = std::ranges::find(rails, rail.name, &RailBytes::name);
+    if (known == rails.end()) {
+      rails.push_back(rail);
+    } else {
+      known->sent += rail.sent;
+    }
+  }
+  failovers += other.failovers;
+  routesDown += other.routesDown;
+  fallbackBytes += other.fallbackBytes;
+  return *this;
+}
+
+uint64_t NetworkUse::sent() const {
+  uint64_t sum = 0;
+  for (const RailBytes& rail : rails) sum += rail.sent;
+  return sum;
+}
+
+}  // namespace braid::tune
