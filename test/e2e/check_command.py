@@ -66,6 +66,10 @@ class OneHost(CheckTest):
         Path(self.directory, "libnccl-net.so").symlink_to(Path(BRAID).with_name("libnccl-net-braid.so"))
         self.check(1, "on stock NCCL, which loaded Braid", NCCL_NET_PLUGIN=f"{self.directory}/libnccl-net.so")
 
+    def test_nor_does_its_tuner(self) -> None:
+        Path(self.directory, "nccl.conf").write_text("NCCL_TUNER_PLUGIN=braid\n")
+        self.check(1, "FAILED on stock NCCL", "nccl.conf still sets NCCL_TUNER_PLUGIN", NCCL_CONF_FILE="nccl.conf")
+
     def test_mistakes_are_named_before_measuring(self) -> None:
         self.expect(self.launch([BRAID, "check"], {}), 2, "braid check needs at least two ranks")
         self.expect(self.ranks(2, "--plot", "missing/p.svg")[0], 2, "cannot write missing/p.svg")

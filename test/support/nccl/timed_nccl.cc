@@ -29,6 +29,7 @@ const ncclTuner_v5_t* tuner = nullptr;
 void* tunerContext = nullptr;
 int ownRank = 0;
 int ranks = 0;
+int registrations = 0;
 NetExchange* network = nullptr;  // it lives as long as the process
 std::vector<NetExchange::Transfer> grouped;
 
@@ -93,8 +94,18 @@ int ncclGetUniqueId(char* id) { return std::snprintf(id, 128, "%d", getpid()) < 
 const char* ncclGetErrorString(int /*result*/) { return "remote process exited"; }
 const char* ncclGetLastError(void* /*comm*/) { return "a cable was pulled\n"; }
 int ncclCommGetAsyncError(void* /*comm*/, int* state) { return give(state, 0); }
-int ncclCommDestroy(void* /*comm*/) { return tuner != nullptr ? tuner->finalize(tunerContext) : 0; }
-int ncclCommRegister(void* /*comm*/, void* buffer, size_t /*bytes*/, void** handle) { return give(handle, buffer); }
+
+int ncclCommDestroy(void* /*comm*/) {
+  fakecuda::require(registrations == 0, "a communicator is destroyed with registered buffers");
+  return tuner != nullptr ? tuner->finalize(tunerContext) : 0;
+}
+
+int ncclCommRegister(void* /*comm*/, void* buffer, size_t /*bytes*/, void** handle) {
+  ++registrations;
+  return give(handle, buffer);
+}
+
+int ncclCommDeregister(void* /*comm*/, void* /*handle*/) { return give(&registrations, registrations - 1); }
 
 int ncclCommInitRank(void** comm, int count, std::array<char, 128> id, int rank) {
   ownRank = rank;

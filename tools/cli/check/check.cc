@@ -38,6 +38,7 @@ class CheckSession {
       checkValues();
       compareSpeed();
       if (options_.failoverSeconds != 0) checkFailover();
+      testbed_.stopWorkers();
     } catch (const std::exception& error) {
       throw Error(Fault::kRemote, "FAILED {}, {}", onStock_ ? "on stock NCCL" : "on Braid", error.what());
     }
@@ -47,6 +48,7 @@ class CheckSession {
  private:
   tune::NcclRelease start(WorkerConfig::Network network, bool forcing = false,
                           std::vector<std::string> variables = {}) {
+    testbed_.stopWorkers();  // whose failure is still the last side's
     onStock_ = network == WorkerConfig::kStock;
     tune::NcclRelease nccl = testbed_.start({network, forcing, std::move(variables)});
     testbed_.joinAll();
@@ -125,7 +127,7 @@ class CheckSession {
     for (int round = 0; round < options_.rounds; ++round) {
       timeRound(WorkerConfig::kStock, &tune::SizeComparison::baselineUs);
       if (!testbed_.networkUse().rails.empty())
-        throw Error(Fault::kUsage, "which loaded Braid; take Braid out of nccl.conf, and of any libnccl-net.so");
+        throw Error(Fault::kUsage, "which loaded Braid; take away the libnccl-net.so that leads to Braid");
       timeRound(WorkerConfig::kBraid, &tune::SizeComparison::candidateUs);
       findings_.use += settledUse();
     }
@@ -151,13 +153,16 @@ class CheckSession {
       }
       return false;
     };
-    const uint64_t downBefore = testbed_.networkUse().routesDown;
+    const tune::NetworkUse before = testbed_.networkUse();
+    const auto hasFailedOver = [&](const tune::NetworkUse& use) {
+      return use.failovers > before.failovers && use.routesDown > before.routesDown;
+    };
     print("\n>>> NOW take down one of Braid's ports on one host, but not the one that the launcher uses.");
     findings_.failover = Failover::kNoFault;
-    if (!verifyUntil([&](const tune::NetworkUse& use) { return use.routesDown > downBefore; })) return;
+    if (!verifyUntil(hasFailedOver)) return;
     testbed_.verify(exchange);
     print(">>> NOW bring it up again.");
-    const bool back = verifyUntil([&](const tune::NetworkUse& use) { return use.routesDown <= downBefore; });
+    const bool back = verifyUntil([&](const tune::NetworkUse& use) { return use.routesDown <= before.routesDown; });
     testbed_.verify(exchange);
     findings_.failover = back ? Failover::kRecovered : Failover::kNotBack;
   }

@@ -49,6 +49,10 @@ void Nccl::join(std::string_view id, int rank, int ranks) {
 }
 
 void Nccl::leave() {
+  // NCCL would release these only after it has freed the proxy that holds them.
+  for (void* const handle : std::exchange(registrations_, {})) {
+    if (handle != nullptr) check(library_.find<int(Comm, void*)>("ncclCommDeregister")(comm_, handle));
+  }
   if (comm_ != nullptr) check(library_.find<int(Comm)>("ncclCommDestroy")(std::exchange(comm_, nullptr)));
 }
 
@@ -58,12 +62,10 @@ size_t Nccl::elementsOf(tuner::Op op, uint64_t bytes) const {
   return op == tuner::Op::kAllToAll ? floatsEach(bytes) * ranks_ : floatsIn(bytes);
 }
 
-void Nccl::registerBuffers() const {
-  for (void* const buffer : {gpu_.input(), gpu_.output()}) {
-    void* handle = nullptr;
-    check(library_.find<int(Comm, void*, size_t, void**)>("ncclCommRegister")(comm_, buffer, gpu_.bufferBytes(),
-                                                                              &handle));
-  }
+void Nccl::registerBuffers() {
+  auto* const add = library_.find<int(Comm, void*, size_t, void**)>("ncclCommRegister");
+  for (void* const buffer : {gpu_.input(), gpu_.output()})
+    check(add(comm_, buffer, gpu_.bufferBytes(), &registrations_.emplace_back()));
 }
 
 void Nccl::enqueue(tuner::Op op, uint64_t bytes, int type) const {

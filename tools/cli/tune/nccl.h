@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "cli/tune/gpu.h"
 #include "tuner/choice.h"
@@ -36,7 +37,7 @@ class Nccl {
   void leave();
 
   // Until it leaves.
-  void registerBuffers() const;
+  void registerBuffers();
 
   void enqueue(tuner::Op op, uint64_t bytes, int type = kFloat) const;
   // Throws if the communicator has failed in the background.
@@ -56,6 +57,7 @@ class Nccl {
   Comm comm_ = nullptr;
   int rank_ = 0;
   int ranks_ = 0;
+  std::vector<void*> registrations_;
 
   // Found once, since launching is part of what is timed. The ints are a type, then an operator, root or peer.
   template <typename... Ints>

@@ -27,6 +27,7 @@ class NcclTestbed final : public TimingTestbed {
   // As `restart`, with the network and the tuner of `config` too. Without the forcing tuner, `join` knows no
   // partitions.
   NcclRelease start(WorkerConfig config);
+  void stopWorkers();
   // Runs an all-to-all or an all-reduce once, and throws if any rank gets a wrong value.
   void verify(const TimedTrial& trial);
   void registerBuffers();
@@ -37,7 +38,6 @@ class NcclTestbed final : public TimingTestbed {
   void finish();
 
  private:
-  void stopWorkers();
   // These three take the launcher's ranks. `doing` completes "while ...".
   void send(int rank, TuneRequest::Kind kind, std::string body = {});
   std::vector<std::string> gather(std::span<const int> who, std::string_view doing);

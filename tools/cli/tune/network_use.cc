@@ -17,7 +17,7 @@ NetworkUse NetworkUse::ofThisProcess() {
     use.failovers += process.failovers;
     for (const top::PeerSnapshot& peer : process.peers) {
       for (const top::RouteSnapshot& route : peer.routes) {
-        use.routesDown += route.state == top::RouteStatus::kDown ? 1 : 0;
+        use.routesDown += route.state == top::RouteStatus::kDown && route.traffic.sent != 0 ? 1 : 0;
         use.fallbackBytes += route.tcpFallback ? route.traffic.sent : 0;
       }
     }

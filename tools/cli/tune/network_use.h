@@ -25,7 +25,7 @@ struct NetworkUse {
 
   std::vector<RailBytes> rails;
   uint64_t failovers = 0;
-  uint64_t routesDown = 0;
+  uint64_t routesDown = 0;     // of those that have carried anything
   uint64_t fallbackBytes = 0;  // over TCP, for want of an RDMA route
 
   void fields(auto& visit) { visit(rails, failovers, routesDown, fallbackBytes); }

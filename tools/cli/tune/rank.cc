@@ -76,11 +76,14 @@ bool watch(pid_t worker, MessageSocket& control) {
 // The loader has read its path already, so NCCL is given the plugin's.
 void chooseNetwork(int network) {
   const Environment environment = Environment::ofProcess();
-  if (network == WorkerConfig::kStock)
-    return env::applyToProcess(env::towardsStock(environment, findPlugin()).variables);
   env::EnvChanges changes;
-  if (network == WorkerConfig::kBraid) changes = env::towardsBraid(environment, requirePlugin());
-  if (const auto plugin = findPlugin()) env::carryInNcclVariables(environment, *plugin, changes);
+  if (network == WorkerConfig::kStock) {
+    changes = env::towardsStock(environment, findPlugin());
+    if (!changes.notes.empty()) throw Error(Fault::kUsage, "{}", changes.notes.back());
+  } else if (const auto plugin = network == WorkerConfig::kBraid ? requirePlugin() : findPlugin()) {
+    if (network == WorkerConfig::kBraid) changes = env::towardsBraid(environment, *plugin);
+    env::carryInNcclVariables(environment, *plugin, changes);
+  }
   env::applyToProcess(changes.variables);
 }
 
@@ -104,9 +107,11 @@ void prepareEnvironment(const WorkerConfig& start) {
   chooseNetwork(start.network);
   // NCCL 2.28 and 2.29 would forget the net plugin between two communicators.
   ::setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", 0);
+  // A profile yields to the user's own variables, and a step of a check does not.
+  const bool overrules = start.network != WorkerConfig::kAsSet;
   for (const std::string& variable : start.variables) {
     const size_t equals = variable.find('=');
-    ::setenv(variable.substr(0, equals).c_str(), variable.substr(equals + 1).c_str(), 0);
+    ::setenv(variable.substr(0, equals).c_str(), variable.substr(equals + 1).c_str(), overrules ? 1 : 0);
   }
 }
 
