@@ -11,7 +11,7 @@ struct SettingFacts {
   std::string_view name;
   std::string allowed;
   std::string byDefault;     // empty: unset
-  std::string_view meaning;  // Markdown, for docs/settings.md
+  std::string_view meaning;  // Markdown, for docs/reference/settings.md
   bool forTuner;
 };
 

@@ -91,14 +91,14 @@ Values groupWidth() {
   return {text("auto, off, 1 to {}", kWidest), "auto", parse};
 }
 
-// After a change, `./dev manual` rewrites docs/settings.md.
+// After a change, `./dev manual` rewrites docs/reference/settings.md.
 std::vector<Variable> table() {
   constexpr int kDayMs = 86'400'000;
   return {
       {"BRAID_TRANSPORT", oneOf(&Settings::transport, {"auto", "verbs", "tcp"}),
        "`auto`: verbs where two hosts have a working RDMA route, otherwise TCP. `verbs` forbids TCP for data, also as "
        "a fallback, for those who would rather restart than crawl. `tcp` leaves RDMA alone, and says that plain TCP is "
-       "meant [where `auto` refuses it](install.md#where-braid-refuses-tcp)."},
+       "meant [where `auto` refuses it](../guide/networks.md#where-braid-refuses-tcp)."},
       {"BRAID_ROUTES", routeList(),
        "The local ends of the routes, with weights and lanes; see [below](#naming-routes)"},
       {"BRAID_LANES", number(&Settings::lanes, 1, kMaxLanesPerRoute),
@@ -115,7 +115,8 @@ std::vector<Variable> table() {
        "With any value, other rails take over from one that has failed. RDMA ports are near if they share a PCIe root "
        "port, or are both virtual. All IP interfaces are near."},
       {"BRAID_GROUPS", groupWidth(),
-       "How many peers may send to a rail at once. `auto` [adapts](architecture.md#groups). A number admits so many, "
+       "How many peers may send to a rail at once. `auto` [adapts](../contributing/architecture.md#groups). A number "
+       "admits so many, "
        "with 128 KiB in flight for each. `off` also lifts the limit that TCP senders keep after a loss."},
       {"BRAID_SPRAY", onOrOff(&Settings::spray),
        "`off`: on a congested RoCE v2 fabric, do not send small slices over lanes weighted by delay"},
@@ -129,10 +130,11 @@ std::vector<Variable> table() {
        "the launcher's local ranks, or with all Braid processes that have its CPU affinity."},
       {"BRAID_TCP_EAGER_BYTES", number(&Settings::tcpEagerBytes, 0, kMaxEagerBytes),
        "The largest TCP message that always leaves without waiting for its CTS. `0` turns that off. At 16384, a "
-       "connection with one route [may go up to 1 MiB](architecture.md#eager-messages)."},
+       "connection with one route [may go up to 1 MiB](../contributing/architecture.md#eager-messages)."},
       {"BRAID_TCP_CONGESTION", anyText(&Settings::tcpCongestion, "a name"),
        "The streams' congestion control: a kernel name such as `dctcp`, or `system`. `auto` is the system's, except "
-       "that BBR gives way to CUBIC (Reno without the privilege) while a rail [loses packets](architecture.md#loss) on "
+       "that BBR gives way to CUBIC (Reno without the privilege) while a rail [loses "
+       "packets](../contributing/architecture.md#loss) on "
        "a short path."},
       {"BRAID_GPUDIRECT", onOrOff(&Settings::gpuDirect), "`off`: offer NCCL host memory only"},
       {"BRAID_REGISTRATION_CACHE", onOrOff(&Settings::registrationCache),
@@ -147,22 +149,25 @@ std::vector<Variable> table() {
        "is off for a connection if it is off at either end."},
       {"BRAID_SILENCE_MS", number(&Settings::silenceMs, 50, kDayMs),
        "How long a route may acknowledge nothing, while another answers, before it is [given "
-       "up](failover.md#finding-a-fault). The last route gets 6.7 times as long. Raise it where pause storms last over "
+       "up](../contributing/failover.md#finding-a-fault). The last route gets 6.7 times as long. Raise it where pause "
+       "storms last over "
        "a second."},
       {"BRAID_ROUTE_TIMEOUT_MS", number(&Settings::routeTimeoutMs, 1, kDayMs),
        "How long a connection waits with no route at all, before `ncclRemoteError`. `auto` outlasts NCCL's own "
        "transport: 925 s on TCP, and on RDMA twice what `NCCL_IB_TIMEOUT` and `NCCL_IB_RETRY_CNT` allow, which makes "
        "69 s, and at least 60."},
       {"BRAID_STAGING_DELAY_MS", number(&Settings::stagingDelayMs, 0, kDayMs),
-       "How long GPU memory waits for a near NIC to return, before it is [staged](failover.md#gpu-memory) for a far "
+       "How long GPU memory waits for a near NIC to return, before it is [staged](../guide/failover.md#gpu-memory) for "
+       "a far "
        "one or for TCP"},
       {"BRAID_COUNTERS", onOrOff(&Settings::counters),
        "`off`: publish no [counters](watching.md#the-counters), so that `braid top` does not see the process"},
       {"BRAID_SUMMARY", oneOf(&Settings::summary, {"auto", "on", "off"}),
-       "Whether a process ends with [a summary](watching.md#the-summary) on standard error. `auto`: the launcher's "
+       "Whether a process ends with [a summary](../guide/check.md#the-summary-of-a-job) on standard error. `auto`: the "
+       "launcher's "
        "rank 0 does."},
       {"BRAID_INCIDENT_DIR", anyText(&Settings::incidentFolder, "a folder, or off"),
-       "Where each process [records its incidents](watching.md#braid-report). Unset, it is `braid` in "
+       "Where each process [records its incidents](../guide/hangs.md). Unset, it is `braid` in "
        "`XDG_STATE_HOME`, or else in `~/.local/state`."},
       {"BRAID_STALL_MS", number(&Settings::stallMs, 100, 86'400'000),
        "How long a wait for a peer lasts before it is recorded. It ends nothing."},
@@ -183,7 +188,7 @@ std::vector<Variable> table() {
       {"BRAID_PARTITION_SIZE", number(&Settings::partitionSize, 1, kMostRanks),
        "The ranks in a partition. `auto` takes each of NCCL's hosts or NVLink domains as one.", Audience::kTuner},
       {"BRAID_ALLTOALL", anyText(&Settings::allToAll, "auto, nccl or a schedule's name"),
-       "The [collective library's](collectives.md#the-algorithms) algorithm, such as `offload`, or for the C API "
+       "The [collective library's](../guide/all-to-all.md) algorithm, such as `offload`, or for the C API "
        "`two-level`",
        Audience::kTuner},
       {"BRAID_SCHEDULES", anyText(&Settings::schedules, "paths, with colons between"),

@@ -1,4 +1,4 @@
-// Profiles as TOML. docs/profiles.md describes the format.
+// Profiles as TOML. docs/reference/profiles.md describes the format.
 #pragma once
 
 #include "tuner/profile.h"

@@ -1,4 +1,5 @@
-// Set-ups and limits that clusters and frameworks bring. docs/field-cases.md lists them with the other files' tests.
+// Set-ups and limits that clusters and frameworks bring. docs/reference/field-cases.md lists them with the other files'
+// tests.
 #include <fcntl.h>
 #include <spdlog/sinks/null_sink.h>
 #include <spdlog/spdlog.h>

@@ -146,7 +146,7 @@ class Trace(WatchTest):
         events = self.events()
         names = Counter(event["name"] for event in events)
         self.assertEqual([names[name] for name in ("process_name", "send", "receive")], [3, *[self.messages] * 2])
-        self.assertLessEqual({"on the wire", "in quiet", "waiting for data"}, set(names))
+        self.assertLessEqual({"on the wire", "waiting for acknowledgement", "waiting for data"}, set(names))
         # An eager message leaves at once. How many are eager depends on timing.
         sliced = [event for event in events if event["name"] == "send" and not event["args"].get("eager")]
         self.assertEqual(names["waiting for credit"], len(sliced))

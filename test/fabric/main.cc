@@ -1,4 +1,4 @@
-// braid-fabric: runs Braid and stock NCCL on a simulated network. See docs/fabric.md.
+// braid-fabric: runs Braid and stock NCCL on a simulated network. See docs/contributing/fabric.md.
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>

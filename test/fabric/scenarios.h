@@ -1,4 +1,4 @@
-// The scenarios of braid-fabric, which docs/fabric.md describes.
+// The scenarios of braid-fabric, which docs/contributing/fabric.md describes.
 #pragma once
 
 #include "trial.h"

@@ -1,4 +1,4 @@
-# Prometheus alerts on the metrics of `braid top --prometheus`. docs/watching.md describes them.
+# Prometheus alerts on the metrics of `braid top --prometheus`. docs/reference/watching.md describes them.
 groups:
   - name: braid
     rules:

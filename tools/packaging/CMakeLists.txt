@@ -12,8 +12,8 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/braid TYPE INCLUDE)
 if(NOT SKBUILD) # a wheel puts it where its own Python looks
   install(DIRECTORY ../python/braid DESTINATION lib/python3/dist-packages PATTERN __pycache__ EXCLUDE)
 endif()
-install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs TYPE DOC)
+install(FILES ../../README.md ../../CHANGELOG.md ../../CONTRIBUTING.md ../../LICENSE TYPE DOC)
+install(DIRECTORY ../../docs ../monitoring TYPE DOC)
 
 function(install_link folder name target)
   set(link ${CMAKE_CURRENT_BINARY_DIR}/links/${folder}/${name})

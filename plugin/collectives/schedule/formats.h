@@ -1,4 +1,4 @@
-// Schedules as files: MSCCL-IR XML, and Chakra execution traces. docs/schedules.md describes both.
+// Schedules as files: MSCCL-IR XML, and Chakra execution traces. docs/reference/schedules.md describes both.
 #pragma once
 
 #include <functional>

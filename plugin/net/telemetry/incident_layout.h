@@ -1,4 +1,5 @@
-// The files of incidents. Each line is a JSON object: first a header, and then events. docs/watching.md has the fields.
+// The files of incidents. Each line is a JSON object: first a header, and then events. docs/reference/watching.md has
+// the fields.
 #pragma once
 
 #include <chrono>

@@ -46,7 +46,7 @@ struct TraceHeader {
 //   offered     taken       waiting for a buffer                      (the same stamp)
 //   taken       firstSlice  waiting for credit, a window or a batch   waiting for data
 //   firstSlice  lastSlice   on the wire                               arriving
-//   lastSlice   done        in quiet                                  being copied to the GPU
+//   lastSlice   done        waiting for acknowledgement               being copied to the GPU
 //   done        reported    waiting for NCCL to test it               the same, and for the request's other buffers
 struct MessageRecord {
   enum Flag : uint8_t {

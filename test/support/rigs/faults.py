@@ -17,7 +17,7 @@ _ONE_WAY = {"lose-in": "flood off", "lose-out": "locked on"}  # on a switch port
 
 @dataclass(frozen=True)
 class Fault:
-    """Written as `SECONDS HOST DEVICE ACTION`. docs/testing.md lists the actions."""
+    """Written as `SECONDS HOST DEVICE ACTION`. docs/contributing/testing.md lists the actions."""
 
     seconds: float
     host: int  # from 1

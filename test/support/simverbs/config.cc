@@ -68,7 +68,8 @@ class Variables {
 
   void refuseUnread() const {
     if (unread_.empty()) return;
-    throw Refusal(EINVAL, std::string(unread_.begin()->first) + " is unknown; docs/simulator.md lists the variables");
+    throw Refusal(EINVAL, std::string(unread_.begin()->first) +
+                              " is unknown; docs/contributing/simulator.md lists the variables");
   }
 
  private:

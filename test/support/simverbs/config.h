@@ -1,4 +1,4 @@
-// The SIMVERBS_* variables, which docs/simulator.md describes.
+// The SIMVERBS_* variables, which docs/contributing/simulator.md describes.
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -1,4 +1,4 @@
-// simverbs-fault: breaks and mends the ports of a real-time fabric. See docs/simulator.md.
+// simverbs-fault: breaks and mends the ports of a real-time fabric. See docs/contributing/simulator.md.
 #include <cstdio>
 
 #include "board.h"

@@ -1,4 +1,5 @@
-// Checks, or with --write rewrites, the tables that docs/settings.md takes from the plugin's table of settings.
+// Checks, or with --write rewrites, the tables that docs/reference/settings.md takes from the plugin's table of
+// settings.
 #include <fstream>
 #include <iostream>
 #include <sstream>

@@ -1,4 +1,4 @@
-"""Each case in docs/field-cases.md names tests, and they exist."""
+"""Each case in docs/reference/field-cases.md names tests, and they exist."""
 
 import re
 import unittest
@@ -12,7 +12,7 @@ class FieldCases(unittest.TestCase):
         sources = "".join(path.read_text() for path in (ROOT / "test").rglob("*_test.cc"))
         tests = set(re.findall(r"^TEST(?:_[FP])?\(\w+,\s*(\w+)\)", sources, re.MULTILINE))
         tests |= set(re.findall(r"^class (\w+)", (ROOT / "test/e2e/real_networks.py").read_text(), re.MULTILINE))
-        rows = re.findall(r"^\| (?!Situation ).*$", (ROOT / "docs/field-cases.md").read_text(), re.MULTILINE)
+        rows = re.findall(r"^\| (?!Situation ).*$", (ROOT / "docs/reference/field-cases.md").read_text(), re.MULTILINE)
         self.assertTrue(rows)
         for row in rows:
             named = set(re.findall(r"`(\w+)`", row.split("|")[-2]))

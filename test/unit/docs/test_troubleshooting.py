@@ -1,4 +1,4 @@
-"""docs/troubleshooting.md quotes every error and warning of the plugin, and nothing that the plugin no longer says."""
+"""docs/reference/troubleshooting.md quotes every error and warning of the plugin, and nothing that the plugin no longer says."""
 
 import re
 import unittest
@@ -28,7 +28,7 @@ def messages() -> set[str]:
 
 def quotes() -> list[str]:
     """From the first column of each table that is headed Message."""
-    page = (ROOT / "docs/troubleshooting.md").read_text()
+    page = (ROOT / "docs/reference/troubleshooting.md").read_text()
     tables = re.findall(r"^\| Message \|.*\n(?:\|.*\n)+", page, re.MULTILINE)
     return [
         quote for table in tables for row in table.splitlines() for quote in re.findall("`(.+?)`", row.split("|")[1])

@@ -28,7 +28,7 @@ inline size_t lastStampOf(const telemetry::MessageRecord& message) {
 
 constexpr std::string_view stageName(telemetry::Direction direction, size_t stage) {
   constexpr std::array<std::string_view, kStages> kOfSends{"waiting for a buffer", "waiting for credit", "on the wire",
-                                                           "in quiet", "waiting for NCCL"};
+                                                           "waiting for acknowledgement", "waiting for NCCL"};
   constexpr std::array<std::string_view, kStages> kOfReceives{"being posted", "waiting for data", "arriving",
                                                               "copying to the GPU", "waiting for NCCL"};
   return (direction == telemetry::Direction::kSend ? kOfSends : kOfReceives)[stage];

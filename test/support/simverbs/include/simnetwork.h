@@ -1,4 +1,4 @@
-// A switched RoCE v2 network in virtual time, behind the simulated libibverbs. See docs/fabric.md.
+// A switched RoCE v2 network in virtual time, behind the simulated libibverbs. See docs/contributing/fabric.md.
 #pragma once
 
 #include <simverbs.h>

@@ -1,4 +1,4 @@
-// The counters and faults of the simulated libibverbs, for programs that run on it. See docs/simulator.md.
+// The counters and faults of the simulated libibverbs, for programs that run on it. See docs/contributing/simulator.md.
 #pragma once
 
 #include <dlfcn.h>
