@@ -37,7 +37,9 @@ TEST_P(Sizes, ShortEmptyOddAndUnaligned) {
 
 TEST(Gibibyte, IsOneMessage) {
   if (kSanitized) GTEST_SKIP() << "2 GiB of buffers cost too much time and shadow memory under a sanitizer";
-  for (const HostSpec& spec : {tcpHost(), simulatedHost()}) run(spec, looping(singles({1024 * kMiB})));
+  Plan plan = singles({1024 * kMiB});
+  plan.patience = 4 * kPatience;  // the harness sees no progress within a message
+  for (const HostSpec& spec : {tcpHost(), simulatedHost()}) run(spec, looping(plan));
 }
 
 TEST_P(Sizes, MoreSlicesThanALaneHolds) {

@@ -90,6 +90,22 @@ class TcpKernel : public TcpPeer {
   void sendCts() const { write(control_, tcp::CtsFrame{tcp::CtsFrame::kCts, {}, 0, 40'000, 7}); }
 };
 
+TEST(LossDetector, TakesNoRetransmissionToABusyPeerForLoss) {
+  tcp::LossDetector detector;
+  // The peer reports three duplicates late, and then one report in each of two flights is missed.
+  for (const tcp::LossDetector::Counts counts : std::initializer_list<tcp::LossDetector::Counts>{{100, 900, 3, 0},
+                                                                                                 {1000, 0, 3, 0},
+                                                                                                 {1000, 500, 3, 0},
+                                                                                                 {1500, 0, 3, 3},
+                                                                                                 {2000, 500, 4, 3},
+                                                                                                 {3000, 500, 5, 3},
+                                                                                                 {4000, 0, 5, 3}}) {
+    EXPECT_FALSE(detector.resentForLoss(counts)) << counts.bytesAcknowledged;
+  }
+  EXPECT_FALSE(detector.resentForLoss({5000, 500, 9, 3}));
+  EXPECT_TRUE(detector.resentForLoss({6000, 500, 9, 4}));
+}
+
 // No event follows such a refusal, so a lane that only waited would hang.
 TEST_F(TcpKernel, ABriefLackOfMemoryOnlyDelaysASlice) {
   for (const int code : {ENOBUFS, ENOMEM}) {

@@ -155,8 +155,8 @@ void ReceivePump::verify(const Operation& operation) {
   }
 }
 
-void finish(const std::vector<Pump*>& pumps) {
-  Idler idler("messages to move");
+void finish(const std::vector<Pump*>& pumps, Clock::duration patience) {
+  Idler idler("messages to move", patience);
   while (!std::all_of(pumps.begin(), pumps.end(), [](const Pump* pump) { return pump->finished(); })) {
     if (std::count_if(pumps.begin(), pumps.end(), [](Pump* pump) { return pump->step(); }) != 0) {
       idler.progressed();
@@ -179,7 +179,7 @@ void receiveAll(const Receiver& receiver, const Plan& plan) {
 void transfer(const Loop& loop, const Plan& plan) {
   SendPump out(loop.sender, plan);
   ReceivePump in(loop.receiver, plan);
-  finish({&out, &in});
+  finish({&out, &in}, plan.patience);
 }
 
 Script looping(const Plan& plan) {

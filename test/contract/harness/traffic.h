@@ -6,6 +6,7 @@
 #include <random>
 
 #include "harness/comms.h"
+#include "harness/wait.h"
 
 namespace braid::contract {
 
@@ -23,6 +24,7 @@ struct Plan {
   size_t window = 8;  // groups in flight
   unsigned seed = 0;  // other than 0: tags are offered, and requests tested, in random order
   Completion completion = Completion::kRequired;
+  Clock::duration patience = kPatience;  // for the next message, over a loop
 };
 
 Plan singles(const std::vector<size_t>& sizes);
@@ -103,7 +105,7 @@ class ReceivePump final : public Pump {
   const Receiver& receiver_;
 };
 
-void finish(const std::vector<Pump*>& pumps);
+void finish(const std::vector<Pump*>& pumps, Clock::duration patience = kPatience);
 
 // Each of these runs a whole plan.
 void sendAll(const Sender& sender, const Plan& plan);

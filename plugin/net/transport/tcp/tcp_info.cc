@@ -11,11 +11,15 @@
 namespace braid::tcp {
 namespace {
 
-constexpr int kRoundTripsToReport = 3;
 // A reset leaves a stream in this state, and discards what was not acknowledged.
 constexpr uint8_t kStateClosed = 7;
 
-bool raise(int64_t& most, int64_t value) { return value > std::exchange(most, std::max(most, value)); }
+// Returns by how much.
+int64_t raise(int64_t& most, int64_t value) {
+  const int64_t rise = std::max<int64_t>(value - most, 0);
+  most += rise;
+  return rise;
+}
 
 // With the bytes of it that this kernel knows. The rest is 0.
 std::pair<tcp_info, socklen_t> infoOf(const Descriptor& socket) {
@@ -40,6 +44,16 @@ AckProgress::OfLane progressOf(const Descriptor& socket) {
 
 Duration leastRttOf(const Descriptor& socket) { return std::chrono::microseconds(infoOf(socket).first.tcpi_min_rtt); }
 
+// Reordering and late acknowledgements also make TCP send again, and the peer reports those as duplicates. A busy one
+// may take any time over that, but does so before it acknowledges what was sent later.
+bool LossDetector::resentForLoss(const Counts& counts) {
+  if (counts.bytesAcknowledged <= judgeAfter_) return false;
+  const int64_t lost = raise(lost_, resent_ - counts.duplicates);
+  if (raise(resent_, counts.resent) != 0) judgeAfter_ = counts.bytesAcknowledged + counts.bytesInFlight;
+  // An overflow drops several packets. One alone may be the probe for a late acknowledgement, whose report was missed.
+  return lost > 1;
+}
+
 bool LossDetector::sawLoss(const Descriptor& socket) {
   const auto [info, size] = infoOf(socket);
   if (size < offsetof(tcp_info, tcpi_reord_seen)) return false;
@@ -50,18 +64,13 @@ bool LossDetector::sawLoss(const Descriptor& socket) {
     ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   }
 
-  // Reordering and late acknowledgements also make TCP send again. The peer reports those as duplicates, in time.
-  const Time now = std::chrono::steady_clock::now();
-  bool lost = false;
-  if (now >= resentAt_ + kRoundTripsToReport * std::chrono::microseconds(info.tcpi_rtt)) {
-    lost = raise(lost_, std::exchange(resent_, info.tcpi_total_retrans) - info.tcpi_dsack_dups);
-    resentAt_ = now;
-  }
+  const int64_t inFlight = int64_t{info.tcpi_unacked} * info.tcpi_snd_mss;
+  const bool lost = resentForLoss(
+      {static_cast<int64_t>(info.tcpi_bytes_acked), inFlight, info.tcpi_total_retrans, info.tcpi_dsack_dups});
 
   // What the interface's queue refused counts as sent, and is then sent once more as if it were new.
-  const int64_t inFlight = int64_t{info.tcpi_unacked} * info.tcpi_snd_mss;
   const auto unaccounted = static_cast<int64_t>(info.tcpi_bytes_sent - info.tcpi_bytes_retrans - info.tcpi_bytes_acked);
-  return raise(refused_, unaccounted - inFlight) || lost;
+  return raise(refused_, unaccounted - inFlight) != 0 || lost;
 }
 
 }  // namespace braid::tcp

@@ -22,9 +22,18 @@ class LossDetector {
   // Since the last call. Always false before Linux 4.19. It also restarts a stream that the loss has stalled.
   bool sawLoss(const Descriptor& socket);
 
+  // Its verdict on retransmissions, from the socket's counters.
+  struct Counts {
+    int64_t bytesAcknowledged;
+    int64_t bytesInFlight;
+    int64_t resent;  // segments
+    int64_t duplicates;
+  };
+  bool resentForLoss(const Counts& counts);
+
  private:
   int64_t resent_ = 0;
-  Time resentAt_{};
+  int64_t judgeAfter_ = 0;  // the bytes that had been sent by then
   int64_t lost_ = 0;
   int64_t refused_ = 0;
 };
