@@ -58,7 +58,7 @@ class OneHost(ReportTest):
 
     def test_rank_0_alone_ends_with_a_summary(self) -> None:
         bench = [BRAID, "bench", "--ranks", "3", "-b", "3M", "-e", "3M", "-w", "0", "-n", "5", "--no-plot"]
-        line = r"NET/Braid: summary of rank {}: moved 0\.0[1-9]\d GB over lo \(TCP\) 100%; needed no failover\n"
+        line = r"NET/Braid: summary of rank {}: moved 0\.0[1-9]\d GB over lo 100%; needed no failover\n"
         for setting, lines in (("auto", line.format(0)), ("on", line.format("[012]") * 3), ("off", "")):
             self.assertRegex(self.expect(self.launch(bench, {"BRAID_SUMMARY": setting}), 0).err, f"^{lines}$")
 
@@ -146,10 +146,18 @@ class OnHosts(ReportTest):
         job, _ = self.start(["on-each-host", BRAID, *ENDLESS], 3, NCCL_SOCKET_IFNAME="rail", BRAID_TRACE_DIR="traces")
         for port in ("h2r0", "h2r1"):
             self.set_link(port, "nomaster")
+
+        def assert_ranked_first() -> None:
+            summary = self.expect(self.launch([BRAID, "trace", "traces"], {}), 0).out
+            self.assertRegex(summary, r"in all for these peers:\n +\S+%  rank 1 on h2")
+
         self.until(lambda: self.files_with('"for":"route"') == 3)
+        assert_ranked_first()
+        for port in ("h2r0", "h2r1"):
+            self.set_link(port, "master", f"switch{port[-1]}")
+        self.until(lambda: self.files_with('"waits":[]') == 3)
         self.kill(job)
-        summary = self.expect(self.launch([BRAID, "trace", "traces"], {}), 0).out
-        self.assertRegex(summary, r"in all for these peers:\n +\S+%  rank 1 on h2")
+        assert_ranked_first()
 
     def test_a_flapping_cable_prints_lines_by_default_and_is_named(self) -> None:
         def flaps() -> int:

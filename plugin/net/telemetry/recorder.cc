@@ -7,7 +7,6 @@
 namespace braid::telemetry {
 namespace {
 
-constexpr auto kStandstill = std::chrono::seconds(1);
 constexpr uint64_t kNoMoreWatching = uint64_t{1} << 62;
 
 }  // namespace

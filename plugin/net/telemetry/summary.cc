@@ -22,8 +22,7 @@ std::string summarize(const Identity& self, std::span<const Rail> rails, std::sp
   std::string gains;
   for (size_t rail = 0; rail < rails.size(); ++rail) {
     if (const double share = payloadOf(statuses[rail]) / payload; share != 0) {
-      appendItem(shares, text("{} ({}{}) {:.0f}%", rails[rail].name, rails[rail].isRdma() ? "RDMA" : "TCP",
-                              statuses[rail].slow ? ", slow" : "", 100 * share));
+      appendItem(shares, text("{} {:.0f}%{}", rails[rail].name, 100 * share, statuses[rail].slow ? " (slow)" : ""));
     }
     for (size_t kind = 0; kind < kRemedies.size(); ++kind) {
       const MitigationRecord& one = mitigations[rail][kind];

@@ -11,9 +11,14 @@
 //            a first offset. A send's firstSlice is never after its receive's firstSlice, which bounds the rest.
 #pragma once
 
+#include <chrono>
+
 #include "net/telemetry/identity.h"
 
 namespace braid::telemetry {
+
+// A message that has not moved for so long is recorded as unfinished.
+inline constexpr std::chrono::seconds kStandstill{1};
 
 inline constexpr uint32_t kTraceVersion = 1;
 inline constexpr uint64_t kTraceMagic = 0x4352'5444'4941'5242;  // "BRAIDTRC"

@@ -69,13 +69,18 @@ std::string stageTable(const MessageSelection& selection, Direction direction) {
   return table;
 }
 
-// A send that waits for a buffer is held up by its receiver, and a receive that waits for data by its sender. One that
-// never ended was held up in whichever of the network's stages it stood.
+// A send that waits for a buffer is held up by its receiver, and a receive by a sender that has not yet offered. A
+// message that has stood still on the network, as towards a host that is cut off, counts with all its time there.
 double waitForPeer(const MergedTimeline& timeline, const MergedTimeline::TracedMessage& message) {
   const MessageRecord& record = *message.record;
-  if (isUnfinished(record) && lastStampOf(record) <= (isSend(record) ? kWireStage + 1 : kWireStage))
-    return static_cast<double>(timeline.endOf(message) - timeline.startOf(message));
-  return stageTimesOf(record)[isSend(record) ? 0 : 1];
+  const size_t networkStages = isSend(record) ? kWireStage + 2 : kWireStage + 1;
+  const auto times = stageTimesOf(record);
+  const double onNetwork = isUnfinished(record) && lastStampOf(record) < networkStages
+                               ? static_cast<double>(timeline.endOf(message) - timeline.startOf(message))
+                               : std::accumulate(times.begin(), times.begin() + networkStages, 0.0);
+  if (std::chrono::duration<double, std::nano>(onNetwork) >= telemetry::kStandstill) return onNetwork;
+  if (isSend(record)) return times[0];
+  return message.partner ? static_cast<double>(timeline.startOf(*message.partner) - timeline.startOf(message)) : 0;
 }
 
 std::string peersWaitedFor(const MergedTimeline& timeline, const MessageSelection& selection) {
