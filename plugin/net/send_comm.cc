@@ -125,6 +125,7 @@ Request* SendComm::sendEager(std::span<const std::byte> message, int tag, const 
   send.memory = memory;
   send.buffer = buffer;
   eagerBytes_ += message.size();
+  if (message.size() > primary_.traits.eagerBytes) scheduler_.onBypassed(*routes_.controlLane);
   RailStatus& rail = routes_[*routes_.controlLane].shared->rail;
   rail.sent.fetch_add(message.size(), std::memory_order_relaxed);
   if (telemetry::Tracer* tracer = recorder_.tracer()) tracer->onEagerLeft(send.mark, rail.index);

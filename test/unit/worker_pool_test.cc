@@ -66,11 +66,11 @@ class Load : public testing::Test, public Clock {
   Time now() const override { return now_; }
 
   // For some time, each message takes so many microseconds of each kind.
-  void run(int onPayload, int onOtherWork, int idle, int forTheGpu = 0) {
+  void run(int onPayload, int onOtherWork, int idle, int forTheGpu = 0, int rounds = 300) {
     const auto pass = [&](int microseconds) {
       return std::exchange(now_, now_ + std::chrono::microseconds(microseconds));
     };
-    for (int round = 0; round < 300; ++round) {
+    for (int round = 0; round < rounds; ++round) {
       meter_.onSending(true);
       pass(onOtherWork);
       meter_.onIdlePoll();
@@ -83,13 +83,25 @@ class Load : public testing::Test, public Clock {
   }
 
   Time now_{};
-  tcp::LoadMeter meter_{*this};
+  bool losesItsCore_ = false;
+  tcp::LoadMeter meter_{*this, [this] { return losesItsCore_; }};
 };
 
 TEST_F(Load, CountsOnlyTheTimeThatPayloadIsInFlight) {
   run(95, 0, 5, /*forTheGpu=*/1000);
   EXPECT_NEAR(meter_.load(), 0.95, 0.01);
   EXPECT_TRUE(meter_.needsWorkers());
+}
+
+TEST_F(Load, TakesNeitherALatePeerNorALostCoreForASlowWire) {
+  run(90, 0, 10);
+  run(10, 0, 990, 0, /*rounds=*/30);
+  EXPECT_GT(meter_.load(), 0.5);
+  run(10, 0, 990);
+  EXPECT_LT(meter_.load(), 0.1);
+  losesItsCore_ = true;
+  run(90, 10, 900);
+  EXPECT_NEAR(meter_.load(), 0.9, 0.01);
 }
 
 TEST_F(Load, SparesTheWorkersUntilTheCallerHasLittleTimeLeft) {

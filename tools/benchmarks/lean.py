@@ -20,6 +20,14 @@ def _no_spare_core(runner: Runner, side: Side, _settings: Sequence[str]) -> Figu
     return {size_name(result["size_bytes"]): result["time_us"] for result in results}
 
 
+def _crowded(runner: Runner, hosts: int, busy_loops: int, side: Side, _settings: Sequence[str]) -> Figures:
+    loops = "timeout 100 sh -c 'while :; do :; done' & " * busy_loops
+    wrapper = [*confine(2), "bash", "-c", f'{loops}"$@"; status=$?; jobs -p | xargs -r kill; exit $status', "bash"]
+    sweep = "-b 256K -e 64M -f 4 -w 3 -n 10"
+    outcome = runner.tcp(side, hosts, ["max"], sweep, wrapper=wrapper, launcher=["on-each-host"])
+    return {size_name(result["size_bytes"]): result["time_us"] for result in outcome.report["results"]}
+
+
 def _connect(runner: Runner, rig: str, side: Side, _settings: Sequence[str]) -> Figures:
     """The first messages show any work that was only put off."""
     ranks = PEERS + 1
@@ -32,6 +40,8 @@ def _connect(runner: Runner, rig: str, side: Side, _settings: Sequence[str]) -> 
 
 def cases(runner: Runner, repeats: int) -> list[Case]:
     contests = {"no-spare-core": Contest(partial(_no_spare_core, runner), {DEFAULT: ()}, "64M", "us")}
+    for name, hosts, busy_loops in (("ranks", 8, 0), ("busy-loops", 2, 2)):
+        contests[f"crowded/{name}"] = Contest(partial(_crowded, runner, hosts, busy_loops), {DEFAULT: ()}, "64M", "us")
     for rig in ("tcp", "simulated"):
         contests[f"connect/{rig}"] = Contest(partial(_connect, runner, rig), {DEFAULT: ()}, "connect", "ms")
     return [contest.case(name, repeats, by_default=True) for name, contest in contests.items()]

@@ -24,6 +24,8 @@ class Scheduler {
     if (backlogged_) resume(clock_.now());
   }
   void tick(Time now);
+  // A large eager message has left by this route, past its queue.
+  void onBypassed(uint32_t route) { queues_[route].watchForLoss(); }
   bool busy() const { return unfinished_ != 0; }
 
   // These are for the RouteManager, and follow the TxQueue's calls of the same names.

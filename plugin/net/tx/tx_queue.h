@@ -41,6 +41,7 @@ class TxQueue {
   void look(Time since, Time now);
   // Looks for lost packets at each tick, and returns the level to report if the peer should hear of any.
   std::optional<uint32_t> checkLoss(Time now);
+  void watchForLoss() { watchesForLoss_ = true; }
   // The rail's best rate, whenever the peer is due to hear of it. An idle connection says nothing.
   std::optional<double> rateToReport(Time now);
 

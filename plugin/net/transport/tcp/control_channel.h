@@ -2,6 +2,7 @@
 
 #include "net/transport/tcp/eager_receiver.h"
 #include "net/transport/tcp/eager_sender.h"
+#include "net/transport/tcp/tcp_info.h"
 #include "net/transport/tcp/worker_pool.h"
 
 namespace braid::tcp {
@@ -33,6 +34,9 @@ class ControlChannel {
   bool sendEager(const EagerMessage& message);
   EagerProgress advanceEager(bool peerHasLeft);
   bool eagerIsReceived();
+  bool sawLoss(uint32_t route) {
+    return socketOn(route) != nullptr && stream_->losses.sawLoss(stream_->socket.descriptor());
+  }
 
   // The receiver's.
   Sequence sendCts(Sequence first, bool urgent);
@@ -53,6 +57,7 @@ class ControlChannel {
     Socket socket;
     LaneId id;
     std::vector<std::byte> frames;
+    LossDetector losses;
     Hangup ending = Hangup::kNone;
     bool writeFailed = false;
     bool readFailed = false;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include "common/brief_lock.h"
 #include "common/clock.h"
@@ -8,11 +9,13 @@
 namespace braid::tcp {
 
 // Tells whether the process's bulk TCP waits for the wire or for the processor. It compares the time that threads spend
-// moving payload with the time that any is in flight, so waiting for the GPU or for a peer's CTS counts as neither. Any
-// thread may call it.
+// moving payload with the time that any is in flight, so waiting for the GPU or for a peer's CTS counts as neither. Nor
+// does waiting for a core. Any thread may call it.
 class LoadMeter {
  public:
-  explicit LoadMeter(const Clock& clock) : clock_(clock) {}
+  // `wasPreempted` says whether the calling thread has had to give its core up since it last asked.
+  LoadMeter(const Clock& clock, std::function<bool()> wasPreempted)
+      : clock_(clock), wasPreempted_(std::move(wasPreempted)) {}
 
   Time now() const { return clock_.now(); }
   // A connection has begun or ceased to have payload in flight.
@@ -22,15 +25,17 @@ class LoadMeter {
   // A caller that has no help has found nothing to do.
   void onIdlePoll();
 
-  // The threads that it has lately kept busy. Well under 1, the wire is the limit.
+  // The most of one thread that it has lately kept busy. Well under 1, the wire is the limit.
   double load() const { return load_.load(std::memory_order_relaxed); }
   // This ends when one thread could do the work with ease, and begins when a caller has little time left.
   bool needsWorkers() const { return needsWorkers_; }
 
  private:
-  void advance(bool idle);
+  // The thread has been at work since `workingSince`.
+  void advance(bool idle, Time workingSince = Time::max());
 
   const Clock& clock_;
+  const std::function<bool()> wasPreempted_;
   std::atomic<double> load_{1};
   std::atomic<bool> needsWorkers_{true};
   BriefLock mutex_;

@@ -105,7 +105,7 @@ AckProgress TcpTransport::progress() {
 }
 
 bool TcpTransport::sawLoss() {
-  bool lost = false;
+  bool lost = channel_->sawLoss(route_);
   for (const auto& stream : streams_) lost |= stream && static_cast<SendStream&>(*stream).sawLoss();
   return lost;
 }

@@ -2,10 +2,12 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 #include <array>
 #include <chrono>
 #include <system_error>
+#include <utility>
 
 #include "common/error.h"
 #include "common/system.h"
@@ -20,6 +22,14 @@ constexpr auto kLinger = std::chrono::microseconds(100);
 constexpr double kWorkersWeight = 0.65;
 
 thread_local double weightOfThread = 1;
+
+// Since the last call. A yield that another thread takes up counts too, and a sleep does not.
+bool threadWasPreempted() {
+  thread_local long switches = 0;
+  rusage usage{};
+  ::getrusage(RUSAGE_THREAD, &usage);
+  return std::exchange(switches, usage.ru_nivcsw) != usage.ru_nivcsw;
+}
 
 }  // namespace
 
@@ -71,7 +81,7 @@ void WorkerPool::onWork(Time since) {
 }
 
 WorkerPool::WorkerPool(int workers, const Clock& clock, Log& log)
-    : meter_(clock),
+    : meter_(clock, [this] { return this->workers() == 0 && threadWasPreempted(); }),
       log_(log),
       epoll_(::epoll_create1(EPOLL_CLOEXEC)),
       stop_(::eventfd(0, EFD_CLOEXEC)),
