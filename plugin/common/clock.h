@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <ctime>
 #include <optional>
 
 namespace braid {
@@ -15,6 +16,8 @@ constexpr Duration fromSeconds(double seconds) { return Duration(static_cast<Dur
 class Clock {
  public:
   virtual Time now() const = 0;
+  // This clock advances only while the calling thread has a core.
+  virtual Duration runningTime() const { return now().time_since_epoch(); }
 
  protected:
   ~Clock() = default;
@@ -34,6 +37,11 @@ class LazyTime {
 class SteadyClock final : public Clock {
  public:
   Time now() const override { return std::chrono::steady_clock::now(); }
+  Duration runningTime() const override {
+    timespec ran{};
+    ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &ran);
+    return std::chrono::seconds(ran.tv_sec) + Duration(ran.tv_nsec);
+  }
 };
 
 }  // namespace braid

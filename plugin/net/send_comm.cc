@@ -116,7 +116,7 @@ void SendComm::receiveCts() {
 Request* SendComm::sendEager(std::span<const std::byte> message, int tag, const Memory* memory, Sequence buffer) {
   mixedTags_ |= std::exchange(lastTag_, tag).value_or(tag) != tag;
   const bool needsCredit = (nextCts_ != 0 && cts_[(nextCts_ - 1) % kMaxMessages].credit.mayNeedCredit()) ||
-                           routes_[0].shared->rate.rail().link.loss->level() != 0;
+                           routes_[routes_.controlLane.value_or(0)].shared->rate.rail().link.loss->level() != 0;
   const bool isRegistered = memory != nullptr && memory->covers(message.data(), message.size());
   if (!primary_.sendEager({tag, buffer, message, isRegistered && !needsCredit && !mixedTags_})) return nullptr;
   buffer != nextCts_ ? markMatched(buffer) : tagsAhead_.push_back(tag);
@@ -160,6 +160,7 @@ void SendComm::release(Request& request, int* sizes) {
 
 void SendComm::onTick(bool /*unpolled*/, Time now) {
   advanceEager();
+  if (hasEagerOut_ && routes_.controlLane) scheduler_.onBypassed(*routes_.controlLane);
   scheduler_.tick(now);
 }
 

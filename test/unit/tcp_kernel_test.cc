@@ -104,6 +104,9 @@ TEST(LossDetector, TakesNoRetransmissionToABusyPeerForLoss) {
   }
   EXPECT_FALSE(detector.resentForLoss({5000, 500, 9, 3}));
   EXPECT_TRUE(detector.resentForLoss({6000, 500, 9, 4}));
+  // Nobody has looked for a long time.
+  EXPECT_FALSE(detector.resentForLoss({90000, 500, 109, 101}));
+  EXPECT_FALSE(detector.resentForLoss({91000, 500, 109, 101}));
 }
 
 // No event follows such a refusal, so a lane that only waited would hang.

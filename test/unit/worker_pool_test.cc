@@ -64,6 +64,7 @@ TEST(WorkerPool, ACallerSharesTheWorkOfFewWorkersOnly) {
 class Load : public testing::Test, public Clock {
  protected:
   Time now() const override { return now_; }
+  Duration runningTime() const override { return now_.time_since_epoch() - withoutCore_; }
 
   // For some time, each message takes so many microseconds of each kind.
   void run(int onPayload, int onOtherWork, int idle, int forTheGpu = 0, int rounds = 300) {
@@ -75,6 +76,7 @@ class Load : public testing::Test, public Clock {
       pass(onOtherWork);
       meter_.onIdlePoll();
       pass(idle);
+      withoutCore_ += std::chrono::microseconds(losesItsCore_ ? idle : 0);
       meter_.onIdlePoll();
       meter_.onWork(pass(onPayload));
       meter_.onSending(false);
@@ -83,8 +85,9 @@ class Load : public testing::Test, public Clock {
   }
 
   Time now_{};
-  bool losesItsCore_ = false;
-  tcp::LoadMeter meter_{*this, [this] { return losesItsCore_; }};
+  Duration withoutCore_{};
+  bool losesItsCore_ = false;  // whenever it is idle
+  tcp::LoadMeter meter_{*this};
 };
 
 TEST_F(Load, CountsOnlyTheTimeThatPayloadIsInFlight) {
@@ -94,6 +97,7 @@ TEST_F(Load, CountsOnlyTheTimeThatPayloadIsInFlight) {
 }
 
 TEST_F(Load, TakesNeitherALatePeerNorALostCoreForASlowWire) {
+  meter_.onAlone();
   run(90, 0, 10);
   run(10, 0, 990, 0, /*rounds=*/30);
   EXPECT_GT(meter_.load(), 0.5);

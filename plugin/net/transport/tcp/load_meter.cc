@@ -9,8 +9,6 @@ namespace {
 
 // This outlasts a shaper's burst.
 constexpr Duration kSample = std::chrono::milliseconds(10);
-// A thread that has kept its core is back sooner than this, so only a longer pause is worth a system call.
-constexpr Duration kLongestPoll = std::chrono::microseconds(50);
 // A wire that is the limit keeps every sample low, and a peer that comes late only some.
 constexpr double kPeakKept = 0.9;
 // Shares of one thread. They leave it much room: the kernel's own work on packets takes its time unseen, and a wire
@@ -34,8 +32,9 @@ void LoadMeter::onIdlePoll() {
 // A caller has other work too, so only its idle time shows how much more it could do.
 void LoadMeter::onWork(Time since, double weight) {
   const std::lock_guard lock(mutex_);
-  advance(/*idle=*/false, since);
-  working_ += fromSeconds(weight * toSeconds(countedUntil_ - since));
+  const Duration passed = advance(/*idle=*/false);
+  const Duration worked = countedUntil_ - since;
+  working_ += alone_ ? std::min(worked, passed) : fromSeconds(weight * toSeconds(worked));
   if (std::max(sending_, working_) < kSample) return;
   const double seconds = toSeconds(std::max(sending_, Duration(1)));
   const double sample = toSeconds(working_) / seconds;
@@ -44,13 +43,18 @@ void LoadMeter::onWork(Time since, double weight) {
   sending_ = working_ = idle_ = {};
 }
 
-void LoadMeter::advance(bool idle, Time workingSince) {
-  Time before = std::exchange(countedUntil_, now());
-  const Time pausedUntil = std::min(workingSince, countedUntil_);
-  if (senders_ != 0 && pausedUntil > before + kLongestPoll && wasPreempted_()) before = pausedUntil;
-  const Duration inFlight = senders_ != 0 ? countedUntil_ - before : Duration{};
+Duration LoadMeter::advance(bool idle) {
+  const Time before = std::exchange(countedUntil_, now());
+  Duration passed = countedUntil_ - before;
+  if (alone_) {
+    const Duration ranBefore = std::exchange(itsRunningTime_, clock_.runningTime());
+    const std::thread::id caller = std::this_thread::get_id();
+    if (std::exchange(lastCaller_, caller) == caller) passed = itsRunningTime_ - ranBefore;
+  }
+  const Duration inFlight = senders_ != 0 ? passed : Duration{};
   sending_ += inFlight;
   if (std::exchange(wasIdle_, idle) && idle) idle_ += inFlight;
+  return passed;
 }
 
 }  // namespace braid::tcp

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
+#include <thread>
 
 #include "common/brief_lock.h"
 #include "common/clock.h"
@@ -9,15 +9,15 @@
 namespace braid::tcp {
 
 // Tells whether the process's bulk TCP waits for the wire or for the processor. It compares the time that threads spend
-// moving payload with the time that any is in flight, so waiting for the GPU or for a peer's CTS counts as neither. Nor
-// does waiting for a core. Any thread may call it.
+// moving payload with the time that any is in flight, so waiting for the GPU or for a peer's CTS counts as neither. Any
+// thread may call it.
 class LoadMeter {
  public:
-  // `wasPreempted` says whether the calling thread has had to give its core up since it last asked.
-  LoadMeter(const Clock& clock, std::function<bool()> wasPreempted)
-      : clock_(clock), wasPreempted_(std::move(wasPreempted)) {}
+  explicit LoadMeter(const Clock& clock) : clock_(clock) {}
 
   Time now() const { return clock_.now(); }
+  // The process has no workers. Its cores may then be short, so only the time in which its caller runs counts.
+  void onAlone() { alone_ = true; }
   // A connection has begun or ceased to have payload in flight.
   void onSending(bool sending);
   // This thread has moved payload since then. A caller alone would have needed the share `weight` of that time.
@@ -31,16 +31,18 @@ class LoadMeter {
   bool needsWorkers() const { return needsWorkers_; }
 
  private:
-  // The thread has been at work since `workingSince`.
-  void advance(bool idle, Time workingSince = Time::max());
+  // Returns the time that counts since the last call.
+  Duration advance(bool idle);
 
   const Clock& clock_;
-  const std::function<bool()> wasPreempted_;
   std::atomic<double> load_{1};
   std::atomic<bool> needsWorkers_{true};
+  std::atomic<bool> alone_{false};
   BriefLock mutex_;
   int senders_ = 0;
   Time countedUntil_{};
+  std::thread::id lastCaller_;
+  Duration itsRunningTime_{};
   bool wasIdle_ = false;
   Duration sending_{};
   Duration working_{};

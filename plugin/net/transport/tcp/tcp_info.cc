@@ -49,9 +49,10 @@ Duration leastRttOf(const Descriptor& socket) { return std::chrono::microseconds
 bool LossDetector::resentForLoss(const Counts& counts) {
   if (counts.bytesAcknowledged <= judgeAfter_) return false;
   const int64_t lost = raise(lost_, resent_ - counts.duplicates);
-  if (raise(resent_, counts.resent) != 0) judgeAfter_ = counts.bytesAcknowledged + counts.bytesInFlight;
-  // An overflow drops several packets. One alone may be the probe for a late acknowledgement, whose report was missed.
-  return lost > 1;
+  const int64_t judged = std::exchange(toJudge_, raise(resent_, counts.resent));
+  if (toJudge_ != 0) judgeAfter_ = counts.bytesAcknowledged + counts.bytesInFlight;
+  // Now and then a report is missed. An overflow drops several packets, and makes up most of what is sent again.
+  return lost > std::max<int64_t>(1, judged / 2);
 }
 
 bool LossDetector::sawLoss(const Descriptor& socket) {

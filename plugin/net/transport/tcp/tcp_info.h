@@ -33,6 +33,7 @@ class LossDetector {
 
  private:
   int64_t resent_ = 0;
+  int64_t toJudge_ = 0;     // the last so many of those
   int64_t judgeAfter_ = 0;  // the bytes that had been sent by then
   int64_t lost_ = 0;
   int64_t refused_ = 0;

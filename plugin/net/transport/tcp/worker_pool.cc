@@ -2,12 +2,10 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 
 #include <array>
 #include <chrono>
 #include <system_error>
-#include <utility>
 
 #include "common/error.h"
 #include "common/system.h"
@@ -22,14 +20,6 @@ constexpr auto kLinger = std::chrono::microseconds(100);
 constexpr double kWorkersWeight = 0.65;
 
 thread_local double weightOfThread = 1;
-
-// Since the last call. A yield that another thread takes up counts too, and a sleep does not.
-bool threadWasPreempted() {
-  thread_local long switches = 0;
-  rusage usage{};
-  ::getrusage(RUSAGE_THREAD, &usage);
-  return std::exchange(switches, usage.ru_nivcsw) != usage.ru_nivcsw;
-}
 
 }  // namespace
 
@@ -81,7 +71,7 @@ void WorkerPool::onWork(Time since) {
 }
 
 WorkerPool::WorkerPool(int workers, const Clock& clock, Log& log)
-    : meter_(clock, [this] { return this->workers() == 0 && threadWasPreempted(); }),
+    : meter_(clock),
       log_(log),
       epoll_(::epoll_create1(EPOLL_CLOEXEC)),
       stop_(::eventfd(0, EFD_CLOEXEC)),
@@ -90,6 +80,7 @@ WorkerPool::WorkerPool(int workers, const Clock& clock, Log& log)
   if (!epoll_ || !stop_ || ::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, stop_.get(), &stopping) != 0) {
     throwErrno("create the TCP worker pool");
   }
+  if (workers == 0) meter_.onAlone();
 }
 
 WorkerPool::~WorkerPool() {
@@ -101,6 +92,7 @@ WorkerPool::~WorkerPool() {
 void WorkerPool::shrinkTo(int workers) {
   const std::lock_guard lock(mutex_);
   if (workers < workers_) workers_ = workers;
+  if (workers == 0) meter_.onAlone();
   needed_.notify_all();
 }
 
