@@ -10,6 +10,7 @@
 #include "abi/encryption.h"
 #include "abi/process_tuning.h"
 #include "common/background_writer.h"
+#include "common/system.h"
 
 namespace braid::nccl {
 namespace {
@@ -39,7 +40,7 @@ void printLine(const std::string& line, Duration patience) {
       *new std::shared_ptr(std::make_shared<BackgroundWriter>("braid-alert", [](std::string_view lines) {
         std::ignore = ::write(STDERR_FILENO, lines.data(), lines.size());  // there is nowhere left to complain
       }));
-  if (writer->append(line + '\n')) writer->flush(patience);
+  if (writer->append(text("{}:{} {}\n", printable(hostName()), ::getpid(), line))) writer->flush(patience);
 }
 
 void writeLine(Severity severity, unsigned long subsystem, const std::string& line) {

@@ -58,7 +58,7 @@ class OneHost(ReportTest):
 
     def test_rank_0_alone_ends_with_a_summary(self) -> None:
         bench = [BRAID, "bench", "--ranks", "3", "-b", "3M", "-e", "3M", "-w", "0", "-n", "5", "--no-plot"]
-        line = r"NET/Braid: summary of rank {}: moved 0\.0[1-9]\d GB over lo 100%; needed no failover\n"
+        line = r"\S+:\d+ NET/Braid: summary of rank {}: moved 0\.0[1-9]\d GB over lo 100%; needed no failover\n"
         for setting, lines in (("auto", line.format(0)), ("on", line.format("[012]") * 3), ("off", "")):
             self.assertRegex(self.expect(self.launch(bench, {"BRAID_SUMMARY": setting}), 0).err, f"^{lines}$")
 
@@ -81,6 +81,15 @@ class OneHost(ReportTest):
         modes = {stat.S_IMODE(path.stat().st_mode) for path in self.folder.glob("*")}
         self.assertEqual((stat.S_IMODE(self.folder.stat().st_mode), modes), (0o700, {0o600}))
 
+    def test_a_stuck_rank_is_still_named_if_its_launcher_wakes_it_to_kill_it(self) -> None:
+        job, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS="500")
+        os.kill(pids[1], signal.SIGSTOP)
+        self.until(lambda: self.files_with('"waits"'))
+        os.kill(pids[1], signal.SIGCONT)
+        time.sleep(1.2)  # as mpirun does, and more than the record's own period
+        self.kill(job)
+        self.assertRegex(self.verdict()[0], "^rank 1 .* was STUCK")
+
     def test_a_wait_that_ends_is_no_fault(self) -> None:
         _, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS="500")
         os.kill(pids[1], signal.SIGSTOP)
@@ -90,21 +99,21 @@ class OneHost(ReportTest):
         self.assertIn("waits no longer", self.report())
 
     def test_a_wait_that_ends_with_the_job_is_no_fault(self) -> None:
-        command = [BRAID, "bench", "-b", "1M", "-e", "1M", "-w", "0", "--duration", "2", "--idle-sleep", "500"]
-        job, pids = self.start(command, 2, BRAID_STALL_MS="200")
+        job, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS="200")
         os.kill(pids[1], signal.SIGSTOP)
         self.until(lambda: self.files_with('"waits"'))
-        time.sleep(2)
+        job.process.send_signal(signal.SIGUSR1)  # the run is over as soon as it goes on
         os.kill(pids[1], signal.SIGCONT)
         self.expect(job, 0)
         self.assertRegex(self.verdict()[0], "^No fault")
 
     def test_a_folder_that_cannot_be_written_costs_only_the_record(self) -> None:
         Path(self.directory, "file").touch()
-        command = [BRAID, "bench", "-b", "1M", "-e", "1M", "-w", "0", "--duration", "6", "--idle-sleep", "500"]
-        job, pids = self.start(command, 2, BRAID_STALL_MS="200", BRAID_INCIDENT_DIR="file/below", NCCL_DEBUG="WARN")
+        settings = {"BRAID_STALL_MS": "200", "BRAID_INCIDENT_DIR": "file/below", "NCCL_DEBUG": "WARN"}
+        job, pids = self.start([BRAID, *ENDLESS], 2, **settings)
         os.kill(pids[1], signal.SIGSTOP)
-        time.sleep(3)
+        time.sleep(4)
+        job.process.send_signal(signal.SIGUSR1)
         os.kill(pids[1], signal.SIGCONT)
         self.expect(job, 0, "an incident is not on record")
 

@@ -112,7 +112,7 @@ void RailTable::recordDecisions() {
     telemetry::MitigationRecord& made = mitigations_[rail.status.index][static_cast<size_t>(kLossControl)];
     made = {.trials = 1, .active = 1};
     made.evidence.set(
-        text("it or a peer has lost packets lately, so its window is {} kB", endpoint.load.window.bytes() / 1000));
+        text("{} kB in flight at most, as it or a peer lost packets", endpoint.load.window.bytes() / 1000));
   }
 }
 

@@ -15,6 +15,8 @@ namespace {
 
 // A healthy job waits for its peers, but never for a route.
 constexpr Duration kRouteStallAfter = std::chrono::seconds(1);
+// Launchers wake a stopped rank just before they kill it. So the last stall is over only once the job has outlived it.
+constexpr Duration kOutlivedAfter = std::chrono::seconds(3);
 constexpr Duration kPatienceAtExit = std::chrono::seconds(1);
 constexpr size_t kMostWaitsInLine = 64;
 constexpr size_t kMostMessageLetters = 1024;
@@ -114,7 +116,7 @@ void IncidentRecord::Waiter::onWait(Wait what, Time since, Time progressedAt, Ti
   record_.stalls_[this] = {peer_, what, since};
   if (!stalled) record_.stalls_.erase(this);
   stalledAt_ = stalled ? std::optional(now) : std::nullopt;
-  record_.recordStallsAt_ = now;
+  record_.recordStallsAt_ = record_.stalls_.empty() ? now + kOutlivedAfter : now;
 }
 
 void IncidentRecord::Waiter::abandon() {
@@ -127,18 +129,18 @@ void IncidentRecord::Waiter::abandon() {
 void IncidentRecord::sweep(Time now, Log& log) {
   if (const std::string error = file_->takeError(); !error.empty() && !std::exchange(hasWarned_, true))
     log.warn("an incident is not on record: {}; set BRAID_INCIDENT_DIR to a folder that this user can write", error);
-  recordDueStalls(now);
+  recordDueStalls(now, now);
 }
 
 void IncidentRecord::flush(Time now) {
   if (!isThisProcess(self_)) return;
-  recordDueStalls(now);
+  recordDueStalls(now + kOutlivedAfter, now);
   file_->flush(kPatienceAtExit);
 }
 
-void IncidentRecord::recordDueStalls(Time now) {
+void IncidentRecord::recordDueStalls(Time dueBy, Time now) {
   const std::unique_lock lock(mutex_, std::try_to_lock);  // an exit may have interrupted its holder
-  if (!lock || now < recordStallsAt_) return;
+  if (!lock || dueBy < recordStallsAt_) return;
   std::multimap<Time, const Stall*> longestFirst;
   for (const auto& entry : stalls_) longestFirst.emplace(entry.second.since, &entry.second);
   recordStallsAt_ = stalls_.empty() ? Time::max() : now + (now - longestFirst.begin()->first);

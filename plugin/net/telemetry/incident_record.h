@@ -51,7 +51,7 @@ class IncidentRecord {
     Time since{};
   };
 
-  void recordDueStalls(Time now);
+  void recordDueStalls(Time dueBy, Time now);
 
   const Identity self_;
   const Duration stallAfter_;

@@ -88,8 +88,9 @@ std::string formatJob(const Job& job, const ReportOptions& options) {
   report += text(
       "\nThe job{} started at {}. This is from {} on {}; the others had nothing to record, or their files "
       "are elsewhere.\n\n",
-      first.job.empty() ? "" : text(" '{}'", printable(first.job)), dateAndTime(first.started),
-      counted(job.size(), "process", "processes"), printable(someOf({hosts.begin(), hosts.end()})));
+      first.job.empty() ? "" : text(", which its launcher calls '{}',", printable(first.job)),
+      dateAndTime(first.started), counted(job.size(), "process", "processes"),
+      printable(someOf({hosts.begin(), hosts.end()})));
   return report + formatTimeline(job, options.lines);
 }
 

@@ -308,7 +308,8 @@ std::vector<Alert> alertsOf(const Snapshot& snapshot, const std::vector<RootCaus
   if (snapshot.processes.empty()) {
     alerts.push_back({Tone::kPlain,
                       "No process is using Braid. Run this on the job's host, as its user or root, and inside its "
-                      "container if you are not root. BRAID_COUNTERS must not be off."});
+                      "container if you are not root. BRAID_COUNTERS must not be off, and --pid takes the pids of "
+                      "ranks, not of their launchers."});
   }
   return alerts;
 }
