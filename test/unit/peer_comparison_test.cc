@@ -16,12 +16,13 @@ class ComparedRail : public testing::Test {
     for (int second = 0; second < seconds; ++second, now_ += Params::kComparedEvery) {
       if (rate != 0) rail_.onSample({.bytes = rate, .busySeconds = 1, .queuedSeconds = queued}, now_);
       for (size_t peer = 0; peer < peers.size(); ++peer) rail_.onPeersRate(std::to_string(peer), peers[peer], now_);
-      changes += rail_.review(now_) ? 1 : 0;
+      changes += rail_.review(fastestRate_, now_) ? 1 : 0;
     }
     return changes;
   }
 
   Time now_{std::chrono::hours(1)};
+  double fastestRate_ = 400;
   PeerComparison rail_;
 };
 
@@ -38,6 +39,11 @@ TEST_F(ComparedRail, IsNotSlowForWantOfWorkNorBesideOneFastPeer) {
   EXPECT_EQ(run(60, 10, {100, 100}, /*queued=*/0), 0);
   EXPECT_EQ(run(60, 10, {100, 10}), 0);
   EXPECT_EQ(run(60, 10, {100}), 0);
+}
+
+TEST_F(ComparedRail, IsNotJudgedBesideAFarFasterOne) {
+  fastestRate_ = 5000;
+  EXPECT_EQ(run(60, 30, {100, 100}), 0);
 }
 
 TEST(ControlMessage, CarriesAnyRateToWithinTwoPercent) {

@@ -55,6 +55,8 @@ struct Params {
   static constexpr std::chrono::seconds kComparedEvery{1};
   static constexpr std::chrono::seconds kComparedPeriod{4};
   static constexpr double kSlowAgainstPeers = 0.75;
+  // A rail that at its peers' rate would add less than this to the fastest one gets too little to show its speed.
+  static constexpr double kLeastShareCompared = 0.1;
 
   // A route's rate.
 

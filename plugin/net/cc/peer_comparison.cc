@@ -34,7 +34,7 @@ void PeerComparison::onPeersRate(const std::string& host, double rate, Time now)
   peers_[host] = {rate, now};
 }
 
-std::optional<PeerComparison::Verdict> PeerComparison::review(Time now) {
+std::optional<PeerComparison::Verdict> PeerComparison::review(double fastestRate, Time now) {
   const std::lock_guard lock(mutex_);
   std::erase_if(peers_, [&](const auto& peer) { return now >= peer.second.at + Params::kComparedPeriod; });
   const Period own = lately(now);
@@ -47,9 +47,10 @@ std::optional<PeerComparison::Verdict> PeerComparison::review(Time now) {
   std::nth_element(rates.begin(), median, rates.end());
 
   // A rail with no queue had no more to send, which says nothing of its speed.
-  const bool differs =
-      slow_ ? own.bestRate > Params::kClearGain * Params::kSlowAgainstPeers * *median
-            : own.bestRate < Params::kSlowAgainstPeers * *median && own.queuedSeconds >= Params::kLongestSampleSeconds;
+  const bool showsSpeed =
+      own.queuedSeconds >= Params::kLongestSampleSeconds && *median >= Params::kLeastShareCompared * fastestRate;
+  const bool differs = slow_ ? own.bestRate > Params::kClearGain * Params::kSlowAgainstPeers * *median
+                             : own.bestRate < Params::kSlowAgainstPeers * *median && showsSpeed;
   strikes_ = differs ? strikes_ + 1 : 0;
   if (strikes_ < Params::kPatience) return std::nullopt;
   strikes_ = 0;

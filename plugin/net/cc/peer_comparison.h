@@ -27,7 +27,8 @@ class PeerComparison {
   void onPeersRate(const std::string& host, double rate, Time now);
 
   // Returns a verdict when isSlow() has changed. Without evidence, as in an idle job, the last one stands.
-  std::optional<Verdict> review(Time now);
+  // `fastestRate` is the best rate of all of this process's rails.
+  std::optional<Verdict> review(double fastestRate, Time now);
   bool isSlow() const { return slow_; }
 
  private:

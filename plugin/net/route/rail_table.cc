@@ -62,8 +62,11 @@ void RailTable::sampleForComparison(SendingEndpoint& endpoint, const RailWork& w
 
 void RailTable::compareWithPeers(Time now) {
   compareAt_ = now + Params::kComparedEvery;
+  double fastestRate = 0;
+  for (const SendingEndpoint& endpoint : endpoints_)
+    fastestRate = std::max(fastestRate, endpoint.load.comparison.bestRate(now));
   for (SendingEndpoint& endpoint : endpoints_) {
-    const auto verdict = endpoint.load.comparison.review(now);
+    const auto verdict = endpoint.load.comparison.review(fastestRate, now);
     if (!verdict) continue;
     const bool slow = endpoint.load.comparison.isSlow();
     const std::string& name = endpoint.rail.facts.name;
