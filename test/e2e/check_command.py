@@ -1,4 +1,4 @@
-"""Runs `braid check` as a user would, on a stand-in NCCL whose values cross the real plugin and whose times are made up.
+"""Runs `braid check` on a stand-in NCCL, whose values cross the real plugin and whose times are made up.
 
 Usage: check_command.py BRAID FAKE_NCCL [TEST...]
 """

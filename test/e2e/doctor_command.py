@@ -149,7 +149,8 @@ class OneHost(DoctorTest):
 
     def test_the_manual_has_every_code(self) -> None:
         codes = self.expect(self.start(ignored="?"), 2).err.split("they are ")[1].strip().split(", ")
-        manual = (Path(__file__).parents[2] / "docs/reference/doctor.md").read_text().split("## Findings")[1].split("\n## ")[0]
+        page = Path(__file__).parents[2] / "docs/reference/doctor.md"
+        manual = page.read_text().split("## Findings")[1].split("\n## ")[0]
         cells = [row.split("|")[1] for row in manual.splitlines() if row.startswith("| `")]
         self.assertCountEqual(re.findall(r"`(.+?)`", "".join(cells)), codes)
 

@@ -142,7 +142,10 @@ class Trace(WatchTest):
         return events
 
     def test_the_ranks_are_merged_with_an_arrow_for_each_message(self) -> None:
-        self.assertRegex(self.braid("trace", "traces"), rf"(?s)^3 processes.*\n{self.messages} sends.*waiting for acknowledgement +\d")
+        self.assertRegex(
+            self.braid("trace", "traces"),
+            rf"(?s)^3 processes.*\n{self.messages} sends.*waiting for acknowledgement +\d",
+        )
         events = self.events()
         names = Counter(event["name"] for event in events)
         self.assertEqual([names[name] for name in ("process_name", "send", "receive")], [3, *[self.messages] * 2])

@@ -1,4 +1,4 @@
-"""docs/reference/troubleshooting.md quotes every error and warning of the plugin, and nothing that the plugin no longer says."""
+"""The troubleshooting page quotes every error and warning of the plugin, and nothing that the plugin no longer says."""
 
 import re
 import unittest
