@@ -25,6 +25,9 @@ TEST(TcpOptions, GiveStreamsTheChosenCongestionControl) {
 
 TEST(TcpOptions, ReplaceBbrOnlyWhileTheRailLosesPackets) {
   if (controlWith("system") != "bbr") GTEST_SKIP() << "the system's congestion control is not BBR";
+  const auto trial = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
+  if (::setsockopt(trial.fd(), IPPROTO_TCP, TCP_CONGESTION, "bbr", 3) != 0)
+    GTEST_SKIP() << "BBR cannot be chosen by name here, as under QEMU's emulation of a process";
   EXPECT_EQ(controlWith("auto"), "bbr");
   EXPECT_NE(controlWith("auto", {true}), "bbr");
   EXPECT_EQ(controlWith("auto", {true, false}), "bbr");
