@@ -12,6 +12,7 @@
 #include "cli/tune/nccl.h"
 #include "cli/tune/nccl_testbed.h"
 #include "cli/tune/sampling.h"
+#include "net/telemetry/counters.h"
 
 namespace braid::check {
 namespace {
@@ -21,8 +22,7 @@ using tuner::Op;
 
 constexpr std::array kOps{Op::kAllToAll, Op::kAllReduce};
 constexpr int kSamplesInRound = 3;
-// A process publishes its counters every 100 ms.
-constexpr auto kCountersDelay = std::chrono::milliseconds(300);
+constexpr auto kCountersDelay = 3 * telemetry::kPublishPeriod;
 
 void print(const std::string& lines) {
   std::puts(lines.c_str());
@@ -138,7 +138,7 @@ class CheckSession {
     for (tune::SpeedComparison& speed : findings_.speeds) {
       testbed_.time({speed.op, speed.sizes.back().bytes});  // which opens every channel
       for (tune::SizeComparison& size : speed.sizes)
-        (size.*side).push_back(tune::timeAlone(testbed_, speed.op, size.bytes, kSamplesInRound));
+        (size.*side).push_back(tune::sampleAlone(testbed_, speed.op, size.bytes, kSamplesInRound).us());
     }
   }
 

@@ -30,9 +30,8 @@ SpeedComparison compareVariables(TimingTestbed& testbed, const Variables& variab
     testbed.restart(tuned ? variables : Variables());
     testbed.joinAll();
     for (SizeComparison& size : comparison.sizes) {
-      TrialSamples samples(testbed, {comparison.op, size.bytes});
-      for (int round = 1; round < options.rounds; ++round) samples.runOnce();
-      (tuned ? size.candidateUs : size.baselineUs) = samples.all();
+      (tuned ? size.candidateUs : size.baselineUs) =
+          sampleAlone(testbed, comparison.op, size.bytes, options.rounds).all();
     }
   }
   return comparison;

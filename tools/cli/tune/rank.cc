@@ -73,18 +73,18 @@ bool watch(pid_t worker, MessageSocket& control) {
   return status == 0;
 }
 
-// The loader has read its path already, so NCCL is given the plugin's.
-void chooseNetwork(int network) {
+env::EnvChanges changesFor(int network) {
   const Environment environment = Environment::ofProcess();
   env::EnvChanges changes;
   if (network == WorkerConfig::kStock) {
     changes = env::towardsStock(environment, findPlugin());
     if (!changes.notes.empty()) throw Error(Fault::kUsage, "{}", changes.notes.back());
-  } else if (const auto plugin = network == WorkerConfig::kBraid ? requirePlugin() : findPlugin()) {
-    if (network == WorkerConfig::kBraid) changes = env::towardsBraid(environment, *plugin);
-    env::carryInNcclVariables(environment, *plugin, changes);
+    return changes;
   }
-  env::applyToProcess(changes.variables);
+  if (network == WorkerConfig::kBraid) changes = env::towardsBraid(environment, requirePlugin());
+  // The loader has read its path already, so NCCL is given the plugin's.
+  if (const auto plugin = findPlugin()) env::carryInNcclVariables(environment, *plugin, changes);
+  return changes;
 }
 
 std::optional<tuner::Choice> choiceOf(const TrialRequest& run) {
@@ -104,7 +104,7 @@ void prepareEnvironment(const WorkerConfig& start) {
   }
   ::setenv("BRAID_COUNTERS", "on", 1);
   ::setenv("BRAID_SUMMARY", "off", 1);
-  chooseNetwork(start.network);
+  env::applyToProcess(changesFor(start.network).variables);
   // NCCL 2.28 and 2.29 would forget the net plugin between two communicators.
   ::setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", 0);
   // A profile yields to the user's own variables, and a step of a check does not.

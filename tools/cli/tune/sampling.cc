@@ -86,10 +86,10 @@ std::vector<MethodTime> timeMethods(TimingTestbed& testbed, tuner::Op op, uint64
   return results;
 }
 
-double timeAlone(TimingTestbed& testbed, tuner::Op op, uint64_t bytes, int rounds) {
+TrialSamples sampleAlone(TimingTestbed& testbed, tuner::Op op, uint64_t bytes, int rounds) {
   TrialSamples samples(testbed, {op, bytes});
   for (int round = 1; round < rounds; ++round) samples.runOnce();
-  return samples.us();
+  return samples;
 }
 
 }  // namespace braid::tune

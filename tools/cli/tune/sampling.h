@@ -51,7 +51,7 @@ struct MethodTime {
 std::vector<MethodTime> timeMethods(TimingTestbed& testbed, tuner::Op op, uint64_t bytes,
                                     std::span<const tuner::Method> methods, int rounds);
 
-// NCCL's own choice, in microseconds.
-double timeAlone(TimingTestbed& testbed, tuner::Op op, uint64_t bytes, int rounds);
+// NCCL's own choice.
+TrialSamples sampleAlone(TimingTestbed& testbed, tuner::Op op, uint64_t bytes, int rounds);
 
 }  // namespace braid::tune

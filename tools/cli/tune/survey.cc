@@ -160,7 +160,7 @@ Variables findVariables(TimingTestbed& testbed, const Environment& environment, 
     crossesNetwork = testbed.joinAll().domains > 1;
     std::vector<double> times;
     for (const uint64_t bytes : tellingSizes(options))
-      times.push_back(timeAlone(testbed, tuner::Op::kAllToAll, bytes, options.rounds));
+      times.push_back(sampleAlone(testbed, tuner::Op::kAllToAll, bytes, options.rounds).us());
     const double mean = geometricMean(times);
     progress(text("alltoall with {}: {:.0f} us, as a geometric mean", describe(variables), mean));
     return mean;
