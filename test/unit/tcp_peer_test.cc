@@ -65,6 +65,33 @@ TEST_F(TcpPeer, AStreamThatEndsInsideASliceIsAnError) {
   EXPECT_THAT(receiveFrom(leave), HasSubstr("connection from peer: route here to there failed: the peer closed"));
 }
 
+TEST_F(TcpPeer, ASendCompletesThoughAWriteFindsTheReceiverGoneBeforeItsAcknowledgementIsRead) {
+  const auto sender = start<SendComm>();
+  write(control_, tcp::CtsFrame{tcp::CtsFrame::kCts, {}, 0, 40'000, 7});
+  Request* request = nullptr;
+  ASSERT_EQ(failureOf([&] { return (request = sender->send(buffer_, 7, &memory_)) != nullptr; }), "(no error)");
+  ASSERT_FALSE(sender->test(*request, nullptr));
+
+  write(lane_, tcp::AckByte::kSliceInPlace);
+  control_ = {};
+  lane_ = {};  // with the slice unread, so this resets it
+  transport_->sendControl({ControlMessage::kPing});
+
+  bool done = false;
+  EXPECT_EQ(failureOf([&] { return done = sender->test(*request, nullptr); }), "(no error)");
+  EXPECT_TRUE(done);
+}
+
+TEST_F(TcpPeer, AResetIsNoLoss) {
+  const tcp::Socket ours = openStream(lane_);
+  tcp::LossDetector losses;
+  lane_ = {};
+  ours.send(buffer_);
+  pollfd reset{ours.fd(), 0, 0};
+  ASSERT_EQ(::poll(&reset, 1, 5000), 1);
+  EXPECT_FALSE(losses.sawLoss(ours.descriptor()));
+}
+
 TEST_F(TcpPeer, BadEagerMessagesAreRefused) {
   const auto eager = [&](tcp::EagerFrame frame, uint32_t count = 1) {
     return receiveFrom([&] {

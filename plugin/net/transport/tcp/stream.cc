@@ -36,6 +36,17 @@ size_t Stream::receive(std::span<const iovec> parts) {
   return count;
 }
 
+size_t Stream::send(const auto& bytes, size_t size) {
+  if (mute_.load(std::memory_order_relaxed)) return size;
+  try {
+    return socket_.send(bytes);
+  } catch (const StreamError& error) {
+    mute_ = true;
+    onError(error);
+    return size;
+  }
+}
+
 void Stream::report(Completions& completions, Completion completion) const {
   completion.route = id_.route;
   completion.lane = id_.lane;
@@ -130,7 +141,7 @@ bool SendStream::writeFrame() {
   while (written_ < sizeof frame + frame.length) {
     const std::array parts{restOf(&frame, sizeof frame, written_),
                            restOf(payload, frame.length, std::max(written_, sizeof frame) - sizeof frame)};
-    const size_t count = socket_.send(parts);
+    const size_t count = send(parts, sizeof frame + frame.length - written_);
     if (count == 0) return false;
     written_ += count;
   }
@@ -186,6 +197,8 @@ void RecvStream::collect(Completions& completions) {
   if (blocked_.load(std::memory_order_relaxed)) registration_->kick();
 }
 
+size_t RecvStream::sendAckBytes(std::span<const std::byte> bytes) { return send(bytes, bytes.size()); }
+
 Credit RecvStream::sendCredit(Credit credit) {
   std::array<std::byte, 128> bytes;
   bytes.fill(std::byte{AckByte::kMostCredit});
@@ -203,18 +216,6 @@ bool RecvStream::sendControl(ControlMessage message) {
     bytes[i] = static_cast<std::byte>((i == 0 ? AckByte::kControlStart : AckByte::kControlRest) | bits);
   }
   return sendAckBytes(bytes) == bytes.size();
-}
-
-// A stream that breaks takes these bytes with it. What it has received may still be read.
-size_t RecvStream::sendAckBytes(std::span<const std::byte> bytes) {
-  if (mute_.load(std::memory_order_relaxed)) return bytes.size();
-  try {
-    return socket_.send(bytes);
-  } catch (const StreamError& error) {
-    mute_ = true;
-    onError(error);
-    return bytes.size();
-  }
 }
 
 void RecvStream::move() {

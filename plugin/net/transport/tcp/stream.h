@@ -34,6 +34,9 @@ class Stream : public WorkerPool::Job {
   // This makes no system call unless an event has come since the socket was last found empty.
   size_t receive(std::span<const iovec> parts);
   size_t receive(std::span<std::byte> bytes) { return receive(std::array{iovec{bytes.data(), bytes.size()}}); }
+  // A stream that breaks takes all `size` bytes with it. What it has received may still be read, such as the last
+  // acknowledgements of a peer that has closed.
+  size_t send(const auto& bytes, size_t size);
 
   void report(Completions& completions, Completion completion) const;
   void reportCredit(Completions& completions);
@@ -55,6 +58,7 @@ class Stream : public WorkerPool::Job {
   void pump(uint32_t events) noexcept final;
 
   EventQueue& events_;
+  std::atomic<bool> mute_{false};  // sending has failed, and each further try could wait for memory
   bool stopped_ = false;
   std::optional<Error> violation_;
   std::atomic<bool> violated_{false};
@@ -125,7 +129,6 @@ class RecvStream final : public Stream {
   const PostedBuffers& posted_;
   Handoff<Completion, 2 * kMaxSlicesPerLane> arrivals_;
   std::atomic<bool> blocked_{false};  // `arrivals_` was full
-  std::atomic<bool> mute_{false};     // sending has failed, and each further try could wait for memory
   // These belong to whoever runs move().
   SliceFrame frame_{};
   size_t frameBytes_ = 0;

@@ -57,7 +57,7 @@ bool LossDetector::resentForLoss(const Counts& counts) {
 
 bool LossDetector::sawLoss(const Descriptor& socket) {
   const auto [info, size] = infoOf(socket);
-  if (size < offsetof(tcp_info, tcpi_reord_seen)) return false;
+  if (size < offsetof(tcp_info, tcpi_reord_seen) || info.tcpi_state == kStateClosed) return false;
 
   // With nothing in flight to clock it, what the interface's queue refused would wait 200 ms. This option retries now.
   if (info.tcpi_unacked == 0 && info.tcpi_notsent_bytes != 0) {
