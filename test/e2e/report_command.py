@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -156,17 +157,17 @@ class OnHosts(ReportTest):
         for port in ("h2r0", "h2r1"):
             self.set_link(port, "nomaster")
 
-        def assert_ranked_first() -> None:
+        def is_ranked_first() -> bool:
             summary = self.expect(self.launch([BRAID, "trace", "traces"], {}), 0).out
-            self.assertRegex(summary, r"in all for these peers:\n +\S+%  rank 1 on h2")
+            return re.search(r"in all for these peers:\n +\S+%  rank 1 on h2", summary) is not None
 
         self.until(lambda: self.files_with('"for":"route"') == 3)
-        assert_ranked_first()
+        self.until(is_ranked_first)  # the traces are written a little later than the records
         for port in ("h2r0", "h2r1"):
             self.set_link(port, "master", f"switch{port[-1]}")
         self.until(lambda: self.files_with('"waits":[]') == 3)
         self.kill(job)
-        assert_ranked_first()
+        self.assertTrue(is_ranked_first())
 
     def test_a_flapping_cable_prints_lines_by_default_and_is_named(self) -> None:
         def flaps() -> int:

@@ -47,7 +47,8 @@ add_library(braid_report STATIC report/outages.cc report/records.cc report/repor
 target_link_libraries(braid_report PUBLIC braid_top PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_trace STATIC
-  trace/clocks.cc trace/perfetto.cc trace/summary.cc trace/timeline.cc trace/trace.cc trace/trace_file.cc)
+  trace/clocks.cc trace/perfetto.cc trace/summary.cc trace/timeline.cc trace/trace.cc trace/trace_file.cc
+  trace/waits.cc)
 target_link_libraries(braid_trace PUBLIC braid_cli_shared PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_doctor STATIC

@@ -69,6 +69,7 @@ void Recorder::publish(Time now, Wait wait, Time progressedAt, bool idle, bool p
     waiter_->onWait(idle ? Wait::kNothing : wait, waitingSince_, progressedAt, now);
   }
   dueAt_ = now + kPublishPeriod;
+  if (tracer_ && wait == Wait::kRoute) tracer_->onCutOff();
   if (tracer_) tracer_->recordUnfinished(kStandstill);
   if (!listing_) return;
   listing_->record.wait = wait;

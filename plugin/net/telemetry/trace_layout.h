@@ -20,7 +20,7 @@ namespace braid::telemetry {
 // A message that has not moved for so long is recorded as unfinished.
 inline constexpr std::chrono::seconds kStandstill{1};
 
-inline constexpr uint32_t kTraceVersion = 1;
+inline constexpr uint32_t kTraceVersion = 2;                    // version 1 lacks only kCutOff
 inline constexpr uint64_t kTraceMagic = 0x4352'5444'4941'5242;  // "BRAIDTRC"
 inline constexpr std::string_view kTraceSuffix = ".trace";
 
@@ -59,6 +59,7 @@ struct MessageRecord {
     kCredited = 2,    // some of it needed credit
     kReplayed = 4,    // a send, some of which left again after a failover
     kUnfinished = 8,  // with no `taken`, a send that is still being declined
+    kCutOff = 16,     // it waited while its connection had no route
   };
   static constexpr uint64_t kNoOrdinal = UINT64_MAX;  // past 1,024 tags on a connection, or if `isend` failed
 

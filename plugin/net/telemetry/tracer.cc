@@ -1,5 +1,7 @@
 #include "net/telemetry/tracer.h"
 
+#include <algorithm>
+
 #include "net/telemetry/self.h"
 #include "net/telemetry/trace_file.h"
 
@@ -44,6 +46,7 @@ void Tracer::onTaken(const Mark& request) {
     entry.record.ordinal = tag != nullptr ? tag->taken++ : MessageRecord::kNoOrdinal;
     if (tag == nullptr || tag->declined.record.offered == 0) continue;
     entry.record.offered = std::exchange(tag->declined.record.offered, 0);
+    entry.record.flags |= tag->declined.record.flags;
   }
 }
 
@@ -97,18 +100,29 @@ void Tracer::onReported(const Mark& request, Time now) {
   entries.clear();
 }
 
+void Tracer::forEachEntry(auto visit) {
+  for (auto& request : requests_) std::ranges::for_each(request.second, visit);
+  for (auto& tag : tags_) {
+    if (tag.second.declined.record.offered != 0) visit(tag.second.declined);
+  }
+}
+
+void Tracer::onCutOff() {
+  forEachEntry([](Entry& entry) {
+    if ((entry.record.flags & MessageRecord::kCutOff) == 0) entry.recorded = false;
+    entry.record.flags |= MessageRecord::kCutOff;
+  });
+}
+
 void Tracer::recordUnfinished(Duration stillFor) {
   const Stamp since = now() - stillFor.count();
-  for (auto& request : requests_) {
-    for (Entry& entry : request.second) recordIfStill(entry, since);
-  }
-  for (auto& tag : tags_) recordIfStill(tag.second.declined, since);
+  forEachEntry([&](Entry& entry) { recordIfStill(entry, since); });
 }
 
 void Tracer::recordIfStill(Entry& entry, Stamp since) {
   MessageRecord record = entry.record;
   const Stamp last = std::max({record.offered, record.taken, record.firstSlice, record.lastSlice, record.done});
-  if (entry.recorded || record.offered == 0 || last > since) return;
+  if (entry.recorded || last > since) return;
   entry.recorded = true;
   record.flags |= MessageRecord::kUnfinished;
   file_.add(record);

@@ -40,6 +40,8 @@ class Tracer {
   [[gnu::cold, gnu::noinline]] void onDone(const Mark& request, uint32_t position = 0);
   void onReported(const Mark& request, Time now);
 
+  // The connection has no route. It marks the messages that are under way.
+  void onCutOff();
   // Records the messages that have stood still for so long, once for each standstill.
   void recordUnfinished(Duration stillFor);
 
@@ -55,6 +57,7 @@ class Tracer {
     Entry declined;  // its `offered` is 0 if there is none
   };
 
+  void forEachEntry(auto visit);
   Entry& touch(const Mark& request, uint32_t position = 0);
   Tag* tagOf(int tag);
   void recordIfStill(Entry& entry, Stamp since);

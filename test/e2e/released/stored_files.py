@@ -54,7 +54,8 @@ class Release010(CommandTest):
 
     def test_traces_keep_every_message(self):
         summary = self.braid("trace", SAMPLES / "traces", "-o", "merged.json")
-        self.assertRegex(summary, r"(?s)2 processes, 160 sends and receives.*80 sends, 5.24MB.*63.9%  rank 1 on h2")
+        self.assertRegex(summary, r"(?s)2 processes, 160 sends and receives.*80 sends, 5.24MB")
+        self.assertRegex(summary, r"waited 156ms in all for these peers:\n +50.0%  rank 1 on h2")
         self.assertGreater(len(json.loads(Path(self.directory, "merged.json").read_text())["traceEvents"]), 160)
 
     def test_a_frame_of_top_keeps_every_field(self):

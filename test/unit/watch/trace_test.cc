@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "cli/trace/timeline.h"
+#include "cli/trace/waits.h"
 #include "common/error.h"
 
 namespace braid::trace {
@@ -31,8 +31,53 @@ TEST(TraceReader, TakesTheLaterOfTwoRecordsOfAMessageAndCountsWhatItCannotUse) {
 TEST(TraceReader, RefusesWhatIsNoTraceOfThisVersion) {
   const auto refused = [](const char* cause) { return testing::ThrowsMessage<Error>(testing::HasSubstr(cause)); };
   EXPECT_THAT([] { parsed("{\"traceEvents\":[]}"); }, refused("no trace of Braid's"));
-  EXPECT_THAT([] { parsed(bytesOf(telemetry::TraceHeader{.version = 2})); }, refused("version 2, not 1"));
+  EXPECT_THAT([] { parsed(bytesOf(telemetry::TraceHeader{.version = 3})); }, refused("version 3, not 1 to 2"));
   EXPECT_THAT([] { parsed(bytesOf(telemetry::TraceHeader{}).substr(0, 99)); }, refused("ends within its header"));
+}
+
+struct Stalled {
+  int rank;
+  int peer;
+  int messages;
+  bool cutOff;
+};
+
+// Three ranks whose sends have waited for 2 s. Returns the peers, with the seconds for which each was waited for.
+std::vector<std::pair<std::string, double>> rankingOf(std::initializer_list<Stalled> stalls) {
+  std::vector<LoadedTrace> files(3);
+  for (int rank = 0; rank < 3; ++rank) {
+    telemetry::TraceHeader& header = files[rank].header;
+    header.self.process = 100 + rank;
+    header.self.rank = rank;
+    header.self.host.set("h");
+    header.bootId.set("one");
+    header.flushed = {2'000'000'001, 2'000'000'001};
+  }
+  uint64_t connection = 0;
+  for (const Stalled& stall : stalls) {
+    for (int i = 0; i < stall.messages; ++i) {
+      const uint8_t flags = MessageRecord::kUnfinished | (stall.cutOff ? MessageRecord::kCutOff : 0);
+      files[stall.rank].messages.push_back(
+          {.connection = ++connection, .peerProcess = 100U + stall.peer, .offered = 1, .flags = flags});
+    }
+  }
+  const MergedTimeline timeline(std::move(files));
+  MessageSelection all;
+  for (const auto& message : timeline.messages()) all.push_back(&message);
+  std::vector<std::pair<std::string, double>> ranking;
+  for (const AwaitedPeer& peer : awaitedPeers(timeline, all)) ranking.emplace_back(peer.name, peer.nanoseconds / 1e9);
+  return ranking;
+}
+
+TEST(AwaitedPeers, CountEachWaitingProcessOnceHoweverManyOfItsMessagesWait) {
+  EXPECT_THAT(rankingOf({{0, 1, 1, false}, {2, 1, 1, false}, {1, 0, 8, false}}),
+              testing::ElementsAre(testing::Pair("rank 1 on h", 4), testing::Pair("rank 0 on h", 2)));
+}
+
+// Rank 0 is an exchange ahead, so it waits for both the others.
+TEST(AwaitedPeers, PutOneThatIsCutOffBeforeOneThatItHoldsUp) {
+  EXPECT_THAT(rankingOf({{0, 1, 1, false}, {0, 2, 1, true}, {1, 2, 1, true}, {2, 1, 1, true}}),
+              testing::ElementsAre(testing::Pair("rank 2 on h", 4), testing::Pair("rank 1 on h", 2)));
 }
 
 // Three hosts in a row talk both ways for 10 s. A message takes 5 to 50 µs.

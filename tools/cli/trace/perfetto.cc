@@ -54,6 +54,7 @@ Json argumentsOf(const MessageRecord& record) {
   if ((record.flags & MessageRecord::kEager) != 0) arguments["eager"] = true;
   if ((record.flags & MessageRecord::kCredited) != 0) arguments["credited"] = true;
   if ((record.flags & MessageRecord::kReplayed) != 0) arguments["replayed"] = true;
+  if (wasCutOff(record)) arguments["cut_off"] = true;
   return arguments;
 }
 

@@ -12,6 +12,9 @@ inline bool isSend(const telemetry::MessageRecord& message) { return message.dir
 inline bool isUnfinished(const telemetry::MessageRecord& message) {
   return (message.flags & telemetry::MessageRecord::kUnfinished) != 0;
 }
+inline bool wasCutOff(const telemetry::MessageRecord& message) {
+  return (message.flags & telemetry::MessageRecord::kCutOff) != 0;
+}
 
 // Stage i lasts from stamp i to stamp i + 1.
 inline std::array<telemetry::Stamp, kStages + 1> stampsOf(const telemetry::MessageRecord& message) {
@@ -24,6 +27,18 @@ inline size_t lastStampOf(const telemetry::MessageRecord& message) {
   size_t last = kStages;
   while (last > 0 && stamps[last] == 0) --last;
   return last;
+}
+
+// Nanoseconds in each stage that has ended.
+inline std::array<double, kStages> stageTimesOf(const telemetry::MessageRecord& record) {
+  const auto stamps = stampsOf(record);
+  std::array<double, kStages> times{};
+  for (size_t begun = 0, next = 1; next < stamps.size(); ++next) {
+    if (stamps[next] == 0) continue;
+    if (stamps[begun] != 0) times[begun] = static_cast<double>(stamps[next] - stamps[begun]);
+    begun = next;
+  }
+  return times;
 }
 
 constexpr std::string_view stageName(telemetry::Direction direction, size_t stage) {

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cli/shared/text.h"
+#include "cli/trace/waits.h"
 
 namespace braid::trace {
 namespace {
@@ -24,17 +25,6 @@ std::string listed(std::string_view heading, std::vector<std::string> lines) {
   std::string list = text("\n{}\n", heading);
   for (const std::string& line : lines) list += text("  {}\n", plainAscii(line));
   return list;
-}
-
-std::array<double, kStages> stageTimesOf(const MessageRecord& record) {
-  const auto stamps = stampsOf(record);
-  std::array<double, kStages> times{};
-  for (size_t begun = 0, next = 1; next < stamps.size(); ++next) {
-    if (stamps[next] == 0) continue;
-    if (stamps[begun] != 0) times[begun] = static_cast<double>(stamps[next] - stamps[begun]);
-    begun = next;
-  }
-  return times;
 }
 
 double percentileOf(std::vector<double>& values, double share) {
@@ -69,38 +59,14 @@ std::string stageTable(const MessageSelection& selection, Direction direction) {
   return table;
 }
 
-// A send that waits for a buffer is held up by its receiver, and a receive by a sender that has not yet offered. A
-// message that has stood still on the network, as towards a host that is cut off, counts with all its time there.
-double waitForPeer(const MergedTimeline& timeline, const MergedTimeline::TracedMessage& message) {
-  const MessageRecord& record = *message.record;
-  const size_t networkStages = isSend(record) ? kWireStage + 2 : kWireStage + 1;
-  const auto times = stageTimesOf(record);
-  const double onNetwork = isUnfinished(record) && lastStampOf(record) < networkStages
-                               ? static_cast<double>(timeline.endOf(message) - timeline.startOf(message))
-                               : std::accumulate(times.begin(), times.begin() + networkStages, 0.0);
-  if (std::chrono::duration<double, std::nano>(onNetwork) >= telemetry::kStandstill) return onNetwork;
-  if (isSend(record)) return times[0];
-  return message.partner ? static_cast<double>(timeline.startOf(*message.partner) - timeline.startOf(message)) : 0;
-}
-
 std::string peersWaitedFor(const MergedTimeline& timeline, const MessageSelection& selection) {
-  std::map<uint64_t, std::pair<double, const MessageRecord*>> byPeer;
+  const std::vector<AwaitedPeer> peers = awaitedPeers(timeline, selection);
   double total = 0;
-  for (const MergedTimeline::TracedMessage* message : selection) {
-    const MessageRecord& record = *message->record;
-    const double waited = waitForPeer(timeline, *message);
-    if (waited <= 0) continue;
-    byPeer[record.peerProcess].first += waited;
-    byPeer[record.peerProcess].second = &record;
-    total += waited;
-  }
-  std::multimap<double, const MessageRecord*, std::greater<>> ranked;
-  for (const auto& entry : byPeer) ranked.insert(entry.second);
+  for (const AwaitedPeer& peer : peers) total += peer.nanoseconds;
   std::vector<std::string> lines;
-  for (const auto& [waited, record] : ranked) {
-    lines.push_back(text("{:5.1f}%  {}", 100 * waited / total, timeline.peerOf(*record)));
-  }
-  return listed(text("Messages waited {} in all for these peers:", timeText(total)), std::move(lines));
+  for (const AwaitedPeer& peer : peers)
+    lines.push_back(text("{:5.1f}%  {}", 100 * peer.nanoseconds / total, peer.name));
+  return listed(text("The processes waited {} in all for these peers:", timeText(total)), std::move(lines));
 }
 
 std::string unfinished(const MergedTimeline& timeline, MessageSelection selection) {

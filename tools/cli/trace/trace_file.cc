@@ -31,8 +31,9 @@ telemetry::TraceHeader headerOf(std::span<const std::byte> bytes) {
   if (header.magic != telemetry::kTraceMagic) {
     throw Error(Fault::kUsage, "this is no trace of Braid's; name the files that the job left in BRAID_TRACE_DIR");
   }
-  if (header.version != telemetry::kTraceVersion) {
-    throw Error(Fault::kUsage, "it is of version {}, not {}; use the braid command that came with the job's plugin",
+  if (header.version == 0 || header.version > telemetry::kTraceVersion) {
+    throw Error(Fault::kUsage,
+                "it is of version {}, not 1 to {}; use the braid command that came with the job's plugin",
                 header.version, telemetry::kTraceVersion);
   }
   if (bytes.size() < sizeof header) throw Error(Fault::kUsage, "it ends within its header; copy it again");
