@@ -14,6 +14,7 @@ struct IdleTransport : Transport {
 
   void post(uint32_t /*lane*/, std::span<const Slice> /*slices*/) override {}
   void poll(Completions& /*completions*/) override {}
+  void catchUp() override {}
   Sequence sendCts(Sequence first, bool /*urgent*/) override { return first; }
   Sequence receiveCts(Sequence next, Sequence /*limit*/, CtsTable& /*table*/) override { return next; }
   void quiesce(Completions& /*completions*/) override { throw std::logic_error("this route has no faults"); }

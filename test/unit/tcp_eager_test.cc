@@ -50,8 +50,9 @@ TEST_F(TcpEager, ItAlsoRequestsItOnANewSocket) {
   for (int i = 0; i < 4; ++i) ASSERT_NE(send(*sender, 8), nullptr);
   addLane(kControlLane, openStream(control_));
   ASSERT_EQ(send(*sender, buffer_.size()), nullptr);
-  EXPECT_THAT(kindsOfFramesSent(), ElementsAre(EagerFrame::kMessage, EagerFrame::kMessage, EagerFrame::kMessage,
-                                               EagerFrame::kMessageOfMany, EagerFrame::kSlicesFollow));
+  std::vector<uint32_t> kinds = kindsOfFramesSent();
+  std::erase(kinds, EagerFrame::kMessage);  // those that the old socket has seen acknowledged are not repeated
+  EXPECT_THAT(kinds, ElementsAre(EagerFrame::kMessageOfMany, EagerFrame::kSlicesFollow));
 }
 
 TEST_F(TcpEager, AReceiverHoldsItsCtsWhileEagerMessagesAreExpected) {
@@ -109,12 +110,10 @@ TEST_F(TcpEager, LargeMessagesWaitForTheirCtsWhereTheReceiverGivesCreditOrTagsAr
 // Such a send would be lost if its process exited, and the peer's next CTS reset the stream.
 TEST_F(TcpEager, ASendBeyondThePeersWindowIsNotCompleteUntilThePeerReads) {
   const auto sender = start<SendComm>(nullptr, kMaxEagerBytes);
-  tcp::setOption(control_.descriptor(), SOL_SOCKET, SO_RCVBUF, 32 << 10);
-  Request* request = nullptr;
-  do {
-    request = send(*sender, kMaxEagerBytes);
-    ASSERT_NE(request, nullptr) << "the whole eager window counted as delivered";
-  } while (sender->test(*request, nullptr));
+  addLane(kControlLane, openStream(control_, {.receiveBuffer = 8 << 10}));
+  Request* const request = send(*sender, kMaxEagerBytes);
+  ASSERT_NE(request, nullptr);
+  ASSERT_FALSE(sender->test(*request, nullptr));
 
   bool done = false;
   failureOf([&] {

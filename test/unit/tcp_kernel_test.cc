@@ -30,6 +30,8 @@ thread_local Refusals ofReceive;
 thread_local Refusals ofBinding;
 // The next read that has room for more stops after so many bytes.
 thread_local size_t readStopsAt = SIZE_MAX;
+// A worker loses its processor for so many milliseconds after its next acknowledgement.
+std::atomic<int> workerPauses = 0;
 
 }  // namespace
 
@@ -55,7 +57,9 @@ ssize_t wrapSend(int fd, const msghdr* message, int flags) {
 ssize_t realPlainSend(int, const void*, size_t, int) asm("__real_send");
 ssize_t wrapPlainSend(int fd, const void* bytes, size_t size, int flags) asm("__wrap_send");
 ssize_t wrapPlainSend(int fd, const void* bytes, size_t size, int flags) {
-  return ofPlainSend.strike() ? -1 : realPlainSend(fd, bytes, size, flags);
+  const ssize_t sent = ofPlainSend.strike() ? -1 : realPlainSend(fd, bytes, size, flags);
+  if (::gettid() != ::getpid()) std::this_thread::sleep_for(std::chrono::milliseconds(workerPauses.exchange(0)));
+  return sent;
 }
 
 ssize_t realReceive(int, msghdr*, int) asm("__real_recvmsg");
@@ -124,6 +128,19 @@ TEST_F(TcpKernel, ABriefLackOfMemoryOnlyDelaysASlice) {
     EXPECT_EQ(failureOf([&] { return done = sender->test(*request, nullptr); }), "(no error)");
     EXPECT_TRUE(done);
   }
+}
+
+TEST_F(TcpKernel, AReceiveCompletesThoughItsWorkerIsHeldUpUntilLongAfterTheSenderHasLeft) {
+  tcp::WorkerPool withWorker(1, clock_, process_.log);
+  const auto receiver = start<RecvComm>(&withWorker);
+  const ReceiveBuffer posted{buffer_.data(), 64, 7, &memory_};
+  Request* const request = receiver->receive({&posted, 1});
+  workerPauses = 300;
+  write(lane_, tcp::SliceFrame{0, 0, 64, 1}, 64);
+  ASSERT_TRUE(turnsReadable(lane_));
+  hangUp(control_.descriptor());
+  for (const auto later : {0s, 2s, 4s}) receiver->tick(clock_.now() + later);
+  EXPECT_TRUE(receiver->test(*request, nullptr));
 }
 
 TEST_F(TcpKernel, ALastingLackOfMemoryBreaksTheStreamAndSaysWhy) {

@@ -14,9 +14,9 @@ namespace braid::test {
 class TcpPeer : public ::testing::Test {
  protected:
   // Our end of a new stream; `theirs` becomes the other.
-  static tcp::Socket openStream(tcp::Socket& theirs) {
+  static tcp::Socket openStream(tcp::Socket& theirs, const tcp::SocketOptions& theirOptions = {}) {
     const auto listener = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
-    theirs = tcp::Socket::connect({}, listener.localAddress(), {});
+    theirs = tcp::Socket::connect({}, listener.localAddress(), theirOptions);
     pollfd waiting{listener.fd(), POLLIN, 0};
     ::poll(&waiting, 1, 5000);
     return listener.accept().value();

@@ -54,7 +54,12 @@ void RouteManager::tick(Time now, bool needsPeer, bool progressed,
 
   if (progressed || (!isCutOff() && detector_.isSettled())) peer.onHealthy();
   peer.tick(now, needsPeer && isCutOff());
-  if (peer.hasLeft()) onPeerLeft();
+  if (peer.hasLeft()) {
+    // Its last words may be in the hands of a thread that has lost its processor.
+    for (Transport* transport : routes_.openTransports()) transport->catchUp();
+    handleEvents(now, needsPeer);
+    onPeerLeft();
+  }
   std::vector<ControlMessage> overdue = overdueMessages();
   const bool reason = !overdue.empty() || detector_.suspectsPeer() || looks;
   if ((needsPeer || reason) && peer.takeTurnToProbe(now, reason)) connection_.probePeer(std::move(overdue));

@@ -63,8 +63,8 @@ enum class Hangup {
 
 // One end of one route. It moves slices one way and CTS messages the other, and control messages both ways.
 //
-// A comm calls its transports from one thread at a time, and no call blocks. A lane that fails says so in the
-// connection's EventQueue. What throws is beyond repair, such as a peer that breaks the protocol, and only halt()
+// A comm calls its transports from one thread at a time, and no call waits for the peer. A lane that fails says so in
+// the connection's EventQueue. What throws is beyond repair, such as a peer that breaks the protocol, and only halt()
 // follows then.
 class Transport {
  public:
@@ -94,6 +94,8 @@ class Transport {
   virtual bool hasRoom() const = 0;
   virtual void post(uint32_t lane, std::span<const Slice> slices) = 0;
   virtual void poll(Completions& completions) = 0;
+  // A poll passes over what another thread is at work on. This waits for that thread, so the next misses nothing.
+  virtual void catchUp() = 0;
   // Starts to make what has arrived visible to the GPU. Returns false if nothing needs that.
   virtual bool flush(const std::byte* data, const Memory& memory) = 0;
   // The slices that have come whole on a lane, through all generations, modulo 256.

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
+#include "net/transport/tcp/tcp_info.h"
+
 namespace braid::tcp {
 namespace {
-
-// The smallest default receive window holds this much, so it reaches the peer's kernel even if nobody reads there.
-constexpr uint64_t kSurelyTakenBytes = 60 << 10;
 
 // Calls `visit` with what lies beyond the first `skipped` bytes, and takes the part's size off those.
 void beyond(uint64_t& skipped, std::span<const std::byte> part, auto visit) {
@@ -26,6 +25,7 @@ void EagerSender::add(const EagerFrame& frame, std::span<const std::byte> payloa
 void EagerSender::restart() {
   start_ = {written_ = acknowledged_};
   startWritten_ = 0;
+  windowEnd_ = 0;
 }
 
 void EagerSender::write(const Socket& socket) {
@@ -70,8 +70,7 @@ bool EagerSender::retain(const Piece& piece, const Socket& socket) {
   uint64_t at = std::max(retained_, acknowledged_);
   if (end - at > kMostCopied && end - at > sizeof(EagerFrame) + segmentBytes(socket)) return false;
   if (end - acknowledged_ > kRingBytes) return false;
-  // What has not left this kernel would be lost if the process exited, and the peer's next CTS reset the stream.
-  if (end > placedEnd_ + kSurelyTakenBytes && socket.unsent() > written_ - end) return false;
+  if (!needsNoReader(end, socket)) return false;
 
   if (!ring_) ring_ = std::make_unique_for_overwrite<std::byte[]>(kRingBytes);
   if (at == acknowledged_) ringStart_ = at;  // so that light traffic touches few pages
@@ -85,6 +84,15 @@ bool EagerSender::retain(const Piece& piece, const Socket& socket) {
     });
   }
   return true;
+}
+
+// Whether the bytes up to `end` reach the peer's kernel even if nobody reads there. Others would be lost if this
+// process exited, and the peer's next CTS reset the stream.
+bool EagerSender::needsNoReader(uint64_t end, const Socket& socket) {
+  if (end <= windowEnd_) return true;
+  checkAcknowledged(socket);
+  windowEnd_ = acknowledged_ + peersWindowOf(socket.descriptor());
+  return end <= windowEnd_ || socket.unsent() <= written_ - end;
 }
 
 // The kernel raises it with the peer's window, and a question is dear, since it takes the socket's lock.
@@ -112,7 +120,6 @@ void EagerSender::onPlaced(uint32_t placed) {
   if (placed - placed_ > added_ - placed_ || end > mostWritten_)
     throw Error(Fault::kRemote, "the peer acknowledged eager messages that were not sent");
   placed_ = placed;
-  placedEnd_ = end;
   acknowledged_ = std::max(acknowledged_, std::min(end, written_));
 }
 

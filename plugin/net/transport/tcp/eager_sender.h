@@ -52,15 +52,16 @@ class EagerSender {
   };
 
   bool retain(const Piece& piece, const Socket& socket);
+  bool needsNoReader(uint64_t end, const Socket& socket);
   uint64_t segmentBytes(const Socket& socket);
   void pop();
   std::array<std::span<std::byte>, 2> inRing(uint64_t from, uint64_t length) const;
 
   // Offsets in the stream. The ring has what is not acknowledged before `retained_`, and the pieces follow that.
-  uint64_t placedEnd_ = 0;
   uint64_t acknowledged_ = 0;
   uint64_t retained_ = 0;
-  uint64_t written_ = 0;  // to this socket
+  uint64_t written_ = 0;    // to this socket
+  uint64_t windowEnd_ = 0;  // the peer's kernel has offered to take this much
   uint64_t mostWritten_ = 0;
   uint64_t end_ = 0;
   uint64_t ringStart_ = 0;

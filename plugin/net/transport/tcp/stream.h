@@ -14,6 +14,7 @@ class Stream : public WorkerPool::Job {
   virtual ~Stream() = default;
 
   void start(WorkerPool& pool) { registration_.emplace(pool, *this, socket_.fd()); }
+  void catchUp() { registration_->runNow(); }
   // After either of these, no worker touches it. The first ends the stream in good order, and the second resets it.
   void halt();
   virtual void abort();

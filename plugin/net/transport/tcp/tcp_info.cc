@@ -42,6 +42,8 @@ AckProgress::OfLane progressOf(const Descriptor& socket) {
           .longestRtt = std::chrono::microseconds(info.tcpi_rtt + 4 * uint64_t{info.tcpi_rttvar})};
 }
 
+uint32_t peersWindowOf(const Descriptor& socket) { return infoOf(socket).first.tcpi_snd_wnd; }
+
 Duration leastRttOf(const Descriptor& socket) { return std::chrono::microseconds(infoOf(socket).first.tcpi_min_rtt); }
 
 // Reordering and late acknowledgements also make TCP send again, and the peer reports those as duplicates. A busy one

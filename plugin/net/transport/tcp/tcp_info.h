@@ -13,6 +13,9 @@ namespace braid::tcp {
 // A peer that does not read closes its window, which does not count as waiting for the network.
 AckProgress::OfLane progressOf(const Descriptor& socket);
 
+// The bytes that the peer's kernel will take beyond those acknowledged. Always 0 before Linux 5.4.
+uint32_t peersWindowOf(const Descriptor& socket);
+
 // Of a stream that has had an answer.
 Duration leastRttOf(const Descriptor& socket);
 

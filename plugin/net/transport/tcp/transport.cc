@@ -46,6 +46,12 @@ void TcpTransport::poll(Completions& completions) {
   }
 }
 
+void TcpTransport::catchUp() {
+  for (const auto& stream : streams_) {
+    if (stream) stream->catchUp();
+  }
+}
+
 void TcpTransport::collect(Stream& stream, Completions& completions) {
   const size_t before = completions.size();
   stream.collect(completions);

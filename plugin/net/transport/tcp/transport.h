@@ -26,6 +26,7 @@ class TcpTransport final : public Transport {
   bool hasRoom() const override { return true; }
   void post(uint32_t lane, std::span<const Slice> slices) override;
   void poll(Completions& completions) override;
+  void catchUp() override;
   // The processor has written the bytes, and a copy to the GPU is complete before its request is.
   bool flush(const std::byte* /*data*/, const Memory& /*memory*/) override { return false; }
 

@@ -51,6 +51,11 @@ void WorkerPool::Registration::kick() {
 
 void WorkerPool::Registration::runInline() { pool_.callersWork() ? pool_.run(slot_) : kick(); }
 
+void WorkerPool::Registration::runNow() {
+  const std::lock_guard lock(slot_.mutex);
+  slot_.stream->pump(EPOLLIN);
+}
+
 void WorkerPool::run(JobSlot& slot) {
   if (slot.requests.fetch_add(1) != 0) return;
   const Time start = meter_.now();

@@ -41,6 +41,8 @@ class WorkerPool {
     void kick();
     // The same, on this thread if callers work. For so little that it would be done before a worker woke.
     void runInline();
+    // Pumps it on this thread, after any other that is at it, and whether or not its socket has made an event.
+    void runNow();
 
    private:
     WorkerPool& pool_;

@@ -101,10 +101,15 @@ class CompletionQueue {
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (lock) sort();
   }
+  // The same, after that thread.
+  void catchUp() {
+    const std::lock_guard lock(mutex_);
+    sort();
+  }
   // If the inbox has anything, this replaces the contents of `taken` with it and returns true. Throws if the peer has
   // sent more than any connection may leave unread.
   bool collect(Inbox& inbox, WorkCompletions& taken);
-  // Both of those, with the lock taken once.
+  // Polls and collects, with the lock taken once.
   bool poll(Inbox& inbox, WorkCompletions& taken);
 
  private:

@@ -229,6 +229,10 @@ void VerbsTransport::updateCts(Sequence buffer, Cts& cts) {
   }
 }
 
+void VerbsTransport::catchUp() {
+  for (CompletionQueue::Inbox& inbox : inboxes_) inbox.queue.catchUp();
+}
+
 void VerbsTransport::collect(Completions& completions) {
   for (CompletionQueue::Inbox& inbox : inboxes_) {
     if (inbox.queue.collect(inbox, taken_)) report(completions);

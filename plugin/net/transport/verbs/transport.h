@@ -21,6 +21,7 @@ class VerbsTransport final : public Transport {
   bool hasRoom() const override;
   void post(uint32_t index, std::span<const Slice> slices) override;
   void poll(Completions& completions) override;
+  void catchUp() override;
   bool flush(const std::byte* data, const Memory& memory) override;
 
   bool sendControl(ControlMessage message) override;
