@@ -1,13 +1,16 @@
 add_executable(unit_test
+  background_writer_test.cc
   census_test.cc
   comm_test.cc
   controller_test.cc
   credit_test.cc
   eager_stream_test.cc
   handshake_format_test.cc
+  incidents_test.cc
   listener_test.cc
   model_network.cc
-  background_writer_test.cc peer_comparison_test.cc peer_monitor_test.cc
+  peer_comparison_test.cc
+  peer_monitor_test.cc
   route_test.cc
   settings_test.cc
   tcp_eager_test.cc

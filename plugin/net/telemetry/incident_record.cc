@@ -103,24 +103,21 @@ void IncidentRecord::Waiter::onFailure(bool peerLeft, bool cutOff, std::string_v
   record_.file_->append(line.finish());
 }
 
-void IncidentRecord::Waiter::onWait(Wait what, Time since, Time progressedAt, Time now) {
+void IncidentRecord::Waiter::onWait(Wait what, Time since, Time now) {
   const Duration patience =
       what == Wait::kRoute ? std::min(kRouteStallAfter, record_.stallAfter_) : record_.stallAfter_;
   const bool stalled = what != Wait::kNothing && now >= since + patience;
-  if (!stalledAt_ && !stalled) return;
-  // Only a sender that is declined can cease to wait with nothing done: its caller has stopped asking.
-  if (std::exchange(what_, what) == Wait::kBuffer && what == Wait::kNothing && progressedAt < stalledAt_)
-    return abandon();
+  if (!stalled_ && !stalled) return;
   const std::lock_guard lock(record_.mutex_);
-  if (stalled && stalledAt_ && record_.stalls_.at(this).since == since) return;
+  if (stalled && stalled_ && record_.stalls_.at(this).since == since) return;
   record_.stalls_[this] = {peer_, what, since};
   if (!stalled) record_.stalls_.erase(this);
-  stalledAt_ = stalled ? std::optional(now) : std::nullopt;
+  stalled_ = stalled;
   record_.recordStallsAt_ = record_.stalls_.empty() ? now + kOutlivedAfter : now;
 }
 
 void IncidentRecord::Waiter::abandon() {
-  if (!std::exchange(stalledAt_, std::nullopt) || !isThisProcess(record_.self_)) return;
+  if (!std::exchange(stalled_, false) || !isThisProcess(record_.self_)) return;
   const std::lock_guard lock(record_.mutex_);
   record_.stalls_.erase(this);
   if (record_.stalls_.empty()) record_.recordStallsAt_ = Time::max();

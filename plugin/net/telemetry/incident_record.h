@@ -26,8 +26,8 @@ class IncidentRecord {
     Waiter(const Waiter&) = delete;
     Waiter& operator=(const Waiter&) = delete;
 
-    void onWait(Wait what, Time since, Time progressedAt, Time now);
-    bool isStalled() const { return stalledAt_.has_value(); }
+    void onWait(Wait what, Time since, Time now);
+    bool isStalled() const { return stalled_; }
     void onFailure(bool peerLeft, bool cutOff, std::string_view message);
     // A stall that is given up, as by a watchdog, stays the record's last word.
     void abandon();
@@ -35,8 +35,7 @@ class IncidentRecord {
    private:
     IncidentRecord& record_;
     const Identity peer_;
-    std::optional<Time> stalledAt_;
-    Wait what_ = Wait::kNothing;
+    bool stalled_ = false;
   };
 
   // Records the stalls if they have changed, and else each time that the longest has doubled.

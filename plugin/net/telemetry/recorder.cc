@@ -62,11 +62,14 @@ void Recorder::onReported(Mark& request) {
 }
 
 void Recorder::publish(Time now, Wait wait, Time progressedAt, bool idle, bool peerLeft) {
-  waitingSince_ = std::max(std::exchange(wait_, wait) == wait ? waitingSince_ : now, progressedAt);
-  if (waiter_ && peerLeft && !idle) {
+  // A connection that waits comes here every period, unless this process was stopped. That time is no wait.
+  const Duration stopped = std::max<Duration>(now - dueAt_ - kPublishPeriod, {});
+  waitingSince_ = std::max(std::exchange(wait_, wait) == wait ? waitingSince_ + stopped : now, progressedAt);
+  // A caller that no longer asks for what it lacks has given up.
+  if (waiter_ && !idle && (peerLeft || wait == Wait::kNothing)) {
     waiter_->abandon();
   } else if (waiter_) {
-    waiter_->onWait(idle ? Wait::kNothing : wait, waitingSince_, progressedAt, now);
+    waiter_->onWait(idle ? Wait::kNothing : wait, waitingSince_, now);
   }
   dueAt_ = now + kPublishPeriod;
   if (tracer_ && wait == Wait::kRoute) tracer_->onCutOff();
