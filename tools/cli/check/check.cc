@@ -2,7 +2,6 @@
 
 #include <cstdio>
 #include <set>
-#include <thread>
 
 #include "cli/check/findings.h"
 #include "cli/env/changes.h"
@@ -22,7 +21,6 @@ using tuner::Op;
 
 constexpr std::array kOps{Op::kAllToAll, Op::kAllReduce};
 constexpr int kSamplesInRound = 3;
-constexpr auto kCountersDelay = 3 * telemetry::kPublishPeriod;
 
 void print(const std::string& lines) {
   std::puts(lines.c_str());
@@ -55,11 +53,6 @@ class CheckSession {
     return nccl;
   }
 
-  tune::NetworkUse settledUse() {
-    std::this_thread::sleep_for(kCountersDelay);
-    return testbed_.networkUse();
-  }
-
   void verifyAllSizes() {
     for (const Op op : kOps) {
       for (const uint64_t bytes : options_.sizes()) testbed_.verify({op, bytes});
@@ -68,7 +61,7 @@ class CheckSession {
 
   // Right values prove nothing of Braid unless it carried them.
   void pass(std::string_view what) {
-    const tune::NetworkUse use = settledUse();
+    const tune::NetworkUse use = testbed_.networkUse();
     if (use.sent() == 0) {
       throw Error(Fault::kUsage,
                   "which carried nothing: NCCL uses the network only between hosts that NVLink does not join; give "
@@ -129,7 +122,7 @@ class CheckSession {
       if (!testbed_.networkUse().rails.empty())
         throw Error(Fault::kUsage, "which loaded Braid; take away the libnccl-net.so that leads to Braid");
       timeRound(WorkerConfig::kBraid, &tune::SizeComparison::candidateUs);
-      findings_.use += settledUse();
+      findings_.use += testbed_.networkUse();
     }
   }
 

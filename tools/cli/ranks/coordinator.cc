@@ -100,7 +100,8 @@ std::vector<std::string> Coordinator::gather(std::span<const int> ranks) {
     receive(kGrace);
     throwIfInterrupted();
     if (std::ranges::any_of(peers_, isLost)) throw std::runtime_error(explainFailure());
-    if (Clock::now() - lastProgress_ > timeout_) throw std::runtime_error(explainStall(ranks));
+    if (Clock::now() - lastProgress_ > timeout_ && std::ranges::any_of(ranks, isAwaited))
+      throw std::runtime_error(explainStall(ranks));
   }
   std::vector<std::string> answers;
   answers.reserve(ranks.size());

@@ -3,13 +3,31 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "cli/top/sampler.h"
+#include "common/clock.h"
 
 namespace braid::tune {
+namespace {
+
+// The connections publish in turns of their own, all within a period of the process's next heartbeat.
+top::Snapshot takeUpToDate() {
+  const auto start = std::chrono::steady_clock::now();
+  for (top::Sampler sampler({::getpid()}, "");; std::this_thread::sleep_for(telemetry::kPublishPeriod / 4)) {
+    const double due = toSeconds(std::chrono::steady_clock::now() - start - 2 * telemetry::kPublishPeriod);
+    top::Snapshot snapshot = sampler.take();
+    const auto isBehind = [&](const top::ProcessSnapshot& process) {
+      return process.state == top::ProcessState::kRunning && process.sinceHeartbeat > due;
+    };
+    if (std::ranges::none_of(snapshot.processes, isBehind)) return snapshot;
+  }
+}
+
+}  // namespace
 
 NetworkUse NetworkUse::ofThisProcess() {
-  const top::Snapshot snapshot = top::Sampler({::getpid()}, "").take();
+  const top::Snapshot snapshot = takeUpToDate();
   NetworkUse use;
   for (const top::RailSnapshot& rail : snapshot.rails)
     use.rails.push_back({rail.name, rail.kind != top::RailKind::kIp, rail.traffic.sent});

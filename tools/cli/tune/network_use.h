@@ -16,7 +16,7 @@ struct NetworkUse {
     void fields(auto& visit) { visit(name, rdma, sent); }
   };
 
-  // It is empty if Braid has not started here. The counters are up to a publication late.
+  // It is empty if Braid has not started here. It waits until the counters have caught up.
   static NetworkUse ofThisProcess();
 
   // Rails of one name count as one.
