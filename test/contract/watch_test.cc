@@ -48,7 +48,7 @@ TEST_P(LiveCounters, AccountForEveryByteAndNameThePeer) {
     const Sender comm = connectToPeer(net);
     carry([&](const Plan& plan) { sendAll(comm, plan); });
     const top::ProcessSnapshot self = awaitCounters([&](const top::ProcessSnapshot& process) {
-      return process.traffic.sent == kBytes && process.peers.at(0).traffic.sent == kBytes;
+      return process.traffic.sent == kBytes && !process.peers.empty() && process.peers[0].traffic.sent == kBytes;
     });
     const top::PeerSnapshot& peer = self.peers[0];
     EXPECT_EQ(std::tuple(self.who.rank, peer.who.rank, peer.who.pid), std::tuple(5, 6, host::hear<pid_t>()));
@@ -64,7 +64,8 @@ TEST_P(LiveCounters, AccountForEveryByteAndNameThePeer) {
       const Receiver comm = acceptPeer(net);
       carry([&](const Plan& plan) { receiveAll(comm, plan); });
       awaitCounters([&](const top::ProcessSnapshot& process) {
-        return process.traffic.received == kBytes && process.peers.at(0).traffic.received == kBytes;
+        return process.traffic.received == kBytes && !process.peers.empty() &&
+               process.peers[0].traffic.received == kBytes;
       });
       host::tell(getpid());
       host::meet();
@@ -84,7 +85,8 @@ TEST_P(LiveCounters, SayWhatEachEndWaitsFor) {
     awaitCounters(waitsFor(telemetry::Wait::kData), [&] { ASSERT_FALSE(receive.test()); });
     Request send = loop.sender.send(source);
     waitAll({&send, &receive});
-    awaitCounters([](const top::ProcessSnapshot& process) { return process.peers.at(0).waits.empty(); });
+    awaitCounters(
+        [](const top::ProcessSnapshot& process) { return !process.peers.empty() && process.peers[0].waits.empty(); });
     awaitCounters(waitsFor(telemetry::Wait::kBuffer), [&] { ASSERT_FALSE(loop.sender.trySend(source)); });
   });
 }

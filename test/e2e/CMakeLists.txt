@@ -48,7 +48,7 @@ add_python_test(watch.Monitoring scripts ${here}/monitoring.py ${PROJECT_BINARY_
 foreach(suite OneHost Records)
   add_python_test(report.Command.${suite} watch ${here}/report_command.py ${braid} ${suite})
 endforeach()
-add_hosts_test(report.Command.OnHosts watch 3 "200mbit 200mbit" ${here}/report_command.py ${braid} OnHosts)
+add_hosts_test(report.Command.OnHosts watch 3 "60mbit 60mbit" ${here}/report_command.py ${braid} OnHosts)
 
 set(offload ${here}/offload_command.py ${PROJECT_BINARY_DIR})
 if(BRAID_SANITIZE)

@@ -157,8 +157,11 @@ class OneHost(DoctorTest):
 
 class SimulatedCluster(DoctorTest):
     def ranks(self, count: int, started: list[dict[str, str]], *flags: str) -> list[Job]:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            place = f"127.0.0.1:{free.getsockname()[1]}"
+        reserved = socket.socket()  # so that no other test takes the port before rank 0 listens on it
+        self.addCleanup(reserved.close)
+        reserved.bind(("127.0.0.1", 0))
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        place = f"127.0.0.1:{reserved.getsockname()[1]}"
         flags = (*flags, "--json", "--rendezvous", place, "--job", self.directory, "--slow-below", "0")
         return [
             self.start(*flags, "--name", f"n{rank}", RANK=str(rank), WORLD_SIZE=str(count), **variables)

@@ -4,6 +4,7 @@ real_networks.py BRAID [TEST...]
 """
 
 import re
+import signal
 import sys
 import time
 
@@ -13,6 +14,7 @@ from support.rigs.command import main
 CablingTest.braid = sys.argv[1]
 # Far below any timeout that a connection could have waited for, and far above what a busy machine needs.
 AT_ONCE_S = 0.9
+ENDLESS = "--duration 100"
 ECHO = """
 import socket, sys
 at = (sys.argv[2], 29999)
@@ -32,6 +34,16 @@ class NetworkTest(CablingTest):
     def await_traffic(self, interface):
         before = self.sent_by("a", interface)
         self.until(lambda: self.sent_by("a", interface) > before + 1_000_000)
+
+    def await_share(self, late, other):
+        self.until(lambda: all(3 * self.sent_by(host, late) > self.sent_by(host, other) for host in "ab"))
+
+    def end_bench(self, ranks, interface):
+        """For a job that is ENDLESS, once it has gone on for an iteration past its warm-up."""
+        for _ in range(2):
+            self.await_traffic(interface)
+        ranks[0].process.send_signal(signal.SIGUSR1)
+        return self.finish_bench(ranks)
 
 
 class OneSubnet(NetworkTest):
@@ -78,10 +90,10 @@ class OneSubnet(NetworkTest):
         self.assertGreater(min(bench.shares.values()), 0.15, bench.shares)
 
         self.plug_both("mgmt", "mgmt", "10.30.0.{}/24")
-        ranks = self.start_bench("10.30.0.1", "-n 40", NCCL_SOCKET_IFNAME="eno", BRAID_ROUTE_TIMEOUT_MS="5000")
+        ranks = self.start_bench("10.30.0.1", ENDLESS, NCCL_SOCKET_IFNAME="eno", BRAID_ROUTE_TIMEOUT_MS="5000")
         self.await_traffic("eno3")
         self.set_cable("b", "eno1", "down")
-        self.assertIn("NCCL's bootstrap has only this way", self.finish_bench(ranks).log)
+        self.assertIn("NCCL's bootstrap has only this way", self.end_bench(ranks, "eno3").log)
 
     def test_a_job_starts_though_both_hosts_first_nics_are_dead(self):
         self.cable(2, arp_ignore=1, arp_announce=2)
@@ -103,10 +115,10 @@ class OneSubnet(NetworkTest):
     def test_ipv6_needs_none_either_and_survives_a_lost_cable(self):
         self.cable(2, "fd20::{}:{{}}/64")
         self.plug_both("mgmt", "mgmt", "10.30.0.{}/24")
-        ranks = self.start_bench("10.30.0.1", "-n 30", NCCL_SOCKET_IFNAME="eno", BRAID_ROUTE_TIMEOUT_MS="5000")
+        ranks = self.start_bench("10.30.0.1", ENDLESS, NCCL_SOCKET_IFNAME="eno", BRAID_ROUTE_TIMEOUT_MS="5000")
         self.await_traffic("eno2")
         self.set_cable("a", "eno1", "down")
-        self.assertLess(self.finish_bench(ranks).connect_s, AT_ONCE_S)
+        self.assertLess(self.end_bench(ranks, "eno2").connect_s, AT_ONCE_S)
 
 
 class UselessInterfaces(NetworkTest):
@@ -191,20 +203,22 @@ class FaultsAtTheStart(NetworkTest):
 
     def test_a_rail_that_is_silent_at_first_joins_later(self):
         self.on("switches", "ip link set dev b-rail0 nomaster")
-        ranks = self.start("--duration 5")
+        ranks = self.start(ENDLESS)
         self.await_traffic("rail1")
         time.sleep(1.2)
         self.on("switches", "ip link set dev b-rail0 master s0")
-        bench = self.finish_bench(ranks)
+        self.await_share("rail0", "rail1")
+        bench = self.end_bench(ranks, "rail0")
         self.assertLess(bench.connect_s, AT_ONCE_S)
         self.assertGreater(bench.shares["rail0"], 0.1)
 
     def test_so_does_one_that_has_no_link(self):
         self.on("a", "ip link set dev rail1 down")
-        ranks = self.start("--duration 4")
+        ranks = self.start(ENDLESS)
         self.await_traffic("rail0")
         self.on("a", "ip link set dev rail1 up")
-        bench = self.finish_bench(ranks)
+        self.await_share("rail1", "rail0")
+        bench = self.end_bench(ranks, "rail1")
         self.assertLess(bench.connect_s, AT_ONCE_S)
         self.assertGreater(bench.shares["rail1"], 0.1)
 
@@ -213,7 +227,7 @@ class FaultsAtTheStart(NetworkTest):
         self.set_cable("b", "rail0", "down")
         time.sleep(3)
         self.set_cable("b", "rail0", "up")
-        self.assertNotIn("exited", self.finish_bench(ranks).log)
+        self.assertNotIn("exited", self.end_bench(ranks, "rail0").log)
 
     def reset_rail1(self):
         self.firewall(
@@ -224,10 +238,10 @@ class FaultsAtTheStart(NetworkTest):
 
     def test_a_firewalls_reset_on_one_rail_does_not_make_a_flap_of_the_other_an_exit(self):
         self.reset_rail1()
-        self.expect_flap_is_no_exit(self.start("-n 20"))
+        self.expect_flap_is_no_exit(self.start(ENDLESS))
 
     def test_nor_if_that_rail_has_worked_before(self):
-        ranks = self.start("-n 50")
+        ranks = self.start(ENDLESS)
         self.await_traffic("rail1")
         self.reset_rail1()
         time.sleep(1.5)

@@ -113,10 +113,10 @@ class OneHost(ReportTest):
         settings = {"BRAID_STALL_MS": "200", "BRAID_INCIDENT_DIR": "file/below", "NCCL_DEBUG": "WARN"}
         job, pids = self.start([BRAID, *ENDLESS], 2, **settings)
         os.kill(pids[1], signal.SIGSTOP)
-        time.sleep(4)
+        self.until(lambda: "an incident is not on record" in job.errors_so_far())
         job.process.send_signal(signal.SIGUSR1)
         os.kill(pids[1], signal.SIGCONT)
-        self.expect(job, 0, "an incident is not on record")
+        self.expect(job, 0)
 
     def test_a_new_file_clears_out_old_ones_and_nothing_else(self) -> None:
         self.folder.mkdir(parents=True)
@@ -133,7 +133,10 @@ class OneHost(ReportTest):
 
 
 class OnHosts(ReportTest):
-    """Under `test/support/rigs/hosts 3` with two rails. NCCL's bootstrap would take the first."""
+    """Under `test/support/rigs/hosts 3` with two rails. NCCL's bootstrap would take the first.
+
+    They have 60 Mbit/s, so that they set the pace also on a busy machine.
+    """
 
     def setUp(self) -> None:
         super().setUp()
@@ -170,15 +173,14 @@ class OnHosts(ReportTest):
         self.assertTrue(is_ranked_first())
 
     def test_a_flapping_cable_prints_lines_by_default_and_is_named(self) -> None:
-        def flaps() -> int:
-            return sum(file.read_text().count('"rail_up"') for file in self.folder.glob("*"))
+        def count(kind: str) -> int:
+            return sum(file.read_text().count(f'"{kind}"') for file in self.folder.glob("*"))
 
         for flap in range(1, 4):
             self.set_link("h3r1", "down")
-            self.until(lambda: self.files_with('"route_down"'))
-            time.sleep(1.1)  # the kernel reports a link at most once a second
+            self.until(lambda flap=flap: count("route_down") and count("rail_down") == flap)
             self.set_link("h3r1", "up")
-            self.until(lambda flap=flap: flaps() == flap)
+            self.until(lambda flap=flap: count("rail_up") == flap)
         self.kill(self.job)
         (line,) = self.verdict()
         self.assertRegex(line, "^rail1 on h3 FLAPS: it lost its link 3 times")
@@ -192,8 +194,8 @@ class OnHosts(ReportTest):
                 )
 
         self.kill(self.job)
-        shape("120mbit")
-        self.addCleanup(shape, "200mbit")
+        shape("36mbit")
+        self.addCleanup(shape, "60mbit")
         large = [word.replace("1M", "24M") for word in ENDLESS]
         job, pids = self.start(["on-each-host", BRAID, *large], 3, NCCL_SOCKET_IFNAME="rail")
         self.until(lambda: self.files_with('"rail_slow"'))

@@ -5,7 +5,9 @@ sound_paths.py BRAID [TEST...]
 
 import json
 import os
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 from support.rigs.command import CommandTest, main
@@ -14,11 +16,18 @@ BRAID = sys.argv[1]
 RIGS = Path(__file__).parents[1] / "support/rigs"
 
 
+def packets_through(port):
+    shown = subprocess.run(["ip", "-json", "-stats", "link", "show", port], check=True, capture_output=True).stdout
+    return json.loads(shown)[0]["stats64"]["rx"]["packets"]
+
+
 class BenchTest(CommandTest):
-    def bench(self, flags, rig=()):
+    def start(self, flags, rig=()):
         command = [*rig, str(RIGS / "on-each-host"), "env", "NCCL_SOCKET_IFNAME=rail", BRAID, "bench", "--json"]
-        job = self.launch([*command, "--idle-sleep", "100", *flags.split()], {"HOSTS": os.environ["HOSTS"]})
-        return self.expect(job, 0)
+        return self.launch([*command, "--idle-sleep", "100", *flags.split()], {"HOSTS": os.environ["HOSTS"]})
+
+    def bench(self, flags, rig=()):
+        return self.expect(self.start(flags, rig), 0)
 
 
 class DeepQueues(BenchTest):
@@ -42,12 +51,22 @@ class DistantRail(BenchTest):
         self.assertLess(shares["rail1"], 0.05)
 
     def test_small_messages_leave_it_once_the_near_rail_is_repaired(self):
-        outage = "(sleep 3; ip link set h2r0 down; sleep 1; ip link set h2r0 up) &"
-        rig = [str(RIGS / "distant"), "h2r1", "200", "bash", "-c", outage + ' "$@"', "bash"]
-        ended = self.bench("-b 512 -e 512 -w 1 --duration 8 --channels 1 --progress 1000", rig)
-        self.assertIn("is back", ended.err)
-        received = json.loads(ended.out)["ranks"][0]["progress"]["bytes_received"]
-        self.assertGreater(received[-2], 50 * 256, "the distant rail allows 10 exchanges a second")
+        def await_quick_exchanges():
+            """The distant rail allows 10 exchanges a second, so it would take minutes over these."""
+            before = packets_through("h2r0")
+            self.until(lambda: packets_through("h2r0") > before + 2000)
+
+        def records():
+            return "".join(file.read_text() for file in Path(self.directory).rglob("*.incidents"))
+
+        self.start("-b 512 -e 512 -w 1 --duration 100 --channels 1", [str(RIGS / "distant"), "h2r1", "200"])
+        await_quick_exchanges()
+        subprocess.run(["ip", "link", "set", "h2r0", "down"], check=True)
+        self.until(lambda: '"route_down"' in records())
+        time.sleep(1)  # for the detour
+        subprocess.run(["ip", "link", "set", "h2r0", "up"], check=True)
+        self.until(lambda: '"route_up"' in records())
+        await_quick_exchanges()
 
 
 if __name__ == "__main__":

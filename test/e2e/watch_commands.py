@@ -39,7 +39,8 @@ class WatchTest(CommandTest):
     def under_way(self, job: Job, ranks: int) -> list[dict[str, Any]]:
         def all_talk(seen: Snapshot) -> bool:
             rates = [peer["send_bytes_per_s"] for process in seen["processes"] for peer in process["peers"]]
-            return len(rates) == ranks * (ranks - 1) and all(rates)
+            own = [process["send_bytes_per_s"] for process in seen["processes"]]
+            return len(rates) == ranks * (ranks - 1) and all(rates) and all(own)
 
         return sorted(self.snapshot(job, all_talk)["processes"], key=lambda process: process["rank"])
 
@@ -63,7 +64,11 @@ class Top(WatchTest):
 
     def test_a_stopped_rank_is_the_root_of_the_hang_also_in_joined_snapshots(self) -> None:
         os.kill(self.ranks[1]["pid"], signal.SIGSTOP)
-        seen = self.snapshot(self.job, lambda seen: any(root["waiting"] for root in seen["roots"]), "--stall", "0.5")
+
+        def both_wait(seen: Snapshot) -> bool:
+            return any(len(root["waiting"]) == 2 and root["kind"] == "stopped" for root in seen["roots"])
+
+        seen = self.snapshot(self.job, both_wait, "--stall", "0.5")
         (root,) = seen["roots"]
         self.assertEqual((root["kind"], [who["rank"] for who in root["who"]]), ("stopped", [1]))
 

@@ -52,15 +52,17 @@ std::ostream& operator<<(std::ostream& out, const Fabric& fabric) { return out <
 std::vector<Fabric> allFabrics() {
   if (rig == Rig::kSoftRoce) return {softRoce()};
   if (rig == Rig::kHosts) return {tcpRails()};
+  // A simulated NIC stops with its process, which a real one does not. A busy machine must not look like a fault.
+  const HostSpec patient = simulatedHost({{"BRAID_SILENCE_MS", "5000"}});
   return {
       symmetric("tcp", tcpHost({{"BRAID_TCP_WORKERS", "3"}}), {"lo"}),
       symmetric("tcp_one_worker", tcpHost({{"BRAID_TCP_WORKERS", "1"}}), {"lo"}),  // which the caller helps
       symmetric("tcp_no_workers", tcpHost({{"BRAID_TCP_WORKERS", "0"}}), {"lo"}),
-      symmetric("sim_ib", simulatedHost(), {"sim0:1"}),  // InfiniBand routes adaptively unless told not to
-      symmetric("sim_ib_rails", simulatedHost({{"SIMVERBS_PORTS", "8gbit,1gbit"}}), {"sim0:1", "sim1:1"}),
-      symmetric("sim_roce_rails", simulatedHost({{"SIMVERBS_LINK", "roce"}, {"SIMVERBS_PORTS", "2gbit,8gbit,4gbit"}}),
+      symmetric("sim_ib", patient, {"sim0:1"}),  // InfiniBand routes adaptively unless told not to
+      symmetric("sim_ib_rails", patient.with({{"SIMVERBS_PORTS", "8gbit,1gbit"}}), {"sim0:1", "sim1:1"}),
+      symmetric("sim_roce_rails", patient.with({{"SIMVERBS_LINK", "roce"}, {"SIMVERBS_PORTS", "2gbit,8gbit,4gbit"}}),
                 {"sim0:1", "sim1:1", "sim2:1"}),
-      symmetric("sim_roce6", simulatedHost({{"SIMVERBS_LINK", "roce6"}}), {"sim0:1"}),
+      symmetric("sim_roce6", patient.with({{"SIMVERBS_LINK", "roce6"}}), {"sim0:1"}),
   };
 }
 

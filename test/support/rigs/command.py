@@ -43,6 +43,12 @@ class Job:
         )
         self.out = self.err = ""
 
+    def errors_so_far(self) -> str:
+        try:
+            return self.process.communicate(timeout=0.05)[1]
+        except subprocess.TimeoutExpired as running:
+            return (running.stderr or b"").decode(errors="replace")
+
     def finish(self) -> int:
         self.out, self.err = self.process.communicate(timeout=LIMIT_S)
         return self.process.returncode
