@@ -50,7 +50,8 @@ class Stalls : public Incidents {
 
   std::string lastLine() {
     publisher_.incidents()->flush(now_);
-    return linesOnDisk().back();
+    const std::vector<std::string> lines = linesOnDisk();
+    return lines.empty() ? "" : lines.back();
   }
 
   const SteadyClock clock_;

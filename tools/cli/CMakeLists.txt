@@ -28,15 +28,19 @@ add_library(braid_bench STATIC
 target_link_libraries(braid_bench
   PUBLIC braid_net_client braid_offload braid_plan braid_ranks PRIVATE nlohmann_json::nlohmann_json)
 
+add_library(braid_measure STATIC
+  measure/collectives.cc measure/comparison.cc measure/gpu.cc measure/job.cc measure/nccl.cc measure/nccl_testbed.cc
+  measure/network_use.cc measure/rank.cc measure/sampling.cc measure/values.cc)
+target_include_directories(braid_measure PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(braid_measure PUBLIC braid_ranks braid_tuner PRIVATE braid_env braid_top)
+
 add_library(braid_tune STATIC
-  explain/explanation.cc explain/report.cc tune/check.cc tune/collectives.cc tune/comparison.cc tune/fit.cc tune/gain.cc
-  tune/gpu.cc tune/job.cc tune/nccl.cc tune/nccl_testbed.cc tune/network_use.cc tune/plot.cc tune/rank.cc
-  tune/sampling.cc tune/survey.cc tune/tune.cc tune/values.cc)
-target_include_directories(braid_tune PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(braid_tune PUBLIC braid_ranks braid_tuner PRIVATE braid_env braid_top nlohmann_json::nlohmann_json)
+  explain/explanation.cc explain/report.cc tune/check.cc tune/fit.cc tune/gain.cc tune/plot.cc tune/survey.cc
+  tune/tune.cc)
+target_link_libraries(braid_tune PUBLIC braid_measure PRIVATE nlohmann_json::nlohmann_json)
 
 add_library(braid_check STATIC check/check.cc check/findings.cc)
-target_link_libraries(braid_check PUBLIC braid_tune PRIVATE braid_env)
+target_link_libraries(braid_check PUBLIC braid_measure PRIVATE braid_env)
 
 add_library(braid_top STATIC
   top/counters.cc top/frame.cc top/history.cc top/metrics.cc top/nic_counters.cc top/sampler.cc top/sections.cc
@@ -59,7 +63,7 @@ add_library(braid_doctor STATIC
 target_link_libraries(braid_doctor
   PUBLIC braid_ranks PRIVATE braid_net_client braid_engine braid_tuner nlohmann_json::nlohmann_json)
 
-add_executable(braid main.cc tune/forcing.cc)
+add_executable(braid main.cc measure/forcing.cc)
 target_link_libraries(braid PRIVATE
   braid_bench braid_check braid_doctor braid_env braid_plan braid_report braid_top braid_trace braid_tune
   braid_tuner_tables CLI11::CLI11)
@@ -68,6 +72,6 @@ target_link_options(braid PRIVATE LINKER:--export-dynamic-symbol=ncclTunerPlugin
 set_target_properties(braid PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # These spend their time waiting, so optimising them further would only slow the build.
-foreach(target braid braid_check braid_doctor braid_env braid_plan braid_report braid_top braid_tune)
+foreach(target braid braid_check braid_doctor braid_env braid_measure braid_plan braid_report braid_top braid_tune)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
 endforeach()

@@ -4,15 +4,16 @@
 #include <random>
 #include <set>
 
+#include "cli/measure/sampling.h"
 #include "cli/tune/check.h"
 #include "cli/tune/fit.h"
-#include "cli/tune/sampling.h"
 #include "cli/tune/survey.h"
 #include "tuner/curve.h"
 
 namespace braid::tune {
 namespace {
 
+using namespace measure;
 using namespace tuner;
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;

@@ -1,12 +1,12 @@
 // What `braid check` and `braid tune` call a difference, and the values that the check sends.
-#include "cli/tune/comparison.h"
+#include "cli/measure/comparison.h"
 
 #include <gmock/gmock.h>
 
-#include "cli/tune/values.h"
+#include "cli/measure/values.h"
 #include "common/error.h"
 
-namespace braid::tune {
+namespace braid::measure {
 namespace {
 
 TEST(SpeedComparison, SeesAGainThroughOneBadRoundButNotInNoise) {
@@ -47,4 +47,4 @@ TEST(CheckedValues, FindABlockThatIsStaleMisplacedOrFromAnotherRank) {
 }
 
 }  // namespace
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -5,18 +5,18 @@
 
 #include "cli/check/findings.h"
 #include "cli/env/changes.h"
+#include "cli/measure/nccl.h"
+#include "cli/measure/nccl_testbed.h"
+#include "cli/measure/sampling.h"
 #include "cli/shared/chart.h"
 #include "cli/shared/files.h"
 #include "cli/shared/text.h"
-#include "cli/tune/nccl.h"
-#include "cli/tune/nccl_testbed.h"
-#include "cli/tune/sampling.h"
 #include "net/telemetry/counters.h"
 
 namespace braid::check {
 namespace {
 
-using tune::WorkerConfig;
+using measure::WorkerConfig;
 using tuner::Op;
 
 constexpr std::array kOps{Op::kAllToAll, Op::kAllReduce};
@@ -29,7 +29,7 @@ void print(const std::string& lines) {
 
 class CheckSession {
  public:
-  CheckSession(const CheckOptions& options, tune::NcclTestbed& testbed) : options_(options), testbed_(testbed) {}
+  CheckSession(const CheckOptions& options, measure::NcclTestbed& testbed) : options_(options), testbed_(testbed) {}
 
   Findings run() {
     try {
@@ -44,11 +44,11 @@ class CheckSession {
   }
 
  private:
-  tune::NcclRelease start(WorkerConfig::Network network, bool forcing = false,
-                          std::vector<std::string> variables = {}) {
+  measure::NcclRelease start(WorkerConfig::Network network, bool forcing = false,
+                             std::vector<std::string> variables = {}) {
     testbed_.stopWorkers();  // whose failure is still the last side's
     onStock_ = network == WorkerConfig::kStock;
-    tune::NcclRelease nccl = testbed_.start({network, forcing, std::move(variables)});
+    measure::NcclRelease nccl = testbed_.start({network, forcing, std::move(variables)});
     testbed_.joinAll();
     return nccl;
   }
@@ -61,7 +61,7 @@ class CheckSession {
 
   // Right values prove nothing of Braid unless it carried them.
   void pass(std::string_view what) {
-    const tune::NetworkUse use = testbed_.networkUse();
+    const measure::NetworkUse use = testbed_.networkUse();
     if (use.sent() == 0) {
       throw Error(Fault::kUsage,
                   "which carried nothing: NCCL uses the network only between hosts that NVLink does not join; give "
@@ -72,10 +72,10 @@ class CheckSession {
   }
 
   void checkValues() {
-    const tune::NcclRelease nccl = start(WorkerConfig::kBraid);
+    const measure::NcclRelease nccl = start(WorkerConfig::kBraid);
     const std::vector<uint64_t> sizes = options_.sizes();
     print(text("{} on {}, with NCCL {} ({})\n\nValues through Braid, from {} to {}:", counted(testbed_.ranks(), "rank"),
-               counted(testbed_.hosts(), "host"), tune::nameOfVersion(nccl.version), printable(nccl.file),
+               counted(testbed_.hosts(), "host"), measure::nameOfVersion(nccl.version), printable(nccl.file),
                bytesLabel(static_cast<double>(sizes.front())), bytesLabel(static_cast<double>(sizes.back()))));
     verifyAllSizes();
     pass("alltoall and allreduce, with your settings");
@@ -89,7 +89,7 @@ class CheckSession {
     verifyAllSizes();
     pass("both, after ncclCommRegister");
 
-    if (std::ranges::none_of(findings_.use.rails, &tune::NetworkUse::RailBytes::rdma)) return;
+    if (std::ranges::none_of(findings_.use.rails, &measure::NetworkUse::RailBytes::rdma)) return;
     start(WorkerConfig::kBraid, false, {"NCCL_NET_GDR_LEVEL=LOC"});
     verifyAllSizes();
     pass("both, with GPUDirect off");
@@ -118,26 +118,26 @@ class CheckSession {
       for (const uint64_t bytes : options_.sizes()) findings_.speeds.back().sizes.push_back({bytes});
     }
     for (int round = 0; round < options_.rounds; ++round) {
-      timeRound(WorkerConfig::kStock, &tune::SizeComparison::baselineUs);
+      timeRound(WorkerConfig::kStock, &measure::SizeComparison::baselineUs);
       if (!testbed_.networkUse().rails.empty())
         throw Error(Fault::kUsage, "which loaded Braid; take away the libnccl-net.so that leads to Braid");
-      timeRound(WorkerConfig::kBraid, &tune::SizeComparison::candidateUs);
+      timeRound(WorkerConfig::kBraid, &measure::SizeComparison::candidateUs);
       findings_.use += testbed_.networkUse();
     }
   }
 
-  void timeRound(WorkerConfig::Network network, std::vector<double> tune::SizeComparison::*side) {
+  void timeRound(WorkerConfig::Network network, std::vector<double> measure::SizeComparison::*side) {
     start(network);
-    for (tune::SpeedComparison& speed : findings_.speeds) {
+    for (measure::SpeedComparison& speed : findings_.speeds) {
       testbed_.time({speed.op, speed.sizes.back().bytes});  // which opens every channel
-      for (tune::SizeComparison& size : speed.sizes)
-        (size.*side).push_back(tune::sampleAlone(testbed_, speed.op, size.bytes, kSamplesInRound).us());
+      for (measure::SizeComparison& size : speed.sizes)
+        (size.*side).push_back(measure::sampleAlone(testbed_, speed.op, size.bytes, kSamplesInRound).us());
     }
   }
 
   // It only tells the user what to do, and touches no port.
   void checkFailover() {
-    const tune::TimedTrial exchange{Op::kAllToAll, options_.sizes().back()};
+    const measure::TimedTrial exchange{Op::kAllToAll, options_.sizes().back()};
     const auto deadline = ranks::Clock::now() + std::chrono::seconds(options_.failoverSeconds);
     const auto verifyUntil = [&](const auto& happened) {
       while (ranks::Clock::now() < deadline) {
@@ -146,8 +146,8 @@ class CheckSession {
       }
       return false;
     };
-    const tune::NetworkUse before = testbed_.networkUse();
-    const auto hasFailedOver = [&](const tune::NetworkUse& use) {
+    const measure::NetworkUse before = testbed_.networkUse();
+    const auto hasFailedOver = [&](const measure::NetworkUse& use) {
       return use.failovers > before.failovers && use.routesDown > before.routesDown;
     };
     print("\n>>> NOW take down one of Braid's ports on one host, but not the one that the launcher uses.");
@@ -155,13 +155,13 @@ class CheckSession {
     if (!verifyUntil(hasFailedOver)) return;
     testbed_.verify(exchange);
     print(">>> NOW bring it up again.");
-    const bool back = verifyUntil([&](const tune::NetworkUse& use) { return use.routesDown <= before.routesDown; });
+    const bool back = verifyUntil([&](const measure::NetworkUse& use) { return use.routesDown <= before.routesDown; });
     testbed_.verify(exchange);
     findings_.failover = back ? Failover::kRecovered : Failover::kNotBack;
   }
 
   const CheckOptions& options_;
-  tune::NcclTestbed& testbed_;
+  measure::NcclTestbed& testbed_;
   bool onStock_ = false;
   Findings findings_;
 };
@@ -169,12 +169,12 @@ class CheckSession {
 }  // namespace
 
 int run(const CheckOptions& options) {
-  return tune::runJob("check", options, [&]() -> tune::JobWork {
+  return measure::runJob("check", options, [&]() -> measure::JobWork {
     env::changesHere(/*stock=*/false, /*collectives=*/false);  // for its notes, and in case the plugin is missing
-    return [&options, plot = OutputFile(options.plot)](tune::NcclTestbed& testbed) {
+    return [&options, plot = OutputFile(options.plot)](measure::NcclTestbed& testbed) {
       const Findings findings = CheckSession(options, testbed).run();
       print(formatFindings(findings));
-      plot.write(tune::plotSpeedups("Braid's speed, over that of stock NCCL", findings.speeds));
+      plot.write(measure::plotSpeedups("Braid's speed, over that of stock NCCL", findings.speeds));
       print(text("The plot is {}.", printable(plot.path().string())));
       return findings.networkIsSound() ? 0 : 1;
     };

@@ -1,11 +1,11 @@
 // `braid check`: whether Braid is right on this cluster, and whether it helps.
 #pragma once
 
-#include "cli/tune/job.h"
+#include "cli/measure/job.h"
 
 namespace braid::check {
 
-struct CheckOptions : tune::JobOptions {
+struct CheckOptions : measure::JobOptions {
   std::string plot = "braid-check.svg";
   int failoverSeconds = 0;  // 0: no failover
 };

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/check/check.h"
-#include "cli/tune/job_command.h"
+#include "cli/measure/job_command.h"
 
 namespace braid::cli {
 

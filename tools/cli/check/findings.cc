@@ -1,26 +1,26 @@
 #include "cli/check/findings.h"
 
+#include "cli/measure/sampling.h"
 #include "cli/shared/chart.h"
 #include "cli/shared/text.h"
-#include "cli/tune/sampling.h"
 
 namespace braid::check {
 namespace {
 
-using tune::Difference;
+using measure::Difference;
 
-std::string tableOf(const tune::SpeedComparison& speed) {
+std::string tableOf(const measure::SpeedComparison& speed) {
   constexpr std::array<std::string_view, 3> kMarks{"", "  faster", "  SLOWER"};
   std::string table = text("\n{:>12}{:>12}{:>12}{:>9}\n", nameOf(speed.op), "stock us", "Braid us", "speedup");
-  for (const tune::SizeComparison& size : speed.sizes) {
+  for (const measure::SizeComparison& size : speed.sizes) {
     table += text("{:>12}{:>12.1f}{:>12.1f}{:>9.2f}{}\n", bytesLabel(static_cast<double>(size.bytes)),
-                  tune::median(size.baselineUs), tune::median(size.candidateUs), size.speedup(),
+                  measure::median(size.baselineUs), measure::median(size.candidateUs), size.speedup(),
                   kMarks[static_cast<size_t>(size.difference())]);
   }
   return table;
 }
 
-std::string sharesOf(const tune::NetworkUse& use) {
+std::string sharesOf(const measure::NetworkUse& use) {
   std::string shares;
   for (const auto& [name, rdma, sent] : use.rails) {
     if (sent == 0) continue;
@@ -30,9 +30,9 @@ std::string sharesOf(const tune::NetworkUse& use) {
   return shares;
 }
 
-std::string_view verdictOnSpeed(const std::vector<tune::SpeedComparison>& speeds) {
+std::string_view verdictOnSpeed(const std::vector<measure::SpeedComparison>& speeds) {
   const auto any = [&](Difference difference) {
-    return std::ranges::any_of(speeds, [&](const tune::SpeedComparison& speed) { return speed.has(difference); });
+    return std::ranges::any_of(speeds, [&](const measure::SpeedComparison& speed) { return speed.has(difference); });
   };
   if (any(Difference::kFaster))
     return any(Difference::kSlower) ? "Braid is faster at some sizes, and slower at others" : "Braid is faster here";
@@ -50,7 +50,7 @@ constexpr std::array<std::string_view, 4> kFailoverLines{
 
 std::string formatFindings(const Findings& findings) {
   std::string report;
-  for (const tune::SpeedComparison& speed : findings.speeds) report += tableOf(speed);
+  for (const measure::SpeedComparison& speed : findings.speeds) report += tableOf(speed);
   report += text("\nBraid sent by {}.\n", sharesOf(findings.use));
   report += kFailoverLines[static_cast<size_t>(findings.failover)];
   if (findings.use.failovers != 0)
@@ -60,7 +60,7 @@ std::string formatFindings(const Findings& findings) {
     report += "Some bytes went OVER TCP, for want of an RDMA route. `braid doctor` says why.\n";
   report += text("\nVerdict: all values are right. {}.", verdictOnSpeed(findings.speeds));
   if (!findings.networkIsSound()) report += " But the network is not sound.";
-  for (const tune::SpeedComparison& speed : findings.speeds)
+  for (const measure::SpeedComparison& speed : findings.speeds)
     report += text("\n  {}: {}", nameOf(speed.op), describe(speed));
   return report;
 }

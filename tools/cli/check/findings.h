@@ -1,8 +1,8 @@
 // What a check has found, given that all values were right, and its verdict.
 #pragma once
 
-#include "cli/tune/comparison.h"
-#include "cli/tune/network_use.h"
+#include "cli/measure/comparison.h"
+#include "cli/measure/network_use.h"
 
 namespace braid::check {
 
@@ -12,8 +12,8 @@ struct Findings {
   // Failover hides a broken link behind right values.
   bool networkIsSound() const { return use.failovers == 0 && use.fallbackBytes == 0 && failover != Failover::kNotBack; }
 
-  tune::NetworkUse use;                       // of Braid's runs, before any failover that was asked for
-  std::vector<tune::SpeedComparison> speeds;  // stock NCCL is the baseline
+  measure::NetworkUse use;                       // of Braid's runs, before any failover that was asked for
+  std::vector<measure::SpeedComparison> speeds;  // stock NCCL is the baseline
   Failover failover = Failover::kNotAsked;
 };
 

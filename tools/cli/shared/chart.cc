@@ -9,6 +9,14 @@
 namespace braid {
 namespace {
 
+constexpr double kPageMargin = 12;
+constexpr double kLegendTop = 38;
+// Room around a chart in a grid, for its heading and labels.
+constexpr double kLeftOfChart = 56;
+constexpr double kRightOfChart = 22;
+constexpr double kAboveChart = 26;
+constexpr double kBelowChart = 28;
+
 constexpr double kLogarithmSlack = 1e-9;  // for rounding
 constexpr std::string_view kGridColour = "#e4e4e4";
 
@@ -91,6 +99,30 @@ void Legend::add(std::string_view name, const Stroke& stroke, Symbol symbol) {
   if (symbol != Symbol::kLine) svg_ += svgDot(x_ + 10, y, stroke.colour, dotRadius(stroke));
   svg_ += svgText(x_ + 26, y + 4, name, text("font-size='{}'", fontSize_));
   x_ += entryWidth;
+}
+
+ChartGrid::ChartGrid(double chartWidth, double chartHeight, size_t columns)
+    : cellWidth_(kLeftOfChart + chartWidth + kRightOfChart),
+      cellHeight_(kAboveChart + chartHeight + kBelowChart),
+      columns_(std::max<size_t>(columns, 1)),
+      legend_(width() - kPageMargin, 12) {}
+
+double ChartGrid::width() const { return static_cast<double>(columns_) * cellWidth_ + kPageMargin; }
+
+void ChartGrid::add(std::string_view heading, const std::string& chart) {
+  const size_t row = count_ / columns_;
+  const size_t column = count_++ % columns_;
+  cells_ += svgGroup(static_cast<double>(column) * cellWidth_ + kLeftOfChart,
+                     static_cast<double>(row) * cellHeight_ + kAboveChart,
+                     svgHeading(0, -8, heading, 12, cellWidth_ - kLeftOfChart) + chart);
+}
+
+std::string ChartGrid::page(std::string_view title) const {
+  const double top = kLegendTop + legend_.height();
+  const size_t rows = (count_ + columns_ - 1) / columns_;
+  return svgPage(width(), top + static_cast<double>(rows) * cellHeight_ + kPageMargin,
+                 svgHeading(kPageMargin, 28, title, 18, width() - 2 * kPageMargin) +
+                     svgGroup(kPageMargin, kLegendTop, legend_.svg()) + svgGroup(0, top, cells_));
 }
 
 }  // namespace braid

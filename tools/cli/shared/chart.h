@@ -89,4 +89,27 @@ class Legend {
   std::string svg_;
 };
 
+// Charts of one size in a grid, under a title and a legend.
+class ChartGrid {
+ public:
+  ChartGrid(double chartWidth, double chartHeight, size_t columns);
+
+  Legend& legend() { return legend_; }
+  // They fill it row by row.
+  void add(std::string_view heading, const std::string& chart);
+
+  // A self-contained SVG.
+  std::string page(std::string_view title) const;
+
+ private:
+  double width() const;
+
+  double cellWidth_;
+  double cellHeight_;
+  size_t columns_;
+  Legend legend_;
+  size_t count_ = 0;
+  std::string cells_;
+};
+
 }  // namespace braid

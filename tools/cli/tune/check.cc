@@ -3,7 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "cli/tune/sampling.h"
+#include "cli/measure/sampling.h"
 #include "tuner/tuner.h"
 
 namespace braid::tune {
@@ -13,7 +13,7 @@ using tuner::Choice;
 using tuner::Table;
 
 std::optional<Choice> fastestAt(std::span<const Table> tables, uint64_t bytes) {
-  std::optional<MethodTime> best;
+  std::optional<measure::MethodTime> best;
   for (const Table& table : tables) {
     const auto point = std::ranges::find(table.points, bytes, &tuner::Point::bytes);
     if (point == table.points.end() || !table.method) continue;
@@ -23,16 +23,12 @@ std::optional<Choice> fastestAt(std::span<const Table> tables, uint64_t bytes) {
 }
 
 // The fastest of many is partly lucky, so it runs afresh beside the other two.
-ChoiceComparison judge(TimingTestbed& testbed, const tuner::Tuner& tuner, tuner::Op op, uint64_t bytes, Choice best,
-                       int rounds) {
+ChoiceComparison judge(measure::TimingTestbed& testbed, const tuner::Tuner& tuner, tuner::Op op, uint64_t bytes,
+                       Choice best, int rounds) {
   const tuner::Offer offer = testbed.offer(op, bytes);
   const Choice nccl{offer.favourite.value_or(best.method)};
   const Choice tuned = tuner.choose({op, bytes, 1, false}, offer).value_or(nccl);
-  std::map<Choice, TrialSamples> trials;
-  for (const Choice choice : {nccl, tuned, best}) trials.try_emplace(choice, testbed, TimedTrial{op, bytes, choice});
-  for (int round = 1; round < rounds; ++round) {
-    for (auto& [choice, samples] : trials) samples.runOnce();
-  }
+  const measure::SamplesByChoice trials = measure::sampleInTurns(testbed, op, bytes, {nccl, tuned, best}, rounds);
   const auto timeOf = [&](Choice choice) { return ChoiceComparison::ChoiceTime{choice, trials.at(choice).us()}; };
   const std::array times{timeOf(best), timeOf(tuned), timeOf(nccl)};
   const ChoiceComparison::ChoiceTime fastest = std::ranges::min(times, {}, &ChoiceComparison::ChoiceTime::us);
@@ -61,8 +57,8 @@ struct CheckSummary {
       tuneds.push_back(comparison.tuned.us / comparison.best.us);
       slower += comparison.slower() ? 1 : 0;
     }
-    nccl = geometricMean(nccls);
-    tuned = geometricMean(tuneds);
+    nccl = measure::geometricMean(nccls);
+    tuned = measure::geometricMean(tuneds);
   }
 
   double nccl;
@@ -88,11 +84,11 @@ Json jsonOf(const ChoiceComparison::ChoiceTime& time) {
           {"us", time.us}};
 }
 
-Json medianOrNull(const std::vector<double>& values) { return values.empty() ? Json() : Json(median(values)); }
+Json medianOrNull(const std::vector<double>& values) { return values.empty() ? Json() : Json(measure::median(values)); }
 
 }  // namespace
 
-ProfileCheck check(TimingTestbed& testbed, const tuner::Tuning& tuning, const TuneOptions& options,
+ProfileCheck check(measure::TimingTestbed& testbed, const tuner::Tuning& tuning, const TuneOptions& options,
                    const ProgressLog& progress) {
   const tuner::Tuner tuner(tuning, testbed.joinAll());
   ProfileCheck check{tuner.shape()};
@@ -127,10 +123,10 @@ std::string formatTable(const ProfileCheck& check) {
                   100 * (summary.nccl - 1), 100 * (summary.tuned - 1), summary.slower);
   }
   if (check.modelErrors.empty()) return table + "\nThe profile predicts nothing for this communicator.\n";
-  table += text("\nThe model's median error is {:.1f}%, over {} points", 100 * median(check.modelErrors),
+  table += text("\nThe model's median error is {:.1f}%, over {} points", 100 * measure::median(check.modelErrors),
                 check.modelErrors.size());
   if (!check.curveErrors.empty())
-    table += text("; that of its S-curves alone {:.1f}%", 100 * median(check.curveErrors));
+    table += text("; that of its S-curves alone {:.1f}%", 100 * measure::median(check.curveErrors));
   return table + ".\n";
 }
 

@@ -33,7 +33,7 @@ struct ProfileCheck {
   std::vector<double> curveErrors;  // of the S-curves alone
 };
 
-ProfileCheck check(TimingTestbed& testbed, const tuner::Tuning& tuning, const TuneOptions& options,
+ProfileCheck check(measure::TimingTestbed& testbed, const tuner::Tuning& tuning, const TuneOptions& options,
                    const ProgressLog& progress);
 
 std::string formatTable(const ProfileCheck& check);

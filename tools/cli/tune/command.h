@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "cli/tune/job_command.h"
+#include "cli/measure/job_command.h"
 #include "cli/tune/tune.h"
 
 namespace braid::cli {

@@ -2,8 +2,8 @@
 // afresh.
 #pragma once
 
-#include "cli/tune/comparison.h"
-#include "cli/tune/testbed.h"
+#include "cli/measure/comparison.h"
+#include "cli/measure/testbed.h"
 #include "cli/tune/tune.h"
 #include "tuner/tuning.h"
 
@@ -11,7 +11,7 @@ namespace braid::tune {
 
 // The testbed must be running with the profile's variables. The baseline is NCCL's own choice, and for all-to-all
 // NCCL's own variables.
-std::vector<SpeedComparison> measureGain(TimingTestbed& testbed, const tuner::Tuning& tuning,
-                                         const TuneOptions& options);
+std::vector<measure::SpeedComparison> measureGain(measure::TimingTestbed& testbed, const tuner::Tuning& tuning,
+                                                  const TuneOptions& options);
 
 }  // namespace braid::tune

@@ -12,14 +12,8 @@
 namespace braid::tune {
 namespace {
 
-constexpr double kPanelWidth = 300;
-constexpr double kPanelHeight = 220;
-constexpr double kFrameLeft = 56;
-constexpr double kFrameTop = 26;
 constexpr double kFrameWidth = 222;
 constexpr double kFrameHeight = 166;
-constexpr double kPageMargin = 12;
-constexpr double kLegendTop = 38;
 constexpr double kLineWidth = 1.5;
 
 // Okabe and Ito's colours without their yellow, then five of Paul Tol's muted ones.
@@ -98,25 +92,12 @@ std::string drawPlot(std::string_view title, std::span<const PlotPanel> panels, 
       if (std::ranges::count(names, series.name) == 0) names.emplace_back(series.name);
     }
   }
-  const int count = static_cast<int>(panels.size());
-  columns = std::max(1, std::min(columns, count));
-  const int rows = (count + columns - 1) / columns;
-  const double width = columns * kPanelWidth + kPageMargin;
-
-  Legend legend(width - kPageMargin, 12);
-  legend.add("measured", kGrey, Legend::Symbol::kDot);
-  legend.add("predicted", kGrey, Legend::Symbol::kLine);
-  for (const auto name : names) legend.add(name, strokeOf(name, names), Legend::Symbol::kBoth);
-  const double top = kLegendTop + legend.height();
-
-  std::string svg = svgHeading(kPageMargin, 28, title, 18, width - 2 * kPageMargin);
-  svg += svgGroup(kPageMargin, kLegendTop, legend.svg());
-  for (int i = 0; i < count; ++i) {
-    const int row = i / columns;
-    svg += svgGroup((i % columns) * kPanelWidth + kFrameLeft, top + row * kPanelHeight + kFrameTop,
-                    svgHeading(0, -8, panels[i].title, 12, kPanelWidth - kFrameLeft) + drawChart(panels[i], names));
-  }
-  return svgPage(width, top + rows * kPanelHeight + kPageMargin, svg);
+  ChartGrid grid(kFrameWidth, kFrameHeight, std::min<size_t>(std::max(columns, 1), panels.size()));
+  grid.legend().add("measured", kGrey, Legend::Symbol::kDot);
+  grid.legend().add("predicted", kGrey, Legend::Symbol::kLine);
+  for (const auto name : names) grid.legend().add(name, strokeOf(name, names), Legend::Symbol::kBoth);
+  for (const PlotPanel& panel : panels) grid.add(panel.title, drawChart(panel, names));
+  return grid.page(title);
 }
 
 std::string plotTables(std::span<const tuner::Table> tables, const tuner::Profile& profile, Prediction prediction) {

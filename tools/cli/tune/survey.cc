@@ -4,7 +4,7 @@
 #include <bit>
 #include <set>
 
-#include "cli/tune/sampling.h"
+#include "cli/measure/sampling.h"
 #include "common/text.h"
 
 namespace braid::tune {
@@ -51,7 +51,7 @@ std::vector<uint64_t> tellingSizes(const TuneOptions& options) {
   return sizes;
 }
 
-std::string describe(const Variables& variables) {
+std::string describe(const measure::Variables& variables) {
   std::string list;
   for (const auto& [name, value] : variables) appendItem(list, text("{}={}", name, value), " ");
   return list.empty() ? "NCCL's defaults" : list;
@@ -59,8 +59,8 @@ std::string describe(const Variables& variables) {
 
 }  // namespace
 
-std::vector<Table> surveyAllToAll(TimingTestbed& testbed, const Shape& shape, std::span<const std::string> schedules,
-                                  const TuneOptions& options) {
+std::vector<Table> surveyAllToAll(measure::TimingTestbed& testbed, const Shape& shape,
+                                  std::span<const std::string> schedules, const TuneOptions& options) {
   std::vector<Table> tables{{shape, Op::kAllToAll}};
   for (const std::string& schedule : schedules) tables.push_back({shape, Op::kAllToAll, {}, {}, schedule});
   if (!schedules.empty()) testbed.time({Op::kAllToAll, 0, {}, kWarmUpExchanges});
@@ -71,19 +71,19 @@ std::vector<Table> surveyAllToAll(TimingTestbed& testbed, const Shape& shape, st
     sizes.insert(sizes.begin(), least);
   }
   for (const uint64_t bytes : sizes) {
-    std::vector<TrialSamples> trials;
+    std::vector<measure::TrialSamples> trials;
     trials.reserve(tables.size());
     for (const Table& table : tables) {
-      trials.emplace_back(testbed, TimedTrial{Op::kAllToAll, bytes, {}, 1, table.schedule},
+      trials.emplace_back(testbed, measure::TimedTrial{Op::kAllToAll, bytes, {}, 1, table.schedule},
                           schedules.empty() ? 1 : kStretchForSchedules);
     }
-    for (int round = 1; round < options.rounds; ++round) std::ranges::for_each(trials, &TrialSamples::runOnce);
+    for (int round = 1; round < options.rounds; ++round) std::ranges::for_each(trials, &measure::TrialSamples::runOnce);
     for (size_t i = 0; i < tables.size(); ++i) tables[i].points.push_back({bytes, trials[i].us()});
   }
   return tables;
 }
 
-std::vector<Table> surveyOp(TimingTestbed& testbed, const Shape& shape, Op op, const TuneOptions& options) {
+std::vector<Table> surveyOp(measure::TimingTestbed& testbed, const Shape& shape, Op op, const TuneOptions& options) {
   if (op == Op::kAllToAll) return surveyAllToAll(testbed, shape, {}, options);
 
   std::map<Method, std::vector<tuner::Point>> points;
@@ -96,9 +96,9 @@ std::vector<Table> surveyOp(TimingTestbed& testbed, const Shape& shape, Op op, c
       if (offer.has(method) && (!retired.contains(method) || method == offer.favourite)) methods.push_back(method);
     }
     if (methods.empty()) continue;  // NCCL ran it without asking its tuner
-    const std::vector<MethodTime> results = timeMethods(testbed, op, bytes, methods, options.rounds);
-    const double fastest = std::ranges::min(results, {}, &MethodTime::us).us;
-    for (const MethodTime& result : results) {
+    const std::vector<measure::MethodTime> results = measure::timeMethods(testbed, op, bytes, methods, options.rounds);
+    const double fastest = std::ranges::min(results, {}, &measure::MethodTime::us).us;
+    for (const measure::MethodTime& result : results) {
       points[result.choice.method].push_back({bytes, result.us, result.choice.channels});
       if (result.us > std::max(kCostlyUs, kHopeless * fastest)) retired.insert(result.choice.method);
     }
@@ -129,7 +129,7 @@ std::vector<std::vector<int>> planCommunicators(const tuner::Layout& job, std::o
   return plan;
 }
 
-tuner::Profile survey(TimingTestbed& testbed, std::optional<int> partitionSize, const TuneOptions& options,
+tuner::Profile survey(measure::TimingTestbed& testbed, std::optional<int> partitionSize, const TuneOptions& options,
                       const ProgressLog& progress) {
   const tuner::Layout job = testbed.joinAll();
   tuner::Profile profile{.partitionSize = partitionSize.value_or(job.most)};
@@ -141,7 +141,8 @@ tuner::Profile survey(TimingTestbed& testbed, std::optional<int> partitionSize, 
     if (!seen.insert(shape).second) continue;
     for (const Op op : options.ops) {
       progress(text("communicator {} of {}, {}: {}", i + 1, plan.size(), shape.describe(), nameOf(op)));
-      const LibrarySchedules librarySchedules = op == Op::kAllToAll ? testbed.librarySchedules() : LibrarySchedules();
+      const measure::LibrarySchedules librarySchedules =
+          op == Op::kAllToAll ? testbed.librarySchedules() : measure::LibrarySchedules();
       if (!librarySchedules.error.empty())
         progress("the collective library is not measured: " + librarySchedules.error);
       std::ranges::move(op == Op::kAllToAll ? surveyAllToAll(testbed, shape, librarySchedules.names, options)
@@ -152,36 +153,36 @@ tuner::Profile survey(TimingTestbed& testbed, std::optional<int> partitionSize, 
   return profile;
 }
 
-Variables findVariables(TimingTestbed& testbed, const Environment& environment, const TuneOptions& options,
-                        const ProgressLog& progress) {
+measure::Variables findVariables(measure::TimingTestbed& testbed, const Environment& environment,
+                                 const TuneOptions& options, const ProgressLog& progress) {
   bool crossesNetwork = false;
-  const auto measure = [&](const Variables& variables) {
+  const auto timeWith = [&](const measure::Variables& variables) {
     testbed.restart(variables);
     crossesNetwork = testbed.joinAll().domains > 1;
     std::vector<double> times;
     for (const uint64_t bytes : tellingSizes(options))
-      times.push_back(sampleAlone(testbed, tuner::Op::kAllToAll, bytes, options.rounds).us());
-    const double mean = geometricMean(times);
+      times.push_back(measure::sampleAlone(testbed, tuner::Op::kAllToAll, bytes, options.rounds).us());
+    const double mean = measure::geometricMean(times);
     progress(text("alltoall with {}: {:.0f} us, as a geometric mean", describe(variables), mean));
     return mean;
   };
 
-  Variables best;
-  double bestUs = measure(best);
+  measure::Variables best;
+  double bestUs = timeWith(best);
   for (const TunableVariable& variable : kTunables) {
     if (!crossesNetwork || !environment.get(variable.name).empty()) continue;
     const double toBeatUs = bestUs / kWorthwhile;
-    Variables trial = best;
+    measure::Variables trial = best;
     for (const int value : variable.values) {
       trial[std::string(variable.name)] = std::to_string(value);
-      const double us = measure(trial);
+      const double us = timeWith(trial);
       if (us >= std::min(toBeatUs, bestUs)) continue;
       best = trial;
       bestUs = us;
     }
   }
   // The best of many runs is partly luck.
-  if (!best.empty() && measure(best) * kWorthwhile > measure({})) best.clear();
+  if (!best.empty() && timeWith(best) * kWorthwhile > timeWith({})) best.clear();
   progress(text("alltoall is fastest with {}", describe(best)));
   return best;
 }

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "cli/tune/testbed.h"
+#include "cli/measure/testbed.h"
 #include "cli/tune/tune.h"
 #include "common/environment.h"
 
@@ -13,23 +13,23 @@ namespace braid::tune {
 using ProgressLog = std::function<void(const std::string& line)>;
 
 // The tables of one collective on the testbed's present communicator, which has `shape`.
-std::vector<tuner::Table> surveyOp(TimingTestbed& testbed, const tuner::Shape& shape, tuner::Op op,
+std::vector<tuner::Table> surveyOp(measure::TimingTestbed& testbed, const tuner::Shape& shape, tuner::Op op,
                                    const TuneOptions& options);
 
 // NCCL's all-to-all and the collective library's `schedules`, in turns, on the same.
-std::vector<tuner::Table> surveyAllToAll(TimingTestbed& testbed, const tuner::Shape& shape,
+std::vector<tuner::Table> surveyAllToAll(measure::TimingTestbed& testbed, const tuner::Shape& shape,
                                          std::span<const std::string> schedules, const TuneOptions& options);
 
 // The members of each communicator worth measuring, beginning with the whole job.
 std::vector<std::vector<int>> planCommunicators(const tuner::Layout& job, std::optional<int> partitionSize);
 
 // A profile with tables, but no curves yet.
-tuner::Profile survey(TimingTestbed& testbed, std::optional<int> partitionSize, const TuneOptions& options,
+tuner::Profile survey(measure::TimingTestbed& testbed, std::optional<int> partitionSize, const TuneOptions& options,
                       const ProgressLog& progress);
 
 // Searches for the variables that make all-to-all fastest. It returns only those that beat NCCL's defaults twice. It
 // leaves alone what `environment` sets.
-Variables findVariables(TimingTestbed& testbed, const Environment& environment, const TuneOptions& options,
-                        const ProgressLog& progress);
+measure::Variables findVariables(measure::TimingTestbed& testbed, const Environment& environment,
+                                 const TuneOptions& options, const ProgressLog& progress);
 
 }  // namespace braid::tune

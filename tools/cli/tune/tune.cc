@@ -2,13 +2,13 @@
 
 #include <cstdio>
 
+#include "cli/measure/nccl.h"
+#include "cli/measure/nccl_testbed.h"
 #include "cli/shared/files.h"
 #include "cli/shared/text.h"
 #include "cli/tune/check.h"
 #include "cli/tune/fit.h"
 #include "cli/tune/gain.h"
-#include "cli/tune/nccl.h"
-#include "cli/tune/nccl_testbed.h"
 #include "cli/tune/plot.h"
 #include "cli/tune/survey.h"
 #include "common/error.h"
@@ -37,7 +37,7 @@ class TuneSession {
     if (profileFile_ && plotFile_) gainFile_.emplace(gainPlotOf(options.plot));
   }
 
-  void run(TimingTestbed& testbed) const {
+  void run(measure::TimingTestbed& testbed) const {
     for (const char* name : {"NCCL_ALGO", "NCCL_PROTO"}) {
       if (!environment_.get(name).empty()) progress_(text("{} is set, so only what it allows is measured", name));
     }
@@ -46,13 +46,14 @@ class TuneSession {
   }
 
  private:
-  void calibrate(TimingTestbed& testbed, const OutputFile& file) const {
+  void calibrate(measure::TimingTestbed& testbed, const OutputFile& file) const {
     const bool allToAll = std::ranges::count(options_.ops, tuner::Op::kAllToAll) != 0;
-    const Variables variables = allToAll ? findVariables(testbed, environment_, options_, progress_) : Variables();
+    const measure::Variables variables =
+        allToAll ? findVariables(testbed, environment_, options_, progress_) : measure::Variables();
     const int version = testbed.restart(variables);
     tuner::Profile profile = survey(testbed, tuning_.partitionSize, options_, progress_);
-    profile.source =
-        text("braid tune {}, with NCCL {} on {} ranks", BRAID_VERSION, nameOfVersion(version), testbed.ranks());
+    profile.source = text("braid tune {}, with NCCL {} on {} ranks", BRAID_VERSION, measure::nameOfVersion(version),
+                          testbed.ranks());
     profile.variables = variables;
     profile.curves = fitCurves(profile.tables);
     for (tuner::Table& table : profile.tables) {
@@ -79,18 +80,18 @@ class TuneSession {
     showGain(testbed, std::move(profile));
   }
 
-  void showGain(TimingTestbed& testbed, tuner::Profile profile) const {
+  void showGain(measure::TimingTestbed& testbed, tuner::Profile profile) const {
     tuner::Tuning tuning = tuning_;
     tuning.profile = std::move(profile);
     progress_("its gain over NCCL's own choices, measured afresh:");
-    const std::vector<SpeedComparison> gains = measureGain(testbed, tuning, options_);
-    for (const SpeedComparison& gain : gains) progress_(text("  {}: {}", nameOf(gain.op), describe(gain)));
+    const std::vector<measure::SpeedComparison> gains = measureGain(testbed, tuning, options_);
+    for (const measure::SpeedComparison& gain : gains) progress_(text("  {}: {}", nameOf(gain.op), describe(gain)));
     if (!gainFile_) return;
-    gainFile_->write(plotSpeedups("Speed with the profile, over that with NCCL's own choices", gains));
+    gainFile_->write(measure::plotSpeedups("Speed with the profile, over that with NCCL's own choices", gains));
     progress_(text("plotted the gain in {}", gainFile_->path().string()));
   }
 
-  void judge(TimingTestbed& testbed) const {
+  void judge(measure::TimingTestbed& testbed) const {
     testbed.restart(tuning_.profile.variables);
     const ProfileCheck result = check(testbed, tuning_, options_, progress_);
     std::fputs((options_.json ? formatJson(result) : formatTable(result)).c_str(), stdout);
@@ -121,8 +122,8 @@ std::string gainPlotOf(const std::string& plot) {
 }
 
 int run(const TuneOptions& options) {
-  return runJob("tune", options, [&]() -> JobWork {
-    return [session = TuneSession(options)](NcclTestbed& testbed) {
+  return measure::runJob("tune", options, [&]() -> measure::JobWork {
+    return [session = TuneSession(options)](measure::NcclTestbed& testbed) {
       session.run(testbed);
       return 0;
     };

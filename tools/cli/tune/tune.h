@@ -1,12 +1,12 @@
 // `braid tune`: what the user asked of it, and its entry point.
 #pragma once
 
-#include "cli/tune/job.h"
+#include "cli/measure/job.h"
 #include "tuner/choice.h"
 
 namespace braid::tune {
 
-struct TuneOptions : JobOptions {
+struct TuneOptions : measure::JobOptions {
   std::string output = "braid-profile.toml";
   std::string plot;   // empty: none
   std::string check;  // a profile to judge, instead of making one

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cli/measure/job.h"
 #include "cli/shared/command.h"
-#include "cli/tune/job.h"
 
 namespace braid::cli {
 
@@ -11,7 +11,7 @@ class JobCommand : public Command {
   using Command::Command;
   ~JobCommand() = default;
 
-  void addJobOptions(tune::JobOptions& options) {
+  void addJobOptions(measure::JobOptions& options) {
     app_.option_defaults()->group("Measuring");
     addSize("-b,--minbytes", options.minBytes, "First size: the whole buffer, as in nccl-tests (1K)");
     addSize("-e,--maxbytes", options.maxBytes, "Last size (64M)");
@@ -26,7 +26,7 @@ class JobCommand : public Command {
     addNumber("--timeout", timeoutSeconds_, 1, 1'000'000, "Fail when a step takes more seconds than this (120)");
   }
 
-  void settle(tune::JobOptions& options) const {
+  void settle(measure::JobOptions& options) const {
     settleSizes(options.minBytes, options.maxBytes);
     options.timeout = std::chrono::seconds(timeoutSeconds_);
   }

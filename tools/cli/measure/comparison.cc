@@ -1,10 +1,10 @@
-#include "cli/tune/comparison.h"
+#include "cli/measure/comparison.h"
 
+#include "cli/measure/sampling.h"
 #include "cli/shared/chart.h"
-#include "cli/tune/sampling.h"
 #include "common/text.h"
 
-namespace braid::tune {
+namespace braid::measure {
 namespace {
 
 constexpr double kNoise = 1.1;  // two runs of one job differ by about this much
@@ -27,8 +27,6 @@ std::string describe(const std::vector<SizeComparison>& sizes, Difference differ
   return text("up to {:.2f} times as {} at {}", most, difference == Difference::kFaster ? "fast" : "slow", ranges);
 }
 
-constexpr double kPanelSpan = 400;
-constexpr double kPanelRise = 270;
 constexpr double kChartWidth = 320;
 constexpr double kChartHeight = 200;
 constexpr Stroke kMedianStroke{"#0072b2", 2};
@@ -57,7 +55,7 @@ std::string drawSpeedups(const SpeedComparison& comparison) {
   chart.addLine(std::array{ChartPoint{0, speedups.fraction(1)}, ChartPoint{1, speedups.fraction(1)}}, kParityStroke);
   chart.addDots(placed(rounds), kRoundStroke);
   chart.addLine(placed(medians), kMedianStroke);
-  return svgHeading(0, -8, nameOf(comparison.op), 12, kChartWidth) + chart.svg();
+  return chart.svg();
 }
 
 }  // namespace
@@ -82,21 +80,12 @@ std::string describe(const SpeedComparison& comparison) {
 }
 
 std::string plotSpeedups(std::string_view title, std::span<const SpeedComparison> comparisons) {
-  constexpr size_t kColumns = 2;
-  constexpr double kMargin = 12;
-  constexpr double kWidth = kColumns * kPanelSpan + kMargin;
-  Legend legend(kWidth - kMargin, 12);
-  legend.add("median", kMedianStroke, Legend::Symbol::kLine);
-  legend.add("each round", kRoundStroke, Legend::Symbol::kDot);
-  legend.add("no difference; above it is faster", kParityStroke, Legend::Symbol::kLine);
-  std::string svg = svgHeading(kMargin, 28, title, 18, kWidth - 2 * kMargin) + svgGroup(kMargin, 38, legend.svg());
-  double top = 92 - kPanelRise;
-  for (size_t panel = 0; panel < comparisons.size(); ++panel) {
-    const auto column = static_cast<double>(panel % kColumns);
-    if (column == 0) top += kPanelRise;
-    svg += svgGroup(56 + column * kPanelSpan, top, drawSpeedups(comparisons[panel]));
-  }
-  return svgPage(kWidth, top + kChartHeight + 3 * kMargin, svg);
+  ChartGrid grid(kChartWidth, kChartHeight, /*columns=*/2);
+  grid.legend().add("median", kMedianStroke, Legend::Symbol::kLine);
+  grid.legend().add("each round", kRoundStroke, Legend::Symbol::kDot);
+  grid.legend().add("no difference; above it is faster", kParityStroke, Legend::Symbol::kLine);
+  for (const SpeedComparison& comparison : comparisons) grid.add(nameOf(comparison.op), drawSpeedups(comparison));
+  return grid.page(title);
 }
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -1,8 +1,8 @@
-#include "cli/tune/collectives.h"
+#include "cli/measure/collectives.h"
 
 #include "cli/shared/installation.h"
 
-namespace braid::tune {
+namespace braid::measure {
 
 SharedLibrary CollectiveLibrary::load() {
   return {std::filesystem::path(pluginToLoad()).replace_filename(kLibraryFile), "install Braid again"};
@@ -38,4 +38,4 @@ void CollectiveLibrary::check(braidResult_t result) const {
   throw Error(Fault::kSystem, "{}", library_.find<decltype(braidGetLastError)>("braidGetLastError")());
 }
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -3,9 +3,9 @@
 
 #include "common/codec.h"
 
-namespace braid::tune {
+namespace braid::measure {
 
-struct TuneRequest {
+struct WorkerRequest {
   enum Kind : int {
     kStart,             // a WorkerConfig, in a new process; answered with an NcclRelease
     kMakeId,            // answered with an ncclUniqueId
@@ -66,4 +66,4 @@ struct TrialRequest {
   void fields(auto& visit) { visit(op, bytes, method, channels, iterations, schedule); }
 };
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "braid/braid.h"
-#include "cli/tune/nccl.h"
+#include "cli/measure/nccl.h"
 
-namespace braid::tune {
+namespace braid::measure {
 
 class CollectiveLibrary {
  public:
@@ -29,4 +29,4 @@ class CollectiveLibrary {
   decltype(braidScheduleRun)* run_ = library_.find<decltype(braidScheduleRun)>("braidScheduleRun");
 };
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -1,13 +1,13 @@
-#include "cli/tune/nccl_testbed.h"
+#include "cli/measure/nccl_testbed.h"
 
 #include <algorithm>
 #include <bit>
 #include <numeric>
 
-#include "cli/tune/nccl.h"
+#include "cli/measure/nccl.h"
 #include "common/error.h"
 
-namespace braid::tune {
+namespace braid::measure {
 namespace {
 
 using codec::decode;
@@ -52,20 +52,20 @@ NcclRelease NcclTestbed::start(WorkerConfig config) {
   config.bufferBytes = bufferBytesFor(options_.maxBytes, ranks());
   for (const int rank : everyone_) {
     config.placeOnHost = placeOnHost_[rank];
-    send(rank, TuneRequest::kStart, encode(config));
+    send(rank, WorkerRequest::kStart, encode(config));
   }
   working_ = true;
   return decode<NcclRelease>(gather(everyone_, "starting CUDA").front());
 }
 
 tuner::Layout NcclTestbed::join(std::span<const int> members) {
-  ask(members_, TuneRequest::kLeave, {}, "destroying a communicator");
+  ask(members_, WorkerRequest::kLeave, {}, "destroying a communicator");
   members_.clear();
   for (const int member : members) members_.push_back(everyone_[member]);
-  JoinRequest joining{ask({members_.data(), 1}, TuneRequest::kMakeId, {}, "starting NCCL").front(), 0,
+  JoinRequest joining{ask({members_.data(), 1}, WorkerRequest::kMakeId, {}, "starting NCCL").front(), 0,
                       static_cast<int>(members.size())};
   for (const int rank : members_) {
-    send(rank, TuneRequest::kJoin, encode(joining));
+    send(rank, WorkerRequest::kJoin, encode(joining));
     ++joining.rank;
   }
   const auto facts = decode<std::vector<int>>(gather(members_, "making a communicator").front());
@@ -75,7 +75,7 @@ tuner::Layout NcclTestbed::join(std::span<const int> members) {
 tuner::Offer NcclTestbed::offer(tuner::Op op, uint64_t bytes) {
   const TimedTrial trial{op, bytes};
   const auto bits =
-      decode<std::vector<uint32_t>>(ask(members_, TuneRequest::kOffer, encodeRun(trial), describe(trial))[0]);
+      decode<std::vector<uint32_t>>(ask(members_, WorkerRequest::kOffer, encodeRun(trial), describe(trial))[0]);
   tuner::Offer offer;
   for (size_t i = 0; i < offer.us.size(); ++i) offer.us[i] = std::bit_cast<float>(bits.at(i));
   offer.rank();
@@ -87,7 +87,7 @@ LibrarySchedules NcclTestbed::librarySchedules() {
   LibrarySchedules found;
   for (const bool start : {false, true}) {
     const auto answers =
-        ask(members_, TuneRequest::kLibrarySchedules, encode(start), "starting the collective library");
+        ask(members_, WorkerRequest::kLibrarySchedules, encode(start), "starting the collective library");
     for (size_t i = 0; i < answers.size(); ++i) {
       found = decode<LibrarySchedules>(answers[i]);
       if (!found.error.empty()) return {.error = text("{}: {}", coordinator_.nameOf(members_[i]), found.error)};
@@ -98,42 +98,42 @@ LibrarySchedules NcclTestbed::librarySchedules() {
 
 double NcclTestbed::time(const TimedTrial& trial) {
   int64_t slowestNs = 1;
-  for (const std::string& answer : ask(members_, TuneRequest::kTime, encodeRun(trial), describe(trial))) {
+  for (const std::string& answer : ask(members_, WorkerRequest::kTime, encodeRun(trial), describe(trial))) {
     slowestNs = std::max(slowestNs, decode<int64_t>(answer));
   }
   return static_cast<double>(slowestNs) / 1e3 / trial.iterations;
 }
 
 void NcclTestbed::verify(const TimedTrial& trial) {
-  ask(members_, TuneRequest::kVerify, encodeRun(trial), describe(trial));
+  ask(members_, WorkerRequest::kVerify, encodeRun(trial), describe(trial));
 }
 
-void NcclTestbed::registerBuffers() { ask(members_, TuneRequest::kRegister, {}, "registering buffers"); }
+void NcclTestbed::registerBuffers() { ask(members_, WorkerRequest::kRegister, {}, "registering buffers"); }
 
 NetworkUse NcclTestbed::networkUse() {
   NetworkUse all;
-  for (const std::string& answer : ask(everyone_, TuneRequest::kNetworkUse, {}, "reading Braid's counters"))
+  for (const std::string& answer : ask(everyone_, WorkerRequest::kNetworkUse, {}, "reading Braid's counters"))
     all += decode<NetworkUse>(answer);
   return all;
 }
 
 void NcclTestbed::finish() {
   stopWorkers();
-  for (const int rank : everyone_) send(rank, TuneRequest::kExit);
+  for (const int rank : everyone_) send(rank, WorkerRequest::kExit);
   // A rank whose worker is still exiting would take our hanging up for a failure.
   coordinator_.awaitHangUps();
 }
 
 void NcclTestbed::stopWorkers() {
   members_.clear();
-  if (std::exchange(working_, false)) ask(everyone_, TuneRequest::kStop, {}, "stopping NCCL");
+  if (std::exchange(working_, false)) ask(everyone_, WorkerRequest::kStop, {}, "stopping NCCL");
 }
 
-void NcclTestbed::send(int rank, TuneRequest::Kind kind, std::string body) {
-  coordinator_.send(rank, encode(TuneRequest{kind, std::move(body)}));
+void NcclTestbed::send(int rank, WorkerRequest::Kind kind, std::string body) {
+  coordinator_.send(rank, encode(WorkerRequest{kind, std::move(body)}));
 }
 
-std::vector<std::string> NcclTestbed::ask(std::span<const int> who, TuneRequest::Kind kind, const std::string& body,
+std::vector<std::string> NcclTestbed::ask(std::span<const int> who, WorkerRequest::Kind kind, const std::string& body,
                                           std::string_view doing) {
   for (const int rank : who) send(rank, kind, body);
   return gather(who, doing);
@@ -147,4 +147,4 @@ std::vector<std::string> NcclTestbed::gather(std::span<const int> who, std::stri
   }
 }
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -5,19 +5,19 @@
 #include <memory>
 #include <set>
 
+#include "cli/measure/collectives.h"
+#include "cli/measure/requests.h"
+#include "cli/measure/testbed.h"
 #include "cli/ranks/message_socket.h"
-#include "cli/tune/collectives.h"
-#include "cli/tune/requests.h"
-#include "cli/tune/testbed.h"
 
-namespace braid::tune {
+namespace braid::measure {
 
 class NcclWorker {
  public:
   explicit NcclWorker(const WorkerConfig& start);
 
   // Returns the answer.
-  std::string handle(const TuneRequest& request);
+  std::string handle(const WorkerRequest& request);
 
  private:
   std::string join(const JoinRequest& joining);
@@ -42,4 +42,4 @@ void prepareEnvironment(const WorkerConfig& start);
 // Serves the requests that come over `socket`, and returns the status to exit with.
 int serve(Descriptor socket, ranks::Clock::duration timeout);
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -5,12 +5,12 @@
 #include <array>
 #include <vector>
 
-#include "cli/tune/gpu.h"
+#include "cli/measure/gpu.h"
 #include "tuner/choice.h"
 
 struct ncclComm;
 
-namespace braid::tune {
+namespace braid::measure {
 
 // As an ncclDataType_t. Both take four bytes.
 inline constexpr int kUint32 = 3;
@@ -81,4 +81,4 @@ std::string nameOfVersion(int code);
 // The bytes of buffer that `ranks` ranks need for a collective of `bytes`.
 uint64_t bufferBytesFor(uint64_t bytes, int ranks);
 
-}  // namespace braid::tune
+}  // namespace braid::measure

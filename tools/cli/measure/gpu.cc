@@ -1,8 +1,8 @@
-#include "cli/tune/gpu.h"
+#include "cli/measure/gpu.h"
 
 #include <thread>
 
-namespace braid::tune {
+namespace braid::measure {
 
 namespace cu = gpu::cu;
 
@@ -57,4 +57,4 @@ void RankGpu::check(cu::Result result, const char* name) const {
               error != nullptr ? error : "an unknown error");
 }
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -3,11 +3,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <vector>
 
-#include "cli/tune/testbed.h"
+#include "cli/measure/testbed.h"
 
-namespace braid::tune {
+namespace braid::measure {
 
 // Both need at least one value.
 
@@ -51,7 +52,12 @@ struct MethodTime {
 std::vector<MethodTime> timeMethods(TimingTestbed& testbed, tuner::Op op, uint64_t bytes,
                                     std::span<const tuner::Method> methods, int rounds);
 
+// Each distinct one of `choices`, where none is NCCL's own.
+using SamplesByChoice = std::map<std::optional<tuner::Choice>, TrialSamples>;
+SamplesByChoice sampleInTurns(TimingTestbed& testbed, tuner::Op op, uint64_t bytes,
+                              std::initializer_list<std::optional<tuner::Choice>> choices, int rounds);
+
 // NCCL's own choice.
 TrialSamples sampleAlone(TimingTestbed& testbed, tuner::Op op, uint64_t bytes, int rounds);
 
-}  // namespace braid::tune
+}  // namespace braid::measure

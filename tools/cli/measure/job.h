@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace braid::tune {
+namespace braid::measure {
 
 class NcclTestbed;
 
@@ -36,4 +36,4 @@ using JobWork = std::function<int(NcclTestbed&)>;
 // exit with.
 int runJob(std::string_view command, const JobOptions& options, const std::function<JobWork()>& prepare);
 
-}  // namespace braid::tune
+}  // namespace braid::measure

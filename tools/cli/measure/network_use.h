@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace braid::tune {
+namespace braid::measure {
 
 struct NetworkUse {
   struct RailBytes {
@@ -31,4 +31,4 @@ struct NetworkUse {
   void fields(auto& visit) { visit(rails, failovers, routesDown, fallbackBytes); }
 };
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -1,6 +1,6 @@
-#include "cli/tune/sampling.h"
+#include "cli/measure/sampling.h"
 
-namespace braid::tune {
+namespace braid::measure {
 namespace {
 
 using tuner::Choice;
@@ -86,10 +86,19 @@ std::vector<MethodTime> timeMethods(TimingTestbed& testbed, tuner::Op op, uint64
   return results;
 }
 
-TrialSamples sampleAlone(TimingTestbed& testbed, tuner::Op op, uint64_t bytes, int rounds) {
-  TrialSamples samples(testbed, {op, bytes});
-  for (int round = 1; round < rounds; ++round) samples.runOnce();
-  return samples;
+SamplesByChoice sampleInTurns(TimingTestbed& testbed, tuner::Op op, uint64_t bytes,
+                              std::initializer_list<std::optional<Choice>> choices, int rounds) {
+  SamplesByChoice trials;
+  for (const std::optional<Choice>& choice : choices)
+    trials.try_emplace(choice, testbed, TimedTrial{op, bytes, choice});
+  for (int round = 1; round < rounds; ++round) {
+    for (auto& [choice, samples] : trials) samples.runOnce();
+  }
+  return trials;
 }
 
-}  // namespace braid::tune
+TrialSamples sampleAlone(TimingTestbed& testbed, tuner::Op op, uint64_t bytes, int rounds) {
+  return sampleInTurns(testbed, op, bytes, {std::nullopt}, rounds).at(std::nullopt);
+}
+
+}  // namespace braid::measure

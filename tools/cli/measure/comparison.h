@@ -8,7 +8,7 @@
 
 #include "tuner/choice.h"
 
-namespace braid::tune {
+namespace braid::measure {
 
 enum class Difference { kNone, kFaster, kSlower };
 
@@ -35,4 +35,4 @@ std::string describe(const SpeedComparison& comparison);
 // An SVG with a panel for each collective.
 std::string plotSpeedups(std::string_view title, std::span<const SpeedComparison> comparisons);
 
-}  // namespace braid::tune
+}  // namespace braid::measure

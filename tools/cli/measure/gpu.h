@@ -11,7 +11,7 @@
 #include "common/cuda/driver.h"
 #include "common/error.h"
 
-namespace braid::tune {
+namespace braid::measure {
 
 // A library that stays loaded, as CUDA and NCCL expect.
 class SharedLibrary {
@@ -70,4 +70,4 @@ class RankGpu {
   gpu::cu::Event end_ = nullptr;
 };
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -4,7 +4,7 @@
 #include "tuner/choice.h"
 #include "tuner/shape.h"
 
-namespace braid::tune {
+namespace braid::measure {
 
 // NCCL calls a tuner from the thread that calls NCCL, or from one that this thread waits for.
 struct ForcingTuner {
@@ -18,4 +18,4 @@ inline ForcingTuner& forcing() {
   return only;
 }
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -1,4 +1,4 @@
-#include "cli/tune/rank.h"
+#include "cli/measure/rank.h"
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -11,15 +11,15 @@
 #include <utility>
 
 #include "cli/env/changes.h"
+#include "cli/measure/forcing.h"
+#include "cli/measure/network_use.h"
+#include "cli/measure/values.h"
 #include "cli/ranks/coordinator.h"
 #include "cli/shared/installation.h"
-#include "cli/tune/forcing.h"
-#include "cli/tune/network_use.h"
-#include "cli/tune/values.h"
 #include "common/system.h"
 #include "common/text.h"
 
-namespace braid::tune {
+namespace braid::measure {
 namespace {
 
 using ranks::MessageSocket;
@@ -30,16 +30,17 @@ constexpr int kFailedAndSaidSo = 77;
 constexpr auto kPollInterval = std::chrono::milliseconds(10);
 
 // Nothing if rank 0 has gone. A rank may sit out a long stage, so it is rank 0 that keeps the time.
-std::optional<TuneRequest> awaitRequest(MessageSocket& control) {
+std::optional<WorkerRequest> awaitRequest(MessageSocket& control) {
   while (!control.closed()) {
-    if (const std::optional<RankMessage> message = control.receive()) return codec::decode<TuneRequest>(message->body);
+    if (const std::optional<RankMessage> message = control.receive())
+      return codec::decode<WorkerRequest>(message->body);
     ranks::waitFor(control.fd(), POLLIN, std::chrono::hours(1));
   }
   return std::nullopt;
 }
 
 // The worker takes over the socket. Every request waits for the last one's answer, so neither process reads ahead.
-[[noreturn]] void work(MessageSocket& control, const TuneRequest& first) {
+[[noreturn]] void work(MessageSocket& control, const WorkerRequest& first) {
   try {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     const auto start = codec::decode<WorkerConfig>(first.body);
@@ -47,7 +48,7 @@ std::optional<TuneRequest> awaitRequest(MessageSocket& control) {
     NcclWorker worker(start);
     for (std::optional request = first; request; request = awaitRequest(control)) {
       control.send(RankMessage::kStep, worker.handle(*request));
-      if (request->kind == TuneRequest::kStop) std::exit(0);
+      if (request->kind == WorkerRequest::kStop) std::exit(0);
     }
   } catch (const std::exception& error) {
     control.send(RankMessage::kFailure, error.what());
@@ -118,27 +119,27 @@ void prepareEnvironment(const WorkerConfig& start) {
 NcclWorker::NcclWorker(const WorkerConfig& start)
     : gpu_(start.placeOnHost, start.bufferBytes), nccl_(start.nccl, gpu_), forces_(start.forcing) {}
 
-std::string NcclWorker::handle(const TuneRequest& request) {
+std::string NcclWorker::handle(const WorkerRequest& request) {
   switch (request.kind) {
-    case TuneRequest::kStart:
+    case WorkerRequest::kStart:
       return encode(NcclRelease{nccl_.version(), nccl_.file()});
-    case TuneRequest::kMakeId:
+    case WorkerRequest::kMakeId:
       return nccl_.makeId();
-    case TuneRequest::kJoin:
+    case WorkerRequest::kJoin:
       return join(decode<JoinRequest>(request.body));
-    case TuneRequest::kOffer:
+    case WorkerRequest::kOffer:
       return offer(decode<TrialRequest>(request.body));
-    case TuneRequest::kTime:
+    case WorkerRequest::kTime:
       return encode(time(decode<TrialRequest>(request.body)).count());
-    case TuneRequest::kLibrarySchedules:
+    case WorkerRequest::kLibrarySchedules:
       return encode(librarySchedules(decode<bool>(request.body)));
-    case TuneRequest::kVerify:
+    case WorkerRequest::kVerify:
       verify(decode<TrialRequest>(request.body));
       return {};
-    case TuneRequest::kRegister:
+    case WorkerRequest::kRegister:
       nccl_.registerBuffers();
       return {};
-    case TuneRequest::kNetworkUse:
+    case WorkerRequest::kNetworkUse:
       return encode(NetworkUse::ofThisProcess());
     default:
       if (collectives_) std::exchange(collectives_, nullptr)->close();
@@ -217,8 +218,8 @@ int serve(Descriptor socket, ranks::Clock::duration timeout) {
   std::signal(SIGCHLD, SIG_DFL);  // if a launcher ignores it, a worker leaves no status
   MessageSocket control(std::move(socket), timeout);
   ranks::sendHello(control, hostName());
-  while (const std::optional<TuneRequest> request = awaitRequest(control)) {
-    if (request->kind == TuneRequest::kExit) return 0;
+  while (const std::optional<WorkerRequest> request = awaitRequest(control)) {
+    if (request->kind == WorkerRequest::kExit) return 0;
     const pid_t worker = ::fork();
     if (worker < 0) throwErrno("start a worker");
     if (worker == 0) work(control, *request);
@@ -229,4 +230,4 @@ int serve(Descriptor socket, ranks::Clock::duration timeout) {
   return kFailed;
 }
 
-}  // namespace braid::tune
+}  // namespace braid::measure

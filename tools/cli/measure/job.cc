@@ -1,14 +1,14 @@
-#include "cli/tune/job.h"
+#include "cli/measure/job.h"
 
 #include <cstdio>
 
+#include "cli/measure/nccl_testbed.h"
+#include "cli/measure/rank.h"
 #include "cli/ranks/rendezvous.h"
 #include "cli/shared/text.h"
-#include "cli/tune/nccl_testbed.h"
-#include "cli/tune/rank.h"
 #include "common/error.h"
 
-namespace braid::tune {
+namespace braid::measure {
 namespace {
 
 ranks::JobLaunch findLaunch(std::string_view command, const JobOptions& options) {
@@ -63,4 +63,4 @@ int runJob(std::string_view command, const JobOptions& options, const std::funct
   }
 }
 
-}  // namespace braid::tune
+}  // namespace braid::measure

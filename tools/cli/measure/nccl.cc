@@ -1,11 +1,11 @@
-#include "cli/tune/nccl.h"
+#include "cli/measure/nccl.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "cli/shared/installation.h"
 
-namespace braid::tune {
+namespace braid::measure {
 namespace {
 
 constexpr int kSum = 0;
@@ -112,4 +112,4 @@ void Nccl::check(int result) const {
               trim(library_.find<const char*(Comm)>("ncclGetLastError")(nullptr)));
 }
 
-}  // namespace braid::tune
+}  // namespace braid::measure

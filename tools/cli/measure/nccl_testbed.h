@@ -3,13 +3,13 @@
 
 #include <algorithm>
 
+#include "cli/measure/job.h"
+#include "cli/measure/network_use.h"
+#include "cli/measure/requests.h"
+#include "cli/measure/testbed.h"
 #include "cli/ranks/coordinator.h"
-#include "cli/tune/job.h"
-#include "cli/tune/network_use.h"
-#include "cli/tune/requests.h"
-#include "cli/tune/testbed.h"
 
-namespace braid::tune {
+namespace braid::measure {
 
 class NcclTestbed final : public TimingTestbed {
  public:
@@ -39,9 +39,9 @@ class NcclTestbed final : public TimingTestbed {
 
  private:
   // These three take the launcher's ranks. `doing` completes "while ...".
-  void send(int rank, TuneRequest::Kind kind, std::string body = {});
+  void send(int rank, WorkerRequest::Kind kind, std::string body = {});
   std::vector<std::string> gather(std::span<const int> who, std::string_view doing);
-  std::vector<std::string> ask(std::span<const int> who, TuneRequest::Kind kind, const std::string& body,
+  std::vector<std::string> ask(std::span<const int> who, WorkerRequest::Kind kind, const std::string& body,
                                std::string_view doing);
 
   ranks::Coordinator& coordinator_;
@@ -52,4 +52,4 @@ class NcclTestbed final : public TimingTestbed {
   bool working_ = false;
 };
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -6,7 +6,7 @@
 
 #include "tuner/choice.h"
 
-namespace braid::tune {
+namespace braid::measure {
 
 // Of one rank in one all-to-all or all-reduce. No two `run`s share their words, so stale data is wrong data.
 struct CheckedValues {
@@ -19,4 +19,4 @@ struct CheckedValues {
   uint32_t run;
 };
 
-}  // namespace braid::tune
+}  // namespace braid::measure

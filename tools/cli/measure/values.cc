@@ -1,8 +1,8 @@
-#include "cli/tune/values.h"
+#include "cli/measure/values.h"
 
 #include "common/error.h"
 
-namespace braid::tune {
+namespace braid::measure {
 namespace {
 
 // A word is its place's number times its rank's, so a sum over the ranks takes one multiplication. Both are odd, so
@@ -36,4 +36,4 @@ void CheckedValues::verify(tuner::Op op, std::span<const uint32_t> output) const
               first * sizeof(uint32_t));
 }
 
-}  // namespace braid::tune
+}  // namespace braid::measure

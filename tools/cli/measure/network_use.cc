@@ -1,4 +1,4 @@
-#include "cli/tune/network_use.h"
+#include "cli/measure/network_use.h"
 
 #include <unistd.h>
 
@@ -8,7 +8,7 @@
 #include "cli/top/sampler.h"
 #include "common/clock.h"
 
-namespace braid::tune {
+namespace braid::measure {
 namespace {
 
 // The connections publish in turns of their own, all within a period of the process's next heartbeat.
@@ -64,4 +64,4 @@ uint64_t NetworkUse::sent() const {
   return sum;
 }
 
-}  // namespace braid::tune
+}  // namespace braid::measure

@@ -6,7 +6,7 @@
 
 #include "tuner/profile.h"
 
-namespace braid::tune {
+namespace braid::measure {
 
 using Variables = decltype(tuner::Profile::variables);
 
@@ -52,4 +52,4 @@ class TimingTestbed {
   virtual double time(const TimedTrial& trial) = 0;
 };
 
-}  // namespace braid::tune
+}  // namespace braid::measure
