@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <bit>
+
 #include "abi/profiler_events.h"
 
 namespace braid::nccl {
@@ -10,6 +12,17 @@ namespace {
 static_assert(Handle::kBytes == NCCL_NET_HANDLE_MAXSIZE && kMaxReceives == NCCL_NET_MAX_REQUESTS);
 
 using Buffers = std::array<ReceiveBuffer, kMaxBuffersPerReceive>;
+
+// A context is these bits, and points to nothing. NCCL 2.28.3 goes on using one that it has finalized, for a child that
+// shares its parent's resources. Before the v11 table there is none, which is client 0.
+struct Client {
+  static Client of(void* context) { return std::bit_cast<Client>(context); }
+
+  ClientId id;
+  int trafficClass;
+};
+
+std::atomic<ClientId> lastClient{0};
 
 // NCCL holds both kinds of connection as a pointer to their base, since it registers and closes both alike.
 template <typename T>
@@ -51,18 +64,17 @@ bool wouldBeLost(std::span<const int> members) {
 ncclResult_t init(void** context, int trafficClass, ncclDebugLogger_t logger, ncclProfilerCallback_t profiler) {
   return guarded([&] {
     if (context != nullptr) *context = nullptr;
-    auto client = context != nullptr ? std::make_unique<Client>(Client{trafficClass}) : nullptr;
+    const Client client{context != nullptr ? ++lastClient : 0, trafficClass};
     attach(logger, /*counted=*/context != nullptr);
-    engine().offerProfiler(client.get(), profiler != nullptr ? makeProfiler(profiler) : nullptr);
-    if (context != nullptr) *context = client.release();
+    engine().offerProfiler(client.id, profiler != nullptr ? makeProfiler(profiler) : nullptr);
+    if (context != nullptr) *context = std::bit_cast<void*>(client);
   });
 }
 
 ncclResult_t finalize(void* context) {
   return guarded([&] {
     if (context == nullptr) return;  // NCCL also calls this after an init that failed
-    const std::unique_ptr<Client> client(static_cast<Client*>(context));
-    engine().forget(client.get());
+    engine().forget(Client::of(context).id);
     detach();
   });
 }
@@ -94,17 +106,16 @@ ncclResult_t fuse(int* device, int count, std::span<const int> members) {
 
 ncclResult_t listen(void* context, int device, void* handle, void** listener) {
   *listener = nullptr;
-  return guarded([&] {
-    *listener = reinterpret_cast<void*>(engine().listen(static_cast<Client*>(context), device, bytesOf(handle)));
-  });
+  return guarded(
+      [&] { *listener = reinterpret_cast<void*>(engine().listen(Client::of(context).id, device, bytesOf(handle))); });
 }
 
 ncclResult_t connect(void* context, int device, int trafficClass, void* handle, void** sender) {
   *sender = nullptr;
   return guarded([&] {
-    const auto* client = static_cast<const Client*>(context);
+    const Client client = Client::of(context);
     *sender = toComm(
-        engine().connect(client, device, bytesOf(handle), client != nullptr ? client->trafficClass : trafficClass));
+        engine().connect(client.id, device, bytesOf(handle), client.id != 0 ? client.trafficClass : trafficClass));
   });
 }
 

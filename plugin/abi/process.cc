@@ -1,6 +1,7 @@
 #include "abi/process.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -97,6 +98,7 @@ void attach(ncclDebugLogger_t logger, bool counted) {
     theEngine = starting("Braid", makeEngine);
     owner = ::getpid();
     std::atexit(atExit);
+    ::pthread_atfork(nullptr, nullptr, [] { theEngine.load()->onFork(); });
   } else if (::getpid() != owner) {
     throw Error(Fault::kUsage, "Braid was started before this process was forked; start workers with spawn instead");
   }

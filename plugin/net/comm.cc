@@ -104,8 +104,9 @@ void Comm::runTick(Time now) {
   if (!unpolled) calledAt_ = now;
   if (progressed) progressedAt_ = now;
 
-  // The manager must see all that has been acknowledged, and what it mends must get going.
-  if (unpolled || !progressed) progress();
+  // The manager must see all that has been acknowledged, and what it mends must get going. An exit waits for no thread,
+  // since it may have interrupted that very one.
+  if ((!draining_ && manager().catchUp()) || unpolled || !progressed) progress();
   manager().tick(now, needsPeer(now), progressed, [this] { return unfinished(); });
   peerHasLeft_ = manager().peer.hasLeft();
   progress();

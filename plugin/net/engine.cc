@@ -58,12 +58,12 @@ Engine::Engine(const Environment& environment, Log::Sink sink, const Clock& cloc
 // Tasks hold sessions, which must end before the connection manager does.
 Engine::~Engine() { loop_.stop(); }
 
-void Engine::offerProfiler(const Client* client, std::shared_ptr<const telemetry::Profiler> profiler) {
+void Engine::offerProfiler(ClientId client, std::shared_ptr<const telemetry::Profiler> profiler) {
   const std::lock_guard lock(pendingMutex_);
   if (profiles_) profilers_[client] = std::move(profiler);
 }
 
-Engine::ListenerId Engine::listen(const Client* client, int device, std::span<std::byte, Handle::kBytes> handle) {
+Engine::ListenerId Engine::listen(ClientId client, int device, std::span<std::byte, Handle::kBytes> handle) {
   Handle made;
   auto acceptor = connectionManager_.listen(devices_.at(device).rails, made);
   made.store(handle);
@@ -78,7 +78,7 @@ void Engine::closeListener(ListenerId listener) {
   if (closed && closed.mapped().session) closed.mapped().session->stopListening();
 }
 
-SendComm* Engine::connect(const Client* client, int device, std::span<const std::byte, Handle::kBytes> handle,
+SendComm* Engine::connect(ClientId client, int device, std::span<const std::byte, Handle::kBytes> handle,
                           int trafficClass) {
   const Handle peer = Handle::load(handle);
   std::unique_lock lock(pendingMutex_);
@@ -109,7 +109,7 @@ RecvComm* Engine::accept(ListenerId listener) {
 }
 
 template <typename CommType>
-CommType* Engine::addComm(const std::shared_ptr<Connection>& connection, const Client* client) {
+CommType* Engine::addComm(const std::shared_ptr<Connection>& connection, ClientId client) {
   std::unique_lock pendingLock(pendingMutex_);
   const auto profiler = profilers_.contains(client) ? profilers_[client] : nullptr;
   pendingLock.unlock();
@@ -143,7 +143,7 @@ void Engine::drain(std::vector<Comm*> closing) {
   }
 }
 
-void Engine::forget(const Client* client) {
+void Engine::forget(ClientId client) {
   const auto isTheirs = [&](const auto& entry) { return entry.second.client == client; };
   const std::lock_guard lock(pendingMutex_);
   for (const auto& entry : listeners_) {

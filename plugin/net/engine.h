@@ -9,10 +9,8 @@
 
 namespace braid {
 
-// One NCCL communicator's view of the engine.
-struct Client {
-  int trafficClass = -1;
-};
+// Tells NCCL's communicators apart.
+using ClientId = uint32_t;
 
 // All that the engine knows of the process's tuner.
 struct TunerLabel {
@@ -44,34 +42,35 @@ class Engine {
   // Passes on NCCL's forecast of how many peers will send at once.
   void expect(int peers) { rails_.expect(peers); }
   // This is for the connections that `client` makes from now on. It is ignored unless the settings ask for it.
-  void offerProfiler(const Client* client, std::shared_ptr<const telemetry::Profiler> profiler);
+  void offerProfiler(ClientId client, std::shared_ptr<const telemetry::Profiler> profiler);
 
-  ListenerId listen(const Client* client, int device, std::span<std::byte, Handle::kBytes> handle);
+  ListenerId listen(ClientId client, int device, std::span<std::byte, Handle::kBytes> handle);
   void closeListener(ListenerId listener);
 
   // Both return null until the handshake is over, and the caller asks again.
-  SendComm* connect(const Client* client, int device, std::span<const std::byte, Handle::kBytes> handle,
-                    int trafficClass);
+  SendComm* connect(ClientId client, int device, std::span<const std::byte, Handle::kBytes> handle, int trafficClass);
   RecvComm* accept(ListenerId listener);
 
   // Waits up to a second for what the peer still needs. With a stepped engine, the caller polls drain() first.
   void close(Comm* comm);
   // Drops the listeners and half-built connections of a client, which NCCL never closes.
-  void forget(const Client* client);
+  void forget(ClientId client);
   // This is for a process that exits with open connections.
   void prepareForExit();
+  // For a forked child, which has none of the threads. It takes no lock.
+  void onFork() { connectionManager_.onFork(); }
   // The line that ends a job's log, or nothing if this process has none to write.
   std::string summary();
 
  private:
   template <typename SessionType>
   struct Pending {
-    const Client* client = nullptr;
+    ClientId client = 0;
     std::shared_ptr<SessionType> session;
   };
 
   template <typename CommType>
-  CommType* addComm(const std::shared_ptr<Connection>& connection, const Client* client);
+  CommType* addComm(const std::shared_ptr<Connection>& connection, ClientId client);
   void reportTotals();
   void flushIncidents();
   void drain(std::vector<Comm*> closing);
@@ -99,7 +98,7 @@ class Engine {
   std::map<ListenerId, Pending<Acceptor>> listeners_;
   std::map<Secret, Pending<Connector>> dials_;
   ListenerId lastListener_ = 0;
-  std::map<const Client*, std::shared_ptr<const telemetry::Profiler>> profilers_;
+  std::map<ClientId, std::shared_ptr<const telemetry::Profiler>> profilers_;
 
   std::mutex commsMutex_;
   std::vector<std::unique_ptr<Comm>> comms_;  // oldest first, so that a simulation repeats

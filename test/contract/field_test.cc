@@ -301,6 +301,27 @@ TEST_P(Fork, WorkersThatLiveOnOrAreKilledHideNothingFromThePeer) {
   EXPECT_TRUE(run({first(), sender}, {second(), receiver}).first.hasNoWarning());
 }
 
+TEST_P(Fork, AWorkerDoesNotAnswerForARankThatHasDied) {
+  const Script sender = [] {
+    Net net;
+    auto handle = host::hear<Handle>();
+    EXPECT_EQ(resultOf([&] { waitFor("connect", [&] { return tryConnect(net, handle).has_value(); }); }),
+              ncclRemoteError);
+    host::tell('x');
+  };
+  const Script receiver = [] {
+    Net net;
+    const Listener listener(net);
+    const pid_t rank = getpid();
+    if (checked(fork(), "fork") != 0) host::vanish();
+    waitFor("the rank to die", [&] { return getppid() != rank; });
+    host::tell(listener.handle());
+    host::hear<char>();
+    _exit(0);
+  };
+  run({first().with({{"BRAID_CONNECT_TIMEOUT_MS", "300"}}), sender}, {second(), receiver});
+}
+
 std::set<int> descriptorsThatSurviveExec() {
   std::set<int> surviving;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {

@@ -250,6 +250,17 @@ struct Classes {
   uint64_t cts;
 };
 
+// NCCL 2.28.3 does that for a child that shares its parent's resources.
+TEST(TrafficClass, LastsThoughItsCommunicatorIsFinalizedBeforeItConnects) {
+  run(simulatedHost({{"SIMVERBS_LINK", "roce"}}), [] {
+    Net parent(0, 5);
+    ASSERT_EQ(parent.finalize(), ncclSuccess);
+    transfer(connectLoop(parent), sample());
+    EXPECT_EQ(host::count(&Counters::lastTrafficClass), 5U);
+    host::exitNow();
+  });
+}
+
 // NCCL gives the class to the sender alone under v10, and to both ends from v11.
 void expectClasses(int version, int trafficClass, const Environment& settings, Classes expected) {
   SCOPED_TRACE("v" + std::to_string(version) + " " + testing::PrintToString(settings));

@@ -12,11 +12,11 @@ class BraidPlugin final : public Plugin {
       : nics_(std::move(nics)), clock_(network), engine_(environment, counting(std::move(sink)), clock_, kStepped) {}
 
   void* listen(int nic, Handle& handle) override {
-    return reinterpret_cast<void*>(engine_.listen(&client_, deviceOf(nic), handle));
+    return reinterpret_cast<void*>(engine_.listen(/*client=*/0, deviceOf(nic), handle));
   }
 
   void* connect(int nic, Handle& handle) override {
-    return static_cast<Comm*>(engine_.connect(&client_, deviceOf(nic), handle, client_.trafficClass));
+    return static_cast<Comm*>(engine_.connect(/*client=*/0, deviceOf(nic), handle, /*trafficClass=*/-1));
   }
 
   void* accept(void* listener) override {
@@ -66,7 +66,6 @@ class BraidPlugin final : public Plugin {
   int deviceOf(int nic) const { return std::find(nics_.begin(), nics_.end(), nic) - nics_.begin(); }
 
   const std::vector<int> nics_;
-  const Client client_;
   const NetworkClock clock_;
   Engine engine_;
 };

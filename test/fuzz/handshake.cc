@@ -129,12 +129,12 @@ class Meeting {
 
   bool connect() {
     std::array<std::byte, Handle::kBytes> handle;
-    const Engine::ListenerId listener = engines_[1]->listen(&client_, 0, handle);
+    const Engine::ListenerId listener = engines_[1]->listen(/*client=*/0, 0, handle);
     std::string carried = packed(handle);
     saboteur_.onWrite(-1, carried);
     handle = Input(carried).take<decltype(handle)>();
     const bool met = runUntil([&] {
-      if (sender_ == nullptr) sender_ = engines_[0]->connect(&client_, 0, handle, -1);
+      if (sender_ == nullptr) sender_ = engines_[0]->connect(/*client=*/0, 0, handle, -1);
       if (receiver_ == nullptr) receiver_ = engines_[1]->accept(listener);
       return sender_ != nullptr && receiver_ != nullptr;
     });
@@ -169,7 +169,6 @@ class Meeting {
   const uint8_t setup_;
   Saboteur saboteur_;
   SimulatedHosts hosts_;
-  const Client client_;
   std::vector<std::byte> message_ = std::vector<std::byte>(kMaxLargeEagerBytes + 1);
   std::vector<std::byte> buffer_ = message_;
   std::array<std::unique_ptr<Engine>, 2> engines_;

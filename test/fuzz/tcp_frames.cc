@@ -110,7 +110,7 @@ std::vector<Seed> tcpSeeds() {
        "completed"},
       {receiver + post(64) + slice(1, {0, 1, 64, 1}) + test, "64 bytes at offset 1 for a buffer of 64"},
       {sender + post(100) + cts(0, CreditTerms::kUnscheduled) + write(0, CtsFrame{CtsFrame::kEagerPlaced, {}, 1}) +
-           test + packed(kDrain),
+           packed(kPeer, StreamPeer::kRead, '\0') + test + packed(kDrain),
        "completed 100."},
       {sender + cts(0, CreditTerms::kPregranted) + post(40'000) + test + onBothRoutes(AckByte::kSliceInPlace) + test,
        "completed 40000."},

@@ -61,6 +61,62 @@ TEST_F(LoneComm, FinishesWhatHasArrivedBeforeAnError) {
   EXPECT_THROW(comm->test(*unfilled, &size), Error);
 }
 
+// Another thread has the completion queue, and has lost its processor. The sender may have closed.
+struct HeldUpTransport final : IdleTransport {
+  using IdleTransport::IdleTransport;
+
+  AckProgress progress() override { return {.lanes = {{{.acknowledged = acknowledged, .waiting = true}}}}; }
+  void catchUp() override { ++acknowledged; }
+  bool sendControl(ControlMessage /*message*/) override { return true; }
+  bool flush(const std::byte* /*data*/, const Memory& /*memory*/) override { return true; }
+  void quiesce(Completions& /*completions*/) override {}
+
+  uint32_t acknowledged = 0;
+};
+
+class LoneReceiver : public testing::Test, protected Clock {
+ protected:
+  LoneReceiver() {
+    connection_->makeTransport = [](uint32_t route, const PostedBuffers* /*posted*/) {
+      return std::make_unique<HeldUpTransport>(route, Transport::Traits{});
+    };
+    connection_->addLane(0, 0);
+    comm_ = process_.start<RecvComm>(connection_);
+  }
+
+  Time now() const override { return now_; }
+
+  bool endsWithinSeconds(Request& request) {
+    for (int tick = 0; tick < 300; ++tick) {
+      if (comm_->test(request, nullptr)) return true;
+      comm_->tick(now_ += std::chrono::milliseconds(10));
+    }
+    return false;
+  }
+
+  Time now_{std::chrono::hours(1)};
+  const Memory memory_{};
+  std::array<std::byte, 8> bytes_{};
+  const ReceiveBuffer buffer_{bytes_.data(), bytes_.size(), 0, &memory_};
+  RailLoad load_{LinkModel::lossless(0)};
+  LoneProcess process_{*this, /*failover=*/true};
+  SharedRoute* const route_ = process_.addRoute(load_, 1e9);
+  const std::shared_ptr<HandMadeConnection> connection_ = process_.connect({{.shared = route_}});
+  std::unique_ptr<RecvComm> comm_;
+};
+
+TEST_F(LoneReceiver, TakesNoCompletionsThatAnotherThreadHoldsUpForSilence) {
+  EXPECT_FALSE(endsWithinSeconds(*comm_->receive({&buffer_, 1})));
+  EXPECT_FALSE(route_->health.isDown());
+}
+
+TEST_F(LoneReceiver, EndsAFlushWhoseRouteBreaksAfterTheSenderHasLeft) {
+  Request* const flush = comm_->flush({&buffer_, 1});
+  connection_->events.push(ProbeResult{Liveness::kGone});
+  connection_->events.push(LaneFailed{{0, 0, kFirstGeneration}, "a read has failed"});
+  EXPECT_TRUE(endsWithinSeconds(*flush));
+}
+
 // It has a CTS for every message, and delivers all at the next poll.
 struct InstantTransport final : IdleTransport {
   using IdleTransport::IdleTransport;

@@ -19,7 +19,7 @@ class PendingStreams : public ::testing::Test, protected Clock {
     ::setrlimit(RLIMIT_NOFILE, &low);
     listening_ = makeEngine();
     ::setrlimit(RLIMIT_NOFILE, &usual);
-    listener_ = listening_->listen(&client_, 0, handle_);
+    listener_ = listening_->listen(/*client=*/0, 0, handle_);
   }
 
   Time now() const override { return now_; }
@@ -59,14 +59,13 @@ class PendingStreams : public ::testing::Test, protected Clock {
   bool peerConnects() {
     bool dialled = false;
     return stepUntil([&] {
-      dialled = dialled || dialling_->connect(&client_, 0, handle_, -1) != nullptr;
+      dialled = dialled || dialling_->connect(/*client=*/0, 0, handle_, -1) != nullptr;
       dialling_->step();
       return listening_->accept(listener_) != nullptr;
     });
   }
 
   Time now_{std::chrono::hours(1)};
-  const Client client_;
   std::unique_ptr<Engine> listening_;
   const std::unique_ptr<Engine> dialling_ = makeEngine();
   std::array<std::byte, Handle::kBytes> handle_{};
@@ -96,7 +95,7 @@ TEST_F(PendingStreams, APeerThatIsDroppedDialsAgainAtOnce) {
   const tcp::Socket crowded = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
   Handle handle{.addresses = {crowded.localAddress()}};
   handle.store(handle_);
-  dialling_->connect(&client_, 0, handle_, -1);
+  dialling_->connect(/*client=*/0, 0, handle_, -1);
   int dials = 0;
   EXPECT_TRUE(stepUntil([&] {
     dialling_->step();

@@ -30,6 +30,7 @@ class ConnectionManager {
 
   // Sorts completions and moves bytes for the connections that nobody polls. A control message then wakes its comm.
   void pollIdle();
+  void onFork() { listener_.closeInChild(); }
 
   // The rest is for the sessions.
 

@@ -35,23 +35,23 @@ Task<> Connector::run(std::shared_ptr<Connector> self, std::vector<SocketAddress
 // Each round starts with a new first stream, which also shows whether the peer is still there.
 Task<> Connector::handshake(std::vector<SocketAddress> addresses) {
   const std::vector<StreamPath> paths = pathsTo(manager.host, addresses);
-  std::optional<Time> deadline;
+  Duration patience = manager.probeTimeout();
   for (Duration pause = kShortestRetryPause;; pause *= 2) {
     co_await openFirstStream(paths, manager.connectTimeout());
-    const Time now = manager.loop.now();
-    deadline = deadline.value_or(now + manager.probeTimeout());
+    const Time start = manager.loop.now();
     // A busy fabric gets ever more time.
     const Duration least = std::min(kVitalTimeout, manager.probeTimeout());
-    const Duration timeout = std::min(kVitalTimeout * (pause / kShortestRetryPause), std::max(*deadline - now, least));
+    const Duration timeout = std::min(kVitalTimeout * (pause / kShortestRetryPause), std::max(patience, least));
     const Openings openings = co_await openFirstRoutes(timeout);
     if (std::ranges::any_of(openings, &Opening::hasOpened)) co_return co_await settleFirstStream(openings);
 
     const bool lacksResources =
         std::ranges::any_of(openings, [](const auto& one) { return one->failure->fault() != Fault::kRemote; });
     if (!lacksResources && canWaitForRoute()) co_return;
+    // A round that outlasts its timeout has waited for a process that was stopped, which says nothing of the routes.
+    patience -= std::min(manager.loop.now() - start, timeout) + pause;
     // A NIC that has just failed refuses calls too, but by the second round it is known to be down.
-    if ((lacksResources && pause != kShortestRetryPause) || manager.loop.now() + pause >= *deadline)
-      throwNoRoute(openings);
+    if ((lacksResources && pause != kShortestRetryPause) || patience <= Duration{}) throwNoRoute(openings);
     co_await manager.loop.sleep(pause);
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "net/cm/session.h"
+#include "net/transport/keepalive.h"
 
 namespace braid {
 namespace {
@@ -13,6 +14,14 @@ constexpr int kErrorsBeforeGivingUp = 20;
 // Only this part of the pending streams' places is filled at once. The loop then turns, and hears those that have
 // spoken.
 constexpr size_t kAcceptBatches = 4;
+
+// Its peer learns that it is dropped, also if a child has been forked meanwhile.
+struct PendingStream {
+  explicit PendingStream(tcp::Socket accepted) : socket(std::move(accepted)) {}
+  ~PendingStream() { hangUp(socket.descriptor()); }
+
+  tcp::Socket socket;
+};
 
 }  // namespace
 
@@ -43,6 +52,10 @@ Listener::Listener(const Host& host, const tcp::SocketOptions& options, EventLoo
 
 void Listener::start() {
   for (const Bound& bound : sockets_) loop_.spawn([this, &bound] { return acceptAll(bound.socket); });
+}
+
+void Listener::closeInChild() {
+  for (Bound& bound : sockets_) bound.socket = {};
 }
 
 void Listener::addPorts(std::span<EndpointInfo> endpoints) const {
@@ -95,22 +108,22 @@ Task<> Listener::acceptAll(const tcp::Socket& listening) {
 }
 
 Task<> Listener::awaitHello(tcp::Socket accepted) {
-  const auto socket = std::make_shared<tcp::Socket>(std::move(accepted));  // a parameter would outlast the task's end
+  const auto stream = std::make_shared<PendingStream>(std::move(accepted));  // a parameter would outlast the task
   const Time deadline = loop_.now() + kHelloTimeout;
   try {
     Hello hello;
     const auto bytes = std::as_writable_bytes(std::span(&hello, 1));
-    co_await readAll(loop_, *socket, bytes.first(sizeof(Signature)), deadline);
+    co_await readAll(loop_, stream->socket, bytes.first(sizeof(Signature)), deadline);
     if (!hello.signature.isBraid()) co_return;
     std::shared_ptr<Session> session;
     if (hello.signature.version == kProtocolVersion) {
-      co_await readAll(loop_, *socket, bytes.subspan(sizeof(Signature)), deadline);
+      co_await readAll(loop_, stream->socket, bytes.subspan(sizeof(Signature)), deadline);
       session = find(hello);
     }
     const bool isFirst = hello.purpose == Hello::kFirstStream;
     const HelloReply reply{.admitted = session && (isFirst ? session->isListening() : !session->events.isClosed())};
-    co_await writeAll(loop_, *socket, std::as_bytes(std::span(&reply, 1)));
-    if (reply.admitted != 0) loop_.spawn([=] { return Session::serve(session, std::move(*socket), isFirst); });
+    co_await writeAll(loop_, stream->socket, std::as_bytes(std::span(&reply, 1)));
+    if (reply.admitted != 0) loop_.spawn([=] { return Session::serve(session, std::move(stream->socket), isFirst); });
   } catch (const std::exception&) {
     co_return;  // it is no peer, or one that will report the failure itself
   }

@@ -26,6 +26,8 @@ class Listener {
 
   // Starts to accept. It cannot fail once the constructor has not.
   void start();
+  // For a forked child. Its copies would go on taking calls after the parent's death, which would then seem stopped.
+  void closeInChild();
   // Fills in the ports at which this process listens.
   void addPorts(std::span<EndpointInfo> endpoints) const;
   // The session gets its peer's streams for as long as anyone keeps it. Any thread may call this.

@@ -54,15 +54,16 @@ void RouteManager::tick(Time now, bool needsPeer, bool progressed,
 
   if (progressed || (!isCutOff() && detector_.isSettled())) peer.onHealthy();
   peer.tick(now, needsPeer && isCutOff());
-  if (peer.hasLeft()) {
-    // Its last words may be in the hands of a thread that has lost its processor.
-    for (Transport* transport : routes_.openTransports()) transport->catchUp();
-    handleEvents(now, needsPeer);
-    onPeerLeft();
-  }
+  if (peer.hasLeft()) onPeerLeft();
   std::vector<ControlMessage> overdue = overdueMessages();
   const bool reason = !overdue.empty() || detector_.suspectsPeer() || looks;
   if ((needsPeer || reason) && peer.takeTurnToProbe(now, reason)) connection_.probePeer(std::move(overdue));
+}
+
+bool RouteManager::catchUp() {
+  if (!peer.isLeaving() && !detector_.suspectsRoute()) return false;
+  for (Transport* transport : routes_.openTransports()) transport->catchUp();
+  return true;
 }
 
 bool RouteManager::needsTick() const {
@@ -110,7 +111,10 @@ void RouteManager::on(ProbeResult& event) {
 
 // An open route is not working, unless that is only because the peer has closed.
 void RouteManager::onFault(uint32_t route, Cause cause, const std::string& why) {
-  if (peer.checkClosed(now_)) return;
+  if (peer.checkClosed(now_)) {
+    brokenAfterClose_ |= bit(route);
+    return;
+  }
   // A route that has carried nothing yet may have opened only at this end.
   if (!failover_ && routes_[route].state() != RouteState::kSyncing)
     throw Error(Fault::kRemote, "route {} failed: {}", routes_[route].health().label(), why);
@@ -352,6 +356,14 @@ void RecvRouteManager::stopReceiving(uint32_t route) {
   recoveries_[route].pending.reset();
   saidClose_ &= ~bit(route);
   holdDownUntil_ = now_ + connection_.terms.routeTimeout;
+}
+
+// No kQuiesce will come, and a flush on a broken route ends only when that is stopped. A control lane stays, since
+// eager messages may be waiting in it.
+void RecvRouteManager::onPeerLeft() {
+  forEachBit(brokenAfterClose_ & routes_.open(), [&](uint32_t route) {
+    if (!routes_[route].transport->traits.hasControlLane) stopReceiving(route);
+  });
 }
 
 void RecvRouteManager::on(LaneOpened& event) {

@@ -32,6 +32,9 @@ class RouteManager {
   void handleEvents(Time now, bool needsPeer);
   // Also looks for silent faults. `progressed`: a request has finished since the last tick.
   void tick(Time now, bool needsPeer, bool progressed, const std::function<StagingGate::Unfinished()>& unfinished);
+  // Completions that a thread had in hand when it lost its processor are no silence. So while the next tick may judge a
+  // route or the peer, this waits for such threads, and returns true: the comm must poll first.
+  bool catchUp();
   // Whether it needs the next tick even if the comm is idle.
   bool needsTick() const;
   // The peer has lately called, so it is alive and may lack something.
@@ -60,7 +63,7 @@ class RouteManager {
   virtual void on(LaneOpened& event) = 0;
   virtual void on(LaneRefused& /*event*/) {}
   virtual void afterEvents(bool /*inDemand*/) {}
-  virtual void onPeerLeft() {}
+  virtual void onPeerLeft() = 0;
   // The messages that the routes seem to have lost. They also go by a probe of the peer's listener.
   virtual std::vector<ControlMessage> overdueMessages() const { return {}; }
   virtual bool isRecovering() const = 0;
@@ -85,6 +88,7 @@ class RouteManager {
   bool wasUsed_ = true;
   bool controlIsFlushed_ = true;
   bool closeDelivered_ = false;
+  RouteMask brokenAfterClose_ = 0;
   uint32_t replays_ = 0;
 
  private:
@@ -145,6 +149,7 @@ class RecvRouteManager final : public RouteManager {
   void giveUp(uint32_t route, Cause cause, const std::string& why) override;
   bool onControl(const ControlArrived& event) override;
   void on(LaneOpened& event) override;
+  void onPeerLeft() override;
   std::vector<ControlMessage> overdueMessages() const override;
   bool isRecovering() const override { return routes_.in(RouteState::kSuspect) != 0; }
 

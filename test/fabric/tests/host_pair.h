@@ -73,7 +73,6 @@ class HostPair {
   Random random_;
   const std::unique_ptr<sim::Network> network_;
   const NetworkClock clock_;
-  const Client client_;
   std::array<Rank, 2> ranks_;
   std::list<Flow> flows_;
   Nanoseconds pause_{};

@@ -77,6 +77,21 @@ TEST_F(Start, ABusyPeerIsNoReasonToOpenStandbyRoutes) {
   carry(10);
 }
 
+TEST_F(Start, EitherEndMayBeStoppedForLongerThanAnyTimeoutAnywhereInTheHandshake) {
+  for (int turn = 0; turn < 2 * 16; ++turn) {
+    pair_.emplace(HostPair::Options{.variables = {{"BRAID_TRANSPORT", "tcp"}, {"BRAID_PROBE_TIMEOUT_MS", "3000"}},
+                                    .longestStep = 50ms});
+    int steps = 0;
+    Nanoseconds resumeAt{};
+    EXPECT_NO_THROW(connect([&] {
+      if (steps++ == turn / 2) resumeAt = pair_->now() + 6s;
+      pair_->stopped[turn % 2] = pair_->now() < resumeAt;
+    })) << "rank "
+        << turn % 2 << ", step " << turn / 2;
+    pair_->stopped = {};
+  }
+}
+
 // It could not open later, if the fault also took the only way to the peer's listener.
 TEST_F(Start, ASpareOpensThoughItsConnectionIsNeverUsed) {
   pair_.emplace(HostPair::Options{.nics = 2});

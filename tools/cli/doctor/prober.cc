@@ -68,7 +68,7 @@ class Prober {
     engine_.emplace(
         Environment(variables_), [](Severity, const std::string&) {}, clock_);
     std::array<std::byte, Handle::kBytes> handle{};
-    listener_ = engine_->listen(&client_, 0, handle);
+    listener_ = engine_->listen(/*client=*/0, 0, handle);
     return {reinterpret_cast<const char*>(handle.data()), handle.size()};
   }
 
@@ -79,7 +79,7 @@ class Prober {
     const Time deadline = clock_.now() + patience_ + patience_ / 4;
     while (sender_ == nullptr || receiver_ == nullptr) {
       const bool late = clock_.now() > deadline;
-      if (sender_ == nullptr) sender_ = engine_->connect(&client_, 0, handle, client_.trafficClass);
+      if (sender_ == nullptr) sender_ = engine_->connect(/*client=*/0, 0, handle, /*trafficClass=*/-1);
       if (receiver_ == nullptr) receiver_ = engine_->accept(listener_);
       if (late && (sender_ == nullptr || receiver_ == nullptr)) throw Error(Fault::kRemote, "no answer came");
       std::this_thread::sleep_for(1ms);
@@ -153,7 +153,6 @@ class Prober {
 
   const std::chrono::milliseconds patience_;
   const SteadyClock clock_{};
-  const Client client_{};
   Environment::Variables variables_;
   std::vector<std::byte> pattern_;
   std::vector<std::byte> inbox_;

@@ -110,19 +110,19 @@ ChartGrid::ChartGrid(double chartWidth, double chartHeight, size_t columns)
 double ChartGrid::width() const { return static_cast<double>(columns_) * cellWidth_ + kPageMargin; }
 
 void ChartGrid::add(std::string_view heading, const std::string& chart) {
-  const size_t row = count_ / columns_;
-  const size_t column = count_++ % columns_;
-  cells_ += svgGroup(static_cast<double>(column) * cellWidth_ + kLeftOfChart,
-                     static_cast<double>(row) * cellHeight_ + kAboveChart,
-                     svgHeading(0, -8, heading, 12, cellWidth_ - kLeftOfChart) + chart);
+  cells_.push_back(svgHeading(0, -8, heading, 12, cellWidth_ - kLeftOfChart) + chart);
 }
 
 std::string ChartGrid::page(std::string_view title) const {
-  const double top = kLegendTop + legend_.height();
-  const size_t rows = (count_ + columns_ - 1) / columns_;
-  return svgPage(width(), top + static_cast<double>(rows) * cellHeight_ + kPageMargin,
-                 svgHeading(kPageMargin, 28, title, 18, width() - 2 * kPageMargin) +
-                     svgGroup(kPageMargin, kLegendTop, legend_.svg()) + svgGroup(0, top, cells_));
+  std::string svg = svgHeading(kPageMargin, 28, title, 18, width() - 2 * kPageMargin);
+  svg += svgGroup(kPageMargin, kLegendTop, legend_.svg());
+  double bottom = kLegendTop + legend_.height();
+  for (size_t cell = 0; cell < cells_.size(); ++cell) {
+    const auto column = static_cast<double>(cell % columns_);
+    if (column == 0) bottom += cellHeight_;
+    svg += svgGroup(column * cellWidth_ + kLeftOfChart, bottom - cellHeight_ + kAboveChart, cells_[cell]);
+  }
+  return svgPage(width(), bottom + kPageMargin, svg);
 }
 
 }  // namespace braid

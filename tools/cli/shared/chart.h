@@ -108,8 +108,7 @@ class ChartGrid {
   double cellHeight_;
   size_t columns_;
   Legend legend_;
-  size_t count_ = 0;
-  std::string cells_;
+  std::vector<std::string> cells_;
 };
 
 }  // namespace braid
