@@ -80,7 +80,7 @@ class LoneReceiver : public testing::Test, protected Clock {
     connection_->makeTransport = [](uint32_t route, const PostedBuffers* /*posted*/) {
       return std::make_unique<HeldUpTransport>(route, Transport::Traits{});
     };
-    connection_->addLane(0, 0);
+    for (const uint32_t route : {0, 1}) connection_->addLane(route, 0);
     comm_ = process_.start<RecvComm>(connection_);
   }
 
@@ -101,7 +101,8 @@ class LoneReceiver : public testing::Test, protected Clock {
   RailLoad load_{LinkModel::lossless(0)};
   LoneProcess process_{*this, /*failover=*/true};
   SharedRoute* const route_ = process_.addRoute(load_, 1e9);
-  const std::shared_ptr<HandMadeConnection> connection_ = process_.connect({{.shared = route_}});
+  const std::shared_ptr<HandMadeConnection> connection_ =
+      process_.connect({{.shared = route_}, {.shared = process_.addRoute(load_, 1e9)}});
   std::unique_ptr<RecvComm> comm_;
 };
 
@@ -113,8 +114,36 @@ TEST_F(LoneReceiver, TakesNoCompletionsThatAnotherThreadHoldsUpForSilence) {
 TEST_F(LoneReceiver, EndsAFlushWhoseRouteBreaksAfterTheSenderHasLeft) {
   Request* const flush = comm_->flush({&buffer_, 1});
   connection_->events.push(ProbeResult{Liveness::kGone});
-  connection_->events.push(LaneFailed{{0, 0, kFirstGeneration}, "a read has failed"});
+  for (const uint32_t route : {0, 1}) connection_->events.push(LaneFailed{{route, 0, kFirstGeneration}, "no read"});
   EXPECT_TRUE(endsWithinSeconds(*flush));
+}
+
+// Or it would find a killed sender only by the route timeout, for as long as that route is silent.
+TEST_F(LoneReceiver, LearnsFromTheSenderWhichRouteIsLost) {
+  const auto quiesce = [&](uint32_t route, Cause cause) {
+    const ControlMessage message{ControlMessage::kQuiesce, route, kFirstGeneration, static_cast<uint32_t>(cause)};
+    connection_->events.push(ControlArrived{message, 1 - route});
+    comm_->tick(now_);
+  };
+  quiesce(1, Cause::kSilence);
+  quiesce(0, Cause::kAdministrative);
+  EXPECT_EQ(connection_->lost, bit(1));
+}
+
+TEST_F(LoneReceiver, ItsReportTellsTheSenderTheSame) {
+  const auto connection = process_.connect(connection_->routes);
+  connection->makeTransport = connection_->makeTransport;
+  for (const uint32_t route : {0, 1}) connection->addLane(route, 0);
+  const auto sender = process_.start<SendComm>(connection);
+  const auto hear = [&](ControlMessage message) {
+    connection->events.push(ControlArrived{message, 0});
+    sender->tick(now_);
+  };
+  hear({ControlMessage::kSuspect, 1, kFirstGeneration, static_cast<uint32_t>(Cause::kSilence)});
+  EXPECT_EQ(connection->lost, 0U);
+  for (uint32_t lane = 0; lane < kMaxLanesPerRoute; ++lane)
+    hear({ControlMessage::kReport, 1, kFirstGeneration, 0, lane});
+  EXPECT_EQ(connection->lost, bit(1));
 }
 
 // It has a CTS for every message, and delivers all at the next poll.

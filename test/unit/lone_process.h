@@ -50,6 +50,7 @@ struct HandMadeConnection final : Connection {
     return true;
   }
   void probePeer(std::vector<ControlMessage> /*messages*/) override {}
+  void onRouteLost(uint32_t route) override { lost |= bit(route); }
   void runBlocking(std::function<void()> call) override { call(); }
 
   // As the handshake would.
@@ -59,6 +60,7 @@ struct HandMadeConnection final : Connection {
 
   std::function<std::unique_ptr<Transport>(uint32_t route, const PostedBuffers* posted)> makeTransport;
   std::deque<LaneId> askedFor;
+  RouteMask lost = 0;
 };
 
 class LoneProcess {

@@ -241,6 +241,17 @@ void Session::onNotReached(const Address& address) {
   if (witnesses_.size() > 1) witnesses_.erase(address);
 }
 
+// A dial would take a second to show that. If the peer exited meanwhile, its refusal at the other address would be
+// taken for a firewall's.
+void Session::onRouteLost(uint32_t route) {
+  manager.loop.spawn([self = shared_from_this(), route] { return forgetWitness(self, route); });
+}
+
+Task<> Session::forgetWitness(std::shared_ptr<Session> self, uint32_t route) {
+  self->onNotReached(self->theirs.endpoints[self->pairs_[route].remote].subnet.address);
+  co_return;
+}
+
 Task<tcp::Socket> Session::connectAt(StreamPath path, bool& reached, Time& deadline, std::set<Address>& refusing) {
   try {
     tcp::Socket socket = co_await manager.dialer.connect(path, deadline);

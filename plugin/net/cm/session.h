@@ -21,6 +21,7 @@ class Session : public Connection, public std::enable_shared_from_this<Session> 
 
   std::vector<std::unique_ptr<Transport>> makeTransports(const PostedBuffers* posted) final;
   void probePeer(std::vector<ControlMessage> messages) final;
+  void onRouteLost(uint32_t route) final;
   void runBlocking(std::function<void()> call) final { manager.loop.spawnBlocking(std::move(call)); }
 
   bool isRdma(Pair pair) const { return mine.endpoints[pair.local].isRdma(); }
@@ -100,6 +101,7 @@ class Session : public Connection, public std::enable_shared_from_this<Session> 
 
  private:
   Task<tcp::Socket> connectAt(StreamPath path, bool& reached, Time& deadline, std::set<Address>& refusing);
+  static Task<> forgetWitness(std::shared_ptr<Session> self, uint32_t route);
   static Task<> runProbe(std::shared_ptr<Session> self, Probe probe);
   uint32_t outageMs() const;
   Time outageStart(uint32_t ageMs) const;

@@ -224,7 +224,10 @@ void SendRouteManager::onReport(const ControlMessage& message) {
   std::optional<ControlMessage>& pending = recoveries_[message.route].pending;
   uint32_t& unreported = unreported_[message.route];
   if (!pending || !has(unreported, message.lane) || !message.concerns(pending->serial)) return;
-  if ((unreported &= ~bit(message.lane)) == 0) pending.reset();
+  if ((unreported &= ~bit(message.lane)) == 0) {
+    pending.reset();
+    if (recoveries_[message.route].leftForFault) connection_.onRouteLost(message.route);
+  }
   const uint32_t replays = scheduler_.reconcile(message.route, message.lane, message.value);
   replays_ += replays;
   totals_.replays += replays;
@@ -340,8 +343,10 @@ void RecvRouteManager::onQuiesce(const ControlMessage& message, std::optional<ui
     stopReceiving(message.route);
     recordFault(message.route, message.cause(), why);
     // It counts as a failover if either end knows of a fault.
-    if (message.cause() != Cause::kAdministrative || knewAlready || route.health().isDown())
+    if (message.cause() != Cause::kAdministrative || knewAlready || route.health().isDown()) {
       recordFailover(message.route, why);
+      if (arrivedOn) connection_.onRouteLost(message.route);
+    }
   }
   // A repeated message may name a generation that is long over. The sender then takes no notice of the answer.
   for (uint32_t lane = 0; arrivedOn && lane < kMaxLanesPerRoute; ++lane) {

@@ -64,6 +64,8 @@ class Connection {
   // Calls at the peer's listener, to learn how it is, to wake its end, and to leave these messages. One probe runs at a
   // time.
   virtual void probePeer(std::vector<ControlMessage> messages) = 0;
+  // This route has failed, and the peer has since answered by another. So its silence no longer speaks against an exit.
+  virtual void onRouteLost(uint32_t route) = 0;
   // Runs a call that may block, on another thread.
   virtual void runBlocking(std::function<void()> call) = 0;
 
