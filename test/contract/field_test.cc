@@ -1,10 +1,12 @@
 // Set-ups and limits that clusters and frameworks bring. docs/reference/field-cases.md lists them with the other files'
 // tests.
 #include <fcntl.h>
+#include <poll.h>
 #include <spdlog/sinks/null_sink.h>
 #include <spdlog/spdlog.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -305,19 +307,25 @@ TEST_P(Fork, AWorkerDoesNotAnswerForARankThatHasDied) {
   const Script sender = [] {
     Net net;
     auto handle = host::hear<Handle>();
+    const auto [rank, worker] = host::hear<std::array<pid_t, 2>>();
+    const Descriptor ending(static_cast<int>(syscall(SYS_pidfd_open, rank, 0)), "watch the rank");
+    host::meet();
+    pollfd ended{ending.get(), POLLIN, 0};
+    waitFor("the rank to die", [&] { return poll(&ended, 1, 0) == 1; });
     EXPECT_EQ(resultOf([&] { waitFor("connect", [&] { return tryConnect(net, handle).has_value(); }); }),
               ncclRemoteError);
-    host::tell('x');
+    kill(worker, SIGKILL);
   };
   const Script receiver = [] {
     Net net;
     const Listener listener(net);
-    const pid_t rank = getpid();
-    if (checked(fork(), "fork") != 0) host::vanish();
-    waitFor("the rank to die", [&] { return getppid() != rank; });
+    const pid_t worker = checked(fork(), "fork");
+    // It allocates nothing, since another thread may have held a sanitizer's lock at the fork.
+    if (worker == 0) _exit(static_cast<int>(sleep(30)));
     host::tell(listener.handle());
-    host::hear<char>();
-    _exit(0);
+    host::tell(std::array{getpid(), worker});
+    host::meet();
+    host::vanish();
   };
   run({first().with({{"BRAID_CONNECT_TIMEOUT_MS", "300"}}), sender}, {second(), receiver});
 }

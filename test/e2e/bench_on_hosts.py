@@ -93,6 +93,15 @@ class Launchers(HostsTest):
         error = self.report(self.start("h1,h9,h2", *flags, launcher="srun", **slurm), 1)["error"]
         self.assertRegex(error, "^host h9 did not start: srun exited with status 1.*$")
 
+    def test_a_host_whose_launcher_fails_once_by_chance_is_not_named(self) -> None:
+        srun = Path(self.directory, "srun")
+        unlucky = 'case "$*" in *"--nodelist=h2 "*) mkdir failed 2>/dev/null && exit 1 ;; esac'
+        srun.write_text(f'#!/bin/sh\n{unlucky}\nexec {LAUNCHERS}/srun "$@"\n')
+        srun.chmod(0o700)
+        error = self.report(self.start("h1,h9,h2", *SMALL, "--json", launcher=str(srun)), 1)["error"]
+        self.assertRegex(error, "^host h9 did not start.*$")
+        self.assertTrue(Path(self.directory, "failed").exists())
+
     def test_a_slow_host_is_named_in_the_table_and_the_plot(self) -> None:
         """Its link alone takes 300 ms for an iteration. Every rank waits that long, but only for that host."""
         run("tc -n h3 qdisc add dev rail0 root tbf rate 20mbit burst 32kb latency 500ms")

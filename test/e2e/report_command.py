@@ -15,6 +15,7 @@ from support.rigs.command import CommandTest, Job, main
 
 BRAID = sys.argv[1]
 ENDLESS = ["bench", "-b", "1M", "-e", "1M", "-w", "0", "--duration", "100", "--idle-sleep", "500", "--timeout", "100"]
+STALL_MS = "1000"  # more than a busy machine holds a rank up for
 NOON = 1_800_014_400  # 2027-01-15 12:00:00 UTC
 
 
@@ -65,7 +66,7 @@ class OneHost(ReportTest):
 
     def test_jobs_that_run_at_once_on_other_ports_are_told_apart(self) -> None:
         for port, stuck in (("1", 0), ("2", 1)):
-            named = {"MASTER_ADDR": "localhost", "MASTER_PORT": port, "BRAID_STALL_MS": "200"}
+            named = {"MASTER_ADDR": "localhost", "MASTER_PORT": port, "BRAID_STALL_MS": STALL_MS}
             _, pids = self.start([BRAID, *ENDLESS, "--ranks", "2"], 2, **named)
             os.kill(pids[stuck], signal.SIGSTOP)
         self.until(lambda: self.files_with('"waits"') == 2)
@@ -73,7 +74,7 @@ class OneHost(ReportTest):
         self.assertEqual(sorted(line[:6] for (line,) in verdicts), ["rank 0", "rank 1"])
 
     def test_a_stuck_rank_is_named_after_a_kill_and_only_its_user_can_read_that(self) -> None:
-        job, pids = self.start([BRAID, *ENDLESS, "--ranks", "3"], 3, BRAID_STALL_MS="500")
+        job, pids = self.start([BRAID, *ENDLESS, "--ranks", "3"], 3, BRAID_STALL_MS=STALL_MS)
         os.kill(pids[1], signal.SIGSTOP)
         self.until(lambda: self.files_with('"waits"') == 2)
         self.kill(job)
@@ -83,7 +84,7 @@ class OneHost(ReportTest):
         self.assertEqual((stat.S_IMODE(self.folder.stat().st_mode), modes), (0o700, {0o600}))
 
     def test_a_stuck_rank_is_still_named_if_its_launcher_wakes_it_to_kill_it(self) -> None:
-        job, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS="500")
+        job, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS=STALL_MS)
         os.kill(pids[1], signal.SIGSTOP)
         self.until(lambda: self.files_with('"waits"'))
         os.kill(pids[1], signal.SIGCONT)
@@ -92,7 +93,7 @@ class OneHost(ReportTest):
         self.assertRegex(self.verdict()[0], "^rank 1 .* was STUCK")
 
     def test_a_wait_that_ends_is_no_fault(self) -> None:
-        _, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS="500")
+        _, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS=STALL_MS)
         os.kill(pids[1], signal.SIGSTOP)
         self.until(lambda: self.files_with('"waits"'))
         os.kill(pids[1], signal.SIGCONT)
@@ -100,7 +101,7 @@ class OneHost(ReportTest):
         self.assertIn("waits no longer", self.report())
 
     def test_a_wait_that_ends_with_the_job_is_no_fault(self) -> None:
-        job, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS="200")
+        job, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS=STALL_MS)
         os.kill(pids[1], signal.SIGSTOP)
         self.until(lambda: self.files_with('"waits"'))
         job.process.send_signal(signal.SIGUSR1)  # the run is over as soon as it goes on
@@ -110,7 +111,7 @@ class OneHost(ReportTest):
 
     def test_a_folder_that_cannot_be_written_costs_only_the_record(self) -> None:
         Path(self.directory, "file").touch()
-        settings = {"BRAID_STALL_MS": "200", "BRAID_INCIDENT_DIR": "file/below", "NCCL_DEBUG": "WARN"}
+        settings = {"BRAID_STALL_MS": STALL_MS, "BRAID_INCIDENT_DIR": "file/below", "NCCL_DEBUG": "WARN"}
         job, pids = self.start([BRAID, *ENDLESS], 2, **settings)
         os.kill(pids[1], signal.SIGSTOP)
         self.until(lambda: "an incident is not on record" in job.errors_so_far())
@@ -126,7 +127,7 @@ class OneHost(ReportTest):
         old = "braid-20200101T000000Z-elsewhere_1-0-1.incidents"
         for name in (*many, *others, old):
             (self.folder / name).touch()
-        _, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS="200")
+        _, pids = self.start([BRAID, *ENDLESS], 2, BRAID_STALL_MS=STALL_MS)
         os.kill(pids[1], signal.SIGSTOP)
         self.until(lambda: len(os.listdir(self.folder)) == 256 + len(others))
         self.assertLessEqual({*others, many[-1]}, set(os.listdir(self.folder)))

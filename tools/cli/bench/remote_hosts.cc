@@ -232,8 +232,13 @@ std::string RemoteHosts::launchEachAlone() {
   std::erase_if(absent, [&](const HostEntry& host) { return joined(host); });
   if (absent.size() < 2) return "";
   printError(text("braid bench: {} did not start every host; trying each alone", launcher_.program()));
-  end();
-  launch(absent, false, WaitUntil::kEveryAnswer);
+  // Several mpiruns at once may fail over the folder that they share, so this goes on while it clears any host.
+  size_t cleared = 0;
+  do {
+    end();
+    launch(absent, false, WaitUntil::kEveryAnswer);
+    cleared = std::erase_if(absent, [&](const HostEntry& host) { return joined(host); });
+  } while (cleared != 0 && absent.size() >= 2 && !timedOut_);
   return explainAbsences();
 }
 
