@@ -64,6 +64,7 @@ std::string peersWaitedFor(const MergedTimeline& timeline, const MessageSelectio
   double total = 0;
   for (const AwaitedPeer& peer : peers) total += peer.nanoseconds;
   std::vector<std::string> lines;
+  lines.reserve(peers.size());
   for (const AwaitedPeer& peer : peers)
     lines.push_back(text("{:5.1f}%  {}", 100 * peer.nanoseconds / total, peer.name));
   return listed(text("The processes waited {} in all for these peers:", timeText(total)), std::move(lines));
