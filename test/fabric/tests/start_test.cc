@@ -77,17 +77,20 @@ TEST_F(Start, ABusyPeerIsNoReasonToOpenStandbyRoutes) {
   carry(10);
 }
 
+// Streams that stand idle for so long may be dropped, by the listener or for one lost keepalive.
 TEST_F(Start, EitherEndMayBeStoppedForLongerThanAnyTimeoutAnywhereInTheHandshake) {
   for (int turn = 0; turn < 2 * 16; ++turn) {
     pair_.emplace(HostPair::Options{.variables = {{"BRAID_TRANSPORT", "tcp"}, {"BRAID_PROBE_TIMEOUT_MS", "3000"}},
                                     .longestStep = 50ms});
     int steps = 0;
     Nanoseconds resumeAt{};
-    EXPECT_NO_THROW(connect([&] {
+    const auto stopOnce = [&] {
       if (steps++ == turn / 2) resumeAt = pair_->now() + 6s;
-      pair_->stopped[turn % 2] = pair_->now() < resumeAt;
-    })) << "rank "
-        << turn % 2 << ", step " << turn / 2;
+      const bool stopped = pair_->now() < resumeAt;
+      if (std::exchange(pair_->stopped[turn % 2], stopped) && !stopped)
+        std::ranges::for_each(listStreams(), abortStream);
+    };
+    EXPECT_NO_THROW(connect(stopOnce)) << "rank " << turn % 2 << ", step " << turn / 2;
     pair_->stopped = {};
   }
 }
