@@ -5,6 +5,7 @@ sound_paths.py BRAID [TEST...]
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -56,17 +57,17 @@ class DistantRail(BenchTest):
             before = packets_through("h2r0")
             self.until(lambda: packets_through("h2r0") > before + 2000)
 
-        def records():
-            return "".join(file.read_text() for file in Path(self.directory).rglob("*.incidents"))
-
-        self.start("-b 512 -e 512 -w 1 --duration 100 --channels 1", [str(RIGS / "distant"), "h2r1", "200"])
+        job = self.start("-b 512 -e 512 -w 1 --duration 100 --channels 1", [str(RIGS / "distant"), "h2r1", "200"])
         await_quick_exchanges()
         subprocess.run(["ip", "link", "set", "h2r0", "down"], check=True)
-        self.until(lambda: '"route_down"' in records())
+        self.until(lambda: "is down" in job.errors_so_far())
         time.sleep(1)  # for the detour
         subprocess.run(["ip", "link", "set", "h2r0", "up"], check=True)
-        self.until(lambda: '"route_up"' in records())
+        self.until(lambda: "is back" in job.errors_so_far())
         await_quick_exchanges()
+        rank_0 = subprocess.run(["pgrep", "-P", str(job.process.pid)], check=True, capture_output=True).stdout
+        os.kill(int(rank_0), signal.SIGUSR1)  # the rig's only child
+        self.expect(job, 0)
 
 
 if __name__ == "__main__":
