@@ -200,20 +200,6 @@ class Faults(BenchTest):
 
 
 class Launched(BenchTest):
-    def reserve_ports(self, count: int) -> list[socket.socket]:
-        """Consecutive loopback ports, bound so that `braid bench` can share each one until we listen on it."""
-        for _ in range(100):
-            sockets = [socket.socket() for _ in range(count)]
-            try:
-                for offset, one in enumerate(sockets):
-                    self.addCleanup(one.close)
-                    one.bind(("127.0.0.1", sockets[0].getsockname()[1] + offset if offset else 0))
-                    one.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            except (OSError, OverflowError):
-                continue
-            return sockets
-        self.fail("no run of free ports")
-
     def by_hand(self, port: int, rank: int, ranks: int, *flags: str) -> Job:
         place = f"127.0.0.1:{port}"
         return self.start(*SMALL, "--json", "--rendezvous", place, *flags, RANK=str(rank), WORLD_SIZE=str(ranks))

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -157,10 +156,7 @@ class OneHost(DoctorTest):
 
 class SimulatedCluster(DoctorTest):
     def ranks(self, count: int, started: list[dict[str, str]], *flags: str) -> list[Job]:
-        reserved = socket.socket()  # so that no other test takes the port before rank 0 listens on it
-        self.addCleanup(reserved.close)
-        reserved.bind(("127.0.0.1", 0))
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        (reserved,) = self.reserve_ports(1)
         place = f"127.0.0.1:{reserved.getsockname()[1]}"
         flags = (*flags, "--json", "--rendezvous", place, "--job", self.directory, "--slow-below", "0")
         return [

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -72,6 +73,20 @@ class CommandTest(unittest.TestCase):
         job = Job(command, self.directory, variables)
         self.addCleanup(job.stop)
         return job
+
+    def reserve_ports(self, count: int) -> list[socket.socket]:
+        """Consecutive loopback ports, bound so that `braid` can share each one until we listen on it."""
+        for _ in range(100):
+            sockets = [socket.socket() for _ in range(count)]
+            try:
+                for offset, one in enumerate(sockets):
+                    self.addCleanup(one.close)
+                    one.bind(("127.0.0.1", sockets[0].getsockname()[1] + offset if offset else 0))
+                    one.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            except (OSError, OverflowError):
+                continue
+            return sockets
+        self.fail("no run of free ports")
 
     def until(self, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + LIMIT_S / 2

@@ -11,7 +11,6 @@
 #include "cli/shared/chart.h"
 #include "cli/shared/files.h"
 #include "cli/shared/text.h"
-#include "net/telemetry/counters.h"
 
 namespace braid::check {
 namespace {
