@@ -57,11 +57,13 @@ add_library(braid_engine STATIC
   net/telemetry/trace_file.cc
   net/telemetry/tracer.cc
   net/staging/copier.cc
+  net/staging/cuda_copy_context.cc
   net/staging/mapped_bounce_buffer.cc
   net/staging/pipe.cc
   net/staging/queued_copies.cc
   net/staging/staging.cc
   net/staging/store_order.cc
+  net/staging/window_copier.cc
   common/topology/census.cc
   common/topology/gid.cc
   common/topology/interface_events.cc
@@ -117,6 +119,10 @@ target_include_directories(braid_engine SYSTEM PRIVATE ${RAPIDJSON_INCLUDE})
 set_source_files_properties(net/telemetry/self.cc PROPERTIES COMPILE_DEFINITIONS BRAID_VERSION="${PROJECT_VERSION}")
 target_link_libraries(braid_engine PUBLIC braid_cuda braid_placement)
 
+# Put, get and signal, on the engine's connections.
+add_library(braid_rma STATIC net/rma/group.cc net/rma/link.cc net/rma/origin.cc net/rma/target.cc)
+target_link_libraries(braid_rma PUBLIC braid_engine)
+
 # This needs the kernel's tcp.h, which cannot share a translation unit with glibc's.
 add_library(braid_tcp_info OBJECT net/transport/tcp/tcp_info.cc)
 target_link_libraries(braid_tcp_info PRIVATE braid_common)
@@ -152,14 +158,14 @@ target_link_libraries(braid_tuner_tables PUBLIC braid_tuner nccl_abi)
 
 add_library(braid_tables OBJECT
   abi/encryption.cc abi/env_tables.cc abi/net_calls.cc abi/net_tables.cc abi/process.cc abi/process_tuning.cc
-  abi/profiler_events.cc abi/tuner_calls.cc)
-target_link_libraries(braid_tables PUBLIC braid_engine braid_tuner nccl_abi)
+  abi/profiler_events.cc abi/rma_comm.cc abi/rma_tables.cc abi/tuner_calls.cc)
+target_link_libraries(braid_tables PUBLIC braid_rma braid_tuner nccl_abi)
 
-# Net, Tuner and Env each list the versions of that table to export.
+# Net, Rma, Tuner and Env each list the versions of that table to export, and Also names other symbols.
 function(add_plugin target folder)
-  cmake_parse_arguments(PARSE_ARGV 2 versions "" "" "Net;Tuner;Env")
-  set(symbols)
-  foreach(kind Net Tuner Env)
+  cmake_parse_arguments(PARSE_ARGV 2 versions "" "" "Net;Rma;Tuner;Env;Also")
+  set(symbols ${versions_Also})
+  foreach(kind Net Rma Tuner Env)
     list(TRANSFORM versions_${kind} PREPEND nccl${kind}Plugin_v OUTPUT_VARIABLE tables)
     list(APPEND symbols ${tables})
   endforeach()
@@ -188,7 +194,8 @@ endfunction()
 
 set(BRAID_TUNER_VERSIONS "2;3;4;5;6" CACHE STRING "The ncclTuner versions that the plugin exports")
 
-add_plugin(nccl-net-braid ${PROJECT_BINARY_DIR} Net ${BRAID_NET_VERSIONS} Tuner ${BRAID_TUNER_VERSIONS} Env 1 2)
+add_plugin(nccl-net-braid ${PROJECT_BINARY_DIR} Net ${BRAID_NET_VERSIONS} Rma 14 15 16 17
+           Tuner ${BRAID_TUNER_VERSIONS} Env 1 2 Also braidOneSided_v1)
 if(BUILD_TESTING)
   add_plugin(nccl-net-braid-v8 ${PROJECT_BINARY_DIR}/v8-only Net 8 Tuner 2 3)
 endif()

@@ -21,7 +21,8 @@ inline constexpr int NCCL_NET_MAX_DEVS_PER_NIC_V9 = 4;
 inline constexpr int NCCL_NET_MAX_DEVS_PER_NIC_V12 = 8;
 
 // Who drives the device. Plugins that the CPU drives report this type, with version 0, and never touch a device handle.
-enum ncclNetDeviceType : int { NCCL_NET_DEVICE_HOST = 0 };
+// An RMA table reports the second.
+enum ncclNetDeviceType : int { NCCL_NET_DEVICE_HOST = 0, NCCL_NET_DEVICE_GIN_PROXY = 2 };
 
 struct ncclNetDeviceHandle_v8_t;
 using ncclNetDeviceHandle_v9_t = ncclNetDeviceHandle_v8_t;

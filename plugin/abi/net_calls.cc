@@ -22,8 +22,6 @@ struct Client {
   int trafficClass;
 };
 
-std::atomic<ClientId> lastClient{0};
-
 // NCCL holds both kinds of connection as a pointer to their base, since it registers and closes both alike.
 template <typename T>
 T& commOf(void* comm) {
@@ -64,8 +62,8 @@ bool wouldBeLost(std::span<const int> members) {
 ncclResult_t init(void** context, int trafficClass, ncclDebugLogger_t logger, ncclProfilerCallback_t profiler) {
   return guarded([&] {
     if (context != nullptr) *context = nullptr;
-    const Client client{context != nullptr ? ++lastClient : 0, trafficClass};
     attach(logger, /*counted=*/context != nullptr);
+    const Client client{context != nullptr ? engine().addClient() : 0, trafficClass};
     engine().offerProfiler(client.id, profiler != nullptr ? makeProfiler(profiler) : nullptr);
     if (context != nullptr) *context = std::bit_cast<void*>(client);
   });

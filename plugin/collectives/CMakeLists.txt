@@ -31,15 +31,13 @@ target_link_libraries(braid_schedules PUBLIC braid_tuner PRIVATE ${PUGIXML_LIBRA
 
 # All of the offload engine that needs no GPU.
 add_library(braid_offload STATIC
+  offload/eager_ring.cc
   offload/engine.cc
   offload/exchange.cc
   offload/layout.cc
-  offload/mesh.cc
-  offload/pages.cc
+  offload/peer_channel.cc
   offload/plugin_network.cc
   offload/proxy_threads.cc
-  offload/rx_channel.cc
-  offload/tx_channel.cc
   offload/windows.cc
   offload/worker.cc
 )

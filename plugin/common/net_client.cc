@@ -152,6 +152,13 @@ const char* NetClient::name() const {
   return std::visit([](auto net) { return net->name; }, table_);
 }
 
+void* NetClient::findSymbol(const char* symbol) const {
+  Dl_info where{};
+  const void* const table = std::visit([](const auto* one) -> const void* { return one; }, table_);
+  void* const library = ::dladdr(table, &where) != 0 ? ::dlopen(where.dli_fname, RTLD_NOW | RTLD_NOLOAD) : nullptr;
+  return library != nullptr ? ::dlsym(library, symbol) : nullptr;
+}
+
 bool NetClient::hasRegMrDmaBuf() const {
   return std::visit([](auto net) { return net->regMrDmaBuf != nullptr; }, table_);
 }

@@ -41,6 +41,8 @@ class NetClient {
 
   int version() const { return kOldestVersion + static_cast<int>(table_.index()); }
   const char* name() const;
+  // Anything else that its library exports, or null.
+  void* findSymbol(const char* symbol) const;
   bool hasRegMrDmaBuf() const;
   bool hasMakeVDevice() const;
 

@@ -187,6 +187,8 @@ std::vector<Variable> table() {
        "A built-in [profile](profiles.md), or the path of one", Audience::kTuner},
       {"BRAID_PARTITION_SIZE", number(&Settings::partitionSize, 1, kMostRanks),
        "The ranks in a partition. `auto` takes each of NCCL's hosts or NVLink domains as one.", Audience::kTuner},
+      {"BRAID_ONE_SIDED", onOrOff(&Settings::oneSided),
+       "`on`: carry [NCCL's one-sided traffic](one-sided.md). `braid run --one-sided` sets it.", Audience::kTuner},
       {"BRAID_ALLTOALL", anyText(&Settings::allToAll, "auto, nccl or a schedule's name"),
        "The [collective library's](../guide/all-to-all.md) algorithm, such as `offload`, or for the C API "
        "`two-level`",

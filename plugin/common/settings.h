@@ -77,7 +77,8 @@ struct Settings {
   std::string verbsLibrary = "libibverbs.so.1";
   std::string sysfsRoot = "/sys";
 
-  // The tuner's, and the collective library's.
+  // The tuner's, the RMA table's and the collective library's.
+  bool oneSided = false;
   std::string profile;
   std::optional<int> partitionSize;
   std::string allToAll = "auto";

@@ -52,6 +52,16 @@ void Comm::deregisterMemory(Memory* memory) {
   if (mayStillBeCopied) stager_.settle();
 }
 
+void Comm::abort(const Error& cause) {
+  const std::lock_guard lock(mutex_);
+  if (!failure_) fail(cause, /*aborted=*/true);
+}
+
+bool Comm::peerHasClosed() {
+  const std::lock_guard lock(mutex_);
+  return manager().peer.isLeaving();
+}
+
 bool Comm::test(Request& request, int* sizes) {
   const std::lock_guard lock(mutex_);
   noteCall();

@@ -22,6 +22,11 @@ class Comm {
   // NCCL aborts by deregistering memory that requests still use, so that ends the connection.
   void deregisterMemory(Memory* memory);
 
+  // Ends the connection, so that it touches no more memory and the peer's requests fail.
+  void abort(const Error& cause);
+  // Whether the peer has closed its end, or exited.
+  bool peerHasClosed();
+
   // Returns true once for each request, which then belongs to the comm again. `sizes` may be null.
   bool test(Request& request, int* sizes);
 

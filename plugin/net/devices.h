@@ -31,6 +31,7 @@ class Devices {
   explicit Devices(const Host& host);
 
   int count() const;
+  int physicalCount() const { return static_cast<int>(physical_); }
   const Device& at(int index) const;
 
   bool mayFuse() const { return host_.nccl.mergeNics != 0; }

@@ -64,9 +64,19 @@ void Engine::offerProfiler(ClientId client, std::shared_ptr<const telemetry::Pro
 }
 
 Engine::ListenerId Engine::listen(ClientId client, int device, std::span<std::byte, Handle::kBytes> handle) {
-  Handle made;
-  auto acceptor = connectionManager_.listen(devices_.at(device).rails, made);
+  const Handle made = connectionManager_.makeHandle(devices_.at(device).rails);
   made.store(handle);
+  return listen(client, device, made.secret);
+}
+
+std::shared_ptr<const Secret> Engine::reserve(int device, std::span<std::byte, Handle::kBytes> handle) {
+  const Handle made = connectionManager_.makeHandle(devices_.at(device).rails);
+  made.store(handle);
+  return connectionManager_.reserve(made.secret);
+}
+
+Engine::ListenerId Engine::listen(ClientId client, int device, const Secret& secret) {
+  auto acceptor = connectionManager_.listen(devices_.at(device).rails, secret);
   const std::lock_guard lock(pendingMutex_);
   listeners_[++lastListener_] = {client, std::move(acceptor)};
   return lastListener_;

@@ -33,18 +33,26 @@ class Engine {
 
   Devices& devices() { return devices_; }
   Log& log() { return log_; }
+  gpu::Staging& staging() { return *staging_; }
+  const Clock& clock() const { return clock_; }
+  bool isStepped() const { return stepped_; }
+  bool hasRdma() const { return host_.hasActiveRdma(); }
   // Whether all goes over TCP, and the user has not said that this is meant.
   bool fellBackToTcp() const { return !host_.hasActiveRdma() && settings_.transport != TransportChoice::kTcp; }
 
   // Does the background work of a stepped engine.
   void step() { loop_.step(); }
 
+  ClientId addClient() { return ++lastClient_; }
   // Passes on NCCL's forecast of how many peers will send at once.
   void expect(int peers) { rails_.expect(peers); }
   // This is for the connections that `client` makes from now on. It is ignored unless the settings ask for it.
   void offerProfiler(ClientId client, std::shared_ptr<const telemetry::Profiler> profiler);
 
   ListenerId listen(ClientId client, int device, std::span<std::byte, Handle::kBytes> handle);
+  // For a handle that many peers share. They wait while its secret is reserved, and each then needs its own listener.
+  std::shared_ptr<const Secret> reserve(int device, std::span<std::byte, Handle::kBytes> handle);
+  ListenerId listen(ClientId client, int device, const Secret& secret);
   void closeListener(ListenerId listener);
 
   // Both return null until the handshake is over, and the caller asks again.
@@ -94,6 +102,7 @@ class Engine {
   ConnectionManager connectionManager_;
   LinkMonitor linkMonitor_;
 
+  std::atomic<ClientId> lastClient_{0};
   std::mutex pendingMutex_;
   std::map<ListenerId, Pending<Acceptor>> listeners_;
   std::map<Secret, Pending<Connector>> dials_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/persistent_tag.h"
+#include "common/tags.h"
 
 namespace braid {
 
@@ -145,20 +145,40 @@ void RecvComm::onArrival(const Completion& arrival) {
     throw Error(Fault::kRemote, "the peer's slices, of {} bytes, don't fit a buffer of {}", +fill.bytes, +capacity);
   if (bounced) upload(arrival.buffer, arrival.offset, arrival.count);
 
-  SharedRoute& route = *routes_[arrival.route].shared;
-  route.rail.received.fetch_add(arrival.count, std::memory_order_relaxed);
-  inbound_[arrival.route].bytes += arrival.count;
-  if (recorder_.tracer() != nullptr) [[unlikely]]
-    trace(fill, route.rail, arrival.count, arrival.scheduled ? telemetry::MessageRecord::kCredited : 0);
-  if (hasSeveralRoutes_) route.rate.onReverseBytes(arrival.count);
+  countArrived(arrival.route, arrival.count);
+  if (recorder_.tracer() != nullptr) [[unlikely]] {
+    trace(fill, routes_[arrival.route].shared->rail, arrival.count,
+          arrival.scheduled ? telemetry::MessageRecord::kCredited : 0);
+  }
   if (arrival.scheduled) {
     account(arrival.route).spend(creditFor(arrival.count), clock_.now());
   } else if (isScheduled(arrival.count)) {
     inbound_[arrival.route].account->onUnscheduled(arrival.count);
   }
-  hasReceived_ = true;
   senderIsBacklogged_ = arrival.backlogged;
   if (fill.size == fill.bytes) onAllArrived(arrival.buffer);
+}
+
+void RecvComm::countArrived(uint32_t index, uint32_t bytes) {
+  SharedRoute& route = *routes_[index].shared;
+  route.rail.received.fetch_add(bytes, std::memory_order_relaxed);
+  inbound_[index].bytes += bytes;
+  if (hasSeveralRoutes_) route.rate.onReverseBytes(bytes);
+  hasReceived_ = true;
+}
+
+void RecvComm::onWritten(const Completion& slice) {
+  written_[slice.buffer] += slice.count;
+  countArrived(slice.route, slice.count);
+}
+
+bool RecvComm::takeWritten(uint32_t slot, uint32_t bytes) {
+  return call([&] {
+    if (written_[slot] < bytes) progress();
+    if (written_[slot] < bytes) return false;
+    written_[slot] -= bytes;
+    return true;
+  });
 }
 
 void RecvComm::onEager(const Completion& message) {
@@ -256,6 +276,8 @@ void RecvComm::onOtherCompletion(const Completion& completion) {
   switch (completion.kind) {
     case Completion::kEager:
       return onEager(completion);
+    case Completion::kWritten:
+      return onWritten(completion);
     case Completion::kCredit:
       if (!account(route).ask(completion.count, clock_.now()))
         throw Error(Fault::kRemote, "the peer asks for more credit than it can use");

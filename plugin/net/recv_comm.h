@@ -23,6 +23,9 @@ class RecvComm final : public Comm {
   Request* receive(std::span<const ReceiveBuffer> buffers, void* const* profilerParents = nullptr);
   // Makes received buffers visible to the GPU. Null means that they are.
   Request* flush(std::span<const ReceiveBuffer> buffers);
+  // Whether so many bytes of the write with this slot have arrived. If so, they are taken off the slot's count.
+  bool takeWritten(uint32_t slot, uint32_t bytes);
+  bool takesWrites() const { return routes_[0].transport->traits.takesWrites; }
 
  private:
   struct Receive : Request {
@@ -60,6 +63,8 @@ class RecvComm final : public Comm {
   [[gnu::noinline]] void complete();
   [[gnu::noinline]] void sendWhatIsOwed();
   void onArrival(const Completion& arrival);
+  void onWritten(const Completion& slice);
+  void countArrived(uint32_t route, uint32_t bytes);
   void onEager(const Completion& message);
   [[gnu::noinline]] void upload(uint32_t slot, uint32_t offset, uint32_t length);
   [[gnu::cold, gnu::noinline]] void trace(const Fill& fill, const RailStatus& rail, uint32_t bytes,
@@ -111,6 +116,7 @@ class RecvComm final : public Comm {
   Ring<uint32_t, kMaxMessages> uploading_;  // slots in which all has arrived, but is not yet on the GPU
   std::array<Fill, kMaxMessages> fills_;
   uint64_t eagerBytes_ = 0;
+  std::array<uint32_t, kMaxMessages> written_{};  // bytes, by slot
 };
 
 }  // namespace braid

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/tags.h"
+
 namespace braid {
 namespace {
 
@@ -39,6 +41,35 @@ Request* SendComm::sendWatched(std::span<const std::byte> message, int tag, cons
   Request* const request = tryToSend(message, tag, memory);
   request != nullptr ? recorder_.onTaken(mark, {&watched, 1}) : recorder_.onDeclined(mark);
   return request;
+}
+
+Request* SendComm::write(std::span<const std::byte> bytes, const Memory& memory, const RemoteMemory& to,
+                         uint32_t slot) {
+  return call([&]() -> Request* {
+    if (sends_.exhausted() || (memory.inPlace() & to.keyed & routes_.active()) == 0) return nullptr;
+    Send& send = sends_.take();
+    if (recorder_.watchesNext()) {
+      const telemetry::MessageInfo watched{bytes.size(), kWriteTag};
+      recorder_.onOffered(send.mark, {&watched, 1});
+      recorder_.onTaken(send.mark, {&watched, 1});
+    }
+    send.data = bytes.data();
+    send.memory = &memory;
+    send.undelivered = send.size = bytes.size();
+    send.unwritten = 0;
+    send.buffer = Message::kFirstWrite + slot;
+    send.cts = {.address = to.address, .keyed = static_cast<uint8_t>(to.keyed), .keys = to.keys};
+    send.awaitsSiblings = true;
+    scheduler_.add(send);
+    return &send;
+  });
+}
+
+// A request that has been given back stays as it is until its owner takes another.
+std::optional<uint32_t> SendComm::finishWrite(Request& write) {
+  if (!test(write, nullptr)) return std::nullopt;
+  const auto& send = static_cast<const Send&>(write);
+  return send.size - send.unwritten;
 }
 
 // Looking for new CTS messages may take a system call, so those that are here come first.

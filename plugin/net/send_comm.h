@@ -14,6 +14,13 @@ class SendComm final : public Comm {
   // Null means "later": there is no CTS for it yet.
   Request* send(std::span<const std::byte> message, int tag, const Memory* memory, void* profilerParent = nullptr);
 
+  // An RDMA write, which needs no CTS. The receiver counts its bytes under `slot`. It leaves with the next send or
+  // test. Null means that no active route can place it. If its routes fail, finishWrite() reports fewer bytes.
+  Request* write(std::span<const std::byte> bytes, const Memory& memory, const RemoteMemory& to, uint32_t slot);
+  // As test(), with the bytes that have been delivered.
+  std::optional<uint32_t> finishWrite(Request& write);
+  bool takesWrites() const { return routes_[0].transport->traits.takesWrites; }
+
  private:
   [[gnu::noinline, gnu::flatten]] Request* sendWatched(std::span<const std::byte> message, int tag,
                                                        const Memory* memory, void* profilerParent);

@@ -6,7 +6,7 @@ add_library(braid_cluster STATIC
   ${PROJECT_SOURCE_DIR}/tools/cli/bench/plan.cc)
 target_include_directories(braid_cluster PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_compile_definitions(braid_cluster PUBLIC SIMVERBS_LIBRARY="$<TARGET_FILE:simverbs>")
-target_link_libraries(braid_cluster PUBLIC braid_engine simverbs)
+target_link_libraries(braid_cluster PUBLIC braid_rma simverbs)
 
 add_executable(braid-fabric campaign.cc main.cc report.cc scenarios.cc stock_side.cc trial.cc)
 # Optimising these would take longer than running them.
@@ -26,8 +26,9 @@ gtest_discover_tests(fabric_test TEST_PREFIX fabric. DISCOVERY_MODE PRE_TEST PRO
 
 add_executable(fault_test
   tests/fault_schedule_test.cc tests/fault_test.cc tests/field_test.cc tests/flow.cc tests/host_pair.cc
-  tests/nic_test.cc tests/socket_faults.cc tests/start_test.cc)
-set_source_files_properties(tests/fault_test.cc tests/field_test.cc tests/start_test.cc PROPERTIES COMPILE_OPTIONS -O0)
+  tests/nic_test.cc tests/one_sided_test.cc tests/one_sided_traffic.cc tests/socket_faults.cc tests/start_test.cc)
+set_source_files_properties(tests/fault_test.cc tests/field_test.cc tests/one_sided_test.cc tests/start_test.cc
+                            PROPERTIES COMPILE_OPTIONS -O0)
 if(BRAID_SANITIZE)
   target_compile_definitions(fault_test PRIVATE FAULT_SEEDS=100)
 else()

@@ -50,6 +50,7 @@ class BraidPlugin final : public Plugin {
   }
 
   void step() override { engine_.step(); }
+  Engine* engine() override { return &engine_; }
 
  private:
   Log::Sink counting(Log::Sink sink) {

@@ -10,6 +10,10 @@
 #include <utility>
 #include <vector>
 
+namespace braid {
+class Engine;
+}
+
 namespace braid::fabric {
 
 using sim::Nanoseconds;
@@ -57,6 +61,8 @@ class Plugin {
   virtual bool test(void* request, std::span<int, kLargestGroup> sizes) = 0;
   // Does what a background thread would.
   virtual void step() = 0;
+  // Null unless it is Braid.
+  virtual Engine* engine() { return nullptr; }
 
   std::map<int, const sim::Counters*> counters;  // by NIC
   uint64_t warnings = 0;

@@ -2,18 +2,22 @@
 
 namespace braid::offload {
 
-OffloadEngine::OffloadEngine(const EngineLayout& layout, const Clock& clock, Mesh& mesh, CopyEngine& copyEngine,
-                             Log& log, Memory memory)
-    : mesh_(&mesh),
+OffloadEngine::OffloadEngine(const EngineLayout& layout, const Clock& clock, rma::OneSided& group,
+                             CopyEngine& copyEngine, Log& log, Memory memory)
+    : group_(&group),
       state_{layout,
              clock,
-             mesh,
+             group,
              copyEngine,
              {memory.planes.data, memory.shared.take(Slots::eagerBytes(layout))},
              memory.shared.takeFor<uint64_t>(static_cast<size_t>(layout.ranks) * trigger::kWordsForRank),
+             own_.take(PeerChannel::ringOf(layout.ranks, false)),
              log},
       fault_(memory.fault) {
-  windows().add(kPlanesWindow, memory.planes, std::move(memory.everyonesPlanes));
+  const std::span signals(state_.signals, static_cast<size_t>(layout.ranks) * trigger::kWordsForRank);
+  check(group.addWindow(kSignalsWindow, {std::as_writable_bytes(signals).data(), signals.size_bytes()}));
+  check(group.addWindow(kRingsWindow, {state_.rings, PeerChannel::ringOf(layout.ranks, false)}));
+  check(group.addWindow(kPlanesWindow, memory.planes));
   for (int index = 0; index < layout.workers; ++index) workers_.emplace_back(state_, index, memory.shared, own_);
   forHost_ = describe(&OffloadWorker::hostFifo);
 }

@@ -18,12 +18,11 @@ class OffloadEngine {
   struct Memory {
     PageAllocator& shared;  // the GPU can reach it
     uint64_t* fault;
-    BufferRange planes;
-    std::vector<WindowExtent> everyonesPlanes;
+    rma::WindowMemory planes;
   };
 
-  // The mesh is connected. The engine closes it in the end, before its own buffers go.
-  OffloadEngine(const EngineLayout& layout, const Clock& clock, Mesh& mesh, CopyEngine& copyEngine, Log& log,
+  // The group is connected. The engine closes it in the end, before its own buffers go.
+  OffloadEngine(const EngineLayout& layout, const Clock& clock, rma::OneSided& group, CopyEngine& copyEngine, Log& log,
                 Memory memory);
   OffloadEngine(const OffloadEngine&) = delete;
   OffloadEngine& operator=(const OffloadEngine&) = delete;
@@ -47,18 +46,18 @@ class OffloadEngine {
   bool hasFailed() const { return trigger::look(fault_) != 0; }
   void throwIfFailed() const;
   // Once no worker runs. It lets go of all windows, and tells the peers.
-  void disconnect() { mesh_->close(); }
+  void disconnect() { group_->close(); }
 
  private:
-  struct CloseMesh {
-    void operator()(Mesh* mesh) const { mesh->close(); }
+  struct CloseGroup {
+    void operator()(rma::OneSided* group) const { group->close(); }
   };
 
   braidDevice describe(trigger::Fifo (OffloadWorker::*fifoOf)() const) const;
 
   braidDevice forHost_{};
   HostPages own_;
-  std::unique_ptr<Mesh, CloseMesh> mesh_;
+  std::unique_ptr<rma::OneSided, CloseGroup> group_;
   EngineState state_;
   std::deque<OffloadWorker> workers_;
   uint64_t* fault_;

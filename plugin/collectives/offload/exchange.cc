@@ -6,7 +6,7 @@ namespace braid::offload {
 namespace {
 
 constexpr ptrdiff_t kMostPeersInFlight = 8;  // with passes
-static_assert(kSizeWords == kTokenWords + kPlanes && kSizeWords + kPlanes <= trigger::kWordsForRank);
+static_assert(kSizeWords == kTokenWords + kPlanes && kFilledWord == kSizeWords + kPlanes);
 
 }  // namespace
 
@@ -93,16 +93,18 @@ bool Exchange::sendEager(Partner& partner) {
   channel.throwIfSendsFailed();
   channel.throwIfPeerIsGone();
   const size_t bytes = partner.out.block().size();
-  TxChannel* const tx = channel.tx(bytes);
-  if (tx == nullptr || partner.filled == 0 || !copyEngine_.finished(partner.fills[0])) return false;
+  if (partner.filled == 0 || !copyEngine_.finished(partner.fills[0]) ||
+      !channel.sendEager({slots_.toSendFrom(layout_, channel.peer(), bytes, 0), bytes}, partner.sent,
+                         partner.out.next + 1 == partner.out.blocks.size())) {
+    return false;
+  }
   ++partner.out.next;
   partner.filled = 0;
-  tx->sendEager({slots_.toSendFrom(layout_, channel.peer(), bytes, 0), bytes}, partner.sent, partner.out.isDone());
   return true;
 }
 
 bool Exchange::hasPassInFlight(const Partner& partner) {
-  return !std::ranges::all_of(partner.marks, [&](TxChannel::Mark mark) { return partner.channel->isQuiet(mark); });
+  return !std::ranges::all_of(partner.marks, [&](rma::Ticket mark) { return partner.channel->isQuiet(mark); });
 }
 
 bool Exchange::sendPass(Partner& partner, bool mayStart) {
@@ -121,18 +123,16 @@ bool Exchange::sendPass(Partner& partner, bool mayStart) {
   const uint64_t slot = out.passes % kPlanes;
   const size_t bytes = partOf(out.block(), out.passes).size();
   const bool hasPlane = partner.sent - channel.word(kConsumedWord) < kPlanes;
-  TxChannel* const tx = channel.tx(bytes);
-  if (!mayStart || !hasPlane || tx == nullptr || out.passes == partner.filled ||
+  if (!mayStart || !hasPlane || !channel.hasRoom() || out.passes == partner.filled ||
       !copyEngine_.finished(partner.fills[slot])) {
     return false;
   }
   const uint64_t plane = partner.sent % kPlanes;
-  tx->put({{kPlanesWindow, layout_.receiveSlot(layout_.rank, plane)},
-           {kPlanesWindow, layout_.sendSlot(channel.peer(), slot)},
-           bytes});
-  tx->signal(kSizeWords + plane, out.block().size());
-  tx->signal(kTokenWords + plane, ++partner.sent);
-  partner.marks[slot] = tx->mark();
+  channel.put({kPlanesWindow, layout_.receiveSlot(layout_.rank, plane)},
+              {kPlanesWindow, layout_.sendSlot(channel.peer(), slot)}, bytes);
+  channel.signal(kSizeWords + plane, out.block().size());
+  channel.signal(kTokenWords + plane, ++partner.sent);
+  partner.marks[slot] = channel.mark();
   ++out.passes;
   return true;
 }
@@ -149,9 +149,10 @@ bool Exchange::hasNextPass(const Partner& partner) {
   return partner.channel->word(kTokenWords + partner.taken % kPlanes) == partner.taken + 1;
 }
 
-// Of whatever the peer sent next, if that is here. An eager message can overtake the passes before it.
+// Of whatever the peer sent next, if that is here. An eager message may be here before the passes ahead of it are
+// taken.
 void Exchange::requireExpectedSize(const Partner& partner) {
-  const RxChannel::Eager* const eager = partner.channel->nextEager();
+  const EagerMessage* const eager = partner.channel->nextEager();
   const bool isEagerNext = eager != nullptr && eager->passesBefore == partner.taken;
   if (!isEagerNext && !hasNextPass(partner)) return partner.channel->throwIfPeerIsGone();
   const size_t size = isEagerNext ? eager->bytes.size() : partner.channel->word(kSizeWords + partner.taken % kPlanes);
@@ -162,7 +163,7 @@ void Exchange::requireExpectedSize(const Partner& partner) {
 
 bool Exchange::takeEager(Partner& partner) {
   PeerChannel& channel = *partner.channel;
-  const RxChannel::Eager* const eager = channel.nextEager();
+  const EagerMessage* const eager = channel.nextEager();
   if (eager == nullptr || eager->passesBefore != partner.taken || !copyEngine_.finished(partner.eagerDrain))
     return false;
   if (const std::span<std::byte> block = partner.in.block(); !block.empty()) {
@@ -193,9 +194,8 @@ bool Exchange::acknowledge() {
   for (Partner& partner : partners_) {
     uint64_t consumed = partner.acknowledged;
     while (consumed < partner.taken && copyEngine_.finished(partner.drains[consumed % kPlanes])) ++consumed;
-    TxChannel* const tx = consumed != partner.acknowledged ? partner.channel->tx() : nullptr;
-    if (tx == nullptr) continue;
-    tx->signalPromptly(kConsumedWord, partner.acknowledged = consumed);
+    if (consumed == partner.acknowledged || !partner.channel->hasRoom()) continue;
+    partner.channel->signal(kConsumedWord, partner.acknowledged = consumed, rma::Operation::kSetAtOnce);
     moved = true;
   }
   return moved;

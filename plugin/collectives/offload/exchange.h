@@ -1,7 +1,7 @@
 // One worker's share of a call's messages. Each pair of ranks keeps its own count, so ranks need not make the same
 // calls.
 //
-// An eager message travels in packets, and waits in the receiver's RxChannel. A larger one goes in passes of one slot
+// An eager message goes through a ring, and waits in the receiver's memory. A larger one goes in passes of one slot
 // each, which take the pair's two planes in turn. A pass is a put and then a token with its number, and a plane is
 // written again only once the peer has said that it took the last pass out.
 #pragma once
@@ -46,7 +46,7 @@ class Exchange {
     Queue in;
     uint64_t filled = 0;  // passes of the outgoing block
     ByPlane fills{};
-    std::array<TxChannel::Mark, kPlanes> marks{};
+    std::array<rma::Ticket, kPlanes> marks{};
     ByPlane drains{};
     CopyEngine::CopyTicket eagerDrain = CopyEngine::kNoCopy;
     // Passes, over all calls.

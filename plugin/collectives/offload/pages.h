@@ -1,8 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 #include <vector>
+
+#include "common/mapped_pages.h"
 
 namespace braid::offload {
 
@@ -24,12 +25,10 @@ class PageAllocator {
 
 class HostPages final : public PageAllocator {
  public:
-  ~HostPages() override;
-
-  std::byte* take(size_t bytes) override;
+  std::byte* take(size_t bytes) override { return mappings_.emplace_back(bytes).data(); }
 
  private:
-  std::vector<std::span<std::byte>> mappings_;
+  std::vector<MappedPages> mappings_;
 };
 
 }  // namespace braid::offload

@@ -1,86 +1,91 @@
-// Both directions with one peer.
+// One worker's view of one peer: puts, signals and eager messages, on the plugin's one-sided layer.
 //
-// A direction that fails is only noted. It becomes an error for whoever then needs it, since a peer that has done its
-// part may go away while this rank still waits for others.
+// A failure is only noted. It becomes an error for whoever then needs the peer, since one that has done its part may
+// go away while this rank still waits for others.
 #pragma once
 
-#include "collectives/offload/rx_channel.h"
-#include "collectives/offload/tx_channel.h"
-#include "common/error.h"
+#include "collectives/offload/eager_ring.h"
+#include "collectives/offload/windows.h"
 
 namespace braid::offload {
 
 // The signal words after the programs' own.
 enum Word : uint16_t {
   kBarrierWord = trigger::kSignals,
-  kConsumedWord,                // how many passes the peer has taken out of its planes
-  kTokenWords,                  // for each plane: the number of the pass that it holds
-  kSizeWords = kTokenWords + 2  // and the size of the whole block
+  kConsumedWord,                 // how many passes the peer has taken out of its planes
+  kTokenWords,                   // for each plane: the number of the pass that it holds
+  kSizeWords = kTokenWords + 2,  // and the size of the whole block
+  kFilledWord = kSizeWords + 2,  // of the peer's ring
+  kEmptiedWord,                  // of this rank's
 };
+static_assert(kEmptiedWord < trigger::kWordsForRank);
 
 class PeerChannel {
  public:
-  PeerChannel(const Mesh& mesh, const WindowTable& windows, PageAllocator& pages, uint64_t* signals, int rank, int peer)
-      : peer_(peer),
-        out_(mesh, windows, pages, rank, peer),
-        in_(mesh, windows, pages, signals + peer * trigger::kWordsForRank, rank, peer) {}
+  // The window has two rings for each rank: a copy of the one that this rank fills, and the one that the peer does.
+  static size_t ringOf(int peer, bool inbound) {
+    return (2 * static_cast<size_t>(peer) + (inbound ? 1 : 0)) * kRingBytes;
+  }
+
+  PeerChannel(rma::OneSided& group, const uint64_t* signals, std::byte* rings, int rank, int peer)
+      : group_(group),
+        rank_(rank),
+        peer_(peer),
+        words_(signals + peer * trigger::kWordsForRank),
+        writer_(rings + ringOf(peer, false)),
+        reader_(rings + ringOf(peer, true)) {}
 
   int peer() const { return peer_; }
-  uint64_t word(size_t index) const { return in_.word(index); }
-  const RxChannel::Eager* nextEager() const { return in_.nextEager(); }
-  void popEager() { in_.popEager(); }
-  bool hasPayloads() const { return (!sendFailure_ && out_.hasPayloads()) || (!receiveFailure_ && in_.hasPayloads()); }
+  uint64_t word(size_t index) const { return trigger::look(&words_[index]); }
+  // True if anything moved.
+  bool progress(size_t mostCallsHeld);
 
-  // Null while there is no room for such a put, and once nothing more can be sent.
-  TxChannel* tx(size_t bytes = 0) { return isOpen() && out_.hasRoom(bytes) ? &out_ : nullptr; }
-  bool isOpen() const { return !sentFin_ && !sendFailure_; }
-  TxChannel::Mark mark() const { return out_.mark(); }
-  bool isQuiet(TxChannel::Mark upTo) const { return out_.isQuiet(upTo); }
-
-  bool send() {
-    if (TxChannel* const room = leaving_ || in_.peerHasLeft() ? tx() : nullptr) {
-      beforeFin_ = room->mark();
-      room->sendFin();
-      sentFin_ = true;
-    }
-    return attempt(out_, sendFailure_);
+  // False once nothing more can be sent.
+  bool isOpen() const { return !hasLeft_ && !status_.hasLeft && status_.sendFailure == nullptr; }
+  bool hasRoom() const { return isOpen() && posted_ - status_.sent < kMostUnsent; }
+  void put(rma::WindowAddress to, rma::WindowAddress from, uint64_t bytes) {
+    post({rma::Operation::kPut, to, from, bytes});
   }
-  bool receive(size_t mostCallsHeld) { return attempt(in_, receiveFailure_, mostCallsHeld); }
+  void signal(uint64_t word, uint64_t value, rma::Operation::Kind kind = rma::Operation::kSet);
+  // Returns false if it must wait.
+  bool sendEager(std::span<const std::byte> bytes, uint64_t passesBefore, bool endsCall);
 
-  // A FIN is answered, so neither end closes while the other still sends.
-  void leave() { leaving_ = true; }
-  bool isClosed() const { return sendFailure_ || receiveFailure_ || (in_.peerHasLeft() && sentFin_ && isIdle()); }
-  bool hasPutsInFlight() const { return !isClosed() && !isQuiet(sentFin_ ? beforeFin_ : mark()); }
-  bool isIdle() const { return sendFailure_ || isQuiet(mark()); }
+  const EagerMessage* nextEager() const { return reader_.next(); }
+  void popEager() { reader_.pop(); }
+
+  rma::Ticket mark() const { return posted_; }
+  // Whether all up to the mark has left.
+  bool isQuiet(rma::Ticket upTo) const { return status_.sent >= upTo; }
+  bool isIdle() const { return status_.sendFailure != nullptr || (status_.isIdle && isQuiet(posted_)); }
+  bool hasPayloads() const { return status_.hasBulk; }
+
+  void leave();
+  bool isClosed() const {
+    return status_.sendFailure != nullptr || ((hasLeft_ || status_.hasLeft) && isQuiet(posted_));
+  }
+  bool hasPutsInFlight() const { return !isClosed() && !isQuiet(posted_ - (hasLeft_ ? 1 : 0)); }
+
+  bool peerHasLeft() const { return status_.hasLeft; }
 
   // For a caller that waits for the one or the other.
-  void throwIfSendsFailed() const {
-    if (sendFailure_) throw sendFailure_->within(text("sending to rank {}", peer_));
-  }
-  void throwIfPeerIsGone() const {
-    if (receiveFailure_) throw receiveFailure_->within(text("receiving from rank {}", peer_));
-    if (!in_.peerHasLeft()) return;
-    throw Error(Fault::kRemote, "rank {} has destroyed its communicator; make the same calls on all ranks", peer_);
-  }
+  void throwIfSendsFailed() const { check(status_.sendFailure); }
+  void throwIfPeerIsGone() const;
 
  private:
-  static bool attempt(auto& box, std::optional<Error>& failure, auto... arguments) {
-    try {
-      return !failure && box.advance(arguments...);
-    } catch (const Error& error) {
-      failure = error;
-      return true;
-    }
-  }
+  static constexpr rma::Ticket kMostUnsent = 1024;
 
-  int peer_;
-  TxChannel out_;
-  RxChannel in_;
-  std::optional<Error> sendFailure_;
-  std::optional<Error> receiveFailure_;
-  bool leaving_ = false;
-  bool sentFin_ = false;
-  TxChannel::Mark beforeFin_;
+  void post(const rma::Operation& operation) { posted_ = group_.post(peer_, operation); }
+
+  rma::OneSided& group_;
+  const int rank_;
+  const int peer_;
+  const uint64_t* const words_;
+  RingWriter writer_;
+  RingReader reader_;
+  uint64_t reportedEmptied_ = 0;
+  rma::Ticket posted_ = 0;
+  rma::PeerStatus status_;
+  bool hasLeft_ = false;
 };
 
 }  // namespace braid::offload

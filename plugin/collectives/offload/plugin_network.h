@@ -3,13 +3,13 @@
 #include <string>
 #include <vector>
 
-#include "collectives/offload/network.h"
 #include "common/net_client.h"
+#include "common/one_sided.h"
 
 namespace braid::offload {
 
-// The engine's connections, on a net plugin that it shares with NCCL or any other user.
-class PluginNetwork final : public OffloadNetwork {
+// The engine's way into Braid's net plugin, which it shares with NCCL or any other user.
+class PluginNetwork {
  public:
   struct Nic {
     int device;
@@ -19,7 +19,7 @@ class PluginNetwork final : public OffloadNetwork {
   };
 
   PluginNetwork(const driver::NetClient& plugin, int rank);
-  ~PluginNetwork() override;
+  ~PluginNetwork();
   PluginNetwork(const PluginNetwork&) = delete;
   PluginNetwork& operator=(const PluginNetwork&) = delete;
 
@@ -29,17 +29,8 @@ class PluginNetwork final : public OffloadNetwork {
   void keepNearest(const std::string& pciPath);
   const Nic& nicFor(int peer) const { return nics_[(rank_ + peer) % nics_.size()]; }
 
-  void* listen(int peer, Handle& handle) override;
-  void* connect(int peer, Handle& handle) override;
-  void* accept(void* listener) override;
-  void closeListener(void* listener) noexcept override;
-  void close(void* connection, bool sends) noexcept override;
-  void* registerMemory(void* connection, const BufferRange& region) override;
-  void deregisterMemory(void* connection, void* registration) noexcept override;
-  void* send(void* connection, const Buffer& message) override;
-  void* receive(void* connection, const Buffer& room) override;
-  void* flush(void* connection, const Buffer& arrived) override;
-  std::optional<size_t> test(void* request) override;
+  // On those NICs. It must go before this does.
+  rma::OwnOneSided openGroup() const;
 
  private:
   void findNics();

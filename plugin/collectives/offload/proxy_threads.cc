@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 constexpr Duration kLinger = 1ms;
 constexpr Duration kPause = 200us;  // work with shorter pauses than this is worth the helpers' cores
 constexpr Duration kNap = 100us;
-constexpr Duration kSleep = 50ms;  // a peer's FIN and an abort wait so long at most
+constexpr Duration kSleep = 50ms;  // a peer's leaving and an abort wait so long at most
 constexpr Duration kCloseTime = 1s;
 
 Time now() { return SteadyClock().now(); }
@@ -167,7 +167,7 @@ void ProxyThreads::help(int index) {
   }
 }
 
-// A mere FIN is not worth a long wait.
+// Mere leaving is not worth a long wait.
 void ProxyThreads::drain(OffloadWorker& worker) {
   for (Time movedAt = now(); goesOn() && !worker.isClosed();) {
     if (now() - movedAt > (worker.hasPutsInFlight() ? patience_.load() : kCloseTime)) return;

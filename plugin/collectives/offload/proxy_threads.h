@@ -24,7 +24,7 @@ class ProxyThreads {
   ProxyThreads(const ProxyThreads&) = delete;
   ProxyThreads& operator=(const ProxyThreads&) = delete;
 
-  // Sends what is on its way, unless that stalls for `patience`, sends FIN, and waits for the threads to end.
+  // Sends what is on its way, unless that stalls for `patience`, tells the peers, and waits for the threads to end.
   // If the engine has failed, it is then disconnected.
   void stop(Duration patience = Duration::max());
 

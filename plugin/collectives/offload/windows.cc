@@ -22,24 +22,21 @@ uint32_t WindowTable::vacancy() const {
   throw Error(Fault::kUsage, "all {} windows are in use; deregister one, or join some", trigger::kWindows);
 }
 
-void WindowTable::add(uint32_t number, const BufferRange& region, std::vector<WindowExtent> extents) {
-  owned_[number] =
-      std::make_unique<RmaWindow>(RmaWindow{region.data, std::move(extents), mesh_.registerMemory(region)});
-  visible_[number] = owned_[number].get();
+void WindowTable::add(uint32_t number, const rma::WindowMemory& memory, std::vector<uint64_t> sizes) {
+  auto window = std::make_unique<Window>(Window{id_, std::move(sizes)});
+  check(group_.addWindow(window->id, memory));
+  visible_[number] = (owned_[number] = std::move(window)).get();
 }
 
 void WindowTable::release(uint32_t number) {
-  if (const std::unique_ptr<RmaWindow> window = std::move(owned_[number]))
-    mesh_.deregisterMemory(window->registrations);
+  if (const std::unique_ptr<Window> window = std::move(owned_[number])) group_.removeWindow(window->id);
 }
 
-const RmaWindow& WindowTable::holding(WindowAddress place, uint64_t bytes, int rank) const {
-  const RmaWindow* const window = place.window < visible_.size() ? visible_[place.window].load() : nullptr;
-  if (window == nullptr) throw unknownWindow(place.window);
-  const uint64_t size = window->extents[rank].bytes;
-  if (place.offset <= size && bytes <= size - place.offset) return *window;
-  throw Error(Fault::kUsage, "{} bytes at {} lie outside window {}, which has {} on rank {}; mend the put", bytes,
-              place.offset, place.window, size, rank);
+rma::WindowAddress WindowTable::resolve(NumberedAddress place, uint64_t bytes, int rank) const {
+  const Window* const window = visible_.at(place.number);
+  if (window == nullptr) throw unknownWindow(place.number);
+  rma::requireWithin({place.number, place.offset}, bytes, window->sizes[rank], rank);
+  return {window->id, place.offset};
 }
 
 }  // namespace braid::offload

@@ -1,59 +1,57 @@
-// The memory that peers may write. A window has one number on all ranks, and a size of its own on each.
+// The memory that peers may write. A program knows a window by a small number, which all ranks share and use again.
 #pragma once
 
 #include <atomic>
 #include <memory>
+#include <vector>
 
 #include "braid/trigger.h"
-#include "collectives/offload/mesh.h"
+#include "common/one_sided.h"
 
 namespace braid::offload {
 
-// The all-to-all's own, beyond those that a trigger can name.
-inline constexpr uint32_t kPlanesWindow = trigger::kWindows;
+// The engine's own windows have these ids. Those of the program follow.
+enum OwnWindow : rma::WindowId { kSignalsWindow, kRingsWindow, kPlanesWindow, kOwnWindows };
 
-struct WindowAddress {
-  uint32_t window;
+struct NumberedAddress {
+  uint32_t number;
   uint64_t offset;
 };
 
-struct Put {
-  WindowAddress to;
-  WindowAddress from;
-  uint64_t bytes;
-};
+// Throws what the group has returned.
+inline void check(const Error* failure) {
+  if (failure != nullptr) throw Error(*failure);
+}
 
-struct WindowExtent {
-  uint64_t bytes;
-  bool onGpu;
-};
-
-struct RmaWindow {
-  std::byte* data;
-  std::vector<WindowExtent> extents;      // by rank
-  std::vector<HandlePair> registrations;  // by peer
-};
-
-// One thread adds and removes, and any may look. What is still there at the end goes with the mesh's connections.
+// One thread adds and removes, and any may look. What is still there at the end goes with the group.
 class WindowTable {
  public:
-  explicit WindowTable(const Mesh& mesh) : mesh_(mesh) {}
+  explicit WindowTable(rma::OneSided& group) : group_(group) {}
 
-  // Throws unless it is one of the program's.
+  // Throws unless it is registered.
   void require(int number) const;
   uint32_t vacancy() const;
-  void add(uint32_t number, const BufferRange& region, std::vector<WindowExtent> extents);
+  // All ranks call this before each add(), which may then fail on some.
+  void nextId() { ++id_; }
+  // `sizes` are by rank.
+  void add(uint32_t number, const rma::WindowMemory& memory, std::vector<uint64_t> sizes);
   // Hides it. Once no worker can still be looking at it, `release` may follow.
   void withdraw(uint32_t number) { visible_[number] = nullptr; }
   void release(uint32_t number);
 
   // Throws unless there is such a window, and on `rank` it holds the bytes.
-  const RmaWindow& holding(WindowAddress place, uint64_t bytes, int rank) const;
+  rma::WindowAddress resolve(NumberedAddress place, uint64_t bytes, int rank) const;
 
  private:
-  const Mesh& mesh_;
-  std::array<std::unique_ptr<RmaWindow>, kPlanesWindow + 1> owned_;
-  std::array<std::atomic<const RmaWindow*>, kPlanesWindow + 1> visible_{};
+  struct Window {
+    rma::WindowId id;
+    std::vector<uint64_t> sizes;
+  };
+
+  rma::OneSided& group_;
+  rma::WindowId id_ = kOwnWindows;
+  std::array<std::unique_ptr<Window>, trigger::kWindows> owned_;
+  std::array<std::atomic<const Window*>, trigger::kWindows> visible_{};
 };
 
 }  // namespace braid::offload

@@ -10,11 +10,11 @@ using trigger::Kind;
 constexpr uint64_t kGpuFifoShift = 12;
 constexpr uint64_t kHostFifoShift = 8;
 
-std::vector<PeerChannel> channelsOf(const EngineState& state, int index, PageAllocator& pages) {
+std::vector<PeerChannel> channelsOf(const EngineState& state, int index) {
   const EngineLayout& layout = state.layout;
   std::vector<PeerChannel> channels;
   for (int distance = index + 1; distance <= layout.ranks; distance += layout.workers) {
-    channels.emplace_back(state.mesh, state.windows, pages, state.signals, layout.rank,
+    channels.emplace_back(state.group, state.signals, state.rings, layout.rank,
                           (layout.rank + distance) % layout.ranks);
   }
   return channels;
@@ -24,17 +24,19 @@ struct Fields {
   explicit Fields(trigger::Trigger packed)
       : kind(static_cast<Kind>(packed.first >> trigger::kKindShift)),
         peer(static_cast<int>(packed.first >> trigger::kPeerShift & trigger::kBadPeer)),
-        put{{windowAt(packed.first, trigger::kTargetShift), packed.first % trigger::kOffsets},
-            {windowAt(packed.first, trigger::kSourceShift), packed.second % trigger::kOffsets},
-            packed.second >> trigger::kBytesShift},
-        word(put.to.offset),
+        to{windowAt(packed.first, trigger::kTargetShift), packed.first % trigger::kOffsets},
+        from{windowAt(packed.first, trigger::kSourceShift), packed.second % trigger::kOffsets},
+        bytes(packed.second >> trigger::kBytesShift),
+        word(to.offset),
         value(packed.second) {}
 
   static uint32_t windowAt(uint64_t first, int shift) { return (first >> shift) % trigger::kWindows; }
 
   Kind kind;
   int peer;
-  Put put;
+  NumberedAddress to;
+  NumberedAddress from;
+  uint64_t bytes;
   uint64_t word;
   uint64_t value;
 };
@@ -43,7 +45,7 @@ struct Fields {
 
 OffloadWorker::OffloadWorker(EngineState& state, int index, PageAllocator& shared, PageAllocator& own)
     : state_(state),
-      channels_(channelsOf(state, index, own)),
+      channels_(channelsOf(state, index)),
       exchange_(state.layout, state.slots, state.copyEngine, channels_),
       fromGpu_{{shared, kGpuFifoShift}},
       fromHost_{{own, kHostFifoShift}} {}
@@ -52,8 +54,7 @@ bool OffloadWorker::step() {
   bool moved = runCall();
   moved |= exchange_.acknowledge();
   moved |= runTriggers();
-  for (PeerChannel& channel : channels_) moved |= channel.send();
-  for (PeerChannel& channel : channels_) moved |= channel.receive(RxChannel::kCallsHeld + state_.mostPostponed);
+  for (PeerChannel& channel : channels_) moved |= channel.progress(RingReader::kCallsHeld + state_.mostPostponed);
   return moved;
 }
 
@@ -142,20 +143,20 @@ const PeerChannel* OffloadWorker::execute(Source& source, trigger::Trigger trigg
   }
   PeerChannel& channel = channels_[place];
   if (fields.kind == Kind::kWaiting) {
-    answerWaiter(channel, fields.word, fields.value, fields.put.from.window != 0);
+    answerWaiter(channel, fields.word, fields.value, fields.from.number != 0);
     return nullptr;
   }
   if (!channel.isOpen()) {
-    channel.throwIfSendsFailed();
+    if (!channel.peerHasLeft()) channel.throwIfSendsFailed();
     if (fields.kind == Kind::kPut) channel.throwIfPeerIsGone();
     return nullptr;  // a peer that has left waits for no signal
   }
-  TxChannel* const tx = channel.tx(fields.kind == Kind::kPut ? fields.put.bytes : 0);
-  if (tx == nullptr) return &channel;
+  if (!channel.hasRoom()) return &channel;
   if (fields.kind == Kind::kPut) {
-    tx->put(fields.put);
+    const rma::WindowAddress from = state_.windows.resolve(fields.from, fields.bytes, layout.rank);
+    channel.put(state_.windows.resolve(fields.to, fields.bytes, fields.peer), from, fields.bytes);
   } else {
-    tx->signal(fields.word, fields.value);
+    channel.signal(fields.word, fields.value);
   }
   return nullptr;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collectives/offload/exchange.h"
+#include "collectives/offload/pages.h"
 #include "collectives/offload/trigger_queue.h"
 #include "common/log.h"
 
@@ -11,12 +12,13 @@ namespace braid::offload {
 struct EngineState {
   EngineLayout layout;
   const Clock& clock;
-  const Mesh& mesh;
+  rma::OneSided& group;
   CopyEngine& copyEngine;
   Slots slots;
   uint64_t* signals;
+  std::byte* rings;
   Log& log;
-  WindowTable windows{mesh};
+  WindowTable windows{group};
   std::atomic<uint64_t> sharesDone{0};
   std::atomic<size_t> mostPostponed{0};
 };
@@ -47,7 +49,7 @@ class OffloadWorker {
  private:
   struct Source {
     TriggerQueue queue;
-    std::vector<TxChannel::Mark> quiet;  // by channel, while the next trigger is a quiet
+    std::vector<rma::Ticket> quiet;  // by channel, while the next trigger is a quiet
     std::optional<Time> blockedSince;
   };
 

@@ -83,16 +83,15 @@ GpuOffload::GpuOffload(const Parts& parts, const ncclNet_v12_t& plugin, const of
   if (layout.ranks > trigger::kBadPeer) {
     throw Error(Fault::kUsage, "the offload engine takes at most {} ranks; split the communicator", trigger::kBadPeer);
   }
-  std::vector<offload::OffloadNetwork::Handle> handles;
-  const std::vector<RankAnswer> planesOnGpu = parts_.bootstrap.agree([&] {
-    const bool onGpu = allocate(plugin, place);
-    handles = mesh_->listen();
-    return onGpu ? 1 : 0;
+  parts_.bootstrap.agree([&] {
+    allocate(plugin, place);
+    return 0;
   });
+  std::vector<rma::GroupHandle> handles(layout.ranks, group_->handle());
   parts_.bootstrap.exchange(std::as_writable_bytes(std::span(handles)));
   parts_.bootstrap.agree([&] {
     connect(handles);
-    start(planesOnGpu);
+    start();
     return 0;
   });
   RunningEngines::get().add(this);
@@ -119,11 +118,11 @@ void GpuOffload::stopAtExit() {
   engine_->abandon();
 }
 
-bool GpuOffload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
+void GpuOffload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
   network_ = std::make_unique<offload::PluginNetwork>(driver::NetClient(plugin), layout_.rank);
-  mesh_ = std::make_unique<offload::Mesh>(*network_, layout_.ranks);
   const std::string gpu = pciPathOfGpu(cuda_, parts_.commState.nccl().device());
   network_->keepNearest(gpu);
+  group_ = network_->openGroup();
   const bool direct = std::ranges::all_of(network_->nics(), [&](const offload::PluginNetwork::Nic& nic) {
     return (nic.peerMemory || nic.dmaBuf) && !gpu.empty() && isNear(nic.pciPath, gpu);
   });
@@ -132,14 +131,13 @@ bool GpuOffload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
   planes_ = onGpu ? gpuPlanes_->data() : pinned_.take(layout_.planeBytes());
   device_ = std::make_unique<GpuBlock>(cuda_, sizeof(braidDevice));
   copyEngine_ = std::make_unique<KernelCopyEngine>(cuda_, parts_.kernels, pinned_, layout_);
-  return onGpu;
 }
 
-void GpuOffload::connect(std::span<offload::OffloadNetwork::Handle> handles) {
+void GpuOffload::connect(std::span<const rma::GroupHandle> handles) {
   const Time deadline = clock_.now() + std::max<Duration>(layout_.timeout, std::chrono::minutes(1));
-  while (const std::optional<int> missing = mesh_->connect(handles)) {
+  for (int missing = 0; offload::check(group_->connect(handles, layout_.rank, missing)), missing >= 0;) {
     if (parts_.isAborted() || clock_.now() > deadline) {
-      throw Error(Fault::kRemote, "rank {} has not connected to the offload engine; see its log", *missing);
+      throw Error(Fault::kRemote, "rank {} has not connected to the offload engine; see its log", missing);
     }
     std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
@@ -147,7 +145,7 @@ void GpuOffload::connect(std::span<offload::OffloadNetwork::Handle> handles) {
 
 // DMA-BUF is only for NICs that have no other way, since not all GPU memory can be exported.
 void GpuOffload::withRegion(std::span<std::byte> memory, bool onGpu, const auto& use) const {
-  offload::BufferRange region{memory.data(), memory.size(), onGpu};
+  rma::WindowMemory region{memory.data(), memory.size(), onGpu};
   Descriptor dmaBuf;
   if (onGpu && std::ranges::all_of(network_->nics(), [](const auto& nic) { return nic.dmaBuf && !nic.peerMemory; })) {
     const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
@@ -159,14 +157,11 @@ void GpuOffload::withRegion(std::span<std::byte> memory, bool onGpu, const auto&
   use(region);
 }
 
-void GpuOffload::start(const std::vector<RankAnswer>& planesOnGpu) {
-  std::vector<offload::WindowExtent> extents;
-  extents.reserve(planesOnGpu.size());
-  for (const RankAnswer& answer : planesOnGpu) extents.push_back({layout_.planeBytes(), answer.value != 0});
-  withRegion({planes_, layout_.planeBytes()}, gpuPlanes_ != nullptr, [&](const offload::BufferRange& region) {
-    engine_ = std::make_unique<offload::OffloadEngine>(
-        layout_, clock_, *mesh_, *copyEngine_, libraryLog(),
-        offload::OffloadEngine::Memory{pinned_, copyEngine_->fault(), region, extents});
+void GpuOffload::start() {
+  withRegion({planes_, layout_.planeBytes()}, gpuPlanes_ != nullptr, [&](const rma::WindowMemory& region) {
+    engine_ =
+        std::make_unique<offload::OffloadEngine>(layout_, clock_, *group_, *copyEngine_, libraryLog(),
+                                                 offload::OffloadEngine::Memory{pinned_, copyEngine_->fault(), region});
   });
   const braidDevice device = engine_->forGpu();
   side_.upload(device_->data(), std::as_bytes(std::span(&device, 1)));
@@ -196,15 +191,15 @@ int GpuOffload::registerWindow(std::span<std::byte> memory) {
                   trigger::kOffsets >> 30);
     }
     number = engine_->windows().vacancy();
-    return memory.size() << 1 | (onGpu ? 1 : 0);
+    return memory.size();
   });
-  std::vector<offload::WindowExtent> extents;
-  extents.reserve(answers.size());
-  for (const RankAnswer& answer : answers) extents.push_back({answer.value >> 1, (answer.value & 1) != 0});
+  std::vector<uint64_t> sizes;
+  std::ranges::transform(answers, std::back_inserter(sizes), &RankAnswer::value);
+  engine_->windows().nextId();
   try {
     parts_.bootstrap.agree([&] {
       withRegion(memory, onGpu,
-                 [&](const offload::BufferRange& region) { engine_->windows().add(number, region, extents); });
+                 [&](const rma::WindowMemory& region) { engine_->windows().add(number, region, sizes); });
       return 0;
     });
   } catch (...) {
@@ -257,8 +252,8 @@ braidDevice* GpuOffload::ready(int peer) {
 void GpuOffload::put(int peer, int to, size_t toOffset, int from, size_t fromOffset, size_t bytes) {
   braidDevice* const host = ready(peer);
   for (const int window : {to, from}) engine_->windows().require(window);
-  engine_->windows().holding({static_cast<uint32_t>(to), toOffset}, bytes, peer);
-  engine_->windows().holding({static_cast<uint32_t>(from), fromOffset}, bytes, layout_.rank);
+  engine_->windows().resolve({static_cast<uint32_t>(to), toOffset}, bytes, peer);
+  engine_->windows().resolve({static_cast<uint32_t>(from), fromOffset}, bytes, layout_.rank);
   braid::put(host, peer, to, toOffset, from, fromOffset, bytes);
   proxy_->wake();
 }

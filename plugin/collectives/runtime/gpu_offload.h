@@ -51,10 +51,9 @@ class GpuOffload {
   void stopAtExit();
 
  private:
-  // Returns whether the planes are on the GPU.
-  bool allocate(const ncclNet_v12_t& plugin, PlanePlace place);
-  void connect(std::span<offload::OffloadNetwork::Handle> handles);
-  void start(const std::vector<RankAnswer>& planesOnGpu);
+  void allocate(const ncclNet_v12_t& plugin, PlanePlace place);
+  void connect(std::span<const rma::GroupHandle> handles);
+  void start();
   void passBarrier();
   // Lends `use` the memory as the NIC must be given it.
   void withRegion(std::span<std::byte> memory, bool onGpu, const auto& use) const;
@@ -71,7 +70,7 @@ class GpuOffload {
   std::byte* planes_ = nullptr;
   std::unique_ptr<GpuBlock> device_;
   std::unique_ptr<offload::PluginNetwork> network_;
-  std::unique_ptr<offload::Mesh> mesh_;
+  rma::OwnOneSided group_;
   std::unique_ptr<KernelCopyEngine> copyEngine_;
   std::unique_ptr<offload::OffloadEngine> engine_;
   std::unique_ptr<offload::ProxyThreads> proxy_;

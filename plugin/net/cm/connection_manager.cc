@@ -55,21 +55,26 @@ HostInfo ConnectionManager::describeHost(std::span<const size_t> primary) {
   return mine;
 }
 
-std::shared_ptr<Acceptor> ConnectionManager::listen(std::span<const size_t> primary, Handle& handle) {
-  HostInfo mine = describeHost(primary);
+Handle ConnectionManager::makeHandle(std::span<const size_t> primary) {
   // Not all may fit. The peer is sure to reach the address of NCCL's bootstrap.
-  std::vector<EndpointInfo> best = mine.endpoints;
+  std::vector<EndpointInfo> best = host.describeEndpoints(primary);
+  listener_.addPorts(best);
   std::ranges::stable_sort(best, {}, [](const EndpointInfo& endpoint) {
     return std::tuple(endpoint.down, endpoint.preference != Preference::kPrimary, !endpoint.bootstrap);
   });
+  Handle handle;
   for (const EndpointInfo& endpoint : best) {
     for (const uint16_t port : {endpoint.port, endpoint.devicePort}) {
       if (port != 0) handle.addresses.push_back({endpoint.subnet.address, port});
     }
   }
   fillRandom(handle.secret);
-  auto acceptor = std::make_shared<Acceptor>(*this, handle.secret, std::move(mine));
-  listener_.add(handle.secret, End::kReceiver, acceptor);
+  return handle;
+}
+
+std::shared_ptr<Acceptor> ConnectionManager::listen(std::span<const size_t> primary, const Secret& secret) {
+  auto acceptor = std::make_shared<Acceptor>(*this, secret, describeHost(primary));
+  listener_.add(secret, End::kReceiver, acceptor);
   return acceptor;
 }
 

@@ -24,8 +24,11 @@ class ConnectionManager {
 
   void start();
 
-  // Both return at once, and the handshake goes on in the background. `primary` are the rails that NCCL has chosen.
-  std::shared_ptr<Acceptor> listen(std::span<const size_t> primary, Handle& handle);
+  // With a new secret. `primary` are the rails that NCCL has chosen.
+  Handle makeHandle(std::span<const size_t> primary);
+  std::shared_ptr<const Secret> reserve(const Secret& group) { return listener_.reserve(group); }
+  // Both return at once, and the handshake goes on in the background.
+  std::shared_ptr<Acceptor> listen(std::span<const size_t> primary, const Secret& secret);
   std::shared_ptr<Connector> connect(std::span<const size_t> primary, const Handle& handle, int trafficClass);
 
   // Sorts completions and moves bytes for the connections that nobody polls. A control message then wakes its comm.

@@ -11,6 +11,7 @@ namespace {
 // Descriptors that pending streams hold may come back. If none does, the peers would wait in the backlog for ever.
 constexpr auto kPauseAfterError = std::chrono::milliseconds(100);
 constexpr int kErrorsBeforeGivingUp = 20;
+constexpr auto kReservationCheck = std::chrono::milliseconds(1);
 // Only this part of the pending streams' places is filled at once. The loop then turns, and hears those that have
 // spoken.
 constexpr size_t kAcceptBatches = 4;
@@ -79,6 +80,22 @@ std::shared_ptr<Session> Listener::find(const Hello& hello) {
   return found == sessions_.end() ? nullptr : found->second.lock();
 }
 
+std::shared_ptr<const Secret> Listener::reserve(const Secret& group) {
+  const auto reservation = std::make_shared<const Secret>(group);
+  const std::lock_guard lock(mutex_);
+  std::erase_if(reserved_, [](const auto& known) { return known.expired(); });
+  reserved_.emplace_back(reservation);
+  return reservation;
+}
+
+bool Listener::isReserved(const Secret& secret) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(reserved_, [&](const auto& known) {
+    const auto group = known.lock();
+    return group && isOfGroup(secret, *group);
+  });
+}
+
 void Listener::failAll(const Error& failure) {
   const std::lock_guard lock(mutex_);
   for (const auto& [key, known] : sessions_) {
@@ -118,6 +135,10 @@ Task<> Listener::awaitHello(tcp::Socket accepted) {
     std::shared_ptr<Session> session;
     if (hello.signature.version == kProtocolVersion) {
       co_await readAll(loop_, stream->socket, bytes.subspan(sizeof(Signature)), deadline);
+      while (isReserved(hello.secret)) {
+        if (loop_.now() >= deadline) co_return;  // the peer dials again
+        co_await loop_.sleep(kReservationCheck);
+      }
       session = find(hello);
     }
     const bool isFirst = hello.purpose == Hello::kFirstStream;

@@ -32,6 +32,8 @@ class Listener {
   void addPorts(std::span<EndpointInfo> endpoints) const;
   // The session gets its peer's streams for as long as anyone keeps it. Any thread may call this.
   void add(const Secret& secret, End end, const std::shared_ptr<Session>& session);
+  // While anyone keeps the result, a stream whose secret is one of this group's waits for its session.
+  std::shared_ptr<const Secret> reserve(const Secret& group);
 
  private:
   struct Bound {
@@ -44,6 +46,7 @@ class Listener {
   Task<> acceptAll(const tcp::Socket& listening);
   Task<> awaitHello(tcp::Socket accepted);
   std::shared_ptr<Session> find(const Hello& hello);
+  bool isReserved(const Secret& secret);
   void failAll(const Error& failure);
 
   EventLoop& loop_;
@@ -52,6 +55,7 @@ class Listener {
   std::list<Task<>> pending_;  // the background thread's, oldest first
   std::mutex mutex_;
   std::map<std::pair<Secret, End>, std::weak_ptr<Session>> sessions_;
+  std::vector<std::weak_ptr<const Secret>> reserved_;
 };
 
 }  // namespace braid

@@ -1,11 +1,24 @@
 #include "net/cm/messages.h"
 
+#include <algorithm>
+#include <functional>
+
 namespace braid {
 namespace {
 
 using V4Bytes = std::array<uint8_t, 4>;
 
 }  // namespace
+
+Secret secretOfRank(Secret group, uint32_t rank) {
+  const auto bytes = std::as_bytes(std::span(&rank, 1));
+  std::ranges::transform(bytes, std::span(group).last(sizeof rank), group.end() - sizeof rank, std::bit_xor());
+  return group;
+}
+
+bool isOfGroup(const Secret& secret, const Secret& group) {
+  return std::equal(secret.begin(), secret.end() - sizeof(uint32_t), group.begin());
+}
 
 void Handle::store(std::span<std::byte, kBytes> bytes) const {
   constexpr size_t kHead = sizeof(Signature) + sizeof(Secret) + 1;

@@ -25,6 +25,10 @@ namespace braid {
 
 using Secret = std::array<std::byte, 16>;
 
+// All ranks of a group get one handle from each. They make a secret of their own from it, with their rank at its end.
+Secret secretOfRank(Secret group, uint32_t rank);
+bool isOfGroup(const Secret& secret, const Secret& group);
+
 // The first bytes of a handle, and of each direction of a stream. They stay the same in all versions.
 struct Signature {
   bool isBraid() const { return magic == Signature().magic; }

@@ -2,6 +2,7 @@
 
 #include "common/cuda/context.h"
 #include "common/error.h"
+#include "net/staging/upload.h"
 
 namespace braid::gpu {
 
@@ -72,7 +73,7 @@ void Pipe::upload(size_t index, std::byte* device, size_t size, std::span<const 
   driver_.check(failure_, "copy to the GPU");
   for (const Stripe& stripe : first) uploadStripe(chunk(index), device, size, stripe);
   // Storing the data again does no harm, and is faster than picking the flags out.
-  driver_.check(driver_.copyToDevice(cu::addressOf(device), chunk(index), size, stream_.get()), "copy to the GPU");
+  driver_.check(uploadByCopyEngine(driver_, stream_.get(), device, {chunk(index), size}), "copy to the GPU");
 }
 
 void Pipe::uploadStripe(const std::byte* host, std::byte* device, size_t size, Stripe stripe) {

@@ -10,6 +10,8 @@
 
 namespace braid::gpu {
 
+class WindowCopier;
+
 // Host memory that stands in for a range of GPU memory, byte for byte. It costs nothing until it is touched.
 class BounceBuffer {
  public:
@@ -68,6 +70,10 @@ class Staging {
   // For registration, since it prepares all that copies will need. The same pages share a bounce buffer while anyone
   // holds it. Throws, with the cause and the fix, if this memory cannot be staged.
   virtual std::shared_ptr<BounceBuffer> bounceBuffer(std::span<std::byte> device) = 0;
+
+  // The one for this memory's GPU, which has a CUDA context of its own while anyone holds it. Throws, with the cause
+  // and the fix, if there can be none or it cannot touch this memory.
+  virtual std::shared_ptr<WindowCopier> windowCopier(const std::byte* device) = 0;
 
   // Cheap.
   virtual std::unique_ptr<Copies> openCopies() = 0;

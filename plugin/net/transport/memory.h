@@ -35,6 +35,9 @@ struct Memory {
   // Where the processor finds these bytes: in place, or for GPU memory in its bounce buffer.
   uintptr_t onHost(const std::byte* data) const { return reinterpret_cast<uintptr_t>(data) + bounceOffset; }
 
+  // The routes whose NICs touch the memory itself.
+  RouteMask inPlace() const { return keyed.load(std::memory_order_acquire) & ~bounced; }
+
   uintptr_t begin = 0;
   uintptr_t end = UINTPTR_MAX;
   bool onGpu = false;

@@ -32,8 +32,20 @@ struct Cts {
 };
 using CtsTable = std::array<Cts, kMaxMessages>;  // by slot
 
-// A message that has met its buffer.
+// Where an RDMA write goes: memory that the peer has registered, and posts no buffer for.
+struct RemoteMemory {
+  uint64_t address = 0;
+  RouteMask keyed = 0;  // the routes that reach it in place
+  std::array<uint32_t, kMaxMainRoutes> keys{};
+};
+
+// A message that has met its buffer, or a write.
 struct Message {
+  // A write has no buffer. It takes one of these numbers, which no buffer reaches, and they give it its slot.
+  static constexpr Sequence kFirstWrite = Sequence{1} << 63;
+
+  bool isWrite() const { return buffer >= kFirstWrite; }
+
   const std::byte* data = nullptr;
   const Memory* memory = nullptr;
   uint32_t size = 0;

@@ -15,6 +15,7 @@ struct Completion {
   enum Kind : uint8_t {
     kDelivered,  // the lane's oldest `count` slices are in the peer's memory
     kArrived,    // `count` bytes are in the slot `buffer`
+    kWritten,    // `count` bytes of the write with the slot `buffer` are in place
     kEager,      // a whole message of `count` bytes is in the slot `buffer`
     kCredit,     // the receiver has granted `count`, or the sender has asked for it
     kFlushed,    // the route's oldest flush has ended
@@ -76,6 +77,7 @@ class Transport {
     bool lanesShareWire = false;  // one lane alone can fill the route
     bool acksWholePosts = false;  // nothing is heard of a post list until all of it is delivered
     bool needsLink = false;       // it stops with its rail's link, even towards this same host
+    bool takesWrites = false;     // the NIC can place a slice with no buffer posted
     bool hasControlLane = false;  // CTS messages need a lane of their own, which all such routes of a connection share
   };
 

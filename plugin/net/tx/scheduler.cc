@@ -108,6 +108,7 @@ bool Scheduler::cut(Slice& rest, Time now) {
   do {
     const uint32_t bytes = std::min(rest.length, maxSliceBytes_);
     RouteMask routes = send.routes & routes_.active();
+    if (routes == 0 && send.isWrite()) return giveUpWrite(rest);
     if (routes == 0 && (routes = findAlternateRoutes(send)) == 0) return false;
     routes = byRole(send, routes, bytes);
     // The control lane is on the nearest route.
@@ -116,8 +117,17 @@ bool Scheduler::cut(Slice& rest, Time now) {
                                              ? giveStripes(routes, rest, bytes, now)
                                              : giveWhole(std::countr_zero(routes), rest, bytes, now);
     if (!tail) return false;
-    if (!rules_.maySplit) send.routes = bit(*tail) & ~routes_.fallback();
+    if (!rules_.maySplit && !send.isWrite()) send.routes = bit(*tail) & ~routes_.fallback();
   } while (rest.length != 0);
+  return true;
+}
+
+// Only routes that need a posted buffer are left. The write ends short, and its caller sends the bytes as a message.
+bool Scheduler::giveUpWrite(const Slice& rest) {
+  if (routes_.active() == 0) return false;
+  Send& send = static_cast<Send&>(*rest.message);
+  send.unwritten += rest.length;
+  queues_[0].settle(send, rest.length);
   return true;
 }
 

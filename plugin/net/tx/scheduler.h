@@ -54,6 +54,7 @@ class Scheduler {
   [[gnu::noinline]] void resume(Time now);
   [[gnu::noinline]] void look();
   bool cut(Slice& rest, Time now);
+  [[gnu::cold, gnu::noinline]] bool giveUpWrite(const Slice& rest);
   [[gnu::noinline]] RouteMask findAlternateRoutes(Send& send);
   RouteMask byRole(const Send& send, RouteMask routes, uint32_t bytes);
   [[gnu::noinline]] RouteMask onSoleRail(const RailLoad& sole, RouteMask routes) const;

@@ -245,19 +245,21 @@ void TxQueue::openWhenDrained(uint32_t lane, Time now) {
     lanes_.onLane(lane, /*open=*/false, now);
 }
 
-// The lane's oldest slice is in the peer's memory. A send is complete when all of its bytes are.
+// The lane's oldest slice is in the peer's memory.
 const Slice& TxQueue::acknowledge(InFlight& lane) {
   const Slice& slice = lane.slices.pop();
   ++lane.acknowledged;
   --inFlight_;
-  Send& send = sendOf(slice);
-  if ((send.undelivered -= slice.length) == 0) {
-    send.done = true;
-    send.memory = nullptr;
-    --unfinished_;
-    if (tracer_ != nullptr) tracer_->onDone(send.mark);
-  }
+  settle(sendOf(slice), slice.length);
   return slice;
+}
+
+void TxQueue::settle(Send& send, uint32_t bytes) {
+  if ((send.undelivered -= bytes) != 0) return;
+  send.done = true;
+  send.memory = nullptr;
+  --unfinished_;
+  if (tracer_ != nullptr) tracer_->onDone(send.mark);
 }
 
 void TxQueue::countDelivered(uint64_t bytes) {

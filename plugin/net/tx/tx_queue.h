@@ -11,6 +11,7 @@ namespace braid {
 
 struct Send : Request, Message {
   uint32_t undelivered = 0;     // bytes
+  uint32_t unwritten = 0;       // bytes of a write that no route could take
   RouteMask routes = 0;         // those that it may take without more ado
   Stager::Ticket download = 0;  // to its bounce buffer, if it has needed that
   bool isPlain = false;         // it is one slice, has one route to take, and nothing waits before it
@@ -37,6 +38,8 @@ class TxQueue {
   void advance(Time now);
   void onGrant(Credit credit, Time now);
   void onDelivered(uint32_t lane, uint32_t slices, LazyTime& now);
+  // So many of its bytes need no more work. A send is complete when none does.
+  void settle(Send& send, uint32_t bytes);
   // Notes what is still out after a poll that began at `since`.
   void look(Time since, Time now);
   // Looks for lost packets at each tick, and returns the level to report if the peer should hear of any.

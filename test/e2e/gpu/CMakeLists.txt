@@ -30,3 +30,7 @@ endfunction()
 add_cuda_program(trigger-job ${CMAKE_CURRENT_SOURCE_DIR}/trigger_job.cu)
 add_cuda_program(moe-dispatch ${PROJECT_SOURCE_DIR}/docs/examples/moe_dispatch.cu
                  -ccbin mpicxx -DOMPI_SKIP_MPICXX -L${PROJECT_BINARY_DIR} -lbraid -lnccl)
+add_cuda_program(window-job ${CMAKE_CURRENT_SOURCE_DIR}/window_job.cu -I${PROJECT_SOURCE_DIR}/ext-headers -lcuda)
+set(BRAID_NCCL_HOME /usr CACHE PATH "Has include and lib of NCCL 2.30.7 or later, for signal-job")
+add_cuda_program(signal-job ${CMAKE_CURRENT_SOURCE_DIR}/signal_job.cu -ccbin mpicxx -DOMPI_SKIP_MPICXX
+                 --expt-relaxed-constexpr -I${BRAID_NCCL_HOME}/include -L${BRAID_NCCL_HOME}/lib -l:libnccl.so.2)

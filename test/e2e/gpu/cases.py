@@ -16,11 +16,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from e2e.gpu import collectives, disturbance, evidence, mps, nccl_tests, offload, rounds, routing, sweeps, wheel
+from e2e.gpu import collectives, disturbance, evidence, mps, nccl_tests, offload, one_sided, rounds, routing, sweeps, wheel
 from e2e.gpu.cluster import Cluster
 from e2e.gpu.evidence import Network
 from e2e.gpu.outages import OutageSuite
-from e2e.gpu.perf import KIB, MIB, Outcome, Perf, run_perf
+from e2e.gpu.perf import KIB, MIB, ONE_QUEUE, Outcome, Perf, run_perf
 from e2e.gpu.tuning import TunerSuite
 from e2e.gpu.workloads import WorkloadSuite, job_command
 from support.rigs.rates import Mix
@@ -51,7 +51,6 @@ NETWORKS = {
     "stock-ib": Network("stock", "verbs"),
     "gpudirect": Network("braid", "verbs", gpudirect=True),
 }
-ONE_QUEUE = "CUDA_DEVICE_MAX_CONNECTIONS=1"  # a copy that staging makes could then wait behind NCCL's kernel
 
 
 class Suite:
@@ -216,6 +215,7 @@ def parse_options() -> argparse.Namespace:
     wheel.add_options(parser)
     collectives.add_options(parser)
     offload.add_options(parser)
+    one_sided.add_options(parser)
     routing.add_options(parser)
     return parser.parse_intermixed_args()
 
@@ -250,7 +250,7 @@ def main() -> int:
     cases = Suite(options, cluster).cases() + TunerSuite(session, cluster).cases()
     cases += wheel.WheelSuite(session, cluster).cases() + collectives.CollectiveSuite(session, cluster).cases()
     cases += offload.OffloadSuite(session, cluster).cases() + routing.RoutingSuite(session, cluster).cases()
-    cases += OutageSuite(session, cluster).cases()
+    cases += OutageSuite(session, cluster).cases() + one_sided.OneSidedSuite(session, cluster).cases()
     cases = choose(cases + sweeps.cases(session, cluster) + WorkloadSuite(session, cluster).cases(), options)
     if options.list:
         print("\n".join(case.name for case in cases))

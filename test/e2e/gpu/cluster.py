@@ -146,6 +146,18 @@ class ClusterSuite:
         self._options = session.options
         self._cluster = cluster
 
+    def _cuda_program(self, name: str) -> Path:
+        program: Path = self._options.build / name
+        if not program.exists():
+            raise Skipped(f"no {name}; install nvcc, NCCL's and Open MPI's headers, and run ./dev build build-{name}")
+        return program
+
+    def _alone(self, command: Sequence[str | Path]) -> str:
+        status, output = self._session.execute(command, {})
+        if status != 0:
+            raise Failed(f"exit {status}: {last_line(output)}")
+        return output
+
 
 def _built(library: Path) -> Path:
     if not library.exists():

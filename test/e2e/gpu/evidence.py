@@ -10,6 +10,7 @@ from support.rigs.session import Failed
 from support.rigs.table import Side
 
 Transport = Literal["tcp", "verbs"]
+ONE_SIDED = "BRAID_ONE_SIDED=on"
 MGMT_BYTES_PER_RANK = 256 << 10  # with 0.01% of the payload, room for MPI's own traffic
 
 
@@ -63,6 +64,13 @@ def _check_braid(network: Network, evidence: Evidence, payload: int) -> Counter[
     if min(all_sent.total(), all_received.total()) < payload:
         raise Failed(f"Braid sent {all_sent.total()} B and received {all_received.total()} B of {payload} B")
     return all_sent
+
+
+def check_one_sided(evidence: Evidence, payload: int) -> None:
+    """NCCL may fall back to sends and receives, which Braid would carry too."""
+    moved = sum(map(int, re.findall(r"NET/Braid: one-sided: (\d+) bytes", "\n".join(evidence.logs))))
+    if moved < payload:
+        raise Failed(f"Braid's puts and gets moved {moved} B of {payload} B")
 
 
 def check(network: Network, evidence: Evidence, payload: int) -> dict[str, object]:

@@ -5,7 +5,6 @@ import re
 import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 from e2e.gpu.collectives import (
     GPUDIRECT,
@@ -56,17 +55,6 @@ class OffloadSuite(LibrarySuite):
             Case(f"offload/{name}", measure, ("braid",), by_default=name not in timed)
             for name, measure in (measures | timed).items()
         ]
-
-    def _cuda_program(self, name: str) -> Path:
-        if not self._built(name).exists():
-            raise Skipped(f"no {name}; install nvcc, NCCL's and Open MPI's headers, and run ./dev build build-{name}")
-        return self._built(name)
-
-    def _alone(self, command: Sequence[str | Path]) -> str:
-        status, output = self._session.execute(command, {})
-        if status != 0:
-            raise Failed(f"exit {status}: {last_line(output)}")
-        return output
 
     def _fifo(self, _side: Side) -> Cell:
         report = report_of(self._alone([self._cuda_program("trigger-job")]))

@@ -13,6 +13,7 @@ from e2e.gpu.evidence import Network
 from support.rigs.session import Failed, confine
 
 KIB, MIB = 1 << 10, 1 << 20
+ONE_QUEUE = "CUDA_DEVICE_MAX_CONNECTIONS=1"  # a copy that staging makes could then wait behind NCCL's kernel
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Perf:
     settings: tuple[str, ...] = ()  # NAME=VALUE
     faults: bool = False
     cores: int | None = None  # that all the ranks share
+    options: str = ""  # further ones of the program's
 
     @property
     def sizes(self) -> list[int]:
@@ -59,7 +61,7 @@ def run_perf(options: argparse.Namespace, cluster: Cluster, network: Network, pe
     program = nccl_tests.find(options.nccl_tests, perf.program)
     # -a 3 reports the slowest rank. -T aborts a stuck operation, which ends its kernel more gently than a signal.
     arguments = f"-b {perf.smallest} -e {perf.largest} -f {perf.factor} -w {perf.warmups} -n {perf.iterations}"
-    arguments += f" -c {perf.checks} -a 3"
+    arguments += f" -c {perf.checks} -a 3 {perf.options}"
     command: list[str | Path] = [program, *arguments.split(), "-T", str(max(1, options.timeout // 2))]
     if perf.cores:
         command = [*confine(perf.cores), *command]
@@ -79,6 +81,8 @@ def run_perf(options: argparse.Namespace, cluster: Cluster, network: Network, pe
     lines = nccl_tests.read_table(output, perf.sizes)
     payload = nccl_tests.least_payload(perf.program, perf.ranks, lines, perf.iterations, perf.checks)
     data = evidence.check(network, seen, payload)
+    if evidence.ONE_SIDED in perf.settings:
+        evidence.check_one_sided(seen, payload)
     if perf.faults:
         data["faults"] = disturbance.check(network, seen.logs)
     data["microseconds"] = {line.size: line.microseconds for line in lines}

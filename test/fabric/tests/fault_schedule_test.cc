@@ -1,9 +1,11 @@
 // Seeded schedules of faults. Whatever happens, each message must arrive once and whole, and nothing else be written.
+// Each signal must count once, and come after its data.
 #include <gtest/gtest.h>
 
 #include <cmath>
 
 #include "host_pair.h"
+#include "one_sided_traffic.h"
 #include "seeded.h"
 #include "socket_faults.h"
 
@@ -30,6 +32,19 @@ class FaultSchedule {
   explicit FaultSchedule(uint64_t seed) : options_(drawOptions(seed)), pair_(options_), random_(pair_.random()) {}
 
   const std::string& log() const { return pair_.log; }
+
+  void runOneSided() {
+    faultsLeft_ = random_.oneIn(2) ? random_.between(1, 4) : 0;
+    OneSidedTraffic traffic(pair_, options_.gpuMemory, has("tcp") ? 0 : static_cast<int>(random_.below(options_.nics)));
+    const auto until = [&](auto step) { pair_.runUntil([&] { return strikeNowAndThen(), (traffic.*step)(); }, 200s); };
+    until(&OneSidedTraffic::connect);
+    connected_ = true;
+    faultsLeft_ = random_.between(1, 6);
+    until(&OneSidedTraffic::isOver);
+    for (const auto& [time, undo] : std::exchange(endings_, {})) undo();
+    traffic.finish();
+    pair_.finish();
+  }
 
   void run() {
     pair_.staging.hasRoomForContext = !random_.oneIn(8);
@@ -173,9 +188,9 @@ TEST(FaultSchedules, ThatAreRareEndWellToo) {
   }
 }
 
-TEST(FaultSchedules, DeliverEachByteOnceAndLeaveNothingBehind) {
+void runSchedules(void (FaultSchedule::*run)(), uint64_t usualCount) {
   const uint64_t first = numberFrom("FAULT_FIRST_SEED", 1);
-  const uint64_t count = seedsFrom("FAULT_SEEDS", FAULT_SEEDS);
+  const uint64_t count = seedsFrom("FAULT_SEEDS", usualCount);
   const size_t descriptors = countDescriptors();
   std::map<std::string, uint64_t> seen{{"routes fenced", 0}, {"goes over TCP", 0}, {"is back", 0}};
   int failures = 0;
@@ -183,7 +198,7 @@ TEST(FaultSchedules, DeliverEachByteOnceAndLeaveNothingBehind) {
     {
       FaultSchedule schedule(seed);
       try {
-        schedule.run();
+        (schedule.*run)();
       } catch (const std::exception& caught) {
         ++failures;
         ADD_FAILURE() << caught.what() << "\nrepeat with FAULT_SEEDS=1 FAULT_FIRST_SEED=" << seed << "\n"
@@ -197,6 +212,12 @@ TEST(FaultSchedules, DeliverEachByteOnceAndLeaveNothingBehind) {
     std::printf("%s: in %lu of %lu schedules\n", words.c_str(), schedules, count);
     EXPECT_GE(schedules, count / 100) << "the faults are too mild";
   }
+}
+
+TEST(FaultSchedules, DeliverEachByteOnceAndLeaveNothingBehind) { runSchedules(&FaultSchedule::run, FAULT_SEEDS); }
+
+TEST(FaultSchedules, KeepEachSignalBehindItsDataAndEachSumExact) {
+  runSchedules(&FaultSchedule::runOneSided, FAULT_SEEDS / 3);
 }
 
 }  // namespace

@@ -14,10 +14,10 @@ std::unique_ptr<sim::Network> makeNetwork(const HostPair::Options& options) {
   return sim::Network::make({.seed = options.seed,
                              .nicsPerHost = options.nics,
                              .bitsPerSecond = options.bitsPerSecond,
-                             .maxCompletions = 1023});
+                             .maxCompletions = options.maxCompletions});
 }
 
-// Its NICs claim 1 Gbit/s.
+// Its NICs claim 1 Gbit/s, and reach GPU memory.
 const std::string& sysfsWith(int nicsPerRootPort) {
   static std::map<int, MadeUpSysfs> made;
   const auto [entry, isNew] = made.try_emplace(nicsPerRootPort, nicsPerRootPort);
@@ -25,6 +25,10 @@ const std::string& sysfsWith(int nicsPerRootPort) {
     const std::string port = text("{}/class/infiniband/sim{}/ports/1", entry->second.root(), nic);
     std::filesystem::create_directories(port);
     std::ofstream(port + "/rate") << "1 Gb/sec\n";
+  }
+  if (isNew) {
+    std::filesystem::create_directories(entry->second.root() + "/module/nvidia_peermem");
+    std::ofstream(entry->second.root() + "/module/nvidia_peermem/version") << "1\n";
   }
   return entry->second.root();
 }
@@ -95,7 +99,7 @@ bool HostPair::close(Flow::End& end) {
 
 bool HostPair::visit(int rank) {
   ranks_[rank].engine->step();
-  bool active = false;
+  bool active = alsoVisit && alsoVisit(rank);
   for (Flow& flow : flows_) {
     if (flow.out.rank == rank && flow.out.memory != nullptr) active |= flow.send();
     if (flow.in.rank != rank || flow.in.memory == nullptr) continue;

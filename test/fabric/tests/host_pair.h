@@ -23,6 +23,7 @@ class HostPair {
     Nanoseconds longestStep = std::chrono::microseconds(200);  // while nothing happens
     Variables secondRanks;                                     // in place of `variables` of the same name
     std::vector<sim::NicId> downAtStart;
+    int maxCompletions = 1023;
   };
 
   explicit HostPair(const Options& options);
@@ -31,6 +32,7 @@ class HostPair {
   Nanoseconds now() const { return network_->clock(); }
   Random& random() { return random_; }
   std::list<Flow>& flows() { return flows_; }
+  Engine& engine(int rank) { return *ranks_[rank].engine; }
 
   // With the NIC `primary` at both ends. Other flows go on meanwhile, and `eachStep` is called.
   Flow& connect(
@@ -50,11 +52,14 @@ class HostPair {
   // The longest time in which no receive has completed, since the last call.
   Nanoseconds takeLongestStall();
   uint64_t bytesWritten(int rank, int nic) const { return ranks_[rank].counters[nic].bytesWritten; }
+  uint64_t reads(int rank, int nic) const { return ranks_[rank].counters[nic].reads; }
+  uint64_t doorbells(int rank, int nic) const { return ranks_[rank].counters[nic].sendDoorbells; }
   uint64_t queuePairsMade(int rank, int nic) const { return ranks_[rank].counters[nic].qpsTotal; }
   uint64_t registrations(int rank, int nic) const { return ranks_[rank].counters[nic].registrationsLive; }
   size_t linesWith(std::string_view words) const;
 
-  std::array<bool, 2> stopped{};  // as by SIGSTOP: the NIC and the kernel go on
+  std::array<bool, 2> stopped{};            // as by SIGSTOP: the NIC and the kernel go on
+  std::function<bool(int rank)> alsoVisit;  // true if the rank was active
   Nanoseconds longestStep;
   StagingState staging;
   std::string log;

@@ -3,10 +3,13 @@
 
 #include <cstring>
 #include <deque>
+#include <functional>
+#include <map>
 #include <vector>
 
 #include "common/error.h"
 #include "net/staging/staging.h"
+#include "net/staging/window_copier.h"
 #include "net/transport/verbs/nic.h"
 #include "random.h"
 
@@ -14,6 +17,11 @@ namespace braid::fabric {
 
 // Of both ranks.
 struct StagingState {
+  std::shared_ptr<void> hold() {
+    ++holds;
+    return {this, [](StagingState* state) { --state->holds; }};
+  }
+
   bool hasRoomForContext = true;
   uint64_t copiedBytes = 0;
   int holds = 0;  // on pages and contexts
@@ -23,10 +31,16 @@ class SlowStaging final : public gpu::Staging {
  public:
   SlowStaging(Random& random, StagingState& state) : random_(random), state_(state) {}
 
-  // Each rank registers one range.
   std::shared_ptr<gpu::BounceBuffer> bounceBuffer(std::span<std::byte> device) override {
-    if (!bounce_) bounce_ = std::make_shared<BounceBuffer>(device, state_);
-    return bounce_;
+    std::shared_ptr<BounceBuffer>& bounce = bounces_[device.data()];
+    if (!bounce) bounce = std::make_shared<BounceBuffer>(device, state_);
+    return bounce;
+  }
+
+  std::shared_ptr<gpu::WindowCopier> windowCopier(const std::byte* /*device*/) override {
+    std::shared_ptr<gpu::WindowCopier> copier = copier_.lock();
+    if (!copier) copier_ = copier = std::make_shared<gpu::WindowCopier>(std::make_unique<Context>(*this));
+    return copier;
   }
 
   std::unique_ptr<gpu::Copies> openCopies() override { return std::make_unique<Copies>(*this); }
@@ -43,11 +57,11 @@ class SlowStaging final : public gpu::Staging {
 
     Hold isolate(bool essential) override {
       if (!state_.hasRoomForContext && !essential) throw Error(Fault::kSystem, "the GPU is full");
-      return counted();
+      return state_.hold();
     }
     Hold holdPages() override {
       Hold hold = pages_.lock();
-      if (!hold) pages_ = hold = counted();
+      if (!hold) pages_ = hold = state_.hold();
       return hold;
     }
     void requireHeld() const {
@@ -55,11 +69,6 @@ class SlowStaging final : public gpu::Staging {
     }
 
    private:
-    Hold counted() {
-      ++state_.holds;
-      return {&state_, [](StagingState* state) { --state->holds; }};
-    }
-
     StagingState& state_;
     std::span<std::byte> device_;
     verbs::OwnPages<std::byte> host_;
@@ -71,14 +80,14 @@ class SlowStaging final : public gpu::Staging {
     explicit Copies(SlowStaging& owner) : owner_(owner) {}
 
     Ticket download(const gpu::BounceBuffer& bounce, const std::byte* device, size_t size) override {
-      return add({bounce.of(device), device, size});
+      return add({bounce.of(device), device, size, &bounce});
     }
     Ticket upload(const gpu::BounceBuffer& bounce, std::byte* device, size_t size) override {
-      return add({device, bounce.of(device), size});
+      return add({device, bounce.of(device), size, &bounce});
     }
     bool finished(Ticket ticket) override {
       for (; !queue_.empty() && owner_.random_.oneIn(2); queue_.pop_front(), ++done_) {
-        owner_.bounce_->requireHeld();
+        static_cast<const BounceBuffer*>(queue_.front().bounce)->requireHeld();
         std::memcpy(queue_.front().to, queue_.front().from, queue_.front().size);
         owner_.state_.copiedBytes += queue_.front().size;
       }
@@ -92,6 +101,7 @@ class SlowStaging final : public gpu::Staging {
       std::byte* to;
       const std::byte* from;
       size_t size;
+      const gpu::BounceBuffer* bounce;
     };
 
     Ticket add(Copy copy) {
@@ -104,9 +114,50 @@ class SlowStaging final : public gpu::Staging {
     Ticket done_ = 0;
   };
 
+  class Stream final : public gpu::CopyStream {
+   public:
+    explicit Stream(Random& random) : random_(random) {}
+
+    void download(std::byte* host, const std::byte* device, size_t size) override { copy(host, device, size); }
+    void upload(std::byte* device, const std::byte* host, size_t size) override { copy(device, host, size); }
+    void store(std::span<const Store> stores) override {
+      for (const Store one : stores) queue_.emplace_back([one] { std::memcpy(one.device, &one.value, one.bytes); });
+    }
+    uint64_t mark() override {
+      queue_.emplace_back([this] { ++reached_; });
+      return ++marks_;
+    }
+    bool reached(uint64_t mark) override {
+      for (; reached_ < mark && !random_.oneIn(4); queue_.pop_front()) queue_.front()();
+      return reached_ >= mark;
+    }
+
+   private:
+    void copy(std::byte* to, const std::byte* from, size_t size) {
+      queue_.emplace_back([=] { std::memcpy(to, from, size); });
+    }
+
+    Random& random_;
+    std::deque<std::function<void()>> queue_;
+    uint64_t marks_ = 0;
+    uint64_t reached_ = 0;
+  };
+
+  class Context final : public gpu::CopyContext {
+   public:
+    explicit Context(SlowStaging& owner) : owner_(owner) {}
+
+    std::unique_ptr<gpu::CopyStream> openStream() override { return std::make_unique<Stream>(owner_.random_); }
+    std::shared_ptr<void> pin(std::span<std::byte> /*pages*/) override { return owner_.state_.hold(); }
+
+   private:
+    SlowStaging& owner_;
+  };
+
   Random& random_;
   StagingState& state_;
-  std::shared_ptr<BounceBuffer> bounce_;
+  std::map<std::byte*, std::shared_ptr<BounceBuffer>> bounces_;
+  std::weak_ptr<gpu::WindowCopier> copier_;
 };
 
 }  // namespace braid::fabric

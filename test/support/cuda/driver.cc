@@ -24,6 +24,14 @@ struct Rectangle {
   size_t width, height;
 };
 
+// CUstreamBatchMemOpParams, for a write.
+struct ValueWrite {
+  int operation;
+  std::byte* device;
+  uint64_t value;
+  std::array<uint64_t, 3> rest;
+};
+
 namespace {
 
 constexpr int kHostMemory = 1;
@@ -404,6 +412,41 @@ CuResult cuMemHostAlloc(std::byte** host, size_t size, unsigned /*flags*/) {
 
 CuResult cuMemFreeHost(std::byte* host) {
   return callInContext([&](FakeMachine& machine) { return freeBlock(machine, machine.pinned, host); });
+}
+
+CuResult cuMemHostRegister_v2(std::byte* host, size_t size, unsigned /*flags*/) {
+  return callInContext([&](FakeMachine& machine) {
+    if (machine.controls.noPinning) return kOutOfMemory;
+    return machine.pinned.emplace(host, size).second ? counted(machine.counts.allocations) : kInvalidValue;
+  });
+}
+
+CuResult cuMemHostUnregister(std::byte* host) {
+  return callInContext([&](FakeMachine& machine) {
+    return machine.pinned.erase(host) != 0 ? counted(machine.counts.frees) : kInvalidValue;
+  });
+}
+
+CuResult cuStreamBatchMemOp_v2(FakeStream* stream, unsigned count, const ValueWrite* writes, unsigned /*flags*/) {
+  enum { kWrite32 = 2, kWrite64 = 5, kTooMany = 256 };
+  return callInContext([&](FakeMachine& machine) {
+    if (stream == nullptr || stream->context != currentContext()) return kInvalidHandle;
+    if (count == 0 || count >= kTooMany) return kInvalidValue;
+    for (const ValueWrite& write : std::span(writes, count)) {
+      const size_t size = write.operation == kWrite64 ? 8 : 4;
+      if ((write.operation != kWrite32 && write.operation != kWrite64) ||
+          reinterpret_cast<uintptr_t>(write.device) % size != 0 || write.rest[0] != 0) {
+        return kInvalidValue;
+      }
+      const auto perform = [&machine, write, size] {
+        std::byte* const place = machine.viewOf(write.device, size);
+        if (place != nullptr) std::memcpy(place, &write.value, size);
+        return place != nullptr ? kSuccess : kIllegalAddress;
+      };
+      stream->push({perform, false});
+    }
+    return kSuccess;
+  });
 }
 
 CuResult cuMemAlloc_v2(std::byte** device, size_t size) {

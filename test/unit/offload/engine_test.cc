@@ -178,7 +178,7 @@ TEST(OneSided, AQuietWaitsForEveryPutHoweverManyThereAre) {
   VirtualJob job({});
   const std::vector<std::span<uint64_t>> windows = job.addWindow(kPiece * 200);
   uint64_t round = 0;
-  // Bursts that each fit one packet would use up the connection's numbers for buffers.
+  // Bursts that each fit one batch would use up the connection's numbers for buffers.
   for (const size_t pieces : {200, 40, 40, 40, 40, 60, 60, 60, 60, 60, 1}) {
     const std::span source = windows[0].first(pieces * kPiece / sizeof(uint64_t));
     const bench::DataPattern pattern(0, 1, ++round);
@@ -216,13 +216,14 @@ TEST(OneSided, TheHostsSignalWaitsForAnEndedKernelsPut) {
   EXPECT_THAT(job.failure(), HasSubstr("a kernel has stopped in the middle of a call"));
 }
 
-TEST(OneSided, InlinePutsOfAnySizeFitTheirPackets) {
+TEST(OneSided, InlinePutsOfAnySizeFitTheirBatches) {
   VirtualJob job({});
   const std::vector<std::span<uint64_t>> windows = job.addWindow(1 << 20);
   for (uint64_t round = 1; round <= 100; ++round) {
     bench::DataPattern(0, 1, round).fill(windows[0]);
     for (size_t at = 0, count = round; at < windows[0].size_bytes(); count += 7919) {
-      const size_t bytes = std::min((1 + count % 4) * kPacketBytes - count * round % 131, windows[0].size_bytes() - at);
+      const size_t bytes =
+          std::min((1 + count % 4) * rma::kBatchBytes - count * round % 131, windows[0].size_bytes() - at);
       put(job.device(0), 1, 0, at, 0, at, bytes);
       signal(job.device(0), 1, 1, at += bytes);
     }

@@ -8,40 +8,9 @@
 #include "collectives/offload/copy_engine.h"
 #include "collectives/offload/engine.h"
 #include "engine_host.h"
+#include "net/rma/group.h"
 
 namespace braid::offload {
-
-// The connections go with their plugin.
-class FabricNetwork final : public OffloadNetwork {
- public:
-  explicit FabricNetwork(fabric::Plugin& plugin) : plugin_(plugin) {}
-
-  void* listen(int /*peer*/, Handle& handle) override { return plugin_.listen(0, handle); }
-  void* connect(int /*peer*/, Handle& handle) override { return plugin_.connect(0, handle); }
-  void* accept(void* listener) override { return plugin_.accept(listener); }
-  void closeListener(void* /*listener*/) noexcept override {}
-  void close(void* /*connection*/, bool /*sends*/) noexcept override {}
-  void* registerMemory(void* connection, const BufferRange& region) override {
-    return plugin_.registerMemory(connection, {region.data, region.bytes});
-  }
-  void deregisterMemory(void* /*connection*/, void* /*registration*/) noexcept override {}
-  void* send(void* connection, const Buffer& message) override { return plugin_.send(connection, converted(message)); }
-  void* receive(void* connection, const Buffer& room) override {
-    return plugin_.receive(connection, std::array{converted(room)});
-  }
-  void* flush(void* /*connection*/, const Buffer& /*arrived*/) override { return nullptr; }
-  std::optional<size_t> test(void* request) override {
-    std::array<int, fabric::Plugin::kLargestGroup> sizes{};
-    return plugin_.test(request, sizes) ? std::optional<size_t>(sizes[0]) : std::nullopt;
-  }
-
- private:
-  static fabric::Buffer converted(const Buffer& buffer) {
-    return {buffer.data, buffer.bytes, buffer.tag, buffer.registration};
-  }
-
-  fabric::Plugin& plugin_;
-};
 
 struct JobOptions {
   int ranks = 2;
@@ -55,10 +24,9 @@ struct JobOptions {
 class VirtualJob {
  public:
   struct Rank {
-    Rank(fabric::Plugin& plugin, int ranks) : network(plugin), mesh(network, ranks) {}
+    explicit Rank(fabric::Plugin& plugin) : group(*plugin.engine(), {0}) {}
 
-    FabricNetwork network;
-    Mesh mesh;
+    rma::Group group;
     HostCopyEngine copyEngine;
     uint64_t fault = 0;
     std::unique_ptr<OffloadEngine> engine;
@@ -68,16 +36,14 @@ class VirtualJob {
       : cluster({.hosts = options.ranks, .nicsPerHost = options.nics, .train = 8}, placementOf(options),
                 fabric::braidSide({{"BRAID_BORROW", "all"}}, false), options.pollPeriod),
         clock_(cluster.network()) {
-    for (int rank = 0; rank < options.ranks; ++rank) ranks.emplace_back(cluster.plugin(rank), options.ranks);
+    for (int rank = 0; rank < options.ranks; ++rank) ranks.emplace_back(cluster.plugin(rank));
     connect();
     for (int rank = 0; rank < options.ranks; ++rank) {
       const EngineLayout layout{rank, options.ranks, options.workers, options.slotBytes, options.timeout};
-      const BufferRange planes{pages_.take(layout.planeBytes()), layout.planeBytes()};
+      const rma::WindowMemory planes{pages_.take(layout.planeBytes()), layout.planeBytes()};
       Rank& own = ranks[rank];
-      own.engine = std::make_unique<OffloadEngine>(
-          layout, clock_, own.mesh, own.copyEngine, log_,
-          OffloadEngine::Memory{pages_, &own.fault, planes,
-                                std::vector<WindowExtent>(options.ranks, {planes.bytes, false})});
+      own.engine = std::make_unique<OffloadEngine>(layout, clock_, own.group, own.copyEngine, log_,
+                                                   OffloadEngine::Memory{pages_, &own.fault, planes});
     }
   }
 
@@ -86,8 +52,9 @@ class VirtualJob {
     std::vector<std::span<uint64_t>> windows;
     for (Rank& rank : ranks) {
       windows.emplace_back(pages_.takeFor<uint64_t>(bytes / sizeof(uint64_t)), bytes / sizeof(uint64_t));
+      rank.engine->windows().nextId();
       rank.engine->windows().add(0, {std::as_writable_bytes(windows.back()).data(), bytes},
-                                 std::vector<WindowExtent>(ranks.size(), {bytes, false}));
+                                 std::vector<uint64_t>(ranks.size(), bytes));
     }
     return windows;
   }
@@ -171,17 +138,17 @@ class VirtualJob {
   }
 
   void connect() {
-    std::vector<std::vector<OffloadNetwork::Handle>> handles(ranks.size());
-    for (Rank& listener : ranks) {
-      const std::vector<OffloadNetwork::Handle> offered = listener.mesh.listen();
-      for (size_t rank = 0; rank < ranks.size(); ++rank) handles[rank].push_back(offered[rank]);
-    }
+    std::vector<rma::GroupHandle> handles;
+    handles.reserve(ranks.size());
+    for (const Rank& rank : ranks) handles.push_back(rank.group.handle());
     for (bool missing = true; std::exchange(missing, false);) {
       cluster.requireProgress([] { return ", while connecting"; });
       cluster.network().advanceTo(cluster.now() + std::chrono::microseconds(100));
       cluster.sweep([&](int rank) {
         cluster.step(rank);
-        missing |= ranks[rank].mesh.connect(handles[rank]).has_value();
+        int peer = 0;
+        check(ranks[rank].group.connect(handles, rank, peer));
+        missing |= peer >= 0;
       });
     }
   }

@@ -21,16 +21,14 @@ OffloadExchanger::OffloadExchanger(const BenchOptions& options, const driver::Ne
     : options_(options),
       coordinator_(coordinator),
       layout_(layoutFor(rank, ranks)),
-      network_(requireNewest(plugin), rank),
-      mesh_(network_, ranks) {}
+      network_(requireNewest(plugin), rank) {}
 
 void OffloadExchanger::connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer) {
   sendBuffer_ = sendBuffer;
   receiveBuffer_ = receiveBuffer;
   coordinator_.announce("listening");
-  std::vector<offload::OffloadNetwork::Handle> handles = mesh_.listen();
-  Handles own;
-  for (const auto& handle : handles) own.emplace_back(reinterpret_cast<const char*>(handle.data()), handle.size());
+  std::vector<rma::GroupHandle> handles(layout_.ranks);
+  const Handles own(handles.size(), {reinterpret_cast<const char*>(group_->handle().data()), group_->handle().size()});
   const auto theirs = decode<Handles>(coordinator_.step(encode(own)));
   for (size_t peer = 0; peer < handles.size(); ++peer) {
     theirs.at(peer).copy(reinterpret_cast<char*>(handles[peer].data()), handles[peer].size());
@@ -38,14 +36,14 @@ void OffloadExchanger::connect(std::span<std::byte> sendBuffer, std::span<std::b
 
   const auto start = Clock::now();
   coordinator_.announce("connecting");
-  for (int last = -1; const std::optional<int> missing = mesh_.connect(handles); coordinator_.idle()) {
-    coordinator_.heartbeat(std::exchange(last, *missing) != *missing,
+  for (int last = -1, missing = 0; offload::check(group_->connect(handles, layout_.rank, missing)), missing >= 0;
+       coordinator_.idle()) {
+    coordinator_.heartbeat(std::exchange(last, missing) != missing,
                            [&] { return text("connecting with rank {}", last); });
   }
-  const offload::BufferRange planes{pages_.take(layout_.planeBytes()), layout_.planeBytes()};
-  const std::vector<offload::WindowExtent> extents(layout_.ranks, {planes.bytes, false});
-  engine_ = std::make_unique<offload::OffloadEngine>(layout_, clock_, mesh_, copyEngine_, log_,
-                                                     offload::OffloadEngine::Memory{pages_, &fault_, planes, extents});
+  const rma::WindowMemory planes{pages_.take(layout_.planeBytes()), layout_.planeBytes()};
+  engine_ = std::make_unique<offload::OffloadEngine>(layout_, clock_, *group_, copyEngine_, log_,
+                                                     offload::OffloadEngine::Memory{pages_, &fault_, planes});
   proxy_ = std::make_unique<offload::ProxyThreads>(
       *engine_, network_, [] { return false; }, [](const Error& /*error*/) {});
   connectTime_ = Clock::now() - start;

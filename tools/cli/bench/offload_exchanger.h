@@ -37,7 +37,7 @@ class OffloadExchanger final : public Exchanger {
   offload::HostPages pages_;
   offload::HostCopyEngine copyEngine_;
   offload::PluginNetwork network_;
-  offload::Mesh mesh_;
+  const rma::OwnOneSided group_ = network_.openGroup();
   offload::OffloadCall call_;
   Log log_{[](Severity, const std::string&) {}};  // --timeout reports a call that waits
   std::unique_ptr<offload::OffloadEngine> engine_;

@@ -17,6 +17,8 @@ namespace {
 constexpr const char* kSearchPath = "LD_LIBRARY_PATH";
 constexpr const char* kPreload = "LD_PRELOAD";
 constexpr const char* kReferenceCount = "NCCL_NET_PLUGIN_REF_COUNT";
+constexpr const char* kGinType = "NCCL_GIN_TYPE";
+constexpr const char* kGinProxy = "2";
 constexpr size_t kLongestPluginName = 255;
 constexpr std::array kSelectors{"NCCL_NET", "NCCL_NET_PLUGIN", "NCCL_TUNER_PLUGIN", "NCCL_ENV_PLUGIN"};
 
@@ -88,6 +90,16 @@ tuner::Profile profileOf(const Environment& seen, EnvChanges& changes) {
     changes.notes.push_back(text("the NCCL variables of BRAID_PROFILE are not known here: {}", error.what()));
     return {};
   }
+}
+
+// On NVIDIA's NICs, NCCL's own GPU-driven backend would outrank its proxy, which is what calls Braid.
+void carryOneSided(const Environment& seen, EnvChanges& changes) {
+  changes.variables.push_back({"BRAID_ONE_SIDED", "on"});
+  const std::string_view type = seen.get(kGinType);
+  if (type.empty()) changes.variables.push_back({kGinType, kGinProxy});
+  if (type.empty() || type == kGinProxy) return;
+  changes.notes.push_back(
+      text("{}={} stays, so kernels' puts bypass Braid; {} changes that", kGinType, type, kGinProxy));
 }
 
 constexpr int kEnvSchemaVersion = 1;
@@ -223,6 +235,7 @@ EnvChanges towardsStock(const Environment& environment, const std::optional<std:
   if (namesBraid(environment.get("NCCL_NET_PLUGIN"))) {
     auto given = profileOf(asNcclSees(environment), changes).variables;
     given.emplace(kReferenceCount, "1");
+    if (environment.get("BRAID_ONE_SIDED") == "on") given.emplace(kGinType, kGinProxy);
     for (const auto& [name, value] : given) {
       if (environment.get(name) == value) changes.variables.push_back({name, std::nullopt});
     }
@@ -244,10 +257,12 @@ EnvChanges towardsStock(const Environment& environment, const std::optional<std:
   return changes;
 }
 
-EnvChanges changesHere(bool stock, bool collectives) {
+EnvChanges changesHere(const Choices& choices) {
   const Environment environment = Environment::ofProcess();
-  EnvChanges changes = stock ? towardsStock(environment, findPlugin()) : towardsBraid(environment, requirePlugin());
-  if (collectives) {
+  EnvChanges changes =
+      choices.stock ? towardsStock(environment, findPlugin()) : towardsBraid(environment, requirePlugin());
+  if (choices.oneSided) carryOneSided(asNcclSees(environment), changes);
+  if (choices.collectives) {
     const std::filesystem::path shim = requirePlugin().replace_filename(kShimFile);
     if (!std::filesystem::exists(shim))
       throw Error(Fault::kSystem, "there is no {}; install Braid again", shim.string());

@@ -29,8 +29,15 @@ EnvChanges towardsStock(const Environment& environment, const std::optional<std:
 
 void applyToProcess(const std::vector<VariableChange>& changes);
 
+// What `braid run` and `braid env` are asked for.
+struct Choices {
+  bool stock = false;
+  bool collectives = false;
+  bool oneSided = false;
+};
+
 // Those, for this process and this installation. The notes go to standard error.
-EnvChanges changesHere(bool stock, bool collectives);
+EnvChanges changesHere(const Choices& choices);
 
 // `format` is sh, mpirun, file or json. `environment` has the settings that mpirun must pass on too.
 std::string formatChanges(std::string_view format, const std::vector<VariableChange>& changes,

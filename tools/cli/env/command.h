@@ -7,6 +7,14 @@
 
 namespace braid::cli {
 
+inline void addChoices(CLI::App& app, env::Choices& choices, const char* whatStockDoes) {
+  app.add_flag("--stock", choices.stock, whatStockDoes);
+  app.add_flag("--collectives", choices.collectives, "Also let Braid choose the algorithm of ncclAlltoAll")
+      ->excludes("--stock");
+  app.add_flag("--one-sided", choices.oneSided, "Also carry NCCL's puts and signals: GIN and host RMA")
+      ->excludes("--stock");
+}
+
 class EnvCommand : public Command {
  public:
   explicit EnvCommand(CLI::App& braid)
@@ -15,14 +23,12 @@ class EnvCommand : public Command {
         app_.add_option("--format", format_, "sh (the default), mpirun (-x flags), file (NAME=VALUE lines) or json");
     format->type_name("FORMAT");
     app_.add_flag("--json", json_, "The same as --format json")->excludes(format);
-    app_.add_flag("--stock", stock_, "Print what takes a job off Braid again");
-    app_.add_flag("--collectives", collectives_, "Also let Braid choose the algorithm of ncclAlltoAll")
-        ->excludes("--stock");
+    addChoices(app_, choices_, "Print what takes a job off Braid again");
   }
 
   int run() const {
-    const std::string output = env::formatChanges(
-        json_ ? "json" : format_, env::changesHere(stock_, collectives_).variables, Environment::ofProcess());
+    const std::string output =
+        env::formatChanges(json_ ? "json" : format_, env::changesHere(choices_).variables, Environment::ofProcess());
     if (std::fputs(output.c_str(), stdout) < 0 || std::fflush(stdout) != 0) throwErrno("write the variables");
     return 0;
   }
@@ -30,8 +36,7 @@ class EnvCommand : public Command {
  private:
   std::string format_ = "sh";
   bool json_ = false;
-  bool stock_ = false;
-  bool collectives_ = false;
+  env::Choices choices_;
 };
 
 }  // namespace braid::cli

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cli/env/command.h"
 #include "cli/run/run.h"
-#include "cli/shared/command.h"
 #include "cli/shared/installation.h"
 
 namespace braid::cli {
@@ -10,9 +10,7 @@ class RunCommand : public Command {
  public:
   explicit RunCommand(CLI::App& braid)
       : Command(braid, "run", "Run a job on Braid, as in: braid run -- torchrun train.py") {
-    app_.add_flag("--stock", stock_, "Run it without Braid, whatever the environment says");
-    app_.add_flag("--collectives", collectives_, "Also let Braid choose the algorithm of ncclAlltoAll")
-        ->excludes("--stock");
+    addChoices(app_, choices_, "Run it without Braid, whatever the environment says");
     app_.footer("After the options come --, the command and its arguments. braid env shows what is set.");
   }
 
@@ -27,16 +25,15 @@ class RunCommand : public Command {
 
   int run() const {
     if (command_.empty()) throw Error(Fault::kUsage, "run needs a command, as in: braid run -- torchrun train.py");
-    if (stock_) env::refuseBenchOfBraid(command_);
-    env::EnvChanges changes = env::changesHere(stock_, collectives_);
-    if (!stock_) env::carryInNcclVariables(Environment::ofProcess(), requirePlugin(), changes);
+    if (choices_.stock) env::refuseBenchOfBraid(command_);
+    env::EnvChanges changes = env::changesHere(choices_);
+    if (!choices_.stock) env::carryInNcclVariables(Environment::ofProcess(), requirePlugin(), changes);
     return env::execute(command_, changes.variables);
   }
 
  private:
   std::span<char* const> command_;
-  bool stock_ = false;
-  bool collectives_ = false;
+  env::Choices choices_;
 };
 
 }  // namespace braid::cli

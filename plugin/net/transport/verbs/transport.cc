@@ -53,7 +53,8 @@ VerbsTransport::VerbsTransport(uint32_t route, const Port& port, std::string lab
                         .batch = batch,
                         .lanesShareWire = true,
                         .acksWholePosts = true,
-                        .needsLink = true}),
+                        .needsLink = true,
+                        .takesWrites = true}),
       nic_(*port.nic),
       label_(std::move(label)),
       adaptiveAbove_(adaptiveThreshold(port, nccl)),
@@ -266,8 +267,8 @@ void VerbsTransport::onSent(uint8_t index, WrCookie cookie, Completions& complet
 }
 
 void VerbsTransport::onImmediate(uint8_t index, Immediate immediate, Completions& completions) {
-  if (index == kFlushLane || (isSender() && immediate.kind != Immediate::kControl)) throwStray();
-  if (immediate.kind == Immediate::kControl) return onControl(immediate, completions);
+  if (index == kFlushLane || (isSender() && immediate.kind != Immediate::kOther)) throwStray();
+  if (immediate.kind == Immediate::kOther) return onOther(index, immediate, completions);
   std::optional<Immediate>& position = lanes_[index]->position;
   if (immediate.kind == Immediate::kPosition) {
     position = immediate;
@@ -289,7 +290,15 @@ void VerbsTransport::onImmediate(uint8_t index, Immediate immediate, Completions
   unflushed_ = true;
 }
 
-void VerbsTransport::onControl(Immediate immediate, Completions& completions) {
+void VerbsTransport::onOther(uint8_t index, Immediate immediate, Completions& completions) {
+  if (immediate.isOfWrite()) {
+    if (isSender()) throwStray();
+    completions.push_back(
+        {.kind = Completion::kWritten, .route = route_, .count = immediate.length(), .buffer = immediate.slot()});
+    ++arrivals_[index];
+    unflushed_ = true;
+    return;
+  }
   if (immediate.flag()) {
     events_.push(ControlArrived{ControlMessage::decode(immediate.body), route_});
     return;

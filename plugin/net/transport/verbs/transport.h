@@ -62,7 +62,7 @@ class VerbsTransport final : public Transport {
   void collect(Completions& completions);
   void onSent(uint8_t index, WrCookie cookie, Completions& completions);
   void onImmediate(uint8_t index, Immediate immediate, Completions& completions);
-  [[gnu::noinline]] void onControl(Immediate immediate, Completions& completions);
+  [[gnu::noinline]] void onOther(uint8_t index, Immediate immediate, Completions& completions);
   [[gnu::cold, gnu::noinline]] void onError(const WorkCompletion& failed);
   [[gnu::cold, gnu::noinline]] void fail(std::string why);
   void replaceLane(uint32_t index, std::unique_ptr<VerbsLane> lane, Completions& completions);

@@ -18,28 +18,30 @@ struct Immediate {
     kWhole = 0,  // the only one of its message
     kPart = 1,
     kPosition = 2,  // of the lane's next slice: whether it is the last, and its offset in units of kSliceAlignment
-    kControl = 3,   // a control message if the flag is set, and otherwise credit
+    kOther = 3,     // a control message if the flag is set, a write's slice if kOfWrite is, and otherwise credit
   };
   static constexpr uint32_t kBodyBits = 30;
   static constexpr uint32_t kFlag = bit(29);
   static constexpr uint32_t kScheduled = bit(28);
+  static constexpr uint32_t kOfWrite = bit(28);
   static constexpr uint32_t kLengthBits = 20;
   static_assert(kMaxSliceBytes < bit(kLengthBits) && kMaxMessages == bit(8));
 
   static bool isWhole(const Slice& slice) { return slice.length == slice.message->size; }
   static bool needsPosition(const Slice& slice) {
-    return !isWhole(slice) && (slice.isLast() || slice.message->cts.bounced != 0);
+    return !isWhole(slice) && (slice.isLast() || slice.message->cts.bounced != 0) && !slice.message->isWrite();
   }
   static Immediate ofSlice(const Slice& slice) {
     const uint32_t flags = (slice.backlogged ? kFlag : 0) | (slice.scheduled ? kScheduled : 0);
     const uint32_t slot = slice.message->buffer % kMaxMessages;
+    if (slice.message->isWrite()) return {kOther, kOfWrite | slot << kLengthBits | slice.length};
     return {isWhole(slice) ? kWhole : kPart, flags | slot << kLengthBits | slice.length};
   }
   static Immediate ofPosition(const Slice& slice) {
     return {kPosition, (slice.isLast() ? kFlag : 0) | slice.offset / kSliceAlignment};
   }
-  static Immediate ofCredit(Credit credit) { return {kControl, credit}; }
-  static Immediate ofControl(ControlMessage message) { return {kControl, kFlag | message.encode()}; }
+  static Immediate ofCredit(Credit credit) { return {kOther, credit}; }
+  static Immediate ofControl(ControlMessage message) { return {kOther, kFlag | message.encode()}; }
 
   static Immediate decode(uint32_t networkOrder) {
     const uint32_t bits = ntohl(networkOrder);
@@ -48,6 +50,7 @@ struct Immediate {
   uint32_t encode() const { return htonl(kind << kBodyBits | body); }
 
   bool flag() const { return (body & kFlag) != 0; }
+  bool isOfWrite() const { return kind == kOther && (body & (kFlag | kOfWrite)) == kOfWrite; }
   uint32_t offset() const { return body % kFlag * kSliceAlignment; }
   uint32_t slot() const { return (body >> kLengthBits) % kMaxMessages; }
   uint32_t length() const { return body % bit(kLengthBits); }

@@ -1,0 +1,126 @@
+#include "abi/rma_comm.h"
+
+#include <bit>
+
+#include "common/system.h"
+
+namespace braid::nccl {
+namespace {
+
+using rma::Operation;
+
+constexpr auto kConnectPause = std::chrono::microseconds(100);
+constexpr auto kBackgroundPeriod = std::chrono::milliseconds(10);
+
+// A request is these bits, and points to nothing.
+struct RmaRequest {
+  enum Awaits : uint64_t { kSent = 1, kLanded, kGet };
+  static constexpr int kTicketBits = 32;
+
+  bool isCoveredBy(rma::Ticket reached) const { return static_cast<int32_t>(reached - ticket) >= 0; }
+  bool isDone(const rma::PeerStatus& status) const {
+    if (awaits == kGet) return isCoveredBy(status.getsDone);
+    return isCoveredBy(status.sent) && (awaits == kSent || isCoveredBy(status.landed));
+  }
+
+  uint64_t ticket : kTicketBits;
+  uint64_t peer : 30;
+  Awaits awaits : 2;
+};
+
+}  // namespace
+
+RmaComm::~RmaComm() {
+  if (!background_.joinable()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  stopped_.notify_one();
+  background_.join();
+  group_.leave();
+  engine_.log().info("one-sided: {} bytes put or got, and {} signals", bytes_, signals_);
+}
+
+void RmaComm::connect(std::span<const rma::GroupHandle> handles, int rank, const volatile uint32_t* abortFlag) {
+  for (int missing = 0;; std::this_thread::sleep_for(kConnectPause)) {
+    if (const Error* failure = group_.connect(handles, rank, missing)) throw Error(*failure);
+    if (missing < 0) break;
+    if (abortFlag != nullptr && *abortFlag != 0) throw Error(Fault::kUsage, "the communicator was aborted; destroy it");
+  }
+  background_ = startThread("braid-rma", [this] { serveWhileNcclDoesNot(); });
+  engine_.log().info("one-sided group of {} ranks is connected", handles.size());
+}
+
+// NCCL may try again after a failure, on this rank alone, so only a success takes an id.
+rma::WindowId RmaComm::addWindow(const rma::WindowMemory& memory) {
+  if (const Error* failure = group_.addWindow(lastWindow_ + 1, memory)) throw Error(*failure);
+  return ++lastWindow_;
+}
+
+void* RmaComm::post(uint32_t peer, std::initializer_list<Operation> operations) {
+  if (std::cmp_greater_equal(peer, group_.ranks()))
+    throw Error(Fault::kUsage, "there is no rank {}; give one from 0 to {}", peer, group_.ranks() - 1);
+  rma::Ticket ticket = 0;
+  for (const Operation& operation : operations) {
+    ticket = group_.post(static_cast<int>(peer), operation);
+    operation.kind == Operation::kAdd ? ++signals_ : bytes_ += operation.value;
+  }
+  const Operation& last = *std::rbegin(operations);
+  ++untested_;
+  return std::bit_cast<void*>(RmaRequest{static_cast<uint32_t>(ticket), peer,
+                                         last.kind == Operation::kGet ? RmaRequest::kGet
+                                         : last.confirm               ? RmaRequest::kLanded
+                                                                      : RmaRequest::kSent});
+}
+
+// As a rule NCCL tests each request once between two calls of progress(), and a poll for each would only slow that
+// down. Where it tests more often, it is spinning, and this must make the progress.
+bool RmaComm::test(void* bits) {
+  const auto request = std::bit_cast<RmaRequest>(bits);
+  if (request.awaits == 0 || std::cmp_greater_equal(+request.peer, group_.ranks()))
+    throw Error(Fault::kUsage, "a null request was tested");
+  if (testsSinceProgress_ >= untested_) progress();
+  const rma::PeerStatus status = group_.status(request.peer);
+  if (request.isDone(status)) {
+    --untested_;
+    return true;
+  }
+  ++testsSinceProgress_;
+  if (status.sendFailure != nullptr) {
+    noteFailure(*status.sendFailure);
+    throw Error(*status.sendFailure);
+  }
+  return false;
+}
+
+void RmaComm::progress() {
+  testsSinceProgress_ = 0;
+  polled_.store(true, std::memory_order_relaxed);
+  servePeers();
+}
+
+// A peer that has closed or exited may have done its part, so that is an error only for a request.
+void RmaComm::servePeers() {
+  for (int peer = 0; peer < group_.ranks(); ++peer) {
+    const rma::PeerStatus status = group_.progress(peer);
+    if (status.sendFailure != nullptr && !status.isGone && !status.hasLeft)
+      noteFailure(status.receiveFailure != nullptr ? *status.receiveFailure : *status.sendFailure);
+  }
+}
+
+// NCCL polls a group only while it has a context, and a peer may still be owed a report then.
+void RmaComm::serveWhileNcclDoesNot() {
+  std::unique_lock lock(mutex_);
+  while (!stopped_.wait_for(lock, kBackgroundPeriod, [&] { return stopping_; })) {
+    if (!polled_.exchange(false, std::memory_order_relaxed)) servePeers();
+  }
+}
+
+// NCCL never looks at its host RMA thread's error, so the stream would hang without a word.
+void RmaComm::noteFailure(const Error& failure) {
+  if (!failed_.exchange(true))
+    engine_.log().writeOnce(Severity::kAlert, text("one-sided traffic has failed: {}", failure.what()));
+}
+
+}  // namespace braid::nccl
