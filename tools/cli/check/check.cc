@@ -169,7 +169,7 @@ class CheckSession {
 
 int run(const CheckOptions& options) {
   return measure::runJob("check", options, [&]() -> measure::JobWork {
-    env::changesHere(/*stock=*/false, /*collectives=*/false);  // for its notes, and in case the plugin is missing
+    env::changesHere({});  // for its notes, and in case the plugin is missing
     return [&options, plot = OutputFile(options.plot)](measure::NcclTestbed& testbed) {
       const Findings findings = CheckSession(options, testbed).run();
       print(formatFindings(findings));
