@@ -30,7 +30,13 @@ struct RmaRequest {
 
 }  // namespace
 
+RmaComm::RmaComm(Engine& engine, int device, Siblings siblings)
+    : engine_(engine), siblings_(std::move(siblings)), group_(engine, {device}) {
+  ++*siblings_;
+}
+
 RmaComm::~RmaComm() {
+  --*siblings_;
   if (!background_.joinable()) return;
   {
     const std::lock_guard lock(mutex_);
@@ -58,20 +64,21 @@ rma::WindowId RmaComm::addWindow(const rma::WindowMemory& memory) {
   return ++lastWindow_;
 }
 
-void* RmaComm::post(uint32_t peer, std::initializer_list<Operation> operations) {
+// Programs flush all contexts and then signal on one. With several groups, that covers a put only if it is complete
+// when it has landed. With one it is complete sooner, which matters since a kernel's polling slows all copies down.
+void* RmaComm::post(uint32_t peer, const Operation* transfer, const Operation* signal) {
   if (std::cmp_greater_equal(peer, group_.ranks()))
     throw Error(Fault::kUsage, "there is no rank {}; give one from 0 to {}", peer, group_.ranks() - 1);
-  rma::Ticket ticket = 0;
-  for (const Operation& operation : operations) {
-    ticket = group_.post(static_cast<int>(peer), operation);
-    operation.kind == Operation::kAdd ? ++signals_ : bytes_ += operation.value;
-  }
-  const Operation& last = *std::rbegin(operations);
+  if (transfer != nullptr && signal != nullptr) group_.post(static_cast<int>(peer), *transfer);
+  Operation last = signal != nullptr ? *signal : *transfer;
+  const bool gets = last.kind == Operation::kGet;
+  last.confirm = !gets && siblings_->load(std::memory_order_relaxed) > 1;
+  const rma::Ticket ticket = group_.post(static_cast<int>(peer), last);
+  bytes_ += transfer != nullptr ? transfer->value : 0;
+  signals_ += signal != nullptr ? 1 : 0;
   ++untested_;
-  return std::bit_cast<void*>(RmaRequest{static_cast<uint32_t>(ticket), peer,
-                                         last.kind == Operation::kGet ? RmaRequest::kGet
-                                         : last.confirm               ? RmaRequest::kLanded
-                                                                      : RmaRequest::kSent});
+  const RmaRequest::Awaits awaits = gets ? RmaRequest::kGet : last.confirm ? RmaRequest::kLanded : RmaRequest::kSent;
+  return std::bit_cast<void*>(RmaRequest{static_cast<uint32_t>(ticket), peer, awaits});
 }
 
 // As a rule NCCL tests each request once between two calls of progress(), and a poll for each would only slow that
@@ -102,11 +109,10 @@ void RmaComm::progress() {
 
 // A peer that has closed or exited may have done its part, so that is an error only for a request.
 void RmaComm::servePeers() {
-  for (int peer = 0; peer < group_.ranks(); ++peer) {
-    const rma::PeerStatus status = group_.progress(peer);
+  group_.progressAll([this](int /*peer*/, const rma::PeerStatus& status) {
     if (status.sendFailure != nullptr && !status.isGone && !status.hasLeft)
       noteFailure(status.receiveFailure != nullptr ? *status.receiveFailure : *status.sendFailure);
-  }
+  });
 }
 
 // NCCL polls a group only while it has a context, and a peer may still be owed a report then.

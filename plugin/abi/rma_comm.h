@@ -9,11 +9,14 @@ namespace braid::nccl {
 
 // What NCCL holds for a group of its RMA table, and for each of the group's contexts.
 //
-// All contexts share one order towards a peer, and every signal is strong. A put is complete only when it has landed,
-// so a signal in another group may follow it too. One thread makes the data calls, while others register windows.
+// All contexts share one order towards a peer, and every signal is strong. One thread makes the data calls, while
+// others register windows.
 class RmaComm {
  public:
-  RmaComm(Engine& engine, int device) : engine_(engine), group_(engine, {device}) {}
+  // Counts the groups of one communicator.
+  using Siblings = std::shared_ptr<std::atomic<int>>;
+
+  RmaComm(Engine& engine, int device, Siblings siblings);
   ~RmaComm();
   RmaComm(const RmaComm&) = delete;
   RmaComm& operator=(const RmaComm&) = delete;
@@ -24,8 +27,8 @@ class RmaComm {
   rma::WindowId addWindow(const rma::WindowMemory& memory);
   void removeWindow(rma::WindowId id) { group_.removeWindow(id); }
 
-  // The operations make one request, which is never null.
-  void* post(uint32_t peer, std::initializer_list<rma::Operation> operations);
+  // Either may be null. They make one request, which never is.
+  void* post(uint32_t peer, const rma::Operation* transfer, const rma::Operation* signal);
   bool test(void* request);
   void progress();
   bool hasFailed() const { return failed_.load(std::memory_order_relaxed); }
@@ -36,6 +39,7 @@ class RmaComm {
   void noteFailure(const Error& failure);
 
   Engine& engine_;
+  const Siblings siblings_;
   rma::Group group_;
   std::atomic<rma::WindowId> lastWindow_{0};
   std::atomic<bool> failed_{false};

@@ -32,14 +32,16 @@ ncclResult_t initRma(void** context, uint64_t /*commId*/, ncclDebugLogger_t logg
     useLogger(logger);
     if (!Settings::readForTuner(Environment::ofProcess()).oneSided) return;
     attach(logger, /*counted=*/true);
-    *context = &engine();
+    *context = new RmaComm::Siblings(std::make_shared<std::atomic<int>>(0));
   });
   return result == ncclSuccess && *context == nullptr ? ncclInvalidUsage : result;
 }
 
 ncclResult_t finalizeRma(void* context) {
   return guarded([&] {
-    if (context != nullptr) detach();
+    if (context == nullptr) return;
+    delete static_cast<RmaComm::Siblings*>(context);
+    detach();
   });
 }
 
@@ -60,10 +62,12 @@ ncclResult_t rmaProperties(void* /*group*/, ncclRmaProperties_v16_t* properties)
   return ncclSuccess;
 }
 
-ncclResult_t listenRma(void* /*context*/, int device, void* handle, void** listener) {
+ncclResult_t listenRma(void* context, int device, void* handle, void** listener) {
   *listener = nullptr;
   return guarded([&] {
-    auto made = std::make_unique<RmaListener>(std::make_unique<RmaComm>(engine(), device));
+    if (context == nullptr) throw Error(Fault::kUsage, "init must succeed before any other call");
+    auto made = std::make_unique<RmaListener>(
+        std::make_unique<RmaComm>(engine(), device, *static_cast<RmaComm::Siblings*>(context)));
     std::ranges::copy((*made)->handle(), static_cast<std::byte*>(handle));
     *listener = made.release();
   });
@@ -128,8 +132,8 @@ ncclResult_t transfer(void* contexts, int /*context*/, uint64_t fromOffset, void
                       void* to, uint32_t rank, Hints... /*hints*/, void** request) {
   *request = nullptr;
   return guarded([&] {
-    *request = rmaCommOf(contexts).post(
-        rank, {{Kind, placeOf(to, toOffset), placeOf(from, fromOffset), size, /*confirm=*/Kind == Operation::kPut}});
+    const Operation operation{Kind, placeOf(to, toOffset), placeOf(from, fromOffset), size};
+    *request = rmaCommOf(contexts).post(rank, &operation, nullptr);
   });
 }
 
@@ -144,9 +148,8 @@ ncclResult_t putSignal(void* contexts, int /*context*/, uint64_t fromOffset, voi
     const Operation put{Operation::kPut, placeOf(to, toOffset), placeOf(from, fromOffset), size};
     const Operation signal{.kind = Operation::kAdd,
                            .to = placeOf(signals, signalOffset),
-                           .value = operation == NCCL_NET_SIGNAL_OP_INC ? 1 : value,
-                           .confirm = size != 0};
-    *request = size != 0 ? rmaCommOf(contexts).post(rank, {put, signal}) : rmaCommOf(contexts).post(rank, {signal});
+                           .value = operation == NCCL_NET_SIGNAL_OP_INC ? 1 : value};
+    *request = rmaCommOf(contexts).post(rank, size != 0 ? &put : nullptr, &signal);
   });
 }
 

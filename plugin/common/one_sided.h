@@ -46,8 +46,8 @@ inline void requireWithin(WindowAddress place, uint64_t bytes, uint64_t size, in
               place.offset, place.window, size, rank);
 }
 
-// Puts have no order among themselves. A signal changes an aligned 64-bit word of the peer's exactly once, after all
-// earlier puts and signals to that peer have landed.
+// Puts have no order among themselves, unless they write the same bytes. A signal changes an aligned 64-bit word of the
+// peer's exactly once, after all earlier puts and signals to that peer have landed.
 struct Operation {
   enum Kind : uint8_t {
     kPut,

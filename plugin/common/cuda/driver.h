@@ -1,6 +1,8 @@
 // The part of CUDA's driver API that staging uses, declared here so that the build needs no CUDA.
 #pragma once
 
+#include <dlfcn.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -54,6 +56,11 @@ class LoadedDriver {
   template <typename Function>
   void bind(Function*& function, const char* name) const {
     function = reinterpret_cast<Function*>(find(name));
+  }
+  // Leaves it null where the driver is too old.
+  template <typename Function>
+  void bindIfThere(Function*& function, const char* name) const {
+    function = reinterpret_cast<Function*>(::dlsym(handle_, name));
   }
 
  private:

@@ -89,6 +89,7 @@ GpuPath* Group::gpuPathFor(const WindowMemory& memory) {
       throw Error(Fault::kUsage, "this window is on another GPU than the first; give a rank one GPU");
     const size_t slots = std::min(peers_.size() * kChunksInFlight, kMostSlots);
     if (!gpu_) gpu_ = std::make_unique<GpuPath>(std::move(copier), slots, buffers_->all());
+    copier_ = gpu_->copier.get();
     return gpu_.get();
   } catch (const Error&) {
     if (hasSignals) throw;
@@ -125,6 +126,23 @@ void Group::removeWindow(WindowId id) noexcept {
   });
 }
 
+// Traffic.
+
+PeerStatus Group::progress(int peer) noexcept {
+  const PeerStatus status = peers_[peer].link->progress();
+  flushCopies();
+  return status;
+}
+
+void Group::progressAll(const std::function<void(int peer, const PeerStatus&)>& onStatus) {
+  for (int peer = 0; peer < ranks(); ++peer) onStatus(peer, peers_[peer].link->progress());
+  flushCopies();
+}
+
+void Group::flushCopies() {
+  if (gpu::WindowCopier* const copier = copier_.load(std::memory_order_acquire)) copier->flush();
+}
+
 // Ending.
 
 // It serves all links, since any may hold slots that the busy ones need.
@@ -132,9 +150,9 @@ void Group::awaitLinks(const std::function<bool(Link&)>& isBusy) {
   const auto isLinkBusy = [&](const Peer& peer) { return isBusy(*peer.link); };
   for (Time movedAt = engine_.clock().now(); std::ranges::any_of(peers_, isLinkBusy); std::this_thread::yield()) {
     if (engine_.isStepped() || engine_.clock().now() > movedAt + kPatience) return;
-    for (const Peer& peer : peers_) {
-      if (peer.link->progress().moved && isLinkBusy(peer)) movedAt = engine_.clock().now();
-    }
+    progressAll([&](int peer, const PeerStatus& status) {
+      if (status.moved && isLinkBusy(peers_[peer])) movedAt = engine_.clock().now();
+    });
   }
 }
 

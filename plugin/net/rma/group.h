@@ -19,11 +19,13 @@ class Group final : public OneSided {
   const Error* addWindow(WindowId id, const WindowMemory& memory) noexcept override;
   void removeWindow(WindowId id) noexcept override;
   Ticket post(int peer, const Operation& operation) noexcept override { return peers_[peer].link->post(operation); }
-  PeerStatus progress(int peer) noexcept override { return peers_[peer].link->progress(); }
+  PeerStatus progress(int peer) noexcept override;
   PeerStatus status(int peer) noexcept override { return peers_[peer].link->status(); }
   void close() noexcept override;
 
   int ranks() const { return static_cast<int>(peers_.size()); }
+  // Serves all peers, whose copies then go in the same batches.
+  void progressAll(const std::function<void(int peer, const PeerStatus&)>& onStatus);
   // Lands what has come, sends what is posted, and tells the peers. It gives up when nothing moves for a second.
   void leave();
 
@@ -41,6 +43,7 @@ class Group final : public OneSided {
   void connectWith(int peer, const GroupHandle& handle, int rank);
   bool nicsReach(const WindowMemory& memory) const;
   GpuPath* gpuPathFor(const WindowMemory& memory);
+  void flushCopies();
   void awaitLinks(const std::function<bool(Link&)>& isBusy);
   const Error* attempt(const auto& body) noexcept;
 
@@ -55,6 +58,7 @@ class Group final : public OneSided {
   std::optional<Error> lastError_;
   std::optional<MappedPages> buffers_;
   std::unique_ptr<GpuPath> gpu_;
+  std::atomic<gpu::WindowCopier*> copier_{nullptr};  // its, for the threads that serve the peers
   std::map<WindowId, WindowMemory> windows_;
   std::vector<Peer> peers_;
 };

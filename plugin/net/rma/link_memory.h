@@ -9,6 +9,8 @@
 
 namespace braid::rma {
 
+using CopyTicket = gpu::WindowCopier::Ticket;
+
 // Pinned room for chunks between the GPU and a connection. A group's peers share it.
 class SlotPool {
  public:
@@ -80,7 +82,7 @@ struct LinkMemory {
     requireWithin(place, bytes, found->second.memory.bytes, rank);
     return found->second;
   }
-  bool reached(gpu::WindowCopier::Mark mark) const { return mark.number == 0 || gpu->copier->reached(mark); }
+  bool finished(CopyTicket ticket) const { return ticket.number == 0 || gpu->copier->finished(ticket); }
 
   int rank = 0;
   int peer = 0;

@@ -138,6 +138,10 @@ bool Origin::cutPut(Queued& put, const RemoteWindow& target) {
     addPiece(put, {Record::kEmpty}, 0);
     return true;
   }
+  if (overlapsUnlanded(put.to, std::min<uint64_t>(put.value, kChunkBytes))) {
+    if (std::exchange(piecesAskedFor_, piecesCut_) != piecesCut_) append({Record::kAsk});
+    return false;
+  }
   if (source.registered.out != nullptr && target.keyed != 0) {
     if (writes_ == kMostWrites) return false;
     if (cutWrite(put, source, target)) return true;
@@ -146,6 +150,19 @@ bool Origin::cutPut(Queued& put, const RemoteWindow& target) {
   const bool isReadable = !source.memory.onGpu || source.registered.out == nullptr;
   return put.value <= kMostInlineBytes && isReadable && target.takesInline != 0 ? cutInline(put, source)
                                                                                 : cutChunk(put, source);
+}
+
+// NCCL promises no order, but on one queue pair the later put wins, and programs may have come to count on that. As a
+// rule they have heard from the peer in between, and so has this.
+bool Origin::overlapsUnlanded(WindowAddress to, uint64_t bytes) {
+  for (uint64_t number = piecesLanded_; number != piecesCut_; ++number) {
+    const Piece& earlier = piece(number);
+    if (earlier.changes != 0 && earlier.to.window == to.window && earlier.to.offset < to.offset + bytes &&
+        to.offset < earlier.to.offset + earlier.changes) {
+      return true;
+    }
+  }
+  return false;
 }
 
 bool Origin::cutWrite(Queued& put, const LocalWindow& source, const RemoteWindow& target) {
@@ -167,8 +184,7 @@ bool Origin::cutInline(Queued& put, const LocalWindow& source) {
   if (!makeRoom(bytes.size())) return false;
   std::byte* const place = addPiece(put, {Record::kInline}, bytes.size(), bytes.size());
   if (source.memory.onGpu) {
-    memory_.gpu->copier->download(WindowCopier::kSmallDownloads, place, bytes);
-    batch(batchesSealed_).hasDownloads = true;
+    batch(batchesSealed_).downloaded = memory_.gpu->copier->download(WindowCopier::kSmallDownloads, place, bytes);
   } else {
     std::memcpy(place, bytes.data(), bytes.size());
   }
@@ -190,9 +206,8 @@ bool Origin::cutChunk(Queued& put, const LocalWindow& source) {
     WindowCopier& copier = *memory_.gpu->copier;
     const WindowCopier::Lane lane = staysOnHost ? WindowCopier::kToSelf : WindowCopier::kDownloads;
     chunk.bytes = {slot, bytes.size()};
-    copier.download(lane, slot, bytes);
-    if (staysOnHost) copier.upload(lane, own->memory.data + put.to.offset, chunk.bytes);
-    chunk.ready = copier.mark(lane);
+    chunk.ready = copier.download(lane, slot, bytes);
+    if (staysOnHost) chunk.ready = copier.upload(lane, own->memory.data + put.to.offset, chunk.bytes);
     chunk.memory = staysOnHost ? nullptr : memory_.slots.out;
   }
   if (staysOnHost) batch(batchesSealed_).copiedToSelf = chunk.ready;
@@ -205,6 +220,8 @@ bool Origin::cutChunk(Queued& put, const LocalWindow& source) {
 std::byte* Origin::addPiece(Queued& operation, Record record, uint64_t bytes, size_t trailing) {
   Piece& added =
       piece(piecesCut_++) = {.batch = batchesSealed_, .endsOperation = true, .isNeeded = isTransfer(operation)};
+  added.to = operation.to;
+  added.changes = isTransfer(operation) ? bytes : sizeof(uint64_t);
   if (bytes != 0) {
     record.window = operation.to.window;
     record.offset = operation.to.offset;
@@ -240,7 +257,6 @@ std::byte* Origin::append(const Record& record, size_t trailing) {
 void Origin::seal() {
   Batch& open = batch(batchesSealed_++);
   open.bytes = std::max(open.bytes, sizeof(Record));
-  if (open.hasDownloads) open.downloaded = memory_.gpu->copier->mark(WindowCopier::kSmallDownloads);
 }
 
 void Origin::reportLanded(uint64_t pieces, bool urgent) {
@@ -257,7 +273,7 @@ bool Origin::sendBatches() {
       seal();
     }
     Batch& next = batch(batchesPosted_);
-    if (!memory_.reached(next.downloaded) || !memory_.reached(next.copiedToSelf)) break;
+    if (!memory_.finished(next.downloaded) || !memory_.finished(next.copiedToSelf)) break;
     const Record report{.kind = Record::kLanded, .value = peersLanded_};
     std::memcpy(bufferOf(batchesPosted_), &report, sizeof report);
     next.request = comm_.send({bufferOf(batchesPosted_), next.bytes}, kPersistentTag, buffersMemory_);
@@ -274,13 +290,13 @@ bool Origin::sendChunks() {
   bool moved = false;
   for (Chunk& chunk : chunks_) {
     if (chunk.request != nullptr || chunk.memory == nullptr) continue;
-    if (chunk.batch >= batchesPosted_ || !memory_.reached(chunk.ready)) break;
+    if (chunk.batch >= batchesPosted_ || !memory_.finished(chunk.ready)) break;
     if ((chunk.request = comm_.send(chunk.bytes, kPutTag, chunk.memory)) == nullptr) break;
     moved = true;
   }
   for (; !chunks_.empty(); chunks_.pop_front(), moved = true) {
     const Chunk& oldest = chunks_.front();
-    if (oldest.memory == nullptr ? !memory_.reached(oldest.ready)
+    if (oldest.memory == nullptr ? !memory_.finished(oldest.ready)
                                  : oldest.request == nullptr || !comm_.test(*oldest.request, nullptr))
       break;
     if (oldest.slot != nullptr) memory_.gpu->outbound.giveBack(oldest.slot);

@@ -40,8 +40,6 @@ class Origin {
   bool hasBulk() const { return !chunks_.empty(); }
 
  private:
-  using Mark = gpu::WindowCopier::Mark;
-
   struct Queued : Operation {
     bool answersGet = false;
   };
@@ -50,7 +48,9 @@ class Origin {
     uint64_t batch = 0;
     bool endsOperation = false;
     bool isNeeded = false;  // unlike a signal, which a peer that has left can do without
-    // The rest is for writes and chunks.
+    WindowAddress to{};
+    uint64_t changes = 0;  // bytes there
+    // The rest is for puts.
     std::optional<WindowId> source;
     std::span<const std::byte> bytes;
     const Memory* memory = nullptr;
@@ -65,21 +65,21 @@ class Origin {
     std::span<const std::byte> bytes;
     const Memory* memory;  // null if it is no message, but a copy within this rank's GPU
     std::byte* slot = nullptr;
-    Mark ready{};
+    CopyTicket ready{};
     Request* request = nullptr;
   };
 
   struct Batch {
     size_t bytes = 0;
-    bool hasDownloads = false;
-    Mark downloaded{};
-    Mark copiedToSelf{};
+    CopyTicket downloaded{};
+    CopyTicket copiedToSelf{};
     Request* request = nullptr;
   };
 
   void notify(const Record& record, const RemoteWindow& window);
   bool cutPiece(Queued& operation);
   bool cutPut(Queued& put, const RemoteWindow& target);
+  bool overlapsUnlanded(WindowAddress to, uint64_t bytes);
   bool cutWrite(Queued& put, const LocalWindow& source, const RemoteWindow& target);
   bool cutInline(Queued& put, const LocalWindow& source);
   bool cutChunk(Queued& put, const LocalWindow& source);
@@ -121,6 +121,7 @@ class Origin {
   uint64_t piecesCut_ = 0;
   uint64_t piecesSent_ = 0;
   uint64_t piecesLanded_ = 0;
+  uint64_t piecesAskedFor_ = 0;
   size_t writes_ = 0;
   std::deque<Chunk> chunks_;
 

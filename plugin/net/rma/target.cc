@@ -80,7 +80,7 @@ bool Target::postBatches() {
   const uint64_t before = batchesPosted_;
   for (; batchesPosted_ - batchesRead_ < kBatches && !hasReadLast_; ++batchesPosted_) {
     Batch& next = batch(batchesPosted_);
-    if (!finished(next.lastCopy)) break;
+    if (!memory_.finished(next.lastCopy)) break;
     const ReceiveBuffer buffer{bufferOf(batchesPosted_).data(), kBatchBytes, kPersistentTag, buffersMemory_};
     if ((next = {comm_.receive({&buffer, 1})}).request == nullptr) break;
   }
@@ -106,6 +106,10 @@ size_t Target::read(const Record& record, std::span<const std::byte> rest) {
   switch (record.kind) {
     case Record::kLanded:
       origin_.onLanded(record.value);
+      return 0;
+    case Record::kAsk:
+      if (isIdle()) origin_.reportLanded(landed_, /*urgent=*/true);
+      piece(read_ - 1).record.flags |= Record::kConfirm;
       return 0;
     case Record::kWindow:
       origin_.onWindow(record.window, front<RemoteWindow>(rest));
@@ -133,7 +137,7 @@ size_t Target::read(const Record& record, std::span<const std::byte> rest) {
   }
   hasReadLast_ |= record.kind == Record::kLeave;
   if (record.kind == Record::kSetAtOnce) {
-    requireSound(apply(added) && added.copy == 0);
+    requireSound(apply(added) && added.copy.number == 0);
     added.record.kind = Record::kEmpty;
   }
   return 0;
@@ -158,7 +162,8 @@ size_t Target::readPut(Piece& put, std::span<const std::byte> rest) {
   std::byte* const place = window.memory.data + record.offset;
   if (window.memory.onGpu) {
     requireSound(window.hasGpuPath);
-    batch(batchesRead_).lastCopy = put.copy = memory_.gpu->copier->uploadSmall(place, rest.first(record.value));
+    batch(batchesRead_).lastCopy = put.copy =
+        memory_.gpu->copier->upload(WindowCopier::kSignals, place, rest.first(record.value));
   } else {
     std::memcpy(place, rest.data(), record.value);
   }
@@ -189,11 +194,11 @@ bool Target::advanceChunks() {
     Chunk& next = chunks_[chunksReceived_++];
     requireSound(std::cmp_equal(bytes, next.place.size()));
     if (next.slot == nullptr) continue;
-    memory_.gpu->copier->upload(WindowCopier::kUploads, next.place.data(), {next.slot, next.place.size()});
-    next.uploaded = memory_.gpu->copier->mark(WindowCopier::kUploads);
+    next.uploaded =
+        memory_.gpu->copier->upload(WindowCopier::kUploads, next.place.data(), {next.slot, next.place.size()});
   }
   bool moved = chunksPosted_ + chunksReceived_ != before;
-  for (; chunksReceived_ != 0 && memory_.reached(chunks_.front().uploaded); --chunksReceived_, --chunksPosted_) {
+  for (; chunksReceived_ != 0 && memory_.finished(chunks_.front().uploaded); --chunksReceived_, --chunksPosted_) {
     if (chunks_.front().slot != nullptr) memory_.gpu->inbound.giveBack(chunks_.front().slot);
     piece(chunks_.front().piece).awaitsChunk = false;
     chunks_.pop_front();
@@ -232,7 +237,7 @@ void Target::makeVisible() {
 bool Target::apply(Piece& next) {
   const Record& record = next.record;
   if (record.kind == Record::kGet) {
-    if (!finished(lastAppliedCopy_)) return false;
+    if (!memory_.finished(lastAppliedCopy_)) return false;
     origin_.answerGet(next.answerTo, addressOf(record), record.value);
   }
   // Nobody can be waiting for a signal in a window that is gone.
@@ -246,18 +251,18 @@ bool Target::apply(Piece& next) {
       next.copy = memory_.gpu->copier->signal(
           {word, record.value, record.kind == Record::kAdd, window.memory.signals == WindowMemory::kSignalsNeverReset});
     } else {
-      if (record.kind != Record::kSetAtOnce && !finished(lastAppliedCopy_)) return false;
+      if (record.kind != Record::kSetAtOnce && !memory_.finished(lastAppliedCopy_)) return false;
       applyOnHost(record, word);
     }
   }
-  lastAppliedCopy_ = std::max(lastAppliedCopy_, next.copy);
+  lastAppliedCopy_.number = std::max(lastAppliedCopy_.number, next.copy.number);
   return true;
 }
 
 void Target::noteLanded() {
   const uint64_t before = landed_;
   bool confirms = false;
-  for (; landed_ != applied_ && finished(piece(landed_).copy); ++landed_) {
+  for (; landed_ != applied_ && memory_.finished(piece(landed_).copy); ++landed_) {
     const Record& record = piece(landed_).record;
     confirms |= (record.flags & Record::kConfirm) != 0;
     if ((record.flags & Record::kEndsGet) != 0) origin_.onGetAnswered();

@@ -30,14 +30,12 @@ class Target {
   bool peerHasLeft() const { return peerHasLeft_; }
 
  private:
-  using CopyTicket = gpu::WindowCopier::Ticket;
-
   struct Piece {
     Record record;
     WindowAddress answerTo{};  // of a get
     uint32_t awaitsWritten = 0;
     bool awaitsChunk = false;
-    CopyTicket copy = 0;
+    CopyTicket copy{};
   };
 
   struct Chunk {
@@ -46,12 +44,12 @@ class Target {
     const Memory* memory;  // null if it is staged
     std::byte* slot = nullptr;
     Request* request = nullptr;
-    gpu::WindowCopier::Mark uploaded{};
+    CopyTicket uploaded{};
   };
 
   struct Batch {
     Request* request = nullptr;
-    CopyTicket lastCopy = 0;  // out of its buffer
+    CopyTicket lastCopy{};  // out of its buffer
   };
 
   bool postBatches();
@@ -67,7 +65,6 @@ class Target {
   bool apply(Piece& next);
   void noteLanded();
 
-  bool finished(CopyTicket ticket) const { return ticket == 0 || memory_.gpu->copier->finished(ticket); }
   Batch& batch(uint64_t number) { return batches_[number % kBatches]; }
   std::span<std::byte> bufferOf(uint64_t batch) const {
     return buffers_.subspan(batch % kBatches * kBatchBytes, kBatchBytes);
@@ -97,7 +94,7 @@ class Target {
   std::optional<ReceiveBuffer> unflushed_;  // the last that a NIC has written on the GPU
   Request* flush_ = nullptr;
   uint64_t flushCovers_ = 0;
-  CopyTicket lastAppliedCopy_ = 0;
+  CopyTicket lastAppliedCopy_;
 
   bool hasReadLast_ = false;
   bool peerHasLeft_ = false;

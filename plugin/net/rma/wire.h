@@ -39,6 +39,7 @@ struct Record {
     kLeave,
     // These are not.
     kLanded,   // starts each batch: so many of the receiver's pieces have
+    kAsk,      // for such a report, once all so far have landed
     kRewrite,  // the write whose number is `offset` has brought only so many bytes, and comes again as a chunk
     kWindow,   // a RemoteWindow follows
     kWindowGone,

@@ -11,6 +11,12 @@ namespace braid::gpu {
 // Its work happens in order. No call waits for the GPU, and after an error all throw.
 class CopyStream {
  public:
+  struct Copy {
+    std::byte* to;
+    const std::byte* from;
+    size_t size;
+  };
+
   // A word that is written whole, and after all that came before it.
   struct Store {
     std::byte* device;
@@ -20,8 +26,9 @@ class CopyStream {
 
   virtual ~CopyStream() = default;
 
-  virtual void download(std::byte* host, const std::byte* device, size_t size) = 0;
-  virtual void upload(std::byte* device, const std::byte* host, size_t size) = 0;
+  // The copies of one call have no order.
+  virtual void download(std::span<const Copy> copies) = 0;
+  virtual void upload(std::span<const Copy> copies) = 0;
   virtual void store(std::span<const Store> stores) = 0;
 
   // Marks count from 1.

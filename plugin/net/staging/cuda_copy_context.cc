@@ -23,12 +23,31 @@ struct WriteValue {
 };
 static_assert(sizeof(WriteValue) == 48);
 
+// One CUDA_MEMCPY3D_BATCH_OP between two pointers, with its rows close together.
+struct BatchedCopy {
+  struct End {
+    int isPointer = 1;
+    const std::byte* start;
+    std::array<uint64_t, 3> defaults{};
+  };
+
+  End from;
+  End to;
+  size_t width;
+  size_t rows = 1;
+  size_t layers = 1;
+  int readsInStreamOrder = 1;
+  unsigned flags = 0;
+};
+static_assert(sizeof(BatchedCopy) == 112);
+
 // The streams and the pinned pages keep this alive.
 struct Cuda {
   Cuda(const std::string& library, std::shared_ptr<PrivateContext> own)
       : driver(Driver::attach(library)), context(std::move(own)) {
     const LoadedDriver loaded(library);
     loaded.bind(writeValues, "cuStreamBatchMemOp_v2");
+    loaded.bindIfThere(copyBatch, "cuMemcpy3DBatchAsync_v2");
     loaded.bind(hostRegister, "cuMemHostRegister_v2");
     loaded.bind(hostUnregister, "cuMemHostUnregister");
   }
@@ -38,6 +57,7 @@ struct Cuda {
   const Driver driver;
   const std::shared_ptr<PrivateContext> context;
   cu::Result (*writeValues)(cu::Stream, unsigned, WriteValue*, unsigned) = nullptr;
+  cu::Result (*copyBatch)(size_t, BatchedCopy*, unsigned long long, cu::Stream) = nullptr;  // from CUDA 13
   cu::Result (*hostRegister)(void*, size_t, unsigned) = nullptr;
   cu::Result (*hostUnregister)(void*) = nullptr;
 };
@@ -56,12 +76,26 @@ class CudaStream final : public CopyStream {
   CudaStream(const CudaStream&) = delete;
   CudaStream& operator=(const CudaStream&) = delete;
 
-  void download(std::byte* host, const std::byte* device, size_t size) override {
-    run("copy from the GPU", [&] { return driver_.copyToHost(host, cu::addressOf(device), size, stream_); });
+  void download(std::span<const Copy> copies) override {
+    if (isBatched(copies)) {
+      for (const Copy& one : copies) batch_.push_back({{.start = one.from}, {.start = one.to}, one.size});
+      return runBatch("copy from the GPU");
+    }
+    for (const Copy& one : copies)
+      run("copy from the GPU", [&] { return driver_.copyToHost(one.to, cu::addressOf(one.from), one.size, stream_); });
   }
 
-  void upload(std::byte* device, const std::byte* host, size_t size) override {
-    run("copy to the GPU", [&] { return uploadByCopyEngine(driver_, stream_, device, {host, size}); });
+  void upload(std::span<const Copy> copies) override {
+    if (isBatched(copies)) {
+      for (const Copy& one : copies) {
+        forEachRectangle(one.size, [&](size_t offset, size_t width, size_t rows) {
+          batch_.push_back({{.start = one.from + offset}, {.start = one.to + offset}, width, rows});
+        });
+      }
+      return runBatch("copy to the GPU");
+    }
+    for (const Copy& one : copies)
+      run("copy to the GPU", [&] { return uploadByCopyEngine(driver_, stream_, one.to, {one.from, one.size}); });
   }
 
   void store(std::span<const Store> stores) override {
@@ -100,6 +134,13 @@ class CudaStream final : public CopyStream {
   }
 
  private:
+  bool isBatched(std::span<const Copy> copies) const { return copies.size() > 1 && cuda_->copyBatch != nullptr; }
+
+  void runBatch(const char* action) {
+    run(action, [&] { return cuda_->copyBatch(batch_.size(), batch_.data(), 0, stream_); });
+    batch_.clear();
+  }
+
   void run(const char* action, const auto& call) {
     const InContext current = cuda_->enter();
     if (failure_ == cu::kSuccess) failure_ = call();
@@ -113,6 +154,7 @@ class CudaStream final : public CopyStream {
   std::deque<cu::Event> recorded_;
   std::vector<cu::Event> idle_;
   uint64_t reached_ = 0;
+  std::vector<BatchedCopy> batch_;
   std::vector<WriteValue> writes_;
 };
 

@@ -132,6 +132,8 @@ class Cluster:
                 "NCCL_NET_GDR_READ": "1",
                 "NCCL_NET_FORCE_FLUSH": "1",
             }
+        if network.one_sided:  # as from braid run --one-sided
+            variables |= {"BRAID_ONE_SIDED": "on", "NCCL_GIN_TYPE": "2"}
         variables["PYTHONPATH"] = ":".join(filter(None, [str(ROOT / "test"), os.environ.get("PYTHONPATH")]))
         search_path = [*map(str, libraries), os.environ.get("LD_LIBRARY_PATH", "")]
         variables["LD_LIBRARY_PATH"] = ":".join(filter(None, search_path))

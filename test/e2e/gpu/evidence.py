@@ -10,7 +10,6 @@ from support.rigs.session import Failed
 from support.rigs.table import Side
 
 Transport = Literal["tcp", "verbs"]
-ONE_SIDED = "BRAID_ONE_SIDED=on"
 MGMT_BYTES_PER_RANK = 256 << 10  # with 0.01% of the payload, room for MPI's own traffic
 
 
@@ -20,6 +19,7 @@ class Network:
     transport: Transport
     v8_only: bool = False
     gpudirect: bool = False
+    one_sided: bool = False
 
     @property
     def nccl_name(self) -> str:
@@ -50,7 +50,7 @@ def _check_braid(network: Network, evidence: Evidence, payload: int) -> Counter[
             raise Failed(f"rank {rank} did not start Braid with transport {network.transport}")
         if network.v8_only and not re.search(r"Loaded net plugin Braid \(v8\)", log):
             raise Failed(f"rank {rank} did not load Braid as ncclNet v8")
-        for direction in ("send", "receive") if network.gpudirect else ():
+        for direction in ("send", "receive") if network.gpudirect and not network.one_sided else ():
             if not re.search(rf"\[{direction}\] via NET/Braid/\S*GDRDMA", log):
                 raise Failed(f"rank {rank} did not {direction} with GDRDMA")
         sent, received = braid_bytes(log)
@@ -66,7 +66,7 @@ def _check_braid(network: Network, evidence: Evidence, payload: int) -> Counter[
     return all_sent
 
 
-def check_one_sided(evidence: Evidence, payload: int) -> None:
+def _check_one_sided(evidence: Evidence, payload: int) -> None:
     """NCCL may fall back to sends and receives, which Braid would carry too."""
     moved = sum(map(int, re.findall(r"NET/Braid: one-sided: (\d+) bytes", "\n".join(evidence.logs))))
     if moved < payload:
@@ -82,6 +82,8 @@ def check(network: Network, evidence: Evidence, payload: int) -> dict[str, objec
     counts: dict[str, object] = {"least_payload": payload, "switch": dict(evidence.switch)}
     if network.side == "braid":
         counts["braid_sent"] = dict(_check_braid(network, evidence, payload))
+    if network.one_sided:
+        _check_one_sided(evidence, payload)
 
     mgmt = evidence.switch["mgmt"]
     if mgmt > MGMT_BYTES_PER_RANK * len(evidence.logs) + payload // 10_000:

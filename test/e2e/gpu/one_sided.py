@@ -8,8 +8,8 @@ from functools import partial
 
 from e2e.gpu import disturbance, evidence
 from e2e.gpu.cluster import ClusterSuite
-from e2e.gpu.collectives import GPUDIRECT, TCP, report_of
-from e2e.gpu.evidence import ONE_SIDED, Network
+from e2e.gpu.collectives import report_of
+from e2e.gpu.evidence import Network
 from e2e.gpu.perf import KIB, MIB, ONE_QUEUE, Perf, run_perf
 from support.rigs.contest import DEFAULT, Contest, Figures, size_name
 from support.rigs.rates import Mix
@@ -17,18 +17,14 @@ from support.rigs.session import Case, Failed, Skipped, absolute, last_line, pos
 from support.rigs.table import Cell, Side, amount
 
 MODES = {"gin": "-R 2 -D 3", "host": "-R 2 -x 2"}
-NETWORKS = {"tcp": TCP, "gpudirect": GPUDIRECT}
-SETTINGS = (ONE_SIDED, "NCCL_GIN_TYPE=2")  # as from braid run --one-sided
+TCP = Network("braid", "tcp", one_sided=True)
+NETWORKS = {"tcp": TCP, "gpudirect": Network("braid", "verbs", gpudirect=True, one_sided=True)}
 UNEVEN = Mix(("4gbit", "2gbit", "1gbit", "1gbit"))
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ep-test", type=absolute, metavar="FILE", help="NCCL EP's ep_test, built with MPI=1")
     parser.add_argument("--signals", type=positive, default=10**7, metavar="N", help="of one-sided/signals (10 million)")
-
-
-def variables(settings: Sequence[str] = SETTINGS) -> dict[str, str]:
-    return dict(setting.split("=") for setting in settings)
 
 
 class OneSidedSuite(ClusterSuite):
@@ -42,7 +38,7 @@ class OneSidedSuite(ClusterSuite):
             measures[f"signals/{name}"] = partial(self._signals, network)
         contests = []
         for mode, options in MODES.items():
-            perf = Perf("alltoall", 2, 8, 256 * MIB, settings=SETTINGS, options=options)
+            perf = Perf("alltoall", 2, 8, 256 * MIB, options=options)
             for name, network in NETWORKS.items():
                 for ranks in (2, 4, 8):
                     measures[f"check/{mode}/{name}/{ranks}"] = partial(self._check, network, replace(perf, ranks=ranks))
@@ -50,7 +46,7 @@ class OneSidedSuite(ClusterSuite):
                 measures[f"graph/{mode}/{name}"] = partial(self._check, network, graph)
                 measures[f"faults/{mode}/{name}"] = partial(self._faults, network, perf)
             one_queue = replace(perf, largest=16 * MIB, factor=8, iterations=20, mps=False)
-            measures[f"one-queue/{mode}"] = partial(self._check, TCP, replace(one_queue, settings=(*SETTINGS, ONE_QUEUE)))
+            measures[f"one-queue/{mode}"] = partial(self._check, TCP, replace(one_queue, settings=(ONE_QUEUE,)))
             measures[f"rails/{mode}"] = partial(self._rails, perf)
             for ranks in (2, 4):
                 timed = replace(perf, ranks=ranks, smallest=4 * KIB, factor=4, largest=64 * MIB, rates=("max",))
@@ -78,33 +74,34 @@ class OneSidedSuite(ClusterSuite):
 
     def _time(self, perf: Perf, side: Side, _settings: Sequence[str]) -> Figures:
         """Stock has no one-sided path here, so it runs its sends and receives."""
-        perf = perf if side == "braid" else replace(perf, settings=(), options="")
-        outcome = run_perf(self._options, self._cluster, replace(TCP, side=side), replace(perf, warmups=3, iterations=12))
+        network, perf = (TCP, perf) if side == "braid" else (Network("stock", "tcp"), replace(perf, options=""))
+        outcome = run_perf(self._options, self._cluster, network, replace(perf, warmups=3, iterations=12))
         return {size_name(line.size): line.microseconds for line in outcome.lines}
 
     def _signals(self, network: Network, _side: Side) -> Cell:
         command = [self._cuda_program("signal-job"), str(self._options.signals)]
         ranks, rates, faults = disturbance.ranks(network), disturbance.rails(network).rates, disturbance.cycle(network)
-        output, seen = self._cluster.run(network, ranks, rates, command, settings=variables(), faults=faults)
+        output, seen = self._cluster.run(network, ranks, rates, command, faults=faults)
         report = report_of(output)
         if report["stale"] or report["wrong_sums"]:
             raise Failed(f"{report['stale']} stale words, and {report['wrong_sums']} wrong sums")
-        evidence.check_one_sided(seen, report["bytes"])
+        evidence.check(network, seen, report["bytes"] * (ranks - 1) // ranks)
         note = f"{report['signals']} signals in {report['seconds']} s; {disturbance.check(network, seen.logs)}"
         return Cell("0 stale", note=note, data=report)
 
     def _copies(self, settings: Sequence[str], _side: Side) -> Cell:
         command = [self._cuda_program("window-job"), self._options.build / "libnccl-net-braid.so"]
-        output, _ = self._cluster.run(TCP, 1, ("max",), command, mps=False, settings=variables((ONE_SIDED, *settings)))
+        output, _ = self._cluster.run(TCP, 1, ("max",), command, mps=False, settings=dict(one.split("=") for one in settings))
         report = report_of(output)
         details = [f"{name} B: {time:.0f} us" for name, time in report.items()]
         return Cell(f"{report['alone/7168']:.0f} us", note="a put of 7 KiB and its signal", data=report, details=details)
 
     def _ep(self, _side: Side) -> Cell:
+        """Each rank's kernel wants all of the GPU, so they must take turns on it."""
         if self._options.ep_test is None:
             raise Skipped("give --ep-test")
-        output, seen = self._cluster.run(TCP, 4, ("max",), [self._options.ep_test], settings=variables())
+        output, seen = self._cluster.run(TCP, 4, ("max",), [self._options.ep_test], mps=False)
         if output.count("Dispatch flow passed") != 4 or output.count("Combine verification PASSED") != 4:
             raise Failed(last_line(output))
-        evidence.check_one_sided(seen, 1)
+        evidence.check(TCP, seen, 1)
         return Cell("passes")

@@ -81,8 +81,6 @@ def run_perf(options: argparse.Namespace, cluster: Cluster, network: Network, pe
     lines = nccl_tests.read_table(output, perf.sizes)
     payload = nccl_tests.least_payload(perf.program, perf.ranks, lines, perf.iterations, perf.checks)
     data = evidence.check(network, seen, payload)
-    if evidence.ONE_SIDED in perf.settings:
-        evidence.check_one_sided(seen, payload)
     if perf.faults:
         data["faults"] = disturbance.check(network, seen.logs)
     data["microseconds"] = {line.size: line.microseconds for line in lines}

@@ -19,6 +19,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t kWindowBytes = 2 << 20;
 constexpr size_t kDataOffset = 4096;
+constexpr size_t kTokenBytes = 7168;  // a multiple of this goes as so many puts
 constexpr int kRepeats = 21;
 
 struct Mailbox {
@@ -112,14 +113,20 @@ class Job {
     std::fill_n(source_.begin(), bytes, static_cast<uint8_t>(++round_));
     const Clock::time_point start = Clock::now();
     void* request = nullptr;
-    CALL(table_.iputSignal(contexts_, 0, 0, from_, bytes, kDataOffset, to_, 0, 0, to_, 0, NCCL_NET_SIGNAL_OP_INC, true,
-                           &request));
+    size_t done = 0;
+    for (; bytes % kTokenBytes == 0 && bytes - done > kTokenBytes; done += kTokenBytes)
+      CALL(table_.iput(contexts_, 0, done, from_, kTokenBytes, kDataOffset + done, to_, 0, &request));
+    CALL(table_.iputSignal(contexts_, 0, done, from_, bytes - done, kDataOffset + done, to_, 0, 0, to_, 0,
+                           NCCL_NET_SIGNAL_OP_INC, true, &request));
     while (mailbox_->seen != round_) {
       CALL(table_.rmaProgress(contexts_));
       require(Clock::now() < start + std::chrono::seconds(5), "a signal is blocked");
     }
     const std::chrono::duration<double, std::micro> time = Clock::now() - start;
-    for (int done = 0; done == 0;) CALL(table_.test(group_, request, &done));
+    for (int isDone = 0; isDone == 0;) {
+      CALL(table_.rmaProgress(contexts_));
+      CALL(table_.test(group_, request, &isDone));
+    }
     return time.count();
   }
 
@@ -144,7 +151,7 @@ int main(int argc, char** argv) {
   std::string report;
   int load = 0;
   for (const char* name : {"alone", "queued", "full"}) {
-    for (const size_t bytes : {0, 8, 7168, 1 << 20}) {
+    for (const size_t bytes : {0, 8, 7168, 64 * 7168, 1 << 20}) {
       report += (report.empty() ? "\"" : ", \"") + std::string(name) + "/" + std::to_string(bytes) +
                 "\": " + std::to_string(job.microseconds(bytes, load >= 1, load == 2));
     }

@@ -104,6 +104,20 @@ TEST(OneSided, WritesInFlightGoOverTcpWhenNoRdmaIsLeft) {
   }
 }
 
+// The first is large and slow, and the second could travel with its record.
+TEST(OneSided, OfTwoPutsToTheSameBytesTheLaterWins) {
+  for (const char* transport : {"verbs", "tcp"}) {
+    TwoRanks job({.variables = {{"BRAID_TRANSPORT", transport}, {"BRAID_BORROW", "all"}}, .gpuMemory = {true, true}});
+    const std::span<std::byte> source = job.groups.ranks[0].data.all();
+    std::ranges::fill(source.last(64), std::byte{9});
+    job.groups[0].post(1, {Operation::kPut, {GroupPair::kData, 0}, {GroupPair::kData, 0}, 1 << 20});
+    job.groups[0].post(1, {Operation::kPut, {GroupPair::kData, 1'000'000}, {GroupPair::kData, source.size() - 64}, 64});
+    job.signal();
+    job.awaitSignal();
+    EXPECT_EQ(job.bytesLanded(), (1U << 20) - 64) << transport;
+  }
+}
+
 TEST(OneSided, APeerThatHasLeftDoesWithoutSignalsButNotWithoutPuts) {
   TwoRanks job;
   job.groups[1].post(0, {Operation::kLeave});

@@ -118,8 +118,11 @@ class SlowStaging final : public gpu::Staging {
    public:
     explicit Stream(Random& random) : random_(random) {}
 
-    void download(std::byte* host, const std::byte* device, size_t size) override { copy(host, device, size); }
-    void upload(std::byte* device, const std::byte* host, size_t size) override { copy(device, host, size); }
+    void download(std::span<const Copy> copies) override { upload(copies); }
+    void upload(std::span<const Copy> copies) override {
+      for (const int index : random_.permutation(static_cast<int>(copies.size())))
+        queue_.emplace_back([one = copies[index]] { std::memcpy(one.to, one.from, one.size); });
+    }
     void store(std::span<const Store> stores) override {
       for (const Store one : stores) queue_.emplace_back([one] { std::memcpy(one.device, &one.value, one.bytes); });
     }
@@ -133,10 +136,6 @@ class SlowStaging final : public gpu::Staging {
     }
 
    private:
-    void copy(std::byte* to, const std::byte* from, size_t size) {
-      queue_.emplace_back([=] { std::memcpy(to, from, size); });
-    }
-
     Random& random_;
     std::deque<std::function<void()>> queue_;
     uint64_t marks_ = 0;

@@ -24,6 +24,18 @@ struct Rectangle {
   size_t width, height;
 };
 
+// CUDA_MEMCPY3D_BATCH_OP, between pointers.
+struct BatchedCopy {
+  struct {
+    int type;
+    std::byte* start;
+    std::array<uint64_t, 3> rest;
+  } from, to;
+  size_t width, height, depth;
+  int order;
+  unsigned flags;
+};
+
 // CUstreamBatchMemOpParams, for a write.
 struct ValueWrite {
   int operation;
@@ -477,6 +489,24 @@ CuResult cuMemcpy2DAsync_v2(const Rectangle* copy, FakeStream* stream) {
   return enqueue({toDevice, device.device + device.y * device.pitch + device.x, device.pitch,
                   host.host + host.y * host.pitch + host.x, host.pitch, copy->width, copy->height},
                  stream, &Counts::pitchedCopies);
+}
+
+// Its copies have no order, so the last goes first.
+CuResult cuMemcpy3DBatchAsync_v2(size_t count, const BatchedCopy* copies, unsigned long long /*flags*/,
+                                 FakeStream* stream) {
+  for (; count > 0; --count) {
+    const BatchedCopy& copy = copies[count - 1];
+    if (copy.from.type != 1 || copy.to.type != 1 || copy.depth != 1 || copy.order != 1) return kInvalidValue;
+    const bool toDevice = call([&](FakeMachine& machine) {
+                            return machine.find(copy.to.start, 1) != nullptr ? kSuccess : kNotReady;
+                          }) == kSuccess;
+    const auto [device, host] =
+        toDevice ? std::pair{copy.to.start, copy.from.start} : std::pair{copy.from.start, copy.to.start};
+    const CuResult result = enqueue({toDevice, device, copy.width, host, copy.width, copy.width, copy.height}, stream,
+                                    copy.height == 1 ? &Counts::plainCopies : &Counts::pitchedCopies);
+    if (result != kSuccess) return result;
+  }
+  return kSuccess;
 }
 
 // A job that also runs on real CUDA looks these up by name. They concern the calling thread: its live blocks of GPU and
