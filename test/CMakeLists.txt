@@ -35,4 +35,4 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/tools/benchmarks ${PROJECT_BINARY_DIR}/to
 
 # All that `./dev test` runs under ThreadSanitizer.
 add_custom_target(threaded-tests DEPENDS
-  unit_test staging_test contract_test offload_test braid nccl-net-faulty collective-job linked-caller)
+  unit_test staging_test contract_test rma_test offload_test braid nccl-net-faulty collective-job linked-caller)

@@ -24,6 +24,7 @@ constexpr SteadyClock kClock;
 std::mutex attachMutex;
 int clients = 0;
 pid_t owner = 0;
+auto& trafficClasses = *new std::map<uint64_t, int>;
 
 bool isInLibrary(ncclDebugLogger_t logger) {
   Dl_info where;
@@ -115,6 +116,17 @@ Engine& engine() {
   Engine* const made = theEngine.load(std::memory_order_acquire);
   if (made == nullptr) throw Error(Fault::kUsage, "init must succeed before any other call");
   return *made;
+}
+
+void noteTrafficClass(uint64_t commId, int trafficClass) {
+  const std::lock_guard lock(attachMutex);
+  if (trafficClass >= 0) trafficClasses[commId] = trafficClass;
+}
+
+int trafficClassOf(uint64_t commId) {
+  const std::lock_guard lock(attachMutex);
+  const auto found = trafficClasses.find(commId);
+  return found != trafficClasses.end() ? found->second : -1;
 }
 
 void useLogger(ncclDebugLogger_t logger) {

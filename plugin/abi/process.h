@@ -13,6 +13,10 @@ void detach();
 
 Engine& engine();
 
+// Only the net table is told a communicator's class before the RMA table connects.
+void noteTrafficClass(uint64_t commId, int trafficClass);
+int trafficClassOf(uint64_t commId);
+
 // The log, for what works with no engine. `subsystem` is a flag of NCCL's logger.
 void useLogger(ncclDebugLogger_t logger);
 void say(Severity severity, unsigned long subsystem, std::string_view words);

@@ -30,13 +30,13 @@ struct RmaRequest {
 
 }  // namespace
 
-RmaComm::RmaComm(Engine& engine, int device, Siblings siblings)
-    : engine_(engine), siblings_(std::move(siblings)), group_(engine, {device}) {
-  ++*siblings_;
+RmaComm::RmaComm(Engine& engine, int device, std::shared_ptr<Family> family)
+    : engine_(engine), family_(std::move(family)), group_(engine, {device}, family_->trafficClass) {
+  ++family_->groups;
 }
 
 RmaComm::~RmaComm() {
-  --*siblings_;
+  --family_->groups;
   if (!background_.joinable()) return;
   {
     const std::lock_guard lock(mutex_);
@@ -48,34 +48,38 @@ RmaComm::~RmaComm() {
   engine_.log().info("one-sided: {} bytes put or got, and {} signals", bytes_, signals_);
 }
 
-void RmaComm::connect(std::span<const rma::GroupHandle> handles, int rank, const volatile uint32_t* abortFlag) {
+void RmaComm::connect(std::span<const rma::GroupHandle> handles, int rank, bool isHostRma,
+                      const volatile uint32_t* abortFlag) {
+  isHostRma_ = isHostRma;
   for (int missing = 0;; std::this_thread::sleep_for(kConnectPause)) {
-    if (const Error* failure = group_.connect(handles, rank, missing)) throw Error(*failure);
+    rma::check(group_.connect(handles, rank, missing));
     if (missing < 0) break;
     if (abortFlag != nullptr && *abortFlag != 0) throw Error(Fault::kUsage, "the communicator was aborted; destroy it");
   }
   background_ = startThread("braid-rma", [this] { serveWhileNcclDoesNot(); });
-  engine_.log().info("one-sided group of {} ranks is connected", handles.size());
+  engine_.log().info("one-sided group of {} ranks is connected, for {}", handles.size(),
+                     isHostRma ? "host RMA" : "GIN");
 }
 
 // NCCL may try again after a failure, on this rank alone, so only a success takes an id.
 rma::WindowId RmaComm::addWindow(const rma::WindowMemory& memory) {
-  if (const Error* failure = group_.addWindow(lastWindow_ + 1, memory)) throw Error(*failure);
+  rma::check(group_.addWindow(lastWindow_ + 1, memory));
   return ++lastWindow_;
 }
 
 // Programs flush all contexts and then signal on one. With several groups, that covers a put only if it is complete
 // when it has landed. With one it is complete sooner, which matters since a kernel's polling slows all copies down.
-void* RmaComm::post(uint32_t peer, const Operation* transfer, const Operation* signal) {
+void* RmaComm::post(uint32_t peer, std::optional<Operation> transfer, std::optional<Operation> signal) {
   if (std::cmp_greater_equal(peer, group_.ranks()))
     throw Error(Fault::kUsage, "there is no rank {}; give one from 0 to {}", peer, group_.ranks() - 1);
-  if (transfer != nullptr && signal != nullptr) group_.post(static_cast<int>(peer), *transfer);
-  Operation last = signal != nullptr ? *signal : *transfer;
+  if (transfer) transfer->inOrder |= isHostRma_;
+  if (transfer && signal) group_.post(static_cast<int>(peer), *transfer);
+  Operation last = signal ? *signal : transfer.value_or(Operation{});
   const bool gets = last.kind == Operation::kGet;
-  last.confirm = !gets && siblings_->load(std::memory_order_relaxed) > 1;
+  last.confirm = !gets && family_->groups.load(std::memory_order_relaxed) > 1;
   const rma::Ticket ticket = group_.post(static_cast<int>(peer), last);
-  bytes_ += transfer != nullptr ? transfer->value : 0;
-  signals_ += signal != nullptr ? 1 : 0;
+  bytes_ += transfer ? transfer->value : 0;
+  signals_ += signal ? 1 : 0;
   ++untested_;
   const RmaRequest::Awaits awaits = gets ? RmaRequest::kGet : last.confirm ? RmaRequest::kLanded : RmaRequest::kSent;
   return std::bit_cast<void*>(RmaRequest{static_cast<uint32_t>(ticket), peer, awaits});

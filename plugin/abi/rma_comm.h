@@ -13,22 +13,29 @@ namespace braid::nccl {
 // others register windows.
 class RmaComm {
  public:
-  // Counts the groups of one communicator.
-  using Siblings = std::shared_ptr<std::atomic<int>>;
+  // What the groups from one init share. GIN and host RMA each have their own.
+  struct Family {
+    explicit Family(int itsClass) : trafficClass(itsClass) {}
 
-  RmaComm(Engine& engine, int device, Siblings siblings);
+    const int trafficClass;
+    std::atomic<int> groups{0};
+  };
+
+  RmaComm(Engine& engine, int device, std::shared_ptr<Family> family);
   ~RmaComm();
   RmaComm(const RmaComm&) = delete;
   RmaComm& operator=(const RmaComm&) = delete;
 
   const rma::GroupHandle& handle() const { return group_.handle(); }
-  void connect(std::span<const rma::GroupHandle> handles, int rank, const volatile uint32_t* abortFlag);
+  // Host RMA promises that puts land in order.
+  void connect(std::span<const rma::GroupHandle> handles, int rank, bool isHostRma, const volatile uint32_t* abortFlag);
 
   rma::WindowId addWindow(const rma::WindowMemory& memory);
   void removeWindow(rma::WindowId id) { group_.removeWindow(id); }
 
-  // Either may be null. They make one request, which never is.
-  void* post(uint32_t peer, const rma::Operation* transfer, const rma::Operation* signal);
+  // They make one request, which is never null.
+  void* post(uint32_t peer, std::optional<rma::Operation> transfer, std::optional<rma::Operation> signal);
+  void awaitSent() { group_.awaitSent(); }
   bool test(void* request);
   void progress();
   bool hasFailed() const { return failed_.load(std::memory_order_relaxed); }
@@ -39,10 +46,11 @@ class RmaComm {
   void noteFailure(const Error& failure);
 
   Engine& engine_;
-  const Siblings siblings_;
+  const std::shared_ptr<Family> family_;
   rma::Group group_;
   std::atomic<rma::WindowId> lastWindow_{0};
   std::atomic<bool> failed_{false};
+  bool isHostRma_ = false;
 
   uint64_t bytes_ = 0;
   uint64_t signals_ = 0;

@@ -11,38 +11,41 @@ namespace {
 
 using rma::Operation;
 
-// A listener is the group before it is connected. It owns that until then.
-using RmaListener = std::unique_ptr<RmaComm>;
+// A listener owns its group until that is connected.
+struct RmaListener {
+  const void* context;
+  std::unique_ptr<RmaComm> comm;
+};
+using RmaContext = std::shared_ptr<RmaComm::Family>;
+
+// A window's handle is its id, and this bit if it was registered for strict ordering.
+constexpr uintptr_t kStrictWindow = uintptr_t{1} << 32;
 
 RmaComm& rmaCommOf(void* group) {
   if (group == nullptr) throw Error(Fault::kUsage, "a call was made on a null connection");
   return *static_cast<RmaComm*>(group);
 }
 
-// A window's handle is its id.
 rma::WindowAddress placeOf(void* window, uint64_t offset) {
   return {static_cast<rma::WindowId>(reinterpret_cast<uintptr_t>(window)), offset};
 }
 
+Operation transferOf(Operation::Kind kind, void* to, uint64_t toOffset, void* from, uint64_t fromOffset, size_t size) {
+  return {kind, placeOf(to, toOffset), placeOf(from, fromOffset), size,
+          /*inOrder=*/(reinterpret_cast<uintptr_t>(to) & kStrictWindow) != 0};
+}
+
 // With a table that starts, NCCL gives every job that has windows two spinning threads, and moves collectives onto it.
 // So it declines unless it is asked for, which NCCL takes quietly.
-ncclResult_t initRma(void** context, uint64_t /*commId*/, ncclDebugLogger_t logger) {
+ncclResult_t initRma(void** context, uint64_t commId, ncclDebugLogger_t logger) {
   *context = nullptr;
   const ncclResult_t result = guarded([&] {
     useLogger(logger);
     if (!Settings::readForTuner(Environment::ofProcess()).oneSided) return;
-    attach(logger, /*counted=*/true);
-    *context = new RmaComm::Siblings(std::make_shared<std::atomic<int>>(0));
+    attach(logger, /*counted=*/false);
+    *context = new RmaContext(std::make_shared<RmaComm::Family>(trafficClassOf(commId)));
   });
   return result == ncclSuccess && *context == nullptr ? ncclInvalidUsage : result;
-}
-
-ncclResult_t finalizeRma(void* context) {
-  return guarded([&] {
-    if (context == nullptr) return;
-    delete static_cast<RmaComm::Siblings*>(context);
-    detach();
-  });
 }
 
 // NCCL makes a group for each device near the GPU. A TCP connection uses all interfaces, so there one is enough.
@@ -50,11 +53,15 @@ ncclResult_t rmaDevices(int* count) {
   return guarded([&] { *count = engine().hasRdma() ? engine().devices().physicalCount() : 1; });
 }
 
-// NCCL merges devices of one name, so these say all that the net table says.
+// NCCL merges devices of one name, and drops those that the net table has fused, so these have names of their own. It
+// refuses windows of several segments without DMA-BUF, though copies need none.
 ncclResult_t rmaDeviceProperties(int device, ncclNetProperties_v12_t* properties) {
   const ncclResult_t result = getProperties(device, properties);
+  if (result != ncclSuccess) return result;
+  properties->name = const_cast<char*>(engine().devices().at(device).rmaName.c_str());
+  properties->ptrSupport = NCCL_PTR_HOST | NCCL_PTR_CUDA | NCCL_PTR_DMABUF;
   properties->netDeviceType = NCCL_NET_DEVICE_GIN_PROXY;
-  return result;
+  return ncclSuccess;
 }
 
 ncclResult_t rmaProperties(void* /*group*/, ncclRmaProperties_v16_t* properties) {
@@ -66,25 +73,24 @@ ncclResult_t listenRma(void* context, int device, void* handle, void** listener)
   *listener = nullptr;
   return guarded([&] {
     if (context == nullptr) throw Error(Fault::kUsage, "init must succeed before any other call");
-    auto made = std::make_unique<RmaListener>(
-        std::make_unique<RmaComm>(engine(), device, *static_cast<RmaComm::Siblings*>(context)));
-    std::ranges::copy((*made)->handle(), static_cast<std::byte*>(handle));
-    *listener = made.release();
+    auto comm = std::make_unique<RmaComm>(engine(), device, *static_cast<RmaContext*>(context));
+    std::ranges::copy(comm->handle(), static_cast<std::byte*>(handle));
+    *listener = new RmaListener{context, std::move(comm)};
   });
 }
 
-// Host RMA passes the net table's context here.
-ncclResult_t connectRma17(void* /*context*/, void** handles, int ranks, int rank, void* listener, void** group,
+// Host RMA passes the net table's context here, and GIN the one that it has listened with.
+ncclResult_t connectRma17(void* context, void** handles, int ranks, int rank, void* listener, void** group,
                           volatile uint32_t* abortFlag) {
   *group = nullptr;
   return guarded([&] {
-    RmaListener comm = listener != nullptr ? std::move(*static_cast<RmaListener*>(listener)) : nullptr;
+    RmaListener own = listener != nullptr ? std::move(*static_cast<RmaListener*>(listener)) : RmaListener{};
     if (rank < 0 || rank >= ranks)
       throw Error(Fault::kUsage, "there is no rank {}; give one from 0 to {}", rank, ranks - 1);
     std::vector<rma::GroupHandle> all(ranks);
     for (int peer = 0; peer < ranks; ++peer) std::memcpy(all[peer].data(), handles[peer], all[peer].size());
-    rmaCommOf(comm.get()).connect(all, rank, abortFlag);
-    *group = comm.release();
+    rmaCommOf(own.comm.get()).connect(all, rank, /*isHostRma=*/context != own.context, abortFlag);
+    *group = own.comm.release();
   });
 }
 
@@ -103,7 +109,10 @@ ncclResult_t createContext(void* group, Config* /*config*/, void** contexts) {
   return ncclSuccess;
 }
 
-ncclResult_t destroyContext(void* /*contexts*/) { return ncclSuccess; }
+// NCCL goes on to free the sources of inline values, and deregisters them only afterwards.
+ncclResult_t destroyContext(void* contexts) {
+  return guarded([&] { rmaCommOf(contexts).awaitSent(); });
+}
 
 // A kernel may aim a signal at any window.
 ncclResult_t regMrSymDmaBuf(void* group, void* data, size_t size, int type, uint64_t offset, int fd, uint64_t flags,
@@ -114,7 +123,7 @@ ncclResult_t regMrSymDmaBuf(void* group, void* data, size_t size, int type, uint
                                                                             : rma::WindowMemory::kSignals;
     const uintptr_t id =
         rmaCommOf(group).addWindow({static_cast<std::byte*>(data), size, type != NCCL_PTR_HOST, fd, offset, signals});
-    *window = reinterpret_cast<void*>(id);
+    *window = reinterpret_cast<void*>(id | ((flags & NCCL_NET_MR_FLAG_FORCE_SO) != 0 ? kStrictWindow : 0));
   });
 }
 
@@ -131,10 +140,8 @@ template <Operation::Kind Kind, typename... Hints>
 ncclResult_t transfer(void* contexts, int /*context*/, uint64_t fromOffset, void* from, size_t size, uint64_t toOffset,
                       void* to, uint32_t rank, Hints... /*hints*/, void** request) {
   *request = nullptr;
-  return guarded([&] {
-    const Operation operation{Kind, placeOf(to, toOffset), placeOf(from, fromOffset), size};
-    *request = rmaCommOf(contexts).post(rank, &operation, nullptr);
-  });
+  return guarded(
+      [&] { *request = rmaCommOf(contexts).post(rank, transferOf(Kind, to, toOffset, from, fromOffset, size), {}); });
 }
 
 template <typename... Hints>
@@ -145,11 +152,11 @@ ncclResult_t putSignal(void* contexts, int /*context*/, uint64_t fromOffset, voi
   return guarded([&] {
     if (operation != NCCL_NET_SIGNAL_OP_INC && operation != NCCL_NET_SIGNAL_OP_ADD)
       throw Error(Fault::kUsage, "a signal has the operation {}; Braid knows only increment and add", operation);
-    const Operation put{Operation::kPut, placeOf(to, toOffset), placeOf(from, fromOffset), size};
+    const Operation put = transferOf(Operation::kPut, to, toOffset, from, fromOffset, size);
     const Operation signal{.kind = Operation::kAdd,
                            .to = placeOf(signals, signalOffset),
                            .value = operation == NCCL_NET_SIGNAL_OP_INC ? 1 : value};
-    *request = rmaCommOf(contexts).post(rank, size != 0 ? &put : nullptr, &signal);
+    *request = rmaCommOf(contexts).post(rank, size != 0 ? std::optional(put) : std::nullopt, signal);
   });
 }
 
@@ -177,7 +184,7 @@ constexpr Table makeRmaTable() {
   Table table{};
   table.name = "Braid";
   table.init = initRma;
-  table.finalize = finalizeRma;
+  table.finalize = destroy<RmaContext>;
   table.devices = rmaDevices;
   table.getProperties = rmaDeviceProperties;
   table.listen = listenRma;

@@ -62,6 +62,7 @@ struct Operation {
   WindowAddress to{};
   WindowAddress from{};
   uint64_t value = 0;    // of a signal; otherwise the bytes
+  bool inOrder = false;  // a put that must land after all earlier ones
   bool confirm = false;  // the peer says at once when it has landed, where otherwise it might take its time
 };
 
@@ -75,10 +76,14 @@ struct PeerStatus {
   bool isIdle = true;    // it waits for nothing that it has begun
   bool hasBulk = false;  // large payloads are on the wire, and may need a processor
   bool hasLeft = false;  // it has said so, and all that it sent has landed
-  bool isGone = false;   // it has closed or exited without that
+  bool isGone = false;   // it has closed or exited without that, and not in the middle of a put
   const Error* sendFailure = nullptr;
   const Error* receiveFailure = nullptr;
 };
+
+inline void check(const Error* failure) {
+  if (failure != nullptr) throw Error(*failure);
+}
 
 // Threads may serve different peers at once, while one more adds and removes windows.
 class OneSided {
@@ -94,7 +99,8 @@ class OneSided {
 
   // It waits for no peer. Their operations on the window wait for it.
   virtual const Error* addWindow(WindowId id, const WindowMemory& memory) noexcept = 0;
-  // Nothing touches the memory afterwards. A peer whose transfers use it for another second is cut off.
+  // A peer whose transfers use it for another second is cut off. After that only a peer's later RDMA write could touch
+  // it, and only if other registered memory has the same pages.
   virtual void removeWindow(WindowId id) noexcept = 0;
 
   // Never declines, and only queues. A bad one fails all that goes to this peer.

@@ -20,6 +20,7 @@ Devices::Devices(const Host& host) : host_(host), physical_(host.deviceRails().s
     const size_t index = &rail - host.rails().data();
     const auto [pciPath, guid] = host.placeOf(index);
     Device device{.name = nameOf(rail),
+                  .rmaName = nameOf(rail) + "-rma",
                   .pciPath = pciPath,
                   .rails = {index},
                   .members = {static_cast<int>(byIndex_.size())},

@@ -11,6 +11,7 @@ namespace braid {
 // What NCCL sees as a NIC: a rail, or several that it has fused.
 struct Device {
   std::string name;
+  std::string rmaName;  // in the RMA table
   std::string pciPath;
   std::vector<size_t> rails;
   std::vector<int> members;  // their physical devices

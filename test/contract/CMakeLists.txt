@@ -23,6 +23,17 @@ add_dependencies(contract_test nccl-net-braid nccl-net-braid-v8 nccl-with-tls nc
 gtest_discover_tests(contract_test TEST_PREFIX contract. NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                      PROPERTIES LABELS contract)
 
+add_executable(rma_test rma_test.cc)
+target_compile_options(rma_test PRIVATE -O0)
+target_compile_definitions(rma_test PRIVATE PLUGIN_PATH="${PROJECT_BINARY_DIR}/libnccl-net-braid.so")
+target_link_libraries(rma_test PRIVATE nccl_abi fakecuda GTest::gmock_main ${CMAKE_DL_LIBS})
+add_dependencies(rma_test nccl-net-braid simverbs)
+add_test(NAME contract.rma.tcp COMMAND rma_test)
+add_test(NAME contract.rma.verbs COMMAND rma_test)
+set_tests_properties(contract.rma.tcp PROPERTIES LABELS contract ENVIRONMENT "BRAID_TRANSPORT=tcp")
+set_tests_properties(contract.rma.verbs PROPERTIES LABELS contract ENVIRONMENT
+  "BRAID_SILENCE_MS=5000;BRAID_VERBS_LIBRARY=${PROJECT_BINARY_DIR}/sim/libibverbs.so.1")
+
 # A rig is set up once for the whole suite.
 set(rigs ${PROJECT_SOURCE_DIR}/test/support/rigs)
 add_test(NAME contract.tcp_rails COMMAND ${rigs}/hosts 2 "4gbit 2gbit 1gbit" $<TARGET_FILE:contract_test> --rig=hosts)

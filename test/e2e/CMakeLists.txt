@@ -60,6 +60,9 @@ endforeach()
 unset(python_rig)
 if(NOT BRAID_SANITIZE)
   add_hosts_test(offload.Command.RailLost offload 3 "max max" ${offload} RailLost)
+  set(one_sided ${here}/one_sided_command.py ${PROJECT_BINARY_DIR})
+  add_python_test(one-sided.Command.OneMachine offload ${one_sided} OneMachine)
+  add_hosts_test(one-sided.Command.RailLost offload 3 "max max" ${one_sided} RailLost)
 endif()
 
 # Each rig is set up once for all its drills. Sanitized programs are too slow for the VM.

@@ -137,6 +137,13 @@ class OneHost(DoctorTest):
         self.write(self.nccl, "NCCL version 2.19.3+cuda12")
         self.check(1, {"nccl-version": "2.19.3 .*too old"})
 
+    def test_one_sided_traffic_that_would_bypass_braid(self) -> None:
+        self.write(self.nccl, "NCCL version 2.30.7+cuda13")
+        self.check(0, {}, BRAID_ONE_SIDED="on", NCCL_GIN_TYPE="2")
+        self.check(0, {"one-sided-unused": "bypass Braid.*NCCL_GIN_TYPE=2"}, BRAID_ONE_SIDED="on")
+        self.write(self.nccl, "NCCL version 2.30.4+cuda13")
+        self.check(0, {"one-sided-unused": "2.30.4 .*2.30.7 or later"}, BRAID_ONE_SIDED="on", NCCL_GIN_TYPE="2")
+
     def test_a_file_that_never_answers_costs_only_the_timeout(self) -> None:
         (self.sysfs / "bus/pci/devices/stuck").mkdir(parents=True)
         os.mkfifo(self.sysfs / "bus/pci/devices/stuck/class")

@@ -76,7 +76,7 @@ class Tcp(BenchTest):
         faulty = ("--plugin", str(BUILD / "test/support/libnccl-net-faulty.so"), "-b", "1M", "-e", "1M", "-n", "50")
         self.expect(self.bench(*faulty, "--rank-env", "1:FAULT=die", WRAPPED_PLUGIN=PLUGIN), 1, "rank 1 was killed")
         job = self.bench(*faulty, "--rank-env", "1:FAULT=error", WRAPPED_PLUGIN=PLUGIN)
-        self.expect(job, 1, "rank 1 failed: sending to rank 0: the net plugin failed in isend")
+        self.expect(job, 1, "rank 1 failed: sending to rank 0: ", "lie outside window")
 
     def test_bad_input_says_how_to_mend_it(self) -> None:
         self.expect(self.bench("--window", "4"), 2, "--window does not apply to --engine offload")

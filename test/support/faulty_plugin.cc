@@ -8,17 +8,22 @@
 #include <map>
 #include <string_view>
 
+#include "common/one_sided.h"
 #include "nccl/net.h"
 
 extern "C" {
 ncclNet_v12_t ncclNetPlugin_v12;
+braid::rma::OneSidedTable braidOneSided_v1;
 }
 
 namespace {
 
+using namespace braid::rma;
+
 constexpr int kMessagesBeforeFault = 3;
 
 ncclNet_v12_t wrapped;
+OneSidedTable wrappedOneSided;
 std::string_view fault;
 int sends = 0;
 int receives = 0;
@@ -79,6 +84,40 @@ ncclResult_t test(void* request, int* done, int* sizes) {
   return result;
 }
 
+class FaultyGroup final : public OneSided {
+ public:
+  explicit FaultyGroup(OneSided* group) : group_(group) {}
+
+  Ticket post(int peer, const Operation& asked) noexcept override {
+    Operation operation = asked;
+    if (operation.kind == Operation::kPut && sends++ == kMessagesBeforeFault) {
+      if (fault == "die") std::raise(SIGKILL);
+      if (fault == "error") operation.from.offset = UINT64_MAX;
+      if (fault == "shorten") --operation.value;
+    }
+    return group_->post(peer, operation);
+  }
+
+  const GroupHandle& handle() const override { return group_->handle(); }
+  const braid::Error* connect(std::span<const GroupHandle> handles, int rank, int& missing) noexcept override {
+    return group_->connect(handles, rank, missing);
+  }
+  const braid::Error* addWindow(WindowId id, const WindowMemory& memory) noexcept override {
+    return group_->addWindow(id, memory);
+  }
+  void removeWindow(WindowId id) noexcept override { group_->removeWindow(id); }
+  PeerStatus progress(int peer) noexcept override { return group_->progress(peer); }
+  PeerStatus status(int peer) noexcept override { return group_->status(peer); }
+  void close() noexcept override { group_->close(); }
+
+ private:
+  void destroy() noexcept override { delete this; }
+
+  OwnOneSided group_;
+};
+
+OneSided* openGroup(const int* devices, size_t count) { return new FaultyGroup(wrappedOneSided.open(devices, count)); }
+
 __attribute__((constructor)) void load() {
   void* library = dlopen(std::getenv("WRAPPED_PLUGIN"), RTLD_NOW);
   const void* table = library != nullptr ? dlsym(library, "ncclNetPlugin_v12") : nullptr;
@@ -92,6 +131,9 @@ __attribute__((constructor)) void load() {
   ncclNetPlugin_v12.isend = isend;
   ncclNetPlugin_v12.irecv = irecv;
   ncclNetPlugin_v12.test = test;
+
+  wrappedOneSided = *static_cast<const OneSidedTable*>(dlsym(library, kOneSidedSymbol));
+  braidOneSided_v1.open = openGroup;
 }
 
 }  // namespace

@@ -22,8 +22,9 @@ target_link_libraries(braid_plan PUBLIC braid_cli_shared braid_schedules PRIVATE
 
 add_library(braid_bench STATIC
   bench/bench.cc bench/coordinator_client.cc bench/host_agent.cc bench/hosts.cc bench/offload_exchanger.cc
-  bench/options.cc bench/plan.cc bench/plot.cc bench/plugin_setup.cc bench/proxy_exchanger.cc bench/rank.cc
-  bench/remote_hosts.cc bench/report.cc bench/schedule.cc bench/spread.cc bench/stress.cc)
+  bench/one_sided_exchanger.cc bench/options.cc bench/plan.cc bench/plot.cc bench/plugin_setup.cc
+  bench/proxy_exchanger.cc bench/rank.cc bench/rank_group.cc bench/remote_hosts.cc bench/report.cc
+  bench/schedule.cc bench/spread.cc bench/stress.cc)
 # Header-only libraries, so that the command runs on any machine with glibc and libstdc++.
 target_link_libraries(braid_bench
   PUBLIC braid_net_client braid_offload braid_plan braid_ranks PRIVATE nlohmann_json::nlohmann_json)

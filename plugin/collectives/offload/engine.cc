@@ -15,9 +15,9 @@ OffloadEngine::OffloadEngine(const EngineLayout& layout, const Clock& clock, rma
              log},
       fault_(memory.fault) {
   const std::span signals(state_.signals, static_cast<size_t>(layout.ranks) * trigger::kWordsForRank);
-  check(group.addWindow(kSignalsWindow, {std::as_writable_bytes(signals).data(), signals.size_bytes()}));
-  check(group.addWindow(kRingsWindow, {state_.rings, PeerChannel::ringOf(layout.ranks, false)}));
-  check(group.addWindow(kPlanesWindow, memory.planes));
+  rma::check(group.addWindow(kSignalsWindow, {std::as_writable_bytes(signals).data(), signals.size_bytes()}));
+  rma::check(group.addWindow(kRingsWindow, {state_.rings, PeerChannel::ringOf(layout.ranks, false)}));
+  rma::check(group.addWindow(kPlanesWindow, memory.planes));
   for (int index = 0; index < layout.workers; ++index) workers_.emplace_back(state_, index, memory.shared, own_);
   forHost_ = describe(&OffloadWorker::hostFifo);
 }

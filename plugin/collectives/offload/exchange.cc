@@ -45,8 +45,7 @@ bool Exchange::advance() {
           isEager(partner.out.block().size()) ? sendEager(partner) : sendPass(partner, inFlight < kMostPeersInFlight);
       inFlight += hasPassInFlight(partner) ? 1 : 0;
     }
-    if (!partner.in.isDone() && mayOverwrite(partner)) {
-      requireExpectedSize(partner);
+    if (!partner.in.isDone() && mayOverwrite(partner) && hasNextBlock(partner)) {
       moved |= isEager(partner.in.block().size()) ? takeEager(partner) : takePass(partner);
     }
   }
@@ -149,26 +148,28 @@ bool Exchange::hasNextPass(const Partner& partner) {
   return partner.channel->word(kTokenWords + partner.taken % kPlanes) == partner.taken + 1;
 }
 
-// Of whatever the peer sent next, if that is here. An eager message may be here before the passes ahead of it are
-// taken.
-void Exchange::requireExpectedSize(const Partner& partner) {
+// Whether something of what the peer sent next is here. Throws unless it has the expected size. An eager message may be
+// here before the passes ahead of it are taken, and is here before the token of any behind it.
+bool Exchange::hasNextBlock(const Partner& partner) {
+  const bool hasPass = hasNextPass(partner);
   const EagerMessage* const eager = partner.channel->nextEager();
   const bool isEagerNext = eager != nullptr && eager->passesBefore == partner.taken;
-  if (!isEagerNext && !hasNextPass(partner)) return partner.channel->throwIfPeerIsGone();
+  if (!isEagerNext && !hasPass) {
+    partner.channel->throwIfPeerIsGone();
+    return false;
+  }
   const size_t size = isEagerNext ? eager->bytes.size() : partner.channel->word(kSizeWords + partner.taken % kPlanes);
-  if (size == partner.in.block().size()) return;
+  if (size == partner.in.block().size()) return true;
   throw Error(Fault::kUsage, "rank {} sends {} bytes where this rank expects {}; make the counts match",
               partner.channel->peer(), size, partner.in.block().size());
 }
 
 bool Exchange::takeEager(Partner& partner) {
   PeerChannel& channel = *partner.channel;
-  const EagerMessage* const eager = channel.nextEager();
-  if (eager == nullptr || eager->passesBefore != partner.taken || !copyEngine_.finished(partner.eagerDrain))
-    return false;
+  if (!copyEngine_.finished(partner.eagerDrain)) return false;
   if (const std::span<std::byte> block = partner.in.block(); !block.empty()) {
     std::byte* const slot = slots_.toReceiveEagerIn(channel.peer());
-    std::ranges::copy(eager->bytes, slot);
+    std::ranges::copy(channel.nextEager()->bytes, slot);
     partner.eagerDrain = copyEngine_.copy(block.data(), slot, block.size());
   }
   channel.popEager();
@@ -177,7 +178,6 @@ bool Exchange::takeEager(Partner& partner) {
 }
 
 bool Exchange::takePass(Partner& partner) {
-  if (!hasNextPass(partner)) return false;
   Queue& in = partner.in;
   const uint64_t plane = partner.taken++ % kPlanes;
   const std::span<std::byte> part = partOf(in.block(), in.passes);

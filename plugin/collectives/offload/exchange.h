@@ -66,7 +66,7 @@ class Exchange {
   bool mayOverwrite(const Partner& partner) const;
   static bool hasPassInFlight(const Partner& partner);
   static bool hasNextPass(const Partner& partner);
-  static void requireExpectedSize(const Partner& partner);
+  static bool hasNextBlock(const Partner& partner);
 
   const EngineLayout& layout_;
   Slots slots_;

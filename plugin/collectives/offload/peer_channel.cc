@@ -32,6 +32,12 @@ bool PeerChannel::sendEager(std::span<const std::byte> bytes, uint64_t passesBef
   return true;
 }
 
+// A thread that removes a window serves the peers too, so the ring may have filled since the last progress.
+const EagerMessage* PeerChannel::nextEager() {
+  if (reader_.next() == nullptr) reader_.read(word(kFilledWord), /*mostCallsHeld=*/1);
+  return reader_.next();
+}
+
 void PeerChannel::leave() {
   if (!isOpen()) return;
   post({rma::Operation::kLeave});
@@ -39,7 +45,7 @@ void PeerChannel::leave() {
 }
 
 void PeerChannel::throwIfPeerIsGone() const {
-  check(status_.receiveFailure);
+  rma::check(status_.receiveFailure);
   if (!status_.hasLeft) return;
   throw Error(Fault::kRemote, "rank {} has destroyed its communicator; make the same calls on all ranks", peer_);
 }

@@ -50,7 +50,7 @@ class PeerChannel {
   // Returns false if it must wait.
   bool sendEager(std::span<const std::byte> bytes, uint64_t passesBefore, bool endsCall);
 
-  const EagerMessage* nextEager() const { return reader_.next(); }
+  const EagerMessage* nextEager();
   void popEager() { reader_.pop(); }
 
   rma::Ticket mark() const { return posted_; }
@@ -68,7 +68,7 @@ class PeerChannel {
   bool peerHasLeft() const { return status_.hasLeft; }
 
   // For a caller that waits for the one or the other.
-  void throwIfSendsFailed() const { check(status_.sendFailure); }
+  void throwIfSendsFailed() const { rma::check(status_.sendFailure); }
   void throwIfPeerIsGone() const;
 
  private:

@@ -24,7 +24,7 @@ uint32_t WindowTable::vacancy() const {
 
 void WindowTable::add(uint32_t number, const rma::WindowMemory& memory, std::vector<uint64_t> sizes) {
   auto window = std::make_unique<Window>(Window{id_, std::move(sizes)});
-  check(group_.addWindow(window->id, memory));
+  rma::check(group_.addWindow(window->id, memory));
   visible_[number] = (owned_[number] = std::move(window)).get();
 }
 

@@ -19,10 +19,6 @@ struct NumberedAddress {
 };
 
 // Throws what the group has returned.
-inline void check(const Error* failure) {
-  if (failure != nullptr) throw Error(*failure);
-}
-
 // One thread adds and removes, and any may look. What is still there at the end goes with the group.
 class WindowTable {
  public:

@@ -135,7 +135,7 @@ void GpuOffload::allocate(const ncclNet_v12_t& plugin, PlanePlace place) {
 
 void GpuOffload::connect(std::span<const rma::GroupHandle> handles) {
   const Time deadline = clock_.now() + std::max<Duration>(layout_.timeout, std::chrono::minutes(1));
-  for (int missing = 0; offload::check(group_->connect(handles, layout_.rank, missing)), missing >= 0;) {
+  for (int missing = 0; rma::check(group_->connect(handles, layout_.rank, missing)), missing >= 0;) {
     if (parts_.isAborted() || clock_.now() > deadline) {
       throw Error(Fault::kRemote, "rank {} has not connected to the offload engine; see its log", missing);
     }

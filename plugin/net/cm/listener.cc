@@ -16,15 +16,15 @@ constexpr auto kReservationCheck = std::chrono::milliseconds(1);
 // spoken.
 constexpr size_t kAcceptBatches = 4;
 
+}  // namespace
+
 // Its peer learns that it is dropped, also if a child has been forked meanwhile.
-struct PendingStream {
+struct Listener::PendingStream {
   explicit PendingStream(tcp::Socket accepted) : socket(std::move(accepted)) {}
   ~PendingStream() { hangUp(socket.descriptor()); }
 
   tcp::Socket socket;
 };
-
-}  // namespace
 
 Listener::Listener(const Host& host, const tcp::SocketOptions& options, EventLoop& loop, Log& log)
     : loop_(loop), mostPending_(std::clamp<size_t>(mostDescriptors() / 4, kAcceptBatches, kMostPending)) {
@@ -132,21 +132,29 @@ Task<> Listener::awaitHello(tcp::Socket accepted) {
     const auto bytes = std::as_writable_bytes(std::span(&hello, 1));
     co_await readAll(loop_, stream->socket, bytes.first(sizeof(Signature)), deadline);
     if (!hello.signature.isBraid()) co_return;
-    std::shared_ptr<Session> session;
-    if (hello.signature.version == kProtocolVersion) {
-      co_await readAll(loop_, stream->socket, bytes.subspan(sizeof(Signature)), deadline);
-      while (isReserved(hello.secret)) {
-        if (loop_.now() >= deadline) co_return;  // the peer dials again
-        co_await loop_.sleep(kReservationCheck);
-      }
-      session = find(hello);
+    const bool isOurs = hello.signature.version == kProtocolVersion;
+    if (isOurs) co_await readAll(loop_, stream->socket, bytes.subspan(sizeof(Signature)), deadline);
+    // A peer that knows a reserved secret may have to wait for any time, and takes no pending stream's place.
+    if (isOurs && isReserved(hello.secret)) {
+      loop_.spawn([this, stream, hello] { return answer(stream, hello); });
+    } else {
+      co_await answer(stream, hello);
     }
+  } catch (const std::exception&) {
+    co_return;  // it is no peer, or one that will report the failure itself
+  }
+}
+
+Task<> Listener::answer(std::shared_ptr<PendingStream> stream, Hello hello) {
+  try {
+    while (isReserved(hello.secret)) co_await loop_.sleep(kReservationCheck);
+    const std::shared_ptr<Session> session = hello.signature.version == kProtocolVersion ? find(hello) : nullptr;
     const bool isFirst = hello.purpose == Hello::kFirstStream;
     const HelloReply reply{.admitted = session && (isFirst ? session->isListening() : !session->events.isClosed())};
     co_await writeAll(loop_, stream->socket, std::as_bytes(std::span(&reply, 1)));
     if (reply.admitted != 0) loop_.spawn([=] { return Session::serve(session, std::move(stream->socket), isFirst); });
   } catch (const std::exception&) {
-    co_return;  // it is no peer, or one that will report the failure itself
+    co_return;
   }
 }
 

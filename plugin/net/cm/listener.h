@@ -43,8 +43,11 @@ class Listener {
     bool toDevice = false;
   };
 
+  struct PendingStream;
+
   Task<> acceptAll(const tcp::Socket& listening);
   Task<> awaitHello(tcp::Socket accepted);
+  Task<> answer(std::shared_ptr<PendingStream> stream, Hello hello);
   std::shared_ptr<Session> find(const Hello& hello);
   bool isReserved(const Secret& secret);
   void failAll(const Error& failure);

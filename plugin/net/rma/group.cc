@@ -14,10 +14,11 @@ constexpr size_t kMostSlots = 4 * kChunksInFlight;
 
 }  // namespace
 
-Group::Group(Engine& engine, std::vector<int> devices)
+Group::Group(Engine& engine, std::vector<int> devices, int trafficClass)
     : engine_(engine),
       client_(engine.addClient()),
       devices_(std::move(devices)),
+      trafficClass_(trafficClass),
       reservation_(engine.reserve(devices_.at(0), handle_)) {}
 
 const Error* Group::attempt(const auto& body) noexcept {
@@ -62,7 +63,7 @@ void Group::connectWith(int index, const GroupHandle& handle, int rank) {
     own.secret = secretOfRank(own.secret, rank);
     GroupHandle stored;
     own.store(stored);
-    peer.out = engine_.connect(client_, peer.device, stored, /*trafficClass=*/-1);
+    peer.out = engine_.connect(client_, peer.device, stored, trafficClass_);
   }
   if (peer.in == nullptr && (peer.in = engine_.accept(peer.listener)) != nullptr) engine_.closeListener(peer.listener);
   if (peer.out == nullptr || peer.in == nullptr) return;
@@ -72,9 +73,12 @@ void Group::connectWith(int index, const GroupHandle& handle, int rank) {
 
 // Windows.
 
+bool Group::allDevicesHave(bool Device::*way) const {
+  return std::ranges::all_of(devices_, [&](int device) { return engine_.devices().at(device).*way; });
+}
+
 bool Group::nicsReach(const WindowMemory& memory) const {
-  return memory.dmaBuf >= 0 ||
-         std::ranges::all_of(devices_, [&](int device) { return engine_.devices().at(device).peerMemory; });
+  return memory.dmaBuf >= 0 || allDevicesHave(&Device::peerMemory);
 }
 
 // Null if the window needs none. Without signals it can also do without: the connections then stage it, more slowly.
@@ -97,8 +101,10 @@ GpuPath* Group::gpuPathFor(const WindowMemory& memory) {
   }
 }
 
-const Error* Group::addWindow(WindowId id, const WindowMemory& memory) noexcept {
+const Error* Group::addWindow(WindowId id, const WindowMemory& offered) noexcept {
   return attempt([&] {
+    WindowMemory memory = offered;
+    if (!allDevicesHave(&Device::dmaBuf)) memory.dmaBuf = -1;
     GpuPath* const gpu = gpuPathFor(memory);
     std::vector<LocalWindow> prepared;
     prepared.reserve(peers_.size());
@@ -156,8 +162,15 @@ void Group::awaitLinks(const std::function<bool(Link&)>& isBusy) {
   }
 }
 
+void Group::awaitSent() {
+  std::map<const Link*, Ticket> posted;
+  for (const Peer& peer : peers_) posted[peer.link.get()] = peer.link->status().posted;
+  awaitLinks([&](Link& link) { return link.status().sent < posted[&link] && link.status().sendFailure == nullptr; });
+}
+
 // The last batch reports what has landed, so that comes first.
 void Group::leave() {
+  for (size_t batch = 0; batch < kBatches; ++batch) progressAll([](int /*peer*/, const PeerStatus& /*status*/) {});
   const auto isBusy = [](Link& link) { return !link.status().isIdle; };
   awaitLinks(isBusy);
   std::set<const Link*> leaving;

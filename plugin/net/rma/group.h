@@ -9,14 +9,14 @@ namespace braid::rma {
 class Group final : public OneSided {
  public:
   // Peers take the devices in turn.
-  Group(Engine& engine, std::vector<int> devices);
+  Group(Engine& engine, std::vector<int> devices, int trafficClass = -1);
   ~Group() { close(); }
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
 
   const GroupHandle& handle() const override { return handle_; }
   const Error* connect(std::span<const GroupHandle> handles, int rank, int& missing) noexcept override;
-  const Error* addWindow(WindowId id, const WindowMemory& memory) noexcept override;
+  const Error* addWindow(WindowId id, const WindowMemory& offered) noexcept override;
   void removeWindow(WindowId id) noexcept override;
   Ticket post(int peer, const Operation& operation) noexcept override { return peers_[peer].link->post(operation); }
   PeerStatus progress(int peer) noexcept override;
@@ -26,7 +26,8 @@ class Group final : public OneSided {
   int ranks() const { return static_cast<int>(peers_.size()); }
   // Serves all peers, whose copies then go in the same batches.
   void progressAll(const std::function<void(int peer, const PeerStatus&)>& onStatus);
-  // Lands what has come, sends what is posted, and tells the peers. It gives up when nothing moves for a second.
+  // These two give up when nothing moves for a second. The second also lands what has come, and tells the peers.
+  void awaitSent();
   void leave();
 
  private:
@@ -41,6 +42,7 @@ class Group final : public OneSided {
   void destroy() noexcept override { delete this; }
   void listen(size_t ranks, int rank);
   void connectWith(int peer, const GroupHandle& handle, int rank);
+  bool allDevicesHave(bool Device::*way) const;
   bool nicsReach(const WindowMemory& memory) const;
   GpuPath* gpuPathFor(const WindowMemory& memory);
   void flushCopies();
@@ -50,6 +52,7 @@ class Group final : public OneSided {
   Engine& engine_;
   const ClientId client_;
   const std::vector<int> devices_;
+  const int trafficClass_;
   GroupHandle handle_{};
   std::shared_ptr<const Secret> reservation_;
 

@@ -45,6 +45,7 @@ void Link::discard(const LocalWindow& prepared) noexcept {
 
 void Link::add(WindowId id, const LocalWindow& prepared) {
   const std::lock_guard lock(mutex_);
+  memory_.newest = id;
   origin_.announce(id, memory_.windows[id] = prepared);
 }
 
@@ -105,7 +106,7 @@ bool Link::receive() {
   try {
     return !receiveFailure_ && target_.advance();
   } catch (const std::exception& caught) {
-    isGone_ |= in_.peerHasClosed();
+    isGone_ = in_.peerHasClosed() && target_.isIdle();
     failBoth(Error::from(caught));
     return true;
   }

@@ -87,6 +87,7 @@ struct LinkMemory {
   int rank = 0;
   int peer = 0;
   std::map<WindowId, LocalWindow> windows;
+  WindowId newest = 0;  // that has ever been among them
   GpuPath* gpu = nullptr;
   Registrations slots;
 };

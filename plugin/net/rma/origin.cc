@@ -31,6 +31,7 @@ Origin::Origin(SendComm& comm, LinkMemory& memory, std::span<std::byte> batches)
 
 Ticket Origin::post(const Operation& operation) {
   if (!hasEnded_) queue_.push_back({operation});
+  if (!hasEnded_ && operation.kind == Operation::kGet) unansweredGets_.push_back(operation.to.window);
   ++posted_;
   return operation.kind == Operation::kGet ? ++gets_ : posted_;
 }
@@ -90,12 +91,16 @@ void Origin::onWindow(WindowId id, const RemoteWindow& window) {
   newestRemote_ = std::max(newestRemote_.value_or(id), id);
 }
 
+// A large put to this rank's own GPU is written from here, with no word to the Target.
 bool Origin::uses(WindowId id) const {
+  const bool isOwn = memory_.peer == memory_.rank;
   for (uint64_t number = piecesSent_; number != piecesCut_; ++number) {
-    if (pieces_[number % kPiecesInFlight].source == id) return true;
+    const Piece& one = pieces_[number % kPiecesInFlight];
+    if (one.source && (one.source == id || (isOwn && one.to.window == id))) return true;
   }
-  return std::ranges::any_of(queue_,
-                             [&](const Queued& one) { return one.kind == Operation::kPut && one.from.window == id; });
+  return std::ranges::count(unansweredGets_, id) != 0 || std::ranges::any_of(queue_, [&](const Queued& one) {
+           return one.kind == Operation::kPut && (one.from.window == id || (isOwn && one.to.window == id));
+         });
 }
 
 // Cutting. These return false if the next piece must wait.
@@ -138,7 +143,7 @@ bool Origin::cutPut(Queued& put, const RemoteWindow& target) {
     addPiece(put, {Record::kEmpty}, 0);
     return true;
   }
-  if (overlapsUnlanded(put.to, std::min<uint64_t>(put.value, kChunkBytes))) {
+  if (mustFollowUnlanded(put)) {
     if (std::exchange(piecesAskedFor_, piecesCut_) != piecesCut_) append({Record::kAsk});
     return false;
   }
@@ -152,15 +157,15 @@ bool Origin::cutPut(Queued& put, const RemoteWindow& target) {
                                                                                 : cutChunk(put, source);
 }
 
-// NCCL promises no order, but on one queue pair the later put wins, and programs may have come to count on that. As a
-// rule they have heard from the peer in between, and so has this.
-bool Origin::overlapsUnlanded(WindowAddress to, uint64_t bytes) {
+// GIN promises no order, but on one queue pair the later of two puts to the same bytes wins, and programs may have come
+// to count on that. As a rule they have heard from the peer in between, and so has this.
+bool Origin::mustFollowUnlanded(const Queued& put) {
+  const uint64_t end = put.to.offset + std::min<uint64_t>(put.value, kChunkBytes);
   for (uint64_t number = piecesLanded_; number != piecesCut_; ++number) {
     const Piece& earlier = piece(number);
-    if (earlier.changes != 0 && earlier.to.window == to.window && earlier.to.offset < to.offset + bytes &&
-        to.offset < earlier.to.offset + earlier.changes) {
-      return true;
-    }
+    const bool overlaps = earlier.changes != 0 && earlier.to.window == put.to.window && earlier.to.offset < end &&
+                          put.to.offset < earlier.to.offset + earlier.changes;
+    if (overlaps || (put.inOrder && earlier.source)) return true;
   }
   return false;
 }
@@ -227,6 +232,7 @@ std::byte* Origin::addPiece(Queued& operation, Record record, uint64_t bytes, si
     record.offset = operation.to.offset;
     record.value = bytes;
     added.source = operation.from.window;
+    operation.inOrder = false;  // its own pieces need not wait for each other
     operation.to.offset += bytes;
     operation.from.offset += bytes;
     added.endsOperation = (operation.value -= bytes) == 0;
@@ -334,6 +340,12 @@ bool Origin::isSent(uint64_t number) {
   return !oldest.hasChunkOut && oldest.batch < batchesDone_;
 }
 
+void Origin::onGetAnswered() {
+  if (unansweredGets_.empty()) return;  // it has been given up
+  unansweredGets_.pop_front();
+  ++getsDone_;
+}
+
 void Origin::onLanded(uint64_t pieces) {
   if (pieces > piecesCut_) throw Error(Fault::kRemote, "the peer confirms puts that were not sent");
   for (; piecesLanded_ < pieces; ++piecesLanded_) landed_ += piece(piecesLanded_).endsOperation ? 1 : 0;
@@ -361,6 +373,7 @@ void Origin::dropAll() {
     if (chunk.slot != nullptr) memory_.gpu->outbound.giveBack(chunk.slot);
   }
   queue_.clear();
+  unansweredGets_.clear();
   notices_.clear();
   piecesSent_ = piecesLanded_ = piecesCut_;
   writes_ = 0;

@@ -27,7 +27,7 @@ class Origin {
   void onWindow(WindowId id, const RemoteWindow& window);
   void onWindowGone(WindowId id) { remote_.erase(id); }
   void onLanded(uint64_t pieces);
-  void onGetAnswered() { ++getsDone_; }
+  void onGetAnswered();
   void onPeerLeft() { peerHasLeft_ = true; }
   void answerGet(WindowAddress to, WindowAddress from, uint64_t bytes);
   void reportLanded(uint64_t pieces, bool urgent);
@@ -79,7 +79,7 @@ class Origin {
   void notify(const Record& record, const RemoteWindow& window);
   bool cutPiece(Queued& operation);
   bool cutPut(Queued& put, const RemoteWindow& target);
-  bool overlapsUnlanded(WindowAddress to, uint64_t bytes);
+  bool mustFollowUnlanded(const Queued& put);
   bool cutWrite(Queued& put, const LocalWindow& source, const RemoteWindow& target);
   bool cutInline(Queued& put, const LocalWindow& source);
   bool cutChunk(Queued& put, const LocalWindow& source);
@@ -116,6 +116,7 @@ class Origin {
   Ticket landed_ = 0;
   Ticket gets_ = 0;
   Ticket getsDone_ = 0;
+  std::deque<WindowId> unansweredGets_;  // where their bytes go
 
   std::array<Piece, kPiecesInFlight> pieces_;
   uint64_t piecesCut_ = 0;

@@ -90,6 +90,8 @@ bool Target::postBatches() {
 // One at most, so that what it brings is not kept waiting for another poll.
 bool Target::readBatch() {
   int bytes = 0;
+  // Once the peer has gone, waiting for a batch ends the connection. What it has sent must land first.
+  if ((arrived_ != landed_ || !chunks_.empty()) && comm_.peerHasClosed()) return false;
   if (batchesRead_ == batchesPosted_ || hasReadLast_ || !comm_.test(*batch(batchesRead_).request, &bytes)) return false;
   for (std::span<const std::byte> rest = bufferOf(batchesRead_).first(bytes); !rest.empty();) {
     const auto record = front<Record>(rest);
@@ -146,6 +148,11 @@ size_t Target::read(const Record& record, std::span<const std::byte> rest) {
 size_t Target::readPut(Piece& put, std::span<const std::byte> rest) {
   const Record& record = put.record;
   requireSound(record.value != 0 && record.value <= (record.kind == Record::kInline ? rest.size() : kChunkBytes));
+  // Such a put may have been complete for its sender before the window went.
+  if (record.kind != Record::kChunk && !memory_.windows.contains(record.window) && record.window <= memory_.newest) {
+    put.awaitsWritten = record.kind == Record::kWrite ? record.value : 0;
+    return record.kind == Record::kInline ? record.value : 0;
+  }
   LocalWindow& window = memory_.holding(addressOf(record), record.value);
   // Memory gains keys when a route opens.
   if (const Memory* registered = window.registered.in;
@@ -216,6 +223,7 @@ void Target::noteArrived() {
     if (next.awaitsChunk) return;
     if (record.kind != Record::kWrite && record.kind != Record::kChunk) continue;
     if (next.awaitsWritten != 0 && !comm_.takeWritten(arrived_ % kPiecesInFlight, next.awaitsWritten)) return;
+    if (!memory_.windows.contains(record.window)) continue;
     const LocalWindow& window = memory_.holding(addressOf(record), record.value);
     if (window.memory.onGpu && window.registered.in != nullptr)
       unflushed_ = {window.memory.data + record.offset, record.value, 0, window.registered.in};

@@ -23,23 +23,11 @@ struct WriteValue {
 };
 static_assert(sizeof(WriteValue) == 48);
 
-// One CUDA_MEMCPY3D_BATCH_OP between two pointers, with its rows close together.
-struct BatchedCopy {
-  struct End {
-    int isPointer = 1;
-    const std::byte* start;
-    std::array<uint64_t, 3> defaults{};
-  };
-
-  End from;
-  End to;
-  size_t width;
-  size_t rows = 1;
-  size_t layers = 1;
+// CUmemcpyAttributes
+struct CopyAttributes {
   int readsInStreamOrder = 1;
-  unsigned flags = 0;
+  std::array<int, 5> defaults{};
 };
-static_assert(sizeof(BatchedCopy) == 112);
 
 // The streams and the pinned pages keep this alive.
 struct Cuda {
@@ -47,7 +35,7 @@ struct Cuda {
       : driver(Driver::attach(library)), context(std::move(own)) {
     const LoadedDriver loaded(library);
     loaded.bind(writeValues, "cuStreamBatchMemOp_v2");
-    loaded.bindIfThere(copyBatch, "cuMemcpy3DBatchAsync_v2");
+    loaded.bindIfThere(copyBatch, "cuMemcpyBatchAsync_v2");
     loaded.bind(hostRegister, "cuMemHostRegister_v2");
     loaded.bind(hostUnregister, "cuMemHostUnregister");
   }
@@ -57,7 +45,9 @@ struct Cuda {
   const Driver driver;
   const std::shared_ptr<PrivateContext> context;
   cu::Result (*writeValues)(cu::Stream, unsigned, WriteValue*, unsigned) = nullptr;
-  cu::Result (*copyBatch)(size_t, BatchedCopy*, unsigned long long, cu::Stream) = nullptr;  // from CUDA 13
+  // From CUDA 13.
+  cu::Result (*copyBatch)(std::byte**, const std::byte**, size_t*, size_t, CopyAttributes*, size_t*, size_t,
+                          cu::Stream) = nullptr;
   cu::Result (*hostRegister)(void*, size_t, unsigned) = nullptr;
   cu::Result (*hostUnregister)(void*) = nullptr;
 };
@@ -77,25 +67,20 @@ class CudaStream final : public CopyStream {
   CudaStream& operator=(const CudaStream&) = delete;
 
   void download(std::span<const Copy> copies) override {
-    if (isBatched(copies)) {
-      for (const Copy& one : copies) batch_.push_back({{.start = one.from}, {.start = one.to}, one.size});
-      return runBatch("copy from the GPU");
-    }
-    for (const Copy& one : copies)
+    for (const Copy& one : copies) {
+      if (copies.size() > 1 && addToBatch(one)) continue;
       run("copy from the GPU", [&] { return driver_.copyToHost(one.to, cu::addressOf(one.from), one.size, stream_); });
+    }
+    runBatch("copy from the GPU");
   }
 
+  // A batch has no copies of two rows.
   void upload(std::span<const Copy> copies) override {
-    if (isBatched(copies)) {
-      for (const Copy& one : copies) {
-        forEachRectangle(one.size, [&](size_t offset, size_t width, size_t rows) {
-          batch_.push_back({{.start = one.from + offset}, {.start = one.to + offset}, width, rows});
-        });
-      }
-      return runBatch("copy to the GPU");
-    }
-    for (const Copy& one : copies)
+    for (const Copy& one : copies) {
+      if (copies.size() > 1 && one.size > kLargestSmallUpload && addToBatch(one)) continue;
       run("copy to the GPU", [&] { return uploadByCopyEngine(driver_, stream_, one.to, {one.from, one.size}); });
+    }
+    runBatch("copy to the GPU");
   }
 
   void store(std::span<const Store> stores) override {
@@ -134,11 +119,25 @@ class CudaStream final : public CopyStream {
   }
 
  private:
-  bool isBatched(std::span<const Copy> copies) const { return copies.size() > 1 && cuda_->copyBatch != nullptr; }
+  bool addToBatch(const Copy& copy) {
+    if (cuda_->copyBatch == nullptr) return false;
+    targets_.push_back(copy.to);
+    sources_.push_back(copy.from);
+    sizes_.push_back(copy.size);
+    return true;
+  }
 
   void runBatch(const char* action) {
-    run(action, [&] { return cuda_->copyBatch(batch_.size(), batch_.data(), 0, stream_); });
-    batch_.clear();
+    if (sizes_.empty()) return;
+    CopyAttributes ofAll;
+    size_t first = 0;
+    run(action, [&] {
+      return cuda_->copyBatch(targets_.data(), sources_.data(), sizes_.data(), sizes_.size(), &ofAll, &first, 1,
+                              stream_);
+    });
+    targets_.clear();
+    sources_.clear();
+    sizes_.clear();
   }
 
   void run(const char* action, const auto& call) {
@@ -154,7 +153,9 @@ class CudaStream final : public CopyStream {
   std::deque<cu::Event> recorded_;
   std::vector<cu::Event> idle_;
   uint64_t reached_ = 0;
-  std::vector<BatchedCopy> batch_;
+  std::vector<std::byte*> targets_;
+  std::vector<const std::byte*> sources_;
+  std::vector<size_t> sizes_;
   std::vector<WriteValue> writes_;
 };
 

@@ -60,7 +60,9 @@ class OneSidedSuite(ClusterSuite):
 
     def _faults(self, network: Network, perf: Perf, _side: Side) -> Cell:
         ranks, rails, size = disturbance.ranks(network), disturbance.rails(network), 4 * MIB
-        checks = math.ceil(self._options.fault_seconds * rails.bytes_per_second / (2 * size * (ranks - 1) / ranks))
+        # On verbs a GIN context keeps to one rail, which also carries the put to the rank itself.
+        rate = rails.bytes_per_second / (len(rails.rates) if network.gpudirect else (ranks - 1) / ranks)
+        checks = math.ceil(self._options.fault_seconds * rate / (2 * size))
         perf = replace(perf, ranks=ranks, smallest=size, largest=size, rates=rails.rates, checks=checks, faults=True)
         outcome = run_perf(self._options, self._cluster, network, perf)
         return Cell(f"0 wrong in {checks}", note=str(outcome.data["faults"]), data=outcome.data)

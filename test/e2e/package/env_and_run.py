@@ -132,6 +132,15 @@ class EnvAndRun(command.CommandTest):
         self.assertNotIn("NCCL_P2P_NET_CHUNKSIZE", self.after('"$0" run "$0" run --stock', BRAID_PROFILE="p.toml"))
         self.assertIn("NCCL_NET", self.to_set("not known here", BRAID_PROFILE="elsewhere.toml"))
 
+    def test_one_sided_chooses_the_proxy_backend_unless_the_user_has_another(self) -> None:
+        def added(note: str = "", **variables: str) -> dict[str, str]:
+            found: dict[str, str] = json.loads(self.braid_says("env", "--json", "--one-sided", note=note, **variables))["set"]
+            return {name: value for name, value in found.items() if name not in self.wanted}
+
+        self.assertEqual(added(), {"BRAID_ONE_SIDED": "on", "NCCL_GIN_TYPE": "2"})
+        self.assertEqual(added("kernels' puts bypass Braid", NCCL_GIN_TYPE="3"), {"BRAID_ONE_SIDED": "on"})
+        self.assertEqual(self.after('eval "$("$0" env --one-sided)"; "$0" run --stock --'), self.after(""))
+
     def test_stock_does_not_pass_off_a_bench_of_braid(self) -> None:
         self.braid_says("run", "--stock", "--", "env", self.braid, "bench", status=2, note="would measure Braid")
 

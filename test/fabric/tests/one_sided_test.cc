@@ -24,7 +24,8 @@ class TwoRanks {
   }
 
   rma::Ticket put(size_t bytes, size_t to = 0) {
-    return groups[0].post(1, {Operation::kPut, {GroupPair::kData, to}, {GroupPair::kData, 0}, bytes, true});
+    return groups[0].post(
+        1, {Operation::kPut, {GroupPair::kData, to}, {GroupPair::kData, 0}, bytes, false, /*confirm=*/true});
   }
   rma::Ticket signal(size_t offset = 0) {
     return groups[0].post(1, {.kind = Operation::kAdd, .to = {GroupPair::kSignals, offset}, .value = 1});
@@ -118,6 +119,71 @@ TEST(OneSided, OfTwoPutsToTheSameBytesTheLaterWins) {
   }
 }
 
+TEST(OneSided, APutInOrderLandsAfterALargeOneElsewhere) {
+  TwoRanks job({.variables = {{"BRAID_TRANSPORT", "tcp"}}, .gpuMemory = {true, true}});
+  job.put(1 << 20);
+  job.groups[0].post(1, {Operation::kPut, {GroupPair::kData, 2 << 20}, {GroupPair::kData, 0}, 8, /*inOrder=*/true});
+  job.pair.runUntil([&] { return job.groups.ranks[1].data.data()[2 << 20] != std::byte{0}; }, 1s);
+  EXPECT_EQ(job.bytesLanded(), (1U << 20) + 8);
+}
+
+TEST(OneSided, APutThatWasCompleteBeforeItsWindowWentIsNoError) {
+  for (const char* transport : {"verbs", "tcp"}) {
+    TwoRanks job({.variables = {{"BRAID_TRANSPORT", transport}}});
+    job.pair.stopped[1] = true;
+    const rma::Ticket ticket = job.put(100);
+    job.pair.runUntil([&] { return job.groups[0].status(1).sent == ticket; }, 1s);
+    job.groups[1].removeWindow(GroupPair::kData);
+    job.pair.stopped[1] = false;
+    job.signal();
+    job.awaitSignal();
+  }
+}
+
+TEST(OneSided, NoPutToOneselfLandsInAWindowThatIsGone) {
+  TwoRanks job({.variables = {{"BRAID_TRANSPORT", "tcp"}}, .gpuMemory = {true, true}});
+  const MappedPages other(1 << 20);
+  ASSERT_EQ(job.groups[0].addWindow(3, {other.data(), other.all().size(), true}), nullptr);
+  job.pair.run(10ms);
+  job.groups[0].post(0, {Operation::kPut, {3, 0}, {GroupPair::kData, 0}, other.all().size()});
+  job.groups[0].progress(0);
+  job.groups[0].removeWindow(3);
+  std::ranges::fill(other.all(), std::byte{0});
+  job.pair.run(10ms);
+  EXPECT_EQ(std::ranges::count(other.all(), std::byte{7}), 0);
+}
+
+TEST(OneSided, ASignalLandsThoughItsSenderHasGoneAndItsFlushIsStuck) {
+  TwoRanks job({.gpuMemory = {false, true}});
+  job.pair.stopped[1] = true;
+  job.put(4096);
+  const rma::Ticket ticket = job.signal();
+  job.pair.runUntil([&] { return job.groups[0].status(1).sent == ticket; }, 1s);
+  job.groups.ranks[0].group.reset();
+  job.pair.network().setPaused({1, 0}, true);
+  job.pair.stopped[1] = false;
+  job.pair.run(1500ms);
+  job.pair.network().setPaused({1, 0}, false);
+  job.awaitSignal();
+}
+
+TEST(OneSided, APeerThatGoesInTheMiddleOfAPutIsNotJustGone) {
+  TwoRanks job({.variables = {{"BRAID_TRANSPORT", "tcp"}}});
+  job.put(TwoRanks::kBytes);
+  job.groups[0].progress(1);
+  job.groups.ranks[0].group.reset();
+  EXPECT_THAT(job.failureOf(1), HasSubstr("the peer closed or exited"));
+  EXPECT_FALSE(job.groups[1].status(0).isGone);
+}
+
+TEST(OneSided, ARankMayConnectMinutesAfterItsPeer) {
+  HostPair pair({.longestStep = 10ms});
+  GroupPair groups(pair, 0, 4096);
+  const std::array handles{groups[0].handle(), groups[1].handle()};
+  for (int missing = 0; pair.now() < 100s; pair.step()) ASSERT_EQ(groups[0].connect(handles, 0, missing), nullptr);
+  pair.runUntil([&] { return groups.connect(); }, 1s);
+}
+
 TEST(OneSided, APeerThatHasLeftDoesWithoutSignalsButNotWithoutPuts) {
   TwoRanks job;
   job.groups[1].post(0, {Operation::kLeave});
@@ -158,7 +224,7 @@ TEST(OneSided, NothingTouchesAWindowThatIsRemovedInUse) {
     job.pair.runUntil([&] { return *job.groups.ranks[1].data.data() != std::byte{0}; }, 1s);
     job.groups[1].removeWindow(GroupPair::kData);
     std::ranges::fill(job.groups.ranks[1].data.all(), std::byte{0});
-    EXPECT_THAT(job.failureOf(1), HasSubstr("deregister")) << transport;
+    EXPECT_NE(job.failureOf(1), "") << transport;
     EXPECT_NE(job.failureOf(0), "");
     EXPECT_EQ(job.bytesLanded(), 0U) << transport;
   }

@@ -128,7 +128,8 @@ void OneSidedTraffic::begin(Stream& stream) {
                                                {GroupPair::kData, from + kPlaceBytes + done},
                                                {GroupPair::kData, from + done},
                                                bytes,
-                                               random_.oneIn(2)});
+                                               /*inOrder=*/random_.oneIn(8),
+                                               /*confirm=*/random_.oneIn(2)});
     done += bytes;
   } while (done != stream.bytes.size());
   if (stream.gets) return;

@@ -24,18 +24,6 @@ struct Rectangle {
   size_t width, height;
 };
 
-// CUDA_MEMCPY3D_BATCH_OP, between pointers.
-struct BatchedCopy {
-  struct {
-    int type;
-    std::byte* start;
-    std::array<uint64_t, 3> rest;
-  } from, to;
-  size_t width, height, depth;
-  int order;
-  unsigned flags;
-};
-
 // CUstreamBatchMemOpParams, for a write.
 struct ValueWrite {
   int operation;
@@ -492,18 +480,12 @@ CuResult cuMemcpy2DAsync_v2(const Rectangle* copy, FakeStream* stream) {
 }
 
 // Its copies have no order, so the last goes first.
-CuResult cuMemcpy3DBatchAsync_v2(size_t count, const BatchedCopy* copies, unsigned long long /*flags*/,
-                                 FakeStream* stream) {
-  for (; count > 0; --count) {
-    const BatchedCopy& copy = copies[count - 1];
-    if (copy.from.type != 1 || copy.to.type != 1 || copy.depth != 1 || copy.order != 1) return kInvalidValue;
-    const bool toDevice = call([&](FakeMachine& machine) {
-                            return machine.find(copy.to.start, 1) != nullptr ? kSuccess : kNotReady;
-                          }) == kSuccess;
-    const auto [device, host] =
-        toDevice ? std::pair{copy.to.start, copy.from.start} : std::pair{copy.from.start, copy.to.start};
-    const CuResult result = enqueue({toDevice, device, copy.width, host, copy.width, copy.width, copy.height}, stream,
-                                    copy.height == 1 ? &Counts::plainCopies : &Counts::pitchedCopies);
+CuResult cuMemcpyBatchAsync_v2(std::byte** to, std::byte** from, const size_t* sizes, size_t count, const int* order,
+                               const size_t* first, size_t attributes, FakeStream* stream) {
+  if (attributes != 1 || *order != 1 || *first != 0) return kInvalidValue;
+  for (CuResult result = kSuccess; count-- > 0;) {
+    result = fakecuda::view(to[count]) != nullptr ? cuMemcpyHtoDAsync_v2(to[count], from[count], sizes[count], stream)
+                                                  : cuMemcpyDtoHAsync_v2(to[count], from[count], sizes[count], stream);
     if (result != kSuccess) return result;
   }
   return kSuccess;

@@ -147,7 +147,7 @@ class VirtualJob {
       cluster.sweep([&](int rank) {
         cluster.step(rank);
         int peer = 0;
-        check(ranks[rank].group.connect(handles, rank, peer));
+        rma::check(ranks[rank].group.connect(handles, rank, peer));
         missing |= peer >= 0;
       });
     }

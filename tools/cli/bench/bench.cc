@@ -95,9 +95,9 @@ void checkRanksAgree(const BenchOptions& options, Coordinator& coordinator, Benc
     }
     devices = std::min(devices, other.devices.size());
   }
-  report.channels = options.offload         ? 1
-                    : options.channels != 0 ? options.channels
-                                            : static_cast<int>(std::max(kFewestChannels, devices));
+  report.channels = options.engine != kProxyEngine ? 1
+                    : options.channels != 0        ? options.channels
+                                                   : static_cast<int>(std::max(kFewestChannels, devices));
   coordinator.broadcast(encode(report.channels));
 }
 
@@ -162,7 +162,10 @@ SizeResult measure(const BenchOptions& options, Coordinator& coordinator, const 
   const ExchangePlan plan = makePlan(options, 0, coordinator.size(), report.channels, peerBytes);
   SizeResult result{peerBytes, plan.chunkBytes, plan.messagesSent(), 0, 0, static_cast<uint64_t>(options.iterations)};
   if (report.schedule) result.chunkBytes = options.chunkBytes;
-  if (report.offload) {
+  if (options.engine == kOneSidedEngine) {
+    result.chunkBytes = peerBytes;
+    result.messages = coordinator.size() - 1;
+  } else if (options.engine == kOffloadEngine) {
     const offload::EngineLayout layout = OffloadExchanger::layoutFor(0, coordinator.size());
     result.chunkBytes = layout.slotBytes;
     result.messages = (coordinator.size() - 1) * layout.passesFor(peerBytes);
@@ -224,7 +227,6 @@ int run(const BenchOptions& options, const std::vector<std::string>& arguments) 
     remote.emplace(options, arguments, command.environment);
     report = {.launcher = remote->launcher(), .ranks = countRanks(remote->hosts()), .hosts = remote->hosts()};
   }
-  report.offload = options.offload;
   report.stress = options.stress;
   if (!options.schedule.empty()) {
     report.schedule =

@@ -28,9 +28,9 @@ class BenchCommand : public Command {
     app_.add_option("--schedule", options_.schedule, "Run this schedule, a file or a built-in one, as in braid plan")
         ->type_name("FILE")
         ->excludes("--duration", "--one-way");
-    app_.add_option("--engine", engine_, "proxy calls the plugin as NCCL does; offload is the one-sided engine (proxy)")
+    app_.add_option("--engine", options_.engine, "proxy: NCCL's sends; one-sided: its puts; offload: Braid's (proxy)")
         ->type_name("NAME")
-        ->check(CLI::IsMember({"proxy", "offload"}));
+        ->check(CLI::IsMember({"proxy", "one-sided", "offload"}));
     app_.add_flag("--stress", options_.stress, "With --engine offload: change all sizes in each call, and delay ranks")
         ->excludes("--duration", "--one-way");
 
@@ -111,20 +111,19 @@ class BenchCommand : public Command {
   }
 
   void settleEngine() {
-    options_.offload = engine_ == "offload";
-    if (options_.stress && !options_.offload) throw Error(Fault::kUsage, "--stress needs --engine offload; add that");
+    if (options_.stress && options_.engine != bench::kOffloadEngine)
+      throw Error(Fault::kUsage, "--stress needs --engine offload; add that");
     if (options_.stress && (!options_.plot.empty() || options_.progressMs != 0)) {
       throw Error(Fault::kUsage, "--stress measures no speed; leave out --plot and --progress");
     }
     for (const char* flag : {"--schedule", "--channels", "--fuse", "--chunk", "--fixed-chunk", "--window"}) {
-      if (options_.offload && app_.count(flag) != 0) {
-        throw Error(Fault::kUsage, "{} does not apply to --engine offload; leave it out", flag);
+      if (options_.engine != bench::kProxyEngine && app_.count(flag) != 0) {
+        throw Error(Fault::kUsage, "{} does not apply to --engine {}; leave it out", flag, options_.engine);
       }
     }
   }
 
   bench::BenchOptions options_;
-  std::string engine_;
   std::vector<std::string> rankSettings_;
   std::string hosts_;
   bool noPlot_ = false;

@@ -1,4 +1,4 @@
-// What carries a rank's all-to-alls: NCCL's way of calling the plugin, or the offload engine.
+// What carries a rank's all-to-alls: NCCL's way of calling the plugin, puts and signals, or the offload engine.
 #pragma once
 
 #include <functional>

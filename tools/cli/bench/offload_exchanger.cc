@@ -1,15 +1,6 @@
 #include "cli/bench/offload_exchanger.h"
 
 namespace braid::bench {
-namespace {
-
-const driver::NetClient& requireNewest(const driver::NetClient& plugin) {
-  if (plugin.version() == driver::kNewestVersion) return plugin;
-  throw Error(Fault::kUsage, "--engine offload needs ncclNet v12, not v{}; check --plugin and --net-version",
-              plugin.version());
-}
-
-}  // namespace
 
 offload::EngineLayout OffloadExchanger::layoutFor(int rank, int ranks) {
   const Environment environment = Environment::ofProcess();
@@ -18,35 +9,19 @@ offload::EngineLayout OffloadExchanger::layoutFor(int rank, int ranks) {
 
 OffloadExchanger::OffloadExchanger(const BenchOptions& options, const driver::NetClient& plugin,
                                    CoordinatorClient& coordinator, int rank, int ranks)
-    : options_(options),
-      coordinator_(coordinator),
-      layout_(layoutFor(rank, ranks)),
-      network_(requireNewest(plugin), rank) {}
+    : options_(options), coordinator_(coordinator), layout_(layoutFor(rank, ranks)), group_(plugin, rank) {}
 
 void OffloadExchanger::connect(std::span<std::byte> sendBuffer, std::span<std::byte> receiveBuffer) {
   sendBuffer_ = sendBuffer;
   receiveBuffer_ = receiveBuffer;
-  coordinator_.announce("listening");
-  std::vector<rma::GroupHandle> handles(layout_.ranks);
-  const Handles own(handles.size(), {reinterpret_cast<const char*>(group_->handle().data()), group_->handle().size()});
-  const auto theirs = decode<Handles>(coordinator_.step(encode(own)));
-  for (size_t peer = 0; peer < handles.size(); ++peer) {
-    theirs.at(peer).copy(reinterpret_cast<char*>(handles[peer].data()), handles[peer].size());
-  }
-
+  connectTime_ = group_.connect(coordinator_, layout_.ranks);
   const auto start = Clock::now();
-  coordinator_.announce("connecting");
-  for (int last = -1, missing = 0; offload::check(group_->connect(handles, layout_.rank, missing)), missing >= 0;
-       coordinator_.idle()) {
-    coordinator_.heartbeat(std::exchange(last, missing) != missing,
-                           [&] { return text("connecting with rank {}", last); });
-  }
   const rma::WindowMemory planes{pages_.take(layout_.planeBytes()), layout_.planeBytes()};
   engine_ = std::make_unique<offload::OffloadEngine>(layout_, clock_, *group_, copyEngine_, log_,
                                                      offload::OffloadEngine::Memory{pages_, &fault_, planes});
   proxy_ = std::make_unique<offload::ProxyThreads>(
-      *engine_, network_, [] { return false; }, [](const Error& /*error*/) {});
-  connectTime_ = Clock::now() - start;
+      *engine_, group_.network(), [] { return false; }, [](const Error& /*error*/) {});
+  connectTime_ += Clock::now() - start;
 }
 
 void OffloadExchanger::run(const offload::OffloadCall& call) {

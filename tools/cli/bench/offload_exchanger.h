@@ -3,6 +3,7 @@
 
 #include "cli/bench/coordinator_client.h"
 #include "cli/bench/exchanger.h"
+#include "cli/bench/rank_group.h"
 #include "collectives/offload/copy_engine.h"
 #include "collectives/offload/proxy_threads.h"
 #include "common/net_client.h"
@@ -36,8 +37,7 @@ class OffloadExchanger final : public Exchanger {
   uint64_t fault_ = 0;
   offload::HostPages pages_;
   offload::HostCopyEngine copyEngine_;
-  offload::PluginNetwork network_;
-  const rma::OwnOneSided group_ = network_.openGroup();
+  RankGroup group_;
   offload::OffloadCall call_;
   Log log_{[](Severity, const std::string&) {}};  // --timeout reports a call that waits
   std::unique_ptr<offload::OffloadEngine> engine_;

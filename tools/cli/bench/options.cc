@@ -11,8 +11,8 @@ std::string BenchOptions::shared() const {
               maxBytes, factor, iterations, warmups, bufferBytes, channels, window, chunkBytes,
               fixedChunk ? " --fixed-chunk" : "", oneWay ? " --one-way" : "",
               durationSeconds > 0 ? text(" --duration {}", durationSeconds) : "",
-              progressMs > 0 ? text(" --progress {}", progressMs) : "", offload ? " --engine offload" : "",
-              stress ? " --stress" : "");
+              progressMs > 0 ? text(" --progress {}", progressMs) : "",
+              engine != kProxyEngine ? " --engine " + engine : "", stress ? " --stress" : "");
 }
 
 RankSetting parseRankSetting(const std::string& input) {

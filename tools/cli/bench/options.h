@@ -21,6 +21,11 @@ struct RankSetting {
   void fields(auto& visit) { visit(rank, name, value); }
 };
 
+// What carries the all-to-alls.
+inline constexpr std::string_view kProxyEngine = "proxy";
+inline constexpr std::string_view kOneSidedEngine = "one-sided";
+inline constexpr std::string_view kOffloadEngine = "offload";
+
 struct BenchOptions {
   // The sweep. A size is one rank's whole send buffer, as in nccl-tests.
   size_t minBytes = size_t{1} << 10;
@@ -32,7 +37,7 @@ struct BenchOptions {
   double durationSeconds = 0;  // unless 0, takes the place of `iterations`
 
   std::string schedule;  // to run in place of NCCL's all-to-all
-  bool offload = false;
+  std::string engine{kProxyEngine};
   bool stress = false;
 
   // How the plugin is driven. 0 leaves a value to NCCL's rule.

@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "cli/bench/offload_exchanger.h"
+#include "cli/bench/one_sided_exchanger.h"
 #include "cli/bench/plugin_setup.h"
 #include "cli/bench/proxy_exchanger.h"
 #include "cli/bench/schedule.h"
@@ -87,19 +88,14 @@ class BenchRank {
     const std::vector<PluginDevice> devices = openDevices(plugin, options_.fuse);
     RankInfo info = describeRank(options_, plugin, devices);
     if (schedule_) info.sharedOptions += text(" --schedule {} (digest {:016x})", schedule_->name, schedule_->digest);
-    if (options_.offload) {
+    if (options_.engine == kOffloadEngine) {
       info.sharedOptions +=
           text(" BRAID_OFFLOAD_SLOT_KB={}", OffloadExchanger::layoutFor(rank_, ranks_).slotBytes >> 10);
     }
     const int channels = decode<int>(coordinator_.step(encode(info)));
 
-    const int reach = options_.sends(rank_) ? ranks_ : 1;  // two ranks that only receive need no connection
-    if (options_.offload) {
-      offloader_ = std::make_unique<OffloadExchanger>(options_, plugin, coordinator_, rank_, ranks_);
-    } else {
-      proxy_ = std::make_unique<ProxyExchanger>(plugin, coordinator_, rank_, ranks_, reach, channels, devices);
-    }
-    Exchanger& exchanger = offloader_ ? static_cast<Exchanger&>(*offloader_) : *proxy_;
+    exchanger_ = makeExchanger(plugin, channels, devices);
+    Exchanger& exchanger = *exchanger_;
     exchanger.connect(sendBuffer_.bytes(), (schedule_ ? sendBuffer_ : receiveBuffer_).bytes());
     for (const size_t peerBytes : schedule_ ? schedule_->sweep(options_) : sweep(options_, ranks_)) {
       coordinator_.announce(text("running size {}", peerBytes * ranks_));
@@ -125,6 +121,16 @@ class BenchRank {
   }
 
  private:
+  std::unique_ptr<Exchanger> makeExchanger(driver::NetClient& plugin, int channels,
+                                           const std::vector<PluginDevice>& devices) {
+    if (options_.engine == kOffloadEngine)
+      return std::make_unique<OffloadExchanger>(options_, plugin, coordinator_, rank_, ranks_);
+    if (options_.engine == kOneSidedEngine)
+      return std::make_unique<OneSidedExchanger>(options_, plugin, coordinator_, rank_, ranks_);
+    const int reach = options_.sends(rank_) ? ranks_ : 1;  // two ranks that only receive need no connection
+    return std::make_unique<ProxyExchanger>(plugin, coordinator_, rank_, ranks_, reach, channels, devices);
+  }
+
   BufferLayout layoutOf(int slot, size_t peerBytes) const {
     return {rank_, slot * peerBytes * (ranks_ - 1), peerBytes};
   }
@@ -197,8 +203,9 @@ class BenchRank {
       part.prepare(memory, slot, iteration_ + slot);
       coordinator_.heartbeat(true, [] { return "filling its buffers"; });
     }
+    auto& proxy = dynamic_cast<ProxyExchanger&>(*exchanger_);
     time([&] {
-      for (int slot = 0; slot < burst.iterations; ++slot) part.run(memory, slot, *proxy_, onArrival);
+      for (int slot = 0; slot < burst.iterations; ++slot) part.run(memory, slot, proxy, onArrival);
     });
 
     uint64_t wrongBytes = 0;
@@ -220,7 +227,7 @@ class BenchRank {
     time([&] {
       for (int call = 0; call < burst.iterations; ++call, ++iteration_) {
         std::this_thread::sleep_for(stress.delayBefore(iteration_));
-        offloader_->run(stress.prepare(iteration_));
+        dynamic_cast<OffloadExchanger&>(*exchanger_).run(stress.prepare(iteration_));
         for (int peer = 0; peer < ranks_; ++peer) wrongBytes += reportMismatch(stress.check(peer), peer, peerBytes);
       }
     });
@@ -261,8 +268,7 @@ class BenchRank {
   std::unique_ptr<LoadedSchedule> schedule_;
   MappedBuffer sendBuffer_;
   MappedBuffer receiveBuffer_;
-  std::unique_ptr<ProxyExchanger> proxy_;  // or else:
-  std::unique_ptr<OffloadExchanger> offloader_;
+  std::unique_ptr<Exchanger> exchanger_;
   uint64_t iteration_ = 0;  // counted over the whole run
   bool sawMismatch_ = false;
   ReceiveSamples progress_;

@@ -167,9 +167,10 @@ std::string describeSlowest(const BenchReport& report, const SizeResult& result)
 std::string formatHeading(const BenchOptions& options, const BenchReport& report) {
   const RankInfo& first = report.rankInfos.front();
   std::string lines = text("# {} on host memory through {} (ncclNet v{}, {})\n",
-                           report.schedule  ? text("The {} schedule {}", collectiveOf(report), report.schedule->name)
-                           : report.offload ? "Offloaded all-to-all"
-                                            : "All-to-all",
+                           report.schedule ? text("The {} schedule {}", collectiveOf(report), report.schedule->name)
+                           : options.engine == kOffloadEngine  ? "Offloaded all-to-all"
+                           : options.engine == kOneSidedEngine ? "One-sided all-to-all"
+                                                               : "All-to-all",
                            printable(first.pluginName), first.netVersion, printable(first.pluginPath));
   if (report.schedule && report.schedule->isTraffic()) lines += text("# {}\n", plan::kTrafficNotice);
   if (report.stress) lines += "# --stress: a size is a limit, and the times include delays and checks\n";
@@ -230,7 +231,7 @@ std::string formatJson(const BenchOptions& options, const BenchReport& report) {
   const bool steady = options.durationSeconds > 0;
   const Json config = {{"launcher", report.launcher},
                        {"ranks", report.ranks},
-                       {"engine", options.offload ? "offload" : "proxy"},
+                       {"engine", options.engine},
                        {"stress", options.stress},
                        {"channels", unlessZero(report.channels)},
                        {"iterations", steady ? Json() : Json(options.iterations)},

@@ -35,8 +35,7 @@ struct BenchReport {
   std::string error;
   std::vector<HostEntry> hosts;                    // those of --hosts
   std::shared_ptr<const LoadedSchedule> schedule;  // of --schedule
-  bool offload = false;
-  bool stress = false;  // then sizes are only limits, and no bandwidth is known
+  bool stress = false;                             // then sizes are only limits, and no bandwidth is known
 
   uint64_t wrongBytes() const;
 };

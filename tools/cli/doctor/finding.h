@@ -40,6 +40,7 @@ inline constexpr auto kCodes = std::to_array<std::string_view>({
     "nccl-missing",
     "nccl-version",
     "nccl-forgets",
+    "one-sided-unused",
     "check-failed",
     "rank-lost",
     "rail-dead",

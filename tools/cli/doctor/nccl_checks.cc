@@ -8,6 +8,7 @@
 #include "cli/shared/installation.h"
 #include "cli/shared/process.h"
 #include "common/descriptor.h"
+#include "common/settings.h"
 #include "common/system.h"
 
 namespace braid::doctor {
@@ -16,6 +17,8 @@ namespace {
 constexpr int release(int minor) { return 20000 + minor * 100; }
 
 constexpr int kFirstUnknownRelease = release(33);
+constexpr int kFirstWithRma = release(30) + 7;
+constexpr int kGinByProxy = 2;
 
 // The highest ncclNet that a release looks for. Each also takes all from v8 up to that.
 int newestNetOf(int version) {
@@ -114,6 +117,25 @@ void checkRelease(const NcclFacts& nccl, const Environment& environment, const s
   }
 }
 
+void checkOneSided(const Environment& environment, SoftwareFacts& facts) {
+  try {
+    if (!Settings::readForTuner(environment).oneSided) return;
+  } catch (const Error&) {
+    return;  // the check of the settings names it
+  }
+  for (const NcclFacts& nccl : facts.nccls) {
+    if (nccl.version == 0 || nccl.version >= kFirstWithRma) continue;
+    facts.findings.addHere(Grade::kWarning, "one-sided-unused", "",
+                           text("NCCL {} ({}) cannot give Braid its puts and signals", nccl.versionText(), nccl.path),
+                           "use NCCL 2.30.7 or later, or leave out --one-sided");
+  }
+  if (parseInteger(environment.get("NCCL_GIN_TYPE")) != kGinByProxy) {
+    facts.findings.addHere(Grade::kWarning, "one-sided-unused", "",
+                           "NCCL may take a GIN backend of its own, so that kernels' puts bypass Braid",
+                           "set NCCL_GIN_TYPE=2, as `braid run --one-sided` does");
+  }
+}
+
 }  // namespace
 
 std::string NcclFacts::versionText() const {
@@ -139,6 +161,7 @@ void checkNccl(const Environment& environment, const DoctorOptions& options, con
     nccl.version = versionOf(nccl.path);
     checkRelease(nccl, environment, netVersions, ifUnfit, facts.findings);
   }
+  checkOneSided(environment, facts);
 }
 
 }  // namespace braid::doctor

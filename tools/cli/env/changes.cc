@@ -235,7 +235,7 @@ EnvChanges towardsStock(const Environment& environment, const std::optional<std:
   if (namesBraid(environment.get("NCCL_NET_PLUGIN"))) {
     auto given = profileOf(asNcclSees(environment), changes).variables;
     given.emplace(kReferenceCount, "1");
-    if (environment.get("BRAID_ONE_SIDED") == "on") given.emplace(kGinType, kGinProxy);
+    if (environment.get("BRAID_ONE_SIDED") == "on") given.insert({{"BRAID_ONE_SIDED", "on"}, {kGinType, kGinProxy}});
     for (const auto& [name, value] : given) {
       if (environment.get(name) == value) changes.variables.push_back({name, std::nullopt});
     }

@@ -5,6 +5,7 @@
 
 #include "cli/shared/text.h"
 #include "cli/trace/waits.h"
+#include "common/tags.h"
 
 namespace braid::trace {
 namespace {
@@ -127,7 +128,10 @@ std::string gaps(const MergedTimeline& timeline) {
 
 }  // namespace
 
-std::string formatSummary(const MergedTimeline& timeline, const MessageSelection& selection) {
+std::string formatSummary(const MergedTimeline& timeline, MessageSelection selection) {
+  // These stand ready whether or not anything is due, so their time is no wait.
+  std::erase_if(selection,
+                [](auto* message) { return !isSend(*message->record) && message->record->tag == kPersistentTag; });
   return stageTable(selection, Direction::kSend) + stageTable(selection, Direction::kReceive) +
          peersWaitedFor(timeline, selection) + unfinished(timeline, selection) + clockReport(timeline) + gaps(timeline);
 }

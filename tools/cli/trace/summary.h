@@ -6,6 +6,6 @@
 namespace braid::trace {
 
 // Of the selected messages, with what the files lack and how well the clocks are known.
-std::string formatSummary(const MergedTimeline& timeline, const MessageSelection& selection);
+std::string formatSummary(const MergedTimeline& timeline, MessageSelection selection);
 
 }  // namespace braid::trace
