@@ -93,6 +93,7 @@ braidResult_t braidDeviceGet(struct braidDevice** device, braidComm_t comm);
 braidResult_t braidPut(int peer, int to, size_t toOffset, int from, size_t fromOffset, size_t bytes, braidComm_t comm);
 braidResult_t braidSignal(int peer, int index, uint64_t value, braidComm_t comm);
 braidResult_t braidWait(int source, int index, uint64_t value, braidComm_t comm);
+/* Local completion: sources may be written again. Unlike NVSHMEM's quiet, it does not say that puts have landed. */
 braidResult_t braidQuiet(braidComm_t comm);
 
 #ifdef __cplusplus

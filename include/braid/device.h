@@ -78,6 +78,7 @@ BRAID_ANYWHERE void signal(braidDevice* device, int peer, int index, uint64_t va
 }
 
 // Waits until all earlier puts and signals have left, so that their sources may be written again.
+// Unlike NVSHMEM's quiet, this is local completion: only a signal tells the peer that they have landed.
 [[nodiscard]] BRAID_ANYWHERE bool quiet(braidDevice* device) {
   using namespace trigger;
   uint64_t tickets[kMostWorkers] = {};

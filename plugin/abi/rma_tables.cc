@@ -30,9 +30,11 @@ rma::WindowAddress placeOf(void* window, uint64_t offset) {
   return {static_cast<rma::WindowId>(reinterpret_cast<uintptr_t>(window)), offset};
 }
 
+// GIN promises no order among puts. But in a strict window a word may serve as a flag, and on one queue pair that
+// works. To order the larger puts there too would cost a round trip for each of a mixture of experts' tokens.
 Operation transferOf(Operation::Kind kind, void* to, uint64_t toOffset, void* from, uint64_t fromOffset, size_t size) {
-  return {kind, placeOf(to, toOffset), placeOf(from, fromOffset), size,
-          /*inOrder=*/(reinterpret_cast<uintptr_t>(to) & kStrictWindow) != 0};
+  const bool mayBeFlag = size <= sizeof(uint64_t) && (reinterpret_cast<uintptr_t>(to) & kStrictWindow) != 0;
+  return {kind, placeOf(to, toOffset), placeOf(from, fromOffset), size, /*inOrder=*/mayBeFlag};
 }
 
 // With a table that starts, NCCL gives every job that has windows two spinning threads, and moves collectives onto it.

@@ -80,10 +80,12 @@ class Elf {
 };
 
 TEST(Library, ExportsOnlyNcclsTables) {
-  EXPECT_EQ(Elf(PLUGIN_PATH).exports(),
-            (Names{"ncclNetPlugin_v8", "ncclNetPlugin_v9", "ncclNetPlugin_v10", "ncclNetPlugin_v11",
-                   "ncclNetPlugin_v12", "ncclTunerPlugin_v2", "ncclTunerPlugin_v3", "ncclTunerPlugin_v4",
-                   "ncclTunerPlugin_v5", "ncclTunerPlugin_v6", "ncclEnvPlugin_v1", "ncclEnvPlugin_v2"}));
+  EXPECT_EQ(
+      Elf(PLUGIN_PATH).exports(),
+      (Names{"ncclNetPlugin_v8", "ncclNetPlugin_v9", "ncclNetPlugin_v10", "ncclNetPlugin_v11", "ncclNetPlugin_v12",
+             "ncclTunerPlugin_v2", "ncclTunerPlugin_v3", "ncclTunerPlugin_v4", "ncclTunerPlugin_v5",
+             "ncclTunerPlugin_v6", "ncclRmaPlugin_v14", "ncclRmaPlugin_v15", "ncclRmaPlugin_v16", "ncclRmaPlugin_v17",
+             "braidOneSided_v1", "ncclEnvPlugin_v1", "ncclEnvPlugin_v2"}));
   EXPECT_EQ(Elf(V8_PLUGIN_PATH).exports(), (Names{"ncclNetPlugin_v8", "ncclTunerPlugin_v2", "ncclTunerPlugin_v3"}));
 }
 

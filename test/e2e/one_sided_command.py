@@ -46,7 +46,9 @@ class OneMachine(BenchTest):
     def test_a_wrong_byte_a_dead_peer_and_a_bad_put_end_the_run(self):
         faulty = ("--plugin", str(BUILD / "test/support/libnccl-net-faulty.so"), "-b", "1M", "-e", "1M", "-n", "50")
         for fault, says in (("shorten", "first wrong byte"), ("die", "rank 1 was killed"), ("error", "outside window")):
-            job = self.bench(*faulty, "--rank-env", f"1:FAULT={fault}", WRAPPED_PLUGIN=str(BUILD / "libnccl-net-braid.so"))
+            job = self.bench(
+                *faulty, "--rank-env", f"1:FAULT={fault}", WRAPPED_PLUGIN=str(BUILD / "libnccl-net-braid.so")
+            )
             self.expect(job, 1, says)
 
     def test_a_sender_does_not_overwrite_what_is_being_checked(self):

@@ -16,7 +16,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from e2e.gpu import collectives, disturbance, evidence, mps, nccl_tests, offload, one_sided, rounds, routing, sweeps, wheel
+from e2e.gpu import (
+    collectives,
+    disturbance,
+    evidence,
+    mps,
+    nccl_tests,
+    offload,
+    one_sided,
+    rounds,
+    routing,
+    sweeps,
+    wheel,
+)
 from e2e.gpu.cluster import Cluster
 from e2e.gpu.evidence import Network
 from e2e.gpu.outages import OutageSuite

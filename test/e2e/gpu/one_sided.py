@@ -24,7 +24,9 @@ UNEVEN = Mix(("4gbit", "2gbit", "1gbit", "1gbit"))
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ep-test", type=absolute, metavar="FILE", help="NCCL EP's ep_test, built with MPI=1")
-    parser.add_argument("--signals", type=positive, default=10**7, metavar="N", help="of one-sided/signals (10 million)")
+    parser.add_argument(
+        "--signals", type=positive, default=10**7, metavar="N", help="of one-sided/signals (10 million)"
+    )
 
 
 class OneSidedSuite(ClusterSuite):
@@ -52,7 +54,9 @@ class OneSidedSuite(ClusterSuite):
                 timed = replace(perf, ranks=ranks, smallest=4 * KIB, factor=4, largest=64 * MIB, rates=("max",))
                 contest = Contest(partial(self._time, timed), {DEFAULT: ()}, size_name(timed.largest), "us")
                 contests.append(contest.case(f"one-sided/speed/{mode}/{ranks}", self._options.repeats))
-        return [Case(f"one-sided/{name}", one, ("braid",), by_default=False) for name, one in measures.items()] + contests
+        return [
+            Case(f"one-sided/{name}", one, ("braid",), by_default=False) for name, one in measures.items()
+        ] + contests
 
     def _check(self, network: Network, perf: Perf, _side: Side) -> Cell:
         outcome = run_perf(self._options, self._cluster, network, perf)
@@ -60,9 +64,8 @@ class OneSidedSuite(ClusterSuite):
 
     def _faults(self, network: Network, perf: Perf, _side: Side) -> Cell:
         ranks, rails, size = disturbance.ranks(network), disturbance.rails(network), 4 * MIB
-        # On verbs a GIN context keeps to one rail, which also carries the put to the rank itself.
-        rate = rails.bytes_per_second / (len(rails.rates) if network.gpudirect else (ranks - 1) / ranks)
-        checks = math.ceil(self._options.fault_seconds * rate / (2 * size))
+        rate = rails.bytes_per_second / (len(rails.rates) if network.gpudirect else 1)  # a group keeps to its NIC
+        checks = math.ceil(self._options.fault_seconds * rate / (2 * size * (ranks - 1) / ranks))
         perf = replace(perf, ranks=ranks, smallest=size, largest=size, rates=rails.rates, checks=checks, faults=True)
         outcome = run_perf(self._options, self._cluster, network, perf)
         return Cell(f"0 wrong in {checks}", note=str(outcome.data["faults"]), data=outcome.data)
@@ -93,10 +96,14 @@ class OneSidedSuite(ClusterSuite):
 
     def _copies(self, settings: Sequence[str], _side: Side) -> Cell:
         command = [self._cuda_program("window-job"), self._options.build / "libnccl-net-braid.so"]
-        output, _ = self._cluster.run(TCP, 1, ("max",), command, mps=False, settings=dict(one.split("=") for one in settings))
+        output, _ = self._cluster.run(
+            TCP, 1, ("max",), command, mps=False, settings=dict(one.split("=") for one in settings)
+        )
         report = report_of(output)
         details = [f"{name} B: {time:.0f} us" for name, time in report.items()]
-        return Cell(f"{report['alone/7168']:.0f} us", note="a put of 7 KiB and its signal", data=report, details=details)
+        return Cell(
+            f"{report['alone/7168']:.0f} us", note="a put of 7 KiB and its signal", data=report, details=details
+        )
 
     def _ep(self, _side: Side) -> Cell:
         """Each rank's kernel wants all of the GPU, so they must take turns on it."""

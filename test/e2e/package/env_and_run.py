@@ -134,7 +134,9 @@ class EnvAndRun(command.CommandTest):
 
     def test_one_sided_chooses_the_proxy_backend_unless_the_user_has_another(self) -> None:
         def added(note: str = "", **variables: str) -> dict[str, str]:
-            found: dict[str, str] = json.loads(self.braid_says("env", "--json", "--one-sided", note=note, **variables))["set"]
+            found: dict[str, str] = json.loads(self.braid_says("env", "--json", "--one-sided", note=note, **variables))[
+                "set"
+            ]
             return {name: value for name, value in found.items() if name not in self.wanted}
 
         self.assertEqual(added(), {"BRAID_ONE_SIDED": "on", "NCCL_GIN_TYPE": "2"})
