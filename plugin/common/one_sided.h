@@ -20,6 +20,9 @@ using WindowId = uint32_t;
 // Counts the operations towards one peer, from 1. Gets are counted apart.
 using Ticket = uint64_t;
 
+// A put of up to this size needs no round trip on TCP either. It takes two more copies, which up to here cost less.
+inline constexpr size_t kMostInlineBytes = 64 << 10;
+
 struct WindowMemory {
   enum Signals : uint8_t {
     kNoSignals,  // unless it is host memory

@@ -61,6 +61,12 @@ class Tcp(BenchTest):
         steady = self.bench("--json", "-b", "1M", "-e", "1M", "--ranks", "3", "--one-way", "--duration", "0.2")
         self.assertEqual(self.right(steady)["results"][0]["messages_per_iteration"], 2)
 
+    def test_the_largest_eager_message_needs_no_round_trip(self) -> None:
+        self.right(self.bench("--json", "-b", "128K", "-e", "128K", BRAID_TRACE_DIR="traces"))
+        self.expect(self.launch([BRAID, "trace", "traces"], {}), 0)
+        events = json.loads(Path(self.directory, "braid-trace.json").read_text())["traceEvents"]
+        self.assertEqual({event["args"]["tag"] for event in events if event["name"] == "send"}, {-2})
+
     def test_top_takes_no_standing_buffer_for_a_wait(self) -> None:
         job = self.bench("-b", "64", "-e", "64", "--duration", "50")
 

@@ -24,7 +24,7 @@ bool PeerChannel::sendEager(std::span<const std::byte> bytes, uint64_t passesBef
   writer_.write(bytes, passesBefore, endsCall);
   while (position != writer_.filled()) {
     const uint64_t at = position % kRingBytes;
-    const uint64_t part = std::min(writer_.filled() - position, kRingBytes - at);
+    const uint64_t part = std::min({writer_.filled() - position, kRingBytes - at, rma::kMostInlineBytes});
     put({kRingsWindow, ringOf(rank_, true) + at}, {kRingsWindow, ringOf(peer_, false) + at}, part);
     position += part;
   }

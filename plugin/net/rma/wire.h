@@ -15,8 +15,6 @@ namespace braid::rma {
 
 inline constexpr size_t kBatchBytes = kMaxEagerBytes;  // the most that needs neither credit nor, on TCP, a CTS
 inline constexpr size_t kBatches = 8;
-// Up to here, two more copies cost less than the round trip that a chunk needs.
-inline constexpr size_t kMostInlineBytes = 64 << 10;
 inline constexpr size_t kChunkBytes = 512 << 10;
 inline constexpr size_t kChunksInFlight = 8;
 // Pieces that are not known to have landed. So a write's number, modulo this, tells it from all others.
