@@ -81,7 +81,7 @@ std::shared_ptr<Session> Listener::find(const Hello& hello) {
 }
 
 std::shared_ptr<const Secret> Listener::reserve(const Secret& group) {
-  const auto reservation = std::make_shared<const Secret>(group);
+  auto reservation = std::make_shared<const Secret>(group);
   const std::lock_guard lock(mutex_);
   std::erase_if(reserved_, [](const auto& known) { return known.expired(); });
   reserved_.emplace_back(reservation);
