@@ -18,7 +18,7 @@ ncclResult_t init8(ncclDebugLogger_t logger) { return init10(logger, nullptr); }
 
 ncclResult_t init11(void** context, uint64_t commId, ncclNetCommConfig_v11_t* config, ncclDebugLogger_t logger,
                     ncclProfilerCallback_t profiler) {
-  guarded([&] { noteTrafficClass(commId, classOf(config)); });
+  noteTrafficClass(commId, classOf(config));
   return init(context, classOf(config), logger, profiler);
 }
 

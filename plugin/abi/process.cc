@@ -24,7 +24,7 @@ constexpr SteadyClock kClock;
 std::mutex attachMutex;
 int clients = 0;
 pid_t owner = 0;
-auto& trafficClasses = *new std::map<uint64_t, int>;
+thread_local std::pair<uint64_t, int> newestTrafficClass{0, -1};
 
 bool isInLibrary(ncclDebugLogger_t logger) {
   Dl_info where;
@@ -118,16 +118,9 @@ Engine& engine() {
   return *made;
 }
 
-void noteTrafficClass(uint64_t commId, int trafficClass) {
-  const std::lock_guard lock(attachMutex);
-  if (trafficClass >= 0) trafficClasses[commId] = trafficClass;
-}
+void noteTrafficClass(uint64_t commId, int trafficClass) { newestTrafficClass = {commId, trafficClass}; }
 
-int trafficClassOf(uint64_t commId) {
-  const std::lock_guard lock(attachMutex);
-  const auto found = trafficClasses.find(commId);
-  return found != trafficClasses.end() ? found->second : -1;
-}
+int trafficClassOf(uint64_t commId) { return newestTrafficClass.first == commId ? newestTrafficClass.second : -1; }
 
 void useLogger(ncclDebugLogger_t logger) {
   if (logger == nullptr) return;  // the offload engine has none, and shares NCCL's

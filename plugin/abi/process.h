@@ -13,7 +13,7 @@ void detach();
 
 Engine& engine();
 
-// Only the net table is told a communicator's class before the RMA table connects.
+// Only the net table is told a communicator's class. One thread starts that table, and then the RMA table.
 void noteTrafficClass(uint64_t commId, int trafficClass);
 int trafficClassOf(uint64_t commId);
 

@@ -17,6 +17,7 @@ add_executable(unit_test
   tcp_kernel_test.cc
   tcp_peer_test.cc
   topology_test.cc
+  upload_test.cc
   weights_test.cc
   worker_pool_test.cc
 )

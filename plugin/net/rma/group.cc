@@ -165,7 +165,17 @@ void Group::awaitLinks(const std::function<bool(Link&)>& isBusy) {
 void Group::awaitSent() {
   std::map<const Link*, Ticket> posted;
   for (const Peer& peer : peers_) posted[peer.link.get()] = peer.link->status().posted;
-  awaitLinks([&](Link& link) { return link.status().sent < posted[&link] && link.status().sendFailure == nullptr; });
+  const auto isBehind = [&](Link& link) {
+    return link.status().sent < posted[&link] && link.status().sendFailure == nullptr;
+  };
+  awaitLinks(isBehind);
+  attempt([&] {
+    for (const Peer& peer : peers_) {
+      for (const auto& [id, window] : windows_) {
+        if (!window.onGpu && isBehind(*peer.link)) peer.link->stopSendingFrom(id);
+      }
+    }
+  });
 }
 
 // The last batch reports what has landed, so that comes first.

@@ -26,7 +26,8 @@ class Group final : public OneSided {
   int ranks() const { return static_cast<int>(peers_.size()); }
   // Serves all peers, whose copies then go in the same batches.
   void progressAll(const std::function<void(int peer, const PeerStatus&)>& onStatus);
-  // These two give up when nothing moves for a second. The second also lands what has come, and tells the peers.
+  // These two give up when nothing moves for a second. After the first, no earlier put reads host memory, which may
+  // then be freed. The second also lands what has come, and tells the peers.
   void awaitSent();
   void leave();
 

@@ -54,6 +54,11 @@ bool Link::uses(WindowId id) {
   return origin_.uses(id) || target_.uses(id);
 }
 
+void Link::stopSendingFrom(WindowId id) {
+  const std::lock_guard lock(mutex_);
+  if (origin_.uses(id)) failSending({Fault::kUsage, "aborted: window {} was deregistered while in use", id});
+}
+
 void Link::remove(WindowId id) {
   std::unique_lock lock(mutex_);
   if (origin_.uses(id) || target_.uses(id))

@@ -22,7 +22,8 @@ class Link {
   void discard(const LocalWindow& prepared) noexcept;
   void add(WindowId id, const LocalWindow& prepared);
   bool uses(WindowId id);
-  // If it is in use, that ends the link.
+  // If it is in use, the first ends all sending, and the second the link.
+  void stopSendingFrom(WindowId id);
   void remove(WindowId id);
 
   Ticket post(const Operation& operation);

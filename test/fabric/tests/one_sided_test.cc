@@ -230,6 +230,15 @@ TEST(OneSided, NothingTouchesAWindowThatIsRemovedInUse) {
   }
 }
 
+TEST(OneSided, ASourceIsNotReadAfterAWaitForItHasBeenGivenUp) {
+  TwoRanks job({.variables = {{"BRAID_TRANSPORT", "tcp"}}});
+  job.put(8);
+  job.groups[0].awaitSent();  // in virtual time it gives up at once
+  job.pair.run(10ms);
+  EXPECT_EQ(job.bytesLanded(), 0U);
+  EXPECT_THAT(job.failureOf(0), HasSubstr("while in use"));
+}
+
 TEST(OneSided, APutOutsideItsWindowIsNamed) {
   TwoRanks outside;
   outside.put(16, TwoRanks::kBytes - 8);
