@@ -4,6 +4,7 @@
 #include <deque>
 #include <mutex>
 
+#include "collectives/offload/host_pages.h"
 #include "collectives/offload/worker.h"
 
 namespace braid::offload {

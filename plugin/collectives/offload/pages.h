@@ -1,9 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
-
-#include "common/mapped_pages.h"
 
 namespace braid::offload {
 
@@ -21,14 +18,6 @@ class PageAllocator {
   T* takeFor(size_t count = 1) {
     return reinterpret_cast<T*>(take(count * sizeof(T)));
   }
-};
-
-class HostPages final : public PageAllocator {
- public:
-  std::byte* take(size_t bytes) override { return mappings_.emplace_back(bytes).data(); }
-
- private:
-  std::vector<MappedPages> mappings_;
 };
 
 }  // namespace braid::offload

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "collectives/offload/host_pages.h"
 #include "collectives/offload/proxy_threads.h"
 #include "tally.h"
 

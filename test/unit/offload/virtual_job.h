@@ -7,6 +7,7 @@
 #include "cluster.h"
 #include "collectives/offload/copy_engine.h"
 #include "collectives/offload/engine.h"
+#include "collectives/offload/host_pages.h"
 #include "engine_host.h"
 #include "net/rma/group.h"
 

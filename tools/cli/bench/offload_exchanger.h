@@ -5,6 +5,7 @@
 #include "cli/bench/exchanger.h"
 #include "cli/bench/rank_group.h"
 #include "collectives/offload/copy_engine.h"
+#include "collectives/offload/host_pages.h"
 #include "collectives/offload/proxy_threads.h"
 #include "common/net_client.h"
 
