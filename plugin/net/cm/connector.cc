@@ -45,14 +45,18 @@ Task<> Connector::handshake(std::vector<SocketAddress> addresses) {
     const Openings openings = co_await openFirstRoutes(timeout);
     if (std::ranges::any_of(openings, &Opening::hasOpened)) co_return co_await settleFirstStream(openings);
 
-    const bool lacksResources =
-        std::ranges::any_of(openings, [](const auto& one) { return one->failure->fault() != Fault::kRemote; });
-    if (!lacksResources && canWaitForRoute()) co_return;
+    const auto lacksResources = [](const auto& one) { return one->failure->fault() != Fault::kRemote; };
+    if (std::ranges::none_of(openings, lacksResources) && canWaitForRoute()) co_return;
     // A round that outlasts its timeout has waited for a process that was stopped, which says nothing of the routes.
     patience -= std::min(manager.loop.now() - start, timeout) + pause;
-    // A NIC that has just failed refuses calls too, but by the second round it is known to be down.
-    if ((lacksResources && pause != kShortestRetryPause) || patience <= Duration{}) throwNoRoute(openings);
+    if (patience <= Duration{}) throwNoRoute(openings);
     co_await manager.loop.sleep(pause);
+    // A NIC that has just failed refuses calls too. After the pause this host knows of its own, and by the second round
+    // the peer does.
+    const auto lacksThoughUp = [&](const auto& one) {
+      return lacksResources(one) && manager.host.statusOf(pairs_[one->first.route].local).up;
+    };
+    if (pause != kShortestRetryPause && std::ranges::any_of(openings, lacksThoughUp)) throwNoRoute(openings);
   }
 }
 

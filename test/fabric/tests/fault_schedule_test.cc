@@ -188,6 +188,14 @@ TEST(FaultSchedules, ThatAreRareEndWellToo) {
   }
 }
 
+// One host's NIC dies in a handshake's first round, and the other's in its second.
+TEST(FaultSchedules, InWhichTwoNicsDieInOneHandshakeEndWell) {
+  for (const uint64_t seed : {10195, 52278, 72093}) {
+    FaultSchedule schedule(seed);
+    EXPECT_NO_THROW(schedule.runOneSided()) << seed << "\n" << schedule.log();
+  }
+}
+
 void runSchedules(void (FaultSchedule::*run)(), uint64_t usualCount) {
   const uint64_t first = numberFrom("FAULT_FIRST_SEED", 1);
   const uint64_t count = seedsFrom("FAULT_SEEDS", usualCount);
