@@ -30,13 +30,13 @@ struct RmaRequest {
 
 }  // namespace
 
-RmaComm::RmaComm(Engine& engine, int device, std::shared_ptr<Family> family)
-    : engine_(engine), family_(std::move(family)), group_(engine, {device}, family_->trafficClass) {
-  ++family_->groups;
+RmaComm::RmaComm(Engine& engine, int device, std::shared_ptr<PluginContext> context)
+    : engine_(engine), context_(std::move(context)), group_(engine, {device}, context_->trafficClass) {
+  ++context_->groups;
 }
 
 RmaComm::~RmaComm() {
-  --family_->groups;
+  --context_->groups;
   if (!background_.joinable()) return;
   {
     const std::lock_guard lock(mutex_);
@@ -76,7 +76,7 @@ void* RmaComm::post(uint32_t peer, std::optional<Operation> transfer, std::optio
   if (transfer && signal) group_.post(static_cast<int>(peer), *transfer);
   Operation last = signal ? *signal : transfer.value_or(Operation{});
   const bool gets = last.kind == Operation::kGet;
-  last.confirm = !gets && family_->groups.load(std::memory_order_relaxed) > 1;
+  last.confirm = !gets && context_->groups.load(std::memory_order_relaxed) > 1;
   const rma::Ticket ticket = group_.post(static_cast<int>(peer), last);
   bytes_ += transfer ? transfer->value : 0;
   signals_ += signal ? 1 : 0;

@@ -14,14 +14,14 @@ namespace braid::nccl {
 class RmaComm {
  public:
   // What the groups from one init share. GIN and host RMA each have their own.
-  struct Family {
-    explicit Family(int itsClass) : trafficClass(itsClass) {}
+  struct PluginContext {
+    explicit PluginContext(int itsClass) : trafficClass(itsClass) {}
 
     const int trafficClass;
     std::atomic<int> groups{0};
   };
 
-  RmaComm(Engine& engine, int device, std::shared_ptr<Family> family);
+  RmaComm(Engine& engine, int device, std::shared_ptr<PluginContext> context);
   ~RmaComm();
   RmaComm(const RmaComm&) = delete;
   RmaComm& operator=(const RmaComm&) = delete;
@@ -46,7 +46,7 @@ class RmaComm {
   void noteFailure(const Error& failure);
 
   Engine& engine_;
-  const std::shared_ptr<Family> family_;
+  const std::shared_ptr<PluginContext> context_;
   rma::Group group_;
   std::atomic<rma::WindowId> lastWindow_{0};
   std::atomic<bool> failed_{false};

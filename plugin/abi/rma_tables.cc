@@ -16,7 +16,7 @@ struct RmaListener {
   const void* context;
   std::unique_ptr<RmaComm> comm;
 };
-using RmaContext = std::shared_ptr<RmaComm::Family>;
+using RmaContext = std::shared_ptr<RmaComm::PluginContext>;
 
 // A window's handle is its id, and this bit if it was registered for strict ordering.
 constexpr uintptr_t kStrictWindow = uintptr_t{1} << 32;
@@ -45,7 +45,7 @@ ncclResult_t initRma(void** context, uint64_t commId, ncclDebugLogger_t logger) 
     useLogger(logger);
     if (!Settings::readForTuner(Environment::ofProcess()).oneSided) return;
     attach(logger, /*counted=*/false);
-    *context = new RmaContext(std::make_shared<RmaComm::Family>(trafficClassOf(commId)));
+    *context = new RmaContext(std::make_shared<RmaComm::PluginContext>(trafficClassOf(commId)));
   });
   return result == ncclSuccess && *context == nullptr ? ncclInvalidUsage : result;
 }

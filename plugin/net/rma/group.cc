@@ -77,15 +77,14 @@ bool Group::allDevicesHave(bool Device::*way) const {
   return std::ranges::all_of(devices_, [&](int device) { return engine_.devices().at(device).*way; });
 }
 
-bool Group::nicsReach(const WindowMemory& memory) const {
-  return memory.dmaBuf >= 0 || allDevicesHave(&Device::peerMemory);
+bool Group::usesGpuDirect(const Peer& peer, const WindowMemory& memory) const {
+  return peer.link->takesWrites() && (memory.dmaBuf >= 0 || allDevicesHave(&Device::peerMemory));
 }
 
 // Null if the window needs none. Without signals it can also do without: the connections then stage it, more slowly.
 GpuPath* Group::gpuPathFor(const WindowMemory& memory) {
   const bool hasSignals = memory.signals != WindowMemory::kNoSignals;
-  const bool isDirect =
-      nicsReach(memory) && std::ranges::all_of(peers_, [](const Peer& peer) { return peer.link->takesWrites(); });
+  const bool isDirect = std::ranges::all_of(peers_, [&](const Peer& peer) { return usesGpuDirect(peer, memory); });
   if (!memory.onGpu || memory.bytes == 0 || (isDirect && !hasSignals)) return nullptr;
   try {
     auto copier = engine_.staging().windowCopier(memory.data);
@@ -110,8 +109,7 @@ const Error* Group::addWindow(WindowId id, const WindowMemory& offered) noexcept
     prepared.reserve(peers_.size());
     try {
       for (const Peer& peer : peers_)
-        prepared.push_back(
-            peer.link->prepare(memory, gpu, gpu != nullptr && !(nicsReach(memory) && peer.link->takesWrites())));
+        prepared.push_back(peer.link->prepare(memory, gpu, gpu != nullptr && !usesGpuDirect(peer, memory)));
     } catch (...) {
       for (size_t peer = 0; peer < prepared.size(); ++peer) peers_[peer].link->discard(prepared[peer]);
       throw;

@@ -44,7 +44,7 @@ class Group final : public OneSided {
   void listen(size_t ranks, int rank);
   void connectWith(int peer, const GroupHandle& handle, int rank);
   bool allDevicesHave(bool Device::*way) const;
-  bool nicsReach(const WindowMemory& memory) const;
+  bool usesGpuDirect(const Peer& peer, const WindowMemory& memory) const;
   GpuPath* gpuPathFor(const WindowMemory& memory);
   void flushCopies();
   void awaitLinks(const std::function<bool(Link&)>& isBusy);

@@ -1,6 +1,11 @@
 #include "net/rma/link.h"
 
 namespace braid::rma {
+namespace {
+
+Error deregisteredInUse(WindowId id) { return {Fault::kUsage, "aborted: window {} was deregistered while in use", id}; }
+
+}  // namespace
 
 Link::Link(SendComm& out, RecvComm& in, std::span<std::byte> buffers, int rank, int peer)
     : out_(out),
@@ -56,13 +61,12 @@ bool Link::uses(WindowId id) {
 
 void Link::stopSendingFrom(WindowId id) {
   const std::lock_guard lock(mutex_);
-  if (origin_.uses(id)) failSending({Fault::kUsage, "aborted: window {} was deregistered while in use", id});
+  if (origin_.uses(id)) failSending(deregisteredInUse(id));
 }
 
 void Link::remove(WindowId id) {
   std::unique_lock lock(mutex_);
-  if (origin_.uses(id) || target_.uses(id))
-    failBoth({Fault::kUsage, "aborted: window {} was deregistered while in use", id});
+  if (origin_.uses(id) || target_.uses(id)) failBoth(deregisteredInUse(id));
   const auto removed = memory_.windows.extract(id);
   origin_.withdraw(id);
   lock.unlock();

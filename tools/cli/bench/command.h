@@ -30,7 +30,7 @@ class BenchCommand : public Command {
         ->excludes("--duration", "--one-way");
     app_.add_option("--engine", options_.engine, "proxy: NCCL's sends; one-sided: its puts; offload: Braid's (proxy)")
         ->type_name("NAME")
-        ->check(CLI::IsMember({"proxy", "one-sided", "offload"}));
+        ->check(CLI::IsMember({bench::kProxyEngine, bench::kOneSidedEngine, bench::kOffloadEngine}));
     app_.add_flag("--stress", options_.stress, "With --engine offload: change all sizes in each call, and delay ranks")
         ->excludes("--duration", "--one-way");
 

@@ -22,9 +22,9 @@ struct RankSetting {
 };
 
 // What carries the all-to-alls.
-inline constexpr std::string_view kProxyEngine = "proxy";
-inline constexpr std::string_view kOneSidedEngine = "one-sided";
-inline constexpr std::string_view kOffloadEngine = "offload";
+inline constexpr const char* kProxyEngine = "proxy";
+inline constexpr const char* kOneSidedEngine = "one-sided";
+inline constexpr const char* kOffloadEngine = "offload";
 
 struct BenchOptions {
   // The sweep. A size is one rank's whole send buffer, as in nccl-tests.
