@@ -57,12 +57,12 @@ void writeLine(Severity severity, unsigned long subsystem, const std::string& li
   }
 }
 
-void atExit() {
+void onExit(int status, void* /*argument*/) {
   if (!loggerCameInLibrary) theLogger = nullptr;  // an interpreter's callback, which is gone by now
   // A forked child has the parent's connections, but none of its threads.
   if (::getpid() != owner) return;
-  guarded([] {
-    engine().prepareForExit();
+  guarded([status] {
+    engine().prepareForExit(/*succeeded=*/status == EXIT_SUCCESS);
     // Not in NCCL's log, which would hide it, or make a warning of it.
     if (const std::string summary = engine().summary(); !summary.empty())
       printLine("NET/Braid: " + printable(summary), std::chrono::seconds(1));
@@ -98,7 +98,7 @@ void attach(ncclDebugLogger_t logger, bool counted) {
   if (theEngine.load() == nullptr) {
     theEngine = starting("Braid", makeEngine);
     owner = ::getpid();
-    std::atexit(atExit);
+    ::on_exit(onExit, nullptr);
     ::pthread_atfork(nullptr, nullptr, [] { theEngine.load()->onFork(); });
   } else if (::getpid() != owner) {
     throw Error(Fault::kUsage, "Braid was started before this process was forked; start workers with spawn instead");

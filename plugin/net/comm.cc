@@ -1,6 +1,7 @@
 #include "net/comm.h"
 
 #include <algorithm>
+#include <thread>
 
 namespace braid {
 namespace {
@@ -9,6 +10,7 @@ using namespace std::chrono_literals;
 
 constexpr Duration kDrainTime = 1s;
 constexpr Duration kTickWhileDraining = 10ms;
+constexpr Duration kLongestCall = 100ms;
 
 // A caller that was declined, and has not asked again for so long, no longer waits.
 constexpr Duration kInterestLasts = 1s;
@@ -148,13 +150,25 @@ void Comm::traceUnfinished() {
   if (lock && recorder_.tracer() != nullptr) recorder_.tracer()->recordUnfinished(Duration::zero());
 }
 
-bool Comm::needsPeer(Time now) const {
-  return busy() || draining_ || (declined_ && (called_ || now < calledAt_ + kInterestLasts));
+bool Comm::waitsForTurn(Time now) const { return declined_ && (called_ || now < calledAt_ + kInterestLasts); }
+
+bool Comm::needsPeer(Time now) const { return busy() || draining_ || waitsForTurn(now); }
+
+// NCCL offers a step soon after the one before it has ended.
+bool Comm::isSending(Time now) const {
+  return hasUnmetSends() || waitsForTurn(now) || progressed_ || now < progressedAt_ + kTickWhileDraining;
 }
 
-bool Comm::drain() {
-  // A signal handler may call exit() on a thread that is inside a data call.
-  const std::unique_lock lock(mutex_, std::try_to_lock);
+// A signal handler may call exit() on a thread that is inside a data call.
+std::unique_lock<BriefLock> Comm::lockUnlessInterrupted() {
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  for (const Time end = clock_.now() + kLongestCall; !lock && clock_.now() < end; std::ignore = lock.try_lock())
+    std::this_thread::yield();
+  return lock;
+}
+
+bool Comm::drain(Drain kind) {
+  const std::unique_lock lock = lockUnlessInterrupted();
   if (!lock || failure_) return true;
   const Time now = clock_.now();
   try {
@@ -164,22 +178,38 @@ bool Comm::drain() {
       progressedAt_ = now;
       publish(now);
     }
-    if (manager().peer.checkClosed(now) || mayClose(now)) return true;
-    if (!std::exchange(hasDrained_, true) && manager().isNeededByPeer(now)) progressedAt_ = now;
+    if (manager().peer.checkClosed(now)) return true;
+    const bool sending = kind == Drain::kExit && isSending(now);
+    if (!sending && mayClose(now)) return true;
+    if (!std::exchange(hasDrained_, true) && (sending || manager().isNeededByPeer(now))) progressedAt_ = now;
     draining_ = true;
     if (progressed_ || events_.isRaised() || now >= tickedAt_ + kTickWhileDraining) runTick(now);
     draining_ = false;
-    return now >= progressedAt_ + kDrainTime;
+    return now >= progressedAt_ + (kind == Drain::kBrief ? kDrainTime : kLingerTime);
   } catch (const std::exception& caught) {
     fail(caught);
     return true;
   }
 }
 
+bool Comm::letGo() {
+  while (!memories_.empty()) deregisterMemory(memories_.back().get());
+  const std::lock_guard lock(mutex_);
+  if (!failure_ && (hasUnmetSends() || hasUnmetReceives() || declined_))
+    fail(Error(Fault::kUsage, "aborted: it was closed while in use"), /*aborted=*/true);
+  return !abandoned_;
+}
+
+bool Comm::showsBrokenJob() {
+  const std::unique_lock lock = lockUnlessInterrupted();
+  return !lock || abandoned_ || hasUnmetReceives();
+}
+
 void Comm::fail(const std::exception& cause, bool aborted) {
   const bool peerLeft = manager().peer.isLeaving();
   const bool cutOff = manager().isCutOff() && !peerLeft;
   const bool isIncident = !aborted && !(peerLeft && isIdle());
+  abandoned_ = hasUnmetSends() || hasUnmetReceives() || declined_;
   halt();
   stager_.cancel();
   failure_ = Error::from(cause).within(title_);

@@ -12,6 +12,13 @@ namespace braid {
 // RouteManager cannot mend halts the routes and is final, but requests that were done before still report so.
 class Comm {
  public:
+  enum class Drain {
+    kBrief,   // for a caller that may be aborting
+    kLinger,  // as long as Linux would go on sending for one of stock's closed sockets
+    kExit,    // the same, and also for sends under way: stock's need no receive to reach the kernel
+  };
+  static constexpr std::chrono::seconds kLingerTime{100};
+
   virtual ~Comm() = default;
 
   // Comes before the first data call. It attaches the first lanes, and lists the comm in the counters. `profiler` may
@@ -32,9 +39,13 @@ class Comm {
 
   // The background thread calls this. It watches for faults, and does what is owed when the caller has stopped calling.
   void tick(Time now);
-  // For closing: returns false while the peer may still lack something that the caller takes for done. That ends a
-  // second after the last request or call of the peer's, so closing many connections to a dead peer waits once.
-  bool drain();
+  // For closing: returns false while the peer may still lack something that the caller takes for done. The wait counts
+  // from the last request or call of the peer's, so closing many connections to a dead peer waits once.
+  bool drain(Drain kind = Drain::kBrief);
+  // For closing: releases the caller's memory, so that the comm may outlive it. Returns false if a request was unmet.
+  bool letGo();
+  // It has failed with requests unmet, or has receives that are.
+  bool showsBrokenJob();
   // For an exit: gives the trace what is still in flight.
   void traceUnfinished();
 
@@ -75,6 +86,8 @@ class Comm {
   virtual bool busy() const = 0;
   virtual StagingGate::Unfinished unfinished() const = 0;
   virtual bool uses(const Memory& memory) const = 0;
+  virtual bool hasUnmetSends() const { return false; }
+  virtual bool hasUnmetReceives() const { return false; }
   virtual bool waitsForPeer(const Request& /*request*/) const { return true; }
   virtual void release(Request& request, int* sizes) = 0;
   virtual bool mayClose(Time now) = 0;
@@ -100,6 +113,9 @@ class Comm {
   [[gnu::cold, gnu::noinline]] void handleEvents();
   void runTick(Time now);
   bool needsPeer(Time now) const;
+  bool waitsForTurn(Time now) const;
+  bool isSending(Time now) const;
+  std::unique_lock<BriefLock> lockUnlessInterrupted();
   bool isIdle() const { return awaited() == telemetry::Wait::kNothing && !declined_; }
   [[gnu::cold, gnu::noinline]] void publish(Time now);
   telemetry::Wait waitAt(Time now);
@@ -113,6 +129,7 @@ class Comm {
   bool peerHasLeft_ = false;  // as of the last tick
   bool draining_ = false;
   bool hasDrained_ = false;
+  bool abandoned_ = false;  // it failed with requests unmet
   std::atomic<bool> tickIsDue_{false};
   Time tickedAt_{};
   Time calledAt_{};

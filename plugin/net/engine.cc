@@ -13,6 +13,7 @@ namespace {
 constexpr auto kTickPeriod = std::chrono::milliseconds(10);
 constexpr auto kSweepPeriod = std::chrono::seconds(1);
 constexpr auto kDrainPause = std::chrono::microseconds(100);
+constexpr auto kUnremarkableExit = std::chrono::seconds(3);
 
 // NCCL passes its callback and handles whether or not it has loaded a profiler.
 bool wantsProfiler(AutoSwitch choice, const Environment& environment) {
@@ -126,6 +127,7 @@ CommType* Engine::addComm(const std::shared_ptr<Connection>& connection, ClientI
   auto comm = std::make_unique<CommType>(connection, settings_, clock_, log_, publisher_);
   comm->start(profiler);
   const std::lock_guard lock(commsMutex_);
+  isAborting_ = false;
   return static_cast<CommType*>(comms_.emplace_back(std::move(comm)).get());
 }
 
@@ -133,24 +135,35 @@ void Engine::close(Comm* comm) {
   std::unique_lock lock(commsMutex_);
   const auto found = std::ranges::find(comms_, comm, &std::unique_ptr<Comm>::get);
   if (found == comms_.end()) throw Error(Fault::kUsage, "a connection was closed twice");
-  const std::unique_ptr<Comm> closing = std::move(*found);
+  std::unique_ptr<Comm> closing = std::move(*found);
   comms_.erase(found);
   const bool last = comms_.empty();
   lock.unlock();
-  drain({comm});
-  if (!last) return;
-  reportTotals();
-  // Python's multiprocessing, for one, ends its workers without the exit handlers.
-  comm->traceUnfinished();
-  if (publisher_.trace() != nullptr) publisher_.trace()->flush();
-  flushIncidents();
+  drain({&comm, 1}, Comm::Drain::kBrief, Comm::kLingerTime);
+  if (last) {
+    reportTotals();
+    // Python's multiprocessing, for one, ends its workers without the exit handlers.
+    comm->traceUnfinished();
+    if (publisher_.trace() != nullptr) publisher_.trace()->flush();
+    flushIncidents();
+  }
+  const bool inGoodOrder = comm->letGo();
+  const bool isOwing = !comm->drain(Comm::Drain::kLinger);
+  lock.lock();
+  isAborting_ |= !inGoodOrder;
+  if (isOwing) lingering_.push_back(std::move(closing));
+  lock.unlock();  // before the comm goes, which is slow
 }
 
-void Engine::drain(std::vector<Comm*> closing) {
-  while (std::erase_if(closing, std::mem_fn(&Comm::drain)), !closing.empty() && !stepped_) {
+// Returns false if they were not done within that time.
+bool Engine::drain(std::span<Comm* const> closing, Comm::Drain kind, Duration most) {
+  const auto isBusy = [kind](Comm* comm) { return !comm->drain(kind); };
+  for (const Time end = clock_.now() + most; std::ranges::count_if(closing, isBusy) != 0;) {
+    if (stepped_ || clock_.now() >= end) return false;
     std::this_thread::sleep_for(kDrainPause);
     connectionManager_.pollIdle();
   }
+  return true;
 }
 
 void Engine::forget(ClientId client) {
@@ -164,12 +177,20 @@ void Engine::forget(ClientId client) {
   profilers_.erase(client);
 }
 
-void Engine::prepareForExit() {
+void Engine::prepareForExit(bool succeeded) {
   const std::lock_guard lock(commsMutex_);
   std::vector<Comm*> open;
-  for (const auto& comm : comms_) open.push_back(comm.get());
-  drain(open);
-  if (!open.empty()) reportTotals();
+  for (const auto* comms : {&comms_, &lingering_}) {
+    for (const auto& comm : *comms) open.push_back(comm.get());
+  }
+  if (!succeeded || isAborting_ || std::ranges::any_of(open, &Comm::showsBrokenJob)) {
+    drain(open, Comm::Drain::kBrief, Comm::kLingerTime);
+  } else if (!drain(open, Comm::Drain::kExit, kUnremarkableExit)) {
+    log_.writeOnce(Severity::kAlert,
+                   text("the exit waits up to {} s for peers to take its last messages", Comm::kLingerTime.count()));
+    drain(open, Comm::Drain::kExit, Comm::kLingerTime - kUnremarkableExit);
+  }
+  if (!comms_.empty()) reportTotals();
   for (Comm* comm : open) comm->traceUnfinished();
   if (publisher_.trace() != nullptr) publisher_.trace()->flushForExit();
   flushIncidents();
@@ -226,6 +247,7 @@ Task<> Engine::tickForEver() {
     // An exit that drains holds the lock, and needs this thread meanwhile.
     const std::unique_lock lock(commsMutex_, std::try_to_lock);
     for (size_t i = 0; lock && i < comms_.size(); ++i) comms_[i]->tick(now);
+    if (lock) std::erase_if(lingering_, [&](auto& comm) { return isAborting_ || comm->drain(Comm::Drain::kLinger); });
     publisher_.tick(now);
   }
 }

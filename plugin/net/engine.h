@@ -59,12 +59,14 @@ class Engine {
   SendComm* connect(ClientId client, int device, std::span<const std::byte, Handle::kBytes> handle, int trafficClass);
   RecvComm* accept(ListenerId listener);
 
-  // Waits up to a second for what the peer still needs. With a stepped engine, the caller polls drain() first.
+  // Waits up to a second for what the peer still needs, and leaves the rest to the background thread. With a stepped
+  // engine, the caller polls drain() first.
   void close(Comm* comm);
   // Drops the listeners and half-built connections of a client, which NCCL never closes.
   void forget(ClientId client);
-  // This is for a process that exits with open connections.
-  void prepareForExit();
+  // Waits for what the peers still need, since nothing sends it after an exit. A job that has failed waits only
+  // briefly.
+  void prepareForExit(bool succeeded);
   // For a forked child, which has none of the threads. It takes no lock.
   void onFork() { connectionManager_.onFork(); }
   // The line that ends a job's log, or nothing if this process has none to write.
@@ -81,7 +83,7 @@ class Engine {
   CommType* addComm(const std::shared_ptr<Connection>& connection, ClientId client);
   void reportTotals();
   void flushIncidents();
-  void drain(std::vector<Comm*> closing);
+  bool drain(std::span<Comm* const> closing, Comm::Drain kind, Duration most);
   Task<> sweepForEver();
   Task<> tickForEver();
 
@@ -110,7 +112,9 @@ class Engine {
   std::map<ClientId, std::shared_ptr<const telemetry::Profiler>> profilers_;
 
   std::mutex commsMutex_;
-  std::vector<std::unique_ptr<Comm>> comms_;  // oldest first, so that a simulation repeats
+  std::vector<std::unique_ptr<Comm>> comms_;      // oldest first, so that a simulation repeats
+  std::vector<std::unique_ptr<Comm>> lingering_;  // closed, while their peers are out of reach
+  bool isAborting_ = false;                       // a comm was closed with requests unmet, and none has opened since
 };
 
 }  // namespace braid

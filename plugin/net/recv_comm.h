@@ -85,6 +85,7 @@ class RecvComm final : public Comm {
   bool busy() const override;
   StagingGate::Unfinished unfinished() const override;
   bool uses(const Memory& memory) const override;
+  bool hasUnmetReceives() const override { return awaited() != telemetry::Wait::kNothing; }
   bool waitsForPeer(const Request& request) const override;
   void release(Request& request, int* sizes) override;
   bool mayClose(Time now) override { return !hasReceived_ || manager_.announceClose(posted_.oldest, now); }

@@ -149,7 +149,8 @@ Request* SendComm::sendEager(std::span<const std::byte> message, int tag, const 
   const bool needsCredit = (nextCts_ != 0 && cts_[(nextCts_ - 1) % kMaxMessages].credit.mayNeedCredit()) ||
                            routes_[routes_.controlLane.value_or(0)].shared->rate.rail().link.loss->level() != 0;
   const bool isRegistered = memory != nullptr && memory->covers(message.data(), message.size());
-  if (!primary_.sendEager({tag, buffer, message, isRegistered && !needsCredit && !mixedTags_})) return nullptr;
+  const bool mayBeLarge = isRegistered && !needsCredit && !mixedTags_;
+  if (!primary_.sendEager({tag, buffer, message, mayBeLarge, scheduler_.routesAreAlike()})) return nullptr;
   buffer != nextCts_ ? markMatched(buffer) : tagsAhead_.push_back(tag);
   Send& send = sends_.take();
   send.size = message.size();

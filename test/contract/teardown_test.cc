@@ -1,4 +1,6 @@
 // Aborts, exits and forks.
+#include <thread>
+
 #include "harness/payload.h"
 #include "harness/traffic.h"
 #include "harness/wait.h"
@@ -204,6 +206,29 @@ TEST_P(Teardown, ASenderMayCloseAndExitStraightAfterItsLastCompletion) {
     EXPECT_TRUE(logs.first.hasNoWarning());
     EXPECT_TRUE(logs.second.hasNoWarning());
   }
+}
+
+// NCCL's kernel ends once its proxy has the last steps, and a program may then exit without destroying anything.
+TEST_P(Teardown, AnExitWaitsForSendsThatTheProxyStillOffers) {
+  const Plan plan = stream(8, 512 * kKiB);
+  const Script sender = [&] {
+    Net net;
+    const Sender comm = connectToPeer(net);
+    SendPump pump(comm, plan);
+    pump.step();
+    const std::jthread proxy([&] { finish({&pump}); });
+    host::meet();
+    host::exitNow();
+  };
+  const Script lateReceiver = [&] {
+    Net net;
+    const Receiver comm = acceptPeer(net);
+    host::meet();
+    keepPolling([] {}, milliseconds(1500));
+    ReceivePump pump(comm, plan);
+    finish({&pump});
+  };
+  run({first(), sender}, {second(), lateReceiver});
 }
 
 TEST_P(Teardown, AReceiverMayCloseAndExitStraightAfterItsLastCompletion) {

@@ -16,6 +16,7 @@ endforeach()
 
 add_hosts_test(SoundPaths.DeepQueues failover 6 "20mbit 20mbit" ${here}/sound_paths.py ${braid} DeepQueues)
 add_hosts_test(SoundPaths.DistantRail failover 2 "100mbit 100mbit" ${here}/sound_paths.py ${braid} DistantRail)
+add_hosts_test(SoundPaths.FullRails failover 2 "200mbit 200mbit" ${here}/sound_paths.py ${braid} FullRails)
 
 foreach(suite OneSubnet UselessInterfaces FaultsAtTheStart)
   add_hosts_test(RealNetworks.${suite} failover 1 max ${here}/real_networks.py ${braid} ${suite})

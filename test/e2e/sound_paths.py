@@ -5,6 +5,7 @@ sound_paths.py BRAID [TEST...]
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -36,6 +37,20 @@ class DeepQueues(BenchTest):
 
     def test_no_route_is_called_down(self):
         self.assertNotIn("is down", self.bench("-b 1536K -e 1536K -n 3 -w 1 --channels 16 --chunk 8K").err)
+
+
+class FullRails(BenchTest):
+    """Two hosts with two shaped rails, whose queues are too deep to overflow."""
+
+    def test_their_streams_leave_bbr(self):
+        if Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip() != "bbr":
+            self.skipTest("the system's congestion control is not BBR")
+        job = self.start("-b 4M -e 4M -w 1 --duration 3 --channels 1 --window 1")
+        streams = ["ip", "netns", "exec", "h1", "ss", "--tcp", "--info"]
+        self.until(
+            lambda: re.search(rb"\b(cubic|reno) ", subprocess.run(streams, check=True, capture_output=True).stdout)
+        )
+        self.expect(job, 0)
 
 
 class DistantRail(BenchTest):

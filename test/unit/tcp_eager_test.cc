@@ -83,6 +83,29 @@ TEST_F(TcpEager, OnlyTheSmallerOfTheLargeMessagesAreEagerBesideWorkers) {
   EXPECT_NE(send(*sender, 32 << 10), nullptr);
 }
 
+TEST_F(TcpEager, BesideOtherRoutesLargeMessagesAreEagerOnlyToRelieveASaturatedThread) {
+  struct : Clock {
+    Time now() const override { return time; }
+    Duration runningTime() const override { return time.time_since_epoch(); }
+    Time time{};
+  } clock;
+  tcp::WorkerPool alone(0, clock, process_.log);
+  EventQueue events;
+  tcp::ControlChannel channel(kMaxEagerBytes, nullptr, events, alone);
+  Completions completions;
+  channel.attach({.lane = kControlLane}, openStream(control_), completions);
+  channel.openRoutes = bit(0) | bit(1);
+  const auto offer = [&](bool routesAreAlike) { return channel.sendEager({7, 0, buffer_, true, routesAreAlike}); };
+
+  EXPECT_FALSE(offer(/*routesAreAlike=*/true));
+  for (int sample = 0; sample < 8; ++sample)
+    alone.onWork(std::exchange(clock.time, clock.time + std::chrono::seconds(1)));
+  EXPECT_FALSE(offer(/*routesAreAlike=*/false));
+  int taken = 0;
+  while (offer(/*routesAreAlike=*/true)) ++taken;
+  EXPECT_EQ(taken, 3) << "a queue on its own rail is for the others to shorten";
+}
+
 TEST_F(TcpEager, ALargeSendEndsWithNoWordFromThePeersProcess) {
   buffer_.resize(512 << 10);
   const auto sender = start<SendComm>(nullptr, kMaxEagerBytes);

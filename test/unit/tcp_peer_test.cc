@@ -7,10 +7,12 @@
 namespace braid::test {
 namespace {
 
-std::string controlWith(const char* setting, std::initializer_list<bool> lossy = {}) {
+constexpr tcp::Congestion kLossy{.lossy = true};
+
+std::string controlWith(const char* setting, std::initializer_list<tcp::Congestion> history = {}) {
   const auto options = tcp::SocketOptions::choose({.tcpCongestion = setting}, {});
   const auto socket = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, options);
-  for (const bool now : lossy) options.adaptToLoss(socket.descriptor(), now);
+  for (const tcp::Congestion now : history) options.adaptToNearPath(socket.descriptor(), now);
   std::array<char, 17> name{};
   socklen_t size = name.size() - 1;
   ::getsockopt(socket.fd(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
@@ -18,19 +20,20 @@ std::string controlWith(const char* setting, std::initializer_list<bool> lossy =
 }
 
 TEST(TcpOptions, GiveStreamsTheChosenCongestionControl) {
-  EXPECT_EQ(controlWith("Reno", {true}), "reno");
-  EXPECT_EQ(controlWith("system", {true}), controlWith("system"));
+  EXPECT_EQ(controlWith("Reno", {kLossy}), "reno");
+  EXPECT_EQ(controlWith("system", {kLossy}), controlWith("system"));
   EXPECT_THAT(errorOf([&] { controlWith("fastest"); }), AllOf(HasSubstr("BRAID_TCP_CONGESTION"), HasSubstr("reno")));
 }
 
-TEST(TcpOptions, ReplaceBbrOnlyWhileTheRailLosesPackets) {
+TEST(TcpOptions, ReplaceBbrOnlyOnACongestedPath) {
   if (controlWith("system") != "bbr") GTEST_SKIP() << "the system's congestion control is not BBR";
   const auto trial = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
   if (::setsockopt(trial.fd(), IPPROTO_TCP, TCP_CONGESTION, "bbr", 3) != 0)
     GTEST_SKIP() << "BBR cannot be chosen by name here, as under QEMU's emulation of a process";
   EXPECT_EQ(controlWith("auto"), "bbr");
-  EXPECT_NE(controlWith("auto", {true}), "bbr");
-  EXPECT_EQ(controlWith("auto", {true, false}), "bbr");
+  EXPECT_NE(controlWith("auto", {kLossy}), "bbr");
+  EXPECT_NE(controlWith("auto", {{.queued = true}}), "bbr");
+  EXPECT_EQ(controlWith("auto", {kLossy, {}}), "bbr");
 }
 
 TEST_F(TcpPeer, AProperSliceIsTaken) {

@@ -1,17 +1,16 @@
 """Runs `braid bench` on the rigs with no GPU, through NCCL's own transports and through Braid."""
 
 import argparse
-import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from benchmarks import cost, distance, failover, incast, lean, recovery, small, soak
 from benchmarks.runner import Outcome, Runner, size_flags
+from support.rigs import mixes
 from support.rigs.rates import Mix
-from support.rigs.session import Case, Session, absolute, add_options, choose, median_and_worst_share, positive
+from support.rigs.session import Case, Session, absolute, add_options, choose, positive
 from support.rigs.table import Cell, Side, shares
 
 SOFT_ROCE_MIXES = ["32mbit,16mbit,8mbit,8mbit", "16mbit,16mbit,16mbit,16mbit", "48mbit,8mbit,8mbit", "40mbit,2mbit"]
@@ -22,17 +21,11 @@ HOST_MIXES = [
     "600mbit,100mbit,100mbit",
     "500mbit,25mbit",
 ]
-RANDOM_MIXES = 20
 SATURATED_RAIL = Mix(("1gbit",))
 
 
 def workload(mix: Mix, ranks: int, seconds: float) -> str:
     return f"{size_flags(mix, ranks, seconds)} -w 1 -n 3"
-
-
-def _summarise_mixes(cells: Sequence[Cell]) -> Cell:
-    details = [cell.note for cell in sorted(cells, key=lambda cell: cell.value or 0)]
-    return replace(median_and_worst_share(cells), note="of the rails' sum", details=details)
 
 
 class Suite:
@@ -44,24 +37,14 @@ class Suite:
 
     def cases(self) -> list[Case]:
         cases = []
-        for name, run, mixes in (
+        for name, run, usual in (
             ("soft-roce", self._soft_roce, SOFT_ROCE_MIXES),
             ("simulated", self._simulated, HOST_MIXES),
             ("tcp", self._tcp, HOST_MIXES),
         ):
-            for mix in self._options.rails or map(Mix.parse, mixes):
+            for mix in self._options.rails or map(Mix.parse, usual):
                 cases.append(Case(f"rails/{name}/{mix.name}", partial(self._share_of_rails, run, mix)))
-        seeds = itertools.count(1)
-        cases.append(
-            Case(
-                "mixes/tcp",
-                lambda side: self._random_mix(next(seeds), side),
-                ("braid",),
-                repeats=RANDOM_MIXES,
-                summarise=_summarise_mixes,
-                by_default=False,
-            )
-        )
+        cases.append(mixes.case("mixes/tcp", 1500, partial(self._share_of_rails, self._tcp)))
         for window in (8, 2):
             cases.append(Case(f"batching/{window}/throughput", partial(self._throughput, window)))
             cases.append(Case(f"batching/{window}/doorbells", partial(self._doorbells, window)))
@@ -98,11 +81,6 @@ class Suite:
             ranks = [[rail["bytes_sent"] for rail in rank["rails"]] for rank in outcome.report["ranks"]]
             cell.note = f"Braid's rails carried {shares(map(sum, zip(*ranks, strict=True)))}"
         return cell
-
-    def _random_mix(self, seed: int, side: Side) -> Cell:
-        mix = Mix.draw(seed, most_megabits=1500)
-        cell = self._share_of_rails(self._tcp, mix, side)
-        return Cell(cell.text, cell.value, note=f"{mix.name}: {cell.value:.1%}; {cell.note}")
 
     def _saturated(self, window: int, side: Side) -> Outcome:
         """One run gives all three figures of a window."""

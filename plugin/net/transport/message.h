@@ -81,6 +81,7 @@ struct EagerMessage {
   Sequence notBefore = 0;
   std::span<const std::byte> payload;
   bool mayBeLarge = false;  // it needs no credit, and no other tag would wait behind it
+  bool routesAreAlike = false;
 };
 
 [[noreturn]] inline void throwOversized(size_t size, int tag, size_t capacity) {

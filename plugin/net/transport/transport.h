@@ -126,8 +126,8 @@ class Transport {
 
   // These are for the FailureDetector and the congestion window, and each may take system calls.
   virtual AckProgress progress() = 0;
-  virtual bool sawLoss() = 0;             // since the last call
-  virtual void setLossy(bool lossy) = 0;  // while the rail is in a data centre, and has lost packets lately
+  virtual bool sawLoss() = 0;                    // since the last call
+  virtual void adaptToNearPath(bool lossy) = 0;  // one within a data centre, whose rail may have lost packets lately
   virtual Hangup hangup() = 0;
 
   const Traits traits;

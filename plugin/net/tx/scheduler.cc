@@ -90,7 +90,12 @@ void Scheduler::look() {
 
 void Scheduler::tick(Time now) {
   demand.relief = 0;
+  double slowest = std::numeric_limits<double>::infinity();
+  double fastest = 0;
   forEachBit(routes_.active(), [&](uint32_t route) {
+    const double measured = routes_[route].shared->rate.rate();
+    slowest = std::min(slowest, routes_[route].fixedRate ? 0 : measured);
+    fastest = std::max(fastest, measured);
     if (const auto level = queues_[route].checkLoss(now))
       routes_[route].transport->sendControl({ControlMessage::kLoss, route, 0, *level});
     // A spare may join unlike rails.
@@ -99,6 +104,7 @@ void Scheduler::tick(Time now) {
       routes_[route].transport->sendControl({ControlMessage::kRate, route, ControlMessage::serialOf(*rate), sharers});
     }
   });
+  routesAreAlike_ = slowest >= Params::kSlowShare * fastest;
 }
 
 // A long message is planned a slice at a time, as room appears, so that its end goes by what its start has shown.

@@ -26,6 +26,8 @@ class Scheduler {
   void tick(Time now);
   // A large eager message has left by this route, past its queue.
   void onBypassed(uint32_t route) { queues_[route].watchForLoss(); }
+  // As of the last tick, no active route is slow beside another, and none has a fixed share.
+  bool routesAreAlike() const { return routesAreAlike_; }
   bool busy() const { return unfinished_ != 0; }
 
   // These are for the RouteManager, and follow the TxQueue's calls of the same names.
@@ -82,6 +84,7 @@ class Scheduler {
   Time lookedAt_{};
   uint32_t unfinished_ = 0;
   bool backlogged_ = false;  // hasBacklog(), for every poll and message to read
+  bool routesAreAlike_ = false;
   RouteMask everActive_ = 0;
   RouteMask waiting_ = 0;  // the queues that have something to come back to
   std::vector<TxQueue> queues_;

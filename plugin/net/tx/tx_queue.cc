@@ -155,7 +155,7 @@ std::optional<uint32_t> TxQueue::checkLoss(Time now) {
   LossBackoff& loss = *rail_.link.loss;
   if (transport_.sawLoss()) loss.onLoss(now);
   // Over a long path loss need not mean an overflow, and BBR does best with it.
-  transport_.setLossy(loss.level() != 0 && rate_.latency() < Params::kNearRtt);
+  if (rate_.latency() < Params::kNearRtt) transport_.adaptToNearPath(/*lossy=*/loss.level() != 0);
   const uint32_t episodes = loss.episodes();
   return std::exchange(lossesReported_, episodes) != episodes ? std::optional(loss.level()) : std::nullopt;
 }

@@ -35,6 +35,7 @@ from e2e.gpu.outages import OutageSuite
 from e2e.gpu.perf import KIB, MIB, ONE_QUEUE, Outcome, Perf, run_perf
 from e2e.gpu.tuning import TunerSuite
 from e2e.gpu.workloads import WorkloadSuite, job_command
+from support.rigs import mixes
 from support.rigs.rates import Mix
 from support.rigs.session import (
     RIGS,
@@ -90,6 +91,7 @@ class Suite:
             cases += self._fault_cases(name, NETWORKS[name])
         for mix in self._options.rails or map(Mix.parse, MIXES):
             cases.append(Case(f"rails/{mix.name}", partial(self._share_of_rails, mix)))
+        cases.append(mixes.case("mixes", 8000, self._share_of_rails))
         cases.append(Case("one-rail/128MiB", self._bandwidth, repeats=self._options.repeats))
         cases.append(Case("one-rail/4KiB", self._latency, repeats=self._options.repeats))
         cases.append(Case("incast", self._incast, repeats=self._options.repeats, summarise=median_and_worst_share))

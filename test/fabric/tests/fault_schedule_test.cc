@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <set>
 
 #include "host_pair.h"
 #include "one_sided_traffic.h"
@@ -97,21 +98,17 @@ class FaultSchedule {
     bool over = true;
     for (Flow& flow : pair_.flows()) {
       for (Flow::End* end : {&flow.in, &flow.out}) {
-        if (closesEarly_ && flow.isDone(*end)) closeEarly(flow, *end);
+        if (closesEarly_ && flow.isDone(*end)) closeEarly(*end);
         over &= flow.isDone(*end) || end->memory == nullptr;
       }
     }
     return over;
   }
 
-  // An end that could not reach its peer for all of its second's drain may leave it with an error.
-  void closeEarly(Flow& flow, Flow::End& end) {
+  void closeEarly(Flow::End& end) {
     if (end.connection == nullptr || pair_.stopped[end.rank]) return;
-    const auto [closing, begins] = closingSince_.try_emplace(&end, pair_.now());
-    if (begins && random_.oneIn(3)) strike();
-    if (pair_.stopped[end.rank] || !pair_.close(end) || pair_.now() - closing->second < 900ms) return;
-    Flow::End& other = &end == &flow.in ? flow.out : flow.in;
-    if (other.memory != nullptr) other.connection->deregisterMemory(std::exchange(other.memory, nullptr));
+    if (closing_.insert(&end).second && random_.oneIn(3)) strike();
+    if (!pair_.stopped[end.rank]) pair_.close(end);
   }
 
   // From 20 us to 3 s, and most often long enough to be noticed.
@@ -144,7 +141,7 @@ class FaultSchedule {
     const std::vector<int> streams = listStreams();
     if (streams.empty()) return;
     const bool deafens = has("tcp") && !everStopped_ && !std::exchange(struckStream_, true) && connected_ &&
-                         closingSince_.empty() && !random_.oneIn(3);
+                         closing_.empty() && !random_.oneIn(3);
     for (size_t left = deafens ? random_.between(1, 4) : 1; left > 0; --left) {
       (deafens ? deafenStream : resetStream)(streams[random_.below(streams.size())]);
     }
@@ -177,7 +174,7 @@ class FaultSchedule {
   bool everStopped_ = false;
   bool struckStream_ = false;
   std::multimap<Nanoseconds, std::function<void()>> endings_;
-  std::map<const Flow::End*, Nanoseconds> closingSince_;
+  std::set<const Flow::End*> closing_;
 };
 
 // A GID moves while its queue pair connects, and a receiver closes long after its last acknowledgement was lost.

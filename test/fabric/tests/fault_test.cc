@@ -443,6 +443,33 @@ TEST_F(Faults, AReceiverMayCloseThoughItsLastAcknowledgementWasLost) {
   pair_->runUntil([&] { return flow_->isDone(flow_->out); }, 2s);
 }
 
+class ClosedInAnOutage : public Faults {
+ protected:
+  // Its last send is complete, and has reached nobody. The stopped rank takes no new streams.
+  void SetUp() override {
+    start({.variables = {{"BRAID_TRANSPORT", "tcp"}}, .longestStep = 2ms},
+          {.smallest = 100, .largest = 100, .messages = 3});
+    carry(0);
+    for (const int stream : listStreams()) deafenStream(stream);
+    pair_->stopped[1] = true;
+    ++flow_->shape.messages;
+    pair_->runUntil([&] { return flow_->isDone(flow_->out); }, 100ms);
+    pair_->runUntil([&] { return pair_->close(flow_->out); }, 2s);
+  }
+};
+
+TEST_F(ClosedInAnOutage, ASenderStillDeliversWhatItHasCalledDone) {
+  pair_->run(20s);
+  pair_->stopped[1] = false;
+  pair_->runUntil([&] { return flow_->isDone(flow_->in); }, 10s);
+}
+
+TEST_F(ClosedInAnOutage, ASenderGivesUpWhenTheKernelWould) {
+  pair_->run(Comm::kLingerTime);
+  pair_->stopped[1] = false;
+  EXPECT_THAT(awaitError(10s).first, HasSubstr("the peer closed or exited"));
+}
+
 TEST_F(Faults, ARailThatKeepsFlappingIsHeldBackLongerEachTime) {
   start({.longestStep = 2ms}, {.window = 1});
   network().setRate(sim::NicId{0, 1}, 10e6);

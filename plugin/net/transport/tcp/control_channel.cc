@@ -12,6 +12,8 @@ constexpr uint32_t kStreakToHoldCts = 4;
 constexpr uint32_t kMostWorthNoSlice = 32 << 10;
 // Below this, a thread has time to spare for slices. Peers that come late seldom bring a busy one so low.
 constexpr double kWireBoundLoad = 0.5;
+// More are a queue on the channel's rail, which other routes can shorten.
+constexpr uint32_t kMostUnfinishedBesideRoutes = 2;
 
 }  // namespace
 
@@ -121,15 +123,18 @@ void ControlChannel::requestCts() {
   advanceEager(/*peerHasLeft=*/false);
 }
 
-// A slice's CTS and acknowledgement are worth their processor time where there are routes to weigh or workers to use,
-// and where the wire is the limit, which more streams may lift. A user who has lowered the limit wants no large eager
-// messages.
+// A slice's CTS and acknowledgement take about as much processor time as its payload. They are worth that where there
+// are workers to use or unlike routes to weigh, and where the wire is the limit, which more streams may lift. A user
+// who has lowered the limit wants no large eager messages.
 bool ControlChannel::prefersEager(const EagerMessage& message) const {
   const size_t size = message.payload.size();
   if (size <= eagerLimit_) return true;
-  if (!message.mayBeLarge || eagerLimit_ != kMaxEagerBytes || !std::has_single_bit(openRoutes)) return false;
-  if (pool_.workers() == 0 && pool_.load() > kWireBoundLoad) return size <= kMaxLargeEagerBytes;
-  return size <= kMostWorthNoSlice && busyRoutes_ == 0 && sender_->unfinished() == 0;
+  if (!message.mayBeLarge || eagerLimit_ != kMaxEagerBytes || size > kMaxLargeEagerBytes) return false;
+  const bool isShortOfTime = pool_.workers() == 0 && pool_.load() > kWireBoundLoad;
+  if (std::has_single_bit(openRoutes))
+    return isShortOfTime || (size <= kMostWorthNoSlice && busyRoutes_ == 0 && sender_->unfinished() == 0);
+  return isShortOfTime && pool_.isSaturated() && message.routesAreAlike &&
+         sender_->unfinished() <= kMostUnfinishedBesideRoutes;
 }
 
 bool ControlChannel::sendEager(const EagerMessage& message) {

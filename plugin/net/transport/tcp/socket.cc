@@ -157,12 +157,18 @@ SocketOptions SocketOptions::choose(const Settings& settings, const NcclSettings
   return options;
 }
 
-// A loss at the end of a burst waits for the retransmission timer, and the whole collective with it. And BBR ignores
-// loss, so many such streams keep one port overflowing.
-void SocketOptions::adaptToLoss(const Descriptor& socket, bool lossy) const {
-  setOption(socket, IPPROTO_TCP, kRtoMinOption, lossy ? std::min(kShortRtoMicroseconds, systemsRtoMin) : systemsRtoMin);
+// A loss at the end of a burst waits for the retransmission timer, and the whole collective with it. BBR ignores loss,
+// so many such streams keep one port overflowing. It also paces each at its last share of a port, which leaves part of
+// the port idle whenever another stream rests.
+void SocketOptions::adaptToNearPath(const Descriptor& socket, Congestion congestion) const {
+  setOption(socket, IPPROTO_TCP, kRtoMinOption,
+            congestion.lossy ? std::min(kShortRtoMicroseconds, systemsRtoMin) : systemsRtoMin);
   if (systemsBbr.empty()) return;
-  if (!setCongestionControl(socket, lossy ? "cubic" : systemsBbr) && lossy) setCongestionControl(socket, "reno");
+  if (!congestion.lossy && !congestion.queued) {
+    setCongestionControl(socket, systemsBbr);
+  } else if (!setCongestionControl(socket, "cubic")) {
+    setCongestionControl(socket, "reno");
+  }
 }
 
 void SocketOptions::applyTo(const Descriptor& socket) const {

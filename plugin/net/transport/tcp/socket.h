@@ -15,14 +15,22 @@
 
 namespace braid::tcp {
 
+// What a stream has met on its way.
+struct Congestion {
+  bool lossy = false;
+  bool queued = false;
+
+  bool operator==(const Congestion&) const = default;
+};
+
 // What every stream is given. Accepted streams inherit it from their listener.
 struct SocketOptions {
   // Throws if the kernel refuses the congestion control that was asked for.
   static SocketOptions choose(const Settings& settings, const NcclSettings& nccl);
 
   void applyTo(const Descriptor& socket) const;
-  // For a stream through a port that overflows, and for one that no longer is.
-  void adaptToLoss(const Descriptor& socket, bool lossy) const;
+  // For a stream within one data centre. With no congestion, it is again as the system made it.
+  void adaptToNearPath(const Descriptor& socket, Congestion congestion) const;
 
   int sendBuffer = -1;
   int receiveBuffer = -1;

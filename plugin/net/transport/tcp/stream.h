@@ -73,8 +73,9 @@ class SendStream final : public Stream {
   // `alone`: its connection has nothing else under way.
   void post(std::span<const Slice> slices, bool alone);
   bool sawLoss() { return losses_.sawLoss(socket_.descriptor()); }
-  void setLossy(bool lossy, const SocketOptions& options) {
-    if (std::exchange(lossy_, lossy) != lossy) options.adaptToLoss(socket_.descriptor(), lossy);
+  void adaptToNearPath(bool lossy, const SocketOptions& options) {
+    const Congestion congestion{.lossy = lossy, .queued = losses_.hasSeenQueue()};
+    if (std::exchange(adaptedTo_, congestion) != congestion) options.adaptToNearPath(socket_.descriptor(), congestion);
   }
 
   void abort() override;
@@ -95,7 +96,7 @@ class SendStream final : public Stream {
 
   uint32_t reported_ = 0;
   LossDetector losses_;
-  bool lossy_ = false;
+  Congestion adaptedTo_;
   Handoff<Outgoing, kMaxSlicesPerLane> slices_;
   Handoff<Outgoing, 64> controls_;
   std::atomic<uint32_t> acknowledged_{0};

@@ -116,9 +116,9 @@ bool TcpTransport::sawLoss() {
   return lost;
 }
 
-void TcpTransport::setLossy(bool lossy) {
+void TcpTransport::adaptToNearPath(bool lossy) {
   for (const auto& stream : streams_) {
-    if (stream) static_cast<SendStream&>(*stream).setLossy(lossy, options_);
+    if (stream) static_cast<SendStream&>(*stream).adaptToNearPath(lossy, options_);
   }
 }
 

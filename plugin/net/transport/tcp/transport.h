@@ -46,7 +46,7 @@ class TcpTransport final : public Transport {
 
   AckProgress progress() override;
   bool sawLoss() override;
-  void setLossy(bool lossy) override;
+  void adaptToNearPath(bool lossy) override;
   Hangup hangup() override { return channel_->socketOn(route_) != nullptr ? channel_->hangup() : Hangup::kNone; }
 
  private:

@@ -13,7 +13,8 @@
 namespace braid::tcp {
 namespace {
 
-// Waking a sleeping thread takes about as long as copying a slice, so a worker looks for more before it sleeps.
+// Waking a sleeping thread takes about as long as copying a slice. So where the processor is the limit, a worker looks
+// for more before it sleeps. Where the wire is, packets come just often enough that it would never sleep.
 constexpr auto kLinger = std::chrono::microseconds(100);
 
 // A worker takes each packet as it comes, and finds the caches cold. The caller would need this share of its time.
@@ -154,7 +155,7 @@ void WorkerPool::work(int index) {
       --asleep_;
       continue;
     }
-    const bool lingering = std::chrono::steady_clock::now() < sleepAt;
+    const bool lingering = meter_.load() == 1 && std::chrono::steady_clock::now() < sleepAt;
     if (serve(1, lingering ? 0 : -1)) sleepAt = std::chrono::steady_clock::now() + kLinger;
   }
 }
