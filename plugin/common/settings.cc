@@ -130,12 +130,11 @@ std::vector<Variable> table() {
        "the launcher's local ranks, or with all Braid processes that have its CPU affinity."},
       {"BRAID_TCP_EAGER_BYTES", number(&Settings::tcpEagerBytes, 0, kMaxEagerBytes),
        "The largest TCP message that always leaves without waiting for its CTS. `0` turns that off. At 16384, a "
-       "connection with one route [may go up to 1 MiB](../contributing/architecture.md#eager-messages)."},
+       "connection [may go up to 1 MiB](../contributing/architecture.md#eager-messages)."},
       {"BRAID_TCP_CONGESTION", anyText(&Settings::tcpCongestion, "a name"),
        "The streams' congestion control: a kernel name such as `dctcp`, or `system`. `auto` is the system's, except "
-       "that BBR gives way to CUBIC (Reno without the privilege) while a rail [loses "
-       "packets](../contributing/architecture.md#loss) on "
-       "a short path."},
+       "that BBR gives way to CUBIC (Reno without the privilege) on a short path that has [a queue or "
+       "loss](../contributing/architecture.md#loss)."},
       {"BRAID_GPUDIRECT", onOrOff(&Settings::gpuDirect), "`off`: offer NCCL host memory only"},
       {"BRAID_REGISTRATION_CACHE", onOrOff(&Settings::registrationCache),
        "`off`: register the same pages anew for each connection"},

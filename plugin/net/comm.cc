@@ -8,7 +8,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration kDrainTime = 1s;
 constexpr Duration kTickWhileDraining = 10ms;
 constexpr Duration kLongestCall = 100ms;
 

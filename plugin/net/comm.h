@@ -17,6 +17,7 @@ class Comm {
     kLinger,  // as long as Linux would go on sending for one of stock's closed sockets
     kExit,    // the same, and also for sends under way: stock's need no receive to reach the kernel
   };
+  static constexpr std::chrono::seconds kDrainTime{1};
   static constexpr std::chrono::seconds kLingerTime{100};
 
   virtual ~Comm() = default;

@@ -13,7 +13,7 @@ namespace {
 constexpr auto kTickPeriod = std::chrono::milliseconds(10);
 constexpr auto kSweepPeriod = std::chrono::seconds(1);
 constexpr auto kDrainPause = std::chrono::microseconds(100);
-constexpr auto kUnremarkableExit = std::chrono::seconds(3);
+constexpr auto kUnremarkableExit = std::chrono::seconds(2);
 
 // NCCL passes its callback and handles whether or not it has loaded a profiler.
 bool wantsProfiler(AutoSwitch choice, const Environment& environment) {
@@ -127,19 +127,20 @@ CommType* Engine::addComm(const std::shared_ptr<Connection>& connection, ClientI
   auto comm = std::make_unique<CommType>(connection, settings_, clock_, log_, publisher_);
   comm->start(profiler);
   const std::lock_guard lock(commsMutex_);
-  isAborting_ = false;
-  return static_cast<CommType*>(comms_.emplace_back(std::move(comm)).get());
+  aborting_.erase(client);
+  comms_.push_back({client, std::move(comm)});
+  return static_cast<CommType*>(comms_.back().comm.get());
 }
 
 void Engine::close(Comm* comm) {
   std::unique_lock lock(commsMutex_);
-  const auto found = std::ranges::find(comms_, comm, &std::unique_ptr<Comm>::get);
+  const auto found = std::ranges::find(comms_, comm, [](const Established& one) { return one.comm.get(); });
   if (found == comms_.end()) throw Error(Fault::kUsage, "a connection was closed twice");
-  std::unique_ptr<Comm> closing = std::move(*found);
+  Established closing = std::move(*found);
   comms_.erase(found);
   const bool last = comms_.empty();
   lock.unlock();
-  drain({&comm, 1}, Comm::Drain::kBrief, Comm::kLingerTime);
+  drain({&comm, 1}, Comm::Drain::kBrief);
   if (last) {
     reportTotals();
     // Python's multiprocessing, for one, ends its workers without the exit handlers.
@@ -150,15 +151,16 @@ void Engine::close(Comm* comm) {
   const bool inGoodOrder = comm->letGo();
   const bool isOwing = !comm->drain(Comm::Drain::kLinger);
   lock.lock();
-  isAborting_ |= !inGoodOrder;
+  if (!inGoodOrder) aborting_.insert(closing.client);
   if (isOwing) lingering_.push_back(std::move(closing));
+  dropLingering([&](const Established& one) { return aborting_.contains(one.client); });
   lock.unlock();  // before the comm goes, which is slow
 }
 
-// Returns false if they were not done within that time.
-bool Engine::drain(std::span<Comm* const> closing, Comm::Drain kind, Duration most) {
+// Returns false if they were not done within kDrainTime.
+bool Engine::drain(std::span<Comm* const> closing, Comm::Drain kind) {
   const auto isBusy = [kind](Comm* comm) { return !comm->drain(kind); };
-  for (const Time end = clock_.now() + most; std::ranges::count_if(closing, isBusy) != 0;) {
+  for (const Time end = clock_.now() + Comm::kDrainTime; std::ranges::count_if(closing, isBusy) != 0;) {
     if (stepped_ || clock_.now() >= end) return false;
     std::this_thread::sleep_for(kDrainPause);
     connectionManager_.pollIdle();
@@ -166,9 +168,30 @@ bool Engine::drain(std::span<Comm* const> closing, Comm::Drain kind, Duration mo
   return true;
 }
 
+// The job may also fail while the exit waits.
+void Engine::drainForExit(std::span<Comm* const> open, bool succeeded) {
+  for (Duration waited{}; succeeded && std::ranges::none_of(open, &Comm::showsBrokenJob); waited += Comm::kDrainTime) {
+    if (waited >= Comm::kLingerTime || drain(open, Comm::Drain::kExit)) return;
+    if (waited < kUnremarkableExit) continue;
+    log_.writeOnce(Severity::kAlert,
+                   text("the exit waits up to {} s for peers to take its last messages", Comm::kLingerTime.count()));
+  }
+  drain(open, Comm::Drain::kBrief);
+}
+
+// Destroying a comm blocks in the driver, so a helper thread does it.
+void Engine::dropLingering(const std::function<bool(const Established&)>& isOver) {
+  for (Established& one : lingering_) {
+    if (!isOver(one)) continue;
+    loop_.spawnBlocking([held = std::make_shared<std::unique_ptr<Comm>>(std::move(one.comm))] { held->reset(); });
+  }
+  std::erase_if(lingering_, [](const Established& one) { return one.comm == nullptr; });
+}
+
 void Engine::forget(ClientId client) {
   const auto isTheirs = [&](const auto& entry) { return entry.second.client == client; };
-  const std::lock_guard lock(pendingMutex_);
+  const std::scoped_lock lock(pendingMutex_, commsMutex_);
+  aborting_.erase(client);
   for (const auto& entry : listeners_) {
     if (isTheirs(entry) && entry.second.session) entry.second.session->stopListening();
   }
@@ -181,15 +204,9 @@ void Engine::prepareForExit(bool succeeded) {
   const std::lock_guard lock(commsMutex_);
   std::vector<Comm*> open;
   for (const auto* comms : {&comms_, &lingering_}) {
-    for (const auto& comm : *comms) open.push_back(comm.get());
+    for (const Established& one : *comms) open.push_back(one.comm.get());
   }
-  if (!succeeded || isAborting_ || std::ranges::any_of(open, &Comm::showsBrokenJob)) {
-    drain(open, Comm::Drain::kBrief, Comm::kLingerTime);
-  } else if (!drain(open, Comm::Drain::kExit, kUnremarkableExit)) {
-    log_.writeOnce(Severity::kAlert,
-                   text("the exit waits up to {} s for peers to take its last messages", Comm::kLingerTime.count()));
-    drain(open, Comm::Drain::kExit, Comm::kLingerTime - kUnremarkableExit);
-  }
+  drainForExit(open, succeeded);
   if (!comms_.empty()) reportTotals();
   for (Comm* comm : open) comm->traceUnfinished();
   if (publisher_.trace() != nullptr) publisher_.trace()->flushForExit();
@@ -246,8 +263,8 @@ Task<> Engine::tickForEver() {
     connectionManager_.pollIdle();
     // An exit that drains holds the lock, and needs this thread meanwhile.
     const std::unique_lock lock(commsMutex_, std::try_to_lock);
-    for (size_t i = 0; lock && i < comms_.size(); ++i) comms_[i]->tick(now);
-    if (lock) std::erase_if(lingering_, [&](auto& comm) { return isAborting_ || comm->drain(Comm::Drain::kLinger); });
+    for (size_t i = 0; lock && i < comms_.size(); ++i) comms_[i].comm->tick(now);
+    if (lock) dropLingering([](const Established& one) { return one.comm->drain(Comm::Drain::kLinger); });
     publisher_.tick(now);
   }
 }

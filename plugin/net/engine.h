@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "net/cm/acceptor.h"
 #include "net/cm/connector.h"
 #include "net/cm/link_monitor.h"
@@ -79,11 +81,18 @@ class Engine {
     std::shared_ptr<SessionType> session;
   };
 
+  struct Established {
+    ClientId client = 0;
+    std::unique_ptr<Comm> comm;
+  };
+
   template <typename CommType>
   CommType* addComm(const std::shared_ptr<Connection>& connection, ClientId client);
   void reportTotals();
   void flushIncidents();
-  bool drain(std::span<Comm* const> closing, Comm::Drain kind, Duration most);
+  bool drain(std::span<Comm* const> closing, Comm::Drain kind);
+  void drainForExit(std::span<Comm* const> open, bool succeeded);
+  void dropLingering(const std::function<bool(const Established&)>& isOver);
   Task<> sweepForEver();
   Task<> tickForEver();
 
@@ -112,9 +121,9 @@ class Engine {
   std::map<ClientId, std::shared_ptr<const telemetry::Profiler>> profilers_;
 
   std::mutex commsMutex_;
-  std::vector<std::unique_ptr<Comm>> comms_;      // oldest first, so that a simulation repeats
-  std::vector<std::unique_ptr<Comm>> lingering_;  // closed, while their peers are out of reach
-  bool isAborting_ = false;                       // a comm was closed with requests unmet, and none has opened since
+  std::vector<Established> comms_;      // oldest first, so that a simulation repeats
+  std::vector<Established> lingering_;  // closed, while their peers are out of reach
+  std::set<ClientId> aborting_;         // they have closed a comm with requests unmet, and opened none since
 };
 
 }  // namespace braid

@@ -449,6 +449,10 @@ class ClosedInAnOutage : public Faults {
   void SetUp() override {
     start({.variables = {{"BRAID_TRANSPORT", "tcp"}}, .longestStep = 2ms},
           {.smallest = 100, .largest = 100, .messages = 3});
+    for (Flow*& other : others_) {
+      other = &pair_->connect(1, {.messages = 0});
+      ++pair_->client;
+    }
     carry(0);
     for (const int stream : listStreams()) deafenStream(stream);
     pair_->stopped[1] = true;
@@ -456,7 +460,32 @@ class ClosedInAnOutage : public Faults {
     pair_->runUntil([&] { return flow_->isDone(flow_->out); }, 100ms);
     pair_->runUntil([&] { return pair_->close(flow_->out); }, 2s);
   }
+
+  void abortCommunicator(ClientId client) {
+    Flow& flow = *others_[client];
+    flow.shape.messages = 1;
+    pair_->step();
+    ASSERT_TRUE(pair_->close(flow.in));
+    flow.shape.messages = 0;
+    flow.in.requests.clear();
+  }
+
+  std::array<Flow*, 2> others_{};  // one of the closed flow's communicator, and one of another
 };
+
+TEST_F(ClosedInAnOutage, AnotherCommunicatorsAbortDropsNothing) {
+  abortCommunicator(1);
+  pair_->run(2s);
+  pair_->stopped[1] = false;
+  pair_->runUntil([&] { return flow_->isDone(flow_->in); }, 10s);
+}
+
+TEST_F(ClosedInAnOutage, AnAbortLeavesNothingOfItsCommunicatorBehind) {
+  abortCommunicator(0);
+  pair_->run(2s);
+  pair_->stopped[1] = false;
+  EXPECT_THAT(awaitError(10s).first, HasSubstr("the peer closed or exited"));
+}
 
 TEST_F(ClosedInAnOutage, ASenderStillDeliversWhatItHasCalledDone) {
   pair_->run(20s);

@@ -69,12 +69,12 @@ Flow& HostPair::connect(int from, const Flow::Shape& shape, int primary, const s
   Engine& sender = *ranks_[from].engine;
   Engine& receiver = *ranks_[1 - from].engine;
   std::array<std::byte, Handle::kBytes> handle;
-  const Engine::ListenerId listener = receiver.listen(/*client=*/0, primary, handle);
+  const Engine::ListenerId listener = receiver.listen(client, primary, handle);
   runUntil(
       [&] {
         eachStep();
         if (flow.out.connection == nullptr && !stopped[from])
-          flow.out.connection = sender.connect(/*client=*/0, primary, handle, -1);
+          flow.out.connection = sender.connect(client, primary, handle, -1);
         if (flow.in.connection == nullptr && !stopped[1 - from]) flow.in.connection = receiver.accept(listener);
         return flow.in.connection != nullptr;
       },

@@ -58,6 +58,7 @@ class HostPair {
   uint64_t registrations(int rank, int nic) const { return ranks_[rank].counters[nic].registrationsLive; }
   size_t linesWith(std::string_view words) const;
 
+  ClientId client = 0;                      // of the flows that connect from now on
   std::array<bool, 2> stopped{};            // as by SIGSTOP: the NIC and the kernel go on
   std::function<bool(int rank)> alsoVisit;  // true if the rank was active
   Nanoseconds longestStep;
