@@ -14,7 +14,7 @@ set_source_files_properties(campaign.cc main.cc report.cc scenarios.cc trial.cc 
 target_link_libraries(braid-fabric PRIVATE braid_cluster nccl_abi CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(braid-fabric PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_executable(fabric_test tests/cluster_test.cc tests/random_traffic.cc)
+add_executable(fabric_test tests/cluster_test.cc tests/random_traffic.cc tests/slow_rail_test.cc)
 target_compile_options(fabric_test PRIVATE -O0)
 if(BRAID_SANITIZE)
   target_compile_definitions(fabric_test PRIVATE FABRIC_SEEDS=6)

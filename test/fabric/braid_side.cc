@@ -1,10 +1,15 @@
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstdio>
 
 #include "engine_host.h"
 #include "net/engine.h"
 
 namespace braid::fabric {
 namespace {
+
+int startingHost = 0;
 
 class BraidPlugin final : public Plugin {
  public:
@@ -95,6 +100,7 @@ Side braidSide(Variables variables, bool verbose) {
       std::vector<sim::NicId> nics(seat.nics.size());
       for (size_t i = 0; i < nics.size(); ++i) nics[i] = {seat.host, seat.nics[i]};
       const std::span<const sim::Counters> counters = network.startProcess(nics);
+      startingHost = seat.host;
       plugins.push_back(std::make_unique<BraidPlugin>(network, seat.nics, Environment(std::move(own)),
                                                       sinkFor(network, plugins.size(), verbose)));
       for (size_t i = 0; i < nics.size(); ++i) plugins.back()->counters[seat.nics[i]] = &counters[i];
@@ -104,3 +110,8 @@ Side braidSide(Variables variables, bool verbose) {
 }
 
 }  // namespace braid::fabric
+
+// Engines tell hosts apart by their names, and ask for their own as they start.
+extern "C" int gethostname(char* name, size_t length) noexcept {
+  return std::snprintf(name, length, "h%d", braid::fabric::startingHost) < 0 ? -1 : 0;
+}

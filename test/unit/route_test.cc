@@ -38,7 +38,7 @@ TEST(RateEstimator, LearnsFromSilence) {
   EXPECT_LE(reading.rate, 1e6 + 1);
   EXPECT_GT(reading.wait, 0.9);
   EXPECT_TRUE(reading.full);
-  estimator.withdraw(1'000'000);
+  estimator.withdraw(1'000'000, Time{});
   EXPECT_EQ(estimator.forecast(kStart + 1s).wait, 0);
 }
 
@@ -108,7 +108,7 @@ TEST(RateEstimator, CountsADistantRoutesRoundTripAndProbesItSeldom) {
 }
 
 TEST_F(BusyRoute, DoesNotLagForSharingItsRail) {
-  for (int other = 0; other < 9; ++other) load.onRouteBusy();
+  for (int other = 0; other < 9; ++other) load.onRouteBusy(Time{});
   EXPECT_FALSE(lagsAfter(200, kRate / 10));
 }
 

@@ -54,6 +54,10 @@ struct Params {
   // Hosts report and compare this often. A best rate counts for one or two periods.
   static constexpr std::chrono::seconds kComparedEvery{1};
   static constexpr std::chrono::seconds kComparedPeriod{4};
+  // A finding must outlast what the hosts remember of the time before a change.
+  static constexpr int kComparisonsForSlow = 2 * kComparedPeriod / kComparedEvery + 1;
+  // The best of many samples is the one that its ends flatter most, so these are so many times the Controller's.
+  static constexpr double kComparedSampleLength = 4;
   static constexpr double kSlowAgainstPeers = 0.75;
   // A rail that at its peers' rate would add less than this to the fastest one gets too little to show its speed.
   static constexpr double kLeastShareCompared = 0.1;

@@ -1,6 +1,5 @@
 #include "net/cc/peer_comparison.h"
 
-#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -8,54 +7,88 @@
 
 namespace braid {
 
-void PeerComparison::onSample(const RailWork& sample, Time now) {
-  const std::lock_guard lock(mutex_);
-  if (now >= periodEnds_) {
-    previous_ = now < periodEnds_ + Params::kComparedPeriod ? current_ : Period{};
-    current_ = {};
-    periodEnds_ = now + Params::kComparedPeriod;
-  }
-  current_.bestRate = std::max(current_.bestRate, sample.bytes / sample.busySeconds);
-  current_.queuedSeconds += sample.queuedSeconds;
+double PeerComparison::Sampler::advance(double bytes, double seconds, double inFlight) {
+  mostInFlight_ = std::max(mostInFlight_, inFlight);
+  const double length = seconds - seconds_ < Params::kLongestSampleSeconds ? Params::kComparedSampleLength : 1;
+  if (bytes - bytes_ < sampleBytesFor(length * mostInFlight_) || seconds <= seconds_) return 0;
+  mostInFlight_ = 0;
+  return (bytes - std::exchange(bytes_, bytes)) / (seconds - std::exchange(seconds_, seconds));
 }
 
-PeerComparison::Period PeerComparison::lately(Time now) const {
-  if (now >= periodEnds_ + Params::kComparedPeriod) return {};
-  return {std::max(current_.bestRate, previous_.bestRate), current_.queuedSeconds + previous_.queuedSeconds};
+// A route to a slow port keeps this rail busy with little. While another is busy too, the rail shows what it can do.
+void PeerComparison::onWork(const RailWork& work, uint64_t received, Time now) {
+  const std::lock_guard lock(mutex_);
+  const bool wasAway = now >= latest_.at + Params::kComparedPeriod;
+  latest_ = {now, work.queuedSeconds, received};
+  if (wasAway) previous_ = current_ = {latest_};
+  if (now >= current_.start.at + Params::kComparedPeriod) previous_ = std::exchange(current_, {latest_});
+  current_.bestRate = std::max({current_.bestRate, whileBusy_.advance(work.bytes, work.busySeconds, work.mostInFlight),
+                                whileShared_.advance(work.sharedBytes, work.sharedSeconds, work.mostInFlight)});
 }
 
-double PeerComparison::bestRate(Time now) const {
+double PeerComparison::bestRate() const {
   const std::lock_guard lock(mutex_);
-  return lately(now).bestRate;
+  return bestLately();
 }
 
-void PeerComparison::onPeersRate(const std::string& host, double rate, Time now) {
+std::optional<PeerComparison::Report> PeerComparison::report() const {
   const std::lock_guard lock(mutex_);
-  peers_[host] = {rate, now};
+  const double rate = relayedRate_.value_or(bestLately());
+  if (rate == 0 || secondsLately() == 0) return std::nullopt;
+  const auto received = static_cast<double>(latest_.received - previous_.start.received);
+  return Report{rate, received / secondsLately() / rate, relayedRate_.has_value()};
 }
 
-std::optional<PeerComparison::Verdict> PeerComparison::review(double fastestRate, Time now) {
+void PeerComparison::onReport(const std::string& host, const Report& report, Time now) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(peers_, [&](const auto& peer) { return now >= peer.second.at + Params::kComparedPeriod; });
-  const Period own = lately(now);
-  // One peer is as slow as this host, whichever end is at fault.
-  if (peers_.size() < 2 || own.bestRate == 0) return std::nullopt;
+  peers_[host] = {report, now};
+}
+
+double PeerComparison::medianRate() const {
   std::vector<double> rates;
   rates.reserve(peers_.size());
-  for (const auto& [host, report] : peers_) rates.push_back(report.rate);
+  for (const auto& [host, heard] : peers_) rates.push_back(heard.rate);
   const auto median = rates.begin() + (std::ssize(rates) - 1) / 2;
   std::nth_element(rates.begin(), median, rates.end());
+  return *median;
+}
 
-  // A rail with no queue had no more to send, which says nothing of its speed.
-  const bool showsSpeed =
-      own.queuedSeconds >= Params::kLongestSampleSeconds && *median >= Params::kLeastShareCompared * fastestRate;
-  const bool differs = slow_ ? own.bestRate > Params::kClearGain * Params::kSlowAgainstPeers * *median
-                             : own.bestRate < Params::kSlowAgainstPeers * *median && showsSpeed;
+// A rail with no queue had no more to send, which says nothing of its speed.
+bool PeerComparison::fallsShortOf(double peersRate) const {
+  const double queuedSeconds = latest_.queuedSeconds - previous_.start.queuedSeconds;
+  if (bestLately() >= Params::kSlowAgainstPeers * peersRate || queuedSeconds < Params::kLongestSampleSeconds)
+    return false;
+  return std::ranges::all_of(peers_, [&](const auto& peer) {
+    // One that is faster than this rail is not the slow one, and has room up to the usual rate.
+    const Report& heard = peer.second;
+    const double capacity =
+        heard.rate > Params::kClearGain * bestLately() ? std::max(heard.rate, peersRate) : heard.rate;
+    return heard.utilisation * heard.rate / capacity * secondsLately() < Params::kSlowAgainstPeers * queuedSeconds;
+  });
+}
+
+std::optional<PeerComparison::Verdict> PeerComparison::review(double fastestRate) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(peers_, [&](const auto& peer) { return latest_.at >= peer.second.at + Params::kComparedPeriod; });
+  relayedRate_.reset();
+  if (peers_.empty() || bestLately() == 0) return std::nullopt;
+
+  const double median = medianRate();
+  const bool fallsShort = median >= Params::kLeastShareCompared * fastestRate && fallsShortOf(median);
+  if (peers_.size() > 1 || peers_.begin()->second.isRelayed) {
+    peersRate_ = median;
+  } else {
+    // One slow link may be the fault of either end.
+    if (fallsShort) relayedRate_ = median;
+    if (!slow_) return std::nullopt;
+  }
+
+  const bool differs = slow_ ? bestLately() > Params::kClearGain * Params::kSlowAgainstPeers * peersRate_ : fallsShort;
   strikes_ = differs ? strikes_ + 1 : 0;
-  if (strikes_ < Params::kPatience) return std::nullopt;
+  if (strikes_ < (slow_ ? Params::kPatience : Params::kComparisonsForSlow)) return std::nullopt;
   strikes_ = 0;
   slow_ = !slow_;
-  return Verdict{own.bestRate, *median};
+  return Verdict{bestLately(), peersRate_};
 }
 
 }  // namespace braid

@@ -15,6 +15,8 @@ RailWork RailWork::since(const RailWork& start) const {
   work.bytes -= start.bytes;
   work.busySeconds -= start.busySeconds;
   work.queuedSeconds -= start.queuedSeconds;
+  work.sharedBytes -= start.sharedBytes;
+  work.sharedSeconds -= start.sharedSeconds;
   work.lags -= start.lags;
   work.unevenLanes -= start.unevenLanes;
   work.rests -= start.rests;
@@ -29,6 +31,23 @@ void RailLoad::onServed(uint64_t& countedIn) {
 void RailLoad::endRest() {
   if (rests()) rests_.fetch_add(1, kRelaxed);
   routineBytes_.store(0, kRelaxed);
+}
+
+void RailLoad::onRouteBusy(Time now) {
+  if (routes_.fetch_add(1, kRelaxed) == 1) sharedSince_.store(now, kRelaxed);
+}
+
+void RailLoad::onRouteIdle(Time now) {
+  const Time since = sharedSince_.load(kRelaxed);
+  if (routes_.fetch_sub(1, kRelaxed) == 2) sharedTime_.store(sharedTime_.load(kRelaxed) + (now - since), kRelaxed);
+}
+
+void RailLoad::onDelivered(uint64_t bytes, Time from, Time now) {
+  sent_.fetch_add(bytes, kRelaxed);
+  if (busyRoutes() < 2) return;
+  const Time since = std::min(sharedSince_.load(kRelaxed), now);
+  const double part = from >= since ? 1 : toSeconds(now - since) / toSeconds(now - from);
+  sentShared_.fetch_add(static_cast<uint64_t>(part * static_cast<double>(bytes)), kRelaxed);
 }
 
 void RailLoad::onConnectionBusy(Time now) {
@@ -70,9 +89,13 @@ void RailLoad::onLook(uint64_t inFlight, Time now) {
 
 RailWork RailLoad::work(Time now) const {
   const Duration busy = busyTime_.load(kRelaxed) + (busyConnections() != 0 ? now - busySince() : Duration{});
+  const Duration shared =
+      sharedTime_.load(kRelaxed) + (busyRoutes() > 1 ? now - sharedSince_.load(kRelaxed) : Duration{});
   return {.bytes = static_cast<double>(sent_.load(kRelaxed)),
           .busySeconds = toSeconds(busy),
           .queuedSeconds = toSeconds(queuedTime_.load(kRelaxed)),
+          .sharedSeconds = toSeconds(shared),
+          .sharedBytes = static_cast<double>(sentShared_.load(kRelaxed)),
           .lags = lags_.load(kRelaxed),
           .unevenLanes = unevenLanes_.load(kRelaxed),
           .rests = rests_.load(kRelaxed),

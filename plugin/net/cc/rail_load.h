@@ -18,6 +18,8 @@ struct RailWork {
   double bytes = 0;
   double busySeconds = 0;    // with anything to deliver
   double queuedSeconds = 0;  // with a slice that was seen to be queued
+  double sharedSeconds = 0;  // with several routes busy
+  double sharedBytes = 0;    // in that time
   uint64_t lags = 0;         // times that a route was found lagging
   uint64_t unevenLanes = 0;  // times that a lane was found to stay slow
   uint64_t rests = 0;        // that have ended
@@ -42,8 +44,8 @@ class RailLoad {
   explicit RailLoad(const LinkModel& model) : link(model), window(model) {}
 
   // Routes that have something to deliver.
-  void onRouteBusy() { routes_.fetch_add(1, std::memory_order_relaxed); }
-  void onRouteIdle() { routes_.fetch_sub(1, std::memory_order_relaxed); }
+  void onRouteBusy(Time now);
+  void onRouteIdle(Time now);
   uint32_t busyRoutes() const { return routes_.load(std::memory_order_relaxed); }
 
   // The same for connections.
@@ -70,7 +72,8 @@ class RailLoad {
   void endRest();
 
   // Evidence, from the connections.
-  void onDelivered(uint64_t bytes) { sent_.fetch_add(bytes, std::memory_order_relaxed); }
+  // A route has delivered these between `from` and now.
+  void onDelivered(uint64_t bytes, Time from, Time now);
   void onQueued(Time from, Time until);
   // `inFlight` is one connection's, and the other busy ones are taken to have as much.
   void onLook(uint64_t inFlight, Time now);
@@ -120,6 +123,9 @@ class RailLoad {
   std::atomic<uint64_t> sent_{0};
   std::atomic<uint64_t> sentBeforeBusy_{0};
   std::atomic<Duration> busyTime_{};  // before that
+  std::atomic<Time> sharedSince_{};
+  std::atomic<Duration> sharedTime_{};  // before that
+  std::atomic<uint64_t> sentShared_{0};
 
   std::atomic<uint64_t> sample_{1};
   std::atomic<uint32_t> served_{0};

@@ -15,7 +15,7 @@ double RateEstimator::queue(uint64_t bytes, Time now) {
   const double wait = backlog_ != 0 ? waitAt(now) : 0;
   if (backlog_ == 0) {
     busySince_ = now;
-    rail_.onRouteBusy();
+    rail_.onRouteBusy(now);
   }
   backlog_ += bytes;
   freeAt_ = std::max(freeAt_, now) + timeFor(bytes);
@@ -29,6 +29,7 @@ double RateEstimator::waitAt(Time now) const {
 
 void RateEstimator::deliver(uint64_t bytes, Time postedAt, Time now) {
   const std::lock_guard lock(mutex_);
+  rail_.onDelivered(bytes, busySince_, now);
   leastRtt_ = std::min(leastRtt_, now - postedAt);
   const double memory = std::max(Params::kMemorySeconds, Params::kMemoryRounds * static_cast<double>(backlog_) / rate_);
   const double correction =
@@ -43,7 +44,7 @@ void RateEstimator::deliver(uint64_t bytes, Time postedAt, Time now) {
   updateRate();
   watchForFall(static_cast<double>(bytes), busy);
   if (lags()) judgeLag(recentBytes_);
-  remove(bytes);
+  remove(bytes, now);
   busySince_ = lastDelivery_ = std::max(busySince_, now);
 
   const Time latest = now + timeFor(backlog_);
@@ -67,15 +68,15 @@ void RateEstimator::watchForFall(double bytes, double seconds) {
   round_ = {.length = std::max<double>(Params::kChunkBytes, static_cast<double>(backlog_)), .rateBefore = rate_};
 }
 
-void RateEstimator::withdraw(uint64_t bytes) {
+void RateEstimator::withdraw(uint64_t bytes, Time now) {
   const std::lock_guard lock(mutex_);
-  if (bytes != 0) remove(bytes);
+  if (bytes != 0) remove(bytes, now);
   if (backlog_ == 0) freeAt_ = {};
 }
 
-void RateEstimator::remove(uint64_t bytes) {
+void RateEstimator::remove(uint64_t bytes, Time now) {
   backlog_ -= bytes;
-  if (backlog_ == 0) rail_.onRouteIdle();
+  if (backlog_ == 0) rail_.onRouteIdle(now);
 }
 
 double RateEstimator::onStillOut(Time postedAt, Time seenAt) {

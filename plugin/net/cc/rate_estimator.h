@@ -23,7 +23,7 @@ class RateEstimator {
   double queue(uint64_t bytes, Time now);
   // The last of these bytes were posted at `postedAt`.
   void deliver(uint64_t bytes, Time postedAt, Time now);
-  void withdraw(uint64_t bytes);
+  void withdraw(uint64_t bytes, Time now);
 
   // A poll that began at `seenAt` has found a slice still out. Beyond the quickest round trip, that is time in a queue,
   // and this returns its seconds.
@@ -59,7 +59,7 @@ class RateEstimator {
 
  private:
   void watchForFall(double bytes, double seconds);
-  void remove(uint64_t bytes);
+  void remove(uint64_t bytes, Time now);
   double share() const;
   void judgeLag(double delivered);
   double waitAt(Time now) const;

@@ -1,6 +1,7 @@
 #include "net/recovery/route_manager.h"
 
 #include "common/error.h"
+#include "net/route/rate_report.h"
 #include "net/telemetry/self.h"
 
 namespace braid {
@@ -322,10 +323,10 @@ bool RecvRouteManager::onControl(const ControlArrived& event) {
   } else if (message.kind == ControlMessage::kLoss) {
     routes_[message.route].shared->rate.rail().link.loss->onReport(message.value, now_);
   } else if (message.kind == ControlMessage::kRate) {
-    // A process's rate says little of a rail that it shares with more others, or fewer.
     SharedRoute& route = *routes_[message.route].shared;
-    if (RailLoad& rail = route.rate.rail(); message.value == rail.link.sharers % ControlMessage::kValues)
-      rail.comparison.onPeersRate(route.health.place().peerHost, message.rate(), now_);
+    RailLoad& rail = route.rate.rail();
+    if (const auto report = decodeRate(message, rail.link.sharers))
+      rail.comparison.onReport(route.health.place().peerHost, *report, now_);
   } else {
     return false;
   }

@@ -36,7 +36,7 @@ bool RailTable::tick(Time now) {
   for (SendingEndpoint& endpoint : endpoints_) {
     work.push_back(endpoint.load.work(now));
     endpoint.load.endRest();
-    sampleForComparison(endpoint, work.back(), now);
+    endpoint.load.comparison.onWork(work.back(), endpoint.rail.status.received, now);
   }
   if (now >= compareAt_) compareWithPeers(now);
   const Experiment& oneRail = controller_.keepingToOneRail();
@@ -52,21 +52,13 @@ bool RailTable::tick(Time now) {
   return true;
 }
 
-// The Controller's samples are of all rails together, so a slow rail may have little in one.
-void RailTable::sampleForComparison(SendingEndpoint& endpoint, const RailWork& work, Time now) {
-  const RailWork sample = work.since(endpoint.compared);
-  if (sample.bytes < sampleBytesFor(sample.mostInFlight)) return;
-  endpoint.compared = work;
-  if (sample.busySeconds > 0) endpoint.load.comparison.onSample(sample, now);
-}
-
 void RailTable::compareWithPeers(Time now) {
   compareAt_ = now + Params::kComparedEvery;
   double fastestRate = 0;
   for (const SendingEndpoint& endpoint : endpoints_)
-    fastestRate = std::max(fastestRate, endpoint.load.comparison.bestRate(now));
+    fastestRate = std::max(fastestRate, endpoint.load.comparison.bestRate());
   for (SendingEndpoint& endpoint : endpoints_) {
-    const auto verdict = endpoint.load.comparison.review(fastestRate, now);
+    const auto verdict = endpoint.load.comparison.review(fastestRate);
     if (!verdict) continue;
     const bool slow = endpoint.load.comparison.isSlow();
     const std::string& name = endpoint.rail.facts.name;

@@ -55,10 +55,8 @@ class RailTable {
     size_t endpoint;
     const LocalRail& rail;
     RailLoad load;
-    RailWork compared;  // at the end of the last sample for its PeerComparison
   };
 
-  static void sampleForComparison(SendingEndpoint& endpoint, const RailWork& work, Time now);
   void compareWithPeers(Time now);
   void applyDecisions();
   void recordDecisions();

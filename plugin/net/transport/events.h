@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <cmath>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -54,7 +53,7 @@ struct ControlMessage {
     kClose,    // to the sender: the receiver is closing, and all buffers before `serial` are filled
     kLoss,     // to the receiver: the route has lost packets, and the sender's LossBackoff is at level `value`
     kOpened,   // to the receiver: the sender has this generation's first lane too, and reads CTS messages from it
-    kRate,     // to the receiver: the best rate of the sender's rail is in `serial`, and `value` processes share that
+    kRate,     // to the receiver: the best rate of the sender's rail
   };
   // Serials and counts travel modulo these.
   static constexpr uint32_t kSerials = 1 << 11;
@@ -67,10 +66,6 @@ struct ControlMessage {
   uint32_t encode() const { return kind << 25 | route << 21 | serial % kSerials << 10 | lane << 7 | value % kValues; }
 
   bool concerns(Generation generation) const { return (serial - generation) % kSerials == 0; }
-  // A rate travels as its logarithm, in steps of 2%.
-  static constexpr double kStepsInDoubling = 32;
-  static uint32_t serialOf(double rate) { return std::lround(kStepsInDoubling * std::log2(1 + rate)); }
-  double rate() const { return std::exp2(serial / kStepsInDoubling); }
   Cause cause() const { return static_cast<Cause>(value % 4); }
 
   Kind kind = kPing;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "net/route/rate_report.h"
+
 namespace braid {
 namespace {
 
@@ -99,9 +101,9 @@ void Scheduler::tick(Time now) {
     if (const auto level = queues_[route].checkLoss(now))
       routes_[route].transport->sendControl({ControlMessage::kLoss, route, 0, *level});
     // A spare may join unlike rails.
-    if (const auto rate = has(routes_.spares(), route) ? std::nullopt : queues_[route].rateToReport(now)) {
-      const auto sharers = static_cast<uint32_t>(routes_[route].shared->rate.rail().link.sharers);
-      routes_[route].transport->sendControl({ControlMessage::kRate, route, ControlMessage::serialOf(*rate), sharers});
+    if (const auto report = has(routes_.spares(), route) ? std::nullopt : queues_[route].rateToReport(now)) {
+      const int sharers = routes_[route].shared->rate.rail().link.sharers;
+      routes_[route].transport->sendControl(encodeRate(route, *report, sharers));
     }
   });
   routesAreAlike_ = slowest >= Params::kSlowShare * fastest;

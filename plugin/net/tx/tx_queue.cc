@@ -160,11 +160,10 @@ std::optional<uint32_t> TxQueue::checkLoss(Time now) {
   return std::exchange(lossesReported_, episodes) != episodes ? std::optional(loss.level()) : std::nullopt;
 }
 
-std::optional<double> TxQueue::rateToReport(Time now) {
+std::optional<PeerComparison::Report> TxQueue::rateToReport(Time now) {
   if (inFlight_ == 0 || now < reportRateAt_) return std::nullopt;
   const bool isFirst = std::exchange(reportRateAt_, now + Params::kComparedEvery) == Time{};
-  const double rate = isFirst ? 0 : rail_.comparison.bestRate(now);
-  return rate != 0 ? std::optional(rate) : std::nullopt;
+  return isFirst ? std::nullopt : rail_.comparison.report();
 }
 
 // Posting and acknowledgement.
@@ -230,9 +229,8 @@ void TxQueue::onDelivered(uint32_t index, uint32_t slices, LazyTime& now) {
   lanes_.onDelivered(lane, timed, bytes, rail_.busyConnections(), now);
   if (routine != 0) rail_.onRoutineDelivered(routine);
   if (measured != 0) {
-    rail_.onDelivered(measured);
-    unmeasure(measured, now);
     rate_.deliver(measured, postedAt, now);
+    unmeasure(measured, now);
   }
   if (lanes_.isDueForReview()) reviewLanes(now);
   if (const std::optional<uint32_t> wanted = lanes_.laneToOpen()) openWhenDrained(*wanted, now);
@@ -300,7 +298,7 @@ void TxQueue::unmeasure(uint64_t bytes, Time now) {
 // A quiesced route.
 
 void TxQueue::abandon(Time now) {
-  rate_.withdraw(measuredBytes_);
+  rate_.withdraw(measuredBytes_, now);
   unmeasure(measuredBytes_, now);
   chargeWindow(-static_cast<int64_t>(windowedBytes_));
 }

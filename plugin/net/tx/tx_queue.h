@@ -46,7 +46,7 @@ class TxQueue {
   std::optional<uint32_t> checkLoss(Time now);
   void watchForLoss() { watchesForLoss_ = true; }
   // The rail's best rate, whenever the peer is due to hear of it. An idle connection says nothing.
-  std::optional<double> rateToReport(Time now);
+  std::optional<PeerComparison::Report> rateToReport(Time now);
 
   // A further lane has opened, or has been refused.
   void onLane(uint32_t lane, bool open, Time now);
