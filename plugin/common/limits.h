@@ -6,7 +6,7 @@
 
 namespace braid {
 
-inline constexpr uint16_t kProtocolVersion = 12;
+inline constexpr uint16_t kProtocolVersion = 13;
 
 // NCCL's promise: 32 receives on a connection, of 8 buffers each.
 inline constexpr uint32_t kMaxReceives = 32;

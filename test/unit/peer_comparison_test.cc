@@ -53,7 +53,7 @@ TEST_F(ComparedRail, IsNotSlowForWantOfWorkNorBesideOneFastPeer) {
 
 TEST_F(ComparedRail, IsNotSlowWhileItWaitsForAFullPort) {
   EXPECT_EQ(run(60, 50, {{100, 0.3}, {100, 0.9}}), 0);
-  EXPECT_EQ(run(60, 20, {{100, 0.2}, {100, 0.2}, {20, 1}}), 0);
+  EXPECT_EQ(run(60, 20, {{100, 0.2}, {100, 0.2}, {20, 0.5}}), 0);
   EXPECT_EQ(run(60, 50, {{100, 0.3}, {100, 0.5}}), 1);
 }
 
@@ -63,8 +63,15 @@ TEST_F(ComparedRail, BetweenTwoSlowLinksIsNamedAndPassesNothingOn) {
   EXPECT_EQ(run(20, 20, {{.rate = 100, .isRelayed = true}}), 1);
   EXPECT_FALSE(rail_.report().value_or(Report{.isRelayed = true}).isRelayed);
   EXPECT_EQ(run(60, 20, {{20}}), 0) << "the host before it is as slow as ever";
-  EXPECT_EQ(run(6, 100, {{100}}), 1);
+  EXPECT_EQ(run(6, 70, {{70}}), 1) << "the job no longer fills any port";
 }
+
+TEST_F(ComparedRail, IsNotNamedForBriefLagsThatAddUp) {
+  for (int episode = 0; episode < 5; ++episode)
+    EXPECT_EQ(run(4, 20, {{.rate = 100, .isRelayed = true}}) + run(60, 20, {{20}}), 0);
+}
+
+TEST_F(ComparedRail, IsNamedInAJobThatMostlyComputes) { EXPECT_EQ(run(30, 20, {{100}, {100}}, /*queued=*/0.15), 1); }
 
 TEST_F(ComparedRail, IsNotJudgedBesideAFarFasterOne) {
   fastestRate_ = 5000;

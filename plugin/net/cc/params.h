@@ -59,6 +59,8 @@ struct Params {
   // The best of many samples is the one that its ends flatter most, so these are so many times the Controller's.
   static constexpr double kComparedSampleLength = 4;
   static constexpr double kSlowAgainstPeers = 0.75;
+  // A rail that has a queue for less of the time shows little of its speed, and costs the job little.
+  static constexpr double kLeastQueuedShare = 0.125;
   // A rail that at its peers' rate would add less than this to the fastest one gets too little to show its speed.
   static constexpr double kLeastShareCompared = 0.1;
 

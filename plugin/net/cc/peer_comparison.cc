@@ -22,8 +22,9 @@ void PeerComparison::onWork(const RailWork& work, uint64_t received, Time now) {
   latest_ = {now, work.queuedSeconds, received};
   if (wasAway) previous_ = current_ = {latest_};
   if (now >= current_.start.at + Params::kComparedPeriod) previous_ = std::exchange(current_, {latest_});
-  current_.bestRate = std::max({current_.bestRate, whileBusy_.advance(work.bytes, work.busySeconds, work.mostInFlight),
-                                whileShared_.advance(work.sharedBytes, work.sharedSeconds, work.mostInFlight)});
+  const double rate = std::max(whileBusy_.advance(work.bytes, work.busySeconds, work.mostInFlight),
+                               whileShared_.advance(work.sharedBytes, work.sharedSeconds, work.mostInFlight));
+  current_.bestRate = std::max(current_.bestRate, rate);
 }
 
 double PeerComparison::bestRate() const {
@@ -56,14 +57,14 @@ double PeerComparison::medianRate() const {
 // A rail with no queue had no more to send, which says nothing of its speed.
 bool PeerComparison::fallsShortOf(double peersRate) const {
   const double queuedSeconds = latest_.queuedSeconds - previous_.start.queuedSeconds;
-  if (bestLately() >= Params::kSlowAgainstPeers * peersRate || queuedSeconds < Params::kLongestSampleSeconds)
+  if (bestLately() >= Params::kSlowAgainstPeers * peersRate ||
+      queuedSeconds < Params::kLeastQueuedShare * secondsLately())
     return false;
   return std::ranges::all_of(peers_, [&](const auto& peer) {
-    // One that is faster than this rail is not the slow one, and has room up to the usual rate.
+    // One that is no faster may be the slow one. Any other has room up to the usual rate.
     const Report& heard = peer.second;
-    const double capacity =
-        heard.rate > Params::kClearGain * bestLately() ? std::max(heard.rate, peersRate) : heard.rate;
-    return heard.utilisation * heard.rate / capacity * secondsLately() < Params::kSlowAgainstPeers * queuedSeconds;
+    const double fullSeconds = heard.utilisation * std::min(1.0, heard.rate / peersRate) * secondsLately();
+    return heard.rate > Params::kClearGain * bestLately() && fullSeconds < Params::kSlowAgainstPeers * queuedSeconds;
   });
 }
 
@@ -75,20 +76,19 @@ std::optional<PeerComparison::Verdict> PeerComparison::review(double fastestRate
 
   const double median = medianRate();
   const bool fallsShort = median >= Params::kLeastShareCompared * fastestRate && fallsShortOf(median);
-  if (peers_.size() > 1 || peers_.begin()->second.isRelayed) {
-    peersRate_ = median;
-  } else {
-    // One slow link may be the fault of either end.
-    if (fallsShort) relayedRate_ = median;
-    if (!slow_) return std::nullopt;
-  }
+  // One slow link may be the fault of either end, and the peer on it is as slow as this rail.
+  const bool canJudge = peers_.size() > 1 || peers_.begin()->second.isRelayed;
+  if (fallsShort && !canJudge) relayedRate_ = median;
+  const bool hasRecovered = bestLately() > Params::kClearGain * Params::kSlowAgainstPeers * median &&
+                            (canJudge || Params::kSlowAgainstPeers * bestLately() > slowRate_);
 
-  const bool differs = slow_ ? bestLately() > Params::kClearGain * Params::kSlowAgainstPeers * peersRate_ : fallsShort;
+  const bool differs = slow_ ? hasRecovered : fallsShort && canJudge;
   strikes_ = differs ? strikes_ + 1 : 0;
   if (strikes_ < (slow_ ? Params::kPatience : Params::kComparisonsForSlow)) return std::nullopt;
   strikes_ = 0;
   slow_ = !slow_;
-  return Verdict{bestLately(), peersRate_};
+  slowRate_ = bestLately();
+  return Verdict{bestLately(), median};
 }
 
 }  // namespace braid

@@ -84,7 +84,7 @@ class PeerComparison {
   std::map<std::string, Heard> peers_;
   std::optional<double> relayedRate_;
   // These are for the one thread that reviews.
-  double peersRate_ = 0;  // the last that it could be judged by
+  double slowRate_ = 0;  // at which it was named
   int strikes_ = 0;
   bool slow_ = false;
 };

@@ -33,20 +33,27 @@ void RailLoad::endRest() {
   routineBytes_.store(0, kRelaxed);
 }
 
+// Whoever sees the second route must not see the start of an earlier time with two.
 void RailLoad::onRouteBusy(Time now) {
-  if (routes_.fetch_add(1, kRelaxed) == 1) sharedSince_.store(now, kRelaxed);
+  if (busyRoutes() < 2) sharedSince_.store(now, kRelaxed);
+  routes_.fetch_add(1, std::memory_order_release);
 }
 
 void RailLoad::onRouteIdle(Time now) {
-  const Time since = sharedSince_.load(kRelaxed);
-  if (routes_.fetch_sub(1, kRelaxed) == 2) sharedTime_.store(sharedTime_.load(kRelaxed) + (now - since), kRelaxed);
+  const Duration shared = sharedFor(now);
+  if (routes_.fetch_sub(1, kRelaxed) == 2) sharedTime_.store(sharedTime_.load(kRelaxed) + shared, kRelaxed);
+}
+
+Duration RailLoad::sharedFor(Time now) const {
+  if (routes_.load(std::memory_order_acquire) < 2) return {};
+  return std::max(now - sharedSince_.load(kRelaxed), Duration{});
 }
 
 void RailLoad::onDelivered(uint64_t bytes, Time from, Time now) {
   sent_.fetch_add(bytes, kRelaxed);
-  if (busyRoutes() < 2) return;
-  const Time since = std::min(sharedSince_.load(kRelaxed), now);
-  const double part = from >= since ? 1 : toSeconds(now - since) / toSeconds(now - from);
+  const Duration shared = sharedFor(now);
+  if (shared == Duration{}) return;
+  const double part = toSeconds(shared) / toSeconds(std::max(shared, now - from));
   sentShared_.fetch_add(static_cast<uint64_t>(part * static_cast<double>(bytes)), kRelaxed);
 }
 
@@ -89,12 +96,11 @@ void RailLoad::onLook(uint64_t inFlight, Time now) {
 
 RailWork RailLoad::work(Time now) const {
   const Duration busy = busyTime_.load(kRelaxed) + (busyConnections() != 0 ? now - busySince() : Duration{});
-  const Duration shared =
-      sharedTime_.load(kRelaxed) + (busyRoutes() > 1 ? now - sharedSince_.load(kRelaxed) : Duration{});
+  const Duration sharedBefore = sharedTime_.load(kRelaxed);
   return {.bytes = static_cast<double>(sent_.load(kRelaxed)),
           .busySeconds = toSeconds(busy),
           .queuedSeconds = toSeconds(queuedTime_.load(kRelaxed)),
-          .sharedSeconds = toSeconds(shared),
+          .sharedSeconds = toSeconds(sharedBefore + sharedFor(now)),
           .sharedBytes = static_cast<double>(sentShared_.load(kRelaxed)),
           .lags = lags_.load(kRelaxed),
           .unevenLanes = unevenLanes_.load(kRelaxed),

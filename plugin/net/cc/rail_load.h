@@ -112,6 +112,7 @@ class RailLoad {
   PeerComparison comparison;
 
  private:
+  Duration sharedFor(Time now) const;
   bool hasSentLately(Time now) const;
   bool followsPeer(Time now) const { return now < followsUntil_.load(std::memory_order_relaxed); }
 

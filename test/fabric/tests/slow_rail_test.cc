@@ -1,7 +1,8 @@
 // A job names a port that is slow and never a sound one, whichever way NCCL's algorithm leads its traffic.
 #include <gtest/gtest.h>
 
-#include <climits>
+#include <algorithm>
+#include <set>
 
 #include "common/text.h"
 #include "job.h"
@@ -12,8 +13,28 @@ namespace {
 
 using namespace std::chrono_literals;
 
-enum class Traffic { kRing, kTree, kAllToAll, kSkewed };
-constexpr std::array kTrafficNames{"Ring", "Tree", "AllToAll", "Skewed"};
+enum class Traffic { kRing, kTree, kBalancedTree, kAllToAll, kSkewed };
+constexpr std::array kTrafficNames{"Ring", "Tree", "BalancedTree", "AllToAll", "Skewed"};
+
+// NCCL's balanced tree gives a host's second child to a second rank there, so neither sees all of the port's traffic.
+void giveSecondChildrenToSecondRanks(std::vector<Stream>& streams, int hosts) {
+  std::set<std::pair<int, int>> withAChild;
+  for (size_t index = 0; index < streams.size(); index += 2) {
+    Stream& up = streams[index];
+    Stream& down = streams[index + 1];
+    if (withAChild.emplace(up.channel, up.to).second) continue;
+    down.from = up.to += hosts;
+    down.after = {down.to};
+  }
+  for (Stream& stream : streams) {
+    for (int& input : stream.after) {
+      const auto feeds = [&](const Stream& one) {
+        return one.channel == stream.channel && one.from == input + hosts && one.to == stream.from;
+      };
+      input += std::ranges::any_of(streams, feeds) ? hosts : 0;
+    }
+  }
+}
 
 struct Case {
   std::string name() const {
@@ -22,12 +43,20 @@ struct Case {
 
   Workload workload() const {
     Workload made{.channels = channels, .gpu = gpu};
-    if (traffic == Traffic::kRing || traffic == Traffic::kTree) {
+    if (traffic < Traffic::kAllToAll) {
       setAllReduce(made, traffic == Traffic::kRing ? Algorithm::kRing : Algorithm::kTree, protocol, hosts, 1, bytes);
+      if (traffic == Traffic::kBalancedTree) giveSecondChildrenToSecondRanks(made.collective, hosts);
       return made;
     }
     made.transfers = allToAll(hosts, 1, bytes);
     for (Transfer& one : made.transfers) one.bytes >>= traffic == Traffic::kSkewed ? one.to : 0;
+    return made;
+  }
+
+  Placement placement() const {
+    Placement made;
+    for (int rank = 0; rank < (traffic == Traffic::kBalancedTree ? 2 : 1) * hosts; ++rank)
+      made.seats.push_back({rank % hosts});
     return made;
   }
 
@@ -41,34 +70,28 @@ struct Case {
   Gpu gpu;
 };
 
-// Each host has one rank and one NIC, and so nothing else to warn of.
+// Each host has one NIC, and so nothing else to warn of.
 class EndlessJob {
  public:
   explicit EndlessJob(const Case& wanted)
       : slowHost_(wanted.slowHost),
-        cluster_({.hosts = wanted.hosts, .bitsPerSecond = kBitsPerSecond, .train = 16}, oneRankOnEach(wanted.hosts),
+        cluster_({.hosts = wanted.hosts, .bitsPerSecond = kBitsPerSecond, .train = 16}, wanted.placement(),
                  braidSide({}, /*verbose=*/false), 200us),
-        job_(cluster_, wanted.workload()) {
-    job_.start(INT_MAX);
-  }
+        job_(cluster_, wanted.workload()) {}
 
   // Returns how many warnings the slow host has given so far.
   uint64_t run(Nanoseconds time, int percent) {
     cluster_.network().setRate(sim::NicId{slowHost_}, kBitsPerSecond * percent / 100);
-    job_.runUntil(cluster_.now() + time);
-    const uint64_t warnings = cluster_.plugin(slowHost_).warnings;
+    for (const Nanoseconds end = cluster_.now() + time; cluster_.now() < end;) job_.run(1);
+    uint64_t warnings = 0;
+    for (int rank = 0; rank < cluster_.size(); ++rank)
+      warnings += cluster_.seat(rank).host == slowHost_ ? cluster_.plugin(rank).warnings : 0;
     EXPECT_EQ(cluster_.tally().warnings, warnings) << "a sound host is blamed";
     return warnings;
   }
 
  private:
   static constexpr double kBitsPerSecond = 1e9;
-
-  static Placement oneRankOnEach(int hosts) {
-    Placement placement;
-    for (int host = 0; host < hosts; ++host) placement.seats.push_back({host});
-    return placement;
-  }
 
   const int slowHost_;
   Cluster cluster_;
@@ -117,8 +140,8 @@ TEST(RandomSlowRails, GetNoSoundPortBlamed) {
     EndlessJob job(drawn);
     EXPECT_EQ(job.run(13s, 100), 0U);
     const uint64_t warnings = job.run(22s, drawn.percent);
-    EXPECT_LE(warnings, 1U);
-    std::puts(text("{}: {}", drawn.name(), warnings != 0 ? "named" : "missed").c_str());
+    EXPECT_LE(warnings, drawn.placement().seats.size() / drawn.hosts) << "a rank has changed its mind";
+    std::fputs(text("{}: {}\n", drawn.name(), warnings != 0 ? "named" : "missed").c_str(), stderr);
   }
 }
 
