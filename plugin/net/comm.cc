@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 constexpr Duration kTickWhileDraining = 10ms;
 constexpr Duration kLongestCall = 100ms;
 
-// A caller that was declined, and has not asked again for so long, no longer waits.
+// A caller that has not asked again for so long wants no more.
 constexpr Duration kInterestLasts = 1s;
 
 }  // namespace
@@ -153,9 +153,9 @@ bool Comm::waitsForTurn(Time now) const { return declined_ && (called_ || now < 
 
 bool Comm::needsPeer(Time now) const { return busy() || draining_ || waitsForTurn(now); }
 
-// NCCL offers a step soon after the one before it has ended.
+// NCCL offers a step soon after the one before it has ended, unless its thread has lost the processor.
 bool Comm::isSending(Time now) const {
-  return hasUnmetSends() || waitsForTurn(now) || progressed_ || now < progressedAt_ + kTickWhileDraining;
+  return hasUnmetSends() || waitsForTurn(now) || progressed_ || now < progressedAt_ + kInterestLasts;
 }
 
 // A signal handler may call exit() on a thread that is inside a data call.
@@ -184,7 +184,9 @@ bool Comm::drain(Drain kind) {
     draining_ = true;
     if (progressed_ || events_.isRaised() || now >= tickedAt_ + kTickWhileDraining) runTick(now);
     draining_ = false;
-    return now >= progressedAt_ + (kind == Drain::kBrief ? kDrainTime : kLingerTime);
+    // A queue pair does not learn that its peer has gone, and stock's take their acknowledgements with them too.
+    const bool lingers = kind == Drain::kLinger || sending || (kind == Drain::kExit && manager().outlivesExit());
+    return now >= progressedAt_ + (lingers ? kLingerTime : kDrainTime);
   } catch (const std::exception& caught) {
     fail(caught);
     return true;

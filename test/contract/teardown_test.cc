@@ -216,7 +216,7 @@ TEST_P(Teardown, AnExitWaitsForSendsThatTheProxyStillOffers) {
     const Sender comm = connectToPeer(net);
     SendPump pump(comm, plan);
     pump.step();
-    const std::jthread proxy([&] { finish({&pump}); });
+    std::thread([&] { finish({&pump}); }).detach();
     host::meet();
     host::exitNow();
   };

@@ -38,6 +38,7 @@ class RouteManager {
   // Whether it needs the next tick even if the comm is idle.
   bool needsTick() const;
   // The peer has lately called, so it is alive and may lack something.
+  bool outlivesExit() const { return routes_[0].transport->traits.outlivesExit; }
   bool isNeededByPeer(Time now) const { return now < neededByPeerUntil_; }
 
   virtual bool isCutOff() const { return routes_.trusted() == 0; }

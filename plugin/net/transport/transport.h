@@ -78,6 +78,7 @@ class Transport {
     bool acksWholePosts = false;  // nothing is heard of a post list until all of it is delivered
     bool needsLink = false;       // it stops with its rail's link, even towards this same host
     bool takesWrites = false;     // the NIC can place a slice with no buffer posted
+    bool outlivesExit = false;    // for stock NCCL, the kernel goes on sending after the process has gone
     bool hasControlLane = false;  // CTS messages need a lane of their own, which all such routes of a connection share
   };
 

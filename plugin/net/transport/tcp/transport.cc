@@ -8,6 +8,7 @@ TcpTransport::TcpTransport(uint32_t route, std::shared_ptr<ControlChannel> chann
     : Transport(route, {.maxSliceBytes = 256 << 10,
                         .sliceCost = std::chrono::microseconds(15),
                         .eagerBytes = channel->eagerLimit(),
+                        .outlivesExit = true,
                         .hasControlLane = true}),
       channel_(std::move(channel)),
       buffers_(posted),
