@@ -149,14 +149,12 @@ void Comm::traceUnfinished() {
   if (lock && recorder_.tracer() != nullptr) recorder_.tracer()->recordUnfinished(Duration::zero());
 }
 
-bool Comm::waitsForTurn(Time now) const { return declined_ && (called_ || now < calledAt_ + kInterestLasts); }
+bool Comm::wasCalledLately(Time now) const { return called_ || now < calledAt_ + kInterestLasts; }
 
-bool Comm::needsPeer(Time now) const { return busy() || draining_ || waitsForTurn(now); }
+bool Comm::needsPeer(Time now) const { return busy() || draining_ || (declined_ && wasCalledLately(now)); }
 
-// NCCL offers a step soon after the one before it has ended, unless its thread has lost the processor.
-bool Comm::isSending(Time now) const {
-  return hasUnmetSends() || waitsForTurn(now) || progressed_ || now < progressedAt_ + kInterestLasts;
-}
+// NCCL's proxy tests its sends until they are done, and then offers the next.
+bool Comm::isSending(Time now) const { return hasUnmetSends() || (isSender() && wasCalledLately(now)); }
 
 // A signal handler may call exit() on a thread that is inside a data call.
 std::unique_lock<BriefLock> Comm::lockUnlessInterrupted() {

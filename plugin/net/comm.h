@@ -87,6 +87,7 @@ class Comm {
   virtual bool busy() const = 0;
   virtual StagingGate::Unfinished unfinished() const = 0;
   virtual bool uses(const Memory& memory) const = 0;
+  virtual bool isSender() const { return false; }
   virtual bool hasUnmetSends() const { return false; }
   virtual bool hasUnmetReceives() const { return false; }
   virtual bool waitsForPeer(const Request& /*request*/) const { return true; }
@@ -114,7 +115,7 @@ class Comm {
   [[gnu::cold, gnu::noinline]] void handleEvents();
   void runTick(Time now);
   bool needsPeer(Time now) const;
-  bool waitsForTurn(Time now) const;
+  bool wasCalledLately(Time now) const;
   bool isSending(Time now) const;
   std::unique_lock<BriefLock> lockUnlessInterrupted();
   bool isIdle() const { return awaited() == telemetry::Wait::kNothing && !declined_; }

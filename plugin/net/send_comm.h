@@ -39,6 +39,7 @@ class SendComm final : public Comm {
   bool busy() const override { return scheduler_.busy() || hasEagerOut_; }
   StagingGate::Unfinished unfinished() const override;
   bool uses(const Memory& memory) const override;
+  bool isSender() const override { return true; }
   bool hasUnmetSends() const override { return scheduler_.busy() || !pendingEager_.empty(); }
   void release(Request& request, int* sizes) override;
   bool mayClose(Time now) override;

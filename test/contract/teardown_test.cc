@@ -216,7 +216,9 @@ TEST_P(Teardown, AnExitWaitsForSendsThatTheProxyStillOffers) {
     const Sender comm = connectToPeer(net);
     SendPump pump(comm, plan);
     pump.step();
-    std::thread([&] { finish({&pump}); }).detach();
+    std::thread([&] {
+      for (; !pump.finished(); std::this_thread::sleep_for(milliseconds(50))) pump.step();  // as on a crowded host
+    }).detach();
     host::meet();
     host::exitNow();
   };
