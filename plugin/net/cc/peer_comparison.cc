@@ -22,8 +22,9 @@ void PeerComparison::onWork(const RailWork& work, uint64_t received, Time now) {
   latest_ = {now, work.queuedSeconds, received};
   if (wasAway) previous_ = current_ = {latest_};
   if (now >= current_.start.at + Params::kComparedPeriod) previous_ = std::exchange(current_, {latest_});
-  const double rate = std::max(whileBusy_.advance(work.bytes, work.busySeconds, work.mostInFlight),
-                               whileShared_.advance(work.sharedBytes, work.sharedSeconds, work.mostInFlight));
+  const double rate =
+      std::max(whileBusy_.advance(work.bytes, work.busySeconds, work.mostInFlight),
+               whileMultiRoute_.advance(work.multiRouteBytes, work.multiRouteSeconds, work.mostInFlight));
   current_.bestRate = std::max(current_.bestRate, rate);
 }
 

@@ -66,7 +66,7 @@ class PeerComparison {
     Totals start;
     double bestRate = 0;
   };
-  struct Heard : Report {
+  struct ReceivedReport : Report {
     Time at{};
   };
 
@@ -77,11 +77,11 @@ class PeerComparison {
 
   mutable std::mutex mutex_;
   Sampler whileBusy_;
-  Sampler whileShared_;
+  Sampler whileMultiRoute_;
   Totals latest_;
   Period current_;
   Period previous_;
-  std::map<std::string, Heard> peers_;
+  std::map<std::string, ReceivedReport> peers_;
   std::optional<double> relayedRate_;
   // These are for the one thread that reviews.
   double slowRate_ = 0;  // at which it was named

@@ -15,8 +15,8 @@ RailWork RailWork::since(const RailWork& start) const {
   work.bytes -= start.bytes;
   work.busySeconds -= start.busySeconds;
   work.queuedSeconds -= start.queuedSeconds;
-  work.sharedBytes -= start.sharedBytes;
-  work.sharedSeconds -= start.sharedSeconds;
+  work.multiRouteBytes -= start.multiRouteBytes;
+  work.multiRouteSeconds -= start.multiRouteSeconds;
   work.lags -= start.lags;
   work.unevenLanes -= start.unevenLanes;
   work.rests -= start.rests;
@@ -35,26 +35,26 @@ void RailLoad::endRest() {
 
 // Whoever sees the second route must not see the start of an earlier time with two.
 void RailLoad::onRouteBusy(Time now) {
-  if (busyRoutes() < 2) sharedSince_.store(now, kRelaxed);
+  if (busyRoutes() < 2) multiRouteSince_.store(now, kRelaxed);
   routes_.fetch_add(1, std::memory_order_release);
 }
 
 void RailLoad::onRouteIdle(Time now) {
-  const Duration shared = sharedFor(now);
-  if (routes_.fetch_sub(1, kRelaxed) == 2) sharedTime_.store(sharedTime_.load(kRelaxed) + shared, kRelaxed);
+  const Duration overlap = multiRouteFor(now);
+  if (routes_.fetch_sub(1, kRelaxed) == 2) multiRouteTime_.store(multiRouteTime_.load(kRelaxed) + overlap, kRelaxed);
 }
 
-Duration RailLoad::sharedFor(Time now) const {
+Duration RailLoad::multiRouteFor(Time now) const {
   if (routes_.load(std::memory_order_acquire) < 2) return {};
-  return std::max(now - sharedSince_.load(kRelaxed), Duration{});
+  return std::max(now - multiRouteSince_.load(kRelaxed), Duration{});
 }
 
 void RailLoad::onDelivered(uint64_t bytes, Time from, Time now) {
   sent_.fetch_add(bytes, kRelaxed);
-  const Duration shared = sharedFor(now);
-  if (shared == Duration{}) return;
-  const double part = toSeconds(shared) / toSeconds(std::max(shared, now - from));
-  sentShared_.fetch_add(static_cast<uint64_t>(part * static_cast<double>(bytes)), kRelaxed);
+  const Duration overlap = multiRouteFor(now);
+  if (overlap == Duration{}) return;
+  const double part = toSeconds(overlap) / toSeconds(std::max(overlap, now - from));
+  multiRouteBytes_.fetch_add(static_cast<uint64_t>(part * static_cast<double>(bytes)), kRelaxed);
 }
 
 void RailLoad::onConnectionBusy(Time now) {
@@ -96,12 +96,12 @@ void RailLoad::onLook(uint64_t inFlight, Time now) {
 
 RailWork RailLoad::work(Time now) const {
   const Duration busy = busyTime_.load(kRelaxed) + (busyConnections() != 0 ? now - busySince() : Duration{});
-  const Duration sharedBefore = sharedTime_.load(kRelaxed);
+  const Duration multiRouteBefore = multiRouteTime_.load(kRelaxed);
   return {.bytes = static_cast<double>(sent_.load(kRelaxed)),
           .busySeconds = toSeconds(busy),
           .queuedSeconds = toSeconds(queuedTime_.load(kRelaxed)),
-          .sharedSeconds = toSeconds(sharedBefore + sharedFor(now)),
-          .sharedBytes = static_cast<double>(sentShared_.load(kRelaxed)),
+          .multiRouteSeconds = toSeconds(multiRouteBefore + multiRouteFor(now)),
+          .multiRouteBytes = static_cast<double>(multiRouteBytes_.load(kRelaxed)),
           .lags = lags_.load(kRelaxed),
           .unevenLanes = unevenLanes_.load(kRelaxed),
           .rests = rests_.load(kRelaxed),

@@ -16,13 +16,13 @@ struct RailWork {
 
   // These only grow.
   double bytes = 0;
-  double busySeconds = 0;    // with anything to deliver
-  double queuedSeconds = 0;  // with a slice that was seen to be queued
-  double sharedSeconds = 0;  // with several routes busy
-  double sharedBytes = 0;    // in that time
-  uint64_t lags = 0;         // times that a route was found lagging
-  uint64_t unevenLanes = 0;  // times that a lane was found to stay slow
-  uint64_t rests = 0;        // that have ended
+  double busySeconds = 0;        // with anything to deliver
+  double queuedSeconds = 0;      // with a slice that was seen to be queued
+  double multiRouteSeconds = 0;  // with several routes busy
+  double multiRouteBytes = 0;    // in that time
+  uint64_t lags = 0;             // times that a route was found lagging
+  uint64_t unevenLanes = 0;      // times that a lane was found to stay slow
+  uint64_t rests = 0;            // that have ended
 
   double mostInFlight = 0;  // bytes, in this sample
   double provenRate = 0;    // it has surely sent this fast, and that is within its share
@@ -112,7 +112,7 @@ class RailLoad {
   PeerComparison comparison;
 
  private:
-  Duration sharedFor(Time now) const;
+  Duration multiRouteFor(Time now) const;
   bool hasSentLately(Time now) const;
   bool followsPeer(Time now) const { return now < followsUntil_.load(std::memory_order_relaxed); }
 
@@ -124,9 +124,9 @@ class RailLoad {
   std::atomic<uint64_t> sent_{0};
   std::atomic<uint64_t> sentBeforeBusy_{0};
   std::atomic<Duration> busyTime_{};  // before that
-  std::atomic<Time> sharedSince_{};
-  std::atomic<Duration> sharedTime_{};  // before that
-  std::atomic<uint64_t> sentShared_{0};
+  std::atomic<Time> multiRouteSince_{};
+  std::atomic<Duration> multiRouteTime_{};  // before that
+  std::atomic<uint64_t> multiRouteBytes_{0};
 
   std::atomic<uint64_t> sample_{1};
   std::atomic<uint32_t> served_{0};

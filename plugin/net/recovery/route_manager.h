@@ -37,8 +37,9 @@ class RouteManager {
   bool catchUp();
   // Whether it needs the next tick even if the comm is idle.
   bool needsTick() const;
-  // The peer has lately called, so it is alive and may lack something.
+  // Whether stock's kernel would go on sending for such a connection after an exit.
   bool outlivesExit() const { return routes_[0].transport->traits.outlivesExit; }
+  // The peer has lately called, so it is alive and may lack something.
   bool isNeededByPeer(Time now) const { return now < neededByPeerUntil_; }
 
   virtual bool isCutOff() const { return routes_.trusted() == 0; }
