@@ -133,8 +133,8 @@ std::vector<Variable> table() {
        "connection [may go up to 1 MiB](../contributing/architecture.md#eager-messages)."},
       {"BRAID_TCP_CONGESTION", anyText(&Settings::tcpCongestion, "a name"),
        "The streams' congestion control: a kernel name such as `dctcp`, or `system`. `auto` is the system's, except "
-       "that BBR gives way to CUBIC (Reno without the privilege) on a short path that has [a queue or "
-       "loss](../contributing/architecture.md#loss)."},
+       "that BBR gives way to CUBIC (Reno without the privilege) [within a data "
+       "centre](../contributing/architecture.md#loss)."},
       {"BRAID_GPUDIRECT", onOrOff(&Settings::gpuDirect), "`off`: offer NCCL host memory only"},
       {"BRAID_REGISTRATION_CACHE", onOrOff(&Settings::registrationCache),
        "`off`: register the same pages anew for each connection"},

@@ -23,6 +23,17 @@ def packets_through(port):
     return json.loads(shown)[0]["stats64"]["rx"]["packets"]
 
 
+def needs_bbr(test):
+    if Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip() != "bbr":
+        test.skipTest("the system's congestion control is not BBR")
+
+
+def congestion_controls(rail):
+    """Of the streams that the first host has open on it."""
+    streams = ["ip", "netns", "exec", "h1", "ss", "--tcp", "--info", "src", f"10.77.{int(rail[-1]) + 1}.1"]
+    return re.findall(r"\b(bbr|cubic|reno) ", subprocess.run(streams, check=True, capture_output=True, text=True).stdout)
+
+
 class BenchTest(CommandTest):
     def start(self, flags, rig=()):
         command = [*rig, str(RIGS / "on-each-host"), "env", "NCCL_SOCKET_IFNAME=rail", BRAID, "bench", "--json"]
@@ -42,14 +53,11 @@ class DeepQueues(BenchTest):
 class FullRails(BenchTest):
     """Two hosts with two shaped rails, whose queues are too deep to overflow."""
 
-    def test_their_streams_leave_bbr(self):
-        if Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip() != "bbr":
-            self.skipTest("the system's congestion control is not BBR")
+    def test_none_of_their_streams_has_bbr(self):
+        needs_bbr(self)
         job = self.start("-b 4M -e 4M -w 1 --duration 3 --channels 1 --window 1")
-        streams = ["ip", "netns", "exec", "h1", "ss", "--tcp", "--info"]
-        self.until(
-            lambda: re.search(rb"\b(cubic|reno) ", subprocess.run(streams, check=True, capture_output=True).stdout)
-        )
+        self.until(lambda: len(congestion_controls("rail1")) > 1)
+        self.assertNotIn("bbr", congestion_controls("rail0") + congestion_controls("rail1"))
         self.expect(job, 0)
 
 
@@ -65,6 +73,13 @@ class DistantRail(BenchTest):
         ended = self.bench("-b 512 -e 512K -f 32 -n 5 --channels 2", [str(RIGS / "distant"), "h2r1", "200"])
         shares = {rail["name"]: rail["share"] for rail in json.loads(ended.out)["rails"]}
         self.assertLess(shares["rail1"], 0.05)
+
+    def test_its_streams_get_the_systems_bbr(self):
+        needs_bbr(self)
+        job = self.start("-b 1M -e 1M -w 1 --duration 3 --channels 2", [str(RIGS / "distant"), "h2r1", "10"])
+        self.until(lambda: "bbr" in congestion_controls("rail1"))
+        self.assertNotIn("bbr", congestion_controls("rail0"))
+        self.expect(job, 0)
 
     def test_small_messages_leave_it_once_the_near_rail_is_repaired(self):
         def await_quick_exchanges():

@@ -192,7 +192,7 @@ TEST(CreditScheduler, OnALossyRailIsOpenUntilItLosesPackets) {
   Peers peers(3, std::nullopt, lossy);
   EXPECT_EQ(peers[0].open(kHugeBuffer).mode, CreditTerms::kPregranted);
   EXPECT_EQ(peers[1].open(kHugeBuffer).mode, CreditTerms::kPregranted);
-  lossy.loss->onLoss(peers.now);
+  lossy.loss->onReport(1, peers.now);
   EXPECT_GT(peers[2].open(kHugeBuffer).mode, CreditTerms::kPregranted);
 }
 
@@ -201,9 +201,16 @@ TEST(LossBackoff, CountsTheLossesOfOneEpisodeOnce) {
   for (int stream = 0; stream < 10; ++stream) loss.onLoss(kFirstCall + stream * 100us);
   EXPECT_EQ(loss.level(), 1U);
   EXPECT_EQ(loss.episodes(), 1U);
-  for (int later = 1; later <= 20; ++later) loss.onLoss(kFirstCall + later * 5s);
+  for (int later = 1; later <= 20; ++later) loss.onLoss(kFirstCall + later * 250ms);
   EXPECT_EQ(loss.level(), Params::kMostHalvings);
   EXPECT_EQ(loss.episodes(), 21U);
+}
+
+TEST(LossBackoff, StartsNoLimitOnLoneLosses) {
+  LossBackoff loss;
+  for (int stray = 0; stray < 10; ++stray) loss.onLoss(kFirstCall + stray * 1s);
+  EXPECT_EQ(loss.level(), 0U);
+  EXPECT_EQ(loss.episodes(), 0U);
 }
 
 TEST(LossBackoff, TakesAHigherLevelFromAPeerAndDoesNotPassItOn) {

@@ -34,7 +34,7 @@ struct IdleTransport : Transport {
   bool eagerIsReceived() override { return true; }
   AckProgress progress() override { return {}; }
   bool sawLoss() override { return false; }
-  void adaptToNearPath(bool /*lossy*/) override {}
+  void adaptTo(PathKind /*path*/) override {}
   Hangup hangup() override { return Hangup::kNone; }
 };
 

@@ -22,6 +22,7 @@ class ComparedRail : public testing::Test {
       rail_.onWork(work_, /*received=*/0, now_);
       for (int host = 0; Report report : peers) {
         report.rate *= kUnit;
+        if (sendsToThem_) rail_.onSendingTo(std::to_string(host));
         rail_.onReport(std::to_string(host++), report, now_);
       }
       changes += rail_.review(fastestRate_ * kUnit) ? 1 : 0;
@@ -33,6 +34,7 @@ class ComparedRail : public testing::Test {
   Time now_{std::chrono::hours(1)};
   RailWork work_;
   double fastestRate_ = 400;
+  bool sendsToThem_ = true;
   PeerComparison rail_;
 };
 
@@ -55,6 +57,16 @@ TEST_F(ComparedRail, IsNotSlowWhileItWaitsForAFullPort) {
   EXPECT_EQ(run(60, 50, {{100, 0.3}, {100, 0.9}}), 0);
   EXPECT_EQ(run(60, 20, {{100, 0.2}, {100, 0.2}, {20, 0.5}}), 0);
   EXPECT_EQ(run(60, 50, {{100, 0.3}, {100, 0.5}}), 1);
+}
+
+// The host before it in a ring receives at full speed, and makes up on this rail for what its own cannot send.
+TEST_F(ComparedRail, IsNotExcusedByAFullPortThatItSendsNothingTo) {
+  sendsToThem_ = false;
+  EXPECT_EQ(run(20, 20, {{.rate = 100, .utilisation = 0.95, .isRelayed = true}}), 1);
+}
+
+TEST_F(ComparedRail, IsNotSlowBesideOnePeerThatBurstsMayFlatter) {
+  EXPECT_EQ(run(60, 100, {{.rate = 146, .isRelayed = true}}), 0);
 }
 
 TEST_F(ComparedRail, BetweenTwoSlowLinksIsNamedAndPassesNothingOn) {

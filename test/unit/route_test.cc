@@ -30,6 +30,25 @@ TEST(RateEstimator, CountsOnlyTheTimeThatTheRouteHadWork) {
   EXPECT_TRUE(estimator.forecast(kStart + 2s).wantsProbe);
 }
 
+TEST(RateEstimator, HasAFreshRateOnlyAfterMoreThanABurstAndNotForLong) {
+  RailLoad load(LinkModel::lossless(0));
+  RateEstimator estimator(1e10, load);
+  Time now = kStart;
+  const auto deliverFor = [&](Duration time) {
+    for (const Time end = now + time; now < end; now += 1ms) {
+      estimator.queue(100'000, now);
+      estimator.deliver(100'000, now, now + 1ms);
+    }
+  };
+  deliverFor(5ms);
+  EXPECT_EQ(estimator.freshRate(now), 0);
+  deliverFor(100ms);
+  EXPECT_NEAR(estimator.freshRate(now), 1e8, 1e4);
+  EXPECT_EQ(estimator.freshRate(now += Params::kRateLasts), 0);
+  deliverFor(5ms);
+  EXPECT_EQ(estimator.freshRate(now), 0);
+}
+
 TEST(RateEstimator, LearnsFromSilence) {
   RailLoad load(LinkModel::lossless(0));
   RateEstimator estimator(1e10, load);

@@ -83,7 +83,7 @@ TEST_F(TcpEager, OnlyTheSmallerOfTheLargeMessagesAreEagerBesideWorkers) {
   EXPECT_NE(send(*sender, 32 << 10), nullptr);
 }
 
-TEST_F(TcpEager, BesideOtherRoutesLargeMessagesAreEagerOnlyToRelieveASaturatedThread) {
+TEST_F(TcpEager, BesideOtherRoutesLargeMessagesAreEagerOnlyToRelieveABusyThread) {
   struct : Clock {
     Time now() const override { return time; }
     Duration runningTime() const override { return time.time_since_epoch(); }
@@ -97,13 +97,20 @@ TEST_F(TcpEager, BesideOtherRoutesLargeMessagesAreEagerOnlyToRelieveASaturatedTh
   channel.openRoutes = bit(0) | bit(1);
   const auto offer = [&](bool routesAreAlike) { return channel.sendEager({7, 0, buffer_, true, routesAreAlike}); };
 
+  const auto work = [&](std::chrono::milliseconds ofEachSecond) {
+    alone.onSending(true);
+    for (int sample = 0; sample < 16; ++sample) {
+      clock.time += std::chrono::seconds(1);
+      alone.onWork(clock.time - ofEachSecond);
+    }
+    alone.onSending(false);
+  };
+
+  work(std::chrono::milliseconds(500));
   EXPECT_FALSE(offer(/*routesAreAlike=*/true));
-  for (int sample = 0; sample < 8; ++sample)
-    alone.onWork(std::exchange(clock.time, clock.time + std::chrono::seconds(1)));
+  work(std::chrono::milliseconds(700));
   EXPECT_FALSE(offer(/*routesAreAlike=*/false));
-  int taken = 0;
-  while (offer(/*routesAreAlike=*/true)) ++taken;
-  EXPECT_EQ(taken, 3) << "a queue on its own rail is for the others to shorten";
+  for (uint32_t message = 0; message < kEagerWindowMessages; ++message) EXPECT_TRUE(offer(/*routesAreAlike=*/true));
 }
 
 TEST_F(TcpEager, ALargeSendEndsWithNoWordFromThePeersProcess) {
@@ -127,7 +134,7 @@ TEST_F(TcpEager, LargeMessagesWaitForTheirCtsWhereTheReceiverGivesCreditOrTagsAr
     ASSERT_NE(sender->send({}, 8, nullptr), nullptr);
     EXPECT_EQ(send(*sender, buffer_.size()), nullptr);
   }
-  load_.link.loss->onLoss(clock_.now());
+  load_.link.loss->onReport(1, clock_.now());
   EXPECT_EQ(send(*start<SendComm>(nullptr, kMaxEagerBytes), buffer_.size()), nullptr);
 }
 

@@ -7,12 +7,10 @@
 namespace braid::test {
 namespace {
 
-constexpr tcp::Congestion kLossy{.lossy = true};
-
-std::string controlWith(const char* setting, std::initializer_list<tcp::Congestion> history = {}) {
+std::string controlWith(const char* setting, std::initializer_list<PathKind> history = {}) {
   const auto options = tcp::SocketOptions::choose({.tcpCongestion = setting}, {});
   const auto socket = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, options);
-  for (const tcp::Congestion now : history) options.adaptToNearPath(socket.descriptor(), now);
+  for (const PathKind path : history) options.adaptTo(path, socket.descriptor());
   std::array<char, 17> name{};
   socklen_t size = name.size() - 1;
   ::getsockopt(socket.fd(), IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
@@ -20,20 +18,20 @@ std::string controlWith(const char* setting, std::initializer_list<tcp::Congesti
 }
 
 TEST(TcpOptions, GiveStreamsTheChosenCongestionControl) {
-  EXPECT_EQ(controlWith("Reno", {kLossy}), "reno");
-  EXPECT_EQ(controlWith("system", {kLossy}), controlWith("system"));
+  EXPECT_EQ(controlWith("Reno", {PathKind::kFar}), "reno");
+  EXPECT_EQ(controlWith("system", {PathKind::kLossy}), controlWith("system"));
   EXPECT_THAT(errorOf([&] { controlWith("fastest"); }), AllOf(HasSubstr("BRAID_TCP_CONGESTION"), HasSubstr("reno")));
 }
 
-TEST(TcpOptions, ReplaceBbrOnlyOnACongestedPath) {
+TEST(TcpOptions, KeepBbrOnlyOnAFarPath) {
   if (controlWith("system") != "bbr") GTEST_SKIP() << "the system's congestion control is not BBR";
   const auto trial = tcp::Socket::listen({"lo", Address::parse("127.0.0.1")}, {});
   if (::setsockopt(trial.fd(), IPPROTO_TCP, TCP_CONGESTION, "bbr", 3) != 0)
     GTEST_SKIP() << "BBR cannot be chosen by name here, as under QEMU's emulation of a process";
-  EXPECT_EQ(controlWith("auto"), "bbr");
-  EXPECT_NE(controlWith("auto", {kLossy}), "bbr");
-  EXPECT_NE(controlWith("auto", {{.queued = true}}), "bbr");
-  EXPECT_EQ(controlWith("auto", {kLossy, {}}), "bbr");
+  EXPECT_NE(controlWith("auto"), "bbr");
+  EXPECT_NE(controlWith("auto", {PathKind::kLossy}), "bbr");
+  EXPECT_EQ(controlWith("auto", {PathKind::kFar}), "bbr");
+  EXPECT_NE(controlWith("auto", {PathKind::kFar, PathKind::kNear}), "bbr");
 }
 
 TEST_F(TcpPeer, AProperSliceIsTaken) {

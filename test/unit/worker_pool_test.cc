@@ -115,19 +115,6 @@ TEST_F(Load, SparesTheWorkersUntilTheCallerHasLittleTimeLeft) {
   EXPECT_TRUE(meter_.needsWorkers());
 }
 
-TEST_F(Load, IsSaturatedAfterSeveralFullSamplesAndThenLooksAnew) {
-  meter_.onAlone();
-  run(60, 0, 40, 0, /*rounds=*/1000);
-  EXPECT_FALSE(meter_.isSaturated());
-  run(85, 15, 0, 0, /*rounds=*/200);
-  EXPECT_FALSE(meter_.isSaturated());
-  run(85, 15, 0, 0, /*rounds=*/400);
-  run(60, 0, 40, 0, /*rounds=*/1000);
-  EXPECT_TRUE(meter_.isSaturated());
-  run(60, 0, 40, 0, /*rounds=*/10000);
-  EXPECT_FALSE(meter_.isSaturated());
-}
-
 TEST(WorkerPool, LeavesAllToTheCallerWhileTheWireIsTheLimit) {
   Log log([](Severity /*severity*/, const std::string& /*line*/) {});
   const SteadyClock clock;

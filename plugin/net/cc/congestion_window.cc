@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace braid {
 
 void LossBackoff::onLoss(Time now) {
   const std::lock_guard lock(mutex_);
-  if (level() != 0 && now < since_ + Params::kLossEpisode) return;
+  const bool isLone = std::exchange(loneAfter_, now + Params::kLossRecursWithin) <= now;
+  if (isLone || (level() != 0 && now < since_ + Params::kLossEpisode)) return;
   level_ = std::min(level() + 1, Params::kMostHalvings);
   ++episodes_;
   since_ = now;

@@ -11,8 +11,8 @@
 
 namespace braid {
 
-// The multiplicative decrease of a lossy rail's windows. Level 0 is no limit, and each loss adds a level, which halves
-// them.
+// The multiplicative decrease of a lossy rail's windows. Level 0 is no limit, and each episode of loss adds a level,
+// which halves them.
 //
 // A host's acknowledgements wait behind its own data. So one that keeps more in flight than its peers starves its own
 // intake, and the collective waits for it. A host that loses packets therefore tells its peers, who take its level.
@@ -22,6 +22,8 @@ class LossBackoff {
   // Counts the losses that the peers should hear of.
   uint32_t episodes() const { return episodes_.load(std::memory_order_relaxed); }
 
+  // An overflow shows again soon, in another stream or flight. A lone loss is a stray one, or reordering that passed
+  // for one, and changes nothing.
   void onLoss(Time now);
   void onReport(uint32_t level, Time now);
   // Steps down after a long time without either.
@@ -32,6 +34,7 @@ class LossBackoff {
   std::atomic<uint32_t> level_{0};
   std::atomic<uint32_t> episodes_{0};
   Time since_{};
+  Time loneAfter_{};
 };
 
 // What the windows assume of a rail. Copies share its LossBackoff.

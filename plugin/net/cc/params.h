@@ -82,6 +82,8 @@ struct Params {
   // takes.
   static constexpr double kStaleSeconds = 0.1;
   static constexpr double kIdleProbes = 32;
+  // Eager messages measure nothing, so those that rely on a rate give way to slices this often.
+  static constexpr std::chrono::seconds kRateLasts{1};
   // Bytes a second that a timeout assumes of a new route, since nominal speed is no ground for calling it dead.
   static constexpr double kUnmeasuredRate = 250e3;
 
@@ -104,6 +106,8 @@ struct Params {
   static constexpr uint32_t kMostHalvings = 2;
   // The streams of one overflow report it one by one.
   static constexpr std::chrono::milliseconds kLossEpisode{100};
+  // This leaves time for a retransmission timeout between two losses.
+  static constexpr std::chrono::milliseconds kLossRecursWithin{500};
   static constexpr std::chrono::seconds kLossForgottenAfter{20};
   // A window goes in so many slices at least, so that it never runs dry. A receiver's holds as many peers' worth.
   static constexpr uint32_t kSlicesInWindow = 4;

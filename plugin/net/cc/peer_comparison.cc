@@ -46,6 +46,11 @@ void PeerComparison::onReport(const std::string& host, const Report& report, Tim
   peers_[host] = {report, now};
 }
 
+void PeerComparison::onSendingTo(const std::string& host) {
+  const std::lock_guard lock(mutex_);
+  destinations_.insert(host);
+}
+
 double PeerComparison::medianRate() const {
   std::vector<double> rates;
   rates.reserve(peers_.size());
@@ -58,13 +63,15 @@ double PeerComparison::medianRate() const {
 // A rail with no queue had no more to send, which says nothing of its speed.
 bool PeerComparison::fallsShortOf(double peersRate) const {
   const double queuedSeconds = latest_.queuedSeconds - previous_.start.queuedSeconds;
-  if (bestLately() >= Params::kSlowAgainstPeers * peersRate ||
-      queuedSeconds < Params::kLeastQueuedShare * secondsLately())
+  // A shaper's bursts flatter a rail that often rests. A lone peer may be one, and has no others to outvote it.
+  const double slowShare = peers_.size() > 1 ? Params::kSlowAgainstPeers : Params::kSlowShare;
+  if (bestLately() >= slowShare * peersRate || queuedSeconds < Params::kLeastQueuedShare * secondsLately())
     return false;
   return std::ranges::all_of(peers_, [&](const auto& peer) {
     // One that is no faster may be the slow one. Any other has room up to the usual rate.
-    const Report& heard = peer.second;
-    const double fullSeconds = heard.utilisation * std::min(1.0, heard.rate / peersRate) * secondsLately();
+    const auto& [host, heard] = peer;
+    const double utilisation = destinations_.contains(host) ? heard.utilisation : 0;
+    const double fullSeconds = utilisation * std::min(1.0, heard.rate / peersRate) * secondsLately();
     return heard.rate > Params::kClearGain * bestLately() && fullSeconds < Params::kSlowAgainstPeers * queuedSeconds;
   });
 }

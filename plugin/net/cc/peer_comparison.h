@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "common/clock.h"
@@ -39,6 +40,8 @@ class PeerComparison {
   double bestRate() const;
   std::optional<Report> report() const;
   void onReport(const std::string& host, const Report& report, Time now);
+  // Only the port of such a host can hold this rail back.
+  void onSendingTo(const std::string& host);
 
   // Returns a verdict when isSlow() has changed. Without evidence, as in an idle job, the last one stands.
   // `fastestRate` is the best rate of all of this process's rails.
@@ -82,6 +85,7 @@ class PeerComparison {
   Period current_;
   Period previous_;
   std::map<std::string, ReceivedReport> peers_;
+  std::set<std::string> destinations_;
   std::optional<double> relayedRate_;
   // These are for the one thread that reviews.
   double slowRate_ = 0;  // at which it was named

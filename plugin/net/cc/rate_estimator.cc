@@ -39,6 +39,7 @@ void RateEstimator::deliver(uint64_t bytes, Time postedAt, Time now) {
   const double busy = secondsBetween(busySince_, now);
   recentBytes_ = recentBytes_ * kept + static_cast<double>(bytes);
   recentReverse_ *= kept;
+  freshSeconds_ = busy + (now - lastDelivery_ < Params::kRateLasts ? freshSeconds_ : 0);
   recentSeconds_ = recentSeconds_ * kept + busy;
   recentDue_ = recentDue_ * kept + (lags() ? share() * busy : 0);
   updateRate();
@@ -117,6 +118,11 @@ void RateEstimator::onReverseBytes(uint64_t bytes) {
 
 double RateEstimator::countedBytes() const {
   return std::clamp(recentReverse_, recentBytes_, Params::kMostReverseGain * recentBytes_);
+}
+
+double RateEstimator::freshRate(Time now) const {
+  const std::lock_guard lock(mutex_);
+  return now - lastDelivery_ < Params::kRateLasts && freshSeconds_ > Params::kMemorySeconds ? rate_ : 0;
 }
 
 RateEstimator::Pace RateEstimator::pace() const {

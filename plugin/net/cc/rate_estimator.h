@@ -55,6 +55,8 @@ class RateEstimator {
     const std::lock_guard lock(mutex_);
     return rate_;
   }
+  // The same if it rests on recent deliveries, and on more than a burst. Otherwise 0.
+  double freshRate(Time now) const;
   double nominalRate() const { return nominalRate_; }
 
  private:
@@ -78,7 +80,8 @@ class RateEstimator {
   double recentBytes_ = 0;
   double recentReverse_ = 0;
   double recentSeconds_ = 0;
-  double recentDue_ = 0;  // the bytes that an even share would have come to, in the time with a queue
+  double freshSeconds_ = 0;  // that it has been busy since its last long pause
+  double recentDue_ = 0;     // the bytes that an even share would have come to, in the time with a queue
   Time queuedUntil_{};
   std::atomic<bool> lagging_{false};
   // Slices alone cannot show a long path, since their acknowledgements may all have waited behind the peer's data.

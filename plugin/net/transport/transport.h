@@ -5,6 +5,7 @@
 
 #include "net/transport/events.h"
 #include "net/transport/message.h"
+#include "net/transport/path_kind.h"
 
 namespace braid {
 
@@ -127,8 +128,8 @@ class Transport {
 
   // These are for the FailureDetector and the congestion window, and each may take system calls.
   virtual AckProgress progress() = 0;
-  virtual bool sawLoss() = 0;                    // since the last call
-  virtual void adaptToNearPath(bool lossy) = 0;  // one within a data centre, whose rail may have lost packets lately
+  virtual bool sawLoss() = 0;  // since the last call
+  virtual void adaptTo(PathKind path) = 0;
   virtual Hangup hangup() = 0;
 
   const Traits traits;

@@ -95,7 +95,7 @@ void Scheduler::tick(Time now) {
   double slowest = std::numeric_limits<double>::infinity();
   double fastest = 0;
   forEachBit(routes_.active(), [&](uint32_t route) {
-    const double measured = routes_[route].shared->rate.rate();
+    const double measured = routes_[route].shared->rate.freshRate(now);
     slowest = std::min(slowest, routes_[route].fixedRate ? 0 : measured);
     fastest = std::max(fastest, measured);
     if (const auto level = queues_[route].checkLoss(now))
@@ -106,7 +106,7 @@ void Scheduler::tick(Time now) {
       routes_[route].transport->sendControl(encodeRate(route, *report, sharers));
     }
   });
-  routesAreAlike_ = slowest >= Params::kSlowShare * fastest;
+  routesAreAlike_ = slowest > Params::kSlowShare * fastest;
 }
 
 // A long message is planned a slice at a time, as room appears, so that its end goes by what its start has shown.

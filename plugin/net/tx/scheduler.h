@@ -26,7 +26,7 @@ class Scheduler {
   void tick(Time now);
   // A large eager message has left by this route, past its queue.
   void onBypassed(uint32_t route) { queues_[route].watchForLoss(); }
-  // As of the last tick, no active route is slow beside another, and none has a fixed share.
+  // As of the last tick, all active routes are measured, none is slow beside another, and none has a fixed share.
   bool routesAreAlike() const { return routesAreAlike_; }
   bool busy() const { return unfinished_ != 0; }
 

@@ -154,8 +154,8 @@ std::optional<uint32_t> TxQueue::checkLoss(Time now) {
   watchesForLoss_ = measuredBytes_ != 0;
   LossBackoff& loss = *rail_.link.loss;
   if (transport_.sawLoss()) loss.onLoss(now);
-  // Over a long path loss need not mean an overflow, and BBR does best with it.
-  if (rate_.latency() < Params::kNearRtt) transport_.adaptToNearPath(/*lossy=*/loss.level() != 0);
+  const PathKind ifNear = loss.level() != 0 ? PathKind::kLossy : PathKind::kNear;
+  transport_.adaptTo(rate_.latency() < Params::kNearRtt ? ifNear : PathKind::kFar);
   const uint32_t episodes = loss.episodes();
   return std::exchange(lossesReported_, episodes) != episodes ? std::optional(loss.level()) : std::nullopt;
 }
@@ -163,6 +163,7 @@ std::optional<uint32_t> TxQueue::checkLoss(Time now) {
 std::optional<PeerComparison::Report> TxQueue::rateToReport(Time now) {
   if (inFlight_ == 0 || now < reportRateAt_) return std::nullopt;
   const bool isFirst = std::exchange(reportRateAt_, now + Params::kComparedEvery) == Time{};
+  if (isFirst) rail_.comparison.onSendingTo(route_.health().place().peerHost);
   return isFirst ? std::nullopt : rail_.comparison.report();
 }
 

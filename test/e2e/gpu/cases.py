@@ -33,6 +33,7 @@ from e2e.gpu.cluster import Cluster
 from e2e.gpu.evidence import Network
 from e2e.gpu.outages import OutageSuite
 from e2e.gpu.perf import KIB, MIB, ONE_QUEUE, Outcome, Perf, run_perf
+from e2e.gpu.slow_ports import SlowPortSuite
 from e2e.gpu.tuning import TunerSuite
 from e2e.gpu.workloads import WorkloadSuite, job_command
 from support.rigs import mixes
@@ -265,6 +266,7 @@ def main() -> int:
     cases += wheel.WheelSuite(session, cluster).cases() + collectives.CollectiveSuite(session, cluster).cases()
     cases += offload.OffloadSuite(session, cluster).cases() + routing.RoutingSuite(session, cluster).cases()
     cases += OutageSuite(session, cluster).cases() + one_sided.OneSidedSuite(session, cluster).cases()
+    cases += SlowPortSuite(session, cluster).cases()
     cases = choose(cases + sweeps.cases(session, cluster) + WorkloadSuite(session, cluster).cases(), options)
     if options.list:
         print("\n".join(case.name for case in cases))

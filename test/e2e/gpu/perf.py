@@ -33,6 +33,7 @@ class Perf:
     checks: int = 1  # further iterations, each with new values that are checked
     settings: tuple[str, ...] = ()  # NAME=VALUE
     faults: bool = False
+    plan: disturbance.Plan | None = None  # in place of the usual faults
     cores: int | None = None  # that all the ranks share
     options: str = ""  # further ones of the program's
 
@@ -51,6 +52,7 @@ class Outcome:
     switch: dict[str, int]
     payload: int
     data: dict[str, object]
+    logs: Sequence[str]
 
     @property
     def last(self) -> nccl_tests.Line:
@@ -74,7 +76,7 @@ def run_perf(options: argparse.Namespace, cluster: Cluster, network: Network, pe
         mps=perf.mps,
         queue=perf.queue,
         settings=settings,
-        faults=disturbance.cycle(network) if perf.faults else None,
+        faults=disturbance.cycle(network) if perf.faults else perf.plan,
     )
     if not re.search(rf"Rank +{perf.ranks - 1} ", output):
         raise Failed(f"{program.name} did not join {perf.ranks} ranks; build nccl-tests with MPI=1")
@@ -85,4 +87,4 @@ def run_perf(options: argparse.Namespace, cluster: Cluster, network: Network, pe
         data["faults"] = disturbance.check(network, seen.logs)
     data["microseconds"] = {line.size: line.microseconds for line in lines}
     data["nccl"] = "".join(re.findall(r"NCCL version (\S+)", seen.logs[0])[:1])
-    return Outcome(lines, seen.switch, payload, data)
+    return Outcome(lines, seen.switch, payload, data, seen.logs)

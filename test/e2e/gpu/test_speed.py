@@ -37,7 +37,7 @@ class SweepTest(unittest.TestCase):
     def test_only_stock_gets_settings_and_empty_sizes_do_not_count(self) -> None:
         options = argparse.Namespace(tuned=[Tuning.parse("3,2,1M")], sweep=[(8, 64, 5)], repeats=1)
         case = next(c for c in sweeps.cases(mock.Mock(options=options), mock.Mock()) if c.name == "speed/alltoall/4")
-        outcome = Outcome([nccl_tests.Line(0, 1), nccl_tests.Line(64, 2)], {}, 0, {})
+        outcome = Outcome([nccl_tests.Line(0, 1), nccl_tests.Line(64, 2)], {}, 0, {}, [])
         with mock.patch.object(sweeps, "run_perf", return_value=outcome) as run:
             cells = [case.measure(side) for side in case.sides]
         tuning = ("NCCL_SOCKET_NTHREADS=3", "NCCL_NSOCKS_PERTHREAD=2", "NCCL_P2P_NET_CHUNKSIZE=1048576")

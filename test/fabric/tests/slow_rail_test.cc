@@ -108,7 +108,7 @@ TEST_P(SlowRail, IsNamedOnceAndThenCleared) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Jobs, SlowRail,
-                         testing::Values(Case{Traffic::kRing, 25 << 20, 3, 60}, Case{Traffic::kRing, 25 << 20, 5, 20},
+                         testing::Values(Case{Traffic::kRing, 25 << 20, 3, 40}, Case{Traffic::kRing, 25 << 20, 5, 20},
                                          Case{Traffic::kAllToAll, 8 << 20, 4, 60},
                                          Case{Traffic::kAllToAll, 256 << 10, 4, 20}),
                          [](const auto& one) { return one.param.name(); });

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,14 +46,31 @@ def _run(command: Sequence[str | Path]) -> str:
     return done.stdout
 
 
+def _shaper(device: str) -> dict[str, int] | None:
+    qdiscs = json.loads(_run(["tc", "-json", "-raw", "qdisc", "show", "dev", device]))
+    return next((qdisc["options"] for qdisc in qdiscs if qdisc["kind"] == "tbf"), None)
+
+
+def _shape(device: str, shaper: Mapping[str, int], tc: str = "tc") -> str:
+    return f"{tc} qdisc replace dev {device} root " + "tbf rate {rate}bps burst {burst} limit {limit}".format(**shaper)
+
+
 def _pause(device: str) -> tuple[Commands, Commands]:
     """Slows the shaper to a trickle, behind a deep queue."""
-    repair = f"tc qdisc del dev {device} root"
-    for qdisc in json.loads(_run(["tc", "-json", "-raw", "qdisc", "show", "dev", device])):
-        if qdisc["kind"] == "tbf":
-            shaper = "tbf rate {rate}bps burst {burst} limit {limit}".format(**qdisc["options"])
-            repair = f"tc qdisc replace dev {device} root {shaper}"
+    shaper = _shaper(device)
+    repair = _shape(device, shaper) if shaper else f"tc qdisc del dev {device} root"
     return [f"tc qdisc replace dev {device} root tbf rate 8kbit burst 10k limit 16m"], [repair]
+
+
+def _slow(host: int, device: str, port: str) -> tuple[Commands, Commands]:
+    sound = _shaper(port)
+    if not sound:
+        raise Failed(f"{device} has no rate to take a fifth of")
+    slow, repair = (
+        [_shape(port, shaper), _shape(device, shaper, f"tc -n h{host}")]
+        for shaper in (sound | {"rate": sound["rate"] // 5}, sound)
+    )
+    return slow, repair
 
 
 def _link(device: str, ip: str = "ip") -> tuple[Commands, Commands]:
@@ -78,6 +95,8 @@ def _test_hosts(host: int, device: str, action: str) -> tuple[Commands, Commands
         return [f"{flags} learning off {_ONE_WAY[action]}", f"{flags} fdb_flush"], [repair]
     if action == "pause":
         return _pause(port)
+    if action == "slow":
+        return _slow(host, device, port)
     raise Failed(f"the test hosts have no fault {action!r}")
 
 

@@ -11,9 +11,9 @@ constexpr uint32_t kStreakToHoldCts = 4;
 // Larger messages gain more by workers and by further streams than they lose by their CTS and acknowledgement.
 constexpr uint32_t kMostWorthNoSlice = 32 << 10;
 // Below this, a thread has time to spare for slices. Peers that come late seldom bring a busy one so low.
-constexpr double kWireBoundLoad = 0.5;
-// More are a queue on the channel's rail, which other routes can shorten.
-constexpr uint32_t kMostUnfinishedBesideRoutes = 2;
+constexpr double kWireBoundLoad = 0.35;
+// Slices take half as much time again, so above this they could not fill further rails.
+constexpr double kLoadWithNoTimeForSlices = 0.6;
 
 }  // namespace
 
@@ -130,11 +130,9 @@ bool ControlChannel::prefersEager(const EagerMessage& message) const {
   const size_t size = message.payload.size();
   if (size <= eagerLimit_) return true;
   if (!message.mayBeLarge || eagerLimit_ != kMaxEagerBytes || size > kMaxLargeEagerBytes) return false;
-  const bool isShortOfTime = pool_.workers() == 0 && pool_.load() > kWireBoundLoad;
-  if (std::has_single_bit(openRoutes))
-    return isShortOfTime || (size <= kMostWorthNoSlice && busyRoutes_ == 0 && sender_->unfinished() == 0);
-  return isShortOfTime && pool_.isSaturated() && message.routesAreAlike &&
-         sender_->unfinished() <= kMostUnfinishedBesideRoutes;
+  const double loadAlone = pool_.workers() == 0 ? pool_.load() : 0;
+  if (!std::has_single_bit(openRoutes)) return loadAlone > kLoadWithNoTimeForSlices && message.routesAreAlike;
+  return loadAlone > kWireBoundLoad || (size <= kMostWorthNoSlice && busyRoutes_ == 0 && sender_->unfinished() == 0);
 }
 
 bool ControlChannel::sendEager(const EagerMessage& message) {

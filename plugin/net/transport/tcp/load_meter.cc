@@ -15,11 +15,6 @@ constexpr double kPeakKept = 0.9;
 // that has once run dry never makes that up.
 constexpr double kWorkersSleepBelow = 0.35;
 constexpr double kWorkersWakeAbove = 0.55;
-// The rest of such a thread goes to polling and to its caller.
-constexpr double kSaturatedAbove = 0.72;
-// So many samples in a row show it, and it then holds for so many.
-constexpr int kSamplesToSaturate = 4;
-constexpr int kSaturatedTerm = 64;
 
 }  // namespace
 
@@ -45,8 +40,6 @@ void LoadMeter::onWork(Time since, double weight) {
   const double sample = toSeconds(working_) / seconds;
   load_ = std::max(std::min(sample, 1.0), kPeakKept * load());
   needsWorkers_ = needsWorkers() ? sample > kWorkersSleepBelow : 1 - toSeconds(idle_) / seconds > kWorkersWakeAbove;
-  fullSamples_ = sample > kSaturatedAbove && !isSaturated() ? fullSamples_ + 1 : 0;
-  saturatedFor_ = fullSamples_ == kSamplesToSaturate ? kSaturatedTerm : std::max(saturatedFor_ - 1, 0);
   sending_ = working_ = idle_ = {};
 }
 

@@ -29,8 +29,6 @@ class LoadMeter {
   double load() const { return load_.load(std::memory_order_relaxed); }
   // This ends when one thread could do the work with ease, and begins when a caller has little time left.
   bool needsWorkers() const { return needsWorkers_; }
-  // Payload has taken all that one thread has. This lasts for a term, since what its callers then save would hide it.
-  bool isSaturated() const { return saturatedFor_ != 0; }
 
  private:
   // Returns the time that counts since the last call.
@@ -40,9 +38,7 @@ class LoadMeter {
   std::atomic<double> load_{1};
   std::atomic<bool> needsWorkers_{true};
   std::atomic<bool> alone_{false};
-  std::atomic<int> saturatedFor_{0};  // samples
   BriefLock mutex_;
-  int fullSamples_ = 0;  // in a row
   int senders_ = 0;
   Time countedUntil_{};
   std::thread::id lastCaller_;

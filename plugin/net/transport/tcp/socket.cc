@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <cstring>
 #include <thread>
+#include <tuple>
 
 #include "common/system.h"
 
@@ -146,8 +147,16 @@ SocketOptions SocketOptions::choose(const Settings& settings, const NcclSettings
   ::getsockopt(trial.get(), IPPROTO_TCP, kRtoMinOption, &options.systemsRtoMin, &size);
   if (asked == "system") return options;
   if (asked == "auto") {
-    // Any other choice, such as DCTCP, was made for this network and stands.
-    if (const std::string name = congestionControlOf(trial); name.starts_with("bbr")) options.systemsBbr = name;
+    // BBR paces each stream by a timer, at its last share of a port. On a near path that takes much of a thread, and
+    // leaves part of the port idle whenever another stream rests. It also ignores loss, so many streams keep one port
+    // overflowing. Any other choice, such as DCTCP, was made for this network and stands.
+    if (const std::string name = congestionControlOf(trial); name.starts_with("bbr")) {
+      const std::string other = setCongestionControl(trial, "cubic") ? "cubic" : "reno";
+      if (setCongestionControl(trial, other) && setCongestionControl(trial, name)) {  // far paths need the way back
+        options.systemsBbr = name;
+        options.congestionControl = other;
+      }
+    }
   } else if (setCongestionControl(trial, asked)) {
     options.congestionControl = asked;
   } else {
@@ -157,18 +166,14 @@ SocketOptions SocketOptions::choose(const Settings& settings, const NcclSettings
   return options;
 }
 
-// A loss at the end of a burst waits for the retransmission timer, and the whole collective with it. BBR ignores loss,
-// so many such streams keep one port overflowing. It also paces each at its last share of a port, which leaves part of
-// the port idle whenever another stream rests.
-void SocketOptions::adaptToNearPath(const Descriptor& socket, Congestion congestion) const {
+// A loss at the end of a burst waits for the retransmission timer, and the whole collective with it.
+void SocketOptions::adaptTo(PathKind path, const Descriptor& socket) const {
   setOption(socket, IPPROTO_TCP, kRtoMinOption,
-            congestion.lossy ? std::min(kShortRtoMicroseconds, systemsRtoMin) : systemsRtoMin);
-  if (systemsBbr.empty()) return;
-  if (!congestion.lossy && !congestion.queued) {
-    setCongestionControl(socket, systemsBbr);
-  } else if (!setCongestionControl(socket, "cubic")) {
-    setCongestionControl(socket, "reno");
-  }
+            path == PathKind::kLossy ? std::min(kShortRtoMicroseconds, systemsRtoMin) : systemsRtoMin);
+  // Any third one comes from the routing table, and stands.
+  const auto [from, to] =
+      path == PathKind::kFar ? std::tie(congestionControl, systemsBbr) : std::tie(systemsBbr, congestionControl);
+  if (!systemsBbr.empty() && congestionControlOf(socket) == from) setCongestionControl(socket, to);
 }
 
 void SocketOptions::applyTo(const Descriptor& socket) const {

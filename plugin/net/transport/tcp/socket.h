@@ -12,16 +12,9 @@
 #include "common/error.h"
 #include "common/nccl_settings.h"
 #include "common/settings.h"
+#include "net/transport/path_kind.h"
 
 namespace braid::tcp {
-
-// What a stream has met on its way.
-struct Congestion {
-  bool lossy = false;
-  bool queued = false;
-
-  bool operator==(const Congestion&) const = default;
-};
 
 // What every stream is given. Accepted streams inherit it from their listener.
 struct SocketOptions {
@@ -29,13 +22,13 @@ struct SocketOptions {
   static SocketOptions choose(const Settings& settings, const NcclSettings& nccl);
 
   void applyTo(const Descriptor& socket) const;
-  // For a stream within one data centre. With no congestion, it is again as the system made it.
-  void adaptToNearPath(const Descriptor& socket, Congestion congestion) const;
+  // A stream starts out fit for PathKind::kNear.
+  void adaptTo(PathKind path, const Descriptor& socket) const;
 
   int sendBuffer = -1;
   int receiveBuffer = -1;
   std::string congestionControl;  // empty: the system's
-  std::string systemsBbr;         // its name, if the system's is a BBR that may be replaced
+  std::string systemsBbr;         // its name, if the system's is a BBR that only far paths keep
   int systemsRtoMin = 0;          // microseconds; 0 where the kernel lets no stream change it
 };
 

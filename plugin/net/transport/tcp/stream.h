@@ -73,10 +73,6 @@ class SendStream final : public Stream {
   // `alone`: its connection has nothing else under way.
   void post(std::span<const Slice> slices, bool alone);
   bool sawLoss() { return losses_.sawLoss(socket_.descriptor()); }
-  void adaptToNearPath(bool lossy, const SocketOptions& options) {
-    const Congestion congestion{.lossy = lossy, .queued = losses_.hasSeenQueue()};
-    if (std::exchange(adaptedTo_, congestion) != congestion) options.adaptToNearPath(socket_.descriptor(), congestion);
-  }
 
   void abort() override;
   void collect(Completions& completions) override;
@@ -96,7 +92,6 @@ class SendStream final : public Stream {
 
   uint32_t reported_ = 0;
   LossDetector losses_;
-  Congestion adaptedTo_;
   Handoff<Outgoing, kMaxSlicesPerLane> slices_;
   Handoff<Outgoing, 64> controls_;
   std::atomic<uint32_t> acknowledged_{0};

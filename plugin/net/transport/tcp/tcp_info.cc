@@ -13,8 +13,6 @@ namespace {
 
 // A reset leaves a stream in this state, and discards what was not acknowledged.
 constexpr uint8_t kStateClosed = 7;
-// The hosts alone add less to a round trip.
-constexpr uint32_t kQueueMicroseconds = 200;
 
 // Returns by how much.
 int64_t raise(int64_t& most, int64_t value) {
@@ -62,7 +60,6 @@ bool LossDetector::resentForLoss(const Counts& counts) {
 bool LossDetector::sawLoss(const Descriptor& socket) {
   const auto [info, size] = infoOf(socket);
   if (size < offsetof(tcp_info, tcpi_reord_seen) || info.tcpi_state == kStateClosed) return false;
-  hasSeenQueue_ |= info.tcpi_rtt > uint64_t{info.tcpi_min_rtt} + kQueueMicroseconds;
 
   // With nothing in flight to clock it, what the interface's queue refused would wait 200 ms. This option retries now.
   if (info.tcpi_unacked == 0 && info.tcpi_notsent_bytes != 0) {

@@ -24,8 +24,6 @@ class LossDetector {
  public:
   // Since the last call. Always false before Linux 4.19. It also restarts a stream that the loss has stalled.
   bool sawLoss(const Descriptor& socket);
-  // One of those calls has found the stream's packets waiting in a queue, so the wire is slower than its sender.
-  bool hasSeenQueue() const { return hasSeenQueue_; }
 
   // Its verdict on retransmissions, from the socket's counters.
   struct Counts {
@@ -42,7 +40,6 @@ class LossDetector {
   int64_t judgeAfter_ = 0;  // the bytes that had been sent by then
   int64_t lost_ = 0;
   int64_t refused_ = 0;
-  bool hasSeenQueue_ = false;
 };
 
 }  // namespace braid::tcp

@@ -64,6 +64,7 @@ void TcpTransport::collect(Stream& stream, Completions& completions) {
 
 void TcpTransport::attach(const LaneId& id, std::unique_ptr<Lane> lane, Completions& completions) {
   Socket socket = std::move(static_cast<TcpLane&>(*lane).socket);
+  if (path_ != PathKind::kNear) options_.adaptTo(path_, socket.descriptor());
   if (id.lane == kControlLane) return channel_->attach(id, std::move(socket), completions);
   if (id.lane >= streams_.size()) streams_.resize(id.lane + 1);
   std::unique_ptr<Stream>& stream = streams_[id.lane];
@@ -117,9 +118,11 @@ bool TcpTransport::sawLoss() {
   return lost;
 }
 
-void TcpTransport::adaptToNearPath(bool lossy) {
+void TcpTransport::adaptTo(PathKind path) {
+  if (std::exchange(path_, path) == path) return;
+  if (const Socket* socket = channel_->socketOn(route_)) options_.adaptTo(path, socket->descriptor());
   for (const auto& stream : streams_) {
-    if (stream) static_cast<SendStream&>(*stream).adaptToNearPath(lossy, options_);
+    if (stream) options_.adaptTo(path, stream->descriptor());
   }
 }
 

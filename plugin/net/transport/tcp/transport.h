@@ -46,7 +46,7 @@ class TcpTransport final : public Transport {
 
   AckProgress progress() override;
   bool sawLoss() override;
-  void adaptToNearPath(bool lossy) override;
+  void adaptTo(PathKind path) override;
   Hangup hangup() override { return channel_->socketOn(route_) != nullptr ? channel_->hangup() : Hangup::kNone; }
 
  private:
@@ -60,7 +60,8 @@ class TcpTransport final : public Transport {
   WorkerPool& pool_;
   const SocketOptions& options_;
   std::vector<std::unique_ptr<Stream>> streams_;  // by lane; some may be null
-  int64_t awaited_ = 0;                           // the sender's slices in flight, and credit asked for
+  PathKind path_ = PathKind::kNear;
+  int64_t awaited_ = 0;  // the sender's slices in flight, and credit asked for
 };
 
 }  // namespace braid::tcp

@@ -74,7 +74,6 @@ class WorkerPool {
   void onSending(bool sending) { meter_.onSending(sending); }
   void onWork(Time since);
   double load() const { return meter_.load(); }
-  bool isSaturated() const { return meter_.isSaturated(); }
 
  private:
   static constexpr int kMostEvents = 16;

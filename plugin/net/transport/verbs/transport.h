@@ -38,7 +38,7 @@ class VerbsTransport final : public Transport {
   bool eagerIsReceived() override { return true; }
 
   AckProgress progress() override;
-  void adaptToNearPath(bool /*lossy*/) override {}
+  void adaptTo(PathKind /*path*/) override {}
   bool sawLoss() override { return false; }           // the NIC retransmits, and does not say so
   Hangup hangup() override { return Hangup::kNone; }  // a queue pair does not learn that its peer has gone
 
