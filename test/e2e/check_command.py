@@ -52,6 +52,10 @@ class OneHost(CheckTest):
         out = self.check(0, NCCL_NET_PLUGIN="braid", NCCL_NET="Braid", FAKE_NET_TIME="95", BRAID_COUNTERS="off")
         self.assertIn("Braid gains no speed here, and costs none.", out)
 
+    def test_a_gain_at_small_sizes_does_not_pass_for_bandwidth(self) -> None:
+        out = self.check(0, FAKE_SMALL_NET_TIME="50")
+        self.assertIn("Braid is faster at smaller sizes, and gains no bandwidth here.", out)
+
     def test_a_loss_is_said(self) -> None:
         out = self.check(0, FAKE_NET_TIME="150")
         self.assertIn("Braid gains nothing here, and is slower at some sizes.", out)

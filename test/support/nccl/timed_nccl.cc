@@ -1,7 +1,7 @@
 // Stands in for libnccl under `braid tune` and `braid check`. Each collective advances the fake GPU's clock, and only
-// integers really move, through the net plugin. On that plugin, times of 64 KiB and more are FAKE_NET_TIME percent.
-// FAKE_FAULT=fail, crash or hang makes rank 1 do that in its first all-gather, and `corrupt` spoils one word of its
-// sums by tree.
+// integers really move, through the net plugin. On that plugin, times of 64 KiB and more are FAKE_NET_TIME percent,
+// and others FAKE_SMALL_NET_TIME. FAKE_FAULT=fail, crash or hang makes rank 1 do that in its first all-gather, and
+// `corrupt` spoils one word of its sums by tree.
 #include <dlfcn.h>
 #include <nccl/tuner.h>
 #include <unistd.h>
@@ -39,7 +39,8 @@ std::string_view variable(const char* name) {
 }
 
 void spend(double microseconds, size_t elements) {
-  const auto percent = braid::parseInteger(network != nullptr && elements >= 16384 ? variable("FAKE_NET_TIME") : "");
+  const char* const share = elements >= 16384 ? "FAKE_NET_TIME" : "FAKE_SMALL_NET_TIME";
+  const auto percent = braid::parseInteger(network != nullptr ? variable(share) : "");
   fakecuda::advanceClock(microseconds * static_cast<double>(percent.value_or(100)) / 100);
 }
 

@@ -34,8 +34,13 @@ std::string_view verdictOnSpeed(const std::vector<measure::SpeedComparison>& spe
   const auto any = [&](Difference difference) {
     return std::ranges::any_of(speeds, [&](const measure::SpeedComparison& speed) { return speed.has(difference); });
   };
-  if (any(Difference::kFaster))
-    return any(Difference::kSlower) ? "Braid is faster at some sizes, and slower at others" : "Braid is faster here";
+  if (any(Difference::kFaster)) {
+    if (any(Difference::kSlower)) return "Braid is faster at some sizes, and slower at others";
+    const bool gainsAtLargest = std::ranges::any_of(speeds, [](const measure::SpeedComparison& speed) {
+      return speed.sizes.back().difference() == Difference::kFaster;
+    });
+    return gainsAtLargest ? "Braid is faster here" : "Braid is faster at smaller sizes, and gains no bandwidth here";
+  }
   return any(Difference::kSlower) ? "Braid gains nothing here, and is slower at some sizes"
                                   : "Braid gains no speed here, and costs none";
 }
