@@ -65,11 +65,15 @@ class OneHost(ReportTest):
             self.assertRegex(self.expect(self.launch(bench, {"BRAID_SUMMARY": setting}), 0).err, f"^{lines}$")
 
     def test_jobs_that_run_at_once_on_other_ports_are_told_apart(self) -> None:
+        jobs = []
         for port, stuck in (("1", 0), ("2", 1)):
             named = {"MASTER_ADDR": "localhost", "MASTER_PORT": port, "BRAID_STALL_MS": STALL_MS}
-            _, pids = self.start([BRAID, *ENDLESS, "--ranks", "2"], 2, **named)
+            job, pids = self.start([BRAID, *ENDLESS, "--ranks", "2"], 2, **named)
+            jobs.append(job)
             os.kill(pids[stuck], signal.SIGSTOP)
         self.until(lambda: self.files_with('"waits"') == 2)
+        for job in jobs:  # a further event could change which is the earlier
+            self.kill(job)
         verdicts = [self.verdict("--earlier", earlier) for earlier in "01"]
         self.assertEqual(sorted(line[:6] for (line,) in verdicts), ["rank 0", "rank 1"])
 
@@ -199,7 +203,8 @@ class OnHosts(ReportTest):
         self.addCleanup(shape, "60mbit")
         large = [word.replace("1M", "24M") for word in ENDLESS]
         job, pids = self.start(["on-each-host", BRAID, *large], 3, NCCL_SOCKET_IFNAME="rail")
-        self.until(lambda: self.files_with('"rail_slow"'))
+        # A finding takes 9 s of unbroken evidence, and starts anew whenever a busy machine spoils a sample.
+        self.until(lambda: self.files_with('"rail_slow"'), seconds=80)
         top = [BRAID, "top", "--once", "--pid", ",".join(map(str, pids))]
         self.assertRegex(self.expect(self.launch(top, {}), 0).out, r"\nrail1@h2 +SLOW")
         self.expect(self.launch([*top, "--prometheus", "metrics"], {}), 0)

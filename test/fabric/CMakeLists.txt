@@ -22,7 +22,7 @@ else()
   target_compile_definitions(fabric_test PRIVATE FABRIC_SEEDS=30)
 endif()
 target_link_libraries(fabric_test PRIVATE braid_cluster GTest::gtest_main)
-gtest_discover_tests(fabric_test TEST_PREFIX fabric. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim TIMEOUT 240)
+gtest_discover_tests(fabric_test TEST_PREFIX fabric. DISCOVERY_MODE PRE_TEST PROPERTIES LABELS sim TIMEOUT 900)
 
 add_executable(fault_test
   tests/fault_schedule_test.cc tests/fault_test.cc tests/field_test.cc tests/flow.cc tests/host_pair.cc

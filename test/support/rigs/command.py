@@ -1,6 +1,8 @@
 """For tests that run the `braid` command as a user would, on loopback."""
 
+import contextlib
 import os
+import random
 import shutil
 import signal
 import socket
@@ -77,19 +79,18 @@ class CommandTest(unittest.TestCase):
     def reserve_ports(self, count: int) -> list[socket.socket]:
         """Consecutive loopback ports, bound so that `braid` can share each one until we listen on it."""
         for _ in range(100):
-            sockets = [socket.socket() for _ in range(count)]
-            try:
-                for offset, one in enumerate(sockets):
-                    self.addCleanup(one.close)
-                    one.bind(("127.0.0.1", sockets[0].getsockname()[1] + offset if offset else 0))
+            first = random.randrange(20_000, 30_000)  # below those that outgoing streams leave in TIME-WAIT
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
+                for port, one in enumerate(sockets, first):
+                    one.bind(("127.0.0.1", port))
                     one.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            except (OSError, OverflowError):
-                continue
-            return sockets
+                self.addCleanup(stack.pop_all().close)
+                return sockets
         self.fail("no run of free ports")
 
-    def until(self, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + LIMIT_S / 2
+    def until(self, condition: Callable[[], object], seconds: float = LIMIT_S / 2) -> None:
+        deadline = time.monotonic() + seconds
         while not condition():
             self.assertLess(time.monotonic(), deadline, "it did not happen in time")
             time.sleep(0.02)
