@@ -14,3 +14,4 @@ endif()
 foreach(suite Api Routing Failures OneSided RandomPrograms)
   add_python_test(collective.Library.${suite} collective ${CMAKE_CURRENT_SOURCE_DIR}/library.py ${PROJECT_BINARY_DIR} ${suite})
 endforeach()
+set_tests_properties(collective.Library.RandomPrograms PROPERTIES TIMEOUT 600) # the full run has five times as many
