@@ -31,7 +31,7 @@ def needs_bbr(test):
 def congestion_controls(rail):
     """Of the streams that the first host has open on it."""
     streams = ["ip", "netns", "exec", "h1", "ss", "--tcp", "--info", "src", f"10.77.{int(rail[-1]) + 1}.1"]
-    return re.findall(r"\b(bbr|cubic|reno) ", subprocess.run(streams, check=True, capture_output=True, text=True).stdout)
+    return re.findall(r"\b(bbr|cubic|reno) ", subprocess.check_output(streams, text=True))
 
 
 class BenchTest(CommandTest):
